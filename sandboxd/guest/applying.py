@@ -1,0 +1,156 @@
+"""Applying the difference between two trees to the filesystem."""
+
+import errno
+import os
+import stat
+import time
+from collections import defaultdict
+from contextlib import closing, suppress
+
+from . import listings
+from .changes import Attributes, unpack
+from .listings import Listing, signature
+from .scanning import read_xattrs
+from .walking import Cursor, remove_tree
+from .wire import Refusal
+
+
+class Application:
+    """Keeps `listing` true of what it writes. Nothing else may run meanwhile."""
+
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self._cursor = Cursor()
+        self._file: tuple[int, str, Attributes] | None = None  # open, awaiting its data
+        self._written = 0
+        self._folders: list[tuple[str, Attributes]] = []
+        self._links: defaultdict[str, list[str]] = defaultdict(list)
+        self._at = ""
+
+    def apply(self, message: bytes | None) -> None:
+        """None comes after the last message."""
+        try:
+            if message is None:
+                return self._finish()
+            for record, data in unpack(message):
+                if record[0] == "data":
+                    self._write(record[1], data)
+                    continue
+                self._close_file()
+                self._at = record[1]
+                if record[0] == "gone":
+                    self._remove(self._at)
+                elif record[0] == "meta":
+                    self._set_existing(self._at, Attributes(*record[2:]))
+                else:
+                    self._put(self._at, Attributes(*record[2:]))
+        except OSError as error:
+            code = "disk_full" if error.errno == errno.ENOSPC else "restore_failed"
+            raise Refusal(code, f"Cannot restore {self._at[-500:] or '/'}: {error.strerror}.") from error
+
+    def close(self) -> None:
+        self._cursor.close()
+        if self._file:
+            os.close(self._file[0])
+
+    def _put(self, path: str, entry: Attributes) -> None:
+        try:
+            self._create(path, entry)
+        except FileExistsError:
+            parent, name = self._cursor.locate(path)
+            if not (stat.S_ISDIR(entry.mode) and stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)):
+                self._remove(path)
+                self._create(path, entry)
+        if stat.S_ISDIR(entry.mode):
+            self._folders.append((path, entry))
+        if entry.link:
+            self._links[entry.link].append(path)
+
+    def _create(self, path: str, entry: Attributes) -> None:
+        parent, name = self._cursor.locate(path)
+        if stat.S_ISDIR(entry.mode):
+            os.mkdir(name, 0o700, dir_fd=parent)
+        elif entry.link and self._links[entry.link]:
+            with closing(Cursor()) as other:
+                first_parent, first = other.locate(self._links[entry.link][0])
+                os.link(first, name, src_dir_fd=first_parent, dst_dir_fd=parent, follow_symlinks=False)
+        elif stat.S_ISREG(entry.mode):
+            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+            self._file, self._written = (fd, path, entry), 0
+        else:
+            if entry.target is None:
+                os.mkfifo(name, dir_fd=parent)
+            else:
+                os.symlink(entry.target, name, dir_fd=parent)
+            os.chown(name, entry.uid, entry.gid, dir_fd=parent, follow_symlinks=False)
+            if entry.target is None:
+                os.chmod(name, stat.S_IMODE(entry.mode), dir_fd=parent)
+            os.utime(name, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=parent, follow_symlinks=False)
+            self._note(path)
+
+    def _write(self, offset: int, data: bytes) -> None:
+        assert self._file
+        self._written = offset + len(data)
+        while data:
+            data = data[os.pwrite(self._file[0], data, self._written - len(data)) :]
+
+    def _close_file(self) -> None:
+        if self._file:
+            fd, path, entry = self._file
+            if self._written != entry.size:
+                os.ftruncate(fd, entry.size)
+            _set_attributes(fd, entry)
+            self._file = None
+            os.close(fd)
+            self._note(path)
+
+    def _set_existing(self, path: str, entry: Attributes) -> None:
+        parent, name = self._cursor.locate(path)
+        fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=parent)
+        try:
+            for stale in (read_xattrs(fd) or {}).keys() - (entry.xattrs or {}).keys():
+                os.removexattr(fd, stale)
+            _set_attributes(fd, entry)
+        finally:
+            os.close(fd)
+        self._note(path)
+
+    def _remove(self, path: str) -> None:
+        try:
+            with suppress(FileNotFoundError):
+                remove_tree(*self._cursor.locate(path))
+        except OSError as error:
+            if error.errno != errno.EBUSY:  # an image's VOLUME can only be emptied
+                raise
+        folder, _, name = path.rpartition("/")
+        self.listing.get(folder, {}).pop(name, None)
+        below = [path]
+        for folder in below:
+            below += [f"{folder}/{name}" for name in self.listing.pop(folder, ())]
+
+    def _finish(self) -> None:
+        self._close_file()
+        for self._at, entry in reversed(self._folders):  # last, since filling one changes its mtime
+            self._set_existing(self._at, entry)
+        for link, paths in self._links.items():  # last, since each new name changes the ctime
+            for path in paths:
+                self._note(path, link)
+        # Let the filesystem's clock tick, so that no later write shares a ctime with ours.
+        ended = listings.stamp()
+        while ended and listings.stamp() == ended:
+            time.sleep(0.001)
+
+    def _note(self, path: str, link: str | None = None) -> None:
+        if path:
+            parent, name = self._cursor.locate(path)
+            mark = signature(os.lstat(name, dir_fd=parent), link)
+            self.listing.setdefault(path.rpartition("/")[0], {})[name] = mark
+
+
+def _set_attributes(fd: int, entry: Attributes) -> None:
+    # In this order: chown clears setuid bits and file capabilities.
+    os.fchown(fd, entry.uid, entry.gid)
+    os.fchmod(fd, stat.S_IMODE(entry.mode))
+    for name, value in (entry.xattrs or {}).items():
+        os.setxattr(fd, name, bytes.fromhex(value))
+    os.utime(fd, ns=(entry.mtime_ns, entry.mtime_ns))

@@ -1,0 +1,41 @@
+"""The container's own counters, on cgroup v1 or v2. One that the runtime hides reads as None."""
+
+import os
+from functools import cache
+
+
+def oom_kills() -> int:
+    return _read("memory.events", "oom_kill") or _read("memory/memory.oom_control", "oom_kill") or 0
+
+
+def cpu_seconds() -> float:
+    if (microseconds := _read("cpu.stat", "usage_usec")) is not None:
+        return microseconds / 1e6
+    return (_read("cpuacct/cpuacct.usage") or 0) / 1e9
+
+
+def peak_memory() -> int | None:
+    return _read("memory.peak") or _read("memory/memory.max_usage_in_bytes")
+
+
+def free_pids() -> int | None:
+    for folder in ("", "pids/"):
+        if limit := _read(f"{folder}pids.max"):
+            return limit - (_read(f"{folder}pids.current") or 0)
+    return None
+
+
+@cache
+def _open(name: str) -> int | None:
+    try:
+        return os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY)
+    except OSError:
+        return None
+
+
+def _read(name: str, key: str | None = None) -> int | None:
+    if (fd := _open(name)) is None:
+        return None
+    words = os.pread(fd, 4096, 0).decode().split()
+    value = dict(zip(words[::2], words[1::2], strict=False)).get(key, "") if key else words[0]
+    return int(value) if value.isdecimal() else None

@@ -1,0 +1,146 @@
+"""One command: its process, its output, and those who follow it."""
+
+import asyncio
+import errno
+import fcntl
+import os
+import time
+from binascii import a2b_base64, b2a_base64
+from contextlib import suppress
+
+from . import cgroup, processes
+from .launch import Launch
+from .output import PIECE, Output
+from .pipes import Input, readable
+from .spawning import Child, Spawner
+from .wire import Channel, Json, LinkLost, Refusal
+
+JOURNALLED_OUTPUT = 32 << 10
+
+
+class Command:
+    def __init__(self, summary: Json, max_output: int) -> None:
+        self.summary = summary  # what the daemon is told, output aside
+        self.outputs = (Output(max_output), Output(max_output))
+        self.ended = asyncio.Event()
+        self.stdin: Input | None = None
+        self._child: Child | None = None
+        self._followers: dict[Channel, list[int]] = {}  # with the offsets that each has been sent
+        self._sending = asyncio.Lock()
+
+    @classmethod
+    def from_journal(cls, entry: Json) -> "Command":
+        pieces = entry.pop("output", [])
+        command = cls(entry, JOURNALLED_OUTPUT)
+        for stream, offset, data in pieces:
+            command.outputs[stream].add(offset, a2b_base64(data))
+        command.interrupt()  # if it never finished, its session ended first
+        return command
+
+    def to_journal(self) -> Json:
+        pieces = [
+            (stream, offset, b2a_base64(data, newline=False).decode())
+            for stream, output in enumerate(self.outputs)
+            for offset, data in output.cut_to(JOURNALLED_OUTPUT).pieces()
+        ]
+        return self.summary | {"output": pieces}
+
+    def interrupt(self) -> None:
+        if self.summary["state"] == "running":
+            self.summary["state"] = "interrupted"
+        self.ended.set()
+
+    def signal(self, number: int) -> None:
+        if self._child and not self.ended.is_set():
+            processes.send(processes.command_tree(self._child.pid, self._child.mark), number)
+
+    def start(self, spawner: Spawner, launch: Launch, stdin: bytes, keep_stdin_open: bool) -> None:
+        self._began, self._oom_kills = time.monotonic(), cgroup.oom_kills()
+        (child_in, our_in), (our_out, child_out), (our_err, child_err) = os.pipe(), os.pipe(), os.pipe()
+        self._pipes = (our_out, our_err)
+        self.stdin = Input(our_in, stdin, keep_stdin_open)
+        stdio = [child_in, child_out, child_err]
+        try:
+            for fd in stdio:
+                os.fchown(fd, launch.user.uid, launch.user.gid)  # or /dev/stdout cannot be opened
+            self._child = spawner.spawn(launch.argv, launch.user, launch.cwd, launch.env, stdio, launch.fds)
+        except OSError as error:  # answered as a shell would
+            reason = (
+                "the sandbox is at its limit of processes" if error.errno == errno.EAGAIN else error.strerror
+            )
+            os.write(child_err, os.fsencode(f"{launch.argv[0][:1000]}: {reason}\n"))
+            self.summary["exit_code"] = 127 if error.errno == errno.ENOENT else 126
+        finally:
+            for fd in (*stdio, *launch.fds):
+                os.close(fd)
+
+    async def supervise(self, timeout: float | None) -> list[asyncio.Task[None]]:
+        """Wait for the process and its output. Returns the tasks that drain what it left behind."""
+        exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        pumps = [asyncio.create_task(self._pump(stream, exited)) for stream in (0, 1)]
+        if child := self._child:
+            if not (await asyncio.wait([child.exit_code], timeout=timeout))[0]:
+                self.summary["timed_out"] = True
+                await processes.kill_tree(child.pid, child.mark)
+            self.summary["exit_code"] = await child.exit_code
+        self.summary["duration"] = time.monotonic() - self._began
+        self.summary["out_of_memory"] = (
+            self.summary["exit_code"] != 0 and cgroup.oom_kills() > self._oom_kills
+        )
+        exited.set_result(None)
+        if self.stdin:
+            self.stdin.close()
+        return [asyncio.create_task(_discard(self._pipes[i])) for i, pump in enumerate(pumps) if await pump]
+
+    async def follow(self, channel: Channel, since: list[int]) -> None:
+        """Send output as it comes. A slow follower slows the command, as the reader of a pipe would."""
+        self._followers[channel] = since
+        try:
+            async with self._sending:
+                await self.send_kept(channel, since)
+            await self.ended.wait()
+        finally:
+            del self._followers[channel]
+
+    async def send_kept(self, channel: Channel, sent: list[int]) -> None:
+        for stream, output in enumerate(self.outputs):
+            for offset, data in output.pieces(sent[stream]):
+                await channel.send(PIECE.pack(stream, offset) + data)
+                sent[stream] = offset + len(data)
+
+    async def _pump(self, stream: int, exited: asyncio.Future[None]) -> bool:
+        """Read up to the process's exit. True if something that it started still holds the pipe."""
+        fd = self._pipes[stream]
+        os.set_blocking(fd, False)
+        last = False
+        while not last:
+            await readable(fd, exited)
+            last = exited.done()  # then all that it wrote is in the pipe, and one read takes it
+            try:
+                data = os.read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
+            except BlockingIOError:
+                continue
+            if not data:
+                os.close(fd)
+                return False
+            await self._publish(stream, data)
+        return True
+
+    async def _publish(self, stream: int, data: bytes) -> None:
+        async with self._sending:
+            offset = self.outputs[stream].total
+            self.outputs[stream].add(offset, data)
+            for channel, sent in list(self._followers.items()):
+                with suppress(LinkLost, Refusal):
+                    if sent[stream] == offset:  # otherwise it has just joined, and catches up next
+                        await channel.send(PIECE.pack(stream, offset) + data)
+                        sent[stream] += len(data)
+
+
+async def _discard(fd: int) -> None:
+    """Background processes would block on a full pipe, and die of a closed one."""
+    while True:
+        with suppress(BlockingIOError):
+            if not os.read(fd, 1 << 16):
+                return os.close(fd)
+        await readable(fd)

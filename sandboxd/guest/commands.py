@@ -1,0 +1,145 @@
+"""The calls that run, read, signal and feed commands."""
+
+import asyncio
+import signal
+import time
+from binascii import a2b_base64
+from typing import Any
+
+from . import launch
+from .activity import Activity
+from .command import Command
+from .defaults import Defaults
+from .journal import Journal
+from .shells import Shell
+from .spawning import Spawner
+from .wire import Channel, Json, Refusal
+
+# The latest results stay in memory whole, so that a retry gets more than the journal's short form.
+RECENT_COMMANDS = 64
+RECENT_BYTES = 4 << 20
+
+
+class Commands:
+    def __init__(self, defaults: Defaults, activity: Activity) -> None:
+        self._defaults = defaults
+        self._activity = activity
+        self._spawner = Spawner()
+        self._journal = Journal()
+        self._running: dict[str, Command] = {}
+        self._recent: dict[str, Command] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def exec(self, channel: Channel, request: Json) -> Json:
+        command = self._find(request["id"])
+        if not command and request["join_only"]:
+            raise _interrupted(request["id"])
+        command = command or self._start(request)
+        if command.summary["digest"] != request["digest"]:
+            raise Refusal(
+                "id_conflict", f"The id {request['id']!r} belongs to another command. Use a new one."
+            )
+        await channel.send(b"")  # accepted
+        if request["background"]:
+            await command.send_kept(channel, request["since"])
+            return command.summary
+        if request["follow"]:
+            await command.follow(channel, request["since"])
+        else:
+            await command.ended.wait()
+        if command.summary["state"] == "interrupted":
+            raise _interrupted(request["id"])
+        await command.send_kept(channel, request["since"])
+        return command.summary
+
+    async def read(self, channel: Channel, request: Json) -> Json:
+        command = self._get(request["id"])
+        summary = dict(command.summary)  # first, so that "finished" never comes with part of the output
+        await command.send_kept(channel, [0, 0])
+        return summary
+
+    async def signal(self, channel: Channel, request: Json) -> Json:
+        self._get(request["id"]).signal(signal.Signals[request["signal"]])
+        return await self.read(channel, request)
+
+    async def write_stdin(self, channel: Channel, request: Json) -> Json:
+        stdin = self._get(request["id"]).stdin
+        if not stdin or stdin.closed:
+            raise Refusal(
+                "stdin_closed", "The command's stdin is closed: it has ended, or lacks `keep_stdin_open`."
+            )
+        await channel.send(b"")
+        while not stdin.closed and (data := await channel.receive()) is not None:
+            await stdin.write(data)
+        if request["close"]:
+            stdin.end()
+        return {}
+
+    def interrupt_all(self) -> None:
+        for command in self._running.values():
+            command.interrupt()
+
+    async def settled(self) -> None:
+        """Once their processes are gone, wait for the commands' last entries in the journal."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=5)
+
+    def _find(self, command_id: str) -> Command | None:
+        if command := self._running.get(command_id) or self._recent.get(command_id):
+            return command
+        entry = self._journal.find(command_id)
+        return Command.from_journal(entry) if entry else None
+
+    def _get(self, command_id: str) -> Command:
+        if command := self._find(command_id):
+            return command
+        raise Refusal("command_not_found", f"No command with the id {command_id!r} ran here in the last day.")
+
+    def _start(self, request: Json) -> Command:
+        notices: list[str] = []
+        plan = launch.plan(request, self._defaults, notices)
+        summary = {
+            "state": "running",
+            "digest": request["digest"],
+            "started_at": time.time(),
+            "notices": notices,
+        }
+        self._journal.write(request["id"], summary)
+        command = self._running[request["id"]] = Command(summary, request["max_output"])
+        command.start(self._spawner, plan, a2b_base64(request["stdin"]), request["keep_stdin_open"])
+        self._activity.running_commands += 1
+        self._keep(asyncio.create_task(self._finish(request["id"], command, plan.shell, request["timeout"])))
+        return command
+
+    async def _finish(self, command_id: str, command: Command, shell: Shell, timeout: float | None) -> None:
+        try:
+            for drain in await command.supervise(timeout):
+                self._keep(drain)
+            shell.finish()
+            if not command.ended.is_set():
+                command.summary["state"] = "finished"
+        finally:
+            command.interrupt()
+            self._activity.running_commands -= 1
+            self._activity.note_work()
+            self._journal.write(command_id, command.to_journal())
+            self._remember(command_id, self._running.pop(command_id))
+
+    def _remember(self, command_id: str, command: Command) -> None:
+        self._recent[command_id] = command
+        size = 0
+        for count, (key, older) in enumerate(reversed(list(self._recent.items()))):
+            size += sum(output.total - output.omitted for output in older.outputs)
+            if count and (size > RECENT_BYTES or count >= RECENT_COMMANDS):
+                del self._recent[key]
+
+    def _keep(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+def _interrupted(command_id: str) -> Refusal:
+    return Refusal(
+        "interrupted",
+        f"Command {command_id!r} was cut off by the end of its session, and will not run again.",
+    )

@@ -1,0 +1,88 @@
+"""The commands of the last day, kept in the sandbox's own files so that no id ever runs twice.
+
+Lines of `id<TAB>json` are appended to small segments named by their time, so a snapshot stores little
+that is new. The last whole line for an id counts.
+"""
+
+import json
+import os
+import time
+from contextlib import suppress
+
+from .layout import COMMANDS
+from .wire import Json
+
+KEEP_SECONDS = 24 * 3600
+SEGMENT_BYTES = 64 << 10
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._index: dict[str, tuple[str, int]] | None = None  # read late: a restore comes first
+        self._segment = ""
+        self._fd: int | None = None
+        self._size = 0
+        self._next_expiry = 0.0
+
+    def find(self, command_id: str) -> Json | None:
+        if not (place := self._places().get(command_id)):
+            return None
+        try:
+            with open(place[0], "rb") as file:
+                file.seek(place[1])
+                return dict(json.loads(file.readline().partition(b"\t")[2]))
+        except (OSError, ValueError):
+            return None
+
+    def write(self, command_id: str, entry: Json) -> None:
+        """A full disk must not keep out the command that would clear it, so failure is not an error."""
+        line = f"{command_id}\t{json.dumps(entry)}\n".encode()
+        try:
+            fd = self._open_segment()
+            if os.write(fd, line) == len(line):
+                self._places()[command_id] = (self._segment, self._size)
+                self._size += len(line)
+                return
+        except OSError:
+            pass
+        self._size = SEGMENT_BYTES
+
+    def _open_segment(self) -> int:
+        if self._fd is not None and self._size < SEGMENT_BYTES:
+            return self._fd
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+        os.makedirs(COMMANDS, 0o700, exist_ok=True)
+        self._expire()
+        self._segment, self._size = f"{COMMANDS}/{time.time_ns()}", 0
+        self._fd = os.open(self._segment, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        return self._fd
+
+    def _expire(self) -> None:
+        if time.time() < self._next_expiry:
+            return
+        self._next_expiry = time.time() + 3600
+        old = {path for path in _segments() if os.stat(path).st_mtime < time.time() - KEEP_SECONDS}
+        self._index = {key: place for key, place in self._places().items() if place[0] not in old}
+        for path in old:
+            os.unlink(path)
+
+    def _places(self) -> dict[str, tuple[str, int]]:
+        if self._index is None:
+            self._index = {}
+            for path in _segments():
+                with suppress(OSError), open(path, "rb") as file:
+                    offset = 0
+                    for line in file:
+                        if line.endswith(b"\n"):
+                            self._index[line.partition(b"\t")[0].decode(errors="replace")] = (path, offset)
+                        offset += len(line)
+        return self._index
+
+
+def _segments() -> list[str]:
+    try:
+        return [f"{COMMANDS}/{name}" for name in sorted(os.listdir(COMMANDS))]
+    except OSError:
+        return []

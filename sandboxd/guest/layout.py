@@ -1,0 +1,32 @@
+"""Where the guest keeps things inside a sandbox."""
+
+HOME = "/.sandboxd"
+PROGRAM = f"{HOME}/guest"  # a read-only volume
+COMMANDS = f"{HOME}/commands"
+SHELLS = f"{HOME}/shells"
+LOCAL = f"{HOME}/local"  # stays with the container
+
+SOCKET = "\0sandboxd"
+UPLOAD_PREFIX = ".sandboxd-upload-"
+
+# The kernel's, the engine's and our own. No snapshot reads or writes these.
+UNSAVED = frozenset(
+    {
+        "/proc",
+        "/sys",
+        "/dev",
+        "/.dockerenv",
+        "/etc/hosts",
+        "/etc/hostname",
+        "/etc/resolv.conf",
+        PROGRAM,
+        LOCAL,
+    }
+)
+
+
+def command_line(module: str) -> list[str]:
+    """Run `module` on our own loader and libraries, under a name that `pkill python` misses."""
+    loader = [f"{PROGRAM}/lib/ld.so", "--library-path", f"{PROGRAM}/lib"]
+    interpreter = [f"{PROGRAM}/bin/sandboxd", "-I", "-S", "-X", "utf8"]
+    return [*loader, *interpreter, "-c", f"from guest.{module} import main; main()"]

@@ -1,0 +1,41 @@
+"""A command's output, bounded by keeping its start and its end. Used by both ends of the link."""
+
+import struct
+
+PIECE = struct.Struct("!BQ")  # stream (0 is stdout, 1 stderr) and offset; the bytes follow
+
+
+class Output:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.head = bytearray()
+        self.tail = bytearray()
+        self.total = 0
+
+    @property
+    def omitted(self) -> int:
+        return self.total - len(self.head) - len(self.tail)
+
+    def add(self, offset: int, data: bytes) -> None:
+        """An `offset` past the end says that the bytes in between were not kept."""
+        if offset > self.total:
+            self.tail.clear()
+        room = self.limit // 2 - len(self.head) if offset == len(self.head) else 0
+        self.head += data[:room]
+        self.tail += data[room:]
+        del self.tail[: max(0, len(self.head) + len(self.tail) - self.limit)]
+        self.total = offset + len(data)
+
+    def pieces(self, since: int = 0) -> list[tuple[int, bytes]]:
+        """What is kept from offset `since` on, as (offset, bytes)."""
+        return [
+            (start + at, bytes(part[at : at + (1 << 20)]))
+            for start, part in ((0, self.head), (self.total - len(self.tail), self.tail))
+            for at in range(max(0, since - start), len(part), 1 << 20)
+        ]
+
+    def cut_to(self, limit: int) -> "Output":
+        shorter = Output(min(limit, self.limit))
+        for offset, data in self.pieces():
+            shorter.add(offset, data)
+        return shorter

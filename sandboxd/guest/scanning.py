@@ -1,0 +1,181 @@
+"""Finding what differs from a listing, and reading it."""
+
+import errno
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from hashlib import blake2b
+
+from . import listings
+from .changes import CHUNK, MAX_DEPTH, Attributes, Record
+from .layout import UNSAVED, UPLOAD_PREFIX
+from .listings import UNSURE, Listing, signature
+from .walking import Cursor
+from .wire import Refusal
+
+KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
+KEPT_XATTRS = ("user.", "security.capability", "system.posix_acl_")
+VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # changed under us by a running process
+ZEROS = bytes(CHUNK)
+SECOND = 10**9
+
+
+class Scan:
+    """`quiet` promises that nothing else runs meanwhile; `mapped` files are read whatever they look like."""
+
+    def __init__(self, old: Listing, quiet: bool, mapped: set[str]) -> None:
+        self.listing: Listing = {}
+        self._old = old
+        self._quiet = quiet
+        self._mapped = mapped
+        self._changed: list[tuple[str, str | None]] = [("", None)]
+        self._gone: list[str] = []
+        self._links_read: set[str] = set()
+        self._at = ""
+
+    def records(self) -> Generator[Record, None, None]:
+        self._began = listings.stamp()
+        try:
+            with closing(Cursor()) as cursor:
+                self._walk(cursor)
+                for path in self._gone:
+                    yield ["gone", path], b""
+                # In the order of a restore, which can then read packs from front to back.
+                for self._at, link in sorted(self._changed, key=lambda change: change[0].replace("/", "\0")):
+                    yield from self._read(cursor, self._at, link)
+        except OSError as error:
+            raise Refusal(
+                "scan_failed", f"Cannot read {self._at[-500:] or '/'}: {error.strerror}."
+            ) from error
+
+    def _walk(self, cursor: Cursor) -> None:
+        linked: defaultdict[tuple[int, ...], list[tuple[str, str, os.stat_result]]] = defaultdict(list)
+        folders = [""]
+        while folders:
+            folder = self._at = folders.pop()
+            if folder.count("/") >= MAX_DEPTH:
+                raise Refusal("scan_failed", f"{folder[:200]}... is more than {MAX_DEPTH} directories deep.")
+            names = self.listing[folder] = {}
+            for name, status in _entries(cursor, folder):
+                names[name] = UNSURE
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(f"{folder}/{name}")
+                elif status.st_nlink > 1:
+                    inode = (status.st_dev, status.st_ino, status.st_size, status.st_mode)
+                    linked[inode].append((folder, name, status))
+                    continue
+                self._compare(folder, name, status, None)
+            self._gone += [f"{folder}/{name}" for name in self._old.get(folder, {}).keys() - names.keys()]
+        for group in linked.values():
+            # Named by its members, not its inode: the name survives a restore, and changes with any member.
+            paths = sorted(f"{folder}/{name}" for folder, name, _ in group)
+            link = blake2b(os.fsencode("\0".join(paths)), digest_size=12).hexdigest() if paths[1:] else None
+            if self._mapped.intersection(paths):
+                self._mapped.update(paths)
+            for folder, name, status in group:
+                self._compare(folder, name, status, link)
+
+    def _compare(self, folder: str, name: str, status: os.stat_result, link: str | None) -> None:
+        mark = signature(status, link)
+        mapped = bool(self._mapped) and f"{folder}/{name}" in self._mapped
+        if mapped or self._old.get(folder, {}).get(name) != mark:
+            self._changed.append((f"{folder}/{name}", link))
+            # A later write may get the same ctime, within one tick of the filesystem's clock.
+            margin = 0 if self._quiet and status.st_ctime_ns % SECOND else 2 * SECOND
+            if mapped or status.st_ctime_ns >= self._began - margin:
+                return
+        self.listing[folder][name] = mark
+
+    def _read(self, cursor: Cursor, path: str, link: str | None) -> Iterator[Record]:
+        fd = target = None
+        try:
+            parent, name = cursor.locate(path)
+            status = os.lstat(name, dir_fd=parent)
+            if stat.S_ISLNK(status.st_mode):
+                target = os.readlink(name, dir_fd=parent)
+            elif stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+                fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            if stat.S_ISDIR(status.st_mode) != (path in self.listing) or not _is_kept(status):
+                raise FileNotFoundError(errno.ENOENT, "replaced")
+        except OSError as error:
+            if fd is not None:
+                os.close(fd)
+            if error.errno not in VANISHED:
+                raise
+            self._forget(path)
+            yield ["gone", path], b""
+            return
+        try:
+            size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+            xattrs = read_xattrs(fd) if fd is not None else None
+            owner = (status.st_mode, status.st_uid, status.st_gid)
+            yield ["put", path, *Attributes(*owner, status.st_mtime_ns, size, target, link, xattrs)], b""
+            if fd is not None and size and link not in self._links_read:
+                yield from _content(fd, status)
+            if link:
+                self._links_read.add(link)
+        finally:
+            if fd is not None:
+                os.close(fd)
+
+    def _forget(self, path: str) -> None:
+        folder, _, name = path.rpartition("/")
+        self.listing.get(folder, {}).pop(name, None)
+        for child in list(self.listing.get(path, ())):
+            self._forget(f"{path}/{child}")
+
+
+def read_xattrs(fd: int) -> dict[str, str] | None:
+    try:
+        names = sorted(name for name in os.listxattr(fd) if name.startswith(KEPT_XATTRS))
+        return {name: os.getxattr(fd, name).hex() for name in names} or None
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.ENODATA, errno.ENOENT):
+            raise
+        return None
+
+
+def _is_kept(status: os.stat_result) -> bool:
+    return stat.S_IFMT(status.st_mode) in KEPT_KINDS
+
+
+def _entries(cursor: Cursor, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    try:
+        fd = cursor.open(folder)
+        names = os.listdir(fd)
+    except OSError as error:
+        if error.errno not in VANISHED:
+            raise
+        return
+    for name in names:
+        if f"{folder}/{name}" not in UNSAVED and not name.startswith(UPLOAD_PREFIX):
+            try:
+                status = os.lstat(name, dir_fd=fd)
+            except FileNotFoundError:
+                continue
+            if _is_kept(status):
+                yield name, status
+
+
+def _content(fd: int, status: os.stat_result) -> Iterator[Record]:
+    sparse = status.st_size > CHUNK and status.st_blocks * 512 < status.st_size
+    if sparse:
+        with suppress(OSError):
+            os.fsync(fd)  # the count of blocks can lag behind writes
+            if os.fstat(fd).st_blocks == 0:
+                return  # FUSE filesystems do not say where holes are, but this needs no asking
+    offset = 0
+    while offset < status.st_size:
+        if sparse:
+            try:
+                offset = os.lseek(fd, offset, os.SEEK_DATA) // CHUNK * CHUNK
+            except OSError as error:
+                if error.errno == errno.ENXIO:
+                    return
+                sparse = False
+        data = os.pread(fd, max(0, min(CHUNK, status.st_size - offset)), offset)
+        if not ZEROS.startswith(data):
+            yield ["data", offset, len(data)], data
+        offset += CHUNK

@@ -1,0 +1,176 @@
+"""The guest's main program: accepts links and answers their calls."""
+
+import asyncio
+import os
+import resource
+import signal
+import socket
+import struct
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from . import cgroup, processes
+from .activity import Activity
+from .commands import Commands
+from .defaults import Defaults
+from .files import Files
+from .layout import SOCKET
+from .pipes import readable
+from .snapshots import Snapshots
+from .users import find_user, libc
+from .wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
+
+Handler = Callable[[Channel, Json], Awaitable[Json]]
+
+PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
+GRACE_SECONDS = 5
+
+
+class Guest:
+    def __init__(self) -> None:
+        self._session: str | None = None
+        self._defaults = Defaults()
+        self._activity = Activity()
+        self._commands = commands = Commands(self._defaults, self._activity)
+        files, snapshots = Files(self._defaults), Snapshots()
+        self._tasks: set[asyncio.Task[None]] = set()
+        # These count as use, and a seal keeps them out.
+        self._work: dict[str, Handler] = {
+            "use": self._status,
+            "exec": commands.exec,
+            "read_command": commands.read,
+            "signal": commands.signal,
+            "write_stdin": commands.write_stdin,
+            "read_file": files.read,
+            "write_file": files.write,
+            "delete_file": files.delete,
+        }
+        self._control: dict[str, Handler] = {
+            "status": self._status,
+            "configure": self._configure,
+            "seal": self._seal,
+            "unseal": self._unseal,
+            "capture": snapshots.capture,
+            "file_listing": snapshots.file_listing,
+            "send_listing": snapshots.send_listing,
+            "restore": snapshots.restore,
+        }
+
+    async def serve(self) -> None:
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(SOCKET)
+        listener.listen()
+        listener.setblocking(False)
+        while True:
+            with suppress(OSError):
+                relay, _ = await asyncio.get_running_loop().sock_accept(listener)
+                self._keep(asyncio.create_task(self._serve_link(relay)))
+
+    async def _serve_link(self, relay: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        with relay:
+            pid, uid, _ = struct.unpack("3i", relay.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            if uid != 0:
+                return
+            await readable(relay.fileno())
+            incoming, outgoing = socket.recv_fds(relay, 1, 2)[1]
+            for fd in (incoming, outgoing):
+                os.set_inheritable(fd, False)
+            processes.relays.add(pid)
+            link = Peer(self._accept)
+            # The transports own these files.
+            link.transport, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(outgoing, "wb", 0))
+            reader, _ = await loop.connect_read_pipe(lambda: link, os.fdopen(incoming, "rb", 0))
+            await readable(relay.fileno(), unless=link.lost)  # a relay says nothing more until it dies
+            link.close()
+            reader.close()
+            processes.relays.discard(pid)
+            if self._activity.sealed_by is link:
+                self._activity.sealed_by = None
+
+    def _accept(self, channel: Channel, request: Json) -> None:
+        task = asyncio.create_task(self._answer(channel, request))
+        channel.on_failure = task.cancel
+        self._keep(task)
+
+    async def _answer(self, channel: Channel, request: Json) -> None:
+        try:
+            if request["op"] in self._work:
+                with self._activity.call():
+                    result = await self._work[request["op"]](channel, request)
+            elif request["op"] in self._control:
+                result = await self._control[request["op"]](channel, request)
+            else:
+                raise Refusal(
+                    "guest_outdated", "This session began before an upgrade. Stop the sandbox once."
+                )
+            channel.end(result)
+        except Refusal as refusal:
+            channel.refuse(refusal)
+        except asyncio.CancelledError:
+            channel.refuse(Refusal("interrupted", "The call was cut off because the sandbox was stopped."))
+        except LinkLost:
+            pass
+        except Exception as error:
+            channel.refuse(Refusal("guest_failed", f"{request['op']} failed in the guest: {error!r}"))
+        finally:
+            channel.on_failure = None
+            channel.close()
+
+    async def _status(self, channel: Channel, request: Json) -> Json:
+        return {
+            "protocol": PROTOCOL,
+            "session": self._session,
+            "unused_for": time.monotonic() - self._activity.last_use,
+            "cpu_seconds": cgroup.cpu_seconds(),
+            "peak_memory_bytes": cgroup.peak_memory(),
+        }
+
+    async def _configure(self, channel: Channel, request: Json) -> Json:
+        if request["check_user"]:
+            find_user(request["user"])
+        if self._session != request["session"]:
+            self._session = request["session"]
+            self._activity.note_use()  # however long the restore took
+        self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
+        self._defaults.env = request["env"]
+        return {}
+
+    async def _seal(self, channel: Channel, request: Json) -> Json:
+        """Refuse new work and end all processes. Given `if_idle`, only if idle by those limits."""
+        if request["if_idle"] and (wait := self._activity.idle_in(*request["if_idle"])):
+            return {"sealed": False, "ask_again_in": wait}
+        self._activity.sealed_by = channel.peer
+        self._commands.interrupt_all()
+        for call in self._activity.calls:
+            call.cancel()
+        await processes.end_all(GRACE_SECONDS)
+        await self._commands.settled()
+        if self._activity.calls:
+            await asyncio.wait(self._activity.calls)
+        return {"sealed": True}
+
+    async def _unseal(self, channel: Channel, request: Json) -> Json:
+        if self._activity.sealed_by is channel.peer:
+            self._activity.sealed_by = None
+        return {}
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+async def _run() -> None:
+    await Guest().serve()
+
+
+def main() -> None:
+    # PID 1 gets only the signals that it handles, so with no handler nothing inside can end it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    libc.prctl(PR_SET_NAME, b"sandboxd", 0, 0, 0)
+    libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+    os.umask(0o022)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    asyncio.run(_run())

@@ -1,0 +1,185 @@
+"""Shells as saved state: every command is a fresh bash that loads the state and reports what it changed.
+
+The script reports twice, before the command and from an EXIT trap. Only the difference is stored, so a
+later change to the sandbox's `env` still reaches a shell that never set that variable.
+"""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Container
+from contextlib import suppress
+from shlex import quote
+
+from .layout import SHELLS
+
+# Keys are "cwd", "umask", "functions", "var NAME" and "alias NAME"; values, but for cwd, are shell text.
+State = dict[str, str]
+
+# One line, so that error messages count lines from the start of the command.
+BASH_LOADER = (
+    'IFS= read -rd "" __sandboxd_setup <&{fd}; IFS= read -rd "" __sandboxd_command <&{fd}; exec {fd}<&-; '
+    'eval "$__sandboxd_setup"; builtin eval -- "$__sandboxd_command"'
+)
+
+BASH_SETUP = r"""
+__sandboxd_report() {
+  builtin local __sandboxd_status=$?
+  builtin printf '\0\0\0%s\0' "${PWD-}"; builtin umask; builtin printf '.\0'; builtin declare -p
+  builtin printf '.\0'; builtin alias -p; builtin printf '.\0'; builtin declare -f; builtin printf '.\0end'
+  builtin return $__sandboxd_status
+} >&@FD@
+__sandboxd_exit='{ __sandboxd_report && :; } 2>/dev/null'
+trap() {
+  [[ ${1-} == -- ]] && builtin shift
+  [[ $# == 0 || $1 == -[lpP]* ]] && { builtin trap "$@"; builtin return; }
+  [[ $# == 1 ]] && builtin set -- - "$1"
+  builtin local __sandboxd_signal
+  for __sandboxd_signal in "${@:2}"; do
+    case $BASHPID:${__sandboxd_signal^^}:$1 in
+      $$:EXIT:- | $$:0:-) builtin trap -- "$__sandboxd_exit" EXIT ;;
+      $$:EXIT:* | $$:0:*) builtin trap -- "$__sandboxd_exit"$'\n'"$1" EXIT ;;
+      *:RETURN:[!-]*) builtin trap -- '[[ ${FUNCNAME-} == trap ]] || { '"$1"$'\n }' RETURN ;;
+      *) builtin trap -- "$1" "$__sandboxd_signal" ;;
+    esac || builtin return
+  done
+}
+builtin declare -ft trap
+shopt -s extglob
+builtin eval -- @STATE@ 2>/dev/null || builtin printf broken >&@FD@
+builtin shopt -u extglob
+builtin shopt -s expand_aliases
+builtin unset __sandboxd_setup
+__sandboxd_report
+builtin trap -- "$__sandboxd_exit" EXIT
+"""
+
+# A plain sh can list no functions and cannot wrap `trap`, so it also reports after the command.
+SH_SCRIPT = r"""
+__sandboxd_report() {
+  __sandboxd_status=$?
+  printf '\0\0\0%s\0' "${PWD-}"; umask; printf '.\0'; set; export -p
+  printf '.\0'; alias; printf '.\0.\0end'
+  return $__sandboxd_status
+} >>/proc/self/fd/@FD@
+command eval @STATE@ 2>/dev/null || printf broken >>/proc/self/fd/@FD@
+__sandboxd_report
+trap '{ __sandboxd_report && :; } 2>/dev/null' EXIT
+eval @COMMAND@
+{ __sandboxd_report && :; } 2>/dev/null
+"""
+
+STATEMENT = re.compile(r"""(?:\$'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\n])++""", re.DOTALL)
+VARIABLE = re.compile(r"(?:declare -(\S+) |export )?(\w+)(?==|$)")
+ALIAS = re.compile(r"(?:alias )?(?:-- )?([^=]+)=")
+OUR_FUNCTIONS = re.compile(r"^(?:__sandboxd_report|trap) \(\) \n.*?^}.*?\n|^declare -ft trap\n", re.S | re.M)
+SHELL_OWNED = re.compile(
+    r"__sandboxd_\w*|_|BASH(|OPTS|PID|_(?!ENV$)\w+)|COMP_\w+|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME"
+    r"|GROUPS|HISTCMD|LINENO|OPT(ARG|IND)|PIPESTATUS|POSIXLY_CORRECT|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
+)
+
+
+class Shell:
+    """One command's use of a shell. Without a name, nothing is loaded or stored."""
+
+    def __init__(self, name: str | None, notices: list[str]) -> None:
+        self.name = name
+        self._notices = notices
+        self._report: int | None = None
+        self.state = self._load()
+
+    def prepare(self, program: str, command: str, overridden: Container[str]) -> tuple[list[str], list[int]]:
+        """The argv that runs `command`, and the descriptors it needs, which the caller closes."""
+        is_bash = program.endswith("/bash")
+        if not self.name:
+            text = f"\0{command}\0" if is_bash else f"eval {quote(command)}"
+            fds = []
+        else:
+            self._report = _memory_file("")
+            fds = [fcntl.fcntl(self._report, fcntl.F_DUPFD_CLOEXEC, self._report)]
+            values = {"FD": str(fds[0]), "STATE": quote(self._loader(overridden)), "COMMAND": quote(command)}
+            text = re.sub(r"@([A-Z]+)@", lambda m: values[m[1]], BASH_SETUP if is_bash else SH_SCRIPT)
+            text += f"\0{command}\0" if is_bash else ""
+        script = _memory_file(text)  # not argv, which is limited in size and shown by `ps`
+        loader = BASH_LOADER.format(fd=script) if is_bash else f". /proc/self/fd/{script}"
+        return [program, "-c", loader, os.path.basename(program)], [script, *fds]
+
+    def finish(self) -> None:
+        """Store what the command changed, on top of what overlapping commands have stored meanwhile."""
+        if self._report is None:
+            return
+        with open(self._report, errors="surrogateescape", newline="") as file:
+            file.seek(0)
+            status, *reports = file.read(16 << 20).split("\0\0\0")
+        if status == "broken":
+            self._reset()
+        reports = [report for report in reports if report.endswith("\0end") and report.count("\0") == 5]
+        if len(reports) < 2:
+            return  # killed, or replaced by `exec`
+        before, after = _parse(reports[0]), _parse(reports[-1])
+        changes = {key: value for key, value in after.items() if before.get(key) != value}
+        for key in before.keys() - after.keys():
+            kind, _, name = key.partition(" ")
+            changes[key] = f"unset -v {name}" if kind == "var" else ""
+        self.update(changes)
+
+    def update(self, changes: State) -> None:
+        """An empty value removes its key."""
+        if not changes:
+            return
+        self.state = {key: value for key, value in (self._load() | changes).items() if value}
+        try:
+            os.makedirs(SHELLS, 0o700, exist_ok=True)
+            with open(f"{SHELLS}/.new", "w") as file:
+                json.dump(self.state, file)
+            os.replace(f"{SHELLS}/.new", f"{SHELLS}/{self.name}")
+        except OSError as error:
+            self._notices.append(f"The state of shell {self.name!r} was not saved: {error.strerror}.")
+
+    def _loader(self, overridden: Container[str]) -> str:
+        # Functions come last, since one may be named like a builtin that the other lines use.
+        lines = [
+            text
+            for key, text in self.state.items()
+            if key not in ("cwd", "functions") and not (key.startswith("var ") and key[4:] in overridden)
+        ]
+        return "\n".join([*lines, self.state.get("functions", ":")])
+
+    def _load(self) -> State:
+        if self.name:
+            try:
+                with open(f"{SHELLS}/{self.name}") as file:
+                    return {key: str(value) for key, value in json.load(file).items()}
+            except FileNotFoundError:
+                pass
+            except (OSError, ValueError, AttributeError):
+                self._reset()
+        return {}
+
+    def _reset(self) -> None:
+        self._notices.append(f"The saved state of shell {self.name!r} could not be loaded, so it was reset.")
+        with suppress(OSError):
+            os.unlink(f"{SHELLS}/{self.name}")
+
+
+def _parse(report: str) -> State:
+    cwd, *sections, _ = report.split("\0")
+    umask, variables, aliases, functions = (section.removesuffix(".") for section in sections)
+    state = {"cwd": cwd, "umask": f"umask {umask.strip()}", "functions": OUR_FUNCTIONS.sub("", functions)}
+    for statement in STATEMENT.findall(variables):
+        if (match := VARIABLE.match(statement)) and not SHELL_OWNED.fullmatch(match[2]):
+            if match[1]:
+                statement = f"declare -{match[1].replace('r', '') or '-'} {statement[match.start(2) :]}"
+            state[f"var {match[2]}"] = statement
+    for statement in STATEMENT.findall(aliases):
+        if match := ALIAS.match(statement):
+            state[f"alias {match[1]}"] = statement if statement.startswith("alias ") else f"alias {statement}"
+    return state
+
+
+def _memory_file(text: str) -> int:
+    with open(os.memfd_create("sandboxd"), "wb") as file:
+        file.write(text.encode(errors="surrogateescape"))
+        file.seek(0)
+        return fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 300)  # clear of the numbers that scripts pick

@@ -1,0 +1,64 @@
+"""The calls that capture and restore the filesystem."""
+
+import marshal
+from contextlib import closing
+
+from . import listings
+from .applying import Application
+from .changes import pack
+from .listings import Listing
+from .processes import shared_mappings
+from .scanning import Scan
+from .wire import Channel, Json, Refusal
+from .workers import Workers
+
+
+class Snapshots:
+    def __init__(self) -> None:
+        self._worker = Workers(1)
+        self._scanned: Listing = {}
+
+    async def capture(self, channel: Channel, request: Json) -> Json:
+        """Send what differs from the tree `base`, or everything if there is none."""
+        scan = Scan(await self._baseline(channel, request), request["quiet"], shared_mappings())
+        with closing(scan.records()) as records:
+            messages = pack(records)
+            while message := await self._worker.run(next, messages, None):
+                await channel.send(message)
+        self._scanned = scan.listing
+        return {}
+
+    async def file_listing(self, channel: Channel, request: Json) -> Json:
+        """The daemon names the tree that the last capture made."""
+        listing, self._scanned = self._scanned, {}
+        await self._worker.run(listings.save, request["tree"], listing, request["keep"])
+        return {}
+
+    async def send_listing(self, channel: Channel, request: Json) -> Json:
+        """An image's listing holds for every container of that image, so the daemon keeps it."""
+        data = marshal.dumps(self._scanned)
+        for start in range(0, len(data), 1 << 20):
+            await channel.send(data[start : start + (1 << 20)])
+        return {}
+
+    async def restore(self, channel: Channel, request: Json) -> Json:
+        """Turn the tree `base` into `tree`."""
+        with closing(Application(await self._baseline(channel, request))) as application:
+            while (message := await channel.receive()) is not None:
+                await self._worker.run(application.apply, message)
+            await self._worker.run(application.apply, None)
+        await self._worker.run(listings.save, request["tree"], application.listing, [])
+        return {}
+
+    async def _baseline(self, channel: Channel, request: Json) -> Listing:
+        if request["listing_size"]:
+            data = bytearray()
+            while len(data) < request["listing_size"]:
+                data += await channel.receive() or b""
+            return dict(marshal.loads(data))
+        if not request["base"]:
+            return {}
+        listing = await self._worker.run(listings.load, request["base"])
+        if listing is None:
+            raise Refusal("no_listing", "The container has no listing of that tree.")
+        return listing

@@ -1,0 +1,79 @@
+"""The sandbox's users, read from its own files: the C library's lookups would load the image's code."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from .wire import Refusal
+
+libc = ctypes.CDLL(None)
+_tables: dict[str, tuple[tuple[int, int], list[list[str]]]] = {}
+
+
+class User(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+
+
+def find_user(spec: str) -> User:
+    """`spec` is as in Docker: a name or number, optionally followed by `:group`."""
+    who, _, group = spec.partition(":")
+    who = who or "root"
+    groups = _table("/etc/group", 4)
+    account = next((row for row in _table("/etc/passwd", 6) if who in (row[0], row[2])), None)
+    if account and account[3].isdecimal():
+        name, uid, gid, home = account[0], int(account[2]), int(account[3]), account[5]
+    elif who == "root" or _is_id(who):
+        name, uid, gid, home = who, 0 if who == "root" else int(who), 0, "/"
+    else:
+        raise Refusal("unknown_user", f"There is no user {who!r} in the sandbox's /etc/passwd.")
+    if not group:
+        others = {int(row[2]) for row in groups if name in row[3].split(",")}
+        return User(name, uid, gid, sorted({gid} | others), home)
+    number = next((row[2] for row in groups if row[0] == group), group)
+    if not _is_id(number):
+        raise Refusal("unknown_user", f"There is no group {group!r} in the sandbox's /etc/group.")
+    return User(name, uid, int(number), [int(number)], home)
+
+
+@contextmanager
+def file_identity(uid: int, gid: int) -> Iterator[None]:
+    """Have the kernel judge this thread's file access as someone else's."""
+    libc.setfsgid(gid)
+    libc.setfsuid(uid)
+    try:
+        yield
+    finally:
+        libc.setfsuid(0)
+        libc.setfsgid(0)
+
+
+@contextmanager
+def acting_as(user: User) -> Iterator[None]:
+    """Groups belong to the whole process, so use this on the event loop only, with no await inside."""
+    if os.getgroups() != user.groups:
+        os.setgroups(user.groups)
+    with file_identity(user.uid, user.gid):
+        yield
+
+
+def _is_id(text: str) -> bool:
+    return text.isdecimal() and int(text) < 2**31
+
+
+def _table(path: str, columns: int) -> list[list[str]]:
+    try:
+        status = os.stat(path)
+        version = (status.st_ctime_ns, status.st_size)
+        if path not in _tables or _tables[path][0] != version:
+            with open(path, errors="surrogateescape") as file:
+                rows = [line.split(":") for line in file.read(status.st_size).splitlines()]
+            _tables[path] = version, [row for row in rows if len(row) >= columns and row[2].isdecimal()]
+    except OSError:
+        return []
+    return _tables[path][1]

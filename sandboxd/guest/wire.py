@@ -1,0 +1,198 @@
+"""The link's protocol, used by both ends: many channels over one byte stream.
+
+A frame is a kind, a channel number, a length and a payload. The daemon opens a channel with a request;
+then each side sends messages and ends with a result or an error. Every channel has its own window, so
+one that nobody reads holds up no other.
+"""
+
+import asyncio
+import json
+import struct
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+PROTOCOL = 1
+
+OPEN, DATA, END, ERROR, CREDIT, CLOSE = range(6)
+HEADER = struct.Struct("!BII")
+MAX_REQUEST = 32 << 20
+MAX_MESSAGE = 4 << 20
+WINDOW = 2 << 20
+OVERHEAD = 64  # charged per message, so that the window also bounds empty ones
+
+Json = dict[str, Any]
+
+
+class Refusal(Exception):
+    """The other end could not do what was asked; `code` is stable."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.detail = detail
+
+
+class LinkLost(Exception):
+    """The stream ended. What was asked may or may not have happened."""
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="surrogatepass")
+
+
+class Channel:
+    def __init__(self, peer: "Peer", number: int) -> None:
+        self.peer = peer
+        self.number = number
+        self.on_failure: Callable[[], object] | None = None
+        self._inbox: deque[bytes] = deque()
+        self._credit = WINDOW
+        self._owed = 0  # received, and not yet credited back
+        self._read = 0  # the part of that which has left the inbox
+        self._result: Json | None = None
+        self._error: Exception | None = None
+        self._changed = asyncio.Event()
+
+    async def send(self, message: bytes) -> None:
+        """Once the other end has given its result, messages are dropped."""
+        while self._credit <= 0 and not self._error and not self.answered:
+            await self._wait()
+        if self._error:
+            raise self._error
+        if not self.answered:
+            self._credit -= len(message) + OVERHEAD
+            self.peer.write(DATA, self.number, message)
+
+    async def receive(self) -> bytes | None:
+        """The next message, or None after the last."""
+        while not self._inbox:
+            if self._result is not None:
+                return None
+            if self._error:
+                raise self._error
+            await self._wait()
+        message = self._inbox.popleft()
+        self._read += len(message) + OVERHEAD
+        if self._read >= WINDOW // 4:
+            self.peer.write(CREDIT, self.number, self._read.to_bytes(4))
+            self._owed -= self._read
+            self._read = 0
+        return message
+
+    async def result(self) -> Json:
+        while await self.receive() is not None:
+            pass
+        assert self._result is not None
+        return self._result
+
+    @property
+    def answered(self) -> bool:
+        return self._result is not None and self.peer.opens
+
+    def end(self, result: Json | None = None) -> None:
+        self.peer.write(END, self.number, encode(result or {}))
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.peer.write(ERROR, self.number, encode({"code": refusal.code, "detail": refusal.detail}))
+
+    def fail(self, error: Exception) -> None:
+        if not self._error:
+            self._error = error
+            self._changed.set()
+            if self.on_failure:
+                self.on_failure()
+
+    def close(self) -> None:
+        if self.peer.channels.pop(self.number, None) and self.peer.opens and not self.answered:
+            self.peer.write(CLOSE, self.number, b"")
+        self.fail(LinkLost("the channel was closed"))
+
+    def __enter__(self) -> "Channel":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def deliver(self, kind: int, payload: bytes) -> None:
+        if kind == DATA:
+            if self._owed >= WINDOW:
+                raise ValueError("a message came past the window")
+            self._owed += len(payload) + OVERHEAD
+            self._inbox.append(payload)
+        elif kind == CREDIT:
+            self._credit = min(WINDOW, self._credit + int.from_bytes(payload[:4]))
+        elif kind == END:
+            self._result = dict(json.loads(payload))
+        elif kind == ERROR:
+            problem = json.loads(payload)
+            self.fail(Refusal(str(problem["code"])[:64], str(problem["detail"])[:2000]))
+        elif kind == CLOSE:
+            self.close()
+        else:
+            raise ValueError(f"unexpected frame kind {kind}")
+        self._changed.set()
+
+    async def _wait(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+
+class Peer(asyncio.Protocol):
+    """One end of a link. The guest passes `accept`; the daemon, which opens the channels, does not."""
+
+    def __init__(self, accept: Callable[[Channel, Json], None] | None = None) -> None:
+        self.opens = accept is None
+        self.channels: dict[int, Channel] = {}
+        self.transport: asyncio.WriteTransport | None = None
+        self.lost: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._accept = accept
+        self._buffer = bytearray()
+        self._last_number = 0
+
+    def open(self, request: Json) -> Channel:
+        if self.lost.done():
+            raise self.lost.result()
+        self._last_number += 1
+        channel = self.channels[self._last_number] = Channel(self, self._last_number)
+        self.write(OPEN, channel.number, encode(request))
+        return channel
+
+    def write(self, kind: int, number: int, payload: bytes) -> None:
+        if self.transport and not self.transport.is_closing():
+            self.transport.write(HEADER.pack(kind, number, len(payload)) + payload)
+
+    def close(self, error: Exception | None = None) -> None:
+        if self.lost.done():
+            return
+        self.lost.set_result(error or LinkLost("the link was closed"))
+        for channel in self.channels.values():
+            channel.fail(self.lost.result())
+        if self.transport and not self.transport.is_closing():
+            self.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close(LinkLost(str(exc or "the stream ended")))
+
+    def data_received(self, data: bytes) -> None:
+        self._buffer += data
+        try:
+            while len(self._buffer) >= HEADER.size and not self.lost.done():
+                kind, number, length = HEADER.unpack_from(self._buffer)
+                if length > (MAX_MESSAGE if self.opens else MAX_REQUEST):
+                    raise ValueError(f"a frame of {length} bytes is too long")
+                end = HEADER.size + length
+                if len(self._buffer) < end:
+                    return
+                payload = bytes(memoryview(self._buffer)[HEADER.size : end])
+                del self._buffer[:end]
+                self._dispatch(kind, number, payload)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            self.close(LinkLost(f"the other end broke the protocol: {error}"))
+
+    def _dispatch(self, kind: int, number: int, payload: bytes) -> None:
+        if kind == OPEN and self._accept:
+            channel = self.channels[number] = Channel(self, number)
+            self._accept(channel, json.loads(payload))
+        elif number in self.channels:
+            self.channels[number].deliver(kind, payload)
