@@ -1,0 +1,7 @@
+"""The Python client. Each call is described once, and runs blocking or awaited by the object it is on."""
+
+from .clients import AsyncClient, Client, IgnoredSettingsWarning
+from .discovery import data_dir
+from .sandbox import AsyncSandbox, Sandbox
+
+__all__ = ["AsyncClient", "AsyncSandbox", "Client", "IgnoredSettingsWarning", "Sandbox", "data_dir"]

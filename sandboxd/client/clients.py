@@ -1,0 +1,93 @@
+"""The entry points: Client and AsyncClient."""
+
+import warnings
+from typing import Self, Unpack
+
+import httpx2
+
+from ..errors import InvalidRequestError
+from ..models import Page, SandboxInfo, SettingArguments, State, check_name
+from .methods import Awaiting, Blocking, paged, reply, with_json
+from .sandbox import AsyncSandbox, Sandbox
+from .transport import AsyncTransport, Call, Request, Transport
+
+
+class IgnoredSettingsWarning(UserWarning):
+    """The sandbox already existed, with other settings than those given."""
+
+
+class _ClientCalls:
+    @paged
+    def sandboxes(
+        self, *, prefix: str | None = None, state: State | None = None, labels: dict[str, str] | None = None
+    ) -> Call[Page[SandboxInfo]]:
+        """All sandboxes that match every filter, newest first. Wakes none."""
+        label = [f"{key}={value}" for key, value in labels.items()] if labels else None
+        params = {"prefix": prefix, "state": state, "label": label}
+        return Call(Request("GET", "/sandboxes", params), reply(Page[SandboxInfo]))
+
+
+class Client(_ClientCalls, Blocking):
+    """`url` and `token` default to SANDBOXD_URL and SANDBOXD_TOKEN, then to the daemon on this machine."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 3) -> None:
+        self._transport = Transport(url, token, retries)
+
+    def sandbox(
+        self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]
+    ) -> Sandbox:
+        """Get or create a sandbox, and wake it. With `create=False`, only attach to one that exists."""
+        return Sandbox(self._transport, name, _created(self._call(_open(name, create, wake, settings))))
+
+    def close(self) -> None:
+        self._transport.http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_ClientCalls, Awaiting):
+    """As Client, for asyncio."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 3) -> None:
+        self._transport = AsyncTransport(url, token, retries)
+
+    async def sandbox(
+        self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]
+    ) -> AsyncSandbox:
+        """Get or create a sandbox, and wake it. With `create=False`, only attach to one that exists."""
+        return AsyncSandbox(
+            self._transport, name, _created(await self._call(_open(name, create, wake, settings)))
+        )
+
+    async def close(self) -> None:
+        await self._transport.http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _open(name: str, create: bool, wake: bool, settings: SettingArguments) -> Call[httpx2.Response]:
+    path = f"/sandboxes/{check_name(name)}"
+    if settings and not create:
+        raise InvalidRequestError(
+            "invalid_request", "Settings apply at creation. To change them, use update()."
+        )
+    request = with_json("PUT", path, settings, params={"wake": wake}) if create else Request("GET", path)
+    return Call(request, lambda response: response)
+
+
+def _created(response: httpx2.Response) -> bool:
+    info = reply(SandboxInfo)(response)
+    if info.ignored_settings:
+        message = (
+            f"Sandbox {info.name!r} already exists, and keeps its own {', '.join(info.ignored_settings)}."
+        )
+        warnings.warn(message, IgnoredSettingsWarning, stacklevel=3)
+    return response.status_code == 201

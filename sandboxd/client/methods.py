@@ -1,0 +1,137 @@
+"""Decorators that turn one description of a call into a blocking method and an awaitable one.
+
+Which of the two a caller gets, and its type, depends on the class of the object that it is read from.
+"""
+
+import functools
+import json
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
+from dataclasses import replace
+from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+import httpx2
+from pydantic import BaseModel
+
+from ..errors import InvalidRequestError
+from ..models import Page
+from .transport import AsyncTransport, Call, Content, Request, Stream, Transport
+
+P = ParamSpec("P")
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+Data = str | Content | IO[bytes]
+
+
+class Blocking:
+    _transport: Transport
+
+    def _call(self, call: Call[T]) -> T:
+        return self._transport.call(call)
+
+    def _stream(self, stream: Stream[T]) -> Generator[T, None, None]:
+        return self._transport.stream(stream)
+
+    def _pages(self, call: Call[Page[T]] | None) -> Generator[T, None, None]:
+        while call:
+            page = self._call(call)
+            yield from page.items
+            call = _next_page(call, page)
+
+
+class Awaiting:
+    _transport: AsyncTransport
+
+    async def _call(self, call: Call[T]) -> T:
+        return await self._transport.call(call)
+
+    def _stream(self, stream: Stream[T]) -> AsyncGenerator[T, None]:
+        return self._transport.stream(stream)
+
+    async def _pages(self, call: Call[Page[T]] | None) -> AsyncGenerator[T, None]:
+        while call:
+            page = await self._call(call)
+            for item in page.items:
+                yield item
+            call = _next_page(call, page)
+
+
+class _Method:
+    def __init__(self, describe: Callable[..., object], runner: str) -> None:
+        @functools.wraps(describe)
+        def method(owner: object, *args: object, **kwargs: object) -> object:
+            return getattr(owner, runner)(describe(owner, *args, **kwargs))
+
+        self._method = method
+
+    def _bind(self, owner: object) -> Any:
+        return self._method if owner is None else self._method.__get__(owner)
+
+
+class call(_Method, Generic[P, T]):
+    def __init__(self, describe: Callable[Concatenate[Any, P], Call[T]]) -> None:
+        super().__init__(describe, "_call")
+
+    @overload
+    def __get__(self, owner: Blocking, kind: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, owner: Awaiting, kind: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, owner: object, kind: type) -> Any:
+        return self._bind(owner)
+
+
+class _Iteration(_Method, Generic[P, T]):
+    @overload
+    def __get__(self, owner: Blocking, kind: type) -> Callable[P, Generator[T, None, None]]: ...
+    @overload
+    def __get__(self, owner: Awaiting, kind: type) -> Callable[P, AsyncGenerator[T, None]]: ...
+    def __get__(self, owner: object, kind: type) -> Any:
+        return self._bind(owner)
+
+
+def streamed(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _Iteration[P, T]:
+    return _Iteration(describe, "_stream")
+
+
+def paged(describe: Callable[Concatenate[Any, P], Call[Page[T]]]) -> _Iteration[P, T]:
+    return _Iteration(describe, "_pages")
+
+
+def reply(model: type[M]) -> Callable[[httpx2.Response], M]:
+    return lambda response: model.model_validate_json(response.content)
+
+
+def nothing(response: httpx2.Response) -> None:
+    return None
+
+
+def raw(data: bytes) -> Iterable[bytes]:
+    return [data] if data else []
+
+
+def with_json(method: str, path: str, body: object, **options: Any) -> Request:
+    try:
+        content = json.dumps(body).encode()
+    except TypeError as error:
+        raise InvalidRequestError("invalid_request", f"An argument has the wrong type: {error}.") from error
+    request = Request(method, path, content=content, **options)
+    request.headers["content-type"] = "application/json"
+    return request
+
+
+def as_content(data: Data) -> Content:
+    if isinstance(data, str):
+        return data.encode()
+    if isinstance(data, bytearray | memoryview):
+        return bytes(data)
+    if read := getattr(data, "read1", None) or getattr(data, "read", None):
+        return iter(lambda: read(512 << 10) or b"", b"")  # a file iterates by line, which may be huge
+    return data
+
+
+def _next_page(call: Call[Page[T]], page: Page[T]) -> Call[Page[T]] | None:
+    if page.next_cursor is None:
+        return None
+    return replace(
+        call, request=replace(call.request, params=call.request.params | {"cursor": page.next_cursor})
+    )

@@ -1,0 +1,178 @@
+"""Sending calls over HTTP: retries, and turning every failure into one of our errors."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import httpx2
+
+from ..errors import ConnectionFailedError, InvalidRequestError, SandboxdError, from_problem
+from ..models import Problem
+from .discovery import find_token, find_url
+
+T = TypeVar("T")
+Content = bytes | Iterable[bytes] | AsyncIterable[bytes]
+
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
+MAX_DELAY = 10
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    params: dict[str, Any] = field(default_factory=dict)
+    content: Content | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    repeatable: bool = True
+    """Whether it may be sent again when nobody knows if the daemon acted on it."""
+
+
+@dataclass
+class Call(Generic[T]):
+    request: Request
+    parse: Callable[[httpx2.Response], T]
+
+
+@dataclass
+class Stream(Generic[T]):
+    request: Request
+    feed: Callable[[bytes], Iterable[T]]
+    """Given each part of the body, then b"" at its end."""
+
+
+class _Transport:
+    def __init__(self, url: str | None, token: str | None, retries: int) -> None:
+        self.url = (url or find_url()).rstrip("/")
+        self._retries = retries
+        token = (token or find_token()).strip()
+        if not (token.isascii() and token.isprintable() and token):
+            raise InvalidRequestError("invalid_token", "The token must be one line of ASCII text.")
+        with self._translated():
+            host = httpx2.URL(self.url).host
+        self._options: dict[str, Any] = {
+            "headers": {"authorization": f"Bearer {token}", "accept-encoding": "identity"},
+            "timeout": httpx2.Timeout(None, connect=10),  # a command's own timeout is the only one
+            "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32),
+            "trust_env": host not in LOOPBACK,  # a proxy's loopback is not ours
+        }
+
+    def _build(self, http: httpx2.Client | httpx2.AsyncClient, request: Request) -> httpx2.Request:
+        params = {key: value for key, value in request.params.items() if value is not None}
+        url = f"{self.url}/v1{request.path}"
+        return http.build_request(
+            request.method, url, params=params or None, content=request.content, headers=request.headers
+        )
+
+    def _delay(self, request: Request, error: SandboxdError, attempt: int) -> float:
+        """Seconds until the next attempt. Raises `error` if there should be none."""
+        unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+        resendable = request.content is None or isinstance(request.content, bytes)
+        if isinstance(error, ConnectionFailedError):
+            safe = unsent or (resendable and request.repeatable)
+        else:
+            safe = resendable and error.retry_after is not None
+        if not safe or attempt >= self._retries:
+            raise error
+        return min(MAX_DELAY, error.retry_after or 0.25 * 2.0**attempt)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx2.InvalidURL, httpx2.UnsupportedProtocol) as error:
+            detail = f"Cannot make a request to {self.url!r}: {error}"
+            raise InvalidRequestError("invalid_url", detail) from error
+        except httpx2.ConnectError as error:
+            detail = f"Cannot reach sandboxd at {self.url} ({error}). Start it with `sandboxd serve`."
+            raise ConnectionFailedError("connection_failed", detail) from error
+        except httpx2.RequestError as error:
+            detail = f"The connection to sandboxd at {self.url} broke off: {error or type(error).__name__}"
+            raise ConnectionFailedError("connection_failed", detail) from error
+        except UnicodeEncodeError as error:
+            raise InvalidRequestError(
+                "invalid_request", f"{error.object[:200]!r} is not Unicode text."
+            ) from error
+
+    def _error(self, response: httpx2.Response) -> SandboxdError:
+        wait = response.headers.get("retry-after", "")
+        try:
+            problem = Problem.model_validate_json(response.content)
+            code, detail = problem.code, problem.detail
+        except ValueError:
+            code, detail = "http_error", f"{self.url} answered {response.status_code}: {response.text[:200]}"
+        return from_problem(response.status_code, code, detail, float(wait) if wait.isdecimal() else None)
+
+
+class Transport(_Transport):
+    def __init__(self, url: str | None, token: str | None, retries: int) -> None:
+        super().__init__(url, token, retries)
+        self.http = httpx2.Client(**self._options)
+
+    def call(self, call: Call[T]) -> T:
+        return call.parse(self._send(call.request, stream=False))
+
+    def stream(self, stream: Stream[T]) -> Generator[T, None, None]:
+        response = self._send(stream.request, stream=True)
+        try:
+            with self._translated():
+                for data in response.iter_bytes():
+                    yield from stream.feed(data)
+            yield from stream.feed(b"")
+        finally:
+            response.close()
+
+    def _send(self, request: Request, stream: bool, attempt: int = 0) -> httpx2.Response:
+        try:
+            with self._translated():
+                response = self.http.send(self._build(self.http, request), stream=stream)
+                if response.is_success:
+                    return response
+                response.read()
+            raise self._error(response)
+        except SandboxdError as error:
+            time.sleep(self._delay(request, error, attempt))
+        return self._send(request, stream, attempt + 1)
+
+
+class AsyncTransport(_Transport):
+    def __init__(self, url: str | None, token: str | None, retries: int) -> None:
+        super().__init__(url, token, retries)
+        self.http = httpx2.AsyncClient(**self._options)
+
+    async def call(self, call: Call[T]) -> T:
+        return call.parse(await self._send(call.request, stream=False))
+
+    async def stream(self, stream: Stream[T]) -> AsyncGenerator[T, None]:
+        response = await self._send(stream.request, stream=True)
+        try:
+            with self._translated():
+                async for data in response.aiter_bytes():
+                    for item in stream.feed(data):
+                        yield item
+            for item in stream.feed(b""):
+                yield item
+        finally:
+            await response.aclose()
+
+    async def _send(self, request: Request, stream: bool, attempt: int = 0) -> httpx2.Response:
+        if isinstance(request.content, Iterable) and not isinstance(request.content, bytes):
+            request.content = _in_thread(iter(request.content))
+        try:
+            with self._translated():
+                response = await self.http.send(self._build(self.http, request), stream=stream)
+                if response.is_success:
+                    return response
+                await response.aread()
+            raise self._error(response)
+        except SandboxdError as error:
+            await asyncio.sleep(self._delay(request, error, attempt))
+        return await self._send(request, stream, attempt + 1)
+
+
+async def _in_thread(parts: Iterator[bytes]) -> AsyncGenerator[bytes, None]:
+    while (part := await asyncio.to_thread(next, parts, None)) is not None:
+        yield part

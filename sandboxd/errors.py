@@ -1,0 +1,101 @@
+"""Every error that the daemon answers with and the client raises.
+
+SandboxdError
+├── ConnectionFailedError   the daemon could not be reached, or the reply broke off
+├── CommandFailedError      from ExecResult.check()
+├── UnauthorizedError       401
+├── PermissionDeniedError   403
+├── NotFoundError           404
+├── ConflictError           409
+│   └── CommandInterruptedError
+├── TooLargeError           413
+├── InvalidRequestError     422
+├── AtCapacityError         429
+└── ServerError             500
+    ├── UnavailableError    503
+    └── DiskFullError       507
+"""
+
+from typing import Any
+
+
+class SandboxdError(Exception):
+    """`code` is stable, for programs. `detail` says what to do, for people."""
+
+    status = 500
+
+    def __init__(self, code: str, detail: str, *, retry_after: float | None = None) -> None:
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class ConnectionFailedError(SandboxdError):
+    pass
+
+
+class CommandFailedError(SandboxdError):
+    result: Any  # the ExecResult
+
+
+class UnauthorizedError(SandboxdError):
+    status = 401
+
+
+class PermissionDeniedError(SandboxdError):
+    status = 403
+
+
+class NotFoundError(SandboxdError):
+    status = 404
+
+
+class ConflictError(SandboxdError):
+    status = 409
+
+
+class CommandInterruptedError(ConflictError):
+    """The session ended during the call, which may have had part of its effect."""
+
+
+class TooLargeError(SandboxdError):
+    status = 413
+
+
+class InvalidRequestError(SandboxdError):
+    status = 422
+
+
+class AtCapacityError(SandboxdError):
+    status = 429
+
+
+class ServerError(SandboxdError):
+    status = 500
+
+
+class UnavailableError(ServerError):
+    """The engine, store or database is absent. Nothing is lost, and the call can be repeated."""
+
+    status = 503
+
+
+class DiskFullError(ServerError):
+    status = 507
+
+
+_BY_STATUS = {kind.status: kind for kind in (*SandboxdError.__subclasses__(), *ServerError.__subclasses__())}
+
+
+def from_problem(status: int, code: str, detail: str, retry_after: float | None = None) -> SandboxdError:
+    """The error that a problem document stands for."""
+    kind = _BY_STATUS.get(status, ServerError if status >= 500 else InvalidRequestError)
+    error = (CommandInterruptedError if code == "interrupted" else kind)(
+        code, detail, retry_after=retry_after
+    )
+    error.status = status
+    return error
