@@ -1,0 +1,79 @@
+"""Sandboxes, sessions, snapshots and the store's index."""
+
+from alembic import op
+from sqlalchemy import JSON, BigInteger, Boolean, Column, DateTime, Double, String, text
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "installation",
+        Column("id", String, primary_key=True),
+        Column("paired", Boolean, nullable=False),
+    )
+    op.create_table(
+        "sandboxes",
+        Column("id", String, primary_key=True),
+        Column("name", String, nullable=False),
+        Column("generation", BigInteger, nullable=False),
+        Column("state", String, nullable=False),
+        Column("created_at", DateTime, nullable=False, index=True),
+        Column("settings", JSON, nullable=False),
+        Column("image", JSON, nullable=False),
+        Column("head", String),
+        Column("saved_at", DateTime),
+        Column("save_error", String),
+        Column("published", Boolean, nullable=False),
+        Column("container", String, index=True),
+        Column("container_image", String),
+        Column("holds", String),
+        Column("clean_at", String),
+        Column("kept_bytes", BigInteger, nullable=False),
+        Column("unsaved_since", DateTime),
+        Column("session_id", String),
+        Column("session_origin", String),
+    )
+    live = text("state != 'deleted'")
+    op.create_index(
+        "ix_sandboxes_name", "sandboxes", ["name"], unique=True, sqlite_where=live, postgresql_where=live
+    )
+    op.create_table(
+        "sessions",
+        Column("id", String, primary_key=True),
+        Column("sandbox_id", String, nullable=False, index=True),
+        Column("origin", String, nullable=False),
+        Column("started_at", DateTime, nullable=False),
+        Column("ended_at", DateTime),
+        Column("end_reason", String),
+        Column("lost_since", DateTime),
+        Column("cpu_seconds", Double),
+        Column("peak_memory_bytes", BigInteger),
+    )
+    op.create_table(
+        "snapshots",
+        Column("id", String, primary_key=True),
+        Column("sandbox_id", String, nullable=False, index=True),
+        Column("sandbox", String, nullable=False),
+        Column("parent", String),
+        Column("tree", String, nullable=False),
+        Column("image", JSON, nullable=False),
+        Column("label", String),
+        Column("reason", String, nullable=False),
+        Column("created_at", DateTime, nullable=False, index=True),
+        Column("size_bytes", BigInteger, nullable=False),
+        Column("stored_bytes", BigInteger, nullable=False),
+    )
+    op.create_table(
+        "packs",
+        Column("id", String, primary_key=True),
+        Column("size", BigInteger, nullable=False),
+    )
+    op.create_table(
+        "blobs",
+        Column("id", String, primary_key=True),
+        Column("pack", String, nullable=False, index=True),
+        Column("start", BigInteger, nullable=False),
+        Column("length", BigInteger, nullable=False),
+    )

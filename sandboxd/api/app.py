@@ -1,0 +1,49 @@
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+
+from ..db import index
+from ..lifecycle import Context
+from ..models import Problem
+from . import commands, files, problems, sandboxes
+from .gate import Gate
+from .parameters import Ctx
+
+
+def create_app(ctx: Context, token: str) -> FastAPI:
+    app = FastAPI(
+        title="sandboxd",
+        version=version("sandboxd"),
+        docs_url=None,  # these pages load scripts from elsewhere
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={"default": {"model": Problem, "description": "An error"}},
+    )
+    app.state.ctx = ctx
+    for router in (commands.router, files.router, sandboxes.router):
+        app.include_router(router, prefix="/v1")
+    app.get("/healthz", openapi_extra={"security": []})(health)
+    app.add_middleware(Gate, ctx=ctx, token=token)
+    problems.install(app)
+
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return schema | {"security": [{"token": []}]}
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return app
+
+
+async def health(ctx: Ctx) -> dict[str, str]:
+    """200 while sandboxes can be made; otherwise 503, with the reason."""
+    if ctx.not_ready:
+        raise ctx.not_ready.with_traceback(None)
+    await ctx.runtime.ping()
+    await ctx.ping_store()
+    await ctx.db(index.installation)
+    return {"status": "ok"}

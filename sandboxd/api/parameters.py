@@ -1,0 +1,25 @@
+"""Parameters that several routers share."""
+
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+
+from ..lifecycle import Context
+from ..models import Text, check_name
+
+
+async def _context(request: Request) -> Context:
+    ctx: Context = request.app.state.ctx
+    return ctx
+
+
+async def _name(name: str) -> str:
+    return check_name(name)
+
+
+Ctx = Annotated[Context, Depends(_context)]
+SandboxName = Annotated[str, Depends(_name)]
+Cursor = Annotated[Text | None, Query(description="The `next_cursor` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}

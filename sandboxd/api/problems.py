@@ -1,0 +1,64 @@
+"""Every failure as an RFC 9457 problem document."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from ..errors import InvalidRequestError, SandboxdError, ServerError, UnavailableError, from_problem
+from ..guest.wire import LinkLost
+from ..models import Problem
+
+
+def install(app: FastAPI) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
+        return problem_response(error)
+
+    for kind in (SandboxdError, LinkLost, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, handle)
+
+
+def problem_response(error: Exception) -> Response:
+    known = _known(error)
+    headers = dict(getattr(error, "headers", None) or {})
+    if known.retry_after is not None:
+        headers["retry-after"] = str(round(known.retry_after))
+    if known.status == 401:
+        headers["www-authenticate"] = "Bearer"
+    return Response(problem(known).model_dump_json(), known.status, headers, "application/problem+json")
+
+
+def problem(error: Exception) -> Problem:
+    known = _known(error)
+    detail = known.detail.encode(errors="backslashreplace").decode()
+    return Problem(title=HTTPStatus(known.status).phrase, status=known.status, code=known.code, detail=detail)
+
+
+def _known(error: Exception) -> SandboxdError:
+    match error:
+        case SandboxdError():
+            return error
+        case LinkLost():
+            return UnavailableError(
+                "link_lost", f"The link to the sandbox broke: {error}. Try again.", retry_after=1
+            )
+        case RequestValidationError():
+            return InvalidRequestError("invalid_request", " ".join(map(_explain, error.errors()[:10])))
+        case HTTPException(status_code=404 | 405):
+            detail = "There is no such route, or not with this method. /openapi.json lists them."
+            return from_problem(error.status_code, "no_route", detail)
+        case HTTPException() | ClientDisconnect():
+            return InvalidRequestError("invalid_request", "The body could not be read. Send JSON in UTF-8.")
+    return ServerError("internal_error", "sandboxd failed unexpectedly. Its log has the cause.")
+
+
+def _explain(error: dict[str, Any]) -> str:
+    if error["type"] == "json_invalid":
+        return f"The body is not valid JSON: {error['ctx']['error']} at character {error['loc'][-1]}."
+    field = ".".join(str(part)[:100] for part in error["loc"][1:] if part != "[key]")
+    if error["type"] == "extra_forbidden":
+        return f"`{field}` is not a field of this call."
+    return f"{f'`{field}`' if field else 'The body'}: {error['msg'].removeprefix('Value error, ')}."

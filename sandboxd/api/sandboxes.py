@@ -1,0 +1,96 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import StringConstraints
+
+from ..db import sandboxes as queries
+from ..db.tables import Sandbox
+from ..lifecycle import sandboxes
+from ..models import (
+    Changes,
+    CurrentSession,
+    Page,
+    SandboxInfo,
+    SessionInfo,
+    Settings,
+    State,
+    StopRequest,
+    Text,
+)
+from .parameters import Ctx, Cursor, Limit, SandboxName
+from .routing import JsonRoute
+
+router = APIRouter(prefix="/sandboxes", tags=["sandboxes"], route_class=JsonRoute)
+
+LabelFilter = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._/@-]+(=[^\x00]*)?$")]
+
+
+@router.get("")
+async def list_sandboxes(
+    ctx: Ctx,
+    label: Annotated[list[LabelFilter], Query(default_factory=list, description="`KEY` or `KEY=VALUE`.")],
+    prefix: Text = "",
+    state: State | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[SandboxInfo]:
+    """Newest first. Wakes nothing."""
+    rows, next_cursor = await ctx.db(queries.search, prefix, state, label, cursor, limit)
+    return Page(items=[render(row) for row in rows], next_cursor=next_cursor)
+
+
+@router.put("/{name}", responses={201: {"model": SandboxInfo, "description": "Created"}})
+async def get_or_create_sandbox(
+    ctx: Ctx, name: SandboxName, response: Response, settings: Settings | None = None, wake: bool = True
+) -> SandboxInfo:
+    """Settings apply only at creation."""
+    opened = await sandboxes.get_or_create(ctx, name, settings or Settings(), wake=wake)
+    response.status_code = 201 if opened.created else 200
+    return render(opened.row).model_copy(update={"ignored_settings": opened.ignored_settings})
+
+
+@router.get("/{name}")
+async def read_sandbox(ctx: Ctx, name: SandboxName) -> SandboxInfo:
+    """Never wakes, and never counts as use."""
+    return render(await ctx.db(queries.get, name))
+
+
+@router.patch("/{name}")
+async def change_sandbox(ctx: Ctx, name: SandboxName, changes: Changes) -> SandboxInfo:
+    return render(await sandboxes.change(ctx, name, changes))
+
+
+@router.delete("/{name}", status_code=204)
+async def delete_sandbox(ctx: Ctx, name: SandboxName) -> None:
+    await sandboxes.delete(ctx, name)
+
+
+@router.post("/{name}/stop")
+async def stop_sandbox(ctx: Ctx, name: SandboxName, request: StopRequest | None = None) -> SandboxInfo:
+    """Snapshot and stop; returns once that is durable. Deletes a sandbox that is not persistent."""
+    return render(await sandboxes.stop(ctx, name, evict=bool(request and request.evict)))
+
+
+@router.get("/{name}/sessions")
+async def list_sessions(
+    ctx: Ctx, name: SandboxName, cursor: Cursor = None, limit: Limit = 100
+) -> Page[SessionInfo]:
+    rows, next_cursor = await ctx.db(queries.sessions, name, cursor, limit)
+    items = [SessionInfo.model_validate(row, from_attributes=True) for row in rows]
+    return Page(items=items, next_cursor=next_cursor)
+
+
+def render(row: Sandbox) -> SandboxInfo:
+    return SandboxInfo(
+        id=row.id,
+        name=row.name,
+        state="stopped" if row.state == "deleted" else row.state,
+        created_at=row.created_at,
+        snapshot=row.head,
+        saved_at=row.saved_at,
+        save_error=row.save_error,
+        session=CurrentSession(id=row.session_id, origin=row.session_origin)
+        if row.session_id and row.session_origin
+        else None,
+        **row.settings,
+    )

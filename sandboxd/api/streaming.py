@@ -1,0 +1,53 @@
+"""Streamed replies."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from ..errors import SandboxdError
+
+log = logging.getLogger(__name__)
+
+
+class Streamed(Response):
+    """Starts the reply only with the first part, so that an early failure gets its own status.
+
+    The parts are closed as soon as the client goes away, even while they have nothing to say.
+    """
+
+    def __init__(self, parts: AsyncGenerator[bytes, None], media_type: str) -> None:
+        self._parts = parts
+        self.status_code = 200
+        self.background = None
+        self.raw_headers = [(b"content-type", media_type.encode()), (b"x-content-type-options", b"nosniff")]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def disconnect() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        sending, gone = asyncio.create_task(self._send(send)), asyncio.create_task(disconnect())
+        try:
+            await asyncio.wait([sending, gone], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            sending.cancel()
+            await asyncio.wait([sending])
+            await self._parts.aclose()
+        if not sending.cancelled():
+            sending.result()
+
+    async def _send(self, send: Send) -> None:
+        first = await anext(self._parts, b"")
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": first, "more_body": True})
+        try:
+            async for part in self._parts:
+                await send({"type": "http.response.body", "body": part, "more_body": True})
+        except SandboxdError as error:
+            log.warning("A reply broke off: %s", error)  # the client sees a body with no end
+        else:
+            await send({"type": "http.response.body"})

@@ -1,0 +1,112 @@
+"""Queries on sandboxes and their sessions."""
+
+from sqlalchemy import delete, func, or_, select, update
+
+from ..errors import ConflictError, NotFoundError
+from ..models import Origin
+from .database import Transaction
+from .paging import page
+from .tables import Sandbox, Session, Snapshot, now
+
+LIVE = Sandbox.state != "deleted"
+NO_CONTAINER = {"container": None, "container_image": None, "holds": None, "clean_at": None, "kept_bytes": 0}
+
+
+def find(db: Transaction, name: str) -> Sandbox | None:
+    return db.scalar(select(Sandbox).where(Sandbox.name == name, LIVE))
+
+
+def get(db: Transaction, name: str) -> Sandbox:
+    if row := find(db, name):
+        return row
+    raise NotFoundError("sandbox_not_found", f"There is no sandbox named {name!r}. Create it first.")
+
+
+def by_id(db: Transaction, sandbox_id: str) -> Sandbox | None:
+    return db.get(Sandbox, sandbox_id)
+
+
+def add(db: Transaction, row: Sandbox) -> Sandbox:
+    db.add(row)
+    db.flush()
+    db.refresh(row)
+    return row
+
+
+def advance(db: Transaction, /, row: Sandbox, **values: object) -> Sandbox:
+    """The only way in which a sandbox's row changes: it fails if anyone has changed it since `row`."""
+    unchanged = (Sandbox.id == row.id, Sandbox.generation == row.generation)
+    change = update(Sandbox).where(*unchanged).values(generation=row.generation + 1, **values)
+    changed: Sandbox | None = db.scalar(change.returning(Sandbox))
+    if changed:
+        return changed
+    raise ConflictError(
+        "concurrent_change", f"Sandbox {row.name!r} changed meanwhile. Try again.", retry_after=1
+    )
+
+
+def begin_session(db: Transaction, row: Sandbox, session_id: str, origin: Origin) -> Sandbox:
+    db.add(Session(id=session_id, sandbox_id=row.id, origin=origin))
+    since = row.unsaved_since if row.holds == "dirty" else now()
+    return advance(
+        db,
+        row,
+        state="running",
+        holds="dirty",
+        unsaved_since=since,
+        session_id=session_id,
+        session_origin=origin,
+    )
+
+
+def end_session(db: Transaction, /, row: Sandbox, ending: dict[str, object], **values: object) -> Sandbox:
+    """With no session open, `ending` corrects the last one: its container was lost after it crashed."""
+    last = select(Session.id).where(Session.sandbox_id == row.id).order_by(Session.started_at.desc()).limit(1)
+    if session_id := row.session_id or db.scalar(last):
+        db.execute(update(Session).where(Session.id == session_id).values(ended_at=now(), **ending))
+    return advance(db, row, state="stopped", session_id=None, session_origin=None, **values)
+
+
+def commit(db: Transaction, /, row: Sandbox, snapshot: Snapshot, **values: object) -> Sandbox:
+    db.add(snapshot)
+    return advance(db, row, head=snapshot.id, published=False, **values)
+
+
+def drop(db: Transaction, row: Sandbox) -> None:
+    db.execute(delete(Session).where(Session.sandbox_id == row.id))
+    db.execute(delete(Sandbox).where(Sandbox.id == row.id))
+
+
+def unsettled(db: Transaction) -> list[Sandbox]:
+    """All that reconciliation may have work on."""
+    on_the_way = Sandbox.state.not_in(["stopped", "deleted"])
+    return list(
+        db.scalars(select(Sandbox).where(or_(Sandbox.container.is_not(None), ~Sandbox.published, on_the_way)))
+    )
+
+
+def kept(db: Transaction) -> list[Sandbox]:
+    """Those with a clean container, most recently used first."""
+    rows = select(Sandbox).where(
+        Sandbox.container.is_not(None), Sandbox.holds == "clean", Sandbox.state == "stopped"
+    )
+    return list(db.scalars(rows.order_by(Sandbox.saved_at.desc())))
+
+
+def search(
+    db: Transaction, prefix: str, state: str | None, labels: list[str], cursor: str | None, limit: int
+) -> tuple[list[Sandbox], str | None]:
+    rows = select(Sandbox).where(Sandbox.state == state if state else LIVE)
+    if prefix:
+        rows = rows.where(func.substr(Sandbox.name, 1, len(prefix)) == prefix)  # SQLite's LIKE ignores case
+    for label in labels:
+        key, has_value, value = label.partition("=")
+        found = Sandbox.settings[("labels", key)].as_string()
+        rows = rows.where(found == value if has_value else found.is_not(None))
+    return page(db, rows, Sandbox.created_at, cursor, limit)
+
+
+def sessions(db: Transaction, name: str, cursor: str | None, limit: int) -> tuple[list[Session], str | None]:
+    return page(
+        db, select(Session).where(Session.sandbox_id == get(db, name).id), Session.started_at, cursor, limit
+    )

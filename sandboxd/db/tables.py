@@ -1,0 +1,132 @@
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal
+
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, MetaData, String, TypeDecorator, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from ..models import Origin, State
+
+# restoring: being filled; never capture it.
+# dirty:     has run since the head; the newest files are here, so never replace it.
+# clean:     stopped after the snapshot `clean_at`; a cache.
+Holds = Literal["restoring", "dirty", "clean"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """SQLite keeps no time zones, so none is stored anywhere."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.astimezone(UTC).replace(tzinfo=None) if value else None
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.replace(tzinfo=UTC) if value else None
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(naming_convention={"ix": "ix_%(column_0_label)s", "pk": "pk_%(table_name)s"})
+    type_annotation_map: ClassVar = {datetime: UtcTime, dict[str, Any]: JSON, int: BigInteger}
+
+
+class Installation(Base):
+    """One row. The store holds the same id, and containers carry it as a label."""
+
+    __tablename__ = "installation"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    paired: Mapped[bool]
+    """Whether the store is known to have the id."""
+
+
+class Sandbox(Base):
+    __tablename__ = "sandboxes"
+    __table_args__ = (
+        Index(
+            "ix_sandboxes_name",
+            "name",
+            unique=True,
+            sqlite_where=text("state != 'deleted'"),
+            postgresql_where=text("state != 'deleted'"),
+        ),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    generation: Mapped[int] = mapped_column(default=0)
+    """Every change is a compare-and-set on this."""
+    state: Mapped[State | Literal["deleted"]] = mapped_column(String, default="stopped")
+    created_at: Mapped[datetime] = mapped_column(index=True, default=now)
+    settings: Mapped[dict[str, Any]]
+    image: Mapped[dict[str, Any]]
+    """As it was at creation, since tags move."""
+
+    head: Mapped[str | None]
+    saved_at: Mapped[datetime | None]
+    save_error: Mapped[str | None]
+    published: Mapped[bool] = mapped_column(default=False)
+    """Whether the store's record of this sandbox is up to date."""
+
+    container: Mapped[str | None] = mapped_column(index=True)
+    container_image: Mapped[str | None]
+    holds: Mapped[Holds | None] = mapped_column(String)
+    clean_at: Mapped[str | None]
+    kept_bytes: Mapped[int] = mapped_column(default=0)
+    """What a clean container holds beyond its image."""
+    unsaved_since: Mapped[datetime | None]
+
+    session_id: Mapped[str | None]
+    session_origin: Mapped[Origin | None] = mapped_column(String)
+
+
+class Session(Base):
+    __tablename__ = "sessions"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    sandbox_id: Mapped[str] = mapped_column(index=True)
+    origin: Mapped[Origin] = mapped_column(String)
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    ended_at: Mapped[datetime | None]
+    end_reason: Mapped[str | None]
+    lost_since: Mapped[datetime | None]
+    cpu_seconds: Mapped[float | None]
+    peak_memory_bytes: Mapped[int | None]
+
+
+class Snapshot(Base):
+    __tablename__ = "snapshots"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    sandbox_id: Mapped[str] = mapped_column(index=True)
+    sandbox: Mapped[str]
+    parent: Mapped[str | None]
+    tree: Mapped[str]
+    image: Mapped[dict[str, Any]]
+    label: Mapped[str | None]
+    reason: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(index=True)
+    size_bytes: Mapped[int]
+    stored_bytes: Mapped[int]
+
+
+class Pack(Base):
+    """This table and the next are an index of the store, and can be rebuilt from it."""
+
+    __tablename__ = "packs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int]
+
+
+class Blob(Base):
+    __tablename__ = "blobs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    pack: Mapped[str] = mapped_column(index=True)
+    start: Mapped[int]
+    length: Mapped[int]

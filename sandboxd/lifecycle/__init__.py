@@ -1,0 +1,9 @@
+"""From a name to a session: waking, stopping, the idle sweep and reconciliation.
+
+Functions here that take a sandbox's row expect the lock on its name to be held, and return the row as
+they leave it. `sandboxes`, `work` and `upkeep` are the entry points, and take the lock themselves.
+"""
+
+from .context import Context
+
+__all__ = ["Context"]

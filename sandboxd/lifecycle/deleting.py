@@ -1,0 +1,50 @@
+"""Deleting a sandbox. The records go first, so a crash leaves only litter, which reconciliation clears."""
+
+import logging
+
+from ..db import sandboxes, snapshots
+from ..db.sandboxes import NO_CONTAINER
+from ..db.tables import Sandbox
+from ..errors import CommandInterruptedError, SandboxdError
+from ..snapshots.records import Manifest, SandboxRecord
+from .context import Context
+from .saving import write_record
+from .settling import release
+
+log = logging.getLogger(__name__)
+
+
+async def delete(ctx: Context, row: Sandbox) -> Sandbox:
+    await ctx.ping_store()
+    if row.container:
+        await ctx.runtime.ping()
+    row = await mark_deleted(ctx, row)
+    try:
+        await finish_deleting(ctx, row)
+    except SandboxdError as error:
+        error.detail += " The sandbox is deleted; what is left of it will be removed later."
+        raise
+    return row
+
+
+async def mark_deleted(ctx: Context, row: Sandbox) -> Sandbox:
+    over = {"head": None, "session_id": None, "session_origin": None}
+    row = await ctx.db(sandboxes.advance, row, state="deleted", published=False, **over)
+    release(
+        ctx, row, CommandInterruptedError("interrupted", "The call was cut off: the sandbox was deleted.")
+    )
+    log.info("%s: deleted", row.name)
+    return row
+
+
+async def finish_deleting(ctx: Context, row: Sandbox) -> None:
+    repository = ctx.repository
+    await write_record(ctx, row)  # the tombstone
+    if row.container:
+        await ctx.runtime.remove(row.container)
+    await repository.threads(repository.delete, Manifest, await ctx.db(snapshots.drop_unlabelled, row.id))
+    if await ctx.db(snapshots.labels, row.id):  # the tombstone stays, to hold them
+        await ctx.db(sandboxes.advance, row, published=True, **NO_CONTAINER)
+    else:
+        await repository.threads(repository.delete, SandboxRecord, [row.id])
+        await ctx.db(sandboxes.drop, row)

@@ -1,0 +1,55 @@
+"""The trees of images, each read once from an untouched container."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import closing
+
+from ..runtimes import Limits, Runtime
+from ..snapshots.capture import Base, capture, store_listing
+from ..snapshots.records import ImageRecord
+from ..snapshots.repository import Repository
+from .session import connect
+
+log = logging.getLogger(__name__)
+
+
+class ImageTrees:
+    def __init__(self, runtime: Runtime, repository: Repository) -> None:
+        self.containers: set[str] = set()  # in use, so not for reconciliation to remove
+        self._runtime = runtime
+        self._repository = repository
+        self._reading: dict[str, asyncio.Task[ImageRecord]] = {}
+
+    async def get(self, image_id: str) -> ImageRecord:
+        if image_id not in self._reading:
+            self._reading[image_id] = asyncio.create_task(self._load_or_read(image_id))
+            self._reading[image_id].add_done_callback(lambda _: self._reading.pop(image_id))
+        return await asyncio.shield(self._reading[image_id])
+
+    async def close(self) -> None:
+        for task in self._reading.values():
+            task.cancel()
+        await asyncio.gather(*self._reading.values(), return_exceptions=True)
+
+    async def _load_or_read(self, image_id: str) -> ImageRecord:
+        repository = self._repository
+        key = f"{image_id.rpartition(':')[2]}-{await self._runtime.image_copy(image_id)}"
+        if record := await repository.threads(repository.load, ImageRecord, key):
+            return record
+        name = f"sandboxd-image-{secrets.token_hex(8)}"
+        self.containers.add(name)
+        try:
+            await self._runtime.create(name, image_id, Limits(cpus=2, memory_mb=2048), scratch=True)
+            await self._runtime.start(name)
+            link, _ = await connect(self._runtime, name)
+            with closing(link):
+                tree, size, _ = await capture(link, repository, Base(None))
+                listing = await store_listing(link, repository)
+            record = ImageRecord(id=key, image_id=image_id, tree=tree, size_bytes=size, listing=listing)
+            await repository.threads(repository.save, record)
+            log.info("Stored the files of image %.19s (%d MB)", image_id, size // 10**6)
+            return record
+        finally:
+            self.containers.discard(name)
+            await self._runtime.remove(name)

@@ -1,0 +1,112 @@
+"""Comparing the database with the runtime, and finishing or undoing what a crash left."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from ..db import sandboxes
+from ..db.tables import Sandbox
+from ..errors import SandboxdError
+from ..guest.wire import LinkLost
+from ..runtimes import Container
+from .context import Context
+from .deleting import finish_deleting
+from .saving import publish
+from .session import settings_of
+from .stopping import evict, stop
+from .waking import revive
+
+log = logging.getLogger(__name__)
+
+
+class Reconciler:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._mending: dict[str, asyncio.Task[None]] = {}
+        self._slots = asyncio.Semaphore(8)
+        self._unknown: set[str] = set()
+        self._reported: set[str] = set()
+
+    async def run_forever(self) -> None:
+        ctx = self._ctx
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ctx.needs_reconciling.wait(), ctx.config.reconcile_interval)
+            await asyncio.sleep(0.5)  # one pass serves a burst of events
+            ctx.needs_reconciling.clear()
+            await ctx.in_background("reconcile", self.run())
+
+    async def run(self) -> list[asyncio.Task[None]]:
+        """One pass. Returns the work that it started, which goes on beside later passes."""
+        ctx = self._ctx
+        containers = {container.name: container for container in await ctx.runtime.containers()}
+        rows = await ctx.db(sandboxes.unsettled)
+        self._mending = {key: task for key, task in self._mending.items() if not task.done()}
+        for row in rows:
+            if ctx.is_locked(row.name) or row.id in self._mending:
+                continue
+            if not _agrees(ctx, row, containers.get(row.container or "")):
+                self._mending[row.id] = ctx.in_background(f"reconcile {row.name}", self._mend(row))
+
+        claimed = {row.container for row in rows} | ctx.images.containers
+        unknown = {name for name in containers if name not in claimed}
+        for name in unknown & self._unknown:  # seen twice, so not one that is just being made or removed
+            if containers[name].scratch:
+                await ctx.runtime.remove(name)
+            elif name not in self._reported:
+                self._reported.add(name)
+                log.warning("Container %s has our label, but no sandbox has it. It is left alone.", name)
+        self._unknown = unknown
+        await self._keep_to_budget()
+        await ctx.runtime.tidy()
+        return list(self._mending.values())
+
+    async def _mend(self, seen: Sandbox) -> None:
+        async with self._slots:
+            await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
+
+    async def _keep_to_budget(self) -> None:
+        ctx, size = self._ctx, 0
+        for count, row in enumerate(await ctx.db(sandboxes.kept), 1):
+            size += row.kept_bytes
+            if (count > ctx.config.max_kept or size > ctx.config.max_kept_mb << 20) and not ctx.is_locked(
+                row.name
+            ):
+                size -= row.kept_bytes
+                await ctx.exclusively(row.name, partial(_evict, ctx, row))
+
+
+def _agrees(ctx: Context, row: Sandbox, container: Container | None) -> bool:
+    if not row.published:
+        return False
+    if row.state == "running":
+        return bool(ctx.live(row.name) and container and container.running)
+    usable = container and not container.running and not container.outdated
+    return row.state == "stopped" and row.holds == "clean" and bool(usable)
+
+
+async def _mend(ctx: Context, sandbox_id: str) -> None:
+    if not (row := await ctx.db(sandboxes.by_id, sandbox_id)):
+        return None
+    if row.state == "deleted":
+        return await finish_deleting(ctx, row)
+    was_stopping, before = row.state == "stopping", row.session_id
+    try:
+        row = await publish(ctx, await revive(ctx, row))
+    except (SandboxdError, LinkLost) as error:
+        row = await ctx.db(sandboxes.get, row.name)
+        if row.holds == "dirty" and row.save_error != str(error):
+            await ctx.db(sandboxes.advance, row, save_error=str(error))
+        raise
+    settings = settings_of(row)
+    restarted = row.session_id not in (None, before)
+    if settings.persistent and (was_stopping or (restarted and settings.idle_timeout is not None)):
+        await stop(ctx, row, "recovered")
+    return None
+
+
+async def _evict(ctx: Context, seen: Sandbox) -> None:
+    row = await ctx.db(sandboxes.by_id, seen.id)
+    if row and row.generation == seen.generation:
+        await evict(ctx, row)

@@ -1,0 +1,63 @@
+"""The daemon's hold on a running guest."""
+
+import time
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel, Field
+
+from ..db.tables import Sandbox
+from ..errors import ConflictError
+from ..guest.wire import PROTOCOL
+from ..link import Link, parse
+from ..models import Settings
+from ..runtimes import Image, Limits, Runtime
+
+
+class Status(BaseModel, allow_inf_nan=False):
+    protocol: int
+    session: str | None
+    unused_for: float = Field(ge=0)
+    cpu_seconds: float
+    peak_memory_bytes: int | None = Field(ge=0, lt=2**63)
+
+
+@dataclass
+class Session:
+    id: str
+    sandbox_id: str
+    name: str
+    settings: Settings
+    link: Link
+    calls: int = 0
+    last_used: float = field(default_factory=time.monotonic)
+    """A hint for when to ask. The guest decides whether it is idle."""
+    leave_until: float = 0
+
+
+def settings_of(row: Sandbox) -> Settings:
+    return Settings.model_validate(row.settings)
+
+
+def limits_of(settings: Settings) -> Limits:
+    return Limits(settings.cpus, settings.memory_mb)
+
+
+async def connect(runtime: Runtime, container: str) -> tuple[Link, Status]:
+    link = Link()
+    link.transport = await runtime.connect(container, link)
+    try:
+        status = parse(Status, await link.call("status"))
+        if status.protocol > PROTOCOL:
+            raise ConflictError("guest_too_new", "A newer sandboxd started this sandbox. Upgrade this one.")
+    except BaseException:
+        link.close()
+        raise
+    return link, status
+
+
+async def configure(link: Link, row: Sandbox, session_id: str, *, check_user: bool = False) -> None:
+    image = Image.model_validate(row.image)
+    env = image.env | settings_of(row).env
+    await link.call(
+        "configure", session=session_id, user=image.user, cwd=image.cwd, env=env, check_user=check_user
+    )

@@ -1,0 +1,86 @@
+"""Ending a session: seal, end the user's processes, capture, commit, exit."""
+
+import logging
+from contextlib import suppress
+from time import monotonic
+
+from pydantic import BaseModel, Field
+
+from ..db import sandboxes
+from ..db.tables import Sandbox
+from ..errors import SandboxdError
+from ..guest.wire import LinkLost
+from ..link import parse
+from .context import Context
+from .deleting import delete
+from .saving import publish, save
+from .session import Session, Status, settings_of
+from .settling import remove_container
+from .waking import revive
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 5
+
+
+class Seal(BaseModel, allow_inf_nan=False):
+    sealed: bool
+    ask_again_in: float = Field(0, ge=0)
+
+
+async def stop(ctx: Context, row: Sandbox, reason: str, *, if_idle_for: float | None = None) -> Sandbox:
+    """By force, or only if the guest agrees that it has been idle that long."""
+    persistent = settings_of(row).persistent
+    if not persistent and if_idle_for is None:
+        return await delete(ctx, row)
+    row = await revive(ctx, row)
+    if not (session := ctx.sessions.get(row.name)):
+        return await publish(ctx, row)
+    try:
+        await ctx.ping_store()  # before any process is ended in vain
+        if not await _seal(session, if_idle_for):
+            return row
+        if not persistent:
+            return await delete(ctx, row)
+        row = await save(ctx, await ctx.db(sandboxes.advance, row, state="stopping"), session.link, reason)
+        usage = parse(Status, await session.link.call("status"))
+        ending = {"end_reason": reason, **usage.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
+        row = await ctx.db(sandboxes.end_session, row, ending, holds="clean", clean_at=row.head)
+    except Exception as error:
+        await _carry_on(ctx, session, error)
+        raise
+
+    del ctx.sessions[row.name]
+    ctx.needs_reconciling.set()  # for the budget of kept containers
+    log.info("%s: stopped (%s) at snapshot %s", row.name, reason, row.head)
+    try:
+        assert row.container
+        await ctx.runtime.stop(row.container)
+    finally:
+        session.link.close()  # last: the seal ends with it
+    return row
+
+
+async def evict(ctx: Context, row: Sandbox) -> Sandbox:
+    if row.holds != "clean":
+        return row
+    await ctx.ping_store()  # with the store gone, this container may be the only copy
+    return await remove_container(ctx, await publish(ctx, row))
+
+
+async def _seal(session: Session, if_idle_for: float | None) -> bool:
+    limits = None if if_idle_for is None else [if_idle_for, session.settings.max_unattended]
+    answer = parse(Seal, await session.link.call("seal", if_idle=limits))
+    session.leave_until = monotonic() + answer.ask_again_in
+    return answer.sealed or limits is None
+
+
+async def _carry_on(ctx: Context, session: Session, error: Exception) -> None:
+    """The container has the newest files, so it stays, and stays usable."""
+    session.leave_until = monotonic() + RETRY_SECONDS
+    with suppress(SandboxdError, LinkLost):
+        await session.link.call("unseal")
+    with suppress(SandboxdError):
+        row = await ctx.db(sandboxes.get, session.name)
+        if row.session_id == session.id:
+            await ctx.db(sandboxes.advance, row, state="running", save_error=str(error) or repr(error))

@@ -1,0 +1,131 @@
+"""Starting a session, by the cheapest way that gives the right files."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from ..db import sandboxes, snapshots
+from ..db.tables import Sandbox
+from ..errors import ConflictError, SandboxdError, ServerError, UnavailableError
+from ..guest.wire import LinkLost
+from ..link import Link
+from ..models import Origin
+from ..runtimes import Image
+from ..snapshots.capture import Base
+from ..snapshots.restore import restore
+from .context import Context
+from .session import configure, connect, limits_of, settings_of
+from .settling import hold, remove_container, settle
+
+log = logging.getLogger(__name__)
+
+Admit = Callable[[Context, str], Awaitable[None]]
+
+
+async def wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
+    """`admit` is asked before a container starts, and may refuse."""
+    row = await revive(ctx, row)
+    if ctx.live(row.name):
+        return row
+    try:
+        await admit(ctx, row.name)
+        if row.holds == "clean":
+            try:
+                return await _start(ctx, await ctx.db(sandboxes.advance, row, state="starting"), "restarted")
+            except (UnavailableError, LinkLost) as error:
+                log.warning("%s: its kept container did not start, so it is restored: %s", row.name, error)
+                row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
+        return await _start_anew(ctx, row)
+    except Exception:
+        ctx.needs_reconciling.set()
+        with suppress(SandboxdError, LinkLost):
+            await settle(ctx, await ctx.db(sandboxes.get, row.name))
+        raise
+    finally:
+        ctx.starting.discard(row.name)
+
+
+async def revive(ctx: Context, row: Sandbox) -> Sandbox:
+    """Settle it. If its container then holds unsaved files, give it a live session, whatever the cap."""
+    # For a moment after a container dies or is removed, the engine still reports its earlier state.
+    delays = [0.05, 0.2, 0.5, 1, 2]
+    while True:
+        try:
+            row = await settle(ctx, row)
+            if row.holds == "dirty" and not ctx.live(row.name):
+                row = await _start(ctx, row, "restarted")
+            return row
+        except (UnavailableError, LinkLost):
+            await ctx.runtime.ping()
+            if not delays:
+                raise
+        await asyncio.sleep(delays.pop(0))
+        row = await ctx.db(sandboxes.get, row.name)
+
+
+async def _start_anew(ctx: Context, row: Sandbox) -> Sandbox:
+    settings, image = settings_of(row), Image.model_validate(row.image)
+    assert settings.image
+    start = await ctx.runtime.find_image(image.id)
+    if not row.head:
+        start = image = start or await ctx.runtime.pull_image(settings.image)
+    elif not start:
+        start = await _substitute(ctx, row, image, settings.image)
+
+    name = f"sandboxd-{row.id}-{secrets.token_hex(3)}"
+    claim = {
+        "container": name,
+        "container_image": start.id,
+        "holds": "restoring",
+        "image": image.model_dump(),
+    }
+    row = await ctx.db(sandboxes.advance, row, state="starting", **claim)
+    await ctx.runtime.create(name, start.id, limits_of(settings))
+    if row.head:
+        return await _start(ctx, row, "restored")
+    row = await _start(ctx, row, "created")
+    if settings.persistent:
+        ctx.in_background(f"read the image {settings.image}", ctx.images.get(start.id))
+    return row
+
+
+async def _substitute(ctx: Context, row: Sandbox, gone: Image, reference: str) -> Image:
+    """A snapshot holds every file, so any image will do. The nearer, the less there is to write."""
+    if gone.architecture != ctx.runtime.architecture:
+        raise ConflictError(
+            "wrong_architecture",
+            f"Snapshot {row.head} of {row.name!r} is for {gone.architecture}, "
+            f"and this engine runs {ctx.runtime.architecture}. Wake it on {gone.architecture}.",
+        )
+    return await ctx.runtime.find_image(reference) or await ctx.runtime.empty_image()
+
+
+async def _start(ctx: Context, row: Sandbox, origin: Origin) -> Sandbox:
+    assert row.container
+    await ctx.runtime.start(row.container)
+    link, _ = await connect(ctx.runtime, row.container)
+    try:
+        if origin == "restored":
+            await _restore(ctx, row, link)
+        session_id = secrets.token_hex(8)
+        await configure(link, row, session_id, check_user=origin == "created")
+        row = await ctx.db(sandboxes.begin_session, row, session_id, origin)
+    except BaseException:
+        link.close()
+        raise
+    hold(ctx, row, link)
+    log.info("%s: %s", row.name, origin)
+    return row
+
+
+async def _restore(ctx: Context, row: Sandbox, link: Link) -> None:
+    assert row.head and row.container_image
+    head = await ctx.db(snapshots.get, row.head)
+    image = await ctx.images.get(row.container_image)
+    try:
+        await restore(link, ctx.repository, Base(image.tree, image.listing), head.tree)
+    except ServerError as error:
+        error.detail = f"Snapshot {head.id} of {row.name!r} could not be restored. {error.detail}"
+        raise

@@ -1,0 +1,113 @@
+"""Commands as the daemon sees them: the request to the guest, and its output turned into events."""
+
+import base64
+import codecs
+import hashlib
+import uuid
+from collections.abc import AsyncGenerator
+
+from ..errors import ServerError
+from ..guest.output import PIECE, Output
+from ..guest.wire import Channel, Json, encode
+from ..models import MAX_OUTPUT, CommandInfo, Encoding, ExecRequest, OutputEvent, StartEvent
+from .link import Link, parse
+
+CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Transcript:
+    """The output received so far, bounded here whatever the guest sends."""
+
+    def __init__(self, command_id: str, encoding: Encoding, max_output: int) -> None:
+        self._id = command_id
+        self._encoding = encoding
+        self.outputs = (Output(max_output), Output(max_output))
+        self._decoders = (_decoder("replace"), _decoder("replace"))
+
+    def add(self, message: bytes) -> tuple[int, int, bytes]:
+        """Returns the stream, the number of bytes skipped, and the bytes."""
+        if len(message) >= PIECE.size:
+            stream, offset = PIECE.unpack_from(message)
+            if stream < 2 and (skipped := offset - self.outputs[stream].total) >= 0:
+                self.outputs[stream].add(offset, data := message[PIECE.size :])
+                return stream, skipped, data
+        raise ServerError("guest_failed", "The sandbox's guest sent output out of order.")
+
+    def event(self, stream: int, skipped: int, data: bytes) -> OutputEvent:
+        """Empty `data` ends the stream."""
+        if self._encoding == "base64":
+            text = base64.b64encode(data).decode()
+        else:
+            text = self._decoders[stream].decode(data, final=not data)
+        return OutputEvent(
+            type="stderr" if stream else "stdout", data=text, encoding=self._encoding, skipped=skipped
+        )
+
+    def describe(self, summary: Json) -> CommandInfo:
+        unfinished = {"exit_code": None, "duration": None, "timed_out": False, "out_of_memory": False}
+        ours = {
+            "id": self._id,
+            "stdout": self._render(self.outputs[0]),
+            "stderr": self._render(self.outputs[1]),
+            "encoding": self._encoding,
+            "truncated": any(output.omitted for output in self.outputs),
+        }
+        notices = [
+            str(note).encode(errors="backslashreplace").decode() for note in summary.get("notices") or []
+        ]
+        return parse(CommandInfo, unfinished | summary | ours | {"notices": notices})
+
+    def _render(self, output: Output) -> str:
+        if self._encoding == "base64":
+            return base64.b64encode(output.head + output.tail).decode()
+        if not output.omitted:
+            return (output.head + output.tail).decode(errors="replace")
+        # Neither side of the cut keeps half a character.
+        head = _decoder("replace").decode(output.head)
+        tail = (output.tail[:3].lstrip(CONTINUATION_BYTES) + output.tail[3:]).decode(errors="replace")
+        return f"{head}\n[... {output.omitted} bytes omitted ...]\n{tail}"
+
+
+class Execution:
+    """One exec request. It can be sent again on a new link, and then goes on where it was."""
+
+    def __init__(self, request: ExecRequest, follow: bool) -> None:
+        self.id = request.id or uuid.uuid4().hex
+        self.accepted = False
+        self._follow = follow
+        self._transcript = Transcript(self.id, request.encoding, request.max_output)
+        what = request.model_dump(include={"command", "argv", "cwd", "env", "user", "shell"})
+        what["env"] = dict(sorted(request.env.items()))
+        what["stdin"] = base64.b64encode(request.stdin_bytes()).decode()
+        how = request.model_dump(include={"timeout", "max_output", "background", "keep_stdin_open"})
+        self._arguments = (
+            what | how | {"id": self.id, "digest": hashlib.sha256(encode(what)).hexdigest()[:16]}
+        )
+
+    async def run(self, link: Link) -> AsyncGenerator[StartEvent | OutputEvent | CommandInfo, None]:
+        transcript = self._transcript
+        since = [output.total for output in transcript.outputs]
+        # If the journal was lost with its container, a guest would take this for a new command.
+        arguments = self._arguments | {"follow": self._follow, "since": since, "join_only": self.accepted}
+        with link.channel("exec", **arguments) as channel:
+            await channel.receive()
+            if not self.accepted:
+                self.accepted = True
+                yield StartEvent(id=self.id)
+            while (message := await channel.receive()) is not None:
+                piece = transcript.add(message)
+                if self._follow and ((event := transcript.event(*piece)).data or event.skipped):
+                    yield event
+            summary = await channel.result()
+        for stream in (0, 1):
+            if self._follow and (event := transcript.event(stream, 0, b"")).data:
+                yield event
+        yield transcript.describe(summary)
+
+
+async def read_command(channel: Channel, command_id: str, encoding: Encoding) -> CommandInfo:
+    transcript = Transcript(command_id, encoding, MAX_OUTPUT)
+    while (message := await channel.receive()) is not None:
+        transcript.add(message)
+    return transcript.describe(await channel.result())

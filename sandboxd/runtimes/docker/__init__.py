@@ -1,0 +1,3 @@
+from .runtime import DockerRuntime
+
+__all__ = ["DockerRuntime"]

@@ -1,0 +1,24 @@
+# The default image, which also gives the guest its Python.
+ARG BASE
+FROM $BASE
+ARG PACKAGES
+
+# A bootstrapped base has the packages already.
+RUN dpkg -s $PACKAGES >/dev/null 2>&1 || { \
+        apt-get update \
+        && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $PACKAGES \
+        && rm -rf /var/lib/apt/lists/*; \
+    } \
+    && useradd --create-home --uid 1000 --shell /bin/bash sandbox \
+    && echo 'sandbox ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/sandbox \
+    && echo 'Defaults env_keep += "DEBIAN_FRONTEND PIP_BREAK_SYSTEM_PACKAGES"' >> /etc/sudoers.d/sandbox \
+    && chmod 440 /etc/sudoers.d/sandbox \
+    && install -d -o sandbox -g sandbox /workspace
+
+ENV LANG=C.UTF-8 \
+    DEBIAN_FRONTEND=noninteractive \
+    PIP_BREAK_SYSTEM_PACKAGES=1 \
+    PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin
+USER sandbox
+WORKDIR /workspace
+CMD ["bash"]

@@ -1,0 +1,61 @@
+"""The connection to the Docker engine, and its failures in our terms."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+import docker
+from docker.errors import APIError, DockerException
+from urllib3.exceptions import HTTPError
+
+from ...errors import DiskFullError, SandboxdError, UnavailableError
+from ...threads import Threads
+
+T = TypeVar("T")
+
+INSTALLATION = "sandboxd.installation"
+SCRATCH = "sandboxd.scratch"
+GUEST = "sandboxd.guest"
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._api: docker.APIClient | None = None
+        self._connecting = threading.Lock()
+        self._quick = Threads("engine", 16)
+        self._slow = Threads("images", 8)
+
+    async def __call__(self, work: Callable[[docker.APIClient], T], *, slow: bool = False) -> T:
+        """`work` catches the errors that mean something to it. Any other leaves the truth unknown."""
+        try:
+            return await (self._slow if slow else self._quick)(lambda: work(self._connect()))
+        except (DockerException, HTTPError, OSError) as error:
+            raise _translate(error) from error
+
+    def _connect(self) -> docker.APIClient:
+        with self._connecting:
+            # As the docker CLI does: DOCKER_HOST, then DOCKER_CONTEXT, then the current context.
+            self._api = self._api or docker.from_env(timeout=300, max_pool_size=32).api
+            return self._api
+
+
+def _translate(error: BaseException) -> SandboxdError:
+    if isinstance(error, APIError):
+        if "no space left on device" in str(error.explanation).lower():
+            return DiskFullError("disk_full", "The Docker engine's disk is full. Free some space there.")
+        return UnavailableError(
+            "engine_unavailable", f"The Docker engine failed: {error.explanation or error}"
+        )
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    if isinstance(error, PermissionError):
+        detail = (
+            "This user may not use the Docker engine's socket. Add it to the docker group "
+            "(sudo usermod -aG docker $USER) and log in again, or use rootless Docker."
+        )
+    else:
+        detail = (
+            f"Cannot reach the Docker engine ({error}). Start it, "
+            "or point DOCKER_HOST or `docker context use` at one that runs."
+        )
+    return UnavailableError("engine_unavailable", detail)

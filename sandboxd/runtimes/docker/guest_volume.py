@@ -1,0 +1,56 @@
+"""The volume that brings the guest, with a Python of its own, into any image."""
+
+import hashlib
+import io
+import tarfile
+from pathlib import Path
+
+import docker
+from docker.types import Mount
+
+from ... import guest
+from ...errors import UnavailableError
+from ...guest.layout import PROGRAM
+from .engine import INSTALLATION, SCRATCH
+
+SOURCES = {path.name: path.read_bytes() for path in sorted(Path(guest.__file__).parent.glob("*.py"))}
+
+
+def volume_name(installation: str, image_id: str) -> str:
+    content = hashlib.sha256(b"\0".join([image_id.encode(), *SOURCES.values()])).hexdigest()
+    return f"sandboxd-guest-{installation}-{content[:12]}"
+
+
+def mount(name: str, *, read_only: bool = True) -> Mount:
+    return Mount(PROGRAM, name, read_only=read_only, no_copy=True)
+
+
+def fill(api: docker.APIClient, name: str, installation: str, image_id: str) -> None:
+    """Finishes the job if an earlier attempt was cut off."""
+    api.create_volume(name, labels={INSTALLATION: installation})
+    container = api.create_container(
+        image_id,
+        ["python3", "-c", "from guest.install import main; main()"],
+        user="0:0",
+        working_dir="/tmp",
+        labels={INSTALLATION: installation, SCRATCH: "1"},
+        host_config=api.create_host_config(mounts=[mount(name, read_only=False)], network_mode="none"),
+    )["Id"]
+    try:
+        api.put_archive(container, "/tmp", _archive())
+        api.start(container)
+        if api.wait(container)["StatusCode"]:
+            said = api.logs(container).decode(errors="replace")[-1000:]
+            raise UnavailableError("image_unavailable", f"The guest could not be installed: {said}")
+    finally:
+        api.remove_container(container, force=True)
+
+
+def _archive() -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, source in SOURCES.items():
+            member = tarfile.TarInfo(f"guest/{name}")
+            member.size = len(source)
+            archive.addfile(member, io.BytesIO(source))
+    return buffer.getvalue()

@@ -1,0 +1,119 @@
+"""Finding and pulling images, and building our own two."""
+
+import hashlib
+import io
+import logging
+import shutil
+import subprocess
+import tempfile
+from collections import deque
+from pathlib import Path
+
+import docker
+from docker.errors import APIError, NotFound
+
+from ...errors import InvalidRequestError, UnavailableError
+from .. import Image
+
+log = logging.getLogger(__name__)
+
+DOCKERFILE = Path(__file__).with_name("default.Dockerfile").read_bytes()
+PACKAGES = (
+    "ca-certificates curl g++ gcc git jq less libc6-dev make nodejs procps python-is-python3 "
+    "python3 python3-dev python3-pip python3-venv ripgrep sudo"
+)
+DEFAULT_IMAGE = "sandboxd-default:" + hashlib.sha256(DOCKERFILE + PACKAGES.encode()).hexdigest()[:12]
+EMPTY_IMAGE = "sandboxd-empty:1"
+BOOTSTRAP = "bootstrap"
+
+
+def find(api: docker.APIClient, reference: str) -> Image | None:
+    try:
+        found = api.inspect_image(reference)
+    except APIError as error:
+        if isinstance(error, NotFound) or error.status_code == 400:
+            return None
+        raise
+    config = found.get("Config") or {}
+    return Image(
+        id=found["Id"],
+        architecture=found["Architecture"],
+        user=config.get("User") or "",
+        cwd=config.get("WorkingDir") or "/",
+        env=dict(item.partition("=")[::2] for item in config.get("Env") or []),
+    )
+
+
+def pull(api: docker.APIClient, reference: str) -> Image:
+    log.info("Pulling %s", reference)
+    failure = "the engine gave no reason"
+    try:
+        for event in api.pull(reference, stream=True, decode=True):
+            failure = event.get("error", failure)
+    except APIError as error:
+        failure = str(error.explanation)
+    except docker.errors.InvalidRepository as error:
+        failure = str(error)
+    if image := find(api, reference):
+        return image
+    detail = f"The engine has no image {reference!r}, and could not pull it: {failure}"
+    raise InvalidRequestError("image_not_found", detail)
+
+
+def ensure_empty(api: docker.APIClient) -> Image:
+    if not find(api, EMPTY_IMAGE):
+        api.import_image_from_data(bytes(1024), *EMPTY_IMAGE.split(":"))
+    return _must_find(api, EMPTY_IMAGE)
+
+
+def ensure_default(api: docker.APIClient, base: str) -> Image:
+    if image := find(api, DEFAULT_IMAGE):
+        return image
+    log.info("Building the default image, %s. This happens once, and takes a few minutes.", DEFAULT_IMAGE)
+    try:
+        base_id = _bootstrap(api) if base == BOOTSTRAP else (find(api, base) or pull(api, base)).id
+    except InvalidRequestError as error:
+        log.info("%s", error)
+        base_id = _bootstrap(api)
+    arguments = {"BASE": base_id, "PACKAGES": PACKAGES}
+    recipe = io.BytesIO(DOCKERFILE)
+    for event in api.build(fileobj=recipe, tag=DEFAULT_IMAGE, buildargs=arguments, forcerm=True, decode=True):
+        if "error" in event:
+            raise _build_failed(event["error"])
+        if line := event.get("stream", "").strip():
+            log.info("  %s", line[:120])
+    return _must_find(api, DEFAULT_IMAGE)
+
+
+def _bootstrap(api: docker.APIClient) -> str:
+    if not shutil.which("mmdebstrap"):
+        raise _build_failed(
+            "its base cannot be pulled, and making one from Debian's packages needs mmdebstrap. "
+            "Install that, or set SANDBOXD_BASE_IMAGE to a Debian image that the engine can get"
+        )
+    log.info("Making its base from Debian's packages.")
+    slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
+    with tempfile.TemporaryDirectory() as folder:
+        archive = f"{folder}/base.tar"
+        command = ["mmdebstrap", "--variant=minbase", f"--include={PACKAGES}", *slim, "bookworm", archive]
+        said: deque[str] = deque(maxlen=5)
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as process:
+            for line in process.stderr or ():
+                said.append(line.strip())
+                log.info("  %s", said[-1])
+        if process.returncode:
+            raise _build_failed(" ".join(said))
+        api.import_image_from_file(archive, "sandboxd-base", "bookworm")
+    return _must_find(api, "sandboxd-base:bookworm").id
+
+
+def _must_find(api: docker.APIClient, reference: str) -> Image:
+    if image := find(api, reference):
+        return image
+    raise UnavailableError("engine_unavailable", f"The Docker engine did not keep the image {reference}.")
+
+
+def _build_failed(reason: str) -> UnavailableError:
+    return UnavailableError("image_unavailable", f"The default image could not be built: {reason}.")

@@ -1,0 +1,195 @@
+import asyncio
+import hashlib
+import json
+from contextlib import suppress
+from typing import Any
+
+import docker
+from docker.errors import APIError, NotFound
+from docker.types import LogConfig
+
+from ...errors import ConflictError
+from ...guest.layout import command_line
+from .. import Container, Image, Limits
+from . import guest_volume, images
+from .engine import GUEST, INSTALLATION, SCRATCH, Engine
+from .stream import Demultiplexer, open_exec
+
+# What apt and sudo need, and the guest to act for every user.
+CAPABILITIES = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "SETFCAP",
+    "SETGID",
+    "SETUID",
+]
+HOSTNAME = "sandbox"
+CPU_PERIOD = 100_000
+
+
+class DockerRuntime:
+    default_image = images.DEFAULT_IMAGE
+
+    def __init__(self, base_image: str, pids_limit: int) -> None:
+        self._base_image = base_image
+        self._pids_limit = pids_limit
+        self._engine = Engine()
+        self._building = asyncio.Lock()
+        self._installation = self._engine_id = self._volume = self.architecture = ""
+
+    async def prepare(self, installation: str) -> None:
+        self._installation = installation
+        self.architecture = (await self._engine(lambda api: api.version()))["Arch"]
+        self._engine_id = (await self._engine(lambda api: api.info()))["ID"]
+        self._volume = ""
+        await self._guest_volume()
+
+    async def ping(self) -> None:
+        await self._engine(lambda api: api.ping())
+
+    async def find_image(self, reference: str) -> Image | None:
+        return await self._engine(lambda api: images.find(api, reference))
+
+    async def pull_image(self, reference: str) -> Image:
+        if image := await self.find_image(reference):
+            return image
+        if reference != self.default_image:
+            return await self._engine(lambda api: images.pull(api, reference), slow=True)
+        async with self._building:
+            return await self._engine(lambda api: images.ensure_default(api, self._base_image), slow=True)
+
+    async def empty_image(self) -> Image:
+        async with self._building:
+            return await self._engine(images.ensure_empty)
+
+    async def image_copy(self, image_id: str) -> str:
+        layers = (await self._engine(lambda api: api.inspect_image(image_id))).get("GraphDriver")
+        return hashlib.sha256(json.dumps([self._engine_id, layers], sort_keys=True).encode()).hexdigest()[:16]
+
+    async def create(self, name: str, image_id: str, limits: Limits, *, scratch: bool = False) -> None:
+        volume = await self._guest_volume()
+
+        def create(api: docker.APIClient) -> None:
+            host = api.create_host_config(
+                mounts=[guest_volume.mount(volume)],
+                network_mode="none",
+                extra_hosts={HOSTNAME: "127.0.0.1"},  # or sudo warns, and Java throws
+                cap_drop=["ALL"],
+                cap_add=CAPABILITIES,
+                pids_limit=self._pids_limit,
+                init=False,  # the guest is PID 1, whatever the engine's default
+                log_config=LogConfig(type="none"),
+                **_resources(limits),
+            )
+            api.create_container(
+                image_id,
+                name=name,
+                entrypoint=command_line("server"),
+                hostname=HOSTNAME,
+                user="0:0",
+                working_dir="/",
+                environment={"LD_PRELOAD": ""},  # the image's is for its own programs
+                healthcheck={"test": ["NONE"]},
+                stop_signal="SIGKILL",  # the guest handles no other
+                labels={INSTALLATION: self._installation, GUEST: volume, SCRATCH: "1" if scratch else ""},
+                host_config=host,
+                use_config_proxy=False,
+            )
+
+        await self._engine(create)
+
+    async def start(self, name: str) -> None:
+        await self._engine(lambda api: api.start(name))
+
+    async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
+        stream = await self._engine(lambda api: open_exec(api, name, command_line("relay")))
+        loop = asyncio.get_running_loop()
+        transport, _ = await loop.create_connection(lambda: Demultiplexer(protocol), sock=stream)
+        return transport
+
+    async def set_limits(self, name: str, limits: Limits) -> None:
+        def update(api: docker.APIClient) -> None:
+            try:
+                api.update_container(name, **_resources(limits))
+            except APIError as error:
+                if "memory" not in str(error.explanation):
+                    raise
+                detail = f"The sandbox uses more than {limits.memory_mb} MB now. Stop it first."
+                raise ConflictError("memory_in_use", detail) from error
+
+        await self._engine(update)
+
+    async def stop(self, name: str) -> None:
+        def stop(api: docker.APIClient) -> None:
+            with suppress(NotFound):
+                api.stop(name, timeout=10)
+
+        await self._engine(stop)
+
+    async def remove(self, name: str) -> None:
+        def remove(api: docker.APIClient) -> None:
+            with suppress(NotFound):
+                try:
+                    api.remove_container(name, v=True, force=True)
+                except APIError as error:
+                    if "already in progress" not in str(error.explanation):
+                        raise
+                    api.wait(name, condition="removed")
+
+        await self._engine(remove)
+
+    async def inspect(self, name: str) -> Container | None:
+        def inspect(api: docker.APIClient) -> Container | None:
+            try:
+                found = api.inspect_container(name)
+            except NotFound:
+                return None
+            return self._container(name, found["State"]["Status"], found["Config"]["Labels"])
+
+        return await self._engine(inspect)
+
+    async def containers(self) -> list[Container]:
+        found = await self._engine(lambda api: api.containers(all=True, filters=self._ours()))
+        return [
+            self._container(c["Names"][0].lstrip("/"), c["State"], c["Labels"]) for c in found if c["Names"]
+        ]
+
+    async def tidy(self) -> None:
+        def tidy(api: docker.APIClient) -> None:
+            for volume in api.volumes(self._ours() | {"dangling": True})["Volumes"] or []:
+                if volume["Name"] != self._volume:
+                    api.remove_volume(volume["Name"])
+
+        async with self._building:
+            await self._engine(tidy)
+
+    async def _guest_volume(self) -> str:
+        """Checked at each use: after a prune, the engine would silently mount an empty one."""
+        if self._volume and (await self._engine(lambda api: api.volumes({"name": self._volume})))["Volumes"]:
+            return self._volume
+        image = await self.pull_image(self.default_image)
+        name = guest_volume.volume_name(self._installation, image.id)
+        async with self._building:
+            self._volume = ""
+            await self._engine(
+                lambda api: guest_volume.fill(api, name, self._installation, image.id), slow=True
+            )
+            self._volume = name
+        return name
+
+    def _ours(self) -> dict[str, Any]:
+        return {"label": f"{INSTALLATION}={self._installation}"}
+
+    def _container(self, name: str, status: str, labels: dict[str, str]) -> Container:
+        running = status in ("running", "paused", "restarting")
+        return Container(name, running, bool(labels.get(SCRATCH)), labels.get(GUEST) != self._volume)
+
+
+def _resources(limits: Limits) -> dict[str, Any]:
+    memory = limits.memory_mb << 20
+    quota = round(limits.cpus * CPU_PERIOD)
+    return {"mem_limit": memory, "memswap_limit": memory, "cpu_period": CPU_PERIOD, "cpu_quota": quota}

@@ -1,0 +1,72 @@
+"""The byte stream of a `docker exec`, on asyncio."""
+
+import asyncio
+import socket
+import struct
+import threading
+from contextlib import suppress
+from typing import Any
+
+import docker
+
+HEADER = struct.Struct("!BxxxI")
+STDOUT = 1
+
+
+def open_exec(api: docker.APIClient, container: str, command: list[str]) -> socket.socket:
+    """The engine's header reader may swallow early output, so the command must not speak first."""
+    created = api.exec_create(container, command, stdin=True, user="0:0", workdir="/")
+    stream: Any = api.exec_start(created["Id"], socket=True)
+    inner = getattr(stream, "_sock", stream)
+    inner.settimeout(None)
+    if type(inner) is socket.socket:
+        ours = inner.dup()
+        stream._response.close()
+        return ours
+    # asyncio cannot take over a TLS socket or an SSH channel, so threads copy to a plain one.
+    ours, theirs = socket.socketpair()
+    for source, target in ((inner, theirs), (theirs, inner)):
+        threading.Thread(target=_copy, args=(source, target, stream), daemon=True).start()
+    return ours
+
+
+def _copy(source: Any, target: Any, stream: Any) -> None:
+    with suppress(OSError, ValueError):
+        while data := source.recv(1 << 18):
+            target.sendall(data)
+    with suppress(OSError, ValueError):
+        target.shutdown(socket.SHUT_RDWR)
+    source.close()
+    stream._response.close()
+
+
+class Demultiplexer(asyncio.Protocol):
+    """Passes on the command's stdout. Its stderr becomes the reason when the stream ends."""
+
+    def __init__(self, inner: asyncio.Protocol) -> None:
+        self._inner = inner
+        self._header = b""
+        self._stream = STDOUT
+        self._left = 0
+        self._stderr = b""
+
+    def data_received(self, data: bytes) -> None:
+        position = 0
+        while position < len(data):
+            part = data[position : position + (self._left or HEADER.size - len(self._header))]
+            position += len(part)
+            if not self._left:
+                self._header += part
+                if len(self._header) == HEADER.size:
+                    self._stream, self._left = HEADER.unpack(self._header)
+                    self._header = b""
+                continue
+            self._left -= len(part)
+            if self._stream == STDOUT:
+                self._inner.data_received(part)
+            else:
+                self._stderr = (self._stderr + part)[-500:]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        said = self._stderr.decode(errors="replace").strip()
+        self._inner.connection_lost(ConnectionError(said) if said else exc)

@@ -1,0 +1,72 @@
+"""Reading a container's filesystem into a tree."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from ..errors import ServerError
+from ..guest.wire import Channel, LinkLost
+from ..link import Link
+from .intake import Intake
+from .repository import Repository
+from .writer import Writer
+
+STALL_SECONDS = 1800  # a guest says nothing while it scans, or reads through a hole
+MAX_LISTING = 128 << 20
+
+
+class Base(NamedTuple):
+    """A tree that the container once held. `listing` is the blob of one, unless the guest has its own."""
+
+    tree: str | None
+    listing: str | None = None
+
+
+class Captured(NamedTuple):
+    tree: str
+    size_bytes: int
+    stored_bytes: int
+
+
+@asynccontextmanager
+async def based_on(
+    link: Link, repository: Repository, base: Base, op: str, **arguments: object
+) -> AsyncIterator[Channel]:
+    listing = await repository.threads(repository.read_one, base.listing) if base.listing else b""
+    with link.channel(op, base=base.tree, listing_size=len(listing), **arguments) as channel:
+        for start in range(0, len(listing), 1 << 20):
+            await channel.send(listing[start : start + (1 << 20)])
+        yield channel
+
+
+async def capture(link: Link, repository: Repository, base: Base) -> Captured:
+    """Nothing may be running. Raises the error `no_listing` if the guest cannot compare with `base`."""
+    intake = Intake(repository, base.tree)
+    async with based_on(link, repository, base, "capture", quiet=True) as channel:
+        while (message := await _receive(channel)) is not None:
+            await repository.threads(intake.take, message)
+    tree, root = await repository.threads(intake.finish)
+    return Captured(tree, min(root.size, 2**63 - 1), intake.writer.stored_bytes)
+
+
+async def store_listing(link: Link, repository: Repository) -> str:
+    """Keep the listing of the last capture as a blob. Only guests ever read it."""
+    listing = bytearray()
+    with link.channel("send_listing") as channel:
+        while (message := await _receive(channel)) is not None:
+            listing += message
+            if len(listing) > MAX_LISTING:
+                raise ServerError("guest_failed", "The image has too many files.")
+    writer = Writer(repository)
+    blob = await repository.threads(writer.add, bytes(listing))
+    await repository.threads(writer.flush)
+    return blob
+
+
+async def _receive(channel: Channel) -> bytes | None:
+    try:
+        async with asyncio.timeout(STALL_SECONDS):
+            return await channel.receive()
+    except TimeoutError:
+        raise LinkLost(f"the guest was silent for {STALL_SECONDS} s") from None

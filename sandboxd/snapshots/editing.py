@@ -1,0 +1,57 @@
+"""Making a new tree from an old one and a set of changes."""
+
+from dataclasses import dataclass, field
+
+from .trees import Entry, Trees, write_directory
+from .writer import Writer
+
+
+@dataclass(slots=True)
+class _Edit:
+    entry: Entry | None = None  # None leaves the entry as it is
+    gone: bool = False
+    below: dict[str, "_Edit"] = field(default_factory=dict)
+
+
+class Edits:
+    def __init__(self) -> None:
+        self._top = _Edit()
+        self.count = 0
+
+    def put(self, path: str, entry: Entry) -> None:
+        """A directory with no `content` keeps the children that it has."""
+        self._at(path).entry = entry
+
+    def remove(self, path: str) -> None:
+        self._at(path).gone = True
+
+    def write(self, trees: Trees, writer: Writer, base: str | None) -> tuple[str, Entry]:
+        """The new tree's id and root. Changes below what is no directory are void."""
+        top = trees.entries(base) if base else {}
+        # Each directory's entries, and where its own entry stands. Not recursive, for deep trees.
+        opened = [(self._top, top, top, "")]
+        for edit, entries, _, _ in opened:
+            trees.prefetch(entries.get(name) for name in edit.below)
+            for name, change in edit.below.items():
+                old = entries.pop(name, None) if change.gone else entries.get(name)
+                new = change.entry or (None if change.gone else old)
+                if new:
+                    entries[name] = new
+                if new and new.is_dir:
+                    source = new if new.content else None if change.gone else old
+                    opened.append((change, trees.children(source), entries, name))
+        for _, entries, parent, name in reversed(opened[1:]):
+            size = sum(entry.size for entry in entries.values())
+            parent[name] = parent[name]._replace(content=write_directory(writer, entries.values()), size=size)
+        if "" not in top or not top[""].is_dir:
+            raise ValueError("the tree has no root directory")
+        return write_directory(writer, top.values()), top[""]
+
+    def _at(self, path: str) -> _Edit:
+        edit = self._top
+        for name in path.split("/"):
+            if name not in edit.below:
+                edit.below[name] = _Edit()
+                self.count += 1
+            edit = edit.below[name]
+        return edit

@@ -1,0 +1,142 @@
+"""Checking and storing what a guest says has changed. The guest never names content: we hash it all."""
+
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from pydantic import Field, StrictInt, TypeAdapter
+
+from ..errors import ServerError, TooLargeError
+from ..guest.changes import CHUNK, MAX_DEPTH, Attributes, unpack
+from ..guest.layout import UNSAVED
+from .editing import Edits
+from .repository import Repository
+from .trees import Entry, Trees, write_content
+from .writer import Writer
+
+MAX_CHANGES = 2_000_000
+MAX_CHUNKS = 4_000_000  # of one file: about 1 TB
+KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
+PATH = re.compile(rf"(/(?!\.\.?(/|\Z))[^/\0]{{1,255}}){{0,{MAX_DEPTH}}}")
+
+_Id = Annotated[StrictInt, Field(ge=0, lt=2**32)]
+_Numbers = TypeAdapter(
+    tuple[
+        Annotated[StrictInt, Field(ge=0, lt=2**16)],
+        _Id,
+        _Id,
+        Annotated[StrictInt, Field(gt=-(2**93), lt=2**93)],
+        Annotated[StrictInt, Field(ge=0, lt=2**63)],
+    ]
+)
+
+
+class Intake:
+    def __init__(self, repository: Repository, base: str | None) -> None:
+        self.writer = Writer(repository)
+        self._trees = Trees(repository)
+        self._base = base
+        self._edits = Edits()
+        self._file: tuple[str, Entry] | None = None  # awaiting its data
+        self._chunks: list[tuple[int, str]] = []
+        self._links: dict[str, Entry] = {}
+
+    def take(self, message: bytes) -> None:
+        with _distrust():
+            for record, data in unpack(message):
+                if record[0] == "data":
+                    self._add_chunk(record[1], data)
+                    continue
+                self._end_file()
+                if record[0] == "gone":
+                    self._edits.remove(_checked_path(record[1]))
+                else:
+                    self._put(_checked_path(record[1]), _checked(Attributes(*record[2:])))
+                if self._edits.count > MAX_CHANGES:
+                    detail = f"More than {MAX_CHANGES:,} paths changed since the last snapshot. Delete some."
+                    raise TooLargeError("too_many_files", detail)
+
+    def finish(self) -> tuple[str, Entry]:
+        """The new tree's id and root, both durable."""
+        with _distrust():
+            self._end_file()
+            result = self._edits.write(self._trees, self.writer, self._base)
+        self.writer.flush()
+        return result
+
+    def _put(self, path: str, given: Attributes) -> None:
+        entry = Entry(path.rpartition("/")[2], *given)
+        if given.link in self._links:
+            self._edits.put(path, self._links[given.link]._replace(name=entry.name))
+        elif entry.is_file:
+            self._file = path, entry
+        else:
+            self._store(path, entry)
+
+    def _add_chunk(self, offset: int, data: bytes) -> None:
+        start = self._chunks[-1][0] + CHUNK if self._chunks else 0
+        if not self._file or type(offset) is not int or offset % CHUNK:
+            raise ValueError("a chunk is out of place")
+        if not start <= offset < offset + len(data) <= self._file[1].size or len(self._chunks) >= MAX_CHUNKS:
+            raise ValueError("a chunk is out of range")
+        self._chunks.append((offset, self.writer.add(data)))
+
+    def _end_file(self) -> None:
+        if self._file:
+            path, entry = self._file
+            self._store(path, entry._replace(content=write_content(self.writer, entry.size, self._chunks)))
+            self._file, self._chunks = None, []
+
+    def _store(self, path: str, entry: Entry) -> None:
+        self._edits.put(path, entry)
+        if entry.link:
+            self._links[entry.link] = entry
+
+
+def _checked_path(path: str) -> str:
+    if not PATH.fullmatch(path) or not _is_name(path) or not UNSAVED.isdisjoint(_prefixes(path)):
+        raise ValueError(f"{path[:200]!r} is not a path that a snapshot can hold")
+    return path
+
+
+def _prefixes(path: str) -> list[str]:
+    names = path.split("/", 3)
+    return ["/".join(names[:2]), "/".join(names[:3])]
+
+
+def _checked(given: Attributes) -> Attributes:
+    _Numbers.validate_python(given[:5])
+    kind = stat.S_IFMT(given.mode)
+    if kind not in KINDS or (given.size and kind != stat.S_IFREG):
+        raise ValueError("an entry has an unknown kind")
+    if (
+        given.target is not None
+        if kind != stat.S_IFLNK
+        else not (given.target and _is_name(given.target, 4096))
+    ):
+        raise ValueError("only a symbolic link has a target")
+    if given.link is not None and (kind == stat.S_IFDIR or not re.fullmatch("[0-9a-f]{24}", given.link)):
+        raise ValueError("a hard link has a wrong name")
+    if given.xattrs is not None:
+        size = sum(len(name) + len(bytes.fromhex(value)) for name, value in given.xattrs.items())
+        if size > 256 << 10 or not all(_is_name(name, 255) for name in given.xattrs):
+            raise ValueError("extended attributes are out of bounds")
+    return given
+
+
+def _is_name(text: str, longest: int = 256 * MAX_DEPTH) -> bool:
+    """Names are bytes. Here they are text with surrogate escapes, of which each has one right spelling."""
+    raw = text.encode(errors="surrogateescape")
+    return len(raw) <= longest and b"\0" not in raw and raw.decode(errors="surrogateescape") == text
+
+
+@contextmanager
+def _distrust() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ServerError(
+            "guest_failed", f"The guest sent a snapshot that is not valid: {error!s:.300}"
+        ) from error

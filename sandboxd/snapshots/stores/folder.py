@@ -1,0 +1,83 @@
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ...errors import UnavailableError
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self.url = str(root)
+        self._root = root
+
+    def create(self) -> None:
+        with self._translated():
+            self._root.mkdir(0o700, parents=True, exist_ok=True)
+
+    def get(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
+        with self._translated():
+            try:
+                with open(self._root / key, "rb") as file:
+                    file.seek(start)
+                    return file.read(length)
+            except FileNotFoundError:
+                self._root.stat()
+                return None
+
+    def put(self, key: str, data: bytes) -> None:
+        path = self._root / key
+        with self._translated():
+            for folder in (*reversed(Path(key).parents[:-1]), Path("drafts")):
+                with suppress(FileExistsError):
+                    (self._root / folder).mkdir()  # never the root: its disk may be unmounted
+                    _sync((self._root / folder).parent)
+            fd, draft = tempfile.mkstemp(dir=self._root / "drafts")
+            try:
+                with open(fd, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(fd)
+                os.replace(draft, path)
+            except OSError:
+                os.unlink(draft)
+                raise
+            _sync(path.parent)
+
+    def delete(self, key: str) -> None:
+        with self._translated():
+            try:
+                (self._root / key).unlink()
+                _sync((self._root / key).parent)
+            except FileNotFoundError:
+                self._root.stat()
+
+    def list(self, folder: str) -> Iterator[tuple[str, int]]:
+        with self._translated():
+            if folder not in os.listdir(self._root):
+                return
+            below = [folder]
+            for parent in below:
+                for entry in list(os.scandir(self._root / parent)):
+                    if entry.is_dir():
+                        below.append(f"{parent}/{entry.name}")
+                    elif not entry.name.startswith("."):  # such as .DS_Store
+                        with suppress(FileNotFoundError):
+                            yield f"{parent}/{entry.name}", entry.stat().st_size
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            detail = f"The store {self.url} cannot be used: {error.strerror}."
+            raise UnavailableError("store_unavailable", detail) from error
+
+
+def _sync(folder: Path) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,49 @@
+"""Adding blobs to the store."""
+
+from collections import deque
+from concurrent.futures import Future
+
+from ..db import index
+from . import packs
+from .repository import Repository
+
+PACK_BYTES = 8 << 20  # before compression
+PACK_BLOBS = 20_000
+IN_FLIGHT = 3
+
+
+class Writer:
+    """Compresses and uploads in the background. A blob is durable only after `flush`."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.stored_bytes = 0
+        self._repository = repository
+        self._batch: dict[str, bytes] = {}
+        self._size = 0
+        self._uploads: deque[tuple[Future[int], set[str]]] = deque()
+
+    def add(self, data: bytes) -> str:
+        blob = packs.blob_id(data)
+        if blob not in self._batch and not any(blob in ids for _, ids in self._uploads):
+            self._batch[blob] = data
+            self._size += len(data)
+            if self._size >= PACK_BYTES or len(self._batch) >= PACK_BLOBS:
+                self._submit(IN_FLIGHT)
+        return blob
+
+    def flush(self) -> None:
+        self._submit(0)
+
+    def _submit(self, leave: int) -> None:
+        if self._batch:
+            self._uploads.append(
+                (self._repository.transfers.submit(self._upload, self._batch), set(self._batch))
+            )
+            self._batch, self._size = {}, 0
+        while len(self._uploads) > leave:
+            self.stored_bytes += self._uploads.popleft()[0].result()
+
+    def _upload(self, batch: dict[str, bytes]) -> int:
+        known = {place.id for place in self._repository.db.run(index.locate, list(batch))}
+        frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in known}
+        return self._repository.write_pack(frames) if frames else 0

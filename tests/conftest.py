@@ -1,0 +1,57 @@
+"""Fixtures. All use the real engine, and fail without one."""
+
+import uuid
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from sandboxd import NotFoundError
+from tests.support import images
+from tests.support.daemon import Daemon
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory):
+    """Shared by all tests that do it no harm."""
+    daemon = Daemon(tmp_path_factory.mktemp("daemon"))
+    try:
+        yield daemon.start()
+        assert "Traceback" not in daemon.log, daemon.log
+    finally:
+        daemon.close()
+
+
+@pytest.fixture
+def new_daemon(tmp_path):
+    """Makes daemons of a test's own, not yet started. Their sandboxes are busybox, which is quick."""
+    with ExitStack() as stack:
+
+        def make(**settings):
+            daemon = Daemon(tmp_path / uuid.uuid4().hex[:6], **{"image": images.busybox(), **settings})
+            stack.callback(lambda: print(daemon.log if daemon.process else ""))
+            stack.callback(daemon.close)
+            return daemon
+
+        yield make
+
+
+@pytest.fixture
+def name(daemon):
+    """A free name. Every sandbox whose name starts with it is deleted afterwards."""
+    name = f"t-{uuid.uuid4().hex[:8]}"
+    yield name
+    for info in list(daemon.client.sandboxes(prefix=name)):
+        with suppress(NotFoundError):
+            daemon.client.sandbox(info.name, create=False).delete()
+
+
+@pytest.fixture
+def box(daemon, name):
+    """A sandbox of the default image."""
+    return daemon.client.sandbox(name)
+
+
+@pytest.fixture
+def small(daemon, name):
+    """A busybox sandbox, for tests that stop it often."""
+    return daemon.client.sandbox(f"{name}-small", image=images.busybox())

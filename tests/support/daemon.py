@@ -1,0 +1,120 @@
+"""A real daemon in a process of its own."""
+
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+
+import docker
+import httpx2
+
+from sandboxd import Client
+
+from . import images
+
+
+def wait_for(condition, timeout=90):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Daemon:
+    """`settings` are those of Config. `env` is what a client or a command line needs to reach it."""
+
+    def __init__(self, folder, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.data_dir = folder / "data"
+        self.store = self.data_dir / "store"
+        self.log_file = folder / "daemon.log"
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith("SANDBOXD_")}
+        self.env |= {"SANDBOXD_URL": self.url, "SANDBOXD_DATA_DIR": str(self.data_dir)}
+        self.settings = {"port": port, "base_image": images.BASE_IMAGE, "reconcile_interval": 1, **settings}
+        self.process = None
+        self._installations = set()
+
+    def start(self, command=(sys.executable, "-m", "sandboxd", "serve"), env=None, ready=True):
+        images.default()
+        settings = {f"SANDBOXD_{key.upper()}": str(value) for key, value in self.settings.items()}
+        with self.log_file.open("a") as log:
+            env = self.env | settings | (env or {})
+            self.process = subprocess.Popen(
+                command, env=env, stdout=log, stderr=log, cwd=self.log_file.parent
+            )
+        wait_for(lambda: self._health() == 200 if ready else self._health(), timeout=300)
+        self.token = (self.data_dir / "token").read_text().strip()
+        self.client = Client(self.url, self.token)
+        headers = {"authorization": f"Bearer {self.token}"}
+        self.http = httpx2.Client(base_url=f"{self.url}/v1", headers=headers, timeout=300, trust_env=False)
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(60)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait(60)
+
+    def restart(self):
+        self.stop()
+        return self.start()
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    @property
+    def installation(self):
+        [(found,)] = self.sql("SELECT id FROM installation")
+        self._installations.add(found)
+        return found
+
+    def sql(self, statement, *parameters):
+        with closing(sqlite3.connect(self.data_dir / "sandboxd.db", timeout=60)) as db, db:
+            return db.execute(statement, parameters).fetchall()
+
+    def containers(self, box=None):
+        """Those of one sandbox, or all of the installation's."""
+        filters = {"label": f"sandboxd.installation={self.installation}"}
+        filters |= {"name": f"sandboxd-{box.info().id}"} if box else {}
+        return images.engine().containers.list(all=True, filters=filters, ignore_removed=True)
+
+    def close(self):
+        """End the daemon, and remove its containers and volumes."""
+        if self.process:
+            self.kill()
+        with suppress(sqlite3.Error, ValueError):
+            assert self.installation
+        for installation in self._installations:
+            wait_for(lambda installation=installation: _remove_all(installation))
+
+    def _health(self):
+        assert self.process.poll() is None, f"the daemon exited:\n{self.log}"
+        with suppress(httpx2.TransportError):
+            return httpx2.get(f"{self.url}/healthz", trust_env=False, timeout=60, verify=False).status_code
+        return None
+
+
+def _remove_all(installation):
+    api, ours = images.engine().api, {"label": f"sandboxd.installation={installation}"}
+    with suppress(docker.errors.APIError):  # the engine may still be busy with a killed daemon's call
+        for container in api.containers(all=True, filters=ours):
+            api.remove_container(container["Id"], force=True, v=True)
+        for volume in api.volumes(ours)["Volumes"] or []:
+            api.remove_volume(volume["Name"])
+        return True
+    return False
