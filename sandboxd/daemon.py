@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,14 +31,17 @@ RETRY_SECONDS = 2
 ADOPTION_SECONDS = 10
 
 
-def serve(config: Config) -> None:
-    """Run until SIGINT or SIGTERM. What waiting cannot mend is raised as a SandboxdError."""
+def serve(config: Config, on_ready: Callable[[str], None] = lambda url: None) -> None:
+    """Run until SIGINT or SIGTERM. What waiting cannot mend is raised as a SandboxdError.
+
+    `on_ready` is given the daemon's URL once sandboxes can be made.
+    """
     with claim(config.data_dir):
         token = config.token or _stored_token(config.data_dir / "token")
         repository = open_repository(config)
         runtime = DockerRuntime(config.base_image, config.pids_limit)
         with _listen(config.host, config.port) as listener:
-            uvloop.run(run(Context(config, repository.db, runtime, repository), token, listener))
+            uvloop.run(run(Context(config, repository.db, runtime, repository), token, listener, on_ready))
 
 
 def open_repository(config: Config) -> Repository:
@@ -66,7 +69,7 @@ def claim(data_dir: Path) -> Iterator[None]:
         yield
 
 
-async def run(ctx: Context, token: str, listener: socket.socket) -> None:
+async def run(ctx: Context, token: str, listener: socket.socket, on_ready: Callable[[str], None]) -> None:
     options = uvicorn.Config(
         create_app(ctx, token),
         lifespan="off",
@@ -79,7 +82,8 @@ async def run(ctx: Context, token: str, listener: socket.socket) -> None:
     )
     server = uvicorn.Server(options)
     host, port = listener.getsockname()[:2]
-    upkeep = asyncio.create_task(_keep_up(ctx, f"http://{f'[{host}]' if ':' in host else host}:{port}"))
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    upkeep = asyncio.create_task(_keep_up(ctx, url, on_ready))
     upkeep.add_done_callback(lambda _: setattr(server, "should_exit", True))
     with server.capture_signals():  # held here, so that the signal is raised again only after we close
         try:
@@ -92,7 +96,7 @@ async def run(ctx: Context, token: str, listener: socket.socket) -> None:
         raise failure
 
 
-async def _keep_up(ctx: Context, url: str) -> None:
+async def _keep_up(ctx: Context, url: str, on_ready: Callable[[str], None]) -> None:
     reconciler = Reconciler(ctx)
     while True:
         try:
@@ -111,6 +115,7 @@ async def _keep_up(ctx: Context, url: str) -> None:
         await asyncio.sleep(RETRY_SECONDS)
     ctx.not_ready = None
     log.info("Ready at %s, with its data in %s", url, ctx.config.data_dir)
+    on_ready(url)
     ctx.in_background("read the default image", _read_default_image(ctx))
     await asyncio.gather(sweep_forever(ctx), reconciler.run_forever())
 

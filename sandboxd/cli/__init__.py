@@ -1,9 +1,18 @@
+"""The `sandboxd` command. All but `serve` go through the client, and import nothing of the daemon."""
+
+import os
+import signal
+import sys
+
+from .app import app
+from .failures import reported
+
+
 def main() -> None:
-    import logging
-
-    from ..config import Config
-    from ..daemon import serve
-
-    logging.basicConfig(level="WARNING", format="%(asctime)s %(message)s")
-    logging.getLogger("sandboxd").setLevel("INFO")
-    serve(Config())
+    # A closed standard stream's number would otherwise go to the next socket.
+    while (fd := os.open(os.devnull, os.O_RDWR)) < 3:
+        pass
+    os.close(fd)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
+    with reported():
+        app(prog_name="sandboxd")

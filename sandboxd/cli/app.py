@@ -1,0 +1,53 @@
+"""The table of commands."""
+
+from typing import Annotated
+
+import typer
+
+from . import commands, files, listing, running, sandboxes
+from .options import group
+from .streams import show
+
+app = group(
+    "Named, persistent sandboxes. Commands find the daemon by SANDBOXD_URL, and its token "
+    "in SANDBOXD_TOKEN or in the data folder, SANDBOXD_DATA_DIR."
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        show(f"sandboxd {version('sandboxd')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command(
+    add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)
+def serve(ctx: typer.Context) -> None:
+    """Run the daemon."""
+    from . import serving  # even its flags come from the daemon's code, so it parses them itself
+
+    serving.app(ctx.args, prog_name=ctx.command_path)
+
+
+app.command("create")(sandboxes.create)
+app.command("exec", cls=running.ExecCommand)(running.execute)
+app.command("cp")(files.copy)
+app.command("ls")(listing.list_sandboxes)
+app.command("show")(listing.show_sandbox)
+app.command("update")(sandboxes.update)
+app.command("stop")(sandboxes.stop)
+app.command("rm")(sandboxes.remove)
+app.command("rm-file")(files.remove)
+app.add_typer(commands.app, name="command")

@@ -1,0 +1,80 @@
+"""`ls` and `show`. Neither wakes a sandbox."""
+
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from ..client import Client
+from ..models import SessionInfo, State
+from .options import Json, Name
+from .rendering import show_json, show_table
+from .streams import show
+
+SESSIONS_SHOWN = 10
+
+
+def list_sandboxes(
+    prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only names that start so.")] = None,
+    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option("--label", "-l", metavar="KEY[=VALUE]", help="Only those with this label. Repeatable."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List sandboxes, newest first."""
+    wanted = [item.partition("=") for item in label or []]
+    labels = {key: value for key, equals, value in wanted if equals}
+    found = [
+        info
+        for info in Client().sandboxes(prefix=prefix, state=state, labels=labels)
+        if all(
+            key in info.labels and (not equals or info.labels[key] == value) for key, equals, value in wanted
+        )
+    ]
+    if as_json:
+        return show_json(found)
+    rows = [
+        (
+            info.name,
+            info.state,
+            info.image or "default",
+            "failed" if info.save_error else info.saved_at,
+            info.labels,
+        )
+        for info in found
+    ]
+    return show_table(("NAME", "STATE", "IMAGE", "SAVED", "LABELS"), rows)
+
+
+def show_sandbox(name: Name, as_json: Json = False) -> None:
+    """Show a sandbox's state, settings and sessions."""
+    box = Client().sandbox(name, create=False)
+    info = box.info()
+    if as_json:
+        return show_json(info.model_dump(exclude={"ignored_settings"}) | {"sessions": list(box.sessions())})
+    fields = {"name": name, "state": info.state} | info.model_dump(exclude={"ignored_settings", "session"})
+    fields |= {"image": info.image or "default", "idle_timeout": info.idle_timeout or "never"}
+    show_table(("", ""), fields.items())
+    if sessions := list(islice(box.sessions(), SESSIONS_SHOWN + 1)):
+        show("")
+        header = ("STARTED", "ORIGIN", "ENDED", "WHY", "CPU", "MEMORY")
+        show_table(header, map(_session_row, sessions[:SESSIONS_SHOWN]))
+    if len(sessions) > SESSIONS_SHOWN:
+        show("Older sessions are in --json.")
+    return None
+
+
+def _session_row(session: SessionInfo) -> tuple[object, ...]:
+    why, cpu, memory = session.end_reason, session.cpu_seconds, session.peak_memory_bytes
+    if session.lost_since:
+        why = f"{why}, unsaved since {session.lost_since.astimezone():%Y-%m-%d %H:%M:%S}"
+    return (
+        session.started_at,
+        session.origin,
+        session.ended_at,
+        why,
+        None if cpu is None else f"{cpu:.1f} s",
+        None if memory is None else f"{memory >> 20} MB",
+    )

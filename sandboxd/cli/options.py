@@ -1,0 +1,40 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The sandbox.")]
+Names = Annotated[list[str], typer.Argument(metavar="NAME", help="The sandboxes.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+User = Annotated[
+    str | None, typer.Option("--user", "-u", metavar="USER", help="Act as this user, not the image's own.")
+]
+Env = Annotated[
+    list[str] | None, typer.Option("--env", "-e", metavar="KEY=VALUE", help="Set a variable. Repeatable.")
+]
+
+
+def group(help: str) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+
+
+def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+    for item in items or []:
+        if "=" not in item:
+            raise typer.BadParameter(f"{item!r} is not KEY=VALUE.", param_hint=flag)
+    return dict(item.split("=", 1) for item in items or [])
+
+
+def seconds(text: str, flag: str) -> float | None:
+    try:
+        return None if text == "never" else float(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is neither seconds nor `never`.", param_hint=flag) from None

@@ -1,0 +1,80 @@
+"""`serve`. Its flags are made from Config, so that the two cannot drift apart."""
+
+import inspect
+import logging
+import os
+import signal
+import sys
+from contextlib import ExitStack
+from threading import Timer
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from ..config import Config
+from ..errors import InvalidRequestError
+from .options import group
+from .welcome import welcome
+
+GRACE_SECONDS = 3
+
+app = group("Run the daemon.")
+
+
+def serve(**flags: Any) -> None:
+    """Run the daemon. A flag wins over its variable. Sandboxes keep running when it exits."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _leave)
+    config = configure(flags)
+    logging.basicConfig(
+        level="WARNING", format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
+    )
+    logging.getLogger("sandboxd").setLevel("INFO")
+    from .. import daemon  # after the settings are checked, since it is slow to load
+
+    with ExitStack() as until_exit:
+        daemon.serve(config, on_ready=lambda url: until_exit.enter_context(welcome(config, url)))
+
+
+def _leave(*_: object) -> None:
+    """Once it is serving, the daemon holds a signal back until it has closed."""
+    # Python would wait for a thread that builds or pulls an image, which can take minutes.
+    impatience = Timer(GRACE_SECONDS, os._exit, [0])
+    impatience.daemon = True
+    impatience.start()
+    sys.exit(0)
+
+
+def configure(flags: dict[str, Any]) -> Config:
+    try:
+        return Config(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        # Never with the value, which may be a token or hold a password.
+        faults = [(str(fault["loc"][0]), fault["msg"]) for fault in error.errors()]
+        detail = " ".join(f"Invalid {_flag(name)} or {_variable(name)}: {why}." for name, why in faults)
+        raise InvalidRequestError("invalid_config", detail) from None
+
+
+def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    default = field.get_default(call_default_factory=True)
+    source = _variable(name) if default is None else f"{_variable(name)}; default: {default}"
+    metavar = name.rpartition("_")[2].upper() if not isinstance(default, int | float) else "N"
+    option = typer.Option(_flag(name), metavar=metavar, help=f"{field.description} [{source}]")
+    text = Annotated[str | None, option]  # Config parses it, as it does a variable
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=text)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _variable(name: str) -> str:
+    return f"SANDBOXD_{name.upper()}"
+
+
+serve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [_parameter(name, field) for name, field in Config.model_fields.items()]
+)
+app.command()(serve)

@@ -1,0 +1,58 @@
+"""The standard streams, unbuffered: exact bytes for programs, and harmless text for people."""
+
+import os
+import select
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+
+STDIN, STDOUT, STDERR = 0, 1, 2
+BLOCK = 1 << 20
+
+
+def read_stdin() -> Iterator[bytes]:
+    """Input as it comes, in parts as large as can be had without waiting."""
+    part = bytearray()
+    while True:
+        if part and (len(part) >= BLOCK or not select.select([STDIN], [], [], 0)[0]):
+            yield bytes(part)
+            part.clear()
+        try:
+            data = os.read(STDIN, BLOCK)
+        except BlockingIOError:  # some parents hand down non-blocking pipes
+            select.select([STDIN], [], [])
+            continue
+        if not data:
+            break
+        part += data
+    if part:
+        yield bytes(part)
+
+
+def write(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:
+            select.select([], [fd], [])
+
+
+def show(text: str) -> None:
+    write(STDOUT, f"{text}\n".encode(errors="surrogateescape"))
+
+
+def say(message: str) -> None:
+    """One line on stderr."""
+    with suppress(OSError):
+        write(STDERR, f"sandboxd: {harmless(message)}\n".encode())
+
+
+def harmless(text: str) -> str:
+    """With all that would steer a terminal spelled out, such as \\x1b."""
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        else character
+        for character in text
+    )
