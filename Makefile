@@ -1,0 +1,25 @@
+# Each target first does whatever set-up is missing. ARGS is passed on: make run ARGS="--port 7451"
+BIN := .venv/bin
+
+.PHONY: run test lint bench environment
+
+run: environment
+	@bash scripts/system.sh
+	@exec $(BIN)/sandboxd serve $(ARGS)
+
+test: environment
+	@bash scripts/system.sh --tests
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: environment
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: environment
+	@bash scripts/system.sh --tests
+	$(BIN)/python -m benchmarks $(ARGS)
+
+environment:
+	@bash scripts/environment.sh

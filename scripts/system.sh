@@ -1,0 +1,101 @@
+#!/usr/bin/env bash
+# Sees to a running Docker engine and the programs that make images. --tests adds what the tests need.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+. scripts/common.sh
+
+ENGINE_LOG=.tools/dockerd.log
+
+engine_answers() { engine_said=$(docker version 2>&1); }
+
+# Only the system's own engine is ours to install or start.
+engine_is_elsewhere() {
+    case "${DOCKER_HOST:-}" in
+        "" | unix:///var/run/docker.sock | unix:///run/docker.sock) ;;
+        *) chosen="DOCKER_HOST ($DOCKER_HOST)" && return 0 ;;
+    esac
+    local context
+    context=$(docker context show 2> /dev/null) || context=${DOCKER_CONTEXT:-default}
+    chosen="the Docker context $context"
+    [ "$context" != default ]
+}
+
+explain_engine() {
+    local join="sudo usermod -aG docker $(id -un)"
+    if ! have docker; then
+        if on_macos; then
+            fail "Docker is missing. Install Docker Desktop, or: brew install colima docker && colima start"
+        fi
+        say "Docker is missing. $(how_to_install docker.io)"
+        fail "Then, unless you are root, run: $join, and log in again."
+    fi
+    case "$engine_said" in
+        *[Pp]"ermission denied"*)
+            if on_macos; then fail "This user may not use Docker's socket. Start Docker as this user."; fi
+            fail "This user may not use Docker's socket. Run: $join, then log in again."
+            ;;
+    esac
+    if on_macos; then
+        fail "The Docker engine does not answer. Start Docker Desktop (open -a Docker), or: colima start"
+    elif engine_is_elsewhere; then
+        fail "The Docker engine named by $chosen does not answer. Start it, or choose another."
+    fi
+    fail "The Docker engine is not running. Start it with: sudo systemctl start docker"
+}
+
+start_engine() {
+    say "Starting the Docker engine."
+    local log="its log (journalctl -u docker, or /var/log/docker.log)"
+    if ! systemctl start docker 2> /dev/null && ! service docker start >&2; then
+        say "No service manager could. Running dockerd itself, with its log in $ENGINE_LOG."
+        mkdir -p .tools
+        setsid dockerd > $ENGINE_LOG 2>&1 < /dev/null &
+        log=$ENGINE_LOG
+    fi
+    local tries=0
+    until engine_answers; do
+        tries=$((tries + 1))
+        [ $tries -lt 60 ] || fail "The Docker engine did not come up. See $log."
+        sleep 1
+    done
+}
+
+ensure_engine() {
+    if engine_answers; then return; fi
+    if engine_is_elsewhere; then
+        have docker || return 0 # sandboxd needs no docker program, and says so if the engine is absent
+        explain_engine
+    fi
+    can_install || explain_engine
+    if ! have docker || ! have dockerd; then
+        apt_install docker.io --no-remove # never in place of a Docker from another source
+    fi
+    engine_answers || start_engine
+}
+
+# Where a registry can be reached, images are pulled instead, so these are no reason to stop.
+ensure_optional() {
+    local program=$1 package=$2 purpose=$3
+    if have "$program" || on_macos; then return; fi
+    if can_install; then
+        apt_install "$package"
+    else
+        say "Without $package, $purpose is pulled from a registry. Out of reach of one? $(how_to_install "$package")"
+    fi
+}
+
+ensure_test_programs() {
+    if ! have git; then
+        can_install || fail "The tests need git. $(how_to_install git)"
+        apt_install git
+    fi
+    ensure_optional busybox busybox-static "the tests' busybox image"
+    if have busybox && ldd "$(command -v busybox)" > /dev/null 2>&1; then # it must run in an empty image
+        can_install || fail "The tests need a static busybox. $(how_to_install busybox-static)"
+        apt_install busybox-static
+    fi
+}
+
+ensure_engine
+ensure_optional mmdebstrap mmdebstrap "the default image's base"
+if [ "${1:-}" = --tests ]; then ensure_test_programs; fi

@@ -1,0 +1,155 @@
+"""The set-up scripts, on pretended machines: PATH holds only fakes and a few harmless tools."""
+
+import re
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+TOOLS = ("bash", "cat", "cksum", "cp", "dirname", "make", "mkdir", "rm", "sleep", "touch")
+
+FAKES = {
+    "uname": 'echo "$SYSTEM"',
+    "id": '[ "$1" = -u ] && echo "$USER_ID" || echo ada',
+    "docker": """
+        if [ "$1" = context ]; then echo "${DOCKER_CONTEXT:-default}"; exit; fi
+        [ -e "$STATE/engine" ] || { echo "${REFUSAL:-Cannot connect}" >&2; exit 1; }""",
+    "apt-get": """
+        case "$*" in
+            *docker.io*) cp "$STATE/fakes/docker" "$STATE/fakes/dockerd" "$STATE/bin" ;;
+            *busybox-static*) cp "$STATE/fakes/busybox" "$STATE/bin" ;;
+            *mmdebstrap*) cp "$STATE/fakes/mmdebstrap" "$STATE/bin" ;;
+            *-venv*) rm "$STATE/no-venv" ;;
+        esac""",
+    "python3": """
+        case "$*" in
+            *ensurepip*) [ ! -e "$STATE/no-venv" ] ;;
+            "-m venv"*)
+                rm -rf .venv; mkdir -p .venv/bin
+                for name in python pip sandboxd pytest; do cp "$0" .venv/bin/$name; done ;;
+            "-m pip"*) [ ! -e "$STATE/offline" ] ;;
+        esac""",
+    "systemctl": 'touch "$STATE/engine"',
+    "service": 'touch "$STATE/engine"',
+    "dockerd": 'touch "$STATE/engine"',
+    "setsid": '"$@"',
+    **dict.fromkeys(("git", "ldd", "busybox", "mmdebstrap"), ""),
+}
+
+
+class Machine:
+    def __init__(self, folder):
+        self.state, self.checkout = folder, folder / "a checkout"
+        shutil.copytree(ROOT / "scripts", self.checkout / "scripts")
+        for name in ("Makefile", "pyproject.toml", "requirements.lock"):
+            shutil.copy(ROOT / name, self.checkout)
+        for name in ("bin", "fakes"):
+            (folder / name).mkdir()
+        for tool in TOOLS:
+            (folder / "bin" / tool).symlink_to(shutil.which(tool))
+        for name, body in FAKES.items():
+            fake = folder / "fakes" / name
+            fake.write_text(f'#!/bin/sh\necho "${{0##*/}} $*" >> "$STATE/calls"\n{body}\n')
+            fake.chmod(0o755)
+        self.has("uname", "id", "git", "python3")
+
+    def has(self, *things):
+        """Programs, or states that the fakes look for."""
+        for thing in things:
+            if thing in FAKES:
+                shutil.copy(self.state / "fakes" / thing, self.state / "bin")
+            else:
+                (self.state / thing).touch()
+        return self
+
+    def make(self, *words, root=False, ok=True, **env):
+        (self.state / "calls").write_text("")
+        base = {"PATH": str(self.state / "bin"), "STATE": str(self.state), "SYSTEM": "Linux"}
+        env = base | {"USER_ID": "0" if root else "1000"} | env
+        done = subprocess.run(["make", *words], cwd=self.checkout, env=env, capture_output=True, text=True)
+        assert (done.returncode == 0) == ok, done.stderr
+        self.calls = (self.state / "calls").read_text()
+        return done.stderr
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+def test_root_on_a_bare_debian_gets_everything_once(machine):
+    said = machine.has("apt-get", "systemctl", "no-venv").make("test", root=True)
+    for package in ("python3-venv", "docker.io", "mmdebstrap", "busybox-static"):
+        assert f"Installing {package}" in said and f"apt-get install -qq -y {package}" in machine.calls
+    assert "Starting the Docker engine" in said and "pytest -n 3" in machine.calls
+
+    assert machine.make("run", "ARGS=--port 1", root=True) == ""
+    assert "sandboxd serve --port 1" in machine.calls
+    assert not re.search("apt-get|systemctl|-m pip|-m venv", machine.calls)
+
+
+@pytest.mark.parametrize(
+    ("program", "call"), [("service", "service docker start"), ("setsid", "setsid dockerd")]
+)
+def test_the_engine_is_started_without_systemd(machine, program, call):
+    machine.has("apt-get", "docker", "dockerd", program).make("run", root=True)
+    assert call in machine.calls and "sandboxd serve" in machine.calls
+
+
+@pytest.mark.parametrize(
+    ("things", "options", "advice"),
+    [
+        ("apt-get no-venv", {}, "sudo apt-get install python3-venv"),
+        ("apt-get", {}, "sudo apt-get install docker.io"),
+        ("", {"root": True}, "package manager"),
+        ("apt-get docker", {}, "sudo systemctl start docker"),
+        ("apt-get docker", {"REFUSAL": "connect: permission denied"}, "sudo usermod -aG docker ada"),
+        ("apt-get docker", {"root": True, "DOCKER_HOST": "unix:///nowhere"}, "DOCKER_HOST (unix:///nowhere)"),
+        ("apt-get docker", {"root": True, "DOCKER_CONTEXT": "far"}, "context far"),
+        ("apt-get docker engine busybox ldd", {}, "sudo apt-get install busybox-static"),
+        ("", {"SYSTEM": "Darwin"}, "brew install colima docker"),
+        ("docker", {"SYSTEM": "Darwin", "DOCKER_CONTEXT": "desktop-linux"}, "open -a Docker"),
+        ("", {"PYTHON": "python2"}, "not Python 3.11"),
+    ],
+)
+def test_otherwise_it_says_what_to_do_and_touches_nothing(machine, things, options, advice):
+    assert advice in machine.has("systemctl", *things.split()).make("test", ok=False, **options)
+    assert not re.search("(?m)^(apt-get|systemctl|pytest) ", machine.calls)
+
+
+def test_images_can_be_pulled_instead_of_made(machine):
+    said = machine.has("apt-get", "docker", "engine").make("test")
+    assert "sudo apt-get install mmdebstrap" in said and "pytest -n" in machine.calls
+    assert machine.make("test", SYSTEM="Darwin") == ""
+
+
+@pytest.mark.parametrize("changed", ["pyproject.toml", "requirements.lock"])
+def test_a_change_installs_again_until_that_succeeds(machine, changed):
+    machine.make("environment")
+    with (machine.checkout / changed).open("a") as file:
+        file.write("# changed\n")
+    assert "pip says why" in machine.has("offline").make("environment", ok=False)
+    (machine.state / "offline").unlink()
+    machine.make("environment")
+    assert "-c requirements.lock -e .[dev]" in machine.calls and "-m venv" not in machine.calls
+
+
+def test_a_moved_checkout_gets_a_new_environment(machine):
+    machine.make("environment")
+    machine.checkout = machine.checkout.rename(machine.state / "moved")
+    machine.make("environment")
+    assert "-m venv" in machine.calls and "-m pip" in machine.calls
+
+
+def test_the_lock_pins_every_dependency_by_version():
+    lines = [line for line in (ROOT / "requirements.lock").read_text().splitlines() if line[:1] != "#"]
+    assert all(re.fullmatch(r"[\w.-]+==[\w.]+", line) for line in lines)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+    def names(requirements):
+        return {re.match(r"[\w.-]+", text)[0].lower().replace("_", "-") for text in requirements}
+
+    assert names(project["dependencies"] + project["optional-dependencies"]["dev"]) <= names(lines)
