@@ -1,0 +1,26 @@
+"""What a run hands to its tools."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from sandboxd import AsyncSandbox, Sandbox
+
+from .errors import AgentError, check_name
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """The model never sees it. Subclass it to carry more, and the agent becomes an `Agent[YourContext]`."""
+
+    sandbox: Sandbox | AsyncSandbox
+    _: KW_ONLY
+    shell: str | None = None
+    """A named shell to work in, instead of the conversation's own."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sandbox, Sandbox | AsyncSandbox):
+            raise AgentError(
+                f"`sandbox` is a {type(self.sandbox).__name__}. "
+                "Give what `Client().sandbox(name)` or `await AsyncClient().sandbox(name)` returns."
+            )
+        if self.shell is not None:
+            check_name(self.shell, "shell name")
