@@ -1,0 +1,101 @@
+"""`sandbox-agent run`, as a process of its own."""
+
+import json
+import re
+import signal
+
+import pytest
+
+from tests.support import images
+from tests.support.daemon import free_port, wait_for
+from tests.support.model import Reply, bash, thinking
+
+
+def test_an_agent_finds_the_computer_as_it_was_left(cli, model, new_daemon):
+    daemon = new_daemon(image=images.default()).start()
+    box = daemon.client.sandbox("nico")
+    box.write_file("/usr/local/bin/greet", "#!/bin/sh\necho hello from greet\n", mode=0o755, user="root")
+    box.exec("rm /etc/debian_version", user="root").check()
+    box.exec("echo remember > note; export COLOUR=teal", shell="work").check()
+    box.update(idle_timeout=1)
+    wait_for(lambda: box.info().state == "stopped", timeout=300)
+    assert next(box.sessions()).end_reason == "idle"
+    box.update(idle_timeout=300)
+    box.stop(evict=True)
+    assert daemon.containers(box) == []
+    daemon.restart()
+
+    model.script(bash("greet; test -e /etc/debian_version || echo gone; cat note; echo $COLOUR"), "All here.")
+    process = cli(daemon, "nico", "What is here?", "--shell", "work")
+    out, err = process.communicate()
+    assert (process.returncode, out) == (0, "All here.\n"), err
+    assert model.results[0]["content"] == "hello from greet\ngone\nremember\nteal\n[Exit code 0.]"
+    assert box.info().session.origin == "restored"
+    assert "Created" not in err
+
+
+def test_it_creates_the_sandbox_and_shows_the_work_as_inert_text(cli, model, daemon, name):
+    tricks = "[bold]b[/bold] [/oops] :smile: \x1b]0;title\x07 \x9b2J"
+    command = r"printf '[red]%s\033[2J\n' live; until [ -e go ]; do sleep .05; done; seq 9999"
+    model.script(Reply(thinking(f"Thinking {tricks}"), bash(command)), tricks)
+    process = cli(daemon, name, "Go.", FORCE_COLOR="1", TERM="xterm")
+    err = ""
+    while "[red]live" not in err:  # shown while the command is still running
+        line = process.stderr.readline()
+        assert line, err
+        err += line
+    daemon.client.sandbox(name).write_file("go", "")
+    err += process.stderr.read()
+    shown = r"[bold]b[/bold] [/oops] :smile: \x1b]0;title\x07 \x9b2J"
+    assert (process.stdout.read(), process.wait()) == (f"{shown}\n", 0)
+    err = re.sub(r"\x1b\[[\d;]*m", "", err)  # our own colours
+    for part in (f"Created sandbox {name}", f"Thinking {shown}", f"$ {command}", r"live\x1b[2J", "not shown"):
+        assert part in err
+    assert "\x1b" not in err and "\n9999\n" not in err
+
+
+def test_json_and_a_limit(cli, model, daemon, small):
+    model.script(Reply("Starting.", bash("echo hi")))
+    options = ["--json", "--max-rounds", "1", "--max-time", "300", "--model", "claude-haiku-5-5"]
+    process = cli(daemon, small.name, "Go.", *options)
+    out, err = process.communicate()
+    result = json.loads(out)
+    assert (process.returncode, result["status"], result["text"]) == (1, "max_rounds", "Starting.")
+    assert result["conversation"] and result["usage"]["output_tokens"] == 5
+    assert "Stopped (max_rounds)" in err
+    assert model.requests[0]["model"] == "claude-haiku-5-5"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_run_and_its_command(cli, model, daemon, small, number):
+    model.script(bash("sleep 611"))
+    process = cli(daemon, small.name, "Go.", "--json")
+    wait_for(lambda: "sleep 611" in small.exec(["ps"]).stdout)
+    process.send_signal(number)
+    out, err = process.communicate()
+    assert (process.returncode, json.loads(out)["status"]) == (130, "interrupted"), err
+    assert "sleep 611" not in small.exec(["ps"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("env", "advice"),
+    [
+        ({"ANTHROPIC_API_KEY": None}, "Set ANTHROPIC_API_KEY"),
+        ({"ANTHROPIC_API_KEY": "pasted\u2026"}, "stray characters"),
+        ({"SANDBOXD_URL": "http://127.0.0.1:{port}"}, "sandboxd serve"),
+    ],
+)
+def test_what_is_missing_gets_one_line(cli, daemon, name, env, advice):
+    env = {key: value and value.format(port=free_port()) for key, value in env.items()}
+    process = cli(daemon, name, "Go.", **env)
+    out, err = process.communicate()
+    assert (process.returncode, out, err.count("\n")) == (1, "", 1), err
+    assert advice in err
+    assert list(daemon.client.sandboxes(prefix=name)) == []
+
+
+def test_a_wrong_key_gets_one_line(cli, model, daemon, small):
+    process = cli(daemon, small.name, "Go.", ANTHROPIC_API_KEY="wrong")
+    _, err = process.communicate()
+    assert (process.returncode, err.count("\n")) == (1, 1) and "Check ANTHROPIC_API_KEY" in err
+    assert model.refusals.pop() == "invalid API key"
