@@ -14,6 +14,7 @@ import uvicorn
 import uvloop
 from sqlalchemy import URL
 
+from . import allocator
 from .api import create_app
 from .config import Config
 from .db import Database
@@ -36,6 +37,7 @@ def serve(config: Config, on_ready: Callable[[str], None] = lambda url: None) ->
 
     `on_ready` is given the daemon's URL once sandboxes can be made.
     """
+    allocator.tune()
     with claim(config.data_dir):
         token = config.token or _stored_token(config.data_dir / "token")
         repository = open_repository(config)

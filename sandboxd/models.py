@@ -75,7 +75,10 @@ class Changes(Request):
 
 class Settings(Changes):
     image: (
-        Annotated[str, _matching(r"\w[\w.:/@\[\]-]{0,511}", "an image's name, such as debian:12")] | None
+        Annotated[
+            str, _matching(r"(?a)(?!.*\.\.)\w[\w.:/@\[\]-]{0,511}", "an image's name, such as debian:12")
+        ]
+        | None
     ) = None
     """Any Linux image; the daemon's default if null."""
     persistent: bool = True

@@ -17,6 +17,7 @@ def create_app(ctx: Context, token: str) -> FastAPI:
         version=version("sandboxd"),
         docs_url=None,  # these pages load scripts from elsewhere
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         responses={"default": {"model": Problem, "description": "An error"}},

@@ -9,7 +9,7 @@ from ..guest.wire import LinkLost
 from ..lifecycle import Context, work
 from ..link import parse
 from ..models import CommandInfo, Encoding, ExecRequest, ExecResult, ExitEvent, Name, SignalRequest
-from .parameters import BYTES, Ctx, SandboxName
+from .parameters import BYTES, Ctx, SandboxName, context
 from .problems import problem
 from .routing import JsonRoute
 from .streaming import Streamed
@@ -27,8 +27,9 @@ NDJSON = "application/x-ndjson"
         202: {"model": CommandInfo, "description": "In the background"},
     },
 )
-async def exec_command(ctx: Ctx, name: SandboxName, body: ExecRequest, request: Request) -> Response:
+async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -> Response:
     """Answers 200 whatever the exit code. With `Accept: application/x-ndjson` it streams."""
+    ctx = context(request)  # a dependency would add a tenth to our share of a warm command
     if NDJSON in request.headers.get("accept", "") and not body.background:
         return Streamed(_lines(ctx, name, body), NDJSON)
     *_, command = [event async for event in work.execute(ctx, name, body, follow=False)]

@@ -3,22 +3,23 @@
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
+from pydantic import AfterValidator
 
 from ..lifecycle import Context
 from ..models import Text, check_name
 
 
-async def _context(request: Request) -> Context:
+def context(request: Request) -> Context:
     ctx: Context = request.app.state.ctx
     return ctx
 
 
-async def _name(name: str) -> str:
-    return check_name(name)
+async def _context(request: Request) -> Context:
+    return context(request)  # FastAPI would send a plain function to a thread
 
 
 Ctx = Annotated[Context, Depends(_context)]
-SandboxName = Annotated[str, Depends(_name)]
+SandboxName = Annotated[str, AfterValidator(lambda name: check_name(name))]
 Cursor = Annotated[Text | None, Query(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 

@@ -24,15 +24,9 @@ def list_sandboxes(
     as_json: Json = False,
 ) -> None:
     """List sandboxes, newest first."""
-    wanted = [item.partition("=") for item in label or []]
-    labels = {key: value for key, equals, value in wanted if equals}
-    found = [
-        info
-        for info in Client().sandboxes(prefix=prefix, state=state, labels=labels)
-        if all(
-            key in info.labels and (not equals or info.labels[key] == value) for key, equals, value in wanted
-        )
-    ]
+    wanted = (item.partition("=") for item in label or [])
+    labels = {key: value if equals else None for key, equals, value in wanted}
+    found = list(Client().sandboxes(prefix=prefix, state=state, labels=labels))
     if as_json:
         return show_json(found)
     rows = [

@@ -13,7 +13,7 @@ from .failures import reported
 from .following import follow
 from .options import Env, Name, User, pairs, seconds
 from .rendering import show_json
-from .streams import say, show
+from .streams import has_stdin, say, show
 
 OUR_FAILURE = 125  # as for env, timeout and docker run: unlike 1, hardly any command exits with it
 
@@ -78,7 +78,7 @@ def execute(
     """Run a command, and exit with its code. Creates the sandbox if need be."""
     options = ExecOptions(user=user, cwd=cwd, env=pairs(env, "--env"), shell=shell, id=command_id)
     options["encoding"] = "utf-8" if as_json else "base64"
-    options["keep_stdin_open"] = not background if stdin is None else stdin
+    options["keep_stdin_open"] = (not background and has_stdin()) if stdin is None else stdin
     if timeout is not None:
         options["timeout"] = seconds(timeout, "--timeout")
     if max_output is not None:

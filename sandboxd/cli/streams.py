@@ -10,6 +10,10 @@ STDIN, STDOUT, STDERR = 0, 1, 2
 BLOCK = 1 << 20
 
 
+def has_stdin() -> bool:
+    return not os.path.samestat(os.fstat(STDIN), os.stat(os.devnull))
+
+
 def read_stdin() -> Iterator[bytes]:
     """Input as it comes, in parts as large as can be had without waiting."""
     part = bytearray()

@@ -1,6 +1,7 @@
 """The entry points: Client and AsyncClient."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Self, Unpack
 
 import httpx2
@@ -19,11 +20,15 @@ class IgnoredSettingsWarning(UserWarning):
 class _ClientCalls:
     @paged
     def sandboxes(
-        self, *, prefix: str | None = None, state: State | None = None, labels: dict[str, str] | None = None
+        self,
+        *,
+        prefix: str | None = None,
+        state: State | None = None,
+        labels: Mapping[str, str | None] | None = None,
     ) -> Call[Page[SandboxInfo]]:
-        """All sandboxes that match every filter, newest first. Wakes none."""
-        label = [f"{key}={value}" for key, value in labels.items()] if labels else None
-        params = {"prefix": prefix, "state": state, "label": label}
+        """All sandboxes that match every filter, newest first. A label of None matches any value."""
+        label = [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()]
+        params = {"prefix": prefix, "state": state, "label": label or None}
         return Call(Request("GET", "/sandboxes", params), reply(Page[SandboxInfo]))
 
 

@@ -1,7 +1,6 @@
 """One command: its process, its output, and those who follow it."""
 
 import asyncio
-import errno
 import fcntl
 import os
 import time
@@ -9,10 +8,9 @@ from binascii import a2b_base64, b2a_base64
 from contextlib import suppress
 
 from . import cgroup, processes
-from .launch import Launch
 from .output import PIECE, Output
 from .pipes import Input, readable
-from .spawning import Child, Spawner
+from .spawning import Child
 from .wire import Channel, Json, LinkLost, Refusal
 
 JOURNALLED_OUTPUT = 32 << 10
@@ -54,43 +52,23 @@ class Command:
         if self._child and not self.ended.is_set():
             processes.send(processes.command_tree(self._child.pid, self._child.mark), number)
 
-    def start(self, spawner: Spawner, launch: Launch, stdin: bytes, keep_stdin_open: bool) -> None:
-        self._began, self._oom_kills = time.monotonic(), cgroup.oom_kills()
-        (child_in, our_in), (our_out, child_out), (our_err, child_err) = os.pipe(), os.pipe(), os.pipe()
-        self._pipes = (our_out, our_err)
-        self.stdin = Input(our_in, stdin, keep_stdin_open)
-        stdio = [child_in, child_out, child_err]
-        try:
-            for fd in stdio:
-                os.fchown(fd, launch.user.uid, launch.user.gid)  # or /dev/stdout cannot be opened
-            self._child = spawner.spawn(launch.argv, launch.user, launch.cwd, launch.env, stdio, launch.fds)
-        except OSError as error:  # answered as a shell would
-            reason = (
-                "the sandbox is at its limit of processes" if error.errno == errno.EAGAIN else error.strerror
-            )
-            os.write(child_err, os.fsencode(f"{launch.argv[0][:1000]}: {reason}\n"))
-            self.summary["exit_code"] = 127 if error.errno == errno.ENOENT else 126
-        finally:
-            for fd in (*stdio, *launch.fds):
-                os.close(fd)
+    def attach(self, child: Child, stdin: bytes, keep_stdin_open: bool) -> None:
+        self._child = child
+        self.stdin = Input(child.stdin, stdin, keep_stdin_open)
 
-    async def supervise(self, timeout: float | None) -> list[asyncio.Task[None]]:
-        """Wait for the process and its output. Returns the tasks that drain what it left behind."""
-        exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        pumps = [asyncio.create_task(self._pump(stream, exited)) for stream in (0, 1)]
-        if child := self._child:
-            if not (await asyncio.wait([child.exit_code], timeout=timeout))[0]:
-                self.summary["timed_out"] = True
-                await processes.kill_tree(child.pid, child.mark)
-            self.summary["exit_code"] = await child.exit_code
-        self.summary["duration"] = time.monotonic() - self._began
-        self.summary["out_of_memory"] = (
-            self.summary["exit_code"] != 0 and cgroup.oom_kills() > self._oom_kills
-        )
-        exited.set_result(None)
-        if self.stdin:
-            self.stdin.close()
-        return [asyncio.create_task(_discard(self._pipes[i])) for i, pump in enumerate(pumps) if await pump]
+    async def supervise(self, timeout: float | None) -> list[int]:
+        """Wait for the process and its output. Returns the pipes that something it started still holds."""
+        child, began, oom_kills = self._child, time.monotonic(), cgroup.oom_kills()
+        assert child and self.stdin
+        pumps = [asyncio.create_task(self._pump(stream, child)) for stream in (0, 1)]
+        if not (await asyncio.wait([child.exit_code], timeout=timeout))[0]:
+            self.summary["timed_out"] = True
+            await processes.kill_tree(child.pid, child.mark)
+        self.summary["exit_code"] = code = await child.exit_code
+        self.summary["duration"] = time.monotonic() - began
+        self.summary["out_of_memory"] = code != 0 and cgroup.oom_kills() > oom_kills
+        self.stdin.close()
+        return [fd for fd, pump in zip(child.outputs, pumps, strict=True) if await pump]
 
     async def follow(self, channel: Channel, since: list[int]) -> None:
         """Send output as it comes. A slow follower slows the command, as the reader of a pipe would."""
@@ -108,9 +86,9 @@ class Command:
                 await channel.send(PIECE.pack(stream, offset) + data)
                 sent[stream] = offset + len(data)
 
-    async def _pump(self, stream: int, exited: asyncio.Future[None]) -> bool:
+    async def _pump(self, stream: int, child: Child) -> bool:
         """Read up to the process's exit. True if something that it started still holds the pipe."""
-        fd = self._pipes[stream]
+        fd, exited = child.outputs[stream], child.exit_code
         os.set_blocking(fd, False)
         last = False
         while not last:
@@ -135,12 +113,3 @@ class Command:
                     if sent[stream] == offset:  # otherwise it has just joined, and catches up next
                         await channel.send(PIECE.pack(stream, offset) + data)
                         sent[stream] += len(data)
-
-
-async def _discard(fd: int) -> None:
-    """Background processes would block on a full pipe, and die of a closed one."""
-    while True:
-        with suppress(BlockingIOError):
-            if not os.read(fd, 1 << 16):
-                return os.close(fd)
-        await readable(fd)

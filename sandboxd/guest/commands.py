@@ -4,15 +4,15 @@ import asyncio
 import signal
 import time
 from binascii import a2b_base64
+from contextlib import suppress
 from typing import Any
 
-from . import launch
 from .activity import Activity
 from .command import Command
 from .defaults import Defaults
 from .journal import Journal
-from .shells import Shell
-from .spawning import Spawner
+from .launch import Launcher, Plan
+from .pipes import discard
 from .wire import Channel, Json, Refusal
 
 # The latest results stay in memory whole, so that a retry gets more than the journal's short form.
@@ -22,9 +22,8 @@ RECENT_BYTES = 4 << 20
 
 class Commands:
     def __init__(self, defaults: Defaults, activity: Activity) -> None:
-        self._defaults = defaults
         self._activity = activity
-        self._spawner = Spawner()
+        self._launcher = Launcher(defaults)
         self._journal = Journal()
         self._running: dict[str, Command] = {}
         self._recent: dict[str, Command] = {}
@@ -39,6 +38,10 @@ class Commands:
             raise Refusal(
                 "id_conflict", f"The id {request['id']!r} belongs to another command. Use a new one."
             )
+        if not request["follow"] and not request["background"]:
+            with suppress(TimeoutError):  # a quick command is answered in one write
+                async with asyncio.timeout(0.02):
+                    await command.ended.wait()
         await channel.send(b"")  # accepted
         if request["background"]:
             await command.send_kept(channel, request["since"])
@@ -97,7 +100,7 @@ class Commands:
 
     def _start(self, request: Json) -> Command:
         notices: list[str] = []
-        plan = launch.plan(request, self._defaults, notices)
+        plan = self._launcher.plan(request, notices)
         summary = {
             "state": "running",
             "digest": request["digest"],
@@ -106,24 +109,27 @@ class Commands:
         }
         self._journal.write(request["id"], summary)
         command = self._running[request["id"]] = Command(summary, request["max_output"])
-        command.start(self._spawner, plan, a2b_base64(request["stdin"]), request["keep_stdin_open"])
+        child = self._launcher.start(plan, request)
+        command.attach(child, a2b_base64(request["stdin"]), request["keep_stdin_open"])
         self._activity.running_commands += 1
-        self._keep(asyncio.create_task(self._finish(request["id"], command, plan.shell, request["timeout"])))
+        self._keep(asyncio.create_task(self._finish(request["id"], command, plan, request["timeout"])))
         return command
 
-    async def _finish(self, command_id: str, command: Command, shell: Shell, timeout: float | None) -> None:
+    async def _finish(self, command_id: str, command: Command, plan: Plan, timeout: float | None) -> None:
         try:
-            for drain in await command.supervise(timeout):
-                self._keep(drain)
-            shell.finish()
+            for fd in await command.supervise(timeout):
+                self._keep(asyncio.create_task(discard(fd)))
+            plan.shell.finish()
             if not command.ended.is_set():
                 command.summary["state"] = "finished"
         finally:
             command.interrupt()
             self._activity.running_commands -= 1
             self._activity.note_work()
+            await asyncio.sleep(0)  # the answer goes first
             self._journal.write(command_id, command.to_journal())
             self._remember(command_id, self._running.pop(command_id))
+        self._launcher.prepare_another(plan)
 
     def _remember(self, command_id: str, command: Command) -> None:
         self._recent[command_id] = command

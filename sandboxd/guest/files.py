@@ -105,7 +105,8 @@ class Files:
                 "a part of the path is not a directory" if error.errno == errno.EEXIST else error.strerror
             )
             advice = {"permission_denied": " Try user=root.", "directory_not_empty": " Try recursive=true."}
-            detail = f"Cannot {verb} {path} as {user.name}: {reason}.{advice.get(code, '')}"
+            shown = path if len(path) < 500 else f"{path[:200]}...{path[-200:]}"
+            detail = f"Cannot {verb} {shown} as {user.name}: {reason}.{advice.get(code, '')}"
             raise Refusal(code, detail) from error
 
 

@@ -1,50 +1,118 @@
-"""Turning an exec request into a program, a directory and an environment."""
+"""From an exec request to a running process."""
 
+import fcntl
 import os
 import shlex
+import signal
+from contextlib import suppress
 from typing import NamedTuple
 
+from . import processes
 from .defaults import Defaults
-from .shells import Shell
+from .shells import Shell, loader
+from .spawning import Child, Spawner
 from .users import User
 from .wire import Json, Refusal
 
 SHELL_PROGRAMS = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh")
 
 
-class Launch(NamedTuple):
-    argv: list[str]
+class Plan(NamedTuple):
+    program: str | None  # a shell, or None to run `argv` as it is
     user: User
-    cwd: str
     env: dict[str, str]
-    fds: list[int]  # for the child; the caller closes them
+    cwd: str
     shell: Shell
 
 
-def plan(request: Json, defaults: Defaults, notices: list[str]) -> Launch:
-    user = defaults.find_user(request["user"])
-    shell = Shell(request["shell"], notices)
-    cwd = _directory(request["cwd"], shell, defaults, notices)
-    env = defaults.environment(user) | {"PWD": cwd} | request["env"]
-    if request["argv"] and not shell.name:
-        return Launch(request["argv"], user, cwd, env, [], shell)
-    program = next((path for path in SHELL_PROGRAMS if os.access(path, os.X_OK)), None)
-    if not program:
-        raise Refusal("no_shell", "The sandbox has neither bash nor sh. Use `argv`, without `shell`.")
-    command = shlex.join(request["argv"]) if request["argv"] else request["command"]
-    argv, fds = shell.prepare(program, command, request["env"])
-    return Launch(argv, user, cwd, env, fds, shell)
+class _Waiting(NamedTuple):
+    """A shell that has started, and reads its script once a line comes on stdin."""
+
+    child: Child
+    script: int
+    report: int
 
 
-def _directory(asked: str | None, shell: Shell, defaults: Defaults, notices: list[str]) -> str:
-    start = shell.state.get("cwd") or defaults.directory()
-    if "cwd" in shell.state and not os.path.isdir(start):
-        gone, start = start, defaults.directory()
-        notices.append(f"The shell's directory {gone} no longer exists, so it is back in {start}.")
-        shell.update({"cwd": ""})
-    if not asked:
-        return start
-    cwd = os.path.join(start, asked)
-    if not os.path.isdir(cwd):
-        raise Refusal("invalid_path", f"`cwd` is {cwd}, which is not a directory in the sandbox.")
-    return cwd
+class Launcher:
+    def __init__(self, defaults: Defaults) -> None:
+        self._defaults = defaults
+        self._spawner = Spawner()
+        self._spare: tuple[Plan, _Waiting] | None = None
+
+    def plan(self, request: Json, notices: list[str]) -> Plan:
+        """Checks the request, and starts nothing."""
+        user = self._defaults.find_user(request["user"])
+        shell = Shell(request["shell"], notices)
+        cwd = self._directory(request["cwd"], shell, notices)
+        program = None
+        if shell.name or not request["argv"]:
+            program = next((path for path in SHELL_PROGRAMS if os.access(path, os.X_OK)), None)
+            if not program:
+                raise Refusal("no_shell", "The sandbox has neither bash nor sh. Use `argv`, without `shell`.")
+        return Plan(program, user, self._defaults.environment(user) | request["env"], cwd, shell)
+
+    def start(self, plan: Plan, request: Json) -> Child:
+        # With no input, stdin is /dev/null: given even an empty pipe, rg searches that and not the files.
+        has_input = bool(request["stdin"] or request["keep_stdin_open"])
+        if not plan.program:
+            env = plan.env | {"PWD": plan.cwd}
+            return self._spawner.spawn(request["argv"], plan.user, plan.cwd, env, has_input=has_input)
+        child, script, report = self._take_spare(plan) or self._start_shell(plan)
+        command = shlex.join(request["argv"]) if request["argv"] else request["command"]
+        with open(script, "wb") as file:  # not argv, which is limited in size and shown by `ps`
+            file.write(b"" if has_input else b"exec </dev/null\n")
+            file.write(plan.shell.script(plan.program, plan.cwd, command, request["env"], report))
+            file.seek(0)
+        with suppress(BrokenPipeError):
+            os.write(child.stdin, b"\n")
+        return child
+
+    def prepare_another(self, plan: Plan) -> None:
+        """Starting bash takes longer than most commands do, and the next is probably like the last."""
+        if not plan.program or "BASH_ENV" in plan.env or (self._spare and self._spare[0][:3] == plan[:3]):
+            return
+        if self._spare:
+            _discard(self._spare[1])
+        self._spare = plan, self._start_shell(plan)
+        processes.ours.add(self._spare[1].child.pid)
+
+    def _take_spare(self, plan: Plan) -> _Waiting | None:
+        if not self._spare or self._spare[0][:3] != plan[:3]:
+            return None
+        spare, self._spare = self._spare[1], None
+        if spare.child.exit_code.done():
+            _discard(spare)
+            return None
+        processes.ours.discard(spare.child.pid)
+        os.kill(spare.child.pid, signal.SIGCONT)  # in case of `kill -STOP -1`
+        return spare
+
+    def _start_shell(self, plan: Plan) -> _Waiting:
+        assert plan.program
+        fds = script, report = _memory_file(), _memory_file()
+        argv = [plan.program, "-c", loader(plan.program, script), os.path.basename(plan.program)]
+        return _Waiting(self._spawner.spawn(argv, plan.user, "/", plan.env, fds), script, report)
+
+    def _directory(self, asked: str | None, shell: Shell, notices: list[str]) -> str:
+        start = shell.state.get("cwd") or self._defaults.directory()
+        if "cwd" in shell.state and not os.path.isdir(start):
+            gone, start = start, self._defaults.directory()
+            notices.append(f"The shell's directory {gone} no longer exists, so it is back in {start}.")
+            shell.update({"cwd": ""})
+        if not asked:
+            return start
+        cwd = os.path.join(start, asked)
+        if not os.path.isdir(cwd):
+            raise Refusal("invalid_path", f"`cwd` is {cwd}, which is not a directory in the sandbox.")
+        return cwd
+
+
+def _discard(spare: _Waiting) -> None:
+    processes.ours.discard(spare.child.pid)
+    for fd in (spare.child.stdin, *spare.child.outputs, spare.script, spare.report):
+        os.close(fd)  # it exits at the end of its stdin
+
+
+def _memory_file() -> int:
+    with open(os.memfd_create("sandboxd"), "rb", buffering=0) as file:
+        return fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 300)  # clear of the numbers that scripts pick

@@ -24,6 +24,15 @@ async def readable(fd: int, unless: asyncio.Future[Any] | None = None) -> None:
             unless.remove_done_callback(wake)
 
 
+async def discard(fd: int) -> None:
+    """Background processes would block on a full pipe, and die of a closed one."""
+    while True:
+        with suppress(BlockingIOError):
+            if not os.read(fd, 1 << 16):
+                return os.close(fd)
+        await readable(fd)
+
+
 class Input:
     """A command's standard input."""
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .users import file_identity
 
-relays: set[int] = set()  # ours, though not our children
+ours: set[int] = set()  # relays, and the shell that waits for the next command
 
 
 class Process(NamedTuple):
@@ -25,7 +25,7 @@ def user_processes() -> list[Process]:
     """Parents come before their children."""
     found = {}
     for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
-        if pid != 1 and pid not in relays and (process := _inspect(pid)):
+        if pid != 1 and pid not in ours and (process := _inspect(pid)):
             found[pid] = process
     return _with_descendants([p for p in found.values() if p.parent not in found], found.values())
 

@@ -77,7 +77,7 @@ class Guest:
             incoming, outgoing = socket.recv_fds(relay, 1, 2)[1]
             for fd in (incoming, outgoing):
                 os.set_inheritable(fd, False)
-            processes.relays.add(pid)
+            processes.ours.add(pid)
             link = Peer(self._accept)
             # The transports own these files.
             link.transport, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(outgoing, "wb", 0))
@@ -85,7 +85,7 @@ class Guest:
             await readable(relay.fileno(), unless=link.lost)  # a relay says nothing more until it dies
             link.close()
             reader.close()
-            processes.relays.discard(pid)
+            processes.ours.discard(pid)
             if self._activity.sealed_by is link:
                 self._activity.sealed_by = None
 

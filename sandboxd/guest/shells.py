@@ -4,7 +4,6 @@ The script reports twice, before the command and from an EXIT trap. Only the dif
 later change to the sandbox's `env` still reaches a shell that never set that variable.
 """
 
-import fcntl
 import json
 import os
 import re
@@ -19,9 +18,11 @@ State = dict[str, str]
 
 # One line, so that error messages count lines from the start of the command.
 BASH_LOADER = (
-    'IFS= read -rd "" __sandboxd_setup <&{fd}; IFS= read -rd "" __sandboxd_command <&{fd}; exec {fd}<&-; '
-    'eval "$__sandboxd_setup"; builtin eval -- "$__sandboxd_command"'
+    'read -r || exit; IFS= read -rd "" __sandboxd_setup <&{fd}; IFS= read -rd "" __sandboxd_command <&{fd}; '
+    'exec {fd}<&-; eval "$__sandboxd_setup"; builtin eval -- "$__sandboxd_command"'
 )
+SH_LOADER = "read -r REPLY || exit; . /proc/self/fd/{fd}"
+START = "cd -- @CWD@ || exit 126; unset OLDPWD REPLY; export OLDPWD\n"
 
 BASH_SETUP = r"""
 __sandboxd_report() {
@@ -89,21 +90,20 @@ class Shell:
         self._report: int | None = None
         self.state = self._load()
 
-    def prepare(self, program: str, command: str, overridden: Container[str]) -> tuple[list[str], list[int]]:
-        """The argv that runs `command`, and the descriptors it needs, which the caller closes."""
-        is_bash = program.endswith("/bash")
-        if not self.name:
-            text = f"\0{command}\0" if is_bash else f"eval {quote(command)}"
-            fds = []
+    def script(self, program: str, cwd: str, command: str, overridden: Container[str], report: int) -> bytes:
+        """What `loader` reads. The descriptor `report` is ours from here on."""
+        if self.name:
+            self._report = report
         else:
-            self._report = _memory_file("")
-            fds = [fcntl.fcntl(self._report, fcntl.F_DUPFD_CLOEXEC, self._report)]
-            values = {"FD": str(fds[0]), "STATE": quote(self._loader(overridden)), "COMMAND": quote(command)}
-            text = re.sub(r"@([A-Z]+)@", lambda m: values[m[1]], BASH_SETUP if is_bash else SH_SCRIPT)
-            text += f"\0{command}\0" if is_bash else ""
-        script = _memory_file(text)  # not argv, which is limited in size and shown by `ps`
-        loader = BASH_LOADER.format(fd=script) if is_bash else f". /proc/self/fd/{script}"
-        return [program, "-c", loader, os.path.basename(program)], [script, *fds]
+            os.close(report)
+        if _is_bash(program):
+            template = f"{START}SECONDS=0\n{BASH_SETUP if self.name else 'exec @FD@>&-'}\0@TEXT@\0"
+        else:
+            template = START + (SH_SCRIPT if self.name else "eval @COMMAND@")
+        values = {"CWD": cwd, "FD": str(report), "STATE": self._statements(overridden), "COMMAND": command}
+        return os.fsencode(
+            re.sub("@([A-Z]+)@", lambda m: command if m[1] == "TEXT" else quote(values[m[1]]), template)
+        )
 
     def finish(self) -> None:
         """Store what the command changed, on top of what overlapping commands have stored meanwhile."""
@@ -137,7 +137,7 @@ class Shell:
         except OSError as error:
             self._notices.append(f"The state of shell {self.name!r} was not saved: {error.strerror}.")
 
-    def _loader(self, overridden: Container[str]) -> str:
+    def _statements(self, overridden: Container[str]) -> str:
         # Functions come last, since one may be named like a builtin that the other lines use.
         lines = [
             text
@@ -163,6 +163,15 @@ class Shell:
             os.unlink(f"{SHELLS}/{self.name}")
 
 
+def loader(program: str, script: int) -> str:
+    """For `program -c`: wait for a line on stdin, then run what is in the descriptor `script`."""
+    return (BASH_LOADER if _is_bash(program) else SH_LOADER).format(fd=script)
+
+
+def _is_bash(program: str) -> bool:
+    return program.endswith("/bash")
+
+
 def _parse(report: str) -> State:
     cwd, *sections, _ = report.split("\0")
     umask, variables, aliases, functions = (section.removesuffix(".") for section in sections)
@@ -176,10 +185,3 @@ def _parse(report: str) -> State:
         if match := ALIAS.match(statement):
             state[f"alias {match[1]}"] = statement if statement.startswith("alias ") else f"alias {statement}"
     return state
-
-
-def _memory_file(text: str) -> int:
-    with open(os.memfd_create("sandboxd"), "wb") as file:
-        file.write(text.encode(errors="surrogateescape"))
-        file.seek(0)
-        return fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 300)  # clear of the numbers that scripts pick

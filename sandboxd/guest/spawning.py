@@ -1,6 +1,7 @@
 """Starting processes, and reaping every process in the container, as PID 1 must."""
 
 import asyncio
+import errno
 import itertools
 import os
 import resource
@@ -12,7 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from . import cgroup
-from .users import User
+from .users import User, spawning_as
 
 # Linux enforces this limit no longer, but hands it down through setsid, double forks and `env -i`.
 # A value of its own therefore marks all that a command starts.
@@ -21,9 +22,11 @@ RESERVED_PIDS = 8
 
 
 class Child(NamedTuple):
-    pid: int
+    pid: int  # -1 if it could not be started
     mark: int
     exit_code: asyncio.Future[int]
+    stdin: int  # our ends of its pipes
+    outputs: tuple[int, int]
 
 
 class Spawner:
@@ -40,31 +43,45 @@ class Spawner:
         user: User,
         cwd: str,
         env: dict[str, str],
-        stdio: Sequence[int],
-        fds: Sequence[int],
+        fds: Sequence[int] = (),
+        has_input: bool = True,
     ) -> Child:
+        """A failure to start is reported as a shell would: on stderr, with exit code 126 or 127."""
         self._keep_room()
-        mark = next(self._marks)
+        pid, mark, exit_code = -1, next(self._marks), asyncio.get_running_loop().create_future()
         with suppress(ValueError, OSError):
             resource.setrlimit(RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
-        process = subprocess.Popen(
-            argv,
-            stdin=stdio[0],
-            stdout=stdio[1],
-            stderr=stdio[2],
-            pass_fds=fds,
-            cwd=cwd,
-            env=env,
-            user=user.uid,
-            group=user.gid,
-            extra_groups=user.groups,
-            start_new_session=True,
-        )
-        process.returncode = 0  # keeps Popen from waiting for it; `_reap` does
-        with suppress(OSError), open(f"/proc/{process.pid}/oom_score_adj", "wb", buffering=0) as score:
-            score.write(b"1000")  # when memory runs out, the kernel takes anything before the guest
-        self._waiting[process.pid] = asyncio.get_running_loop().create_future()
-        return Child(process.pid, mark, self._waiting[process.pid])
+        (stdin, our_in), (our_out, stdout), (our_err, stderr) = os.pipe(), os.pipe(), os.pipe()
+        try:
+            for fd in (stdin, stdout, stderr):
+                os.fchown(fd, user.uid, user.gid)  # or /dev/stdout cannot be opened
+            with spawning_as(user) as identity:
+                process = subprocess.Popen(
+                    argv,
+                    stdin=stdin if has_input else subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    pass_fds=fds,
+                    cwd=cwd,
+                    env=env,
+                    start_new_session=True,
+                    **identity,
+                )
+            process.returncode = 0  # keeps Popen from waiting for it; `_reap` does
+            pid = process.pid
+            self._waiting[pid] = exit_code
+            with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
+                score.write(b"1000")  # when memory runs out, the kernel takes anything before the guest
+        except OSError as error:
+            reason = (
+                "the sandbox is at its limit of processes" if error.errno == errno.EAGAIN else error.strerror
+            )
+            os.write(stderr, os.fsencode(f"{str(error.filename or argv[0])[:1000]}: {reason}\n"))
+            exit_code.set_result(127 if error.errno == errno.ENOENT else 126)
+        finally:
+            for fd in (stdin, stdout, stderr):
+                os.close(fd)
+        return Child(pid, mark, exit_code, our_in, (our_out, our_err))
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):

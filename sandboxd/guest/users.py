@@ -1,12 +1,16 @@
 """The sandbox's users, read from its own files: the C library's lookups would load the image's code."""
 
 import ctypes
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .wire import Refusal
+
+# The C library's functions of these names change every thread; the system calls, only one.
+SETRESUID_SETRESGID = {"x86_64": (117, 119), "aarch64": (147, 149)}
 
 libc = ctypes.CDLL(None)
 _tables: dict[str, tuple[tuple[int, int], list[list[str]]]] = {}
@@ -56,10 +60,34 @@ def file_identity(uid: int, gid: int) -> Iterator[None]:
 @contextmanager
 def acting_as(user: User) -> Iterator[None]:
     """Groups belong to the whole process, so use this on the event loop only, with no await inside."""
-    if os.getgroups() != user.groups:
-        os.setgroups(user.groups)
+    _join_groups(user)
     with file_identity(user.uid, user.gid):
         yield
+
+
+@contextmanager
+def spawning_as(user: User) -> Iterator[dict[str, Any]]:
+    """Gives Popen's arguments for `user`. On the event loop only, as `acting_as`.
+
+    Asked to change user, Popen copies the whole guest with fork, which takes milliseconds. So this one
+    thread becomes the user, and Popen can use vfork. Exec drops the saved id that lets us come back.
+    """
+    if not (calls := SETRESUID_SETRESGID.get(os.uname().machine)):
+        yield {"user": user.uid, "group": user.gid, "extra_groups": user.groups}
+        return
+    _join_groups(user)
+    try:
+        if libc.syscall(calls[1], user.gid, user.gid, 0) or libc.syscall(calls[0], user.uid, user.uid, 0):
+            raise PermissionError(errno.EPERM, f"cannot become the user {user.name}")
+        yield {}
+    finally:
+        for call in calls:
+            libc.syscall(call, 0, 0, 0)
+
+
+def _join_groups(user: User) -> None:
+    if os.getgroups() != user.groups:
+        os.setgroups(user.groups)
 
 
 def _is_id(text: str) -> bool:

@@ -92,6 +92,7 @@ class Channel:
 
     def end(self, result: Json | None = None) -> None:
         self.peer.write(END, self.number, encode(result or {}))
+        self.peer.flush()
 
     def refuse(self, refusal: Refusal) -> None:
         self.peer.write(ERROR, self.number, encode({"code": refusal.code, "detail": refusal.detail}))
@@ -148,6 +149,7 @@ class Peer(asyncio.Protocol):
         self.lost: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._accept = accept
         self._buffer = bytearray()
+        self._outbox: list[bytes] = []
         self._last_number = 0
 
     def open(self, request: Json) -> Channel:
@@ -159,8 +161,15 @@ class Peer(asyncio.Protocol):
         return channel
 
     def write(self, kind: int, number: int, payload: bytes) -> None:
-        if self.transport and not self.transport.is_closing():
-            self.transport.write(HEADER.pack(kind, number, len(payload)) + payload)
+        """The frames of one turn of the loop go out together: every write wakes the engine's relays."""
+        if not self._outbox:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._outbox += (HEADER.pack(kind, number, len(payload)), payload)
+
+    def flush(self) -> None:
+        frames, self._outbox = self._outbox, []
+        if frames and self.transport and not self.transport.is_closing():
+            self.transport.write(b"".join(frames))
 
     def close(self, error: Exception | None = None) -> None:
         if self.lost.done():

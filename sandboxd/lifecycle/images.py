@@ -39,6 +39,9 @@ class ImageTrees:
             return record
         name = f"sandboxd-image-{secrets.token_hex(8)}"
         self.containers.add(name)
+        log.info(
+            "Reading image %.19s into the store. Its sandboxes' first snapshots wait for that.", image_id
+        )
         try:
             await self._runtime.create(name, image_id, Limits(cpus=2, memory_mb=2048), scratch=True)
             await self._runtime.start(name)

@@ -1,1 +1,1 @@
-"""Trees, packs and stores; capture and restore. docs/snapshots.md gives the format and the write order."""
+"""Trees, packs and stores; capture and restore. docs/format.md gives the format and the write order."""

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from .. import allocator
 from ..errors import ServerError
 from ..guest.wire import Channel, LinkLost
 from ..link import Link
@@ -47,6 +48,7 @@ async def capture(link: Link, repository: Repository, base: Base) -> Captured:
         while (message := await _receive(channel)) is not None:
             await repository.threads(intake.take, message)
     tree, root = await repository.threads(intake.finish)
+    await repository.threads(allocator.trim)
     return Captured(tree, min(root.size, 2**63 - 1), intake.writer.stored_bytes)
 
 
