@@ -8,6 +8,7 @@ import pytest
 from sandboxd import NotFoundError
 from tests.support import images
 from tests.support.daemon import Daemon
+from tests.support.proxy import engine_proxy
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +56,11 @@ def box(daemon, name):
 def small(daemon, name):
     """A busybox sandbox, for tests that stop it often."""
     return daemon.client.sandbox(f"{name}-small", image=images.busybox())
+
+
+@pytest.fixture
+def engine():
+    """A proxy to the engine. Start a daemon with its `env`."""
+    proxy = engine_proxy()
+    yield proxy
+    proxy.down()

@@ -1,0 +1,56 @@
+"""Short ways of saying what tests do to a sandbox."""
+
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from sandboxd.guest.layout import command_line
+
+from .daemon import wait_for
+
+
+def run(box, command, **options):
+    """The stdout of a command that must succeed."""
+    return box.exec(command, **options).check().stdout
+
+
+def cycle(box):
+    """Stop and evict, so that the next use is a real restore."""
+    assert box.stop(evict=True).state == "stopped"
+
+
+def wait_until_stopped(box):
+    wait_for(lambda: box.info().state == "stopped")
+
+
+def end_reasons(box):
+    return [session.end_reason for session in box.sessions()]
+
+
+@contextmanager
+def fails(kind, code, naming=""):
+    with pytest.raises(kind) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+    assert naming in caught.value.detail
+
+
+@contextmanager
+def moved_away(path):
+    """As when a disk is unmounted."""
+    away = path.rename(path.with_name("away"))
+    try:
+        yield
+    finally:
+        away.rename(path)
+
+
+def python(box, program, *arguments):
+    """Run a program as root on the guest's Python, which every image has."""
+    return run(box, [*command_line("")[:-1], program, *arguments], user="root", max_output=16 << 20)
+
+
+def survey(box, *folders):
+    return json.loads(python(box, Path(__file__).with_name("survey.py").read_text(), *folders))

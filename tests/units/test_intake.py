@@ -1,0 +1,73 @@
+"""What the daemon takes from a guest during a capture."""
+
+import stat
+
+import pytest
+
+from sandboxd import ServerError
+from sandboxd.db import Database
+from sandboxd.guest.changes import CHUNK, Attributes, pack
+from sandboxd.snapshots.intake import Intake
+from sandboxd.snapshots.repository import Repository
+from sandboxd.snapshots.stores import open_store
+from sandboxd.snapshots.trees import Trees
+from tests.support.boxes import fails
+
+
+@pytest.fixture
+def repository(tmp_path):
+    repository = Repository(open_store(None, tmp_path), Database(f"sqlite:///{tmp_path}/db"))
+    repository.db.migrate()
+    repository.pair()
+    return repository
+
+
+def put(path, kind=stat.S_IFREG, **given):
+    return ["put", path, *Attributes(kind | 0o755, 0, 0, 0, 0, None, None, None)._replace(**given)], b""
+
+
+def take(repository, *records, base=None):
+    intake = Intake(repository, base)
+    for message in pack([put("", stat.S_IFDIR), *records]):
+        intake.take(message)
+    return intake.finish()
+
+
+def test_a_tree_is_the_same_however_it_came_about(repository):
+    files = [put(f"/{n}") for n in range(1000)]
+    at_once, _ = take(repository, *files)
+    half, _ = take(repository, put("/extra"), *reversed(files[500:]))
+    in_steps, root = take(repository, (["gone", "/extra"], b""), *files[:500], base=half)
+    assert in_steps == at_once
+    assert list(Trees(repository).children(root)) == sorted(map(str, range(1000)))
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [put("/../x")],
+        [put("/a/.")],
+        [put("/a//b")],
+        [put("relative")],
+        [put("/a\0")],
+        [put("/proc/1")],
+        [put("/etc/hosts")],
+        [put("/\udcc3\udca9")],
+        [put("")],
+        [put("/a", stat.S_IFBLK)],
+        [put("/a", uid=-1)],
+        [put("/a", size="1")],
+        [put("/a", target="0" * 64)],
+        [put("/a", stat.S_IFDIR, target="0" * 64)],
+        [put("/a", stat.S_IFLNK)],
+        [put("/a", xattrs={"user.a": "not hex"})],
+        [(["data", 0, 1], b"x")],
+        [put("/a", size=1), (["data", 0, 2], b"xx")],
+        [put("/a", size=CHUNK * 3), (["data", CHUNK, 1], b"x"), (["data", 0, 1], b"x")],
+        [([], b"")],
+    ],
+    ids=lambda records: ascii(records[-1][0])[:50],
+)
+def test_what_no_filesystem_could_hold_is_refused(repository, records):
+    with fails(ServerError, "guest_failed"):
+        take(repository, *records)
