@@ -1,0 +1,3 @@
+def verdict(claim: str, met: bool) -> bool:
+    print(f"{'met' if met else 'MISSED'}: {claim}")
+    return met
