@@ -49,15 +49,12 @@ def run(daemon: Daemon) -> bool:
     times["REST, with no pause between calls"] = [_timed(rest, n) for n in range(ROUNDS)]
     box.delete()
 
-    ratios = {
-        label: statistics.median(times["docker exec (SDK)"]) / statistics.median(ms)
-        for label, ms in times.items()
-    }
+    medians = {label: statistics.median(ms) for label, ms in times.items()}
+    ratios = {label: medians["docker exec (SDK)"] / median for label, median in medians.items()}
     print(f"{'warm command':36}{'median ms':>10}{'p95 ms':>9}{'ratio':>8}")
     for label, ms in times.items():
-        print(
-            f"{label:36}{statistics.median(ms):10.1f}{statistics.quantiles(ms, n=20)[-1]:9.1f}{ratios[label]:7.1f}x"
-        )
+        p95 = statistics.quantiles(ms, n=20)[-1]
+        print(f"{label:36}{medians[label]:10.1f}{p95:9.1f}{ratios[label]:7.1f}x")
     return verdict(f"REST at least {TARGET} times faster than docker exec", ratios["REST"] >= TARGET)
 
 

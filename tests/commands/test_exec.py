@@ -96,8 +96,8 @@ def test_text_is_bashs_to_read(box, shell):
 def test_nothing_waits_for_a_person(box):
     assert run(box, "cat; read v; echo $?") == "1\n"
     assert run(box, "echo hello > f; rg hello") == run(box, ["rg", "hello"]) == "f:hello\n"
-    commits = "for i in $(seq 200); do printf 'commit refs/heads/m\\ncommitter a <a@example.com> 0 +0000\\ndata 0\\n'; done"
-    log = run(box, f"git init -q -b m . && {commits} | git fast-import --quiet && git log")
+    commits = "commit refs/heads/m\ncommitter a <a@example.com> 0 +0000\ndata 0\n" * 200
+    log = run(box, "git init -q -b m . && git fast-import --quiet && git log", stdin=commits)
     assert log.count("commit ") == 200
 
 

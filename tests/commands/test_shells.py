@@ -13,14 +13,15 @@ def sh(box):
 
 def test_state_carries_over_and_survives_a_restore(box, sh):
     sh(r"""
-        cd /tmp; umask 027; export A=$'two\nlines "q" \\ \xff'; B="it's"; declare -A m=([k]='v w'); readonly R=1
-        shopt -s extglob
+        cd /tmp; umask 027; export A=$'two\nlines "q" \\ \xff'; B="it's"
+        declare -A m=([k]='v w'); readonly R=1; shopt -s extglob
         f() { case $1 in @(a|b)) echo "f $1";; esac; }; alias hi="echo 'h i'"; unset LANG
         python3 -m venv --without-pip venv; . venv/bin/activate
     """)
     for _ in range(2):
         shown = box.exec(
-            "pwd; umask; printenv A; echo $B ${m[k]} $R ${LANG-unset}; shopt -s extglob; f a; hi; which python",
+            "pwd; umask; printenv A; echo $B ${m[k]} $R ${LANG-unset};"
+            " shopt -s extglob; f a; hi; which python",
             shell="s",
         )
         assert (

@@ -54,7 +54,8 @@ def test_every_kind_of_file(daemon, box):
         python3 -m venv venv; touch $'\xff\xfe' $'new\nline'; mkdir -m 0 closed; touch -d 1960-01-01 old
         printf x | dd of=holes bs=1 seek=5000000 status=none; truncate -s 9000000 holes
         sudo cp /bin/true setuid; sudo chown 7:8 setuid; sudo chmod 6755 setuid; sudo cp /bin/true capable
-        python3 -c 'import os, socket; os.setxattr("a", "user.note", b"\0\xff"); socket.socket(1).bind("socket")'
+        python3 -c 'import os; os.setxattr("a", "user.note", b"\0\xff"); '
+        python3 -c 'import socket; socket.socket(1).bind("socket")'
         truncate -s 100G /tmp/huge
     """)  # fmt: skip
     python(
@@ -75,7 +76,7 @@ def test_an_images_user_environment_and_volume(daemon, name):
     assert run(box, "id -un; pwd; echo $FLAVOUR; echo new > /data/new") == "app\n/srv/app\nsalt and pepper\n"
     python(
         box,
-        "import os; os.chdir('/data'); [(os.mkdir('d' * 200), os.chdir('d' * 200)) for _ in range(30)]; os.mknod('end')",
+        "from os import *; chdir('/data'); [(mkdir(d), chdir(d)) for d in ['d' * 200] * 30]; mknod('end')",
     )
     before, volumes = survey(box, "/data"), set()
     assert max(map(len, before)) > 6000

@@ -19,7 +19,8 @@ for kind, path, other, number in json.loads(sys.argv[1]):
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
             flags = {"write": os.O_TRUNC, "append": os.O_APPEND, "patch": 0}[kind]
             fd = os.open(path, flags | os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOFOLLOW)
-            os.pwrite(fd, random.Random(ascii(other)).randbytes(9 if kind == "patch" else number), number * (kind == "patch"))
+            size, offset = (9, number) if kind == "patch" else (number, 0)
+            os.pwrite(fd, random.Random(ascii(other)).randbytes(size), offset)
             os.close(fd)
         elif kind == "disguise":  # other content, with the same size and mtime
             if os.path.isfile(path):
@@ -45,7 +46,8 @@ for kind, path, other, number in json.loads(sys.argv[1]):
     except OSError:
         pass
 """
-KINDS = "write write append patch disguise remove mkdir rename link link symlink fifo truncate chmod chown xattr unxattr"
+KINDS = """write write append patch disguise truncate remove mkdir rename
+    link link symlink fifo chmod chown xattr unxattr"""
 
 paths = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/f", "é \udcff", "new/a"])
 numbers = st.sampled_from([0, 1, 4077, CHUNK - 1, CHUNK, CHUNK + 1, 3 * CHUNK + 5])
