@@ -19,6 +19,25 @@ apt_install() {
         fail "Could not install $1. apt-get says why, above."
 }
 
+# conda_install PACKAGE WHAT: for programs that Debian lacks, or has too old.
+conda_install() {
+    local command="micromamba create -y -p .tools/$1 --override-channels -c conda-forge $1"
+    if ! can_install || ! have micromamba; then
+        fail "$2 is missing. Put it on PATH, or get micromamba and run: $command"
+    fi
+    say "Installing $1 into .tools with micromamba."
+    rm -rf ".tools/$1" # what an interrupted attempt left
+    $command --quiet >&2 < /dev/null || fail "Could not install $1. micromamba says why, above."
+}
+
+# Sets $compose. Version 1, which Debian 12 has, cannot wait for health checks.
+find_compose() {
+    for compose in "docker compose" docker-compose .tools/docker-compose/bin/docker-compose; do
+        case "$($compose up --help 2> /dev/null)" in *--wait*) return 0 ;; esac
+    done
+    return 1
+}
+
 how_to_install() {
     if on_debian; then
         echo "Install it with: sudo apt-get install $1"

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Sees to a running Docker engine and the programs that make images. --tests adds what the tests need.
+# --compose sees to the engine and Compose alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . scripts/common.sh
@@ -96,6 +97,31 @@ ensure_test_programs() {
     fi
 }
 
+ensure_compose() {
+    find_compose || conda_install docker-compose "Docker Compose 2 or newer"
+}
+
+# Debian keeps the server's programs off PATH. tests/support/services.py looks in the same places.
+have_postgres() {
+    have initdb || compgen -G "${POSTGRES_ROOT:-/usr/lib/postgresql}/*/bin/initdb" > /dev/null
+}
+
+ensure_test_services() {
+    if ! have_postgres; then
+        can_install || fail "The tests need PostgreSQL's initdb on PATH. $(how_to_install postgresql)"
+        apt_install postgresql
+    fi
+    have minio || [ -x .tools/minio-server/bin/minio ] || conda_install minio-server "MinIO's server"
+    ensure_compose
+}
+
 ensure_engine
+if [ "${1:-}" = --compose ]; then
+    ensure_compose
+    exit
+fi
 ensure_optional mmdebstrap mmdebstrap "the default image's base"
-if [ "${1:-}" = --tests ]; then ensure_test_programs; fi
+if [ "${1:-}" = --tests ]; then
+    ensure_test_programs
+    ensure_test_services
+fi

@@ -15,6 +15,7 @@ FAKES = {
     "uname": 'echo "$SYSTEM"',
     "id": '[ "$1" = -u ] && echo "$USER_ID" || echo ada',
     "docker": """
+        if [ "$1" = compose ]; then [ -e "$STATE/plugin" ] && echo --wait; exit; fi
         if [ "$1" = context ]; then echo "${DOCKER_CONTEXT:-default}"; exit; fi
         [ -e "$STATE/engine" ] || { echo "${REFUSAL:-Cannot connect}" >&2; exit 1; }""",
     "apt-get": """
@@ -22,6 +23,7 @@ FAKES = {
             *docker.io*) cp "$STATE/fakes/docker" "$STATE/fakes/dockerd" "$STATE/bin" ;;
             *busybox-static*) cp "$STATE/fakes/busybox" "$STATE/bin" ;;
             *mmdebstrap*) cp "$STATE/fakes/mmdebstrap" "$STATE/bin" ;;
+            *postgresql*) mkdir -p "$POSTGRES_ROOT/15/bin"; touch "$POSTGRES_ROOT/15/bin/initdb" ;;
             *-venv*) rm "$STATE/no-venv" ;;
         esac""",
     "python3": """
@@ -32,12 +34,16 @@ FAKES = {
                 for name in python pip sandboxd pytest; do cp "$0" .venv/bin/$name; done ;;
             "-m pip"*) [ ! -e "$STATE/offline" ] ;;
         esac""",
+    "micromamba": """
+        [ ! -e "$STATE/offline" ] && mkdir -p "$4/bin" && cp "$STATE/fakes/${8%-server}" "$4/bin" """,
+    "docker-compose": '[ -e "$STATE/version-1" ] && [ "${0%%/*}" != .tools ] || echo --wait',
     "systemctl": 'touch "$STATE/engine"',
     "service": 'touch "$STATE/engine"',
     "dockerd": 'touch "$STATE/engine"',
     "setsid": '"$@"',
-    **dict.fromkeys(("git", "ldd", "busybox", "mmdebstrap"), ""),
+    **dict.fromkeys(("git", "ldd", "busybox", "mmdebstrap", "initdb", "minio"), ""),
 }
+SERVICES = ("initdb", "minio", "docker-compose")
 
 
 class Machine:
@@ -68,6 +74,7 @@ class Machine:
     def make(self, *words, root=False, ok=True, **env):
         (self.state / "calls").write_text("")
         base = {"PATH": str(self.state / "bin"), "STATE": str(self.state), "SYSTEM": "Linux"}
+        base["POSTGRES_ROOT"] = str(self.state / "postgresql")
         env = base | {"USER_ID": "0" if root else "1000"} | env
         done = subprocess.run(["make", *words], cwd=self.checkout, env=env, capture_output=True, text=True)
         assert (done.returncode == 0) == ok, done.stderr
@@ -81,10 +88,15 @@ def machine(tmp_path):
 
 
 def test_root_on_a_bare_debian_gets_everything_once(machine):
-    said = machine.has("apt-get", "systemctl", "no-venv").make("test", root=True)
-    for package in ("python3-venv", "docker.io", "mmdebstrap", "busybox-static"):
+    said = machine.has("apt-get", "systemctl", "micromamba", "no-venv").make("test", root=True)
+    for package in ("python3-venv", "docker.io", "mmdebstrap", "busybox-static", "postgresql"):
         assert f"Installing {package}" in said and f"apt-get install -qq -y {package}" in machine.calls
+    for package in ("minio-server", "docker-compose"):
+        assert f".tools/{package} --override-channels -c conda-forge {package}" in machine.calls
     assert "Starting the Docker engine" in said and "pytest -n 3" in machine.calls
+
+    assert machine.make("test", root=True) == ""
+    assert not re.search("apt-get|micromamba", machine.calls)
 
     assert machine.make("run", "ARGS=--port 1", root=True) == ""
     assert "sandboxd serve --port 1" in machine.calls
@@ -110,6 +122,10 @@ def test_the_engine_is_started_without_systemd(machine, program, call):
         ("apt-get docker", {"root": True, "DOCKER_HOST": "unix:///nowhere"}, "DOCKER_HOST (unix:///nowhere)"),
         ("apt-get docker", {"root": True, "DOCKER_CONTEXT": "far"}, "context far"),
         ("apt-get docker engine busybox ldd", {}, "sudo apt-get install busybox-static"),
+        ("apt-get docker engine", {}, "sudo apt-get install postgresql"),
+        ("apt-get docker engine initdb micromamba", {}, "-c conda-forge minio-server"),
+        ("apt-get docker engine initdb mmdebstrap busybox", {"root": True}, "get micromamba"),
+        ("apt-get docker engine initdb minio docker-compose version-1", {}, "Compose 2 or newer"),
         ("", {"SYSTEM": "Darwin"}, "brew install colima docker"),
         ("docker", {"SYSTEM": "Darwin", "DOCKER_CONTEXT": "desktop-linux"}, "open -a Docker"),
         ("", {"PYTHON": "python2"}, "not Python 3.11"),
@@ -117,13 +133,20 @@ def test_the_engine_is_started_without_systemd(machine, program, call):
 )
 def test_otherwise_it_says_what_to_do_and_touches_nothing(machine, things, options, advice):
     assert advice in machine.has("systemctl", *things.split()).make("test", ok=False, **options)
-    assert not re.search("(?m)^(apt-get|systemctl|pytest) ", machine.calls)
+    assert not re.search("(?m)^(apt-get|micromamba|systemctl|pytest) ", machine.calls)
 
 
 def test_images_can_be_pulled_instead_of_made(machine):
-    said = machine.has("apt-get", "docker", "engine").make("test")
+    said = machine.has("apt-get", "docker", "engine", *SERVICES).make("test")
     assert "sudo apt-get install mmdebstrap" in said and "pytest -n" in machine.calls
     assert machine.make("test", SYSTEM="Darwin") == ""
+
+
+def test_a_failed_install_from_conda_forge_is_named_and_tried_again(machine):
+    machine.has("apt-get", "docker", "engine", "micromamba", "version-1", *SERVICES).make("environment")
+    assert "Could not install docker-compose" in machine.has("offline").make("test", root=True, ok=False)
+    (machine.state / "offline").unlink()
+    assert "Installing docker-compose" in machine.make("test", root=True)
 
 
 @pytest.mark.parametrize("changed", ["pyproject.toml", "requirements.lock"])

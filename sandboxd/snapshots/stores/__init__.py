@@ -17,4 +17,8 @@ def open_store(url: str | None, data_dir: Path) -> Store:
         return FolderStore(Path(url).expanduser().absolute())
     if url.startswith("file://"):
         return FolderStore(Path(unquote(urlsplit(url).path)))
-    raise InvalidRequestError("invalid_config", "SANDBOXD_STORE_URL must be a folder.")
+    if url.startswith("s3://"):
+        from .s3 import S3Store  # boto3 takes tens of megabytes
+
+        return S3Store(url)
+    raise InvalidRequestError("invalid_config", "SANDBOXD_STORE_URL must be a folder, or s3://bucket/prefix.")

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 
@@ -6,6 +7,7 @@ class Store(Protocol):
     """Named objects. Methods block, and raise UnavailableError rather than guess: None means absent."""
 
     url: str
+    folder: Path | None  # where the objects are, if on this machine
 
     def create(self) -> None:
         """Make the place itself. Only for a new installation: otherwise its absence is a fault."""

@@ -10,6 +10,7 @@ from ...errors import UnavailableError
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self.url = str(root)
+        self.folder: Path | None = root
         self._root = root
 
     def create(self) -> None:

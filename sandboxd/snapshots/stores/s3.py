@@ -1,0 +1,191 @@
+"""A store in a bucket of S3, or of any server that speaks its protocol."""
+
+import base64
+import hashlib
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+from urllib3.exceptions import HTTPError
+
+from ...errors import InvalidRequestError, UnavailableError
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+T = TypeVar("T")
+
+ATTEMPTS = 5
+SILENCE_SECONDS = 6  # without a byte moving, however long the transfer
+SILENCES = 2
+
+# Under one of a store's folders, these names can only begin a store whose prefix lies inside ours.
+TOP_LEVEL = frozenset({"installation", "sandboxes", "snapshots", "images", "packs", "drafts"})
+
+_URL = re.compile(r"s3://(?P<bucket>[\w.-]{3,255})(?P<path>(/(?!\.\.?(/|$))[^/?#@\x00-\x1f]+)*)/?", re.ASCII)
+_SILENT = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
+_BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
+_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_PASSING_CODES = {"BadDigest", "IncompleteBody", "OperationAborted", "RequestTimeout"}
+_PASSING_CODES |= {"XAmzContentSHA256Mismatch"}
+
+
+class S3Store:
+    folder: Path | None = None
+
+    def __init__(self, url: str) -> None:
+        if not (parts := _URL.fullmatch(url)):
+            raise InvalidRequestError(  # without the URL, which may hold a key
+                "invalid_config",
+                "SANDBOXD_STORE_URL must look like s3://bucket/prefix. The server goes in AWS_ENDPOINT_URL, "
+                "and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+            )
+        self.url = url.removesuffix("/")
+        self._bucket = parts["bucket"]
+        self._prefix = f"{parts['path']}/"[1:]
+        self._client = _connect()
+
+    def create(self) -> None:
+        def create() -> None:
+            try:
+                # Unlike HeadBucket, this says why it fails, and needs no rights beyond the prefix.
+                self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+            except exceptions.ClientError as error:
+                if _code(error) != "NoSuchBucket":
+                    raise
+                self._create_bucket()
+
+        self._retried(create)
+
+    def get(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
+        last = "" if length is None else start + max(length, 1) - 1  # HTTP has no empty range
+        part: dict[str, Any] = {"Range": f"bytes={start}-{last}"} if start or length is not None else {}
+
+        def get() -> bytes | None:
+            try:
+                reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **part)
+            except exceptions.ClientError as error:
+                if _code(error) == "NoSuchKey":
+                    return None
+                if _code(error) == "InvalidRange":
+                    return b""
+                raise
+            data = reply["Body"].read()
+            return (data if "ContentRange" in reply else data[start:])[:length]  # a server may ignore Range
+
+        return self._retried(get)
+
+    def put(self, key: str, data: bytes) -> None:
+        # Content-MD5 is the one checksum that every compatible server verifies.
+        digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        self._retried(
+            self._client.put_object, Bucket=self._bucket, Key=self._prefix + key, Body=data, ContentMD5=digest
+        )
+
+    def delete(self, key: str) -> None:
+        def delete() -> None:
+            try:
+                self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
+            except exceptions.ClientError as error:
+                if _code(error) != "NoSuchKey":  # which some servers answer, unlike S3
+                    raise
+
+        self._retried(delete)
+
+    def list(self, folder: str) -> Iterator[tuple[str, int]]:
+        query = {"Bucket": self._bucket, "Prefix": f"{self._prefix}{folder}/"}
+        while True:
+            page = self._retried(self._client.list_objects_v2, **query)
+            for item in page.get("Contents", ()):
+                key = item["Key"].removeprefix(self._prefix)
+                below = key.split("/")[1:]
+                # Consoles leave markers that end in a slash, and copies bring files such as .DS_Store.
+                if below[-1][:1] not in ("", ".") and TOP_LEVEL.isdisjoint(below):
+                    yield key, item["Size"]
+            if not page.get("IsTruncated"):
+                return
+            query["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _create_bucket(self) -> None:
+        region = self._client.meta.region_name
+        place: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        try:
+            self._client.create_bucket(
+                Bucket=self._bucket, **({} if region in ("us-east-1", "aws-global") else place)
+            )
+        except exceptions.ClientError as error:
+            if _code(error) != "BucketAlreadyOwnedByYou":
+                raise
+
+    def _retried(self, request: Callable[..., T], **arguments: Any) -> T:
+        """boto3's own retries neither cover a reply that breaks off, nor tell silence from a refusal."""
+        failures = silences = 0
+        while True:
+            try:
+                return request(**arguments)
+            except (exceptions.BotoCoreError, exceptions.ClientError, HTTPError) as error:
+                failures += 1
+                silences += _is_silence(error)
+                if failures == ATTEMPTS or silences == SILENCES or not _may_pass(error):
+                    detail = f"The store {self.url} cannot be used: {_cause(error)}."
+                    raise UnavailableError("store_unavailable", detail) from None  # it may quote a secret
+            time.sleep(random.uniform(0.05, 0.1) * 2**failures)
+
+
+def _connect() -> "S3Client":
+    config = Config(
+        connect_timeout=SILENCE_SECONDS,
+        read_timeout=SILENCE_SECONDS,
+        retries={"mode": "standard", "total_max_attempts": 1},
+        max_pool_connections=32,
+        tcp_keepalive=True,
+        # Many compatible servers refuse the newer checksums, or store their framing as data.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    try:
+        # AWS's other tools read AWS_REGION; boto3 reads only AWS_DEFAULT_REGION.
+        return boto3.Session(region_name=os.environ.get("AWS_REGION") or None).client("s3", config=config)
+    except (exceptions.BotoCoreError, ValueError) as error:
+        detail = f"The AWS_* settings are not usable: {_cause(error)}."
+        raise InvalidRequestError("invalid_config", detail) from None
+
+
+def _code(error: exceptions.ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
+
+
+def _is_silence(error: BaseException | None) -> bool:
+    """A timeout while sending is reported as a closed connection."""
+    while error and not isinstance(error, (*_SILENT, TimeoutError)):
+        error = error.__context__
+    return error is not None
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, exceptions.ClientError):
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        return status in _PASSING_STATUSES or _code(error) in _PASSING_CODES
+    return isinstance(error, _BROKEN)
+
+
+def _cause(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, exceptions.ClientError):
+        message = error.response.get("Error", {}).get("Message") or "no reason was given"
+        text = f"{message.rstrip('.')} ({_code(error)})"
+    elif isinstance(error, exceptions.NoCredentialsError):
+        text = "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    elif "Invalid header value" in text:  # which goes on to quote the header
+        text = "AWS_ACCESS_KEY_ID or AWS_SESSION_TOKEN holds a character that HTTP forbids, such as a newline"
+    for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        if secret := os.environ.get(name):
+            text = text.replace(secret, "***")
+    return re.sub(r"[^/\s]*:[^/\s]*@", "***@", text).rstrip(".")  # a password in the endpoint's URL

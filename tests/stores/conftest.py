@@ -1,0 +1,16 @@
+import pytest
+
+from sandboxd.snapshots.stores import open_store
+from tests.support.backends import minio, postgres  # noqa: F401
+
+
+@pytest.fixture
+def open_s3(minio, monkeypatch, tmp_path):  # noqa: F811
+    """Opens a store on MinIO, with any variables given in place of its own."""
+
+    def opened(url=None, **env):
+        for name, value in (minio.env | env).items():
+            monkeypatch.setenv(name, value)
+        return open_store(url or minio.new_url(), tmp_path)
+
+    return opened
