@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import boto3
 from botocore import exceptions
 from botocore.config import Config
+from botocore.parsers import ResponseParserError
 from urllib3.exceptions import HTTPError
 
 from ...errors import InvalidRequestError, UnavailableError
@@ -30,6 +31,7 @@ SILENCES = 2
 TOP_LEVEL = frozenset({"installation", "sandboxes", "snapshots", "images", "packs", "drafts"})
 
 _URL = re.compile(r"s3://(?P<bucket>[\w.-]{3,255})(?P<path>(/(?!\.\.?(/|$))[^/?#@\x00-\x1f]+)*)/?", re.ASCII)
+_NOT_S3 = "its server does not answer as S3 does. Check AWS_ENDPOINT_URL"
 _SILENT = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
 _BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
@@ -103,13 +105,15 @@ class S3Store:
         query = {"Bucket": self._bucket, "Prefix": f"{self._prefix}{folder}/"}
         while True:
             page = self._retried(self._client.list_objects_v2, **query)
+            if "IsTruncated" not in page:  # any web page would pass for an empty listing
+                raise self._unavailable(_NOT_S3)
             for item in page.get("Contents", ()):
                 key = item["Key"].removeprefix(self._prefix)
                 below = key.split("/")[1:]
                 # Consoles leave markers that end in a slash, and copies bring files such as .DS_Store.
                 if below[-1][:1] not in ("", ".") and TOP_LEVEL.isdisjoint(below):
                     yield key, item["Size"]
-            if not page.get("IsTruncated"):
+            if not page["IsTruncated"]:
                 return
             query["ContinuationToken"] = page["NextContinuationToken"]
 
@@ -130,13 +134,20 @@ class S3Store:
         while True:
             try:
                 return request(**arguments)
-            except (exceptions.BotoCoreError, exceptions.ClientError, HTTPError) as error:
+            except (
+                exceptions.BotoCoreError,
+                exceptions.ClientError,
+                HTTPError,
+                ResponseParserError,
+            ) as error:
                 failures += 1
                 silences += _is_silence(error)
                 if failures == ATTEMPTS or silences == SILENCES or not _may_pass(error):
-                    detail = f"The store {self.url} cannot be used: {_cause(error)}."
-                    raise UnavailableError("store_unavailable", detail) from None  # it may quote a secret
+                    raise self._unavailable(_cause(error)) from None  # the original may quote a secret
             time.sleep(random.uniform(0.05, 0.1) * 2**failures)
+
+    def _unavailable(self, cause: str) -> UnavailableError:
+        return UnavailableError("store_unavailable", f"The store {self.url} cannot be used: {cause}.")
 
 
 def _connect() -> "S3Client":
@@ -181,6 +192,10 @@ def _cause(error: Exception) -> str:
     if isinstance(error, exceptions.ClientError):
         message = error.response.get("Error", {}).get("Message") or "no reason was given"
         text = f"{message.rstrip('.')} ({_code(error)})"
+    elif isinstance(error, ResponseParserError):
+        text = _NOT_S3
+    elif _is_silence(error):
+        text = f"its server did not answer within {SILENCE_SECONDS} seconds"
     elif isinstance(error, exceptions.NoCredentialsError):
         text = "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
     elif "Invalid header value" in text:  # which goes on to quote the header
