@@ -2,11 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from hashlib import blake2b
 from typing import Any
 
 from . import cgroup
+from .freezing import frozen, movements
 from .processes import user_processes
 from .wire import Peer, Refusal
 
@@ -18,10 +20,32 @@ class Activity:
         self.calls: set[asyncio.Task[Any]] = set()
         self.running_commands = 0
         self.sealed_by: Peer | None = None
+        self.steady = asyncio.Lock()
+        """Held by a call while it changes files in several steps, and by a freeze."""
+        self._thawed = asyncio.Event()
+        self._thawed.set()
         self.note_use()
 
-    @contextmanager
-    def call(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def freeze(self) -> AsyncIterator[None]:
+        """Nothing changes files meanwhile: processes are stopped, and new calls wait."""
+        async with self.steady:
+            self._thawed.clear()
+            try:
+                async with frozen():
+                    yield
+            finally:
+                self._thawed.set()
+
+    def pulse(self) -> str | None:
+        """The same twice only if nothing can have changed a file in between. None while something may."""
+        moves = None if self.calls else movements()
+        return blake2b(repr([self.last_use, moves]).encode(), digest_size=8).hexdigest() if moves else None
+
+    @asynccontextmanager
+    async def call(self) -> AsyncIterator[None]:
+        while not self._thawed.is_set():
+            await self._thawed.wait()
         if self.sealed_by:
             raise Refusal("sealed", "The sandbox is stopping.")
         task = asyncio.current_task()

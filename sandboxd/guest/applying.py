@@ -16,10 +16,12 @@ from .wire import Refusal
 
 
 class Application:
-    """Keeps `listing` true of what it writes. Nothing else may run meanwhile."""
+    """Keeps `listing` true of what it writes, provided that nothing else runs meanwhile."""
 
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
+        self.listed_all = True
+        self._budget = listings.Budget()
         self._cursor = Cursor()
         self._file: tuple[int, str, Attributes] | None = None  # open, awaiting its data
         self._written = 0
@@ -141,7 +143,10 @@ class Application:
             time.sleep(0.001)
 
     def _note(self, path: str, link: str | None = None) -> None:
-        if path:
+        if self.listed_all and not self._budget.allows_another():
+            self.listed_all = False
+            self.listing.clear()
+        if path and self.listed_all:
             parent, name = self._cursor.locate(path)
             mark = signature(os.lstat(name, dir_fd=parent), link)
             self.listing.setdefault(path.rpartition("/")[0], {})[name] = mark

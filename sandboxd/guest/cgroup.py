@@ -18,6 +18,16 @@ def peak_memory() -> int | None:
     return _read("memory.peak") or _read("memory/memory.max_usage_in_bytes")
 
 
+def memory_limit() -> int | None:
+    return _read("memory.max") or _read("memory/memory.limit_in_bytes")
+
+
+def memory_left() -> int | None:
+    """Caches count as free."""
+    limit = memory_limit()
+    return limit and limit - (_read("memory.stat", "anon") or _read("memory/memory.stat", "total_rss") or 0)
+
+
 def free_pids() -> int | None:
     for folder in ("", "pids/"):
         if limit := _read(f"{folder}pids.max"):

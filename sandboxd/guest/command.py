@@ -5,13 +5,14 @@ import fcntl
 import os
 import time
 from binascii import a2b_base64, b2a_base64
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterator
 
 from . import cgroup, processes
 from .output import PIECE, Output
 from .pipes import Input, readable
 from .spawning import Child
-from .wire import Channel, Json, LinkLost, Refusal
+from .wire import Channel, Json
 
 JOURNALLED_OUTPUT = 32 << 10
 
@@ -23,8 +24,8 @@ class Command:
         self.ended = asyncio.Event()
         self.stdin: Input | None = None
         self._child: Child | None = None
-        self._followers: dict[Channel, list[int]] = {}  # with the offsets that each has been sent
-        self._sending = asyncio.Lock()
+        self._followers: dict[Channel, deque[bytes]] = {}  # with what each has yet to be sent
+        self._changed = asyncio.Event()
 
     @classmethod
     def from_journal(cls, entry: Json) -> "Command":
@@ -47,6 +48,7 @@ class Command:
         if self.summary["state"] == "running":
             self.summary["state"] = "interrupted"
         self.ended.set()
+        self._wake()
 
     def signal(self, number: int) -> None:
         if self._child and not self.ended.is_set():
@@ -54,6 +56,7 @@ class Command:
 
     def attach(self, child: Child, stdin: bytes, keep_stdin_open: bool) -> None:
         self._child = child
+        child.exit_code.add_done_callback(self._wake)
         self.stdin = Input(child.stdin, stdin, keep_stdin_open)
 
     async def supervise(self, timeout: float | None) -> list[int]:
@@ -70,21 +73,33 @@ class Command:
         self.stdin.close()
         return [fd for fd, pump in zip(child.outputs, pumps, strict=True) if await pump]
 
-    async def follow(self, channel: Channel, since: list[int]) -> None:
-        """Send output as it comes. A slow follower slows the command, as the reader of a pipe would."""
-        self._followers[channel] = since
+    async def follow(self, channel: Channel, sent: list[int]) -> None:
+        """Send output as it comes. A slow follower slows a running command, as the reader of a pipe would."""
+        queue = self._followers[channel] = deque(self._kept(sent))
         try:
-            async with self._sending:
-                await self.send_kept(channel, since)
-            await self.ended.wait()
+            while queue or not self.ended.is_set():
+                if queue:
+                    await channel.send(queue[0])
+                    queue.popleft()
+                    self._wake()
+                else:
+                    await self._changed.wait()
         finally:
             del self._followers[channel]
+            self._wake()
 
     async def send_kept(self, channel: Channel, sent: list[int]) -> None:
+        for message in self._kept(sent):
+            await channel.send(message)
+
+    def _kept(self, sent: list[int]) -> Iterator[bytes]:
         for stream, output in enumerate(self.outputs):
             for offset, data in output.pieces(sent[stream]):
-                await channel.send(PIECE.pack(stream, offset) + data)
-                sent[stream] = offset + len(data)
+                yield PIECE.pack(stream, offset) + data
+
+    def _wake(self, _: object = None) -> None:
+        self._changed.set()
+        self._changed.clear()
 
     async def _pump(self, stream: int, child: Child) -> bool:
         """Read up to the process's exit. True if something that it started still holds the pipe."""
@@ -101,15 +116,11 @@ class Command:
             if not data:
                 os.close(fd)
                 return False
-            await self._publish(stream, data)
-        return True
-
-    async def _publish(self, stream: int, data: bytes) -> None:
-        async with self._sending:
             offset = self.outputs[stream].total
             self.outputs[stream].add(offset, data)
-            for channel, sent in list(self._followers.items()):
-                with suppress(LinkLost, Refusal):
-                    if sent[stream] == offset:  # otherwise it has just joined, and catches up next
-                        await channel.send(PIECE.pack(stream, offset) + data)
-                        sent[stream] += len(data)
+            for queue in self._followers.values():
+                queue.append(PIECE.pack(stream, offset) + data)
+            self._wake()
+            while any(self._followers.values()) and not exited.done():
+                await self._changed.wait()
+        return True

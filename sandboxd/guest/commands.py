@@ -7,6 +7,7 @@ from binascii import a2b_base64
 from contextlib import suppress
 from typing import Any
 
+from . import cgroup
 from .activity import Activity
 from .command import Command
 from .defaults import Defaults
@@ -52,7 +53,8 @@ class Commands:
             await command.ended.wait()
         if command.summary["state"] == "interrupted":
             raise _interrupted(request["id"])
-        await command.send_kept(channel, request["since"])
+        if not request["follow"]:
+            await command.send_kept(channel, request["since"])
         return command.summary
 
     async def read(self, channel: Channel, request: Json) -> Json:
@@ -71,9 +73,15 @@ class Commands:
             raise Refusal(
                 "stdin_closed", "The command's stdin is closed: it has ended, or lacks `keep_stdin_open`."
             )
+        if (offset := request["offset"]) is not None and offset > stdin.received:
+            raise Refusal(
+                "stdin_gap", f"The command has had {stdin.received} bytes, so `offset` leaves a gap."
+            )
         await channel.send(b"")
         while not stdin.closed and (data := await channel.receive()) is not None:
-            await stdin.write(data)
+            known = 0 if offset is None else stdin.received - offset
+            offset = None if offset is None else offset + len(data)
+            await stdin.write(data[known:])
         if request["close"]:
             stdin.end()
         return {}
@@ -108,7 +116,8 @@ class Commands:
             "notices": notices,
         }
         self._journal.write(request["id"], summary)
-        command = self._running[request["id"]] = Command(summary, request["max_output"])
+        affordable = (cgroup.memory_limit() or 1 << 40) // 64  # output is kept in the sandbox's memory
+        command = self._running[request["id"]] = Command(summary, min(request["max_output"], affordable))
         child = self._launcher.start(plan, request)
         command.attach(child, a2b_base64(request["stdin"]), request["keep_stdin_open"])
         self._activity.running_commands += 1

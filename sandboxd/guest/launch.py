@@ -1,5 +1,6 @@
 """From an exec request to a running process."""
 
+import errno
 import fcntl
 import os
 import shlex
@@ -11,7 +12,7 @@ from . import processes
 from .defaults import Defaults
 from .shells import Shell, loader
 from .spawning import Child, Spawner
-from .users import User
+from .users import User, acting_as
 from .wire import Json, Refusal
 
 SHELL_PROGRAMS = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh")
@@ -43,7 +44,7 @@ class Launcher:
         """Checks the request, and starts nothing."""
         user = self._defaults.find_user(request["user"])
         shell = Shell(request["shell"], notices)
-        cwd = self._directory(request["cwd"], shell, notices)
+        cwd = self._directory(request["cwd"], user, shell, notices)
         program = None
         if shell.name or not request["argv"]:
             program = next((path for path in SHELL_PROGRAMS if os.access(path, os.X_OK)), None)
@@ -93,18 +94,29 @@ class Launcher:
         argv = [plan.program, "-c", loader(plan.program, script), os.path.basename(plan.program)]
         return _Waiting(self._spawner.spawn(argv, plan.user, "/", plan.env, fds), script, report)
 
-    def _directory(self, asked: str | None, shell: Shell, notices: list[str]) -> str:
+    def _directory(self, asked: str | None, user: User, shell: Shell, notices: list[str]) -> str:
+        """Never one that the user cannot enter, or no command could run to mend that."""
         start = shell.state.get("cwd") or self._defaults.directory()
-        if "cwd" in shell.state and not os.path.isdir(start):
-            gone, start = start, self._defaults.directory()
-            notices.append(f"The shell's directory {gone} no longer exists, so it is back in {start}.")
+        if fault := _obstacle(start, user):
+            left, start = start, self._defaults.directory()
+            start = "/" if _obstacle(start, user) else start
+            notices.append(f"The directory {left} {fault}, so this command starts in {start}.")
             shell.update({"cwd": ""})
-        if not asked:
-            return start
-        cwd = os.path.join(start, asked)
-        if not os.path.isdir(cwd):
-            raise Refusal("invalid_path", f"`cwd` is {cwd}, which is not a directory in the sandbox.")
+        cwd = os.path.join(start, asked) if asked else start
+        if asked and (fault := _obstacle(cwd, user)):
+            raise Refusal("invalid_path", f"`cwd` is {cwd}, which {fault}.")
         return cwd
+
+
+def _obstacle(directory: str, user: User) -> str | None:
+    try:
+        with acting_as(user):
+            os.stat(f"{directory}/.")
+    except PermissionError:
+        return f"is closed to {user.name}"
+    except OSError as error:
+        return "does not exist" if error.errno == errno.ENOENT else "is not a directory"
+    return None
 
 
 def _discard(spare: _Waiting) -> None:

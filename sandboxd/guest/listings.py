@@ -10,6 +10,7 @@ import os
 import struct
 from contextlib import suppress
 
+from . import cgroup
 from .layout import LOCAL
 
 # Directory path -> name -> signature.
@@ -18,6 +19,19 @@ Listing = dict[str, dict[str, bytes]]
 FOLDER = f"{LOCAL}/listings"
 UNSURE = b""  # matches nothing
 SIGNATURE = struct.Struct("qqIQ")
+
+
+class Budget:
+    """Keeps a growing listing from running the container out of memory, which would kill processes."""
+
+    def __init__(self) -> None:
+        self._entries = 0
+
+    def allows_another(self) -> bool:
+        self._entries += 1
+        if self._entries % 2000 or (left := cgroup.memory_left()) is None:
+            return True
+        return left > (8 << 20) + 400 * self._entries  # sorting and saving it take more again
 
 
 def signature(status: os.stat_result, link: str | None = None) -> bytes:

@@ -1,6 +1,7 @@
 """A command's output, bounded by keeping its start and its end. Used by both ends of the link."""
 
 import struct
+from collections.abc import Iterator
 
 PIECE = struct.Struct("!BQ")  # stream (0 is stdout, 1 stderr) and offset; the bytes follow
 
@@ -26,13 +27,17 @@ class Output:
         del self.tail[: max(0, len(self.head) + len(self.tail) - self.limit)]
         self.total = offset + len(data)
 
-    def pieces(self, since: int = 0) -> list[tuple[int, bytes]]:
-        """What is kept from offset `since` on, as (offset, bytes)."""
-        return [
-            (start + at, bytes(part[at : at + (1 << 20)]))
-            for start, part in ((0, self.head), (self.total - len(self.tail), self.tail))
-            for at in range(max(0, since - start), len(part), 1 << 20)
-        ]
+    def pieces(self, since: int = 0) -> Iterator[tuple[int, bytes]]:
+        """What is kept from `since` to the present end, as (offset, bytes). Adding meanwhile is safe."""
+        end = self.total
+        while since < end:
+            start, part = (
+                (0, self.head) if since < len(self.head) else (self.total - len(self.tail), self.tail)
+            )
+            since = max(since, start)
+            data = bytes(part[since - start : since - start + (1 << 20)])
+            yield since, data
+            since += len(data)
 
     def cut_to(self, limit: int) -> "Output":
         shorter = Output(min(limit, self.limit))

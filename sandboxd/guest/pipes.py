@@ -39,6 +39,7 @@ class Input:
     def __init__(self, fd: int, first: bytes, keep_open: bool) -> None:
         os.set_blocking(fd, False)
         self.closed = False
+        self.received = 0  # through `write`
         self._fd = fd
         self._pending = bytearray(first)
         self._keep_open = keep_open
@@ -47,6 +48,7 @@ class Input:
 
     async def write(self, data: bytes) -> None:
         if not self.closed:
+            self.received += len(data)
             self._pending += data
             self._flush()
             await self._drained.wait()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from collections import defaultdict
 from collections.abc import Generator, Iterator
@@ -18,6 +19,7 @@ from .wire import Refusal
 KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 KEPT_XATTRS = ("user.", "security.capability", "system.posix_acl_")
 VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # changed under us by a running process
+DRAFT = re.compile(re.escape(UPLOAD_PREFIX) + "[0-9a-f]{16}")
 ZEROS = bytes(CHUNK)
 SECOND = 10**9
 
@@ -28,6 +30,7 @@ class Scan:
     def __init__(self, old: Listing, quiet: bool, mapped: set[str]) -> None:
         self.listing: Listing = {}
         self._old = old
+        self._budget = listings.Budget()
         self._quiet = quiet
         self._mapped = mapped
         self._changed: list[tuple[str, str | None]] = [("", None)]
@@ -60,6 +63,10 @@ class Scan:
             names = self.listing[folder] = {}
             for name, status in _entries(cursor, folder):
                 names[name] = UNSURE
+                if not self._budget.allows_another():
+                    raise Refusal(
+                        "out_of_memory", "Listing its files needs more than the sandbox's `memory_mb` leaves."
+                    )
                 if stat.S_ISDIR(status.st_mode):
                     folders.append(f"{folder}/{name}")
                 elif status.st_nlink > 1:
@@ -150,7 +157,7 @@ def _entries(cursor: Cursor, folder: str) -> Iterator[tuple[str, os.stat_result]
             raise
         return
     for name in names:
-        if f"{folder}/{name}" not in UNSAVED and not name.startswith(UPLOAD_PREFIX):
+        if f"{folder}/{name}" not in UNSAVED and not DRAFT.fullmatch(name):
             try:
                 status = os.lstat(name, dir_fd=fd)
             except FileNotFoundError:

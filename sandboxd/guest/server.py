@@ -33,7 +33,7 @@ class Guest:
         self._defaults = Defaults()
         self._activity = Activity()
         self._commands = commands = Commands(self._defaults, self._activity)
-        files, snapshots = Files(self._defaults), Snapshots()
+        files, snapshots = Files(self._defaults, self._activity), Snapshots(self._activity)
         self._tasks: set[asyncio.Task[None]] = set()
         # These count as use, and a seal keeps them out.
         self._work: dict[str, Handler] = {
@@ -45,6 +45,7 @@ class Guest:
             "read_file": files.read,
             "write_file": files.write,
             "delete_file": files.delete,
+            "put_back": snapshots.put_back,
         }
         self._control: dict[str, Handler] = {
             "status": self._status,
@@ -52,6 +53,7 @@ class Guest:
             "seal": self._seal,
             "unseal": self._unseal,
             "capture": snapshots.capture,
+            "pulse": snapshots.pulse,
             "file_listing": snapshots.file_listing,
             "send_listing": snapshots.send_listing,
             "restore": snapshots.restore,
@@ -97,7 +99,7 @@ class Guest:
     async def _answer(self, channel: Channel, request: Json) -> None:
         try:
             if request["op"] in self._work:
-                with self._activity.call():
+                async with self._activity.call():
                     result = await self._work[request["op"]](channel, request)
             elif request["op"] in self._control:
                 result = await self._control[request["op"]](channel, request)

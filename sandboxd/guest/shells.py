@@ -13,7 +13,7 @@ from shlex import quote
 
 from .layout import SHELLS
 
-# Keys are "cwd", "umask", "functions", "var NAME" and "alias NAME"; values, but for cwd, are shell text.
+# Keys are "cwd", "umask", and "var", "alias" or "function" with a name. Values, but for cwd, are shell text.
 State = dict[str, str]
 
 # One line, so that error messages count lines from the start of the command.
@@ -74,7 +74,7 @@ eval @COMMAND@
 STATEMENT = re.compile(r"""(?:\$'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\n])++""", re.DOTALL)
 VARIABLE = re.compile(r"(?:declare -(\S+) |export )?(\w+)(?==|$)")
 ALIAS = re.compile(r"(?:alias )?(?:-- )?([^=]+)=")
-OUR_FUNCTIONS = re.compile(r"^(?:__sandboxd_report|trap) \(\) \n.*?^}.*?\n|^declare -ft trap\n", re.S | re.M)
+FUNCTION_START = re.compile(r"^(?=\S+ \(\) \n\{ \n)", re.MULTILINE)
 SHELL_OWNED = re.compile(
     r"__sandboxd_\w*|_|BASH(|OPTS|PID|_(?!ENV$)\w+)|COMP_\w+|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME"
     r"|GROUPS|HISTCMD|LINENO|OPT(ARG|IND)|PIPESTATUS|POSIXLY_CORRECT|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
@@ -139,12 +139,10 @@ class Shell:
 
     def _statements(self, overridden: Container[str]) -> str:
         # Functions come last, since one may be named like a builtin that the other lines use.
-        lines = [
-            text
-            for key, text in self.state.items()
-            if key not in ("cwd", "functions") and not (key.startswith("var ") and key[4:] in overridden)
-        ]
-        return "\n".join([*lines, self.state.get("functions", ":")])
+        keys = sorted(
+            (key for key in self.state if key != "cwd"), key=lambda key: key.startswith("function ")
+        )
+        return "\n".join(self.state[key] for key in keys if not (key[:4] == "var " and key[4:] in overridden))
 
     def _load(self) -> State:
         if self.name:
@@ -175,7 +173,10 @@ def _is_bash(program: str) -> bool:
 def _parse(report: str) -> State:
     cwd, *sections, _ = report.split("\0")
     umask, variables, aliases, functions = (section.removesuffix(".") for section in sections)
-    state = {"cwd": cwd, "umask": f"umask {umask.strip()}", "functions": OUR_FUNCTIONS.sub("", functions)}
+    state = {"cwd": cwd, "umask": f"umask {umask.strip()}"}
+    for text in FUNCTION_START.split(functions):
+        if (name := text.partition(" ")[0]) not in ("", "trap", "__sandboxd_report"):
+            state[f"function {name}"] = state.get(f"function {name}", "") + text
     for statement in STATEMENT.findall(variables):
         if (match := VARIABLE.match(statement)) and not SHELL_OWNED.fullmatch(match[2]):
             if match[1]:

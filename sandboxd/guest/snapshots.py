@@ -1,9 +1,10 @@
 """The calls that capture and restore the filesystem."""
 
 import marshal
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 from . import listings
+from .activity import Activity
 from .applying import Application
 from .changes import pack
 from .listings import Listing
@@ -14,19 +15,29 @@ from .workers import Workers
 
 
 class Snapshots:
-    def __init__(self) -> None:
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
         self._worker = Workers(1)
         self._scanned: Listing = {}
 
     async def capture(self, channel: Channel, request: Json) -> Json:
-        """Send what differs from the tree `base`, or everything if there is none."""
-        scan = Scan(await self._baseline(channel, request), request["quiet"], shared_mappings())
-        with closing(scan.records()) as records:
-            messages = pack(records)
-            while message := await self._worker.run(next, messages, None):
-                await channel.send(message)
+        """Send what differs from the tree `base`, or everything if there is none.
+
+        `processes` are "gone", or to be "frozen", or left "running". The answer has a `pulse` if nothing
+        ran from start to end, so that what was sent is consistent.
+        """
+        old, pulse = await self._baseline(channel, request), self._activity.pulse()
+        async with self._activity.freeze() if request["processes"] == "frozen" else nullcontext():
+            scan = Scan(old, request["processes"] != "running", shared_mappings())
+            with closing(scan.records()) as records:
+                messages = pack(records)
+                while message := await self._worker.run(next, messages, None):
+                    await channel.send(message)
         self._scanned = scan.listing
-        return {}
+        return {"pulse": pulse if pulse == self._activity.pulse() else None}
+
+    async def pulse(self, channel: Channel, request: Json) -> Json:
+        return {"pulse": self._activity.pulse()}
 
     async def file_listing(self, channel: Channel, request: Json) -> Json:
         """The daemon names the tree that the last capture made."""
@@ -43,12 +54,22 @@ class Snapshots:
 
     async def restore(self, channel: Channel, request: Json) -> Json:
         """Turn the tree `base` into `tree`."""
-        with closing(Application(await self._baseline(channel, request))) as application:
+        application = await self._apply(channel, await self._baseline(channel, request))
+        if application.listed_all:
+            await self._worker.run(listings.save, request["tree"], application.listing, [])
+        return {}
+
+    async def put_back(self, channel: Channel, request: Json) -> Json:
+        """Write beside running processes. The next capture finds it as it would any change."""
+        await self._apply(channel, {})
+        return {}
+
+    async def _apply(self, channel: Channel, listing: Listing) -> Application:
+        with closing(Application(listing)) as application:
             while (message := await channel.receive()) is not None:
                 await self._worker.run(application.apply, message)
             await self._worker.run(application.apply, None)
-        await self._worker.run(listings.save, request["tree"], application.listing, [])
-        return {}
+        return application
 
     async def _baseline(self, channel: Channel, request: Json) -> Listing:
         if request["listing_size"]:

@@ -76,6 +76,7 @@ class Spawner:
             reason = (
                 "the sandbox is at its limit of processes" if error.errno == errno.EAGAIN else error.strerror
             )
+            reason = "command not found" if error.errno == errno.ENOENT and "/" not in argv[0] else reason
             os.write(stderr, os.fsencode(f"{str(error.filename or argv[0])[:1000]}: {reason}\n"))
             exit_code.set_result(127 if error.errno == errno.ENOENT else 126)
         finally:

@@ -74,7 +74,7 @@ class Execution:
 
     def __init__(self, request: ExecRequest, follow: bool) -> None:
         self.id = request.id or uuid.uuid4().hex
-        self.accepted = False
+        self.sent = self.accepted = False
         self._follow = follow
         self._transcript = Transcript(self.id, request.encoding, request.max_output)
         what = request.model_dump(include={"command", "argv", "cwd", "env", "user", "shell"})
@@ -91,6 +91,7 @@ class Execution:
         # If the journal was lost with its container, a guest would take this for a new command.
         arguments = self._arguments | {"follow": self._follow, "since": since, "join_only": self.accepted}
         with link.channel("exec", **arguments) as channel:
+            self.sent = True
             await channel.receive()
             if not self.accepted:
                 self.accepted = True

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from sandboxd import CommandFailedError, ExitEvent, InvalidRequestError, OutputEvent, StartEvent
-from tests.support.boxes import fails, run, wait_until_stopped
+from tests.support.boxes import end_reasons, fails, run, wait_until_stopped
 from tests.support.daemon import wait_for
 
 
@@ -49,7 +49,8 @@ def test_a_user_gets_none_of_the_guests_rights(box):
         none,
     ]
     assert run(box, ["ls", "/proc/self/fd"]) == run(box, "ls /proc/self/fd") == "0\n1\n2\n3\n"
-    assert box.exec("echo ran", cwd="/root").exit_code == 126
+    with fails(InvalidRequestError, "invalid_path", "closed to sandbox"):
+        box.exec("true", cwd="/root")
 
 
 def test_bad_input_is_named(box):
@@ -60,7 +61,7 @@ def test_bad_input_is_named(box):
     with fails(InvalidRequestError, "invalid_path", "/nowhere"):
         list(box.stream("true", cwd="/nowhere"))
     missing = box.exec(["no-such-program"])
-    assert (missing.exit_code, missing.stderr) == (127, "no-such-program: No such file or directory\n")
+    assert (missing.exit_code, missing.stderr) == (127, "no-such-program: command not found\n")
 
 
 def test_a_background_process_holds_up_nothing(box):
@@ -123,6 +124,19 @@ def test_huge_output_keeps_both_ends(daemon, name):
     assert result.truncated and len(result.stdout) < (1 << 20) + 100
     assert result.stdout.startswith("START\nxx") and result.stdout.endswith("xxEND\n")
     assert f"[... {(500 << 20) + 10 - (1 << 20)} bytes omitted ...]" in result.stdout
+
+
+def test_kept_output_never_fills_the_sandboxs_memory(daemon, name):
+    box = daemon.client.sandbox(name, memory_mb=64)
+    result = box.exec("yes | head -c 40M; yes | head -c 40M >&2", max_output=16 << 20)
+    assert result.truncated and end_reasons(box) == [None]
+
+
+def test_a_stalled_reader_does_not_hold_up_the_end(small):
+    stalled = small.stream("yes", id="y", timeout=1)
+    next(stalled)
+    assert small.exec("yes", id="y").timed_out and small.command("y").state == "finished"
+    assert list(stalled)[-1].timed_out
 
 
 def test_a_stream_has_all_the_output(box):

@@ -80,6 +80,20 @@ def test_a_stream_goes_on_across_a_broken_link(small):
     assert "".join(e.data for e in events if e.type == "stdout").split() == [*map(str, range(1, 2001)), "x"]
 
 
+def test_a_command_outlasts_any_number_of_broken_links(small):
+    assert run(small, "for n in $(seq 9); do sleep 1.5; kill -9 -1; done; echo $n") == "9\n"
+
+
+def test_input_with_offsets_arrives_once(small):
+    started = small.spawn("cat", keep_stdin_open=True)
+    for offset, data in ((0, "one "), (0, "one two "), (4, "two "), (8, "three")):
+        small.write_stdin(started.id, data, offset=offset)
+    with fails(ConflictError, "stdin_gap"):
+        small.write_stdin(started.id, "x", offset=99)
+    small.write_stdin(started.id, "", close=True)
+    assert finished(small, started.id).stdout == "one two three"
+
+
 def test_reading_and_signalling(box):
     started = box.spawn("trap 'echo caught; exit 9' USR1; echo up; sleep 100 & wait")
     assert (started.state, started.exit_code) == ("running", None)

@@ -74,11 +74,18 @@ def test_the_users_traps_work(box, sh):
 def test_a_directory_that_is_gone(box, sh):
     sh("mkdir gone; cd gone; rmdir ../gone")
     result = box.exec("pwd", shell="s")
-    assert result.stdout == "/workspace\n" and "/workspace/gone no longer exists" in result.notices[0]
+    assert result.stdout == "/workspace\n" and "/workspace/gone does not exist" in result.notices[0]
     assert not box.exec("pwd", shell="s").notices
 
 
-@pytest.mark.parametrize("state", ["{", '{"functions": "f() {"}'])
+def test_a_directory_that_is_closed(box, sh):
+    sh("mkdir p; cd p; chmod 644 . ..")
+    result = box.exec("pwd; chmod 755 /workspace", shell="s")
+    assert result.stdout == "/\n" and "/workspace/p is closed to sandbox" in result.notices[0]
+    assert sh("pwd") == "/workspace\n"
+
+
+@pytest.mark.parametrize("state", ["{", '{"function f": "f() {"}'])
 def test_broken_state_is_reset(box, sh, state):
     sh("A=1")
     box.write_file("/.sandboxd/shells/s", state, user="root")
@@ -95,8 +102,8 @@ def test_only_what_a_call_changed_is_kept(box, sh):
 
 
 def test_among_overlapping_calls_the_last_to_finish_wins(box, sh):
-    slow = box.spawn("read; A=slow", shell="s", keep_stdin_open=True)
-    sh("A=quick; B=quick")
+    slow = box.spawn("read; A=slow; f() { echo f; }", shell="s", keep_stdin_open=True)
+    sh("A=quick; B=quick; g() { echo g; }")
     box.write_stdin(slow.id, "\n")
     wait_for(lambda: box.command(slow.id).state == "finished")
-    assert sh("echo $A $B") == "slow quick\n"
+    assert sh("echo $A $B; f; g") == "slow quick\nf\ng\n"

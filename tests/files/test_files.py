@@ -1,6 +1,8 @@
 import hashlib
 import io
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -48,6 +50,48 @@ def test_overwriting_keeps_mode_owner_and_links(box):
     assert box.read_file("/etc/hosts") == b"127.0.0.1 mounted\n"
 
 
+@pytest.mark.parametrize("set_up", ["touch /tmp/f", "touch /tmp/f; ln /tmp/f /tmp/twin"])
+def test_of_uploads_at_once_one_wins_whole(box, set_up):
+    run(box, set_up)
+    contents, together = [b"A" * 20_000_000, b"B" * 19_000_000], threading.Barrier(2)
+
+    def parts(data):
+        yield data
+        together.wait()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda data: box.write_file("/tmp/f", parts(data)), contents))
+    assert hashlib.md5(box.read_file("/tmp/f")).digest() in [hashlib.md5(data).digest() for data in contents]
+
+
+def test_a_file_that_is_moved_during_an_upload_is_left_alone(box):
+    run(box, "echo old > /tmp/f; chmod 600 /tmp/f")
+
+    def parts():
+        yield b"new"
+        assert wait_for(lambda: box.exec("stat -c %a /tmp/.sandboxd-*").stdout) == "600\n"
+        run(box, "mv /tmp/f /tmp/f.bak")
+
+    box.write_file("/tmp/f", parts())
+    assert run(box, "cat /tmp/f.bak /tmp/f") == "old\nnew"
+
+
+def test_replacing_a_running_program_keeps_its_attributes(box):
+    run(box, """cp /bin/sleep p; python3 -c 'import os; os.setxattr("p", "user.k", b"v")'; ./p 100 &""")
+    wait_for(lambda: box.exec("pgrep -x p").exit_code == 0)
+    box.write_file("p", "#!/bin/sh\necho new\n")
+    assert run(box, """./p; python3 -c 'import os; print(os.getxattr("p", "user.k"))'""") == "new\nb'v'\n"
+
+
+def test_likely_mistakes(box, tmp_path):
+    assert box.write_file("~/x", "").path == "/home/sandbox/x"
+    with fails(InvalidRequestError, "invalid_request", "0o755"):
+        box.write_file("x", "", mode=755)
+    for data in (io.StringIO("text"), tmp_path):
+        with fails(InvalidRequestError, "invalid_request", "binary mode"):
+            box.write_file("x", data)
+
+
 def test_a_broken_upload_leaves_the_old_file(box):
     box.write_file("f", "old")
 
@@ -93,7 +137,9 @@ def test_deleting(box):
         with fails(InvalidRequestError, "invalid_path"):
             box.delete_file(root, recursive=True, user="root")
     box.delete_file("a", recursive=True)
-    box.delete_file("pointer/", recursive=True)
+    with fails(InvalidRequestError, "invalid_path", "ot a directory"):
+        box.delete_file("pointer/", recursive=True)
+    box.delete_file("pointer", recursive=True)
     assert run(box, "find . -mindepth 1") == "./keep\n./keep/me\n"
     with fails(NotFoundError, "file_not_found"):
         box.delete_file("a")
