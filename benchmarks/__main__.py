@@ -7,9 +7,9 @@ from pathlib import Path
 from tests.support import images
 from tests.support.daemon import Daemon, wait_for
 
-from . import latency, memory
+from . import latency, memory, storage
 
-BENCHMARKS = {"latency": latency.run, "memory": memory.run}
+BENCHMARKS = {"latency": latency.run, "memory": memory.run, "storage": storage.run}
 
 
 def main() -> None:

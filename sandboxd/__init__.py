@@ -1,6 +1,14 @@
 """Named, persistent sandboxes. This is the client; importing it loads nothing of the daemon."""
 
-from .client import AsyncClient, AsyncSandbox, Client, IgnoredSettingsWarning, Sandbox
+from .client import (
+    AsyncClient,
+    AsyncSandbox,
+    AsyncSnapshot,
+    Client,
+    IgnoredSettingsWarning,
+    Sandbox,
+    Snapshot,
+)
 from .errors import (
     AtCapacityError,
     CommandFailedError,
@@ -18,22 +26,35 @@ from .errors import (
     UnavailableError,
 )
 from .models import (
+    Change,
+    CollectionReport,
     CommandInfo,
     ExecEvent,
     ExecResult,
     ExitEvent,
     OutputEvent,
+    PathVersion,
+    Progress,
+    RestoreResult,
+    RollbackResult,
     SandboxInfo,
     SessionInfo,
+    SnapshotInfo,
     StartEvent,
+    TreeEntry,
+    UsageReport,
+    VerificationReport,
     WrittenFile,
 )
 
 __all__ = [
     "AsyncClient",
     "AsyncSandbox",
+    "AsyncSnapshot",
     "AtCapacityError",
+    "Change",
     "Client",
+    "CollectionReport",
     "CommandFailedError",
     "CommandInfo",
     "CommandInterruptedError",
@@ -47,15 +68,24 @@ __all__ = [
     "InvalidRequestError",
     "NotFoundError",
     "OutputEvent",
+    "PathVersion",
     "PermissionDeniedError",
+    "Progress",
+    "RestoreResult",
+    "RollbackResult",
     "Sandbox",
     "SandboxInfo",
     "SandboxdError",
     "ServerError",
     "SessionInfo",
+    "Snapshot",
+    "SnapshotInfo",
     "StartEvent",
     "TooLargeError",
+    "TreeEntry",
     "UnauthorizedError",
     "UnavailableError",
+    "UsageReport",
+    "VerificationReport",
     "WrittenFile",
 ]

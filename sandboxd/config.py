@@ -23,9 +23,9 @@ class Config(BaseSettings):
     )
     """The folder for the token and, by default, the database and the store."""
     database_url: str | None = None
-    """The database; SQLite in the data folder by default."""
+    """A postgresql:// URL; SQLite in the data folder by default."""
     store_url: str | None = None
-    """Where snapshots live; store/ in the data folder by default."""
+    """Where snapshots live: a folder, or s3://bucket/prefix; store/ in the data folder by default."""
     token: Annotated[str, Field(pattern=r"^[ -~]+$"), BeforeValidator(str.strip)] | None = Field(
         default=None, repr=False
     )
@@ -42,6 +42,12 @@ class Config(BaseSettings):
     """The most stopped containers that are kept for a quick wake."""
     max_kept_mb: int = Field(default=20_000, ge=0)
     """How much those containers may hold beyond their images."""
+    min_free_mb: int = Field(default=1024, ge=0)
+    """Below this much free disk, new sandboxes are refused, and kept containers and garbage are removed."""
+    cache_mb: int = Field(default=2048, ge=0)
+    """The most that is kept on local disk of an S3 store."""
+    gc_interval: float = Field(default=3600, gt=0)
+    """Seconds between garbage collections."""
     pids_limit: int = Field(default=1024, ge=64)
     """The most processes and threads in one sandbox."""
     reconcile_interval: float = Field(default=10, gt=0)

@@ -1,30 +1,27 @@
 """The daemon's start and stop."""
 
 import asyncio
-import fcntl
 import logging
 import os
 import secrets
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
 import uvloop
-from sqlalchemy import URL
 
 from . import allocator
 from .api import create_app
 from .config import Config
-from .db import Database
-from .errors import ConflictError, DiskFullError, InvalidRequestError, UnavailableError
+from .errors import ConflictError, DiskFullError, UnavailableError
+from .installation import connect, open_installation
 from .lifecycle import Context
+from .lifecycle.collecting import collect_forever
 from .lifecycle.reconciling import Reconciler
-from .lifecycle.sweeping import sweep_forever
+from .lifecycle.sweeping import save_forever, stop_idle_forever
 from .runtimes.docker import DockerRuntime
-from .snapshots.repository import Repository
-from .snapshots.stores import open_store
+from .snapshots.pairing import check_not_behind, pair
 
 log = logging.getLogger(__name__)
 
@@ -38,37 +35,21 @@ def serve(config: Config, on_ready: Callable[[str], None] = lambda url: None) ->
     `on_ready` is given the daemon's URL once sandboxes can be made.
     """
     allocator.tune()
-    with claim(config.data_dir):
+    with open_installation(config) as repository:
         token = config.token or _stored_token(config.data_dir / "token")
-        repository = open_repository(config)
         runtime = DockerRuntime(config.base_image, config.pids_limit)
         with _listen(config.host, config.port) as listener:
             uvloop.run(run(Context(config, repository.db, runtime, repository), token, listener, on_ready))
 
 
-def open_repository(config: Config) -> Repository:
-    sqlite = URL.create("sqlite", database=str(config.data_dir / "sandboxd.db"))
-    return Repository(open_store(config.store_url, config.data_dir), Database(config.database_url or sqlite))
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, ctx: Context) -> None:
+        super().__init__(config)
+        self._ctx = ctx
 
-
-@contextmanager
-def claim(data_dir: Path) -> Iterator[None]:
-    """The kernel drops the lock with the process, so a crash leaves none behind."""
-    try:
-        data_dir.mkdir(0o700, parents=True, exist_ok=True)
-        lock = (data_dir / "lock").open("a")
-    except OSError as error:
-        detail = f"The data folder {data_dir} cannot be used: {error.strerror}. Set SANDBOXD_DATA_DIR."
-        raise InvalidRequestError("invalid_config", detail) from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            detail = (
-                f"Another sandboxd is using the data folder {data_dir}. Stop it, or set SANDBOXD_DATA_DIR."
-            )
-            raise ConflictError("already_running", detail) from None
-        yield
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._ctx.close()  # first, so that calls in flight are answered with the reason
+        await super().shutdown(sockets)
 
 
 async def run(ctx: Context, token: str, listener: socket.socket, on_ready: Callable[[str], None]) -> None:
@@ -82,29 +63,23 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: Calla
         timeout_keep_alive=75,
         timeout_graceful_shutdown=3,
     )
-    server = uvicorn.Server(options)
+    server = _Server(options, ctx)
     host, port = listener.getsockname()[:2]
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    upkeep = asyncio.create_task(_keep_up(ctx, url, on_ready))
+    upkeep = ctx.keep(_keep_up(ctx, url, on_ready))
     upkeep.add_done_callback(lambda _: setattr(server, "should_exit", True))
-    with server.capture_signals():  # held here, so that the signal is raised again only after we close
-        try:
-            await server._serve([listener])
-        finally:
-            failure = upkeep.exception() if upkeep.done() else None
-            upkeep.cancel()
-            await ctx.close()
-    if failure:
-        raise failure
+    await server.serve([listener])
+    if not upkeep.cancelled():
+        upkeep.result()
 
 
 async def _keep_up(ctx: Context, url: str, on_ready: Callable[[str], None]) -> None:
     reconciler = Reconciler(ctx)
     while True:
         try:
-            await ctx.repository.threads(ctx.db.migrate)
-            await ctx.repository.threads(ctx.repository.pair)
-            await ctx.runtime.prepare(ctx.repository.installation)
+            for step in (connect, pair, check_not_behind):
+                await ctx.repository.threads(step, ctx.repository)
+            await ctx.runtime.prepare(ctx.repository.identity.id)
             if mending := await reconciler.run():
                 await asyncio.wait(mending, timeout=ADOPTION_SECONDS)  # so that the cap counts what runs
             break
@@ -119,7 +94,9 @@ async def _keep_up(ctx: Context, url: str, on_ready: Callable[[str], None]) -> N
     log.info("Ready at %s, with its data in %s", url, ctx.config.data_dir)
     on_ready(url)
     ctx.in_background("read the default image", _read_default_image(ctx))
-    await asyncio.gather(sweep_forever(ctx), reconciler.run_forever())
+    await asyncio.gather(
+        stop_idle_forever(ctx), save_forever(ctx), collect_forever(ctx), reconciler.run_forever()
+    )
 
 
 async def _read_default_image(ctx: Context) -> None:

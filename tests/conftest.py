@@ -7,6 +7,7 @@ import pytest
 
 from sandboxd import NotFoundError
 from tests.support import images
+from tests.support.backends import minio, postgres  # noqa: F401
 from tests.support.daemon import Daemon
 from tests.support.proxy import engine_proxy
 

@@ -11,6 +11,7 @@ def upgrade() -> None:
     op.create_table(
         "installation",
         Column("id", String, primary_key=True),
+        Column("database", String, nullable=False),
         Column("paired", Boolean, nullable=False),
     )
     op.create_table(
@@ -56,8 +57,10 @@ def upgrade() -> None:
         Column("id", String, primary_key=True),
         Column("sandbox_id", String, nullable=False, index=True),
         Column("sandbox", String, nullable=False),
-        Column("parent", String),
+        Column("parent", String, index=True),
+        Column("source", String),
         Column("tree", String, nullable=False),
+        Column("base", String, nullable=False),
         Column("image", JSON, nullable=False),
         Column("label", String),
         Column("reason", String, nullable=False),
@@ -76,4 +79,5 @@ def upgrade() -> None:
         Column("pack", String, nullable=False, index=True),
         Column("start", BigInteger, nullable=False),
         Column("length", BigInteger, nullable=False),
+        Column("damaged", Boolean, nullable=False),
     )

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from ..db import index
 from ..lifecycle import Context
 from ..models import Problem
-from . import commands, files, problems, sandboxes
+from . import commands, files, problems, sandboxes, snapshots, store
 from .gate import Gate
 from .parameters import Ctx
 
@@ -23,7 +23,7 @@ def create_app(ctx: Context, token: str) -> FastAPI:
         responses={"default": {"model": Problem, "description": "An error"}},
     )
     app.state.ctx = ctx
-    for router in (commands.router, files.router, sandboxes.router):
+    for router in (commands.router, files.router, sandboxes.router, snapshots.router, store.router):
         app.include_router(router, prefix="/v1")
     app.get("/healthz", openapi_extra={"security": []})(health)
     app.add_middleware(Gate, ctx=ctx, token=token)

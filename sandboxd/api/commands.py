@@ -1,22 +1,23 @@
-import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel
 
-from ..errors import SandboxdError
-from ..guest.wire import LinkLost
 from ..lifecycle import Context, work
 from ..link import parse
 from ..models import CommandInfo, Encoding, ExecRequest, ExecResult, ExitEvent, Name, SignalRequest
 from .parameters import BYTES, Ctx, SandboxName, context
-from .problems import problem
-from .routing import JsonRoute
-from .streaming import Streamed
+from .routing import StrictRoute
+from .streaming import NDJSON, ndjson
 
-router = APIRouter(prefix="/sandboxes/{name}", tags=["commands"], route_class=JsonRoute)
+router = APIRouter(prefix="/sandboxes/{name}", tags=["commands"], route_class=StrictRoute)
 
-NDJSON = "application/x-ndjson"
+Offset = Annotated[
+    int | None,
+    Query(ge=0, description="Where the body starts in all input sent this way. No byte then counts twice."),
+]
 
 
 @router.post(
@@ -31,7 +32,7 @@ async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -
     """Answers 200 whatever the exit code. With `Accept: application/x-ndjson` it streams."""
     ctx = context(request)  # a dependency would add a tenth to our share of a warm command
     if NDJSON in request.headers.get("accept", "") and not body.background:
-        return Streamed(_lines(ctx, name, body), NDJSON)
+        return ndjson(_events(ctx, name, body))
     *_, command = [event async for event in work.execute(ctx, name, body, follow=False)]
     if body.background:
         return Response(command.model_dump_json(), 202, media_type="application/json")
@@ -53,20 +54,14 @@ async def signal_command(
 
 
 @router.post("/commands/{id}/stdin", status_code=204, openapi_extra={"requestBody": BYTES})
-async def write_stdin(ctx: Ctx, name: SandboxName, id: Name, request: Request, close: bool = False) -> None:
+async def write_stdin(
+    ctx: Ctx, name: SandboxName, id: Name, request: Request, offset: Offset = None, close: bool = False
+) -> None:
     """Streams the body to a command that was started with `keep_stdin_open`."""
-    await work.write_stdin(ctx, name, id, request.stream(), close)
+    await work.write_stdin(ctx, name, id, request.stream(), offset, close)
 
 
-async def _lines(ctx: Context, name: str, body: ExecRequest) -> AsyncGenerator[bytes, None]:
-    started = False
-    try:
-        async with aclosing(work.execute(ctx, name, body, follow=True)) as events:
-            async for event in events:
-                started = True
-                shown = parse(ExitEvent, event.model_dump()) if isinstance(event, CommandInfo) else event
-                yield shown.model_dump_json().encode() + b"\n"
-    except (SandboxdError, LinkLost) as error:
-        if not started:
-            raise
-        yield json.dumps({"type": "error", **problem(error).model_dump()}).encode() + b"\n"
+async def _events(ctx: Context, name: str, body: ExecRequest) -> AsyncGenerator[BaseModel, None]:
+    async with aclosing(work.execute(ctx, name, body, follow=True)) as events:
+        async for event in events:
+            yield parse(ExitEvent, event.model_dump()) if isinstance(event, CommandInfo) else event

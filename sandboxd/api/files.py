@@ -5,9 +5,10 @@ from fastapi import APIRouter, Query, Request, Response
 from ..lifecycle import work
 from ..models import Path, User, WrittenFile
 from .parameters import BYTES, Ctx, SandboxName
+from .routing import StrictRoute
 from .streaming import Streamed
 
-router = APIRouter(prefix="/sandboxes/{name}/files", tags=["files"])
+router = APIRouter(prefix="/sandboxes/{name}/files", tags=["files"], route_class=StrictRoute)
 
 Mode = Annotated[str | None, Query(pattern=r"^(0o?)?[0-7]{1,4}$", description="In octal, such as 755.")]
 

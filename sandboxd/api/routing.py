@@ -1,34 +1,50 @@
-"""Routes whose JSON bodies are bounded, and read whatever their Content-Type says."""
+"""Routes that refuse what FastAPI would let pass: unknown query parameters, and JSON of any size."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
+from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
-from ..errors import TooLargeError
+from ..errors import InvalidRequestError, TooLargeError
 
 MAX_JSON = 16 << 20
 
 
-class JsonRoute(APIRoute):
+class StrictRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        known = {parameter.alias for parameter in self.dependant.query_params}
 
-        async def bounded(request: Request) -> Response:
-            body = bytearray()
-            async for part in request.stream():
-                body += part
-                if len(body) > MAX_JSON:
-                    detail = (
-                        f"A JSON body may have {MAX_JSON >> 20} MiB. Send large input as a file, or to stdin."
-                    )
-                    raise TooLargeError("body_too_large", detail)
-            # `curl -d` calls everything a form.
-            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
-            request = Request(request.scope, request.receive)
-            request._body = bytes(body)
-            return await handle(request)
+        async def strict(request: Request) -> Response:
+            _check_query(request.scope["query_string"], known)
+            return await handle(await _with_json(request) if self.body_field else request)
 
-        return bounded if self.body_field else handle
+        return strict
+
+
+def _check_query(query: bytes, known: set[str]) -> None:
+    try:
+        given = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError as error:
+        raise InvalidRequestError("invalid_request", "The query is not UTF-8.") from error
+    for key, _ in given:
+        if key not in known:
+            takes = ", ".join(sorted(known)) or "none"
+            detail = f"`{key[:100]}` is not a query parameter of this call, which takes {takes}."
+            raise InvalidRequestError("invalid_request", detail)
+
+
+async def _with_json(request: Request) -> Request:
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+        if len(body) > MAX_JSON:
+            detail = f"A JSON body may have {MAX_JSON >> 20} MiB. Send large input as a file, or to stdin."
+            raise TooLargeError("body_too_large", detail)
+    MutableHeaders(scope=request.scope)["content-type"] = "application/json"  # `curl -d` says it is a form
+    request = Request(request.scope, request.receive)
+    request._body = bytes(body)
+    return request

@@ -5,11 +5,16 @@ from pydantic import StringConstraints
 
 from ..db import sandboxes as queries
 from ..db.tables import Sandbox
-from ..lifecycle import sandboxes
+from ..lifecycle import sandboxes, timeline
 from ..models import (
     Changes,
     CurrentSession,
+    ForkRequest,
     Page,
+    RestoreRequest,
+    RestoreResult,
+    RollbackRequest,
+    RollbackResult,
     SandboxInfo,
     SessionInfo,
     Settings,
@@ -18,9 +23,9 @@ from ..models import (
     Text,
 )
 from .parameters import Ctx, Cursor, Limit, SandboxName
-from .routing import JsonRoute
+from .routing import StrictRoute
 
-router = APIRouter(prefix="/sandboxes", tags=["sandboxes"], route_class=JsonRoute)
+router = APIRouter(prefix="/sandboxes", tags=["sandboxes"], route_class=StrictRoute)
 
 LabelFilter = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._/@-]+(=[^\x00]*)?$")]
 
@@ -61,14 +66,34 @@ async def change_sandbox(ctx: Ctx, name: SandboxName, changes: Changes) -> Sandb
 
 
 @router.delete("/{name}", status_code=204)
-async def delete_sandbox(ctx: Ctx, name: SandboxName) -> None:
-    await sandboxes.delete(ctx, name)
+async def delete_sandbox(ctx: Ctx, name: SandboxName, purge: bool = False) -> None:
+    """With its snapshots, except the labelled ones; `purge` takes those too."""
+    await sandboxes.delete(ctx, name, purge=purge)
 
 
 @router.post("/{name}/stop")
 async def stop_sandbox(ctx: Ctx, name: SandboxName, request: StopRequest | None = None) -> SandboxInfo:
     """Snapshot and stop; returns once that is durable. Deletes a sandbox that is not persistent."""
     return render(await sandboxes.stop(ctx, name, evict=bool(request and request.evict)))
+
+
+@router.post("/{name}/fork", status_code=201)
+async def fork_sandbox(ctx: Ctx, name: SandboxName, body: ForkRequest) -> SandboxInfo:
+    """A new sandbox with the present files and settings. It starts at its first use."""
+    return render(await timeline.fork(ctx, name, body))
+
+
+@router.post("/{name}/rollback")
+async def roll_back(ctx: Ctx, name: SandboxName, body: RollbackRequest) -> RollbackResult:
+    """Stops the sandbox, which snapshots the state that is replaced."""
+    row, replaced = await timeline.roll_back(ctx, name, body.snapshot)
+    return RollbackResult(**dict(render(row)), replaced_snapshot=replaced)
+
+
+@router.post("/{name}/restore")
+async def restore_path(ctx: Ctx, name: SandboxName, body: RestoreRequest) -> RestoreResult:
+    """Puts one file or directory back, after a snapshot of what it replaces. Wakes the sandbox."""
+    return await timeline.restore_path(ctx, name, body.snapshot, body.path)
 
 
 @router.get("/{name}/sessions")

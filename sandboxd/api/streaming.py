@@ -1,15 +1,22 @@
 """Streamed replies."""
 
 import asyncio
+import json
 import logging
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from fastapi import Response
+from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
 from ..errors import SandboxdError
+from ..guest.wire import LinkLost
+from .problems import problem
 
 log = logging.getLogger(__name__)
+
+NDJSON = "application/x-ndjson"
 
 
 class Streamed(Response):
@@ -51,3 +58,21 @@ class Streamed(Response):
             log.warning("A reply broke off: %s", error)  # the client sees a body with no end
         else:
             await send({"type": "http.response.body"})
+
+
+def ndjson(events: AsyncGenerator[BaseModel, None]) -> Streamed:
+    """A failure after the first line becomes the last line."""
+
+    async def lines() -> AsyncGenerator[bytes, None]:
+        started = False
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    started = True
+                    yield event.model_dump_json().encode() + b"\n"
+        except (SandboxdError, LinkLost) as error:
+            if not started:
+                raise
+            yield json.dumps({"type": "error", **problem(error).model_dump()}).encode() + b"\n"
+
+    return Streamed(lines(), NDJSON)

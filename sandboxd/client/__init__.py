@@ -3,5 +3,15 @@
 from .clients import AsyncClient, Client, IgnoredSettingsWarning
 from .discovery import data_dir
 from .sandbox import AsyncSandbox, Sandbox
+from .snapshot import AsyncSnapshot, Snapshot
 
-__all__ = ["AsyncClient", "AsyncSandbox", "Client", "IgnoredSettingsWarning", "Sandbox", "data_dir"]
+__all__ = [
+    "AsyncClient",
+    "AsyncSandbox",
+    "AsyncSnapshot",
+    "Client",
+    "IgnoredSettingsWarning",
+    "Sandbox",
+    "Snapshot",
+    "data_dir",
+]

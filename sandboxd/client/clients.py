@@ -7,10 +7,22 @@ from typing import Self, Unpack
 import httpx2
 
 from ..errors import InvalidRequestError
-from ..models import Page, SandboxInfo, SettingArguments, State, check_name
-from .methods import Awaiting, Blocking, paged, reply, with_json
+from ..models import (
+    CollectionReport,
+    Page,
+    SandboxInfo,
+    SettingArguments,
+    SnapshotInfo,
+    State,
+    UsageReport,
+    VerificationReport,
+    check_name,
+)
+from .events import OnProgress, with_progress
+from .methods import Awaiting, Blocking, long_call, paged, reply, with_json
 from .sandbox import AsyncSandbox, Sandbox
-from .transport import AsyncTransport, Call, Request, Transport
+from .snapshot import AsyncSnapshot, Snapshot
+from .transport import AsyncTransport, Call, Request, Stream, Transport
 
 
 class IgnoredSettingsWarning(UserWarning):
@@ -31,6 +43,32 @@ class _ClientCalls:
         params = {"prefix": prefix, "state": state, "label": label or None}
         return Call(Request("GET", "/sandboxes", params), reply(Page[SandboxInfo]))
 
+    @paged
+    def snapshots(self, *, sandbox: str | None = None, label: str | None = None) -> Call[Page[SnapshotInfo]]:
+        """Snapshots across sandboxes, deleted ones too, newest first."""
+        return Call(
+            Request("GET", "/snapshots", {"sandbox": sandbox, "label": label}), reply(Page[SnapshotInfo])
+        )
+
+    @long_call
+    def verify_store(self, *, on_progress: OnProgress = None) -> Stream[VerificationReport]:
+        """Read every object, and name the snapshots that each missing or damaged one affects."""
+        return with_progress(Request("POST", "/store/verify"), VerificationReport, on_progress)
+
+    @long_call
+    def collect_garbage(
+        self, *, dry_run: bool = False, on_progress: OnProgress = None
+    ) -> Stream[CollectionReport]:
+        """Apply retention, and remove what no snapshot needs."""
+        return with_progress(
+            with_json("POST", "/store/gc", {"dry_run": dry_run}), CollectionReport, on_progress
+        )
+
+    @long_call
+    def store_usage(self, *, on_progress: OnProgress = None) -> Stream[UsageReport]:
+        """Sandboxes in order of what deleting them would free."""
+        return with_progress(Request("GET", "/store/usage"), UsageReport, on_progress)
+
 
 class Client(_ClientCalls, Blocking):
     """`url` and `token` default to SANDBOXD_URL and SANDBOXD_TOKEN, then to the daemon on this machine."""
@@ -43,6 +81,10 @@ class Client(_ClientCalls, Blocking):
     ) -> Sandbox:
         """Get or create a sandbox, and wake it. With `create=False`, only attach to one that exists."""
         return Sandbox(self._transport, name, _created(self._call(_open(name, create, wake, settings))))
+
+    def snapshot(self, id: str) -> Snapshot:
+        """A handle for looking inside a snapshot. Getting it asks the daemon nothing."""
+        return Snapshot(self._transport, id)
 
     def close(self) -> None:
         self._transport.http.close()
@@ -67,6 +109,10 @@ class AsyncClient(_ClientCalls, Awaiting):
         return AsyncSandbox(
             self._transport, name, _created(await self._call(_open(name, create, wake, settings)))
         )
+
+    def snapshot(self, id: str) -> AsyncSnapshot:
+        """A handle for looking inside a snapshot. Getting it asks the daemon nothing."""
+        return AsyncSnapshot(self._transport, id)
 
     async def close(self) -> None:
         await self._transport.http.aclose()

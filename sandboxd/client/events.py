@@ -1,10 +1,17 @@
-"""Reading the lines of a streamed exec."""
+"""Reading replies that have one JSON object a line."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from ..errors import ConnectionFailedError, from_problem
-from ..models import ExecEvent, ExitEvent, OutputEvent, StartEvent
+from ..models import ExecEvent, ExitEvent, OutputEvent, Progress, StartEvent
+from .transport import Request, Stream
+
+M = TypeVar("M", bound=BaseModel)
+OnProgress = Callable[[Progress], object] | None
 
 KINDS: dict[str, type[ExecEvent]] = {
     "start": StartEvent,
@@ -14,21 +21,47 @@ KINDS: dict[str, type[ExecEvent]] = {
 }
 
 
-class EventReader:
-    def __init__(self) -> None:
-        self._partial: list[bytes] = []
-        self._exited = False
+def exec_events(request: Request) -> Stream[ExecEvent]:
+    lines = _Lines(request, "exit")
 
-    def feed(self, data: bytes) -> Iterator[ExecEvent]:
-        if not data and not self._exited:
-            raise ConnectionFailedError("connection_failed", "The stream ended before the command did.")
+    def feed(data: bytes) -> Iterator[ExecEvent]:
+        # A newer daemon may send more kinds.
+        return (
+            KINDS[event["type"]].model_validate(event) for event in lines.feed(data) if event["type"] in KINDS
+        )
+
+    return Stream(request, feed)
+
+
+def with_progress(request: Request, result: type[M], on_progress: OnProgress) -> Stream[M]:
+    lines = _Lines(request, "result")
+
+    def feed(data: bytes) -> Iterator[M]:
+        for event in lines.feed(data):
+            if event["type"] == "result":
+                yield result.model_validate(event)
+            elif event["type"] == "progress" and on_progress:
+                on_progress(Progress.model_validate(event))
+
+    return Stream(request, feed)
+
+
+class _Lines:
+    def __init__(self, request: Request, last_type: str) -> None:
+        request.headers["accept"] = "application/x-ndjson"
+        self._last_type = last_type
+        self._partial: list[bytes] = []
+        self._complete = False
+
+    def feed(self, data: bytes) -> Iterator[dict[str, Any]]:
+        if not data and not self._complete:
+            raise ConnectionFailedError("connection_failed", "The stream ended before the work did.")
         *ends, rest = data.split(b"\n")
         for end in ends:
             event = json.loads(b"".join([*self._partial, end]))
             self._partial.clear()
             if event["type"] == "error":
                 raise from_problem(event["status"], event["code"], event["detail"])
-            self._exited = event["type"] == "exit"
-            if kind := KINDS.get(event["type"]):  # a newer daemon may send more kinds
-                yield kind.model_validate(event)
+            self._complete = event["type"] == self._last_type
+            yield event
         self._partial.append(rest)

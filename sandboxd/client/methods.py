@@ -4,7 +4,9 @@ Which of the two a caller gets, and its type, depends on the class of the object
 """
 
 import functools
+import io
 import json
+import os
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from dataclasses import replace
 from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -32,6 +34,10 @@ class Blocking:
     def _stream(self, stream: Stream[T]) -> Generator[T, None, None]:
         return self._transport.stream(stream)
 
+    def _only(self, stream: Stream[T]) -> T:
+        [result] = self._stream(stream)
+        return result
+
     def _pages(self, call: Call[Page[T]] | None) -> Generator[T, None, None]:
         while call:
             page = self._call(call)
@@ -47,6 +53,10 @@ class Awaiting:
 
     def _stream(self, stream: Stream[T]) -> AsyncGenerator[T, None]:
         return self._transport.stream(stream)
+
+    async def _only(self, stream: Stream[T]) -> T:
+        [result] = [item async for item in self._stream(stream)]
+        return result
 
     async def _pages(self, call: Call[Page[T]] | None) -> AsyncGenerator[T, None]:
         while call:
@@ -68,10 +78,7 @@ class _Method:
         return self._method if owner is None else self._method.__get__(owner)
 
 
-class call(_Method, Generic[P, T]):
-    def __init__(self, describe: Callable[Concatenate[Any, P], Call[T]]) -> None:
-        super().__init__(describe, "_call")
-
+class _Single(_Method, Generic[P, T]):
     @overload
     def __get__(self, owner: Blocking, kind: type) -> Callable[P, T]: ...
     @overload
@@ -87,6 +94,14 @@ class _Iteration(_Method, Generic[P, T]):
     def __get__(self, owner: Awaiting, kind: type) -> Callable[P, AsyncGenerator[T, None]]: ...
     def __get__(self, owner: object, kind: type) -> Any:
         return self._bind(owner)
+
+
+def call(describe: Callable[Concatenate[Any, P], Call[T]]) -> _Single[P, T]:
+    return _Single(describe, "_call")
+
+
+def long_call(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _Single[P, T]:
+    return _Single(describe, "_only")
 
 
 def streamed(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _Iteration[P, T]:
@@ -122,6 +137,10 @@ def with_json(method: str, path: str, body: object, **options: Any) -> Request:
 def as_content(data: Data) -> Content:
     if isinstance(data, str):
         return data.encode()
+    if isinstance(data, io.TextIOBase | os.PathLike):
+        raise InvalidRequestError(
+            "invalid_request", 'To send a file, open it in binary mode: open(path, "rb").'
+        )
     if isinstance(data, bytearray | memoryview):
         return bytes(data)
     if read := getattr(data, "read1", None) or getattr(data, "read", None):

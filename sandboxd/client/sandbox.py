@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from signal import Signals
 from typing import Any, TypedDict, Unpack
 
+from ..errors import InvalidRequestError
 from ..models import (
     ChangeArguments,
     CommandInfo,
@@ -13,12 +14,16 @@ from ..models import (
     ExecEvent,
     ExecResult,
     Page,
+    PathVersion,
+    RestoreResult,
+    RollbackResult,
     SandboxInfo,
     SessionInfo,
+    SnapshotInfo,
     WrittenFile,
     check_name,
 )
-from .events import EventReader
+from .events import exec_events
 from .methods import (
     Awaiting,
     Blocking,
@@ -74,9 +79,37 @@ class _SandboxCalls:
         return Call(with_json("POST", f"{self._path}/stop", {"evict": evict}), reply(SandboxInfo))
 
     @call
-    def delete(self) -> Call[None]:
-        """Delete the sandbox with its files and snapshots."""
-        return Call(Request("DELETE", self._path, repeatable=False), nothing)
+    def delete(self, *, purge: bool = False) -> Call[None]:
+        """Delete the sandbox with its snapshots, except the labelled ones. `purge` takes those too."""
+        return Call(Request("DELETE", self._path, {"purge": purge}, repeatable=False), nothing)
+
+    @call
+    def snapshot(self, label: str | None = None) -> Call[SnapshotInfo]:
+        """Take a snapshot, without stopping or waking; returns once it is durable."""
+        request = with_json("POST", f"{self._path}/snapshots", {"label": label}, repeatable=False)
+        return Call(request, reply(SnapshotInfo))
+
+    @paged
+    def snapshots(self, *, label: str | None = None) -> Call[Page[SnapshotInfo]]:
+        """The sandbox's snapshots, newest first."""
+        return Call(Request("GET", f"{self._path}/snapshots", {"label": label}), reply(Page[SnapshotInfo]))
+
+    @call
+    def rollback(self, snapshot: str) -> Call[RollbackResult]:
+        """Go back to a snapshot's files. To undo that, roll back to the result's `replaced_snapshot`."""
+        request = with_json("POST", f"{self._path}/rollback", {"snapshot": snapshot}, repeatable=False)
+        return Call(request, reply(RollbackResult))
+
+    @paged
+    def history(self, path: str) -> Call[Page[PathVersion]]:
+        """Every saved version of one path, and its deletion, newest first."""
+        return Call(Request("GET", f"{self._path}/history", {"path": path}), reply(Page[PathVersion]))
+
+    @call
+    def restore(self, snapshot: str, path: str) -> Call[RestoreResult]:
+        """Put one file or directory back as it is in a snapshot. Processes keep running."""
+        body = {"snapshot": snapshot, "path": path}
+        return Call(with_json("POST", f"{self._path}/restore", body, repeatable=False), reply(RestoreResult))
 
     @paged
     def sessions(self) -> Call[Page[SessionInfo]]:
@@ -91,9 +124,7 @@ class _SandboxCalls:
     @streamed
     def stream(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Stream[ExecEvent]:
         """As `exec`, yielding a StartEvent, all output as it comes, and an ExitEvent."""
-        request = self._exec(command, {**options})
-        request.headers["accept"] = "application/x-ndjson"
-        return Stream(request, EventReader().feed)
+        return exec_events(self._exec(command, {**options}))
 
     @call
     def spawn(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Call[CommandInfo]:
@@ -114,10 +145,12 @@ class _SandboxCalls:
         )
 
     @call
-    def write_stdin(self, id: str, data: Data, *, close: bool = False) -> Call[None]:
-        """Send input to a command that was started with `keep_stdin_open`."""
-        path = f"{self._command(id)}/stdin"
-        return Call(Request("POST", path, {"close": close}, as_content(data), repeatable=False), nothing)
+    def write_stdin(
+        self, id: str, data: Data, *, close: bool = False, offset: int | None = None
+    ) -> Call[None]:
+        """For a command with `keep_stdin_open`. With `offset`, bytes that it has had are skipped."""
+        path, params = f"{self._command(id)}/stdin", {"close": close, "offset": offset}
+        return Call(Request("POST", path, params, as_content(data), repeatable=offset is not None), nothing)
 
     @call
     def read_file(self, path: str, *, user: str | None = None) -> Call[bytes]:
@@ -134,6 +167,10 @@ class _SandboxCalls:
         self, path: str, data: Data, *, mode: int | None = None, user: str | None = None
     ) -> Call[WrittenFile]:
         """Write text, bytes, an open binary file or an iterable of bytes, making parent directories."""
+        if mode is not None and 0o777 < mode <= 777:
+            raise InvalidRequestError(
+                "invalid_request", f"`mode` is a number, not its digits: write 0o{mode}."
+            )
         request = self._files("PUT", path=path, user=user, mode=None if mode is None else f"{mode:o}")
         request.content = as_content(data)
         return Call(request, reply(WrittenFile))
@@ -142,6 +179,11 @@ class _SandboxCalls:
     def delete_file(self, path: str, *, recursive: bool = False, user: str | None = None) -> Call[None]:
         """Delete a file or an empty directory; with `recursive`, any directory."""
         return Call(self._files("DELETE", path=path, user=user, recursive=recursive), nothing)
+
+    def _fork(self, name: str, changes: ChangeArguments) -> Call[None]:
+        return Call(
+            with_json("POST", f"{self._path}/fork", {"name": name, **changes}, repeatable=False), nothing
+        )
 
     def _exec(self, command: str | Sequence[str], body: dict[str, Any]) -> Request:
         body |= {"command": command} if isinstance(command, str) else {"argv": list(command)}
@@ -167,8 +209,18 @@ class Sandbox(_SandboxCalls, Blocking):
         super().__init__(name, created)
         self._transport = transport
 
+    def fork(self, name: str, **changes: Unpack[ChangeArguments]) -> "Sandbox":
+        """A new sandbox with this one's present files and settings. It starts at its first use."""
+        self._call(self._fork(name, changes))
+        return Sandbox(self._transport, name, created=True)
+
 
 class AsyncSandbox(_SandboxCalls, Awaiting):
     def __init__(self, transport: AsyncTransport, name: str, created: bool = False) -> None:
         super().__init__(name, created)
         self._transport = transport
+
+    async def fork(self, name: str, **changes: Unpack[ChangeArguments]) -> "AsyncSandbox":
+        """A new sandbox with this one's present files and settings. It starts at its first use."""
+        await self._call(self._fork(name, changes))
+        return AsyncSandbox(self._transport, name, created=True)

@@ -1,11 +1,12 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, create_engine, event, exc, func, make_url, select
 from sqlalchemy.orm import Session, sessionmaker
 
 from ..errors import ConflictError, InvalidRequestError, UnavailableError
@@ -15,6 +16,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Transaction = Session
 
+LOCK = int.from_bytes(b"sandboxd")
+
 _HERE = Path(__file__).parent
 MIGRATIONS = _HERE / "migrations" if (_HERE / "migrations").is_dir() else _HERE.parents[1] / "migrations"
 
@@ -22,37 +25,58 @@ MIGRATIONS = _HERE / "migrations" if (_HERE / "migrations").is_dir() else _HERE.
 class Database:
     def __init__(self, url: str | URL) -> None:
         try:
-            self.engine = create_engine(make_url(url), pool_size=8, max_overflow=32)
+            url = make_url(url)
+            if url.drivername in ("postgres", "postgresql"):
+                url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+            self._is_sqlite = url.get_backend_name() == "sqlite"
+            if not (url.database if self._is_sqlite else url.get_backend_name() == "postgresql"):
+                raise ValueError("it must name a SQLite file or a PostgreSQL database")
+            self.engine = create_engine(url, pool_size=8, max_overflow=32, pool_pre_ping=not self._is_sqlite)
         except (exc.ArgumentError, ValueError, TypeError, ImportError) as error:
             raise InvalidRequestError(
                 "invalid_config", f"SANDBOXD_DATABASE_URL is not usable: {error}"
             ) from error
-        if self.engine.dialect.name == "sqlite":
+        if self._is_sqlite:
             event.listen(self.engine, "connect", _tune_sqlite)
+        self._claim: Connection | None = None
         self._transactions = sessionmaker(self.engine, expire_on_commit=False)
         self._threads = Threads("database", 8)
 
     def run(self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` in a transaction of its own, on this thread."""
-        try:
-            with self._transactions.begin() as transaction:
-                return query(transaction, *args, **kwargs)
-        except (exc.IntegrityError, exc.ProgrammingError):
-            raise
-        except (exc.DBAPIError, exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", error)).splitlines()[0]
-            detail = f"The database {self.engine.url} cannot be used: {cause}"
-            raise UnavailableError("database_unavailable", detail) from error
+        with self._translated(), self._transactions.begin() as transaction:
+            return query(transaction, *args, **kwargs)
 
     async def __call__(
         self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return await self._threads(lambda: self.run(query, *args, **kwargs))
 
+    def claim(self) -> None:
+        """Keep other processes off a PostgreSQL database, as the data folder's lock does for SQLite.
+
+        The lock ends with its connection, so this is called again before work that counts on it.
+        """
+        if self._is_sqlite:
+            return
+        with self._translated():
+            if self._claim:
+                with suppress(exc.DBAPIError):
+                    self._claim.execute(select(1))
+                    return
+                self._claim.close()
+            self._claim = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            if not self._claim.scalar(select(func.pg_try_advisory_lock(LOCK))):
+                self._claim.close()
+                self._claim = None
+                raise ConflictError(
+                    "already_running", f"Another sandboxd is using the database {self.engine.url}."
+                )
+
     def migrate(self) -> None:
         def upgrade(transaction: Transaction) -> None:
             connection = transaction.connection()
-            if connection.dialect.name == "sqlite":
+            if self._is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver would commit each statement
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
@@ -65,6 +89,17 @@ class Database:
                 f"The database {self.engine.url} was written by a newer sandboxd, or another program. {error}"
             )
             raise ConflictError("database_too_new", detail) from error
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except exc.IntegrityError:
+            raise
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).splitlines()[0]
+            detail = f"The database {self.engine.url} cannot be used: {cause}"
+            raise UnavailableError("database_unavailable", detail) from error
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:

@@ -25,12 +25,14 @@ def page(
             micros, last = cursor.split("-")
             moment = EPOCH + int(micros) * MICROSECOND
         except (ValueError, OverflowError) as error:
-            raise InvalidRequestError(
-                "invalid_cursor", "`cursor` must be a `next_cursor` of this list."
-            ) from error
+            raise invalid_cursor() from error
         rows = rows.where(time <= moment, or_(time < moment, key < last))
     found = list(db.scalars(rows.order_by(time.desc(), key.desc()).limit(limit + 1)))
     if len(found) <= limit:
         return found, None
     end = found[limit - 1]
     return found[:limit], f"{(getattr(end, time.key) - EPOCH) // MICROSECOND}-{end.id}"
+
+
+def invalid_cursor() -> InvalidRequestError:
+    return InvalidRequestError("invalid_cursor", "`cursor` must be a `next_cursor` of this list.")

@@ -19,14 +19,34 @@ def find(db: Transaction, name: str) -> Sandbox | None:
 def get(db: Transaction, name: str) -> Sandbox:
     if row := find(db, name):
         return row
-    raise NotFoundError("sandbox_not_found", f"There is no sandbox named {name!r}. Create it first.")
+    raise NotFoundError("sandbox_not_found", f"There is no sandbox named {name!r}.")
 
 
 def by_id(db: Transaction, sandbox_id: str) -> Sandbox | None:
     return db.get(Sandbox, sandbox_id)
 
 
-def add(db: Transaction, row: Sandbox) -> Sandbox:
+def everything(db: Transaction) -> list[Sandbox]:
+    """Also the deleted ones that still have labelled snapshots."""
+    return list(db.scalars(select(Sandbox)))
+
+
+def ids(db: Transaction) -> set[str]:
+    return set(db.scalars(select(Sandbox.id)))
+
+
+def images_in_use(db: Transaction) -> set[str | None]:
+    return {
+        image
+        for row in db.execute(select(Sandbox.image["id"].as_string(), Sandbox.container_image))
+        for image in row
+    }
+
+
+def add(db: Transaction, row: Sandbox, head: Snapshot | None) -> Sandbox:
+    if head:
+        row.head, row.saved_at = head.id, head.created_at
+        db.add(head)
     db.add(row)
     db.flush()
     db.refresh(row)
@@ -72,6 +92,12 @@ def commit(db: Transaction, /, row: Sandbox, snapshot: Snapshot, **values: objec
     return advance(db, row, head=snapshot.id, published=False, **values)
 
 
+def mark_deleted(db: Transaction, row: Sandbox, purge: bool) -> Sandbox:
+    if purge:
+        db.execute(update(Snapshot).where(Snapshot.sandbox_id == row.id).values(label=None))
+    return advance(db, row, state="deleted", published=False, head=None, session_id=None, session_origin=None)
+
+
 def drop(db: Transaction, row: Sandbox) -> None:
     db.execute(delete(Session).where(Session.sandbox_id == row.id))
     db.execute(delete(Sandbox).where(Sandbox.id == row.id))
@@ -101,7 +127,7 @@ def search(
         rows = rows.where(func.substr(Sandbox.name, 1, len(prefix)) == prefix)  # SQLite's LIKE ignores case
     for label in labels:
         key, has_value, value = label.partition("=")
-        found = Sandbox.settings[("labels", key)].as_string()
+        found = Sandbox.settings["labels"][key].as_string()
         rows = rows.where(found == value if has_value else found.is_not(None))
     return page(db, rows, Sandbox.created_at, cursor, limit)
 

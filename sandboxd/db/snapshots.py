@@ -1,16 +1,77 @@
 """Queries on snapshots."""
 
-from sqlalchemy import delete, select
+from collections.abc import Iterable
+
+from sqlalchemy import delete, select, update
 
 from ..errors import NotFoundError
+from . import sandboxes
 from .database import Transaction
-from .tables import Snapshot
+from .paging import page
+from .tables import Sandbox, Snapshot
+
+
+def find(db: Transaction, snapshot_id: str) -> Snapshot | None:
+    return db.get(Snapshot, snapshot_id)
 
 
 def get(db: Transaction, snapshot_id: str) -> Snapshot:
-    if row := db.get(Snapshot, snapshot_id):
+    if row := find(db, snapshot_id):
         return row
     raise NotFoundError("snapshot_not_found", f"There is no snapshot with the id {snapshot_id!r}.")
+
+
+def owner(db: Transaction, snapshot_id: str) -> Sandbox:
+    return db.get_one(Sandbox, get(db, snapshot_id).sandbox_id)
+
+
+def everything(db: Transaction) -> list[Snapshot]:
+    return list(db.scalars(select(Snapshot).order_by(Snapshot.created_at)))
+
+
+def ids(db: Transaction) -> set[str]:
+    return set(db.scalars(select(Snapshot.id)))
+
+
+def trees(db: Transaction, but_for: set[str]) -> set[str]:
+    rows = db.execute(select(Snapshot.id, Snapshot.tree, Snapshot.base))
+    return {tree for snapshot_id, *both in rows if snapshot_id not in but_for for tree in both}
+
+
+def of_sandbox(db: Transaction, sandbox_id: str) -> list[Snapshot]:
+    return list(db.scalars(select(Snapshot).where(Snapshot.sandbox_id == sandbox_id)))
+
+
+def search(
+    db: Transaction,
+    name: str | None,
+    label: str | None,
+    cursor: str | None,
+    limit: int,
+    *,
+    live_only: bool = False,
+) -> tuple[list[Snapshot], str | None]:
+    """Without `live_only`, `name` also finds what deleted sandboxes of that name left."""
+    rows = select(Snapshot)
+    if name:
+        owner = Snapshot.sandbox_id == sandboxes.get(db, name).id if live_only else Snapshot.sandbox == name
+        rows = rows.where(owner)
+    if label:
+        rows = rows.where(Snapshot.label == label)
+    return page(db, rows, Snapshot.created_at, cursor, limit)
+
+
+def lineage(db: Transaction, snapshot_id: str) -> list[Snapshot]:
+    """The snapshot, its parent and so on, across forks."""
+    line = [get(db, snapshot_id)]
+    loaded: dict[str, Snapshot] = {}
+    while parent_id := line[-1].parent:
+        if not (parent := loaded.get(parent_id) or find(db, parent_id)):
+            break
+        if parent_id not in loaded:
+            loaded = {row.id: row for row in of_sandbox(db, parent.sandbox_id)}
+        line.append(parent)
+    return line
 
 
 def labels(db: Transaction, sandbox_id: str) -> dict[str, str]:
@@ -18,6 +79,32 @@ def labels(db: Transaction, sandbox_id: str) -> dict[str, str]:
     return {snapshot_id: label for snapshot_id, label in rows if label}
 
 
-def drop_unlabelled(db: Transaction, sandbox_id: str) -> list[str]:
-    rows = delete(Snapshot).where(Snapshot.sandbox_id == sandbox_id, Snapshot.label.is_(None))
-    return list(db.scalars(rows.returning(Snapshot.id)))
+def relabel(db: Transaction, owner: Sandbox, snapshot_id: str, label: str | None) -> Sandbox:
+    if not db.scalar(
+        update(Snapshot).where(Snapshot.id == snapshot_id).values(label=label).returning(Snapshot.id)
+    ):
+        get(db, snapshot_id)
+    return sandboxes.advance(db, owner, published=False)
+
+
+def drop(db: Transaction, owner: Sandbox, snapshot_id: str) -> Sandbox:
+    owner = relabel(db, owner, snapshot_id, None)
+    drop_expired(db, [snapshot_id])
+    return owner
+
+
+def drop_expired(db: Transaction, snapshot_ids: Iterable[str]) -> set[str]:
+    """All but those that have a label by now. Their children go to the nearest ancestor that is left."""
+    dropped = set()
+    for snapshot_id in snapshot_ids:
+        unlabelled = delete(Snapshot).where(Snapshot.id == snapshot_id, Snapshot.label.is_(None))
+        for parent in db.connection().scalars(unlabelled.returning(Snapshot.parent)).all():
+            db.connection().execute(
+                update(Snapshot).where(Snapshot.parent == snapshot_id).values(parent=parent)
+            )
+            dropped.add(snapshot_id)
+    return dropped
+
+
+def drop_unlabelled(db: Transaction, sandbox_id: str) -> set[str]:
+    return drop_expired(db, [row.id for row in of_sandbox(db, sandbox_id)])

@@ -40,6 +40,7 @@ class Installation(Base):
     __tablename__ = "installation"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    database: Mapped[str]
     paired: Mapped[bool]
     """Whether the store is known to have the id."""
 
@@ -104,8 +105,11 @@ class Snapshot(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     sandbox_id: Mapped[str] = mapped_column(index=True)
     sandbox: Mapped[str]
-    parent: Mapped[str | None]
+    parent: Mapped[str | None] = mapped_column(index=True)
+    """The nearest ancestor that is left."""
+    source: Mapped[str | None]
     tree: Mapped[str]
+    base: Mapped[str]
     image: Mapped[dict[str, Any]]
     label: Mapped[str | None]
     reason: Mapped[str]
@@ -130,3 +134,5 @@ class Blob(Base):
     pack: Mapped[str] = mapped_column(index=True)
     start: Mapped[int]
     length: Mapped[int]
+    damaged: Mapped[bool]
+    """Then the next capture that meets the same content stores it again."""

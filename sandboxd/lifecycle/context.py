@@ -6,12 +6,16 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from .. import allocator
 from ..config import Config
 from ..db import Database
 from ..errors import SandboxdError, UnavailableError
 from ..guest.wire import LinkLost
+from ..models import Progress
 from ..runtimes import Runtime
+from ..snapshots.maintenance import Report
 from ..snapshots.repository import Repository
+from ..threads import Threads
 from .images import ImageTrees
 from .session import Session
 
@@ -33,6 +37,8 @@ class Context:
         self.not_ready: SandboxdError | None = UnavailableError(
             "not_ready", "sandboxd is starting. The first start builds the default image.", retry_after=2
         )
+        self._closed = False
+        self._maintenance = Threads("maintenance", 1)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -51,7 +57,12 @@ class Context:
             async with self._locks.setdefault(name, asyncio.Lock()):
                 return await work()
 
-        return await asyncio.shield(self._keep(locked()))
+        if self._closed:
+            raise _shutting_down()
+        await asyncio.wait([task := self.keep(locked())])
+        if task.cancelled():
+            raise _shutting_down()
+        return task.result()
 
     def in_background(self, what: str, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
         async def logged() -> None:
@@ -62,21 +73,43 @@ class Context:
             except Exception:
                 log.exception("Could not %s", what)
 
-        return self._keep(logged())
+        return self.keep(logged())
+
+    async def maintain(self, work: Callable[[Repository, Report], T], report: Report) -> T:
+        """Work on the whole store, one at a time. It ends at its next step if the caller goes away."""
+        abandoned = False
+
+        def checked(progress: Progress) -> None:
+            if abandoned or self._closed:
+                raise _shutting_down()
+            report(progress)
+
+        try:
+            return await self._maintenance(work, self.repository, checked)
+        finally:
+            abandoned = True
+            allocator.trim()
 
     async def ping_store(self) -> None:
         await self.repository.threads(self.repository.ping)
 
     async def close(self) -> None:
         """Sandboxes keep running. The next start finishes or undoes what was under way."""
+        self._closed, self.not_ready = True, _shutting_down()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, self.images.close(), return_exceptions=True)
         for session in self.sessions.values():
-            session.link.close()
+            session.link.close(_shutting_down())
 
-    def _keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that ends with the daemon."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # its caller may have left
         return task
+
+
+def _shutting_down() -> SandboxdError:
+    return UnavailableError("not_ready", "sandboxd is shutting down. Sandboxes keep running.", retry_after=2)

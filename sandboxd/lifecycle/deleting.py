@@ -6,7 +6,7 @@ from ..db import sandboxes, snapshots
 from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox
 from ..errors import CommandInterruptedError, SandboxdError
-from ..snapshots.records import Manifest, SandboxRecord
+from ..snapshots.records import Manifest
 from .context import Context
 from .saving import write_record
 from .settling import release
@@ -14,11 +14,12 @@ from .settling import release
 log = logging.getLogger(__name__)
 
 
-async def delete(ctx: Context, row: Sandbox) -> Sandbox:
+async def delete(ctx: Context, row: Sandbox, *, purge: bool = False) -> Sandbox:
+    """Its labelled snapshots stay, unless `purge`."""
     await ctx.ping_store()
     if row.container:
         await ctx.runtime.ping()
-    row = await mark_deleted(ctx, row)
+    row = await mark_deleted(ctx, row, purge)
     try:
         await finish_deleting(ctx, row)
     except SandboxdError as error:
@@ -27,9 +28,8 @@ async def delete(ctx: Context, row: Sandbox) -> Sandbox:
     return row
 
 
-async def mark_deleted(ctx: Context, row: Sandbox) -> Sandbox:
-    over = {"head": None, "session_id": None, "session_origin": None}
-    row = await ctx.db(sandboxes.advance, row, state="deleted", published=False, **over)
+async def mark_deleted(ctx: Context, row: Sandbox, purge: bool) -> Sandbox:
+    row = await ctx.db(sandboxes.mark_deleted, row, purge)
     release(
         ctx, row, CommandInterruptedError("interrupted", "The call was cut off: the sandbox was deleted.")
     )
@@ -39,12 +39,11 @@ async def mark_deleted(ctx: Context, row: Sandbox) -> Sandbox:
 
 async def finish_deleting(ctx: Context, row: Sandbox) -> None:
     repository = ctx.repository
-    await write_record(ctx, row)  # the tombstone
+    await write_record(ctx, row)  # the tombstone, which collection removes once no manifest is left
     if row.container:
         await ctx.runtime.remove(row.container)
     await repository.threads(repository.delete, Manifest, await ctx.db(snapshots.drop_unlabelled, row.id))
-    if await ctx.db(snapshots.labels, row.id):  # the tombstone stays, to hold them
+    if await ctx.db(snapshots.labels, row.id):
         await ctx.db(sandboxes.advance, row, published=True, **NO_CONTAINER)
     else:
-        await repository.threads(repository.delete, SandboxRecord, [row.id])
         await ctx.db(sandboxes.drop, row)

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import secrets
-from contextlib import closing
+from contextlib import closing, suppress
 
+from ..db.tables import now
 from ..runtimes import Limits, Runtime
 from ..snapshots.capture import Base, capture, store_listing
 from ..snapshots.records import ImageRecord
-from ..snapshots.repository import Repository
+from ..snapshots.repository import DamageError, Repository
 from .session import connect
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,10 @@ class ImageTrees:
     async def _load_or_read(self, image_id: str) -> ImageRecord:
         repository = self._repository
         key = f"{image_id.rpartition(':')[2]}-{await self._runtime.image_copy(image_id)}"
-        if record := await repository.threads(repository.load, ImageRecord, key):
-            return record
+        with suppress(DamageError):  # then it is read again
+            if record := await repository.threads(repository.load, ImageRecord, key):
+                await repository.threads(repository.read, [record.tree, record.listing])
+                return record
         name = f"sandboxd-image-{secrets.token_hex(8)}"
         self.containers.add(name)
         log.info(
@@ -46,11 +49,13 @@ class ImageTrees:
             await self._runtime.create(name, image_id, Limits(cpus=2, memory_mb=2048), scratch=True)
             await self._runtime.start(name)
             link, _ = await connect(self._runtime, name)
-            with closing(link):
-                tree, size, _ = await capture(link, repository, Base(None))
+            with closing(link), repository.guard.job():
+                tree, size, *_ = await capture(link, repository, Base(None))
                 listing = await store_listing(link, repository)
-            record = ImageRecord(id=key, image_id=image_id, tree=tree, size_bytes=size, listing=listing)
-            await repository.threads(repository.save, record)
+                record = ImageRecord(
+                    id=key, image_id=image_id, created_at=now(), tree=tree, size_bytes=size, listing=listing
+                )
+                await repository.threads(repository.save, record)
             log.info("Stored the files of image %.19s (%d MB)", image_id, size // 10**6)
             return record
         finally:

@@ -12,6 +12,7 @@ from ..guest.wire import LinkLost
 from ..runtimes import Container
 from .context import Context
 from .deleting import finish_deleting
+from .disk import below_reserve
 from .saving import publish
 from .session import settings_of
 from .stopping import evict, stop
@@ -68,11 +69,13 @@ class Reconciler:
 
     async def _keep_to_budget(self) -> None:
         ctx, size = self._ctx, 0
+        short = below_reserve(ctx)
+        most = 0 if short else ctx.config.max_kept
+        if short and ctx.repository.cache:
+            await ctx.repository.threads(ctx.repository.cache.shrink_to, 0)
         for count, row in enumerate(await ctx.db(sandboxes.kept), 1):
             size += row.kept_bytes
-            if (count > ctx.config.max_kept or size > ctx.config.max_kept_mb << 20) and not ctx.is_locked(
-                row.name
-            ):
+            if (count > most or size > ctx.config.max_kept_mb << 20) and not ctx.is_locked(row.name):
                 size -= row.kept_bytes
                 await ctx.exclusively(row.name, partial(_evict, ctx, row))
 

@@ -1,54 +1,114 @@
 """Making a sandbox durable, in the write order: packs, manifest, database, the store's record."""
 
 import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Literal
 
 from ..db import sandboxes, snapshots
-from ..db.tables import Sandbox, Snapshot, now
-from ..errors import ServerError
-from ..link import Link
+from ..db.tables import Sandbox, now
+from ..errors import ConflictError, SandboxdError
+from ..guest.layout import COMMANDS
 from ..runtimes import Image
-from ..snapshots.capture import Base, capture
+from ..snapshots.browsing import changes
+from ..snapshots.capture import Base, Captured, Processes, capture
 from ..snapshots.records import Manifest, SandboxRecord
+from ..snapshots.trees import Trees
 from .context import Context
+from .session import Session, limits_of
+
+# When a capture becomes a snapshot: "always"; if anything "differs" from the head; or only if "files" do,
+# which leaves out the command journal and times alone.
+When = Literal["always", "differs", "files"]
+
+EXTRA_MEMORY_MB = 8192
 
 
-async def save(ctx: Context, row: Sandbox, link: Link, reason: str) -> Sandbox:
-    """Snapshot a sealed guest. If nothing changed, the head stays."""
+async def save(
+    ctx: Context,
+    row: Sandbox,
+    session: Session,
+    reason: str,
+    when: When,
+    *,
+    sealed: bool,
+    label: str | None = None,
+) -> Sandbox:
     assert row.container_image
-    head = await ctx.db(snapshots.get, row.head) if row.head else None
-    image = await ctx.images.get(row.container_image)
-    began = now()
-    async with ctx.captures:
-        from_image = Base(image.tree, image.listing)
-        try:
-            captured = await capture(link, ctx.repository, Base(head.tree) if head else from_image)
-        except ServerError as error:
-            if error.code != "no_listing":
-                raise
-            captured = await capture(link, ctx.repository, from_image)
-    await link.call("file_listing", tree=captured.tree, keep=[head.tree] if head else [])
+    with ctx.repository.guard.job():
+        head = await ctx.db(snapshots.get, row.head) if row.head else None
+        image = await ctx.images.get(row.container_image)
+        last = head.tree if head else image.tree
+        bases = [Base(last)] * bool(head) + [Base(image.tree, image.listing)]
+        async with ctx.captures:
+            began, started = now(), time.monotonic()
+            if sealed:
+                captured = await _capture_sealed(ctx, row, session, bases, last)
+            else:
+                # Most of the data goes while processes run, so that the freeze has little left to read.
+                captured = await _capture(ctx, session, bases, last, "running")
+                if not captured.pulse and await _differs(ctx, last, captured.tree, when):
+                    began, first = now(), captured
+                    captured = await _capture(ctx, session, [Base(first.tree), *bases], last, "frozen")
+                    captured = captured._replace(stored_bytes=first.stored_bytes + captured.stored_bytes)
 
-    saved = {
-        "saved_at": began,
-        "unsaved_since": began,
-        "save_error": None,
-        "kept_bytes": max(0, captured.size_bytes - image.size_bytes),
-    }
-    if head and head.tree == captured.tree:
-        return await publish(ctx, await ctx.db(sandboxes.advance, row, **saved))
+        saved = {
+            "saved_at": began,
+            "unsaved_since": began,
+            "save_error": None,
+            "kept_bytes": max(0, captured.size_bytes - image.size_bytes),
+        }
+        wanted = when == "always" or (when == "differs" and not head)
+        if wanted or await _differs(ctx, last, captured.tree, when):
+            manifest = await write_manifest(
+                ctx, row, captured, head.base if head else image.tree, reason, began
+            )
+            row = await ctx.db(sandboxes.commit, row, manifest.row(label), **saved)
+        else:
+            row = await ctx.db(sandboxes.advance, row, **saved)
+    row = await publish(ctx, row)
+    session.note_saved(started, captured.pulse)
+    return row
+
+
+async def write_manifest(
+    ctx: Context,
+    row: Sandbox,
+    captured: Captured,
+    base: str,
+    reason: str,
+    created_at: datetime,
+    source: str | None = None,
+) -> Manifest:
+    """`source` is the snapshot that it copies, and also its parent if the sandbox has no head."""
     manifest = Manifest(
         id=secrets.token_hex(8),
+        tree=captured.tree,
+        base=base,
         sandbox_id=row.id,
         sandbox=row.name,
-        parent=row.head,
+        parent=row.head or source,
+        source=source,
         reason=reason,
-        created_at=began,
+        created_at=created_at,
         image=Image.model_validate(row.image),
-        **captured._asdict(),
+        size_bytes=captured.size_bytes,
+        stored_bytes=captured.stored_bytes,
     )
     await ctx.repository.threads(ctx.repository.save, manifest)
-    snapshot = Snapshot(**manifest.model_dump(exclude={"format"}))
-    return await publish(ctx, await ctx.db(sandboxes.commit, row, snapshot, **saved))
+    return manifest
+
+
+async def note_failure(ctx: Context, session: Session, error: Exception) -> None:
+    """The container has the newest files, so it stays, and its status says why they are not saved."""
+    session.back_off(error)
+    with suppress(SandboxdError):
+        row = await ctx.db(sandboxes.get, session.name)
+        if row.session_id == session.id:
+            await ctx.db(sandboxes.advance, row, state="running", save_error=str(error) or repr(error))
 
 
 async def publish(ctx: Context, row: Sandbox) -> Sandbox:
@@ -72,3 +132,50 @@ async def write_record(ctx: Context, row: Sandbox) -> None:
         snapshot_labels=await ctx.db(snapshots.labels, row.id),
     )
     await ctx.repository.threads(ctx.repository.save, record)
+
+
+async def _capture(
+    ctx: Context, session: Session, bases: list[Base], keep: str, processes: Processes
+) -> Captured:
+    """Against the first of `bases` that the guest has a listing for."""
+    try:
+        captured = await capture(session.link, ctx.repository, bases[0], processes, ctx.config.data_dir)
+    except SandboxdError as error:
+        if error.code != "no_listing" or not bases[1:]:
+            raise
+        return await _capture(ctx, session, bases[1:], keep, processes)
+    await session.link.call("file_listing", tree=captured.tree, keep=[keep])
+    return captured
+
+
+async def _capture_sealed(
+    ctx: Context, row: Sandbox, session: Session, bases: list[Base], keep: str
+) -> Captured:
+    try:
+        return await _capture(ctx, session, bases, keep, "gone")
+    except SandboxdError as error:
+        if error.code != "out_of_memory":
+            raise
+    async with _more_memory(ctx, row, session):
+        return await _capture(ctx, session, bases, keep, "gone")
+
+
+@asynccontextmanager
+async def _more_memory(ctx: Context, row: Sandbox, session: Session) -> AsyncIterator[None]:
+    """The limit is for the user's processes, and they are gone."""
+    assert row.container
+    limits = limits_of(session.settings)
+    await ctx.runtime.set_limits(row.container, replace(limits, memory_mb=limits.memory_mb + EXTRA_MEMORY_MB))
+    try:
+        yield
+    finally:
+        with suppress(ConflictError):
+            await ctx.runtime.set_limits(row.container, limits)
+
+
+async def _differs(ctx: Context, old: str, new: str, when: When) -> bool:
+    def files_differ() -> bool:
+        trees = Trees(ctx.repository)
+        return any(changes(trees, trees.root(old), trees.root(new), hide=COMMANDS))
+
+    return old != new and (when != "files" or await ctx.repository.threads(files_differ))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, Field
 
 from ..db.tables import Sandbox
-from ..errors import ConflictError
+from ..errors import ConflictError, UnavailableError
 from ..guest.wire import PROTOCOL
 from ..link import Link, parse
 from ..models import Settings
@@ -32,6 +32,23 @@ class Session:
     last_used: float = field(default_factory=time.monotonic)
     """A hint for when to ask. The guest decides whether it is idle."""
     leave_until: float = 0
+    """When to ask again, if it was not idle."""
+    saved: float = field(default_factory=time.monotonic)
+    """When its files were last known to be in the store."""
+    save_seconds: float = 0
+    pulse: str | None = None
+    retry_at: float = 0
+    failures: int = 0
+
+    def note_saved(self, began: float, pulse: str | None) -> None:
+        self.saved, self.save_seconds, self.pulse = began, time.monotonic() - began, pulse
+        self.failures, self.retry_at = 0, 0
+
+    def back_off(self, error: Exception) -> None:
+        """After a failed save. Trying an absent store is cheap; reading too many files again is not."""
+        longest = 30 if isinstance(error, UnavailableError) else 600
+        self.retry_at = time.monotonic() + min(longest, 2 << min(self.failures, 10))
+        self.failures += 1
 
 
 def settings_of(row: Sandbox) -> Settings:

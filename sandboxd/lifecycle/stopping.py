@@ -13,14 +13,12 @@ from ..guest.wire import LinkLost
 from ..link import parse
 from .context import Context
 from .deleting import delete
-from .saving import publish, save
+from .saving import note_failure, publish, save
 from .session import Session, Status, settings_of
 from .settling import remove_container
 from .waking import revive
 
 log = logging.getLogger(__name__)
-
-RETRY_SECONDS = 5
 
 
 class Seal(BaseModel, allow_inf_nan=False):
@@ -42,12 +40,21 @@ async def stop(ctx: Context, row: Sandbox, reason: str, *, if_idle_for: float | 
             return row
         if not persistent:
             return await delete(ctx, row)
-        row = await save(ctx, await ctx.db(sandboxes.advance, row, state="stopping"), session.link, reason)
+        row = await save(
+            ctx,
+            await ctx.db(sandboxes.advance, row, state="stopping"),
+            session,
+            reason,
+            "differs",
+            sealed=True,
+        )
         usage = parse(Status, await session.link.call("status"))
         ending = {"end_reason": reason, **usage.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
         row = await ctx.db(sandboxes.end_session, row, ending, holds="clean", clean_at=row.head)
     except Exception as error:
-        await _carry_on(ctx, session, error)
+        with suppress(SandboxdError, LinkLost):
+            await session.link.call("unseal")
+        await note_failure(ctx, session, error)
         raise
 
     del ctx.sessions[row.name]
@@ -73,14 +80,3 @@ async def _seal(session: Session, if_idle_for: float | None) -> bool:
     answer = parse(Seal, await session.link.call("seal", if_idle=limits))
     session.leave_until = monotonic() + answer.ask_again_in
     return answer.sealed or limits is None
-
-
-async def _carry_on(ctx: Context, session: Session, error: Exception) -> None:
-    """The container has the newest files, so it stays, and stays usable."""
-    session.leave_until = monotonic() + RETRY_SECONDS
-    with suppress(SandboxdError, LinkLost):
-        await session.link.call("unseal")
-    with suppress(SandboxdError):
-        row = await ctx.db(sandboxes.get, session.name)
-        if row.session_id == session.id:
-            await ctx.db(sandboxes.advance, row, state="running", save_error=str(error) or repr(error))

@@ -1,46 +1,97 @@
-"""Stopping sandboxes that have gone idle."""
+"""What happens to a running sandbox unasked: it is saved at an interval, and stopped when idle."""
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 
 from ..db import sandboxes
+from ..errors import SandboxdError
+from ..guest.wire import LinkLost
 from .context import Context
+from .saving import note_failure, save
 from .session import Session
-from .stopping import RETRY_SECONDS, stop
+from .stopping import stop
 
 TICK = 0.25
 AT_ONCE = 4
 
 
-async def sweep_forever(ctx: Context) -> None:
+async def stop_idle_forever(ctx: Context) -> None:
+    await _sweep(ctx, "stop the idle sandbox", _idle_from, _stop_if_idle)
+
+
+async def save_forever(ctx: Context) -> None:
+    await _sweep(ctx, "save", _save_from, _save_if_changed)
+
+
+async def _sweep(
+    ctx: Context,
+    what: str,
+    due_from: Callable[[Session], float | None],
+    act: Callable[[Context, Session], Awaitable[None]],
+) -> None:
+    def due_at(session: Session) -> float:
+        moment = due_from(session)
+        return float("inf") if moment is None else max(moment, session.retry_at)
+
+    async def attend(session: Session) -> None:
+        async def work() -> None:
+            if ctx.live(session.name) is session and due_at(session) <= time.monotonic():
+                await act(ctx, session)
+
+        try:
+            await ctx.exclusively(session.name, work)
+        except Exception as error:
+            if session.retry_at < time.monotonic():
+                session.back_off(error)
+            raise
+
     under_way: dict[str, asyncio.Task[None]] = {}
     while True:
-        await asyncio.sleep(TICK)
+        if under_way:
+            await asyncio.wait(under_way.values(), timeout=TICK, return_when=asyncio.FIRST_COMPLETED)
+        else:
+            await asyncio.sleep(TICK)
         under_way = {name: task for name, task in under_way.items() if not task.done()}
-        for name, session in ctx.sessions.items():
+        now = time.monotonic()
+        for session in sorted((s for s in ctx.sessions.values() if due_at(s) <= now), key=due_at):
+            name = session.name
             if (
                 len(under_way) < AT_ONCE
                 and name not in under_way
-                and _is_due(session)
+                and ctx.live(name)
                 and not ctx.is_locked(name)
             ):
-                under_way[name] = ctx.in_background(
-                    f"stop the idle sandbox {name}", _stop_if_idle(ctx, session)
-                )
+                under_way[name] = ctx.in_background(f"{what} {name}", attend(session))
 
 
-def _is_due(session: Session) -> bool:
+def _idle_from(session: Session) -> float | None:
     timeout = session.settings.idle_timeout
-    if timeout is None or session.calls:
-        return False
-    return time.monotonic() >= max(session.last_used + timeout, session.leave_until)
+    return None if timeout is None or session.calls else max(session.last_used + timeout, session.leave_until)
 
 
 async def _stop_if_idle(ctx: Context, session: Session) -> None:
-    async def work() -> None:
-        if ctx.sessions.get(session.name) is session and _is_due(session):
-            session.leave_until = time.monotonic() + RETRY_SECONDS
-            row = await ctx.db(sandboxes.get, session.name)
-            await stop(ctx, row, "idle", if_idle_for=session.settings.idle_timeout)
+    await stop(
+        ctx, await ctx.db(sandboxes.get, session.name), "idle", if_idle_for=session.settings.idle_timeout
+    )
 
-    await ctx.exclusively(session.name, work)
+
+def _save_from(session: Session) -> float | None:
+    """Early enough to be done within the interval, going by the last time."""
+    interval = session.settings.snapshot_interval
+    if interval is None or not session.settings.persistent:
+        return None
+    return session.saved + interval - min(interval / 2, 2 * session.save_seconds + 5)
+
+
+async def _save_if_changed(ctx: Context, session: Session) -> None:
+    asked = time.monotonic()
+    try:
+        if session.pulse and session.pulse == (await session.link.call("pulse")).get("pulse"):
+            session.saved = asked
+        else:
+            await ctx.ping_store()
+            await save(ctx, await ctx.db(sandboxes.get, session.name), session, "auto", "files", sealed=False)
+    except (SandboxdError, LinkLost) as error:
+        await note_failure(ctx, session, error)
+        raise

@@ -67,12 +67,11 @@ async def revive(ctx: Context, row: Sandbox) -> Sandbox:
 
 async def _start_anew(ctx: Context, row: Sandbox) -> Sandbox:
     settings, image = settings_of(row), Image.model_validate(row.image)
-    assert settings.image
     start = await ctx.runtime.find_image(image.id)
-    if not row.head:
-        start = image = start or await ctx.runtime.pull_image(settings.image)
+    if not start and row.head:
+        start = await _substitute(ctx, row, image)
     elif not start:
-        start = await _substitute(ctx, row, image, settings.image)
+        start = image = await ctx.runtime.pull_image(image.name)
 
     name = f"sandboxd-{row.id}-{secrets.token_hex(3)}"
     claim = {
@@ -91,7 +90,7 @@ async def _start_anew(ctx: Context, row: Sandbox) -> Sandbox:
     return row
 
 
-async def _substitute(ctx: Context, row: Sandbox, gone: Image, reference: str) -> Image:
+async def _substitute(ctx: Context, row: Sandbox, gone: Image) -> Image:
     """A snapshot holds every file, so any image will do. The nearer, the less there is to write."""
     if gone.architecture != ctx.runtime.architecture:
         raise ConflictError(
@@ -99,7 +98,7 @@ async def _substitute(ctx: Context, row: Sandbox, gone: Image, reference: str) -
             f"Snapshot {row.head} of {row.name!r} is for {gone.architecture}, "
             f"and this engine runs {ctx.runtime.architecture}. Wake it on {gone.architecture}.",
         )
-    return await ctx.runtime.find_image(reference) or await ctx.runtime.empty_image()
+    return await ctx.runtime.find_image(gone.name) or await ctx.runtime.empty_image()
 
 
 async def _start(ctx: Context, row: Sandbox, origin: Origin) -> Sandbox:
@@ -108,7 +107,8 @@ async def _start(ctx: Context, row: Sandbox, origin: Origin) -> Sandbox:
     link, _ = await connect(ctx.runtime, row.container)
     try:
         if origin == "restored":
-            await _restore(ctx, row, link)
+            with ctx.repository.guard.job():
+                await _restore(ctx, row, link)
         session_id = secrets.token_hex(8)
         await configure(link, row, session_id, check_user=origin == "created")
         row = await ctx.db(sandboxes.begin_session, row, session_id, origin)

@@ -35,10 +35,22 @@ def using(session: Session) -> Iterator[Link]:
         session.last_used = time.monotonic()
 
 
-def execute(
+async def execute(
     ctx: Context, name: str, request: ExecRequest, *, follow: bool
 ) -> AsyncGenerator[StartEvent | OutputEvent | CommandInfo, None]:
-    return _attend(ctx, name, Execution(request, follow).run)
+    execution = Execution(request, follow)
+    try:
+        async with aclosing(_attend(ctx, name, execution.run)) as events:
+            async for event in events:
+                yield event
+    except (UnavailableError, LinkLost) as error:
+        if not execution.sent:
+            raise
+        # Without the id, trying again would run it twice.
+        detail = f"{error} The command may be running: repeat it with the id {execution.id} to join it."
+        code = getattr(error, "code", "link_lost")
+        wait = getattr(error, "retry_after", 1) if request.id else None
+        raise UnavailableError(code, detail, retry_after=wait) from error
 
 
 async def read_command(ctx: Context, name: str, command_id: str, encoding: Encoding) -> CommandInfo:
@@ -58,10 +70,10 @@ async def signal(ctx: Context, name: str, command_id: str, signal: str) -> Comma
 
 
 async def write_stdin(
-    ctx: Context, name: str, command_id: str, data: AsyncIterable[bytes], close: bool
+    ctx: Context, name: str, command_id: str, data: AsyncIterable[bytes], offset: int | None, close: bool
 ) -> None:
     async def work(link: Link) -> None:
-        with link.channel("write_stdin", id=command_id, close=close) as channel:
+        with link.channel("write_stdin", id=command_id, offset=offset, close=close) as channel:
             await _upload(channel, data)
 
     await _once(ctx, name, work)
@@ -112,7 +124,9 @@ async def _attend(
 ) -> AsyncGenerator[T, None]:
     """Do `work` on the live session; again on the next, if the guest was sealed or the link broke."""
     session = ctx.live(name) or await _wake(ctx, name)
-    for _ in range(ATTEMPTS):
+    failures = 0
+    while failures < ATTEMPTS:
+        began = time.monotonic()
         try:
             with using(session) as link:
                 async with aclosing(work(link)) as items:
@@ -120,7 +134,7 @@ async def _attend(
                         yield item
             return
         except (Sealed, LinkLost):
-            pass
+            failures = 1 if time.monotonic() - began > 1 else failures + 1
         try:
             previous, session = session, await _wake(ctx, name)
         except NotFoundError as error:
@@ -129,7 +143,7 @@ async def _attend(
             ) from error
         if session.sandbox_id != previous.sandbox_id:
             raise CommandInterruptedError("interrupted", "The sandbox was deleted during the call.")
-    raise UnavailableError("link_lost", "The link to the sandbox keeps breaking. Try again.", retry_after=1)
+    raise UnavailableError("link_lost", "The link to the sandbox keeps breaking.", retry_after=1)
 
 
 async def _once(ctx: Context, name: str, work: Callable[[Link], Awaitable[T]]) -> T:

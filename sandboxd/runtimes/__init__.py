@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from pydantic import BaseModel
@@ -11,6 +12,7 @@ class Image(BaseModel, frozen=True):
     """An image, and the defaults that it gives to commands."""
 
     id: str
+    name: str
     architecture: str
     user: str = ""
     cwd: str = "/"
@@ -39,6 +41,8 @@ class Runtime(Protocol):
 
     architecture: str
     default_image: str
+    folder: Path | None
+    """Where containers' files are, if that is on this machine."""
 
     async def prepare(self, installation: str) -> None:
         """Make all that containers need. Called before any other method."""

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import NamedTuple
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from .. import allocator
 from ..errors import ServerError
@@ -11,10 +12,13 @@ from ..guest.wire import Channel, LinkLost
 from ..link import Link
 from .intake import Intake
 from .repository import Repository
+from .spool import Spool
 from .writer import Writer
 
 STALL_SECONDS = 1800  # a guest says nothing while it scans, or reads through a hole
 MAX_LISTING = 128 << 20
+
+Processes = Literal["gone", "frozen", "running"]
 
 
 class Base(NamedTuple):
@@ -28,6 +32,8 @@ class Captured(NamedTuple):
     tree: str
     size_bytes: int
     stored_bytes: int
+    pulse: str | None = None
+    """Set if nothing ran meanwhile. While the guest reports the same, nothing has changed since."""
 
 
 @asynccontextmanager
@@ -41,15 +47,27 @@ async def based_on(
         yield channel
 
 
-async def capture(link: Link, repository: Repository, base: Base) -> Captured:
-    """Nothing may be running. Raises the error `no_listing` if the guest cannot compare with `base`."""
+async def capture(
+    link: Link,
+    repository: Repository,
+    base: Base,
+    processes: Processes = "gone",
+    spool_in: Path | None = None,
+) -> Captured:
+    """Raises the error `no_listing` if the guest cannot compare with `base`."""
     intake = Intake(repository, base.tree)
-    async with based_on(link, repository, base, "capture", quiet=True) as channel:
-        while (message := await _receive(channel)) is not None:
+    with closing(Spool(spool_in)) as spool:
+        # While processes are frozen, changes only go to our own disk: a slow store must not hold them.
+        take = spool.add if processes == "frozen" else intake.take
+        async with based_on(link, repository, base, "capture", processes=processes) as channel:
+            while (message := await _receive(channel)) is not None:
+                await repository.threads(take, message)
+            pulse = (await channel.result()).get("pulse")
+        async for message in repository.threads.iterate(iter(spool)):
             await repository.threads(intake.take, message)
     tree, root = await repository.threads(intake.finish)
     await repository.threads(allocator.trim)
-    return Captured(tree, min(root.size, 2**63 - 1), intake.writer.stored_bytes)
+    return Captured(tree, root.size, intake.writer.stored_bytes, str(pulse)[:64] if pulse else None)
 
 
 async def store_listing(link: Link, repository: Repository) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from .trees import Entry, Trees, write_directory
 from .writer import Writer
 
+MAX_SIZE = 2**63 - 1  # sparse files can claim more than a database column holds
+
 
 @dataclass(slots=True)
 class _Edit:
@@ -41,7 +43,7 @@ class Edits:
                     source = new if new.content else None if change.gone else old
                     opened.append((change, trees.children(source), entries, name))
         for _, entries, parent, name in reversed(opened[1:]):
-            size = sum(entry.size for entry in entries.values())
+            size = min(MAX_SIZE, sum(entry.size for entry in entries.values()))
             parent[name] = parent[name]._replace(content=write_directory(writer, entries.values()), size=size)
         if "" not in top or not top[""].is_dir:
             raise ValueError("the tree has no root directory")

@@ -17,6 +17,7 @@ from .trees import Entry, Trees, write_content
 from .writer import Writer
 
 MAX_CHANGES = 2_000_000
+MAX_HELD = 512 << 20  # of their names and attributes
 MAX_CHUNKS = 4_000_000  # of one file: about 1 TB
 KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 PATH = re.compile(rf"(/(?!\.\.?(/|\Z))[^/\0]{{1,255}}){{0,{MAX_DEPTH}}}")
@@ -39,6 +40,7 @@ class Intake:
         self._trees = Trees(repository)
         self._base = base
         self._edits = Edits()
+        self._held = 0
         self._file: tuple[str, Entry] | None = None  # awaiting its data
         self._chunks: list[tuple[int, str]] = []
         self._links: dict[str, Entry] = {}
@@ -50,12 +52,13 @@ class Intake:
                     self._add_chunk(record[1], data)
                     continue
                 self._end_file()
+                self._held += len(repr(record))
                 if record[0] == "gone":
                     self._edits.remove(_checked_path(record[1]))
                 else:
                     self._put(_checked_path(record[1]), _checked(Attributes(*record[2:])))
-                if self._edits.count > MAX_CHANGES:
-                    detail = f"More than {MAX_CHANGES:,} paths changed since the last snapshot. Delete some."
+                if self._edits.count > MAX_CHANGES or self._held > MAX_HELD:
+                    detail = f"{self._edits.count:,} changed paths are too many for a snapshot. Delete some."
                     raise TooLargeError("too_many_files", detail)
 
     def finish(self) -> tuple[str, Entry]:

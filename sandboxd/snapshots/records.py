@@ -5,9 +5,17 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from ..db.tables import Snapshot
 from ..runtimes import Image
 
 FORMAT = 1
+
+
+class InstallationRecord(BaseModel):
+    format: int = FORMAT
+    id: str
+    database: str = ""
+    """Recovery keeps the id, which containers carry, and changes this."""
 
 
 class Record(BaseModel):
@@ -16,10 +24,12 @@ class Record(BaseModel):
     format: int = FORMAT
     id: str
 
+    @classmethod
+    def key(cls, record_id: str) -> str:
+        return f"{cls.folder}/{record_id}"
 
-class InstallationRecord(BaseModel):
-    format: int = FORMAT
-    id: str
+    def trees(self) -> list[str]:
+        return []
 
 
 class Manifest(Record):
@@ -28,14 +38,23 @@ class Manifest(Record):
     folder = "snapshots"
 
     tree: str
+    base: str
+    """The tree of the image that the sandbox began from: what a snapshot with no parent is compared with."""
     sandbox_id: str
     sandbox: str
     parent: str | None
+    source: str | None
     reason: str
     created_at: datetime
     image: Image
     size_bytes: int
     stored_bytes: int
+
+    def trees(self) -> list[str]:
+        return [self.tree, self.base]
+
+    def row(self, label: str | None) -> Snapshot:
+        return Snapshot(**self.model_dump(exclude={"format"}), label=label)
 
 
 class SandboxRecord(Record):
@@ -60,6 +79,7 @@ class ImageRecord(Record):
     folder = "images"
 
     image_id: str
+    created_at: datetime
     tree: str
     size_bytes: int
     listing: str

@@ -11,6 +11,8 @@ from ..db.index import Place
 from ..errors import ConflictError, ServerError, UnavailableError
 from ..threads import Threads
 from . import packs
+from .cache import PackCache
+from .guard import Guard
 from .records import FORMAT, InstallationRecord, Record
 from .stores import Store
 
@@ -21,86 +23,117 @@ INSTALLATION = "installation"
 MAX_GAP = 256 << 10  # reading this much in vain is cheaper than another request
 
 
-def damaged(what: str) -> ServerError:
-    return ServerError("snapshot_damaged", f"The store is damaged: {what}.")
+class DamageError(ServerError):
+    def __init__(self, what: str) -> None:
+        super().__init__("snapshot_damaged", f"The store is damaged: {what}. Run `sandboxd store verify`.")
 
 
 class Repository:
-    def __init__(self, store: Store, db: Database) -> None:
+    def __init__(self, store: Store, db: Database, cache: PackCache | None = None) -> None:
         self.store = store
         self.db = db
+        self.cache = cache
+        self.guard = Guard()
         self.threads = Threads("snapshots", 16)
         self.transfers = ThreadPoolExecutor(8, "transfers")  # its jobs wait for no others
-        self.installation = ""
+        self.identity = InstallationRecord(id="")  # set by pairing
 
-    def pair(self) -> None:
-        """Make sure that store and database belong together; at the first start, make them so."""
-        ours = self.db.run(index.installation)
-        if not ours.paired:
-            self.store.create()
-        found = self._read_json(INSTALLATION, InstallationRecord)
-        if found is None and not ours.paired:
-            self.store.put(INSTALLATION, InstallationRecord(id=ours.id).model_dump_json().encode())
-        elif found is None or found.id != ours.id:
-            holds = f"belongs to installation {found.id}" if found else "is empty"
-            raise ConflictError(
-                "store_mismatch",
-                f"The store {self.store.url} {holds}, but the database belongs to {ours.id}. "
-                "Check SANDBOXD_STORE_URL and SANDBOXD_DATABASE_URL.",
-            )
-        self.db.run(index.mark_paired)
-        self.installation = ours.id
+    def read_identity(self) -> InstallationRecord | None:
+        return self._read_json(INSTALLATION, InstallationRecord)
+
+    def write_identity(self, identity: InstallationRecord) -> None:
+        self.store.put(INSTALLATION, identity.model_dump_json().encode())
 
     def ping(self) -> None:
-        found = self._read_json(INSTALLATION, InstallationRecord)
-        if not found or found.id != self.installation:
-            detail = f"The store {self.store.url} is no longer this installation's. Is its disk mounted?"
+        if self.read_identity() != self.identity:
+            detail = f"The store {self.store.url} no longer belongs to this database. Is its disk mounted?"
             raise UnavailableError("store_unavailable", detail)
 
     def save(self, record: Record) -> None:
-        self.store.put(f"{record.folder}/{record.id}", record.model_dump_json().encode())
+        self.guard.claim(trees=record.trees())
+        self.store.put(record.key(record.id), record.model_dump_json().encode())
 
     def load(self, kind: type[R], record_id: str) -> R | None:
-        return self._read_json(f"{kind.folder}/{record_id}", kind)
+        return self._read_json(kind.key(record_id), kind)
+
+    def load_all(self, kind: type[R], record_ids: Iterable[str]) -> Iterator[tuple[str, R | None]]:
+        """None stands for one that is missing or damaged."""
+
+        def load(record_id: str) -> tuple[str, R | None]:
+            try:
+                return record_id, self.load(kind, record_id)
+            except DamageError:
+                return record_id, None
+
+        return self.transfers.map(load, record_ids)
+
+    def ids(self, kind: type[Record]) -> set[str]:
+        return {key.rpartition("/")[2] for key, _ in self.store.list(kind.folder)}
 
     def delete(self, kind: type[Record], record_ids: Iterable[str]) -> None:
-        list(
-            self.transfers.map(self.store.delete, (f"{kind.folder}/{record_id}" for record_id in record_ids))
-        )
+        list(self.transfers.map(self.store.delete, map(kind.key, record_ids)))
 
     def read(self, blob_ids: Iterable[str]) -> dict[str, bytes]:
         """Every blob is checked against its id."""
-        wanted = list(set(blob_ids))
-        places = self.db.run(index.locate, wanted) if wanted else []
-        if missing := set(wanted) - {place.id for place in places}:
-            raise damaged(f"no pack holds the blob {min(missing)}")
-        runs = list(_runs(places))
-        parts = self.transfers.map(self._read_run, runs) if len(runs) > 1 else map(self._read_run, runs)
-        return {blob: data for part in parts for blob, data in part.items()}
+        wanted, blobs, failed = set(blob_ids), dict[str, bytes](), list[Place]()
+        while wanted:
+            places = self.db.run(index.locate, list(wanted))
+            if missing := wanted - {place.id for place in places}:
+                raise DamageError(f"no pack holds the blob {min(missing)}")
+            runs = list(_runs(places))
+            for part in (self.transfers.map if runs[1:] else map)(self._read_run, runs):
+                blobs |= part
+            wanted -= blobs.keys()
+            # A first failure may be the cache's, or the pack may just have been repacked.
+            before, failed = set(failed), [place for place in places if place.id in wanted]
+            if twice := before.intersection(failed):
+                raise self._damage(twice)
+            for pack in {place.pack for place in failed}:
+                self.uncache(pack)
+        return blobs
 
     def read_one(self, blob_id: str) -> bytes:
         return self.read([blob_id])[blob_id]
 
-    def write_pack(self, frames: dict[str, bytes]) -> int:
+    def write_pack(self, frames: dict[str, bytes], replacing: Iterable[str] = ()) -> int:
         """Returns its size. The pack is durable before the index points to it."""
         data, places = packs.build(frames)
-        self.store.put(packs.key(places[0].pack), data)
-        self.db.run(index.add_pack, places[0].pack, len(data), places)
+        with self.guard.job():  # an upload can outlive the capture that began it
+            self.store.put(packs.key(places[0].pack), data)
+            self.db.run(index.add_pack, len(data), places, list(replacing))
+        if self.cache:
+            self.cache.add(places[0].pack, data)
         return len(data)
 
+    def stored_packs(self) -> dict[str, int]:
+        """Ids and sizes, from the store itself."""
+        return {key.rpartition("/")[2]: size for key, size in self.store.list("packs") if packs.is_key(key)}
+
+    def uncache(self, pack: str) -> None:
+        if self.cache:
+            self.cache.forget(pack)
+
     def _read_run(self, run: list[Place]) -> dict[str, bytes]:
-        key, start = packs.key(run[0].pack), run[0].start
-        data = self.store.get(key, start, run[-1].start + run[-1].length - start)
-        if data is None:
-            self.ping()
-            raise damaged(f"{key} is missing")
-        blobs = {}
-        for place in run:
-            blob = packs.decompress(data[place.start - start : place.start - start + place.length], place.id)
-            if blob is None:
-                raise damaged(f"the blob {place.id} in {key} is corrupt")
-            blobs[place.id] = blob
-        return blobs
+        """Those of the blobs that are intact."""
+        pack, start = run[0].pack, run[0].start
+        length = run[-1].start + run[-1].length - start
+        data = (
+            self.cache.get(pack, start, length)
+            if self.cache
+            else self.store.get(packs.key(pack), start, length)
+        )
+        blobs = {
+            place.id: packs.decompress(packs.frame(data or b"", place, start), place.id) for place in run
+        }
+        return {blob_id: blob for blob_id, blob in blobs.items() if blob is not None}
+
+    def _damage(self, places: set[Place]) -> DamageError:
+        self.ping()
+        self.db.run(index.mark_damaged, [place.id for place in places], True)
+        key = packs.key(min(places).pack)
+        if self.store.get(key, 0, 1) is None:
+            return DamageError(f"{key} is missing")
+        return DamageError(f"the blob {min(places).id} in {key} is corrupt")
 
     def _read_json(self, key: str, kind: type[M]) -> M | None:
         if (data := self.store.get(key)) is None:
@@ -113,7 +146,7 @@ class Repository:
                 raise ConflictError("store_too_new", detail)
             return kind.model_validate_json(data)
         except ValidationError as error:
-            raise damaged(f"{key} cannot be read") from error
+            raise DamageError(f"{key} cannot be read") from error
 
 
 def _runs(places: list[Place]) -> Iterator[list[Place]]:

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from ..db import index
 from . import packs
 from .repository import Repository
+from .space import check_room
 
 PACK_BYTES = 8 << 20  # before compression
 PACK_BLOBS = 20_000
@@ -44,6 +45,11 @@ class Writer:
             self.stored_bytes += self._uploads.popleft()[0].result()
 
     def _upload(self, batch: dict[str, bytes]) -> int:
-        known = {place.id for place in self._repository.db.run(index.locate, list(batch))}
+        repository = self._repository
+        repository.guard.claim(blobs=batch)
+        known = repository.db.run(index.intact, list(batch))
         frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in known}
-        return self._repository.write_pack(frames) if frames else 0
+        if not frames:
+            return 0
+        check_room(repository.store.folder, sum(map(len, frames.values())))
+        return repository.write_pack(frames)

@@ -73,6 +73,8 @@ def test_a_wrong_name(daemon, name):
         ("POST /commands/a/signal", '{"signal": "SIGNOPE"}', "SIGTERM"),
         ("PUT /files?path=a&mode=9", "", "`mode`"),
         ("GET /files", "", "`path`"),
+        ("PUT /files?path=n%FF", "", "not UTF-8"),
+        ("POST /stop?evict=true", "", "`evict` is not a query parameter"),
     ],
 )
 def test_a_wrong_field(daemon, name, call, body, naming):

@@ -46,7 +46,7 @@ def test_a_store_and_a_database_that_do_not_belong_together(daemon, new_daemon, 
     own.stop()
     shutil.move(own.store, tmp_path / "moved")
     own.store.mkdir()
-    assert "is empty, but the database" in refused(own)
+    assert "is empty or has lost" in refused(own)
 
 
 def test_data_from_a_newer_release_is_refused(new_daemon):

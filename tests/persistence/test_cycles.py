@@ -43,15 +43,17 @@ def test_many_cycles_make_no_chain(daemon, small):
         assert run(small, f"cat file 2>/dev/null; echo {n} > file") == (f"{n - 1}\n" if n else "")
         cycle(small)
     # The head needs no earlier snapshot, so a restore has no more to do than the first had.
-    earlier = "FROM snapshots WHERE sandbox_id = ? AND id != ?", small.info().id, small.info().snapshot
-    assert len(daemon.sql(f"DELETE {earlier[0]} RETURNING id", *earlier[1:])) == 149
+    small.update(retention={"all": 0, "hourly": 0, "daily": 0})
+    daemon.client.collect_garbage()
+    assert len(list(small.snapshots())) == 1
     assert run(small, "cat file") == "149\n"
 
 
-def test_every_kind_of_file(daemon, box):
+def test_every_kind_of_file(box):
     run(box, r"""
         echo one > a; ln a hard; mkfifo fifo; ln -s /etc/passwd absolute; ln -s nowhere dangling
         python3 -m venv venv; touch $'\xff\xfe' $'new\nline'; mkdir -m 0 closed; touch -d 1960-01-01 old
+        touch .sandboxd-upload-mine
         printf x | dd of=holes bs=1 seek=5000000 status=none; truncate -s 9000000 holes
         sudo cp /bin/true setuid; sudo chown 7:8 setuid; sudo chmod 6755 setuid; sudo cp /bin/true capable
         python3 -c 'import os; os.setxattr("a", "user.note", b"\0\xff"); '
@@ -67,8 +69,7 @@ def test_every_kind_of_file(daemon, box):
     cycle(box)
     assert survey(box, "/workspace") == before
     assert run(box, "stat -c '%s %b' /tmp/huge; venv/bin/pip --version").startswith("107374182400 0\npip ")
-    [(stored,)] = daemon.sql("SELECT stored_bytes FROM snapshots WHERE id = ?", box.info().snapshot)
-    assert stored < 20_000_000
+    assert next(box.snapshots()).stored_bytes < 20_000_000
 
 
 def test_an_images_user_environment_and_volume(daemon, name):
@@ -110,9 +111,18 @@ def test_a_small_edit_stores_little(daemon, small):
     run(small, "mkdir many; cd many; seq 5000 | xargs touch; head -c 20000000 /dev/urandom > big")
     cycle(small)
     run(small, "echo edit > many/77; cp many/big copy")
-    head = small.stop().snapshot
-    [(stored, size)] = daemon.sql("SELECT stored_bytes, size_bytes FROM snapshots WHERE id = ?", head)
-    assert stored < 16_000 and size > 40_000_000
+    head = daemon.client.snapshot(small.stop().snapshot).info()
+    assert head.stored_bytes < 16_000 and head.size_bytes > 40_000_000
+
+
+def test_more_files_than_the_sandboxs_memory_could_list(daemon, name):
+    box = daemon.client.sandbox(name, image=images.opinionated(), memory_mb=64, snapshot_interval=None)
+    python(box, "import os; [os.mknod(f'/data/{n:0100}') for n in range(80_000)]")
+    box.stop()
+    assert daemon.containers(box)[0].attrs["HostConfig"]["Memory"] == 64 << 20
+    cycle(box)
+    assert run(box, "find /data -name '0*' | wc -l") == "80000\n"
+    assert end_reasons(box) == [None, "stopped"]
 
 
 def test_a_tree_that_is_too_deep_fails_by_name(daemon, name):

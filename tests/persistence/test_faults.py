@@ -151,6 +151,16 @@ def test_a_call_rides_out_a_restart(new_daemon):
         assert call.result() == "x\n"
 
 
+def test_a_shutdown_tells_a_stream_how_to_go_on(new_daemon):
+    daemon = new_daemon().start()
+    events = daemon.client.sandbox("a").stream("sleep 100", id="long")
+    next(events)
+    daemon.stop()
+    with fails(UnavailableError, "not_ready", "repeat it with the id long"):
+        list(events)
+    assert daemon.process.returncode == 0 and "Traceback" not in daemon.log
+
+
 @pytest.mark.parametrize("how", ["kill", "restart"])
 def test_a_container_that_died_keeps_its_files(daemon, small, how):
     cycle(small)
@@ -227,7 +237,8 @@ def test_an_image_that_moved_or_went(daemon, name):
         cycle(box)
 
     daemon.sql(
-        "UPDATE sandboxes SET image = json_set(image, '$.architecture', 'mips') WHERE id = ?", box.info().id
+        "UPDATE sandboxes SET image = json_set(image, '$.architecture', 'mips') WHERE id = :id",
+        id=box.info().id,
     )
     with fails(ConflictError, "wrong_architecture", "is for mips"):
         box.exec("true")

@@ -2,16 +2,19 @@
 
 import os
 import socket
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import cached_property
+from unittest import mock
 
 import docker
 import httpx2
+from sqlalchemy import NullPool, create_engine, exc, text
 
 from sandboxd import Client
+from sandboxd.snapshots.stores import open_store
 
 from . import images
 
@@ -42,7 +45,13 @@ class Daemon:
         self.url = f"http://127.0.0.1:{port}"
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("SANDBOXD_")}
         self.env |= {"SANDBOXD_URL": self.url, "SANDBOXD_DATA_DIR": str(self.data_dir)}
-        self.settings = {"port": port, "base_image": images.BASE_IMAGE, "reconcile_interval": 1, **settings}
+        self.settings = {
+            "port": port,
+            "base_image": images.BASE_IMAGE,
+            "reconcile_interval": 1,
+            "min_free_mb": 0,
+            **settings,
+        }
         self.process = None
         self._installations = set()
 
@@ -54,7 +63,9 @@ class Daemon:
             self.process = subprocess.Popen(
                 command, env=env, stdout=log, stderr=log, cwd=self.log_file.parent
             )
-        wait_for(lambda: self._health() == 200 if ready else self._health(), timeout=300)
+        wait_for(lambda: self.is_ready() if ready else self._health(), timeout=300)
+        if ready:
+            assert self.installation  # remembered, in case a test takes the database away
         self.token = (self.data_dir / "token").read_text().strip()
         self.client = Client(self.url, self.token)
         headers = {"authorization": f"Bearer {self.token}"}
@@ -83,9 +94,21 @@ class Daemon:
         self._installations.add(found)
         return found
 
-    def sql(self, statement, *parameters):
-        with closing(sqlite3.connect(self.data_dir / "sandboxd.db", timeout=60)) as db, db:
-            return db.execute(statement, parameters).fetchall()
+    def sql(self, statement, **parameters):
+        url = self.settings.get("database_url") or f"sqlite:///{self.data_dir}/sandboxd.db"
+        with create_engine(url, poolclass=NullPool).begin() as db:
+            result = db.execute(text(statement), parameters)
+            return list(map(tuple, result)) if result.returns_rows else None
+
+    @cached_property
+    def objects(self):
+        """The store, whichever kind it is."""
+        with mock.patch.dict(os.environ, self.env):
+            return open_store(self.settings.get("store_url"), self.data_dir)
+
+    def stored_bytes(self):
+        folders = ("packs", "snapshots", "sandboxes", "images")
+        return sum(size for folder in folders for _, size in self.objects.list(folder))
 
     def containers(self, box=None):
         """Those of one sandbox, or all of the installation's."""
@@ -97,10 +120,13 @@ class Daemon:
         """End the daemon, and remove its containers and volumes."""
         if self.process:
             self.kill()
-        with suppress(sqlite3.Error, ValueError):
+        with suppress(exc.DBAPIError, ValueError):
             assert self.installation
         for installation in self._installations:
             wait_for(lambda installation=installation: _remove_all(installation))
+
+    def is_ready(self):
+        return self._health() == 200
 
     def _health(self):
         assert self.process.poll() is None, f"the daemon exited:\n{self.log}"

@@ -8,6 +8,7 @@ from sandboxd import ServerError
 from sandboxd.db import Database
 from sandboxd.guest.changes import CHUNK, Attributes, pack
 from sandboxd.snapshots.intake import Intake
+from sandboxd.snapshots.pairing import pair
 from sandboxd.snapshots.repository import Repository
 from sandboxd.snapshots.stores import open_store
 from sandboxd.snapshots.trees import Trees
@@ -18,7 +19,7 @@ from tests.support.boxes import fails
 def repository(tmp_path):
     repository = Repository(open_store(None, tmp_path), Database(f"sqlite:///{tmp_path}/db"))
     repository.db.migrate()
-    repository.pair()
+    pair(repository)
     return repository
 
 

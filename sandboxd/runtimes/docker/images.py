@@ -37,6 +37,7 @@ def find(api: docker.APIClient, reference: str) -> Image | None:
     config = found.get("Config") or {}
     return Image(
         id=found["Id"],
+        name=reference,
         architecture=found["Architecture"],
         user=config.get("User") or "",
         cwd=config.get("WorkingDir") or "/",

@@ -2,6 +2,7 @@ import asyncio
 import hashlib
 import json
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import docker
@@ -38,13 +39,15 @@ class DockerRuntime:
         self._base_image = base_image
         self._pids_limit = pids_limit
         self._engine = Engine()
+        self.folder: Path | None = None
         self._building = asyncio.Lock()
         self._installation = self._engine_id = self._volume = self.architecture = ""
 
     async def prepare(self, installation: str) -> None:
         self._installation = installation
         self.architecture = (await self._engine(lambda api: api.version()))["Arch"]
-        self._engine_id = (await self._engine(lambda api: api.info()))["ID"]
+        info, local = await self._engine(lambda api: (api.info(), api.base_url == "http+docker://localhost"))
+        self._engine_id, self.folder = info["ID"], Path(info["DockerRootDir"]) if local else None
         self._volume = ""
         await self._guest_volume()
 
@@ -175,9 +178,11 @@ class DockerRuntime:
         name = guest_volume.volume_name(self._installation, image.id)
         async with self._building:
             self._volume = ""
-            await self._engine(
-                lambda api: guest_volume.fill(api, name, self._installation, image.id), slow=True
-            )
+            in_use = {"label": f"{GUEST}={name}"}  # then it is complete, and cannot have been pruned
+            if not await self._engine(lambda api: api.containers(all=True, filters=in_use)):
+                await self._engine(
+                    lambda api: guest_volume.fill(api, name, self._installation, image.id), slow=True
+                )
             self._volume = name
         return name
 

@@ -1,0 +1,191 @@
+"""Snapshots and what is in them. Nothing here but taking one needs a container."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from ..db import sandboxes
+from ..db import snapshots as queries
+from ..db.tables import Snapshot
+from ..errors import InvalidRequestError
+from ..guest.layout import HOME
+from ..lifecycle import timeline
+from ..models import (
+    Change,
+    Name,
+    Page,
+    Path,
+    PathVersion,
+    SnapshotChanges,
+    SnapshotInfo,
+    SnapshotLabel,
+    SnapshotRequest,
+    TreeEntry,
+)
+from ..snapshots import browsing
+from ..snapshots.contents import file_bytes
+from ..snapshots.export import export
+from ..snapshots.patches import patch as unified_diff
+from ..snapshots.trees import Trees
+from .paging import from_cursor, page_after, to_cursor
+from .parameters import BYTES, Ctx, Cursor, Limit, SandboxName
+from .routing import StrictRoute
+from .streaming import Streamed
+
+router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
+
+TAR = "application/x-tar"
+PATCHES_PER_PAGE = 8 << 20
+
+
+@router.post("/sandboxes/{name}/snapshots", status_code=201)
+async def take_snapshot(ctx: Ctx, name: SandboxName, body: SnapshotRequest | None = None) -> SnapshotInfo:
+    """Without stopping or waking the sandbox. Returns once it is durable."""
+    return _render(await timeline.take(ctx, name, body.label if body else None))
+
+
+@router.get("/sandboxes/{name}/snapshots")
+async def list_sandbox_snapshots(
+    ctx: Ctx, name: SandboxName, label: SnapshotLabel | None = None, cursor: Cursor = None, limit: Limit = 100
+) -> Page[SnapshotInfo]:
+    rows, next_cursor = await ctx.db(queries.search, name, label, cursor, limit, live_only=True)
+    return Page(items=[_render(row) for row in rows], next_cursor=next_cursor)
+
+
+@router.get("/sandboxes/{name}/history")
+async def path_history(
+    ctx: Ctx, name: SandboxName, path: Path, cursor: Cursor = None, limit: Limit = 100
+) -> Page[PathVersion]:
+    """Every version of one path, and its deletion, newest first. It goes back across forks."""
+    head = (await ctx.db(sandboxes.get, name)).head
+    line = await ctx.db(queries.lineage, head) if head else []
+    versions = await ctx.repository.threads(browsing.history, Trees(ctx.repository), line[::-1], path)
+    return page_after(versions[::-1], lambda version: version.snapshot, cursor, limit)
+
+
+@router.get("/snapshots")
+async def list_snapshots(
+    ctx: Ctx,
+    sandbox: Name | None = None,
+    label: SnapshotLabel | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[SnapshotInfo]:
+    """Across sandboxes, deleted ones too."""
+    rows, next_cursor = await ctx.db(queries.search, sandbox, label, cursor, limit)
+    return Page(items=[_render(row) for row in rows], next_cursor=next_cursor)
+
+
+@router.get("/snapshots/{id}")
+async def read_snapshot(ctx: Ctx, id: Name) -> SnapshotInfo:
+    return _render(await ctx.db(queries.get, id))
+
+
+@router.patch("/snapshots/{id}")
+async def label_snapshot(ctx: Ctx, id: Name, body: SnapshotChanges) -> SnapshotInfo:
+    return _render(await timeline.relabel(ctx, id, body.label))
+
+
+@router.delete("/snapshots/{id}", status_code=204)
+async def delete_snapshot(ctx: Ctx, id: Name) -> None:
+    """Never a head."""
+    await timeline.delete(ctx, id)
+
+
+@router.get("/snapshots/{id}/lineage")
+async def snapshot_lineage(
+    ctx: Ctx, id: Name, cursor: Cursor = None, limit: Limit = 100
+) -> Page[SnapshotInfo]:
+    """The snapshot, its parent and so on, across forks."""
+    return page_after(
+        [_render(row) for row in await ctx.db(queries.lineage, id)], lambda s: s.id, cursor, limit
+    )
+
+
+@router.get("/snapshots/{id}/tree")
+async def snapshot_tree(
+    ctx: Ctx, id: Name, path: Path = "/", cursor: Cursor = None, limit: Limit = 1000
+) -> Page[TreeEntry]:
+    """A directory's entries in order of name; for anything else, its own entry."""
+    snapshot, trees = await ctx.db(queries.get, id), Trees(ctx.repository)
+
+    def read() -> Page[TreeEntry]:
+        where, entry = browsing.find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=True)
+        if not (entry and entry.is_dir):
+            return Page(
+                items=[browsing.describe(*browsing.get(trees, snapshot, path, follow=False))],
+                next_cursor=None,
+            )
+        children = list(trees.children(entry).values())
+        rest = children[bisect_right(children, from_cursor(cursor), key=lambda child: child.name) :]
+        items = [browsing.describe(f"{where}/{child.name}", child) for child in rest[:limit]]
+        return Page(items=items, next_cursor=to_cursor(rest[limit - 1].name) if rest[limit:] else None)
+
+    return await ctx.repository.threads(read)
+
+
+@router.get("/snapshots/{id}/files", response_class=Response, responses={200: BYTES})
+async def snapshot_file(ctx: Ctx, id: Name, path: Path) -> Response:
+    snapshot, trees = await ctx.db(queries.get, id), Trees(ctx.repository)
+
+    def read() -> Iterator[bytes]:
+        entry = browsing.describe(*(found := browsing.get(trees, snapshot, path, follow=True)))
+        if entry.type != "file":
+            raise InvalidRequestError("not_a_file", f"{entry.path} is a {entry.type}, not a regular file.")
+        yield from file_bytes(trees, found[1])
+
+    return Streamed(ctx.repository.threads.iterate(read()), "application/octet-stream")
+
+
+@router.get("/snapshots/{id}/export", response_class=Response, responses={200: {"content": {TAR: {}}}})
+async def export_snapshot(ctx: Ctx, id: Name, path: Path = "/") -> Response:
+    """A tar of one path. That of the root is what `docker import` takes."""
+    snapshot, trees = await ctx.db(queries.get, id), Trees(ctx.repository)
+    found = await ctx.repository.threads(browsing.get, trees, snapshot, path, follow=True)
+    return Streamed(ctx.repository.threads.iterate(export(trees, *found)), TAR)
+
+
+@router.get("/snapshots/{id}/diff")
+async def snapshot_diff(
+    ctx: Ctx,
+    id: Name,
+    against: Annotated[Name | None, Query(description="By default its parent, or else its image.")] = None,
+    path: Path = "/",
+    patch: Annotated[bool, Query(description="Add a unified diff for each text file.")] = False,
+    internal: Annotated[bool, Query(description="Include the shells and the command journal.")] = False,
+    cursor: Cursor = None,
+    limit: Limit = 1000,
+) -> Page[Change]:
+    """In order of path."""
+    new, trees = await ctx.db(queries.get, id), Trees(ctx.repository)
+    old = await ctx.db(queries.get, against) if against else await ctx.db(queries.find, new.parent or "")
+
+    def read() -> Page[Change]:
+        (old_path, before), (new_path, after) = (
+            browsing.find(trees, tree, new.image["cwd"], path, follow=False)
+            for tree in (old.tree if old else new.base, new.tree)
+        )
+        if not (before or after):
+            browsing.get(trees, new, path, follow=False)  # says that it is missing
+        top, hide = new_path if after else old_path, None if internal else HOME
+        items, size, last = list[Change](), 0, ""
+        for change, where, *sides in browsing.changes(
+            trees, before, after, top, after=from_cursor(cursor), hide=hide
+        ):
+            if len(items) == limit or size > PATCHES_PER_PAGE:
+                return Page(items=items, next_cursor=to_cursor(last))
+            change.patch = unified_diff(trees, change.path, sides[0], sides[1]) if patch else None
+            items.append(change)
+            size, last = size + len(change.patch or ""), where
+        return Page(items=items, next_cursor=None)
+
+    return await ctx.repository.threads(read)
+
+
+def _render(row: Snapshot) -> SnapshotInfo:
+    fields = {
+        name: getattr(row, name) for name in SnapshotInfo.model_fields.keys() - {"image", "architecture"}
+    }
+    return SnapshotInfo(**fields, image=row.image["name"], architecture=row.image["architecture"])

@@ -1,0 +1,55 @@
+"""Opening the configured database and store, for the daemon or for work on the store without one."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL
+
+from .config import Config
+from .db import Database
+from .errors import ConflictError, InvalidRequestError
+from .snapshots.cache import PackCache
+from .snapshots.repository import Repository
+from .snapshots.space import tend_ballast
+from .snapshots.stores import open_store
+
+
+@contextmanager
+def open_installation(config: Config) -> Iterator[Repository]:
+    """Holds the data folder. The database and the store are not reached yet: see `connect`."""
+    with _claim(config.data_dir):
+        store = open_store(config.store_url, config.data_dir)
+        for folder in (config.data_dir, store.folder):
+            tend_ballast(folder, only_release=True)  # SQLite needs room even to open
+        db = Database(
+            config.database_url or URL.create("sqlite", database=str(config.data_dir / "sandboxd.db"))
+        )
+        cache = None if store.folder else PackCache(store, config.data_dir / "cache", config.cache_mb << 20)
+        yield Repository(store, db, cache)
+
+
+def connect(repository: Repository) -> None:
+    repository.db.claim()
+    repository.db.migrate()
+
+
+@contextmanager
+def _claim(data_dir: Path) -> Iterator[None]:
+    """The kernel drops the lock with the process, so a crash leaves none behind."""
+    try:
+        data_dir.mkdir(0o700, parents=True, exist_ok=True)
+        lock = (data_dir / "lock").open("a")
+    except OSError as error:
+        detail = f"The data folder {data_dir} cannot be used: {error.strerror}. Set SANDBOXD_DATA_DIR."
+        raise InvalidRequestError("invalid_config", detail) from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            detail = (
+                f"Another sandboxd is using the data folder {data_dir}. Stop it, or set SANDBOXD_DATA_DIR."
+            )
+            raise ConflictError("already_running", detail) from None
+        yield

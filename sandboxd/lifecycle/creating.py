@@ -1,0 +1,44 @@
+"""Making a new sandbox, from an image or from a snapshot."""
+
+import secrets
+from contextlib import suppress
+
+from ..db import sandboxes, snapshots
+from ..db.tables import Sandbox
+from ..errors import InvalidRequestError, SandboxdError
+from ..models import Settings
+from . import deleting, waking
+from .capacity import admit
+from .context import Context
+from .copying import copy
+from .disk import check_reserve
+from .saving import publish
+
+
+async def create(
+    ctx: Context, name: str, settings: Settings, *, wake: bool, reason: str = "template"
+) -> Sandbox:
+    check_reserve(ctx)
+    await ctx.ping_store()
+    row = Sandbox(id=secrets.token_hex(8), name=name)
+    if settings.from_snapshot:
+        with ctx.repository.guard.job():
+            source = await ctx.db(snapshots.get, settings.from_snapshot)
+            if settings.image not in (None, source.image["name"]):
+                raise InvalidRequestError(
+                    "invalid_request", "A snapshot brings its own image. Leave out `image`."
+                )
+            row.image, row.settings = source.image, settings.model_dump() | {"image": source.image["name"]}
+            row = await ctx.db(sandboxes.add, row, (await copy(ctx, row, source, reason)).row(None))
+    else:
+        image = await ctx.runtime.pull_image(settings.image or ctx.config.image or ctx.runtime.default_image)
+        row.image, row.settings = image.model_dump(), settings.model_dump() | {"image": image.name}
+        row = await ctx.db(sandboxes.add, row, None)
+    try:
+        row = await publish(ctx, row)
+        return await waking.wake(ctx, row, admit) if wake else row
+    except Exception:
+        with suppress(SandboxdError):  # leave no container, and the name free
+            row = await deleting.mark_deleted(ctx, await ctx.db(sandboxes.get, name), purge=True)
+            await deleting.finish_deleting(ctx, row)
+        raise

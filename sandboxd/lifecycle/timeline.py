@@ -1,0 +1,165 @@
+"""What callers do with a sandbox's snapshots: take, label, delete, roll back, fork, and put a path back."""
+
+from ..db import sandboxes, snapshots
+from ..db.tables import Sandbox, Snapshot, now
+from ..errors import ConflictError, InvalidRequestError, SandboxdError
+from ..guest.layout import HOME
+from ..guest.wire import LinkLost
+from ..models import ForkRequest, RestoreResult, Settings
+from ..snapshots import browsing
+from ..snapshots.capture import Captured
+from ..snapshots.records import Manifest
+from ..snapshots.restore import put_back
+from ..snapshots.trees import Trees
+from .capacity import admit
+from .context import Context
+from .copying import copy
+from .creating import create
+from .deleting import finish_deleting
+from .disk import check_reserve
+from .saving import When, note_failure, publish, save, write_manifest
+from .session import settings_of
+from .settling import settle
+from .stopping import stop
+from .waking import revive, wake
+from .work import using
+
+
+async def take(ctx: Context, name: str, label: str | None) -> Snapshot:
+    async def work() -> Snapshot:
+        return await _snapshot(ctx, await ctx.db(sandboxes.get, name), "manual", "always", label)
+
+    return await ctx.exclusively(name, work)
+
+
+async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
+    async def check_free() -> None:
+        if await ctx.db(sandboxes.find, request.name):
+            raise ConflictError("name_taken", f"There is a sandbox named {request.name!r} already.")
+
+    async def present() -> Settings:
+        row = await ctx.db(sandboxes.get, name)
+        await check_free()
+        check_reserve(ctx)
+        ours = {
+            "from_snapshot": (await _snapshot(ctx, row, "fork", "files")).id,
+            "image": None,
+            "persistent": True,
+        }
+        return Settings.model_validate(row.settings | request.given(exclude={"name"}) | ours)
+
+    async def make() -> Sandbox:
+        await check_free()
+        return await create(ctx, request.name, settings, wake=False, reason="fork")
+
+    # One lock at a time, or two sandboxes forking to each other's names would wait for ever.
+    settings = await ctx.exclusively(name, present)
+    return await ctx.exclusively(request.name, make)
+
+
+async def roll_back(ctx: Context, name: str, snapshot_id: str) -> tuple[Sandbox, str | None]:
+    """History only grows: the new head is a copy of the snapshot, and its parent is what it replaced."""
+
+    async def work() -> tuple[Sandbox, str | None]:
+        row = await ctx.db(sandboxes.get, name)
+        with ctx.repository.guard.job():
+            target = await ctx.db(snapshots.get, snapshot_id)
+            if not settings_of(row).persistent:
+                raise ConflictError(
+                    "not_persistent", f"{name!r} is not persistent, so it cannot be rolled back."
+                )
+            if target.image["id"] != row.image["id"]:
+                detail = f"Snapshot {target.id} began from another image. Create a sandbox from it instead."
+                raise ConflictError("other_image", detail)
+            before = await stop(ctx, row, "rollback")
+            manifest = await copy(ctx, before, target, "rollback")
+            row = await ctx.db(sandboxes.commit, before, manifest.row(None), saved_at=manifest.created_at)
+        return await settle(ctx, await publish(ctx, row)), before.head
+
+    return await ctx.exclusively(name, work)
+
+
+async def restore_path(ctx: Context, name: str, snapshot_id: str, path: str) -> RestoreResult:
+    async def work() -> RestoreResult:
+        row, repository = await ctx.db(sandboxes.get, name), ctx.repository
+        with repository.guard.job():
+            source = await ctx.db(snapshots.get, snapshot_id)
+            where, entry = await repository.threads(
+                browsing.get, Trees(repository), source, path, follow=False
+            )
+            if where in ("", HOME):
+                raise InvalidRequestError("invalid_path", "To put back the whole sandbox, roll it back.")
+            before = await _snapshot(ctx, await wake(ctx, row, admit), "restore", "files")
+            with using(ctx.sessions[name]) as link:
+                await put_back(link, repository, before.tree, source.tree, where, entry)
+        return RestoreResult(
+            entry=browsing.describe(where, entry), snapshot=source.id, replaced_snapshot=before.id
+        )
+
+    return await ctx.exclusively(name, work)
+
+
+async def relabel(ctx: Context, snapshot_id: str, label: str | None) -> Snapshot:
+    async def work() -> Snapshot:
+        owner = await _owner(ctx, snapshot_id)
+        if owner.state == "deleted" and not label:
+            detail = "Its sandbox is deleted, so only the label keeps this snapshot. Delete it instead."
+            raise ConflictError("label_needed", detail)
+        await _record(ctx, await ctx.db(snapshots.relabel, owner, snapshot_id, label))
+        return await ctx.db(snapshots.get, snapshot_id)
+
+    return await ctx.exclusively((await _owner(ctx, snapshot_id)).name, work)
+
+
+async def delete(ctx: Context, snapshot_id: str) -> None:
+    async def work() -> None:
+        owner = await _owner(ctx, snapshot_id)
+        if owner.head == snapshot_id:
+            raise ConflictError("snapshot_is_head", f"Snapshot {snapshot_id} is the head of {owner.name!r}.")
+        if owner.state != "deleted":
+            owner = await publish(ctx, owner)  # the store's record may still name it as the head
+        await _record(ctx, await ctx.db(snapshots.drop, owner, snapshot_id))
+        await ctx.repository.threads(ctx.repository.delete, Manifest, [snapshot_id])
+
+    await ctx.exclusively((await _owner(ctx, snapshot_id)).name, work)
+
+
+async def _snapshot(
+    ctx: Context, row: Sandbox, reason: str, when: When, label: str | None = None
+) -> Snapshot:
+    """A head with the present files, whether the sandbox runs or not."""
+    await ctx.ping_store()
+    row = await revive(ctx, row) if row.holds == "dirty" else row
+    if session := ctx.sessions.get(row.name):
+        try:
+            row = await save(
+                ctx, row, session, reason, when if row.head else "always", sealed=False, label=label
+            )
+        except (LinkLost, SandboxdError) as error:
+            await note_failure(ctx, session, error)
+            raise
+    elif when == "always" or not row.head:
+        with ctx.repository.guard.job():
+            if row.head:
+                head = await ctx.db(snapshots.get, row.head)
+                same, base = Captured(head.tree, head.size_bytes, 0), head.base
+            else:
+                image = await ctx.images.get(row.image["id"])
+                same, base = Captured(image.tree, image.size_bytes, 0), image.tree
+            manifest = await write_manifest(ctx, row, same, base, reason, now())
+            kept = {"clean_at": manifest.id} if row.head and row.clean_at == row.head else {}
+            row = await ctx.db(
+                sandboxes.commit, row, manifest.row(label), saved_at=manifest.created_at, **kept
+            )
+    row = await publish(ctx, row)
+    assert row.head
+    return await ctx.db(snapshots.get, row.head)
+
+
+async def _owner(ctx: Context, snapshot_id: str) -> Sandbox:
+    await ctx.ping_store()
+    return await ctx.db(snapshots.owner, snapshot_id)
+
+
+async def _record(ctx: Context, owner: Sandbox) -> None:
+    await (finish_deleting if owner.state == "deleted" else publish)(ctx, owner)

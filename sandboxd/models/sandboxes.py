@@ -1,0 +1,116 @@
+"""Sandboxes, their settings and their sessions."""
+
+from datetime import datetime
+from typing import Annotated, Literal, TypedDict
+
+from pydantic import ConfigDict, Field
+
+from .base import YEAR, Env, Labels, Name, Reply, Request, Seconds, matching
+
+State = Literal["starting", "running", "stopping", "stopped"]
+Origin = Literal["created", "restarted", "restored"]
+Age = Annotated[float, Field(ge=0, le=100 * YEAR)]
+
+
+class Retention(Request):
+    """Up to which age in seconds snapshots are kept. The head and labelled ones always are."""
+
+    all: Age = 3600
+    hourly: Age = 2 * 24 * 3600
+    daily: Age = 30 * 24 * 3600
+
+
+class Changes(Request):
+    """The settings that can change. Only those given do; each is replaced whole."""
+
+    env: Env = {}
+    """Added to the image's environment."""
+    cpus: Annotated[float, Field(ge=0.05, le=1024)] = 2
+    memory_mb: Annotated[int, Field(ge=64, le=1 << 24)] = 2048
+    idle_timeout: Seconds | None = 300
+    """Stop after this long without use; null for never."""
+    max_unattended: Annotated[float, Field(ge=0, le=YEAR)] = 4 * 3600
+    """How long after the last use background work may keep the sandbox awake."""
+    labels: Labels = {}
+    snapshot_interval: Annotated[float, Field(ge=1, le=YEAR)] | None = 60
+    """While it runs, changed files are saved within this long; null for only when it stops."""
+    retention: Retention = Retention()
+
+
+class Settings(Changes):
+    image: (
+        Annotated[
+            str, matching(r"(?a)(?!.*\.\.)\w[\w.:/@\[\]-]{0,511}", "an image's name, such as debian:12")
+        ]
+        | None
+    ) = None
+    """Any Linux image; the daemon's default if null."""
+    persistent: bool = True
+    """If false, the sandbox is deleted when it stops."""
+    from_snapshot: Name | None = None
+    """Begin with the files and the image of this snapshot."""
+
+
+class ChangeArguments(TypedDict, total=False):
+    env: dict[str, str]
+    cpus: float
+    memory_mb: int
+    idle_timeout: float | None
+    max_unattended: float
+    labels: dict[str, str]
+    snapshot_interval: float | None
+    retention: dict[str, float]
+
+
+class SettingArguments(ChangeArguments, total=False):
+    image: str | None
+    persistent: bool
+    from_snapshot: str | None
+
+
+class CurrentSession(Reply):
+    id: str
+    origin: Origin
+
+
+class SandboxInfo(Reply, Settings):
+    model_config = ConfigDict(extra="ignore")
+
+    id: str
+    name: str
+    state: State
+    created_at: datetime
+    snapshot: str | None
+    """The id of the head."""
+    saved_at: datetime | None
+    save_error: str | None
+    session: CurrentSession | None
+    ignored_settings: list[str] = []
+    """In reply to PUT: the settings given that differ from those in force."""
+
+
+class SessionInfo(CurrentSession):
+    started_at: datetime
+    ended_at: datetime | None
+    end_reason: str | None
+    """`stopped`, `idle`, `capacity`, `rollback`, `recovered`, `crashed`, or `lost` with its files."""
+    lost_since: datetime | None
+    """If lost: what happened from then until `ended_at` is in no snapshot."""
+    cpu_seconds: float | None
+    peak_memory_bytes: int | None
+
+
+class StopRequest(Request):
+    evict: bool = False
+    """Also remove the container."""
+
+
+class ForkRequest(Changes):
+    """Settings that are not given are those of the original."""
+
+    name: Name
+
+
+class RollbackResult(SandboxInfo):
+    replaced_snapshot: str | None
+    """Roll back to this to undo it."""

@@ -1,0 +1,76 @@
+"""A bounded cache of packs on local disk, in blocks. It is never trusted: every blob is checked anyway."""
+
+import os
+import threading
+from collections import OrderedDict
+from contextlib import suppress
+from pathlib import Path
+
+from . import packs
+from .stores import Store
+
+BLOCK = 512 << 10
+
+
+class PackCache:
+    def __init__(self, store: Store, folder: Path, limit: int) -> None:
+        self._store = store
+        self._folder = folder
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._sizes: OrderedDict[str, int] = OrderedDict()  # least recently used first
+        with suppress(OSError):
+            folder.mkdir(0o700, exist_ok=True)
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.stat().st_mtime):
+                self._sizes[entry.name] = entry.stat().st_size
+        self._total = sum(self._sizes.values())
+        self.shrink_to(limit)
+
+    def get(self, pack: str, start: int, length: int) -> bytes | None:
+        numbers = range(start // BLOCK, (start + length - 1) // BLOCK + 1)
+        blocks = [self._load(f"{pack}.{number}") for number in numbers]
+        if all(blocks):
+            data = b"".join(blocks)
+        elif (fetched := self._store.get(packs.key(pack), numbers[0] * BLOCK, len(numbers) * BLOCK)) is None:
+            return None
+        else:
+            self.add(pack, data := fetched, numbers[0])
+        return data[start % BLOCK :][:length]
+
+    def add(self, pack: str, data: bytes, first_block: int = 0) -> None:
+        for number, at in enumerate(range(0, len(data), BLOCK), first_block):
+            name, block = f"{pack}.{number}", data[at : at + BLOCK]
+            self.shrink_to(self._limit - len(block))
+            with self._lock:
+                if name in self._sizes or self._total + len(block) > self._limit:
+                    continue
+                self._sizes[name] = len(block)
+                self._total += len(block)
+                with suppress(OSError):
+                    (self._folder / name).write_bytes(block)
+
+    def forget(self, pack: str) -> None:
+        with self._lock:
+            for name in [name for name in self._sizes if name.startswith(pack)]:
+                self._remove(name)
+
+    def shrink_to(self, size: int) -> None:
+        with self._lock:
+            while self._sizes and self._total > size:
+                self._remove(next(iter(self._sizes)))
+
+    def _load(self, name: str) -> bytes:
+        with self._lock:
+            if name not in self._sizes:
+                return b""
+            self._sizes.move_to_end(name)
+        with suppress(OSError):
+            return (self._folder / name).read_bytes()
+        with self._lock:
+            self._remove(name)
+        return b""
+
+    def _remove(self, name: str) -> None:
+        self._total -= self._sizes.pop(name, 0)
+        with suppress(OSError):
+            (self._folder / name).unlink()

@@ -1,0 +1,64 @@
+"""Differences together with the bytes that they need, as the records of `guest.changes`."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..guest.changes import CHUNK, Record
+from .difference import Difference
+from .trees import Entry, Trees
+
+READ_AHEAD = 8 << 20
+
+Step = tuple[list[Any], str | None, int]  # a record, with the id and greatest size of its chunk
+
+
+def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
+    """Reads chunks in batches, so that neighbours in a pack cost one request."""
+    steps = _steps(trees, changes)
+    while True:
+        batch, size = [], 0
+        for step in steps:
+            batch.append(step)
+            size += step[2] + 512
+            if size >= READ_AHEAD:
+                break
+        if not batch:
+            return
+        chunks = trees.repository.read(chunk for _, chunk, _ in batch if chunk)
+        for record, chunk, _ in batch:
+            yield ([*record, len(chunks[chunk])], chunks[chunk]) if chunk else (record, b"")
+
+
+def file_bytes(trees: Trees, file: Entry) -> Iterator[bytes]:
+    position = 0
+    for record, data in records(trees, [Difference("", None, file)]):
+        if record[0] == "data":
+            yield from zeros(record[1] - position)
+            yield data
+            position = record[1] + len(data)
+    yield from zeros(file.size - position)
+
+
+def zeros(count: int) -> Iterator[bytes]:
+    for start in range(0, count, CHUNK):
+        yield bytes(min(CHUNK, count - start))
+
+
+def _steps(trees: Trees, changes: Iterable[Difference]) -> Iterator[Step]:
+    links: set[str | None] = set()
+    for path, old, new in changes:
+        if not new:
+            yield ["gone", path], None, 0
+        elif old and _same_content(old, new):
+            yield ["meta", path, *new.attributes], None, 0
+        else:
+            yield ["put", path, *new.attributes], None, 0
+            if new.is_file and not (new.link and new.link in links):
+                for offset, chunk in trees.chunks(new):
+                    yield ["data", offset], chunk, min(CHUNK, new.size)
+            links.add(new.link)
+
+
+def _same_content(old: Entry, new: Entry) -> bool:
+    separate_files = old.is_file and new.is_file and not old.link and not new.link
+    return separate_files and (old.size, old.content) == (new.size, new.content)

@@ -1,0 +1,66 @@
+"""Part of a snapshot, or all of it, as a tar stream."""
+
+import stat
+import tarfile
+from collections.abc import Iterator
+
+from ..guest.changes import Attributes
+from ..guest.layout import HOME
+from .contents import records, zeros
+from .difference import differences
+from .trees import Entry, Trees
+
+TYPES = {
+    stat.S_IFREG: tarfile.REGTYPE,
+    stat.S_IFDIR: tarfile.DIRTYPE,
+    stat.S_IFLNK: tarfile.SYMTYPE,
+    stat.S_IFIFO: tarfile.FIFOTYPE,
+}
+PART = 512 << 10
+
+
+def export(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
+    """Names start with the last part of `path`, so the root's entries are at the top."""
+    buffer = bytearray()
+    for piece in _pieces(trees, path, entry):
+        buffer += piece
+        if len(buffer) >= PART:
+            yield bytes(buffer)
+            buffer.clear()
+    yield bytes(buffer)
+
+
+def _pieces(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
+    above = len(path.rpartition("/")[0]) + 1
+    first_names: dict[str, str] = {}
+    position = end = 0  # within the member that is being written
+    for record, data in records(trees, differences(trees, None, entry, path, skip=HOME.__eq__)):
+        if record[0] == "data":
+            yield from zeros(record[1] - position)
+            yield data
+            position = record[1] + len(data)
+        else:
+            yield from zeros(end - position)
+            member = _member(record[1][above:] or ".", Attributes(*record[2:]), first_names)
+            yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+            position, end = 0, member.size + -member.size % tarfile.BLOCKSIZE
+    yield from zeros(end - position + 2 * tarfile.BLOCKSIZE)
+
+
+def _member(name: str, given: Attributes, first_names: dict[str, str]) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.mode, member.uid, member.gid = stat.S_IMODE(given.mode), given.uid, given.gid
+    member.mtime = given.mtime_ns // 10**9
+    member.pax_headers = {
+        f"SCHILY.xattr.{key}": bytes.fromhex(value).decode(errors="surrogateescape")
+        for key, value in (given.xattrs or {}).items()
+    }
+    if given.link and first_names.setdefault(given.link, name) != name:
+        member.type, member.linkname = tarfile.LNKTYPE, first_names[given.link]
+    else:
+        member.type, member.linkname, member.size = (
+            TYPES[stat.S_IFMT(given.mode)],
+            given.target or "",
+            given.size,
+        )
+    return member

@@ -1,0 +1,137 @@
+"""Garbage collection: a plan, which changes nothing, and then its steps."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ...db import index, sandboxes, snapshots
+from ...db.tables import now
+from ...models import CollectionReport, Progress
+from .. import packs
+from ..guard import Recording
+from ..pairing import check_not_behind
+from ..records import ImageRecord, Manifest, SandboxRecord
+from ..repository import DamageError, Repository
+from . import Report, counted, retention
+from .sweeping import Sweep
+from .walking import Ref, image_refs, tree_refs, walk
+
+UNUSED_IMAGE_LIFE = timedelta(days=7)
+MAX_WASTE = 0.2
+SMALL_PACK = 1 << 20
+MANY_SMALL_PACKS = 16
+
+
+@dataclass
+class Plan:
+    live: set[str]
+    stray_manifests: set[str]
+    tombstones: set[str]
+    unused_images: list[str]
+    stray_keys: list[str]
+    empty_packs: list[str]
+    wasteful_packs: list[str]
+    freed_bytes: int
+
+
+def collect(repository: Repository, report: Report, *, dry_run: bool = False) -> CollectionReport:
+    with repository.guard.record() as recording:
+        repository.db.claim()
+        repository.ping()
+        check_not_behind(repository)
+        expired = repository.db.run(retention.expired)
+        if not dry_run:
+            expired = repository.db.run(snapshots.drop_expired, expired)
+        plan = _plan(repository, report, recording, expired)
+        if not dry_run:
+            # Whatever frees room without needing any comes first.
+            repository.delete(Manifest, plan.stray_manifests)
+            repository.delete(SandboxRecord, plan.tombstones)
+            list(repository.transfers.map(repository.store.delete, plan.stray_keys))
+            sweep = Sweep(repository, plan.live, recording)
+            doomed = plan.empty_packs + plan.wasteful_packs
+            for pack in counted(report, "Sweeping packs", doomed, len(doomed)):
+                sweep.take(pack)
+            sweep.flush()
+            # Last, since a job may have read one just now. Their blobs go with the next collection.
+            repository.delete(ImageRecord, plan.unused_images)
+        return CollectionReport(
+            dry_run=dry_run,
+            expired_snapshots=sorted(expired),
+            deleted_packs=len(plan.empty_packs),
+            repacked_packs=len(plan.wasteful_packs),
+            freed_bytes=plan.freed_bytes,
+        )
+
+
+def _plan(repository: Repository, report: Report, recording: Recording, expired: set[str]) -> Plan:
+    db = repository.db
+    # Listed before the wait: what the database still does not know after it, no job is about to commit.
+    tombstones = repository.ids(SandboxRecord) - db.run(sandboxes.ids)
+    indexed = db.run(index.packs)
+    manifests, stored = repository.ids(Manifest), repository.stored_packs()
+    drafts = [key for key, _ in repository.store.list("drafts")]
+    trees = db.run(snapshots.trees, expired)
+    jobs = repository.guard.jobs()
+    for job in counted(report, "Waiting for snapshots in progress", jobs, len(jobs)):
+        while not job.wait(1):
+            report(Progress(step="Waiting for snapshots in progress", done=0, total=len(jobs)))
+    trees |= db.run(snapshots.trees, expired) | recording.trees.copy()
+    images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
+    in_use, long_ago = db.run(sandboxes.images_in_use), now() - UNUSED_IMAGE_LIFE
+    sizes = db.run(index.packs)
+    live = _mark(
+        repository,
+        report,
+        [*tree_refs(trees), *(ref for image in images.values() if image for ref in image_refs(image))],
+    )
+
+    used = dict.fromkeys(sizes, 0)
+    for pack in counted(report, "Weighing packs", sizes, len(sizes)):
+        places = db.run(index.in_pack, pack)
+        used[pack] = sum(place.length + packs.ROW.size for place in places if place.id in live)
+    small = [pack for pack, size in sizes.items() if used[pack] and size < SMALL_PACK]
+    wasteful = {
+        pack for pack, size in sizes.items() if 0 < used[pack] < (size - packs.TRAILER.size) * (1 - MAX_WASTE)
+    }
+    wasteful |= set(small) if len(small) > MANY_SMALL_PACKS else set()
+    empty, stray = [pack for pack in sizes if not used[pack]], stored.keys() - sizes.keys()
+    if any(used.get(pack) for pack in indexed.keys() - stored.keys()):
+        stray = set()  # a pack in use is missing, and one that we do not know may hold its blobs
+    return Plan(
+        live=live,
+        stray_manifests=manifests - db.run(snapshots.ids),
+        tombstones={
+            key for key, record in repository.load_all(SandboxRecord, tombstones) if record and record.deleted
+        },
+        unused_images=[
+            key
+            for key, image in images.items()
+            if not image or (image.image_id not in in_use and image.created_at < long_ago)
+        ],
+        stray_keys=[*map(packs.key, stray), *drafts],
+        empty_packs=empty,
+        wasteful_packs=sorted(wasteful, key=used.__getitem__),
+        freed_bytes=sum(sizes[pack] - used[pack] for pack in [*empty, *wasteful])
+        + sum(map(stored.__getitem__, stray)),
+    )
+
+
+def _mark(repository: Repository, report: Report, roots: list[Ref]) -> set[str]:
+    """Nothing is collected from a store that cannot be read through: the unread part may be in use."""
+    live: set[str] = set()
+    opened: set[Ref] = set()
+
+    def enter(ref: Ref, _: Ref | None) -> bool:
+        live.add(ref.id)
+        if ref.kind == "chunk" or ref in opened:
+            return False
+        opened.add(ref)
+        return True
+
+    try:
+        for root in counted(report, "Marking what is in use", roots, len(roots)):
+            walk(repository, [root], enter)
+    except DamageError as error:
+        error.detail += " Nothing can be collected until the snapshots that it names are mended or deleted."
+        raise
+    return live

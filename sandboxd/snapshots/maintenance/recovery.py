@@ -1,0 +1,151 @@
+"""Rebuilding an empty database from the store alone."""
+
+import secrets
+from collections import defaultdict
+
+from ...db import index
+from ...db.database import Transaction
+from ...db.tables import Installation, Sandbox, Snapshot
+from ...errors import ConflictError, NotFoundError
+from ...models import RecoveryReport, Settings
+from .. import packs
+from ..records import InstallationRecord, Manifest, SandboxRecord
+from ..repository import DamageError, Repository
+from . import Report, counted
+
+TAIL = 1 << 20  # holds the table of all but repacked packs of very small blobs
+
+
+def recover(repository: Repository, report: Report) -> RecoveryReport:
+    """Can be run again if it is cut off: the database counts as in use only after the last step."""
+    db = repository.db
+    if db.run(index.installation).paired:
+        detail = f"The database {db.engine.url} is in use. Recovery needs an empty one: move this one away."
+        raise ConflictError("database_not_empty", detail)
+    try:
+        old = repository.read_identity()
+    except DamageError:
+        old = None
+    record_ids = repository.ids(SandboxRecord)
+    if not old and not record_ids:
+        raise NotFoundError(
+            "store_empty", f"There is no store at {repository.store.url}. Check SANDBOXD_STORE_URL."
+        )
+
+    db.run(index.clear)
+    warnings = _index_packs(repository, report)
+    lines: defaultdict[str, list[Manifest]] = defaultdict(list)
+    ids = repository.ids(Manifest)
+    for key, manifest in counted(report, "Reading manifests", repository.load_all(Manifest, ids), len(ids)):
+        if manifest:
+            lines[manifest.sandbox_id].append(manifest)
+        else:
+            warnings.append(f"{Manifest.key(key)} is damaged, so that snapshot is lost.")
+    loaded = repository.load_all(SandboxRecord, record_ids | lines.keys())
+    records = []
+    for key, record in counted(report, "Reading sandboxes' records", loaded, len(record_ids | lines.keys())):
+        lines[key].sort(key=lambda manifest: manifest.created_at)
+        records += [record] if record else _guess(key, lines[key], warnings)
+
+    boxes, shots = _rows(records, lines, warnings)
+    # A new database id, so that the old database is refused from now on, should it turn up.
+    identity = InstallationRecord(id=old.id if old else secrets.token_hex(6), database=secrets.token_hex(8))
+    repository.write_identity(identity)
+    db.run(_fill, [*boxes, *shots, Installation(id=identity.id, database=identity.database, paired=True)])
+    live = [row for row in boxes if row.state != "deleted"]
+    return RecoveryReport(
+        sandboxes=sorted(row.name for row in live),
+        snapshots=len(shots),
+        supply_again=[
+            "The token: set SANDBOXD_TOKEN, or give clients the one that the next start makes.",
+            *(
+                f"The image {r.settings['image']}, for {r.name!r}, which has no snapshot."
+                for r in live
+                if not r.head
+            ),
+        ],
+        warnings=warnings,
+    )
+
+
+def _index_packs(repository: Repository, report: Report) -> list[str]:
+    def add(item: tuple[str, int]) -> list[str]:
+        pack, size = item
+        key = packs.key(pack)
+        places = packs.read_table(pack, repository.store.get(key, max(0, size - TAIL)) or b"", size)
+        whole = b"" if places else repository.store.get(key) or b""
+        places = places or packs.read_table(pack, whole, size)
+        if found := places or packs.salvage(pack, whole):
+            repository.db.run(index.add_pack, size, found, [])
+        return [] if places else [f"{key} is damaged. `sandboxd store verify` tells whether a snapshot is."]
+
+    stored = repository.stored_packs()
+    added = counted(report, "Indexing packs", repository.transfers.map(add, stored.items()), len(stored))
+    return [warning for warnings in added for warning in warnings]
+
+
+def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[SandboxRecord]:
+    """A tombstone outlasts its manifests, so manifests with no record belong to a live sandbox."""
+    if not line:
+        warnings.append(f"{SandboxRecord.key(sandbox_id)} is damaged, and that sandbox has no snapshot.")
+        return []
+    last = line[-1]
+    warnings.append(
+        f"The record of {last.sandbox!r} is lost. Give it its settings and snapshot labels again."
+    )
+    record = SandboxRecord(
+        id=sandbox_id,
+        name=last.sandbox,
+        generation=-1,
+        created_at=line[0].created_at,
+        deleted=False,
+        head=last.id,
+        settings=Settings(image=last.image.name).model_dump(),
+        image=last.image,
+        snapshot_labels={},
+    )
+    return [record]
+
+
+def _rows(
+    records: list[SandboxRecord], lines: dict[str, list[Manifest]], warnings: list[str]
+) -> tuple[list[Sandbox], list[Snapshot]]:
+    boxes, shots, names = [], [], set()
+    for record in sorted(records, key=lambda record: record.created_at, reverse=True):
+        deleted, name = record.deleted, record.name
+        if not deleted and name in names:  # the store never heard of its deletion, or of its failed creation
+            name = f"{name[:100]}-{record.id}"
+            warnings.append(f"An earlier sandbox was also named {record.name!r}. It is now {name!r}.")
+        names |= set() if deleted else {name}
+        kept = {m.id: m for m in lines[record.id] if not deleted or m.id in record.snapshot_labels}
+        if record.deleted and not kept:
+            continue
+        head = None if deleted else kept.get(record.head or "") or next(reversed(kept.values()), None)
+        if not deleted and record.head and record.head not in kept:
+            instead = f"snapshot {head.id} of {head.created_at:%F %T} UTC" if head else "its image"
+            warnings.append(f"The head of {record.name!r} is lost. It will wake from {instead}.")
+        boxes.append(
+            Sandbox(
+                **record.model_dump(include={"id", "created_at", "settings", "image"}),
+                name=name,
+                generation=record.generation + 1,
+                state="deleted" if deleted else "stopped",
+                head=head and head.id,
+                saved_at=head and head.created_at,
+                published=record.generation >= 0 and (name, head and head.id) == (record.name, record.head),
+            )
+        )
+        shots += [manifest.row(record.snapshot_labels.get(manifest.id)) for manifest in kept.values()]
+
+    known, last = {shot.id for shot in shots}, dict[str, str]()
+    for shot in shots:  # a manifest still names its parent after that has been deleted
+        if shot.parent not in known:
+            shot.parent = last.get(shot.sandbox_id)
+        last[shot.sandbox_id] = shot.id
+    return boxes, shots
+
+
+def _fill(db: Transaction, rows: list[object]) -> None:
+    db.delete(index.installation(db))
+    db.flush()
+    db.add_all(rows)

@@ -1,0 +1,42 @@
+"""Which snapshots a sandbox's retention lets go."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+
+from ...db import sandboxes, snapshots
+from ...db.database import Transaction
+from ...db.tables import Snapshot, now
+from ...models import Retention, Settings
+
+HOUR, DAY = 3600, 24 * 3600
+
+
+def expired(db: Transaction) -> set[str]:
+    lines = defaultdict(list)
+    for snapshot in snapshots.everything(db):  # before the heads, or a newer head could be among them
+        lines[snapshot.sandbox_id].append(snapshot)
+    found, moment = set(), now()
+    for row in sandboxes.everything(db):
+        if row.published:  # or the store's record may still name an earlier head
+            found |= expired_of(
+                lines[row.id], row.head, Settings.model_validate(row.settings).retention, moment
+            )
+    return found
+
+
+def expired_of(rows: Iterable[Snapshot], head: str | None, rule: Retention, moment: datetime) -> set[str]:
+    """Of each hour and each day (UTC), the last snapshot stays."""
+    found: set[str] = set()
+    filled: set[tuple[int, float]] = set()
+    for row in sorted(rows, key=lambda row: row.created_at, reverse=True):
+        age, time = (moment - row.created_at).total_seconds(), row.created_at.timestamp()
+        slots = {
+            (length, time // length)
+            for length, span in ((HOUR, rule.hourly), (DAY, rule.daily))
+            if age < span
+        }
+        if not (row.id == head or row.label or age < rule.all or slots - filled):
+            found.add(row.id)
+        filled |= slots
+    return found

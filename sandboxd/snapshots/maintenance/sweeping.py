@@ -1,0 +1,48 @@
+"""Deleting packs, after moving what is still in use into new ones."""
+
+from ...db import index
+from .. import packs
+from ..guard import Recording
+from ..repository import Repository
+
+NEW_PACK_BYTES = 4 << 20
+
+
+class Sweep:
+    def __init__(self, repository: Repository, live: set[str], recording: Recording) -> None:
+        self._repository = repository
+        self._live = live
+        self._recording = recording
+        self._frames: dict[str, bytes] = {}
+        self._sources: list[str] = []
+        self._size = 0
+
+    def take(self, pack: str) -> None:
+        repository = self._repository
+        places = repository.db.run(index.in_pack, pack)
+        with repository.guard.lock:  # from here on no capture can count on the rest
+            kept = [place for place in places if place.id in self._live or place.id in self._recording.blobs]
+            repository.db.run(index.forget, pack, [place.id for place in set(places).difference(kept)])
+        if not kept:
+            repository.db.run(index.drop_packs, [pack])
+            return self._delete(pack)
+        data = repository.store.get(packs.key(pack)) or b""
+        frames = {place.id: packs.frame(data, place) for place in kept}
+        if all(
+            packs.decompress(frame, blob) is not None for blob, frame in frames.items()
+        ):  # else: as evidence
+            self._frames |= frames
+            self._sources.append(pack)
+            self._size += sum(map(len, frames.values()))
+        return self.flush() if self._size >= NEW_PACK_BYTES else None
+
+    def flush(self) -> None:
+        if self._frames:
+            self._repository.write_pack(self._frames, replacing=self._sources)
+            for pack in self._sources:
+                self._delete(pack)
+        self._frames, self._sources, self._size = {}, [], 0
+
+    def _delete(self, pack: str) -> None:
+        self._repository.store.delete(packs.key(pack))
+        self._repository.uncache(pack)

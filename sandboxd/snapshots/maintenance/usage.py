@@ -1,0 +1,61 @@
+"""Whose the stored bytes are."""
+
+from collections import Counter
+
+from ...db import index, sandboxes, snapshots
+from ...models import SandboxUsage, UsageReport
+from ..records import ImageRecord
+from ..repository import Repository
+from . import Report, counted
+from .walking import Ref, image_refs, tree_refs, walk
+
+Owner = tuple[str, bool]  # a sandbox's id, and whether one of its labelled snapshots needs the blob
+SHARED: Owner = ("", False)
+
+
+def usage(repository: Repository, report: Report) -> UsageReport:
+    rows = repository.db.run(snapshots.everything)
+    owners: dict[Ref, Owner] = {}
+
+    def claim(roots: list[Ref], owner: Owner) -> None:
+        def enter(ref: Ref, _: Ref | None) -> bool:
+            if ref in owners and owners[ref][0] in (owner[0], SHARED[0]):
+                return False
+            owners[ref] = SHARED if ref in owners else owner
+            return True
+
+        walk(repository, roots, enter)
+
+    for _, image in repository.load_all(ImageRecord, repository.ids(ImageRecord)):
+        claim(image_refs(image) if image else [], SHARED)
+    for row in counted(report, "Following trees", sorted(rows, key=lambda row: not row.label), len(rows)):
+        claim(tree_refs([row.tree, row.base]), (row.sandbox_id, bool(row.label)))
+
+    by_blob: dict[str, Owner] = {}
+    for ref, owner in owners.items():
+        by_blob[ref.id] = owner if by_blob.get(ref.id, owner) == owner else SHARED
+    held: Counter[Owner] = Counter()
+    for place in repository.db.run(index.locate, list(by_blob)):
+        held[by_blob[place.id]] += place.length
+
+    counts, sizes = Counter(row.sandbox_id for row in rows), {row.id: row.size_bytes for row in rows}
+    items = [
+        SandboxUsage(
+            name=row.name,
+            deleted=row.state == "deleted",
+            snapshots=counts[row.id],
+            size_bytes=sizes.get(row.head or "", 0),
+            delete_frees_bytes=held[row.id, False],
+            purge_frees_bytes=held[row.id, False] + held[row.id, True],
+        )
+        for row in repository.db.run(sandboxes.everything)
+    ]
+    return UsageReport(
+        snapshots=len(rows),
+        size_bytes=sum(sizes.values()),
+        stored_bytes=sum(repository.db.run(index.packs).values()),
+        shared_bytes=held[SHARED],
+        sandboxes=sorted(
+            items, key=lambda item: (-item.delete_frees_bytes, -item.purge_frees_bytes, item.name)
+        ),
+    )

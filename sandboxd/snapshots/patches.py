@@ -1,0 +1,70 @@
+"""Unified diffs of text files."""
+
+import io
+import json
+from collections.abc import Iterator
+from difflib import Match, SequenceMatcher
+
+from .contents import file_bytes
+from .trees import Entry, Trees
+
+MAX_TEXT = 1 << 20
+EFFORT = 50  # passes over the file
+
+
+def patch(trees: Trees, path: str, old: Entry | None, new: Entry | None) -> str | None:
+    """None unless both sides are absent or text: UTF-8 without NUL, of at most 1 MiB."""
+    before, after = _lines(trees, old), _lines(trees, new)
+    if before is None or after is None:
+        return None
+    if before == after:
+        return ""
+    header = f"--- {_label('a', path, old)}\n+++ {_label('b', path, new)}\n"
+    return header + "".join(_hunks(before, after))
+
+
+class _Matcher(SequenceMatcher[str]):
+    """difflib takes quadratic time on scattered edits. Past a budget, the rest counts as replaced."""
+
+    def __init__(self, before: list[str], after: list[str]) -> None:
+        super().__init__(None, before, after)
+        self._budget = EFFORT * len(before) + 100_000
+
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> Match:
+        self._budget -= (ahi or 0) - alo
+        return super().find_longest_match(alo, ahi, blo, bhi) if self._budget > 0 else Match(alo, blo, 0)
+
+
+def _hunks(before: list[str], after: list[str]) -> Iterator[str]:
+    for group in _Matcher(before, after).get_grouped_opcodes(3):
+        yield f"@@ -{_span(group[0][1], group[-1][2])} +{_span(group[0][3], group[-1][4])} @@\n"
+        for tag, a_start, a_end, b_start, b_end in group:
+            lines = [(" " if tag == "equal" else "-") + line for line in before[a_start:a_end]]
+            lines += [] if tag == "equal" else [f"+{line}" for line in after[b_start:b_end]]
+            for line in lines:
+                yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
+
+
+def _label(side: str, path: str, entry: Entry | None) -> str:
+    if not entry:
+        return "/dev/null"
+    if not path.isprintable():
+        return json.dumps(side + path, ensure_ascii=False)
+    return side + path + "\t" * (" " in path)  # the tab tells `patch` where the name ends
+
+
+def _lines(trees: Trees, entry: Entry | None) -> list[str] | None:
+    if not entry:
+        return []
+    if not entry.is_file or entry.size > MAX_TEXT or b"\0" in (data := b"".join(file_bytes(trees, entry))):
+        return None
+    try:
+        return io.StringIO(data.decode(), newline="\n").readlines()
+    except UnicodeDecodeError:
+        return None

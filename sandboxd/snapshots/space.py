@@ -1,0 +1,37 @@
+"""Keeping room for what frees room: deleting and collecting need a little themselves."""
+
+import random
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import DiskFullError
+
+FLOOR = 32 << 20  # snapshots leave this much alone
+BALLAST = 16 << 20
+
+
+def free_bytes(folder: Path | None) -> int | None:
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free if folder else None
+    return None
+
+
+def check_room(folder: Path | None, size: int) -> None:
+    if (free := free_bytes(folder)) is not None and free - size < FLOOR:
+        detail = (
+            f"The disk of {folder} is full. Free some of it; `sandboxd store usage` shows what would help."
+        )
+        raise DiskFullError("disk_full", detail)
+
+
+def tend_ballast(folder: Path | None, *, only_release: bool = False) -> None:
+    """Other programs can fill the disk to its last byte. Then this file is given up."""
+    if folder is None or (free := free_bytes(folder)) is None:
+        return
+    path = folder / "ballast"
+    with suppress(OSError):
+        if free < BALLAST // 2:
+            path.unlink(missing_ok=True)
+        elif free > FLOOR + BALLAST and not only_release and not path.exists():
+            path.write_bytes(random.randbytes(BALLAST))  # zeros would take no room on some filesystems
