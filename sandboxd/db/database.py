@@ -1,3 +1,5 @@
+import fcntl
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,6 +41,7 @@ class Database:
         if self._is_sqlite:
             event.listen(self.engine, "connect", _tune_sqlite)
         self._claim: Connection | None = None
+        self._lock: int | None = None
         self._transactions = sessionmaker(self.engine, expire_on_commit=False)
         self._threads = Threads("database", 8)
 
@@ -53,25 +56,40 @@ class Database:
         return await self._threads(lambda: self.run(query, *args, **kwargs))
 
     def claim(self) -> None:
-        """Keep other processes off a PostgreSQL database, as the data folder's lock does for SQLite.
+        """Keep other processes off this database, whatever their data folder.
 
-        The lock ends with its connection, so this is called again before work that counts on it.
+        PostgreSQL's lock ends with its connection, so this is called again before work that counts on it.
         """
-        if self._is_sqlite:
-            return
+        if not (self._claim_file() if self._is_sqlite else self._claim_server()):
+            raise ConflictError(
+                "already_running", f"Another sandboxd is using the database {self.engine.url}."
+            )
+
+    def _claim_file(self) -> bool:
+        try:
+            self._lock = self._lock or os.open(
+                f"{self.engine.url.database}.lock", os.O_RDWR | os.O_CREAT, 0o600
+            )
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            detail = f"The database {self.engine.url} cannot be used: {error.strerror}."
+            raise UnavailableError("database_unavailable", detail) from error
+        return True
+
+    def _claim_server(self) -> bool:
         with self._translated():
             if self._claim:
                 with suppress(exc.DBAPIError):
                     self._claim.execute(select(1))
-                    return
+                    return True
                 self._claim.close()
             self._claim = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
             if not self._claim.scalar(select(func.pg_try_advisory_lock(LOCK))):
                 self._claim.close()
                 self._claim = None
-                raise ConflictError(
-                    "already_running", f"Another sandboxd is using the database {self.engine.url}."
-                )
+        return self._claim is not None
 
     def migrate(self) -> None:
         def upgrade(transaction: Transaction) -> None:

@@ -5,7 +5,7 @@ import time
 
 from ..db import sandboxes
 from ..db.sandboxes import NO_CONTAINER
-from ..db.tables import Sandbox
+from ..db.tables import Sandbox, now
 from ..link import Link
 from .context import Context
 from .session import Session, configure, connect, settings_of
@@ -49,6 +49,8 @@ async def remove_container(ctx: Context, row: Sandbox) -> Sandbox:
 def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
     assert row.session_id
     session = ctx.sessions[row.name] = Session(row.session_id, row.id, row.name, settings_of(row), link)
+    if row.unsaved_since:  # a restart of the daemon or the container does not put off the next snapshot
+        session.saved -= (now() - row.unsaved_since).total_seconds()
 
     def on_loss(_: object) -> None:
         if ctx.sessions.get(row.name) is session:

@@ -57,11 +57,12 @@ async def capture(
     """Raises the error `no_listing` if the guest cannot compare with `base`."""
     intake = Intake(repository, base.tree)
     with closing(Spool(spool_in)) as spool:
-        # While processes are frozen, changes only go to our own disk: a slow store must not hold them.
-        take = spool.add if processes == "frozen" else intake.take
         async with based_on(link, repository, base, "capture", processes=processes) as channel:
             while (message := await _receive(channel)) is not None:
-                await repository.threads(take, message)
+                if processes == "frozen":  # not the repository's threads, which a slow store may hold
+                    await asyncio.to_thread(spool.add, message)
+                else:
+                    await repository.threads(intake.take, message)
             pulse = (await channel.result()).get("pulse")
         async for message in repository.threads.iterate(iter(spool)):
             await repository.threads(intake.take, message)

@@ -79,7 +79,7 @@ def test_a_directory_that_is_gone(box, sh):
 
 
 def test_a_directory_that_is_closed(box, sh):
-    sh("mkdir p; cd p; chmod 644 . ..")
+    sh("mkdir p; cd p; chmod 644 . /workspace")
     result = box.exec("pwd; chmod 755 /workspace", shell="s")
     assert result.stdout == "/\n" and "/workspace/p is closed to sandbox" in result.notices[0]
     assert sh("pwd") == "/workspace\n"

@@ -40,6 +40,11 @@ def test_a_second_daemon_is_refused(daemon, tmp_path):
     assert "Another sandboxd is using the data folder" in refused(Daemon(tmp_path, data_dir=daemon.data_dir))
 
 
+def test_a_second_daemon_on_the_same_database_is_refused(daemon, tmp_path):
+    second = Daemon(tmp_path, database_url=f"sqlite:///{daemon.data_dir}/sandboxd.db", store_url=daemon.store)
+    assert "Another sandboxd is using the database" in refused(second)
+
+
 def test_a_store_and_a_database_that_do_not_belong_together(daemon, new_daemon, tmp_path):
     assert f"belongs to installation {daemon.installation}" in refused(new_daemon(store_url=daemon.store))
     own = new_daemon().start()

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -103,14 +104,16 @@ def test_killed_at_each_step(new_daemon, operation):
             act, check = getattr(world, operation)()
             (folder / "armed").write_text(str(steps))
             (folder / "armed").rename(folder / "fuse")
-            try:
+            done = False
+            with suppress(ConnectionFailedError):
                 act()
-                (folder / "fuse").unlink()
-                break
-            except ConnectionFailedError:
-                print("killed before", (folder / "died").read_text())
+                done = True
+                with suppress(FileNotFoundError):  # then it died just after its answer
+                    (folder / "fuse").unlink()
+                    break
+            print("killed before", (folder / "died").read_text())
             wait_for(daemon.is_ready)
-            check(False)
+            check(done)
             assert world.client.verify_store().ok
         check(True)
         assert steps >= 5

@@ -1,11 +1,15 @@
 """Taking snapshots of a running sandbox, and going back to them."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from sandboxd import ConflictError, InvalidRequestError, NotFoundError
+import pytest
+
+from sandboxd import ConflictError, InvalidRequestError, NotFoundError, UnavailableError
 from tests.support import images
 from tests.support.boxes import cycle, end_reasons, fails, run, survey
 from tests.support.daemon import wait_for
+from tests.support.proxy import Proxy
 
 
 def test_a_snapshot_neither_stops_nor_wakes(daemon, name):
@@ -168,3 +172,32 @@ def test_a_file_that_is_gone_comes_back(daemon, small):
     with fails(InvalidRequestError, "invalid_path", "/a is no longer a directory"):
         small.restore(first.snapshot, "/a/b/f")
     assert run(small, "cat /a") == "mine\n"
+
+
+@pytest.mark.parametrize("backend", ["s3-postgres"])
+def test_an_s3_store_that_stalls_or_goes_away(new_daemon, minio):
+    proxy = Proxy(socket.AF_INET, ("127.0.0.1", minio.port))
+    daemon = new_daemon().start(env={"AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.port}"})
+    box = daemon.client.sandbox("a", snapshot_interval=None, cpus=0.2)
+    box.snapshot()
+    run(box, "(while :; do echo x >> log; done) &")
+    states = []
+
+    def while_the_store_is_asked(data):
+        if data.startswith(b"PUT"):
+            states.append(run(box, "cat /proc/[0-9]*/status | grep -c stopped; true"))
+
+    proxy.inspect = while_the_store_is_asked  # an upload waits for a command, which a freeze would hold up
+    box.snapshot()
+    assert len(states) >= 4 and set(states) == {"0\n"}
+
+    proxy.inspect = lambda data: False
+    proxy.down()
+    run(box, "echo kept > f")
+    with fails(UnavailableError, "store_unavailable", "s3://"):
+        box.stop(evict=True)
+    assert box.info().state == "running" and "s3://" in box.info().save_error
+    proxy.up()
+    cycle(box)
+    assert run(box, "cat f") == "kept\n"
+    proxy.down()
