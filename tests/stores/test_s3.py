@@ -168,6 +168,12 @@ def test_a_busy_server_is_tried_again_and_a_full_one_is_not(scripted):
     assert scripted.bodies[3:] == [b"2"]
 
 
+def test_a_disk_that_fills_during_a_write(scripted):
+    scripted.replies = [refusal(400, "IncompleteBody")] * s3.ATTEMPTS
+    with fails(UnavailableError, "store_unavailable", "may be full"):
+        scripted.open().put("packs/one", b"1")
+
+
 def test_a_server_that_is_not_s3_never_says_absent_or_empty(scripted):
     store = scripted.open()
     scripted.replies = [(404, b"Not found"), (200, b"<html><body>Welcome</body></html>"), (200, b"Welcome")]

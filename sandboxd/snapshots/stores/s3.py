@@ -192,6 +192,8 @@ def _cause(error: Exception) -> str:
     if isinstance(error, exceptions.ClientError):
         message = error.response.get("Error", {}).get("Message") or "no reason was given"
         text = f"{message.rstrip('.')} ({_code(error)})"
+        if _code(error) == "IncompleteBody":  # what MinIO says when a write finds no room
+            text += ". Its disk may be full"
     elif isinstance(error, ResponseParserError):
         text = _NOT_S3
     elif _is_silence(error):
