@@ -1,11 +1,18 @@
 # Each target first does whatever set-up is missing. ARGS is passed on: make run ARGS="--port 7451"
 BIN := .venv/bin
 
-.PHONY: run test lint bench environment
+.PHONY: run up down test lint bench environment
 
 run: environment
 	@bash scripts/system.sh
 	@exec $(BIN)/sandboxd serve $(ARGS)
+
+up:
+	@bash scripts/system.sh --compose
+	@bash scripts/up.sh $(ARGS)
+
+down:
+	@bash scripts/compose.sh down $(ARGS)
 
 test: environment
 	@bash scripts/system.sh --tests

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-TOOLS = ("bash", "cat", "cksum", "cp", "dirname", "make", "mkdir", "rm", "sleep", "touch")
+TOOLS = ("bash", "cat", "cksum", "cp", "dirname", "make", "mkdir", "od", "rm", "sleep", "touch")
 
 FAKES = {
     "uname": 'echo "$SYSTEM"',
@@ -147,6 +147,17 @@ def test_a_failed_install_from_conda_forge_is_named_and_tried_again(machine):
     assert "Could not install docker-compose" in machine.has("offline").make("test", root=True, ok=False)
     (machine.state / "offline").unlink()
     assert "Installing docker-compose" in machine.make("test", root=True)
+
+
+def test_up_writes_random_secrets_once_and_needs_no_python(machine):
+    machine.has("docker", "engine", "plugin").make("up")
+    assert "docker compose up --build --wait" in machine.calls and "python" not in machine.calls
+    file = machine.checkout / ".env"
+    written = file.read_text()
+    assert len(set(re.findall(r"(?m)^\w+=([0-9a-f]{40})$", written))) == 3
+    assert file.stat().st_mode & 0o777 == 0o600
+    machine.make("up")
+    assert file.read_text() == written
 
 
 @pytest.mark.parametrize("changed", ["pyproject.toml", "requirements.lock"])
