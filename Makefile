@@ -16,7 +16,7 @@ down:
 
 test: environment
 	@bash scripts/system.sh --tests
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ import pytest
 from sandboxd import Client, UnauthorizedError
 from tests.support import images, services, stand_ins
 from tests.support.boxes import cycle, run
-from tests.support.daemon import _remove_all, free_port, wait_for
+from tests.support.daemon import free_port, remove_all, wait_for
 
 ROOT = Path(__file__).parent.parent
 SECRETS = ("SANDBOXD_TOKEN", "POSTGRES_PASSWORD", "MINIO_ROOT_PASSWORD")
@@ -86,7 +86,7 @@ def live(stack):
     print(stack.compose("logs"))
     stack.compose("down", "--volumes", "--timeout=0")
     for installation in filter(None, stack.installations):
-        wait_for(lambda installation=installation: _remove_all(installation))
+        wait_for(lambda installation=installation: remove_all(installation))
     engine.containers.prune({"label": stack.name})  # a failed build leaves one
     engine.images.prune({"label": stack.name, "dangling": False})
     assert not engine.images.list(all=True, filters={"label": stack.name})

@@ -29,7 +29,10 @@ class Database:
         try:
             url = make_url(url)
             if url.drivername in ("postgres", "postgresql"):
-                url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+                url = url.set(
+                    drivername="postgresql+psycopg",
+                    query={"connect_timeout": "10", "client_encoding": "utf8", **url.query},
+                )
             self._is_sqlite = url.get_backend_name() == "sqlite"
             if not (url.database if self._is_sqlite else url.get_backend_name() == "postgresql"):
                 raise ValueError("it must name a SQLite file or a PostgreSQL database")

@@ -20,6 +20,7 @@ class InstallationRecord(BaseModel):
 
 class Record(BaseModel):
     folder: ClassVar[str]
+    id_pattern: ClassVar[str] = "[0-9a-f]{16}"
 
     format: int = FORMAT
     id: str
@@ -77,6 +78,7 @@ class ImageRecord(Record):
     """The tree of an untouched container, with the listing that a guest made of it."""
 
     folder = "images"
+    id_pattern = "[0-9a-f]{64}-[0-9a-f]{16}"
 
     image_id: str
     created_at: datetime

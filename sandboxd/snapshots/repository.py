@@ -1,5 +1,6 @@
 """A store together with its index. Methods block; the event loop calls them through `threads`."""
 
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -68,7 +69,9 @@ class Repository:
         return self.transfers.map(load, record_ids)
 
     def ids(self, kind: type[Record]) -> set[str]:
-        return {key.rpartition("/")[2] for key, _ in self.store.list(kind.folder)}
+        """Objects with other names are someone else's, in a shared bucket or folder."""
+        names = (key.partition("/")[2] for key, _ in self.store.list(kind.folder))
+        return {name for name in names if re.fullmatch(kind.id_pattern, name)}
 
     def delete(self, kind: type[Record], record_ids: Iterable[str]) -> None:
         list(self.transfers.map(self.store.delete, map(kind.key, record_ids)))

@@ -41,6 +41,9 @@ def test_collection_frees_what_usage_and_a_dry_run_promise(new_daemon):
     assert client.collect_garbage().freed_bytes < 10_000
 
     a.delete()
+    foreign = [f"{folder}/theirs.txt" for folder in ("drafts", "images", "packs", "snapshots")]
+    for key in foreign:
+        daemon.objects.put(key, b"not ours")
     b.update(retention=HEAD_ONLY)
     before = daemon.stored_bytes()
     planned = client.collect_garbage(dry_run=True)
@@ -50,6 +53,9 @@ def test_collection_frees_what_usage_and_a_dry_run_promise(new_daemon):
     assert done.expired_snapshots == [versions[1]] and done.repacked_packs and done.deleted_packs
     assert round(done.freed_bytes / MB) == round((before - daemon.stored_bytes()) / MB) == 4
 
+    for key in foreign:
+        assert daemon.objects.get(key) == b"not ours"
+        daemon.objects.delete(key)
     assert client.snapshot(versions[2]).info().parent == versions[0] and client.verify_store().ok
     assert (
         len(list(daemon.objects.list("sandboxes"))) == 1 and len(list(daemon.objects.list("snapshots"))) == 2

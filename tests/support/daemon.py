@@ -123,7 +123,7 @@ class Daemon:
         with suppress(exc.DBAPIError, ValueError):
             assert self.installation
         for installation in self._installations:
-            wait_for(lambda installation=installation: _remove_all(installation))
+            wait_for(lambda installation=installation: remove_all(installation))
 
     def is_ready(self):
         return self._health() == 200
@@ -135,7 +135,7 @@ class Daemon:
         return None
 
 
-def _remove_all(installation):
+def remove_all(installation):
     api, ours = images.engine().api, {"label": f"sandboxd.installation={installation}"}
     with suppress(docker.errors.APIError):  # the engine may still be busy with a killed daemon's call
         for container in api.containers(all=True, filters=ours):

@@ -11,6 +11,7 @@ from ..guard import Recording
 from ..pairing import check_not_behind
 from ..records import ImageRecord, Manifest, SandboxRecord
 from ..repository import DamageError, Repository
+from ..stores.folder import DRAFT_SUFFIX
 from . import Report, counted, retention
 from .sweeping import Sweep
 from .walking import Ref, image_refs, tree_refs, walk
@@ -69,7 +70,7 @@ def _plan(repository: Repository, report: Report, recording: Recording, expired:
     tombstones = repository.ids(SandboxRecord) - db.run(sandboxes.ids)
     indexed = db.run(index.packs)
     manifests, stored = repository.ids(Manifest), repository.stored_packs()
-    drafts = [key for key, _ in repository.store.list("drafts")]
+    drafts = [key for key, _ in repository.store.list("drafts") if key.endswith(DRAFT_SUFFIX)]
     trees = db.run(snapshots.trees, expired)
     jobs = repository.guard.jobs()
     for job in counted(report, "Waiting for snapshots in progress", jobs, len(jobs)):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ...errors import UnavailableError
 
+DRAFT_SUFFIX = ".sandboxd-draft"
+
 
 class FolderStore:
     def __init__(self, root: Path) -> None:
@@ -34,7 +36,7 @@ class FolderStore:
                 with suppress(FileExistsError):
                     (self._root / folder).mkdir()  # never the root: its disk may be unmounted
                     _sync((self._root / folder).parent)
-            fd, draft = tempfile.mkstemp(dir=self._root / "drafts")
+            fd, draft = tempfile.mkstemp(DRAFT_SUFFIX, dir=self._root / "drafts")
             try:
                 with open(fd, "wb") as file:
                     file.write(data)
