@@ -1,4 +1,4 @@
-"""The `sandboxd` command. All but `serve` go through the client, and import nothing of the daemon."""
+"""The `sandboxd` command. Only `serve` and direct work on the store import the daemon's code."""
 
 import os
 import signal

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from . import commands, files, listing, running, sandboxes
+from . import browsing, commands, files, listing, running, sandboxes, snapshots, store, timeline
 from .options import group
 from .streams import show
 
@@ -50,4 +50,22 @@ app.command("update")(sandboxes.update)
 app.command("stop")(sandboxes.stop)
 app.command("rm")(sandboxes.remove)
 app.command("rm-file")(files.remove)
+app.command("fork")(timeline.fork)
+app.command("rollback")(timeline.rollback)
 app.add_typer(commands.app, name="command")
+
+snapshot = group("Take snapshots, look inside them, and put files back.")
+snapshot.command("create")(snapshots.create)
+snapshot.command("list")(snapshots.list_snapshots)
+snapshot.command("show")(snapshots.show_snapshot)
+snapshot.command("log")(snapshots.log)
+snapshot.command("label")(snapshots.relabel)
+snapshot.command("rm")(snapshots.remove)
+snapshot.command("ls")(browsing.list_entries)
+snapshot.command("cat")(browsing.cat)
+snapshot.command("diff")(browsing.diff)
+snapshot.command("history")(timeline.history)
+snapshot.command("restore")(timeline.restore)
+snapshot.command("export")(browsing.export)
+app.add_typer(snapshot, name="snapshot")
+app.add_typer(store.app, name="store")

@@ -1,12 +1,15 @@
 """Failures, as one line and an exit code."""
 
+import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from ..errors import SandboxdError
+from ..errors import ConnectionFailedError, SandboxdError, UnauthorizedError
 from .streams import say
+
+FIELD = re.compile(r"`(?:(env|label)s?\.([^`]*)|([a-z_.]+))`")
 
 
 @contextmanager
@@ -20,8 +23,33 @@ def reported(exit_code: int = 1) -> Iterator[None]:
         sys.exit(exit_code)
 
 
+def for_each(items: Iterable[str], act: Callable[[str], None]) -> None:
+    """One item's failure does not spare the rest."""
+    failed = False
+    for item in items:
+        try:
+            act(item)
+        except (ConnectionFailedError, UnauthorizedError):
+            raise
+        except SandboxdError as error:
+            explain(error)
+            failed = True
+    sys.exit(int(failed))
+
+
 def explain(error: SandboxdError | OSError) -> None:
     if isinstance(error, OSError) and error.strerror:
         say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
-    else:
-        say(" ".join(str(error).splitlines()))
+        return
+    message = " ".join(str(error).splitlines())
+    if isinstance(error, SandboxdError) and error.code == "invalid_request":
+        message = FIELD.sub(_as_typed, message)
+    say(message)
+
+
+def _as_typed(field: re.Match[str]) -> str:
+    """The daemon names the fields of its API, such as `memory_mb`, where the user gave a flag."""
+    if field[1]:
+        return f"--{field[1]} {field[2]!r}"
+    flag = "--" + re.sub("[_.]", "-", field[3])
+    return flag if any(word.partition("=")[0] == flag for word in sys.argv) else field[0]

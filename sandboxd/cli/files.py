@@ -4,17 +4,16 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import Annotated, BinaryIO, NamedTuple
+from contextlib import closing
+from typing import Annotated, NamedTuple
 
 import typer
 
 from ..client import Client, Sandbox
 from ..errors import InvalidRequestError, SandboxdError
 from .options import User
-from .streams import STDOUT, read_stdin, write
+from .streams import read_stdin
+from .targets import deliver
 
 Place = Annotated[str, typer.Argument(help="A local path, NAME:PATH, or - for stdin or stdout.")]
 
@@ -95,35 +94,7 @@ def _is_directory(box: Sandbox, path: str, user: str | None) -> bool:
 
 
 def _download(source: Remote, target: str, user: str | None) -> None:
+    if target != "-" and (target.endswith("/") or os.path.isdir(target)):
+        target = os.path.join(target, posixpath.basename(source.path))
     with closing(source.attach().stream_file(source.path, user=user)) as parts:
-        if target == "-":
-            for part in parts:
-                write(STDOUT, part)
-            return
-        if target.endswith("/") or os.path.isdir(target):
-            target = os.path.join(target, posixpath.basename(source.path))
-        try:
-            with _replacing(Path(target)) as file:
-                file.writelines(parts)
-        except OSError as error:
-            error.filename = target  # not the draft's
-            raise
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The old content stays until all of the new has arrived."""
-    if path.exists() and not path.is_file():  # a device or a pipe is written to, never replaced
-        with path.open("wb") as file:
-            yield file
-        return
-    path = Path(os.path.realpath(path))
-    draft = path.with_name(f".sandboxd-{os.urandom(8).hex()}")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode & 0o777)
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        deliver(parts, target)

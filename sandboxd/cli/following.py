@@ -91,8 +91,10 @@ class _Tether:
 
     def _send_input(self) -> None:
         try:
+            offset = 0  # so that a repeat of the command, which joins it, feeds it nothing twice
             for part in read_stdin():
-                self._box.write_stdin(self._id, part)
+                self._box.write_stdin(self._id, part, offset=offset)
+                offset += len(part)
         except OSError as error:
             # A background job's terminal, and the write-only stdin that nohup leaves, are no input.
             if error.errno != errno.EBADF and not (error.errno == errno.EIO and os.isatty(STDIN)):

@@ -1,22 +1,25 @@
 """`ls` and `show`. Neither wakes a sandbox."""
 
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, cast, get_args
 
 import typer
 
 from ..client import Client
 from ..models import SessionInfo, State
 from .options import Json, Name
-from .rendering import show_json, show_table
+from .rendering import duration, moment, show_json, show_table
 from .streams import show
 
 SESSIONS_SHOWN = 10
+STATES = get_args(State)
 
 
 def list_sandboxes(
     prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only names that start so.")] = None,
-    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    state: Annotated[
+        str | None, typer.Option(metavar="|".join(STATES), help="Only those in this state.")
+    ] = None,
     label: Annotated[
         list[str] | None,
         typer.Option("--label", "-l", metavar="KEY[=VALUE]", help="Only those with this label. Repeatable."),
@@ -24,9 +27,11 @@ def list_sandboxes(
     as_json: Json = False,
 ) -> None:
     """List sandboxes, newest first."""
+    if state not in (None, *STATES):  # Typer's own check of a choice speaks pydantic's jargon
+        raise typer.BadParameter(f"{state!r} is not one of {', '.join(STATES)}.", param_hint="--state")
     wanted = (item.partition("=") for item in label or [])
     labels = {key: value if equals else None for key, equals, value in wanted}
-    found = list(Client().sandboxes(prefix=prefix, state=state, labels=labels))
+    found = list(Client().sandboxes(prefix=prefix, state=cast(State | None, state), labels=labels))
     if as_json:
         return show_json(found)
     rows = [
@@ -49,7 +54,13 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
     if as_json:
         return show_json(info.model_dump(exclude={"ignored_settings"}) | {"sessions": list(box.sessions())})
     fields = {"name": name, "state": info.state} | info.model_dump(exclude={"ignored_settings", "session"})
-    fields |= {"image": info.image or "default", "idle_timeout": info.idle_timeout or "never"}
+    fields |= {
+        "image": info.image or "default",
+        "idle_timeout": duration(info.idle_timeout) if info.idle_timeout else "never",
+        "max_unattended": duration(info.max_unattended),
+        "snapshot_interval": duration(info.snapshot_interval) if info.snapshot_interval else "never",
+        "retention": ", ".join(f"{which} for {duration(age)}" for which, age in info.retention),
+    }
     show_table(("", ""), fields.items())
     if sessions := list(islice(box.sessions(), SESSIONS_SHOWN + 1)):
         show("")
@@ -63,7 +74,7 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
 def _session_row(session: SessionInfo) -> tuple[object, ...]:
     why, cpu, memory = session.end_reason, session.cpu_seconds, session.peak_memory_bytes
     if session.lost_since:
-        why = f"{why}, unsaved since {session.lost_since.astimezone():%Y-%m-%d %H:%M:%S}"
+        why = f"{why}, unsaved since {moment(session.lost_since)}"
     return (
         session.started_at,
         session.origin,

@@ -6,6 +6,9 @@ import typer
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The sandbox.")]
 Names = Annotated[list[str], typer.Argument(metavar="NAME", help="The sandboxes.")]
+InnerPath = Annotated[
+    str, typer.Argument(metavar="PATH", help="A relative one starts at the sandbox's working directory.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 User = Annotated[
     str | None, typer.Option("--user", "-u", metavar="USER", help="Act as this user, not the image's own.")

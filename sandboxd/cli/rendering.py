@@ -1,7 +1,8 @@
-"""Tables and JSON."""
+"""Tables, JSON, and values as people read them."""
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -9,6 +10,8 @@ from datetime import datetime
 from pydantic_core import to_jsonable_python
 
 from .streams import STDOUT, harmless, show
+
+UNBROKEN = ("ID", "SNAPSHOT")  # columns whose values get copied
 
 
 def show_json(value: object) -> None:
@@ -20,7 +23,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = (Column(title, overflow="fold") for title in header)
+    columns = (Column(title, overflow="fold", no_wrap=title in UNBROKEN) for title in header)
     table = Table(*columns, box=None, pad_edge=False, show_header=any(header))
     for row in rows:
         table.add_row(*(Text(harmless(_cell(value))) for value in row))  # Text is never read as markup
@@ -28,6 +31,46 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with console.capture() as captured:
         console.print(table)
     show("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def suggest(lead: str, *words: str) -> None:
+    """A command to paste into a shell."""
+    show(f"{lead}\n  sandboxd {' '.join(map(_quoted, words))}")
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds and seconds % length == 0:
+            return counted(seconds // length, unit)
+    return counted(seconds, "second")
+
+
+def counted(number: float, thing: str) -> str:
+    return f"{number:.10g} {thing}{'s' * (number != 1)}"
+
+
+def size(count: int) -> str:
+    for unit, power in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >= 1 << power:
+            return f"{count / (1 << power):.1f} {unit}"
+    return f"{count} B"
+
+
+def savings(whole: int, stored: int) -> str:
+    """Rounded down, so that 100% means that nothing was stored."""
+    saved = max(0, whole - stored)
+    return f"{size(saved)} ({saved * 1000 // (whole or 1) / 10:g}%)"
+
+
+def _quoted(word: str) -> str:
+    if harmless(word) == word:
+        return shlex.quote(word)
+    spelled = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'" else f"\\{b:03o}" for b in word.encode())
+    return f"$'{''.join(spelled)}'"
 
 
 def _cell(value: object) -> str:
@@ -39,7 +82,7 @@ def _cell(value: object) -> str:
         case float():
             return f"{value:.10g}"
         case datetime():
-            return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+            return moment(value)
         case Mapping():
             return ", ".join(f"{key}={item}" for key, item in value.items()) or "-"
     return str(value)

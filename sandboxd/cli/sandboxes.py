@@ -1,17 +1,18 @@
 """`create`, `update`, `stop` and `rm`."""
 
 import warnings
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from ..client import Client, IgnoredSettingsWarning, Sandbox
-from ..errors import ConnectionFailedError, SandboxdError, UnauthorizedError
-from .failures import explain
+from ..client import Client, IgnoredSettingsWarning
+from ..errors import NotFoundError
+from ..models import check_name
+from .failures import for_each
 from .options import Env, Json, Name, Names, pairs, seconds
-from .rendering import show_json
-from .streams import say, show
+from .references import FORMS, resolve
+from .rendering import counted, show_json, suggest
+from .streams import harmless, say, show
 
 Cpus = Annotated[float | None, typer.Option(metavar="N", help="The most cores that it may use.")]
 Memory = Annotated[int | None, typer.Option(metavar="MB", help="The most memory that it may use.")]
@@ -21,6 +22,18 @@ IdleTimeout = Annotated[
 MaxUnattended = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="How long background work may keep it awake.")
 ]
+SnapshotInterval = Annotated[
+    str | None, typer.Option(metavar="SECONDS|never", help="While it runs, save changes within this long.")
+]
+RetentionAll = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Keep every snapshot up to this age.")
+]
+RetentionHourly = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Keep the last of each hour up to this age.")
+]
+RetentionDaily = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Keep the last of each day up to this age.")
+]
 Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Set a label. Repeatable.")
 ]
@@ -29,12 +42,19 @@ Labels = Annotated[
 def create(
     name: Name,
     image: Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="Any Linux image.")] = None,
+    from_snapshot: Annotated[
+        str | None, typer.Option(metavar="SNAPSHOT", help=f"Begin with its files and image: {FORMS}.")
+    ] = None,
     env: Env = None,
     label: Labels = None,
     cpus: Cpus = None,
     memory_mb: Memory = None,
     idle_timeout: IdleTimeout = None,
     max_unattended: MaxUnattended = None,
+    snapshot_interval: SnapshotInterval = None,
+    retention_all: RetentionAll = None,
+    retention_hourly: RetentionHourly = None,
+    retention_daily: RetentionDaily = None,
     persistent: Annotated[bool | None, typer.Option(help="Whether its files outlive a stop.")] = None,
     wake: Annotated[bool, typer.Option(help="Whether to start it now.")] = True,
     as_json: Json = False,
@@ -42,17 +62,22 @@ def create(
     """Create a sandbox, unless it exists, and wake it."""
     settings = _given(
         idle_timeout,
+        snapshot_interval,
         image=image,
         env=pairs(env, "--env") or None,
         labels=pairs(label, "--label") or None,
         cpus=cpus,
         memory_mb=memory_mb,
         max_unattended=max_unattended,
+        retention=_set(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
         persistent=persistent,
     )
+    client = Client()
+    if from_snapshot is not None:
+        settings["from_snapshot"] = resolve(client, from_snapshot)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", IgnoredSettingsWarning)
-        box = Client().sandbox(name, wake=wake, **settings)
+        box = client.sandbox(name, wake=wake, **settings)
     for warning in caught:
         say(str(warning.message))
     if as_json:
@@ -71,18 +96,25 @@ def update(
     memory_mb: Memory = None,
     idle_timeout: IdleTimeout = None,
     max_unattended: MaxUnattended = None,
+    snapshot_interval: SnapshotInterval = None,
+    retention_all: RetentionAll = None,
+    retention_hourly: RetentionHourly = None,
+    retention_daily: RetentionDaily = None,
     as_json: Json = False,
 ) -> None:
-    """Change a sandbox's settings. Variables and labels that are not named stay."""
+    """Change a sandbox's settings. Variables, labels and ages that are not named stay."""
     box = Client().sandbox(name, create=False)
     before = box.info()
+    ages = _set(all=retention_all, hourly=retention_hourly, daily=retention_daily)
     changes = _given(
         idle_timeout,
+        snapshot_interval,
         env=_edited(before.env, pairs(env, "--env"), unset_env or []),
         labels=_edited(before.labels, pairs(label, "--label"), unset_label or []),
         cpus=cpus,
         memory_mb=memory_mb,
         max_unattended=max_unattended,
+        retention=before.retention.model_dump() | ages if ages else None,
     )
     if not changes:
         raise typer.BadParameter("name at least one setting to change.")
@@ -99,42 +131,55 @@ def stop(
 ) -> None:
     """Snapshot and stop sandboxes. Any use wakes them again."""
 
-    def stop_one(box: Sandbox) -> None:
-        kept = box.stop(evict=evict).persistent
-        show(f"Stopped {box.name}." if kept else f"Stopped and deleted {box.name}, which was not persistent.")
+    client = Client()
 
-    _each(names, stop_one)
+    def stop_one(name: str) -> None:
+        kept = client.sandbox(name, create=False).stop(evict=evict).persistent
+        show(f"Stopped {name}." if kept else f"Stopped and deleted {name}, which was not persistent.")
 
-
-def remove(names: Names) -> None:
-    """Delete sandboxes, with their files and snapshots."""
-
-    def remove_one(box: Sandbox) -> None:
-        box.delete()
-        show(f"Deleted {box.name}.")
-
-    _each(names, remove_one)
+    for_each(names, stop_one)
 
 
-def _each(names: list[str], act: Callable[[Sandbox], None]) -> None:
-    """One sandbox's failure does not spare the rest."""
-    client, failed = Client(), False
-    for name in names:
+def remove(
+    names: Names,
+    purge: Annotated[bool, typer.Option("--purge", help="Delete their labelled snapshots too.")] = False,
+) -> None:
+    """Delete sandboxes, with their files and unlabelled snapshots."""
+    client = Client()
+
+    def remove_one(name: str) -> None:
+        # Listed first, so that none can belong to a sandbox that takes the name meanwhile.
+        left = list(client.snapshots(sandbox=check_name(name))) if purge else []
         try:
-            act(client.sandbox(name, create=False))
-        except (ConnectionFailedError, UnauthorizedError):
-            raise
-        except SandboxdError as error:
-            explain(error)
-            failed = True
-    raise typer.Exit(int(failed))
+            box = client.sandbox(name, create=False)
+        except NotFoundError:
+            if not left:
+                raise
+            for info in left:
+                client.snapshot(info.id).delete()
+            return show(f"Deleted the {counted(len(left), 'snapshot')} left of {name}.")
+        box.delete(purge=purge)
+        show(f"Deleted {name}.")
+        if kept := [repr(info.label) for info in client.snapshots(sandbox=name) if info.label]:
+            whose = f"of an earlier {name} " * purge
+            lead = f"Labelled snapshots {whose}stay: {', '.join(kept)}. To delete them too:"
+            suggest(harmless(lead), "rm", "--purge", name)
+        return None
+
+    for_each(names, remove_one)
 
 
-def _given(idle_timeout: str | None, **settings: object) -> dict[str, Any]:
-    given = {key: value for key, value in settings.items() if value is not None}
-    if idle_timeout is not None:  # the one setting whose null means something
+def _given(idle_timeout: str | None, snapshot_interval: str | None, **settings: object) -> dict[str, Any]:
+    given = _set(**settings)
+    if idle_timeout is not None:  # for these two, null means something
         given["idle_timeout"] = seconds(idle_timeout, "--idle-timeout")
+    if snapshot_interval is not None:
+        given["snapshot_interval"] = seconds(snapshot_interval, "--snapshot-interval")
     return given
+
+
+def _set(**values: object) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def _edited(old: dict[str, str], new: dict[str, str], removed: list[str]) -> dict[str, str] | None:

@@ -1,9 +1,10 @@
 """The standard streams, unbuffered: exact bytes for programs, and harmless text for people."""
 
+import codecs
 import os
 import select
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 STDIN, STDOUT, STDERR = 0, 1, 2
@@ -46,17 +47,26 @@ def show(text: str) -> None:
     write(STDOUT, f"{text}\n".encode(errors="surrogateescape"))
 
 
+def show_content(parts: Iterable[bytes]) -> None:
+    """Exact, except on a terminal."""
+    if os.isatty(STDOUT):
+        texts = codecs.iterdecode(parts, "utf-8", "backslashreplace")
+        parts = (harmless(text, keep="\n\t").encode() for text in texts)
+    for part in parts:
+        write(STDOUT, part)
+
+
 def say(message: str) -> None:
     """One line on stderr."""
     with suppress(OSError):
         write(STDERR, f"sandboxd: {harmless(message)}\n".encode())
 
 
-def harmless(text: str) -> str:
+def harmless(text: str, keep: str = "") -> str:
     """With all that would steer a terminal spelled out, such as \\x1b."""
     return "".join(
         ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in keep
         else character
         for character in text
     )

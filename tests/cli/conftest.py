@@ -1,7 +1,10 @@
+import json
+import os
+import pty
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -29,6 +32,29 @@ class Cli:
         stdout, stderr = process.communicate(input, timeout=120)
         assert process.returncode == code and b"Traceback" not in stderr, (process.returncode, stderr)
         return subprocess.CompletedProcess(words, code, stdout, stderr)
+
+    def text(self, *words, **options):
+        return self(*words, **options).stdout.decode()
+
+    def json(self, *words, **options):
+        return json.loads(self(*words, "--json", **options).stdout)
+
+    def on_terminal(self, *words, code=0, env=None):
+        """All that a terminal gets, from both streams."""
+        ours, theirs = pty.openpty()
+        process = self.start(*words, env={"TERM": "xterm"} | (env or {}), stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # EIO once it is closed
+            while part := terminal.read(1 << 16):
+                shown += part
+        assert process.wait(120) == code and b"Traceback" not in shown, shown
+        return shown.decode().replace("\r\n", "\n")
+
+    def paste(self, output):
+        """Runs the command that `output` ends with, as a user's shell would."""
+        script = f'sandboxd() {{ "$0" -m sandboxd "$@"; }}\n{output.splitlines()[-1]}'
+        return subprocess.check_output(["bash", "-c", script, sys.executable], env=self.env, text=True)
 
 
 @pytest.fixture

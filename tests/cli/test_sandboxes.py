@@ -19,7 +19,8 @@ def test_update_changes_only_what_is_named(cli, small):
     cli("update", small.name, "-e", "C=3", "--unset-env", "A", "--idle-timeout", "77")
     info = small.info()
     assert (info.env, info.labels, info.idle_timeout) == ({"B": "2", "C": "3"}, {"team": "x"}, 77)
-    assert b"memory_mb" in cli("update", small.name, "--memory-mb", "1", code=1).stderr
+    wrong = cli("update", small.name, "--memory-mb", "1", "--retention-all=-1", "-l", "a b=c", code=1).stderr
+    assert all(flag in wrong for flag in (b"--memory-mb: ", b"--retention-all: ", b"--label 'a b': ")), wrong
     assert b"at least one" in cli("update", small.name, code=2).stderr
 
 
@@ -48,6 +49,7 @@ def test_ls_filters(cli, daemon, name):
     assert listed("--label", "team") == ["b", "a"]
     assert listed("--label", "team=x", "--state", "stopped") == ["a"]
     assert listed("--state", "running") == []
+    assert b"--state: 'foo' is not one of starting, " in cli("ls", "--state", "foo", code=2).stderr
 
 
 def test_users_text_stays_text(cli, daemon, name):

@@ -44,7 +44,8 @@ def test_with_only_the_store_left(new_daemon, postgres, tmp_path):
     run(box, "head -c 3000000 /dev/urandom > /data/big; echo x > f; ln f twin; chmod 4711 f; B=2", shell="s")
     python(
         box,
-        "from os import *; chown('/data/big', 7, 8); setxattr('/data/big', 'user.k', b'v'); remove('/bin/vi')",
+        "from os import *; chown('/data/big', 7, 8); setxattr('/data/big', 'user.k', b'v')\n"
+        "remove('/bin/vi')",
     )
     box.snapshot("marked")
     expected = survey(box, "/bin", "/data", "/srv", "/tmp")

@@ -1,0 +1,51 @@
+"""The client's calls on the store, done here with no daemon. Importing this loads the daemon's code."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from ..errors import NotFoundError
+from ..installation import connect, open_installation
+from ..models import CollectionReport, RecoveryReport, UsageReport, VerificationReport
+from ..snapshots.maintenance import Report
+from ..snapshots.maintenance.collection import collect
+from ..snapshots.maintenance.recovery import recover
+from ..snapshots.maintenance.usage import usage
+from ..snapshots.maintenance.verification import verify
+from ..snapshots.pairing import pair
+from ..snapshots.repository import Repository
+from .serving import configure
+
+
+class Direct:
+    def __init__(self, flags: Mapping[str, str | None]) -> None:
+        self.config = configure(dict(flags))
+
+    def verify_store(self, *, on_progress: Report) -> VerificationReport:
+        with self._paired() as repository:
+            return verify(repository, on_progress)
+
+    def collect_garbage(self, *, dry_run: bool, on_progress: Report) -> CollectionReport:
+        with self._paired() as repository:
+            return collect(repository, on_progress, dry_run=dry_run)
+
+    def store_usage(self, *, on_progress: Report) -> UsageReport:
+        with self._paired() as repository:
+            return usage(repository, on_progress)
+
+    def recover(self, *, on_progress: Report) -> RecoveryReport:
+        with open_installation(self.config) as repository:
+            connect(repository)
+            return recover(repository, on_progress)
+
+    @contextmanager
+    def _paired(self) -> Iterator[Repository]:
+        if not self.config.database_url and not self.config.data_dir.exists():  # opening would make it
+            raise NotFoundError(
+                "no_database",
+                f"There is no data folder {self.config.data_dir}. Set --data-dir or SANDBOXD_DATA_DIR, "
+                "or rebuild the database with `sandboxd store recover`.",
+            )
+        with open_installation(self.config) as repository:
+            connect(repository)
+            pair(repository, create=False)
+            yield repository
