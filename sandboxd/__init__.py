@@ -8,6 +8,7 @@ from .client import (
     IgnoredSettingsWarning,
     Sandbox,
     Snapshot,
+    calling_as,
 )
 from .errors import (
     AtCapacityError,
@@ -88,4 +89,5 @@ __all__ = [
     "UsageReport",
     "VerificationReport",
     "WrittenFile",
+    "calling_as",
 ]

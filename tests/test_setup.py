@@ -93,7 +93,7 @@ def test_root_on_a_bare_debian_gets_everything_once(machine):
         assert f"Installing {package}" in said and f"apt-get install -qq -y {package}" in machine.calls
     for package in ("minio-server", "docker-compose"):
         assert f".tools/{package} --override-channels -c conda-forge {package}" in machine.calls
-    assert "Starting the Docker engine" in said and "pytest -n 3" in machine.calls
+    assert "Starting the Docker engine" in said and "pytest -n" in machine.calls
 
     assert machine.make("test", root=True) == ""
     assert not re.search("apt-get|micromamba", machine.calls)

@@ -35,6 +35,8 @@ def upgrade() -> None:
         Column("unsaved_since", DateTime),
         Column("session_id", String),
         Column("session_origin", String),
+        Column("caller", String, nullable=False),
+        Column("caller_since", DateTime, nullable=False),
     )
     live = text("state != 'deleted'")
     op.create_index(
@@ -63,6 +65,7 @@ def upgrade() -> None:
         Column("base", String, nullable=False),
         Column("image", JSON, nullable=False),
         Column("label", String),
+        Column("keep_until", DateTime),
         Column("reason", String, nullable=False),
         Column("created_at", DateTime, nullable=False, index=True),
         Column("size_bytes", BigInteger, nullable=False),

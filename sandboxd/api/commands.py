@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from ..lifecycle import Context, work
 from ..link import parse
 from ..models import CommandInfo, Encoding, ExecRequest, ExecResult, ExitEvent, Name, SignalRequest
-from .parameters import BYTES, Ctx, SandboxName, context
+from .parameters import BYTES, Ctx, SandboxName, context, note_caller
 from .routing import StrictRoute
 from .streaming import NDJSON, ndjson
 
@@ -31,6 +31,7 @@ Offset = Annotated[
 async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -> Response:
     """Answers 200 whatever the exit code. With `Accept: application/x-ndjson` it streams."""
     ctx = context(request)  # a dependency would add a tenth to our share of a warm command
+    await note_caller(request, name)
     if NDJSON in request.headers.get("accept", "") and not body.background:
         return ndjson(_events(ctx, name, body))
     *_, command = [event async for event in work.execute(ctx, name, body, follow=False)]
@@ -47,9 +48,10 @@ async def read_command(ctx: Ctx, name: SandboxName, id: Name, encoding: Encoding
 
 @router.post("/commands/{id}/signal")
 async def signal_command(
-    ctx: Ctx, name: SandboxName, id: Name, body: SignalRequest | None = None
+    ctx: Ctx, name: SandboxName, id: Name, request: Request, body: SignalRequest | None = None
 ) -> CommandInfo:
     """Signals the command and all that it started. Does nothing to one that has ended."""
+    await note_caller(request, name)
     return await work.signal(ctx, name, id, (body or SignalRequest()).signal)
 
 
@@ -58,6 +60,7 @@ async def write_stdin(
     ctx: Ctx, name: SandboxName, id: Name, request: Request, offset: Offset = None, close: bool = False
 ) -> None:
     """Streams the body to a command that was started with `keep_stdin_open`."""
+    await note_caller(request, name)
     await work.write_stdin(ctx, name, id, request.stream(), offset, close)
 
 

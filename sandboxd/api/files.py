@@ -4,7 +4,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ..lifecycle import work
 from ..models import Path, User, WrittenFile
-from .parameters import BYTES, Ctx, SandboxName
+from .parameters import BYTES, Ctx, SandboxName, note_caller
 from .routing import StrictRoute
 from .streaming import Streamed
 
@@ -24,11 +24,18 @@ async def write_file(
     ctx: Ctx, name: SandboxName, path: Path, request: Request, mode: Mode = None, user: User | None = None
 ) -> WrittenFile:
     """Makes parent directories. The old content stays until all of the new has arrived."""
+    await note_caller(request, name)
     return await work.write_file(ctx, name, path, request.stream(), int(mode, 8) if mode else None, user)
 
 
 @router.delete("", status_code=204)
 async def delete_file(
-    ctx: Ctx, name: SandboxName, path: Path, recursive: bool = False, user: User | None = None
+    ctx: Ctx,
+    name: SandboxName,
+    path: Path,
+    request: Request,
+    recursive: bool = False,
+    user: User | None = None,
 ) -> None:
+    await note_caller(request, name)
     await work.delete_file(ctx, name, path, recursive, user)

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Query, Request
 from pydantic import AfterValidator
 
-from ..lifecycle import Context
+from ..lifecycle import Context, callers
 from ..models import Text, check_name
 
 
@@ -16,6 +16,11 @@ def context(request: Request) -> Context:
 
 async def _context(request: Request) -> Context:
     return context(request)  # FastAPI would send a plain function to a thread
+
+
+async def note_caller(request: Request, name: str) -> None:
+    caller = request.headers.get("sandboxd-caller", "")
+    await callers.note(context(request), name, caller and check_name(caller, "caller's name"))
 
 
 Ctx = Annotated[Context, Depends(_context)]

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import StringConstraints
 
 from ..db import sandboxes as queries
@@ -22,7 +22,7 @@ from ..models import (
     StopRequest,
     Text,
 )
-from .parameters import Ctx, Cursor, Limit, SandboxName
+from .parameters import Ctx, Cursor, Limit, SandboxName, note_caller
 from .routing import StrictRoute
 
 router = APIRouter(prefix="/sandboxes", tags=["sandboxes"], route_class=StrictRoute)
@@ -84,15 +84,17 @@ async def fork_sandbox(ctx: Ctx, name: SandboxName, body: ForkRequest) -> Sandbo
 
 
 @router.post("/{name}/rollback")
-async def roll_back(ctx: Ctx, name: SandboxName, body: RollbackRequest) -> RollbackResult:
+async def roll_back(ctx: Ctx, name: SandboxName, body: RollbackRequest, request: Request) -> RollbackResult:
     """Stops the sandbox, which snapshots the state that is replaced."""
+    await note_caller(request, name)
     row, replaced = await timeline.roll_back(ctx, name, body.snapshot)
     return RollbackResult(**dict(render(row)), replaced_snapshot=replaced)
 
 
 @router.post("/{name}/restore")
-async def restore_path(ctx: Ctx, name: SandboxName, body: RestoreRequest) -> RestoreResult:
+async def restore_path(ctx: Ctx, name: SandboxName, body: RestoreRequest, request: Request) -> RestoreResult:
     """Puts one file or directory back, after a snapshot of what it replaces. Wakes the sandbox."""
+    await note_caller(request, name)
     return await timeline.restore_path(ctx, name, body.snapshot, body.path)
 
 
@@ -117,5 +119,7 @@ def render(row: Sandbox) -> SandboxInfo:
         session=CurrentSession(id=row.session_id, origin=row.session_origin)
         if row.session_id and row.session_origin
         else None,
+        caller=row.caller or None,
+        caller_since=row.caller_since,
         **row.settings,
     )

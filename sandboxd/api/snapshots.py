@@ -43,7 +43,7 @@ PATCHES_PER_PAGE = 8 << 20
 @router.post("/sandboxes/{name}/snapshots", status_code=201)
 async def take_snapshot(ctx: Ctx, name: SandboxName, body: SnapshotRequest | None = None) -> SnapshotInfo:
     """Without stopping or waking the sandbox. Returns once it is durable."""
-    return _render(await timeline.take(ctx, name, body.label if body else None))
+    return _render(await timeline.take(ctx, name, body or SnapshotRequest()))
 
 
 @router.get("/sandboxes/{name}/snapshots")

@@ -1,5 +1,6 @@
 """The Python client. Each call is described once, and runs blocking or awaited by the object it is on."""
 
+from .callers import calling_as
 from .clients import AsyncClient, Client, IgnoredSettingsWarning
 from .discovery import data_dir
 from .sandbox import AsyncSandbox, Sandbox
@@ -13,5 +14,6 @@ __all__ = [
     "IgnoredSettingsWarning",
     "Sandbox",
     "Snapshot",
+    "calling_as",
     "data_dir",
 ]

@@ -76,6 +76,11 @@ class Client(_ClientCalls, Blocking):
     def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 3) -> None:
         self._transport = Transport(url, token, retries)
 
+    @classmethod
+    def of(cls, sandbox: Sandbox | AsyncSandbox) -> Self:
+        """A new client of the daemon that this handle calls."""
+        return cls(sandbox._transport.url, sandbox._transport.token)
+
     def sandbox(
         self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]
     ) -> Sandbox:
@@ -101,6 +106,10 @@ class AsyncClient(_ClientCalls, Awaiting):
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 3) -> None:
         self._transport = AsyncTransport(url, token, retries)
+
+    @classmethod
+    def of(cls, sandbox: Sandbox | AsyncSandbox) -> Self:
+        return cls(sandbox._transport.url, sandbox._transport.token)
 
     async def sandbox(
         self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]

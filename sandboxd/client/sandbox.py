@@ -84,9 +84,10 @@ class _SandboxCalls:
         return Call(Request("DELETE", self._path, {"purge": purge}, repeatable=False), nothing)
 
     @call
-    def snapshot(self, label: str | None = None) -> Call[SnapshotInfo]:
+    def snapshot(self, label: str | None = None, *, keep_for: float | None = None) -> Call[SnapshotInfo]:
         """Take a snapshot, without stopping or waking; returns once it is durable."""
-        request = with_json("POST", f"{self._path}/snapshots", {"label": label}, repeatable=False)
+        body = {"label": label, "keep_for": keep_for}
+        request = with_json("POST", f"{self._path}/snapshots", body, repeatable=False)
         return Call(request, reply(SnapshotInfo))
 
     @paged

@@ -11,6 +11,7 @@ import httpx2
 
 from ..errors import ConnectionFailedError, InvalidRequestError, SandboxdError, from_problem
 from ..models import Problem
+from . import callers
 from .discovery import find_token, find_url
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ class _Transport:
     def __init__(self, url: str | None, token: str | None, retries: int) -> None:
         self.url = (url or find_url()).rstrip("/")
         self._retries = retries
-        token = (token or find_token()).strip()
+        self.token = token = (token or find_token()).strip()
         if not (token.isascii() and token.isprintable() and token):
             raise InvalidRequestError("invalid_token", "The token must be one line of ASCII text.")
         with self._translated():
@@ -63,8 +64,9 @@ class _Transport:
     def _build(self, http: httpx2.Client | httpx2.AsyncClient, request: Request) -> httpx2.Request:
         params = {key: value for key, value in request.params.items() if value is not None}
         url = f"{self.url}/v1{request.path}"
+        headers = request.headers | ({"sandboxd-caller": caller} if (caller := callers.current.get()) else {})
         return http.build_request(
-            request.method, url, params=params or None, content=request.content, headers=request.headers
+            request.method, url, params=params or None, content=request.content, headers=headers
         )
 
     def _delay(self, request: Request, error: SandboxdError, attempt: int) -> float:

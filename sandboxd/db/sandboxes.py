@@ -54,7 +54,7 @@ def add(db: Transaction, row: Sandbox, head: Snapshot | None) -> Sandbox:
 
 
 def advance(db: Transaction, /, row: Sandbox, **values: object) -> Sandbox:
-    """The only way in which a sandbox's row changes: it fails if anyone has changed it since `row`."""
+    """The only way in which a sandbox's state changes: it fails if anyone has changed it since `row`."""
     unchanged = (Sandbox.id == row.id, Sandbox.generation == row.generation)
     change = update(Sandbox).where(*unchanged).values(generation=row.generation + 1, **values)
     changed: Sandbox | None = db.scalar(change.returning(Sandbox))
@@ -63,6 +63,11 @@ def advance(db: Transaction, /, row: Sandbox, **values: object) -> Sandbox:
     raise ConflictError(
         "concurrent_change", f"Sandbox {row.name!r} changed meanwhile. Try again.", retry_after=1
     )
+
+
+def set_caller(db: Transaction, name: str, caller: str) -> None:
+    other = update(Sandbox).where(Sandbox.name == name, LIVE, Sandbox.caller != caller)
+    db.execute(other.values(caller=caller, caller_since=now()))
 
 
 def begin_session(db: Transaction, row: Sandbox, session_id: str, origin: Origin) -> Sandbox:

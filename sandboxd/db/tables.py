@@ -84,6 +84,10 @@ class Sandbox(Base):
     session_id: Mapped[str | None]
     session_origin: Mapped[Origin | None] = mapped_column(String)
 
+    caller: Mapped[str] = mapped_column(default="")
+    """Empty for all that give no name. No transition depends on it, so it is outside the generation."""
+    caller_since: Mapped[datetime] = mapped_column(default=now)
+
 
 class Session(Base):
     __tablename__ = "sessions"
@@ -112,6 +116,7 @@ class Snapshot(Base):
     base: Mapped[str]
     image: Mapped[dict[str, Any]]
     label: Mapped[str | None]
+    keep_until: Mapped[datetime | None]
     reason: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(index=True)
     size_bytes: Mapped[int]

@@ -24,6 +24,7 @@ RECENT_BYTES = 4 << 20
 class Commands:
     def __init__(self, defaults: Defaults, activity: Activity) -> None:
         self._activity = activity
+        self._defaults = defaults
         self._launcher = Launcher(defaults)
         self._journal = Journal()
         self._running: dict[str, Command] = {}
@@ -111,6 +112,7 @@ class Commands:
         plan = self._launcher.plan(request, notices)
         summary = {
             "state": "running",
+            "session": self._defaults.session,
             "digest": request["digest"],
             "started_at": time.time(),
             "notices": notices,

@@ -10,6 +10,7 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass
 class Defaults:
+    session: str | None = None
     user: str = ""
     cwd: str = "/"
     env: dict[str, str] = field(default_factory=dict)

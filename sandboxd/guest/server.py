@@ -29,7 +29,6 @@ GRACE_SECONDS = 5
 
 class Guest:
     def __init__(self) -> None:
-        self._session: str | None = None
         self._defaults = Defaults()
         self._activity = Activity()
         self._commands = commands = Commands(self._defaults, self._activity)
@@ -123,7 +122,7 @@ class Guest:
     async def _status(self, channel: Channel, request: Json) -> Json:
         return {
             "protocol": PROTOCOL,
-            "session": self._session,
+            "session": self._defaults.session,
             "unused_for": time.monotonic() - self._activity.last_use,
             "cpu_seconds": cgroup.cpu_seconds(),
             "peak_memory_bytes": cgroup.peak_memory(),
@@ -132,8 +131,8 @@ class Guest:
     async def _configure(self, channel: Channel, request: Json) -> Json:
         if request["check_user"]:
             find_user(request["user"])
-        if self._session != request["session"]:
-            self._session = request["session"]
+        if self._defaults.session != request["session"]:
+            self._defaults.session = request["session"]
             self._activity.note_use()  # however long the restore took
         self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
         self._defaults.env = request["env"]

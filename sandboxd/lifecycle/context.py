@@ -33,6 +33,7 @@ class Context:
         self.sessions: dict[str, Session] = {}
         self.starting: set[str] = set()
         self.captures = asyncio.Semaphore(4)  # each holds some tens of MB
+        self.changing_caller = asyncio.Lock()
         self.needs_reconciling = asyncio.Event()
         self.not_ready: SandboxdError | None = UnavailableError(
             "not_ready", "sandboxd is starting. The first start builds the default image.", retry_after=2

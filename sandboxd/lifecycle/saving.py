@@ -36,6 +36,7 @@ async def save(
     *,
     sealed: bool,
     label: str | None = None,
+    keep_until: datetime | None = None,
 ) -> Sandbox:
     assert row.container_image
     with ctx.repository.guard.job():
@@ -64,7 +65,7 @@ async def save(
         wanted = when == "always" or (when == "differs" and not head)
         if wanted or await _differs(ctx, last, captured.tree, when):
             manifest = await write_manifest(
-                ctx, row, captured, head.base if head else image.tree, reason, began
+                ctx, row, captured, head.base if head else image.tree, reason, began, keep_until=keep_until
             )
             row = await ctx.db(sandboxes.commit, row, manifest.row(label), **saved)
         else:
@@ -82,6 +83,7 @@ async def write_manifest(
     reason: str,
     created_at: datetime,
     source: str | None = None,
+    keep_until: datetime | None = None,
 ) -> Manifest:
     """`source` is the snapshot that it copies, and also its parent if the sandbox has no head."""
     manifest = Manifest(
@@ -93,6 +95,7 @@ async def write_manifest(
         parent=row.head or source,
         source=source,
         reason=reason,
+        keep_until=keep_until,
         created_at=created_at,
         image=Image.model_validate(row.image),
         size_bytes=captured.size_bytes,

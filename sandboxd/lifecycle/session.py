@@ -29,6 +29,8 @@ class Session:
     settings: Settings
     link: Link
     calls: int = 0
+    caller: str | None = None
+    """What the database holds, if known."""
     last_used: float = field(default_factory=time.monotonic)
     """A hint for when to ask. The guest decides whether it is idle."""
     leave_until: float = 0

@@ -1,11 +1,13 @@
 """What callers do with a sandbox's snapshots: take, label, delete, roll back, fork, and put a path back."""
 
+from datetime import datetime, timedelta
+
 from ..db import sandboxes, snapshots
 from ..db.tables import Sandbox, Snapshot, now
 from ..errors import ConflictError, InvalidRequestError, SandboxdError
 from ..guest.layout import HOME
 from ..guest.wire import LinkLost
-from ..models import ForkRequest, RestoreResult, Settings
+from ..models import ForkRequest, RestoreResult, Settings, SnapshotRequest
 from ..snapshots import browsing
 from ..snapshots.capture import Captured
 from ..snapshots.records import Manifest
@@ -25,9 +27,11 @@ from .waking import revive, wake
 from .work import using
 
 
-async def take(ctx: Context, name: str, label: str | None) -> Snapshot:
+async def take(ctx: Context, name: str, request: SnapshotRequest) -> Snapshot:
     async def work() -> Snapshot:
-        return await _snapshot(ctx, await ctx.db(sandboxes.get, name), "manual", "always", label)
+        keep_until = now() + timedelta(seconds=request.keep_for) if request.keep_for else None
+        row = await ctx.db(sandboxes.get, name)
+        return await _snapshot(ctx, row, "manual", "always", request.label, keep_until)
 
     return await ctx.exclusively(name, work)
 
@@ -125,15 +129,21 @@ async def delete(ctx: Context, snapshot_id: str) -> None:
 
 
 async def _snapshot(
-    ctx: Context, row: Sandbox, reason: str, when: When, label: str | None = None
+    ctx: Context,
+    row: Sandbox,
+    reason: str,
+    when: When,
+    label: str | None = None,
+    keep_until: datetime | None = None,
 ) -> Snapshot:
     """A head with the present files, whether the sandbox runs or not."""
     await ctx.ping_store()
     row = await revive(ctx, row) if row.holds == "dirty" else row
     if session := ctx.sessions.get(row.name):
         try:
+            when = when if row.head else "always"
             row = await save(
-                ctx, row, session, reason, when if row.head else "always", sealed=False, label=label
+                ctx, row, session, reason, when, sealed=False, label=label, keep_until=keep_until
             )
         except (LinkLost, SandboxdError) as error:
             await note_failure(ctx, session, error)
@@ -146,7 +156,7 @@ async def _snapshot(
             else:
                 image = await ctx.images.get(row.image["id"])
                 same, base = Captured(image.tree, image.size_bytes, 0), image.tree
-            manifest = await write_manifest(ctx, row, same, base, reason, now())
+            manifest = await write_manifest(ctx, row, same, base, reason, now(), keep_until=keep_until)
             kept = {"clean_at": manifest.id} if row.head and row.clean_at == row.head else {}
             row = await ctx.db(
                 sandboxes.commit, row, manifest.row(label), saved_at=manifest.created_at, **kept

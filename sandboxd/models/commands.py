@@ -57,6 +57,8 @@ class ExecRequest(Request):
 
 class _Output(Reply):
     id: str
+    session: Name | None = None
+    """The id of the session in which it ran. A new one means that earlier processes are gone."""
     stdout: str
     stderr: str
     encoding: Encoding

@@ -85,6 +85,10 @@ class SandboxInfo(Reply, Settings):
     saved_at: datetime | None
     save_error: str | None
     session: CurrentSession | None
+    caller: str | None
+    """The `Sandboxd-Caller` header of the last call that could change files."""
+    caller_since: datetime
+    """Since then, all such calls have had that header."""
     ignored_settings: list[str] = []
     """In reply to PUT: the settings given that differ from those in force."""
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .base import Name, Path, Reply, Request, Text
+from .base import Name, Path, Reply, Request, Seconds, Text
 
 SnapshotLabel = Annotated[Text, Field(min_length=1, max_length=256)]
 EntryType = Literal["file", "directory", "symlink", "fifo"]
@@ -21,6 +21,7 @@ class SnapshotInfo(Reply):
     source: str | None
     """The snapshot that it copies, for a rollback, a fork or a template."""
     label: str | None
+    keep_until: datetime | None
     reason: str
     created_at: datetime
     image: str
@@ -33,6 +34,8 @@ class SnapshotInfo(Reply):
 
 class SnapshotRequest(Request):
     label: SnapshotLabel | None = None
+    keep_for: Seconds | None = None
+    """Retention leaves it alone for this long. Unlike a label, this does not outlive the sandbox."""
 
 
 class SnapshotChanges(Request):

@@ -46,6 +46,7 @@ class Manifest(Record):
     parent: str | None
     source: str | None
     reason: str
+    keep_until: datetime | None = None
     created_at: datetime
     image: Image
     size_bytes: int

@@ -14,6 +14,7 @@ from sandboxd import (
     InvalidRequestError,
     NotFoundError,
     UnauthorizedError,
+    calling_as,
 )
 from tests.support import images
 from tests.support.boxes import fails, run
@@ -100,3 +101,24 @@ async def use(box: Sandbox, other: AsyncSandbox) -> None:
     command = [sys.executable, "-m", "mypy", "--strict", str(tmp_path / "use.py")]
     said = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2]).stdout
     assert [line.split(":")[1] for line in said.splitlines() if ": error:" in line] == ["6", "7"], said
+
+
+def test_a_caller_can_tell_whether_it_had_the_sandbox_to_itself(small):
+    def mark():
+        return (info := small.info()).caller, info.caller_since
+
+    with calling_as("me"):
+        session = small.exec("true").session
+        mine = mark()
+        small.stop()
+        small.write_file("/tmp/a", "a")
+        assert small.exec("true").session == small.info().session.id != session
+    small.read_file("/tmp/a")
+    assert mark() == mine and mine[0] == "me"
+    for use in (lambda: small.exec("true"), lambda: small.delete_file("/tmp/a")):
+        use()
+        assert small.info().caller is None
+        with calling_as("me"):
+            small.exec("true")
+        assert mark()[0] == "me" and mark()[1] > mine[1]
+        mine = mark()

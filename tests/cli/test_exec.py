@@ -31,7 +31,7 @@ def test_user_directory_variables_and_shell(cli, box):
     assert cli("exec", box.name, *options, "--", "echo $(id -un) $PWD $A").stdout == b"root /etc b=c\n"
     cli("exec", box.name, "--shell", "s", "--", "mkdir gone; cd gone; rmdir ../gone; export KEPT=1")
     after = cli("exec", box.name, "--shell", "s", "--", "echo $KEPT")
-    assert after.stdout == b"1\n" and b"no longer exists" in after.stderr
+    assert after.stdout == b"1\n" and b"does not exist" in after.stderr
 
 
 def test_bytes_pass_through_unchanged(cli, small):

@@ -59,3 +59,9 @@ def test_a_head_that_is_committed_meanwhile_never_expires(tmp_path, monkeypatch,
 
     monkeypatch.setattr(after, "everything", read_then_commit)
     assert "new" not in db.run(expired)
+
+
+def test_a_snapshot_is_kept_until_its_time():
+    rows = [minutes_ago(10**6 + n) for n in range(3)]
+    rows[1].keep_until, rows[2].keep_until = NOW + timedelta(seconds=1), NOW
+    assert expired_of(rows, 10**6, Retention(), NOW) == {10**6 + 2}

@@ -36,7 +36,8 @@ def expired_of(rows: Iterable[Snapshot], head: str | None, rule: Retention, mome
             for length, span in ((HOUR, rule.hourly), (DAY, rule.daily))
             if age < span
         }
-        if not (row.id == head or row.label or age < rule.all or slots - filled):
+        held = row.id == head or row.label or (row.keep_until and moment < row.keep_until)
+        if not (held or age < rule.all or slots - filled):
             found.add(row.id)
         filled |= slots
     return found
