@@ -7,9 +7,9 @@ from pathlib import Path
 from tests.support import images
 from tests.support.daemon import Daemon, wait_for
 
-from . import latency, memory, storage
+from . import agent, latency, memory, storage
 
-BENCHMARKS = {"latency": latency.run, "memory": memory.run, "storage": storage.run}
+BENCHMARKS = {"latency": latency.run, "memory": memory.run, "storage": storage.run, "agent": agent.run}
 
 
 def main() -> None:

@@ -47,7 +47,7 @@ def do_the_main_job(prefix, daemon):
     assert daemon.client.sandbox("nico", create=False).info().snapshot
     assert call("sandboxd", "exec", "nico", "--", "cat", "note") == "kept\n"
     assert daemon.client.sandbox("nico").info().session.origin == "restored"
-    assert "run" in call("sandbox-agent", "--help")
+    assert call("sandbox-agent", "conversations", "list", "--json") == "[]\n"  # needs the agent's migrations
 
 
 def test_a_wheel(source, tmp_path, new_daemon):

@@ -1,11 +1,71 @@
-"""An agent with a computer. Only the names exported here are public."""
+"""An agent with a computer. Only the names exported here, and those in `events`, are public."""
 
+from . import events
 from .agent import Agent
-from .bash_tool import bash
+from .compaction import ClearResults, Summarize
 from .context import RunContext
-from .errors import AgentError
+from .errors import (
+    AgentError,
+    ConversationBusyError,
+    ConversationNotFoundError,
+    NoPriceError,
+    SandboxUsedError,
+    StorageError,
+    ToolError,
+)
+from .events import Event
+from .history.store import ConversationInfo, Conversations
+from .hooks import Ask, CallSettings, Deny, Hooks, Step, StepChanges, ToolResult
+from .instructions import DEFAULT_INSTRUCTIONS
 from .limits import Limits
-from .results import RunResult, Usage
-from .tools import Tool
+from .model.prices import Price
+from .results import RunResult, Source, ToolCall, Usage
+from .tools.base import Tool
+from .tools.bash import AnthropicBash, Bash, bash
+from .tools.function import tool
+from .tools.handoff import Handoff
+from .tools.search import Location, WebSearch
+from .tools.task import Task
+from .undo import UndoResult
 
-__all__ = ["Agent", "AgentError", "Limits", "RunContext", "RunResult", "Tool", "Usage", "bash"]
+__all__ = [
+    "DEFAULT_INSTRUCTIONS",
+    "Agent",
+    "AgentError",
+    "AnthropicBash",
+    "Ask",
+    "Bash",
+    "CallSettings",
+    "ClearResults",
+    "ConversationBusyError",
+    "ConversationInfo",
+    "ConversationNotFoundError",
+    "Conversations",
+    "Deny",
+    "Event",
+    "Handoff",
+    "Hooks",
+    "Limits",
+    "Location",
+    "NoPriceError",
+    "Price",
+    "RunContext",
+    "RunResult",
+    "SandboxUsedError",
+    "Source",
+    "Step",
+    "StepChanges",
+    "StorageError",
+    "Summarize",
+    "Task",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "ToolResult",
+    "UndoResult",
+    "Usage",
+    "WebSearch",
+    "bash",
+    "events",
+    "tool",
+]

@@ -1,15 +1,18 @@
-"""Running a coroutine from blocking code."""
+"""Crossing between blocking code and coroutines, both ways."""
 
 import asyncio
+import contextvars
 import functools
+import inspect
 import os
 import threading
-from collections.abc import Coroutine
-from typing import Any, TypeVar
-
-from .command import KILL_WAIT
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+
+CLEAN_UP = 30
 
 _starting = threading.Lock()
 
@@ -37,4 +40,24 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         return future.result()
     finally:
         if future.cancel():  # Ctrl-C: give the run time to kill its commands
-            ended.wait(KILL_WAIT + 1)
+            ended.wait(CLEAN_UP)
+
+
+async def invoke(function: Callable[..., T | Awaitable[T]], /, *args: object, **kwargs: object) -> T:
+    """Call the user's function. A blocking one gets a thread of its own, since a few would fill a pool."""
+    if inspect.iscoroutinefunction(function):
+        return cast(T, await function(*args, **kwargs))
+    future: Future[T | Awaitable[T]] = Future()
+    future.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            future.set_result(function(*args, **kwargs))
+        except StopIteration as error:  # a future cannot carry it
+            future.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
+    result = await asyncio.wrap_future(future)
+    return cast(T, await result if inspect.isawaitable(result) else result)

@@ -2,6 +2,8 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+from typing_extensions import TypeVar
+
 from sandboxd import AsyncSandbox, Sandbox
 
 from .errors import AgentError, check_name
@@ -24,3 +26,7 @@ class RunContext:
             )
         if self.shell is not None:
             check_name(self.shell, "shell name")
+
+
+ContextT = TypeVar("ContextT", bound=RunContext, default=RunContext)
+ContextT_contra = TypeVar("ContextT_contra", bound=RunContext, default=RunContext, contravariant=True)

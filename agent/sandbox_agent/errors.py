@@ -1,10 +1,50 @@
-"""What keeps a run from starting, and what ends one early."""
+"""What keeps a run from starting, and what ends one early.
 
+AgentError
+├── ConversationNotFoundError
+├── ConversationBusyError       it has a run in progress
+├── StorageError                the database of conversations cannot be used
+├── NoPriceError                a cost limit cannot be computed
+└── SandboxUsedError            undo would take back someone else's work too
+"""
+
+import math
 import re
+
+from pydantic import ValidationError
 
 
 class AgentError(Exception):
     """A run cannot start, and the message says what to do. One that has started ends with a status."""
+
+
+class ConversationNotFoundError(AgentError):
+    pass
+
+
+class ConversationBusyError(AgentError):
+    pass
+
+
+class StorageError(AgentError):
+    pass
+
+
+class NoPriceError(AgentError):
+    def __init__(self, model: str) -> None:
+        super().__init__(
+            f"No price is known for {model}, so the cost limit cannot be kept. Give one (`prices=`, or "
+            "--price INPUT,OUTPUT in USD per million tokens), or lift the limit (`max_cost=None`, or "
+            "--max-cost none)."
+        )
+
+
+class SandboxUsedError(AgentError):
+    pass
+
+
+class ToolError(Exception):
+    """Raise it in a tool to give the model this message, and no more, as the call's failure."""
 
 
 class Stop(Exception):
@@ -29,3 +69,21 @@ def check_text(text: str, what: str) -> None:
         raise AgentError(f"The {what} must be text, and not empty.")
     if re.search(r"[\ud800-\udfff]", text):
         raise AgentError(f"The {what} must be Unicode text, but some of its bytes are not UTF-8.")
+
+
+def check_count(count: int | None, what: str, least: int = 1) -> None:
+    if count is not None and not (isinstance(count, int) and count >= least):
+        raise AgentError(f"{what} must be a whole number, at least {least}, not {count!r}.")
+
+
+def check_amount(amount: float | None, what: str) -> None:
+    if amount is not None and not (isinstance(amount, int | float) and 0 < amount < math.inf):
+        raise AgentError(f"{what} must be a number above 0, not {amount!r}.")
+
+
+def faults(error: ValidationError) -> str:
+    """On one line."""
+    return "; ".join(
+        f"`{'.'.join(map(str, fault['loc']))}`: {fault['msg']}" if fault["loc"] else fault["msg"]
+        for fault in error.errors()[:10]
+    )

@@ -1,9 +1,14 @@
-"""The bounds on one run."""
+"""The bounds on one run, and the budget that it shares with its subagents."""
 
 import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from .errors import AgentError
+from .errors import Stop, check_amount, check_count
+from .results import Usage
+
+NEAR = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,12 +17,57 @@ class Limits:
 
     max_rounds: int | None = 500
     """A round is one reply of the model, with the calls that it asks for."""
+    max_cost: float | None = 10
+    """USD. No request starts once this is spent."""
     max_time: float | None = 4 * 3600
     """Seconds, including every wait for the model and for commands."""
+    repetition: int | None = 3
+    """Rounds in a row with the same calls and the same results."""
 
     def __post_init__(self) -> None:
-        rounds, time = self.max_rounds, self.max_time
-        if rounds is not None and not (isinstance(rounds, int) and rounds > 0):
-            raise AgentError(f"max_rounds must be a whole number above 0, not {rounds!r}.")
-        if time is not None and not (isinstance(time, int | float) and 0 < time < math.inf):
-            raise AgentError(f"max_time must be a number of seconds above 0, not {time!r}.")
+        check_count(self.max_rounds, "max_rounds")
+        check_amount(self.max_cost, "max_cost")
+        check_amount(self.max_time, "max_time")
+        check_count(self.repetition, "repetition", least=2)
+
+
+class Budget:
+    def __init__(self, limits: Limits, on_spend: Callable[[Usage], None]) -> None:
+        self.limits = limits
+        self.rounds = 0
+        self.usage = Usage()
+        self._on_spend = on_spend
+        self._began = time.monotonic()
+
+    def start_clock(self) -> None:
+        self._began = time.monotonic()
+
+    def take_round(self) -> None:
+        """Before the request, so that subagents working at once cannot overdraw."""
+        if self.rounds == self.limits.max_rounds:
+            raise Stop("max_rounds", f"The limit of {self.rounds} rounds was reached.")
+        self.check_cost()
+        self.rounds += 1
+
+    def check_cost(self) -> None:
+        limit, cost = self.limits.max_cost, self.usage.cost or 0
+        if limit and cost >= limit:
+            raise Stop("max_cost", f"The limit of ${limit:g} was reached, with ${cost:.4g} spent.")
+
+    def spend(self, usage: Usage) -> None:
+        self.usage += usage
+        self._on_spend(usage)
+
+    def near(self, last_cost: float) -> dict[str, str]:
+        """The limits that are close, once a round is taken. The next costs about as much as the last."""
+        limits, cost, elapsed = self.limits, self.usage.cost or 0, time.monotonic() - self._began
+        found = {}
+        if limits.max_rounds and self.rounds > limits.max_rounds - min(10, math.ceil(limits.max_rounds / 5)):
+            left = limits.max_rounds - self.rounds + 1
+            found["max_rounds"] = f"Of the limit of {limits.max_rounds} rounds, {left} left."
+        if limits.max_cost and (cost >= NEAR * limits.max_cost or cost + last_cost >= limits.max_cost):
+            found["max_cost"] = f"Of the cost limit of ${limits.max_cost:g}, ${cost:.4g} is spent."
+        if limits.max_time and elapsed >= NEAR * limits.max_time:
+            left = max(0, round(limits.max_time - elapsed))
+            found["max_time"] = f"Of the time limit of {limits.max_time:g} s, {left} s left."
+        return found

@@ -1,120 +1,80 @@
-"""The tool loop: ask the model, run the calls in its reply, and ask again until it is done."""
+"""The tool loop: ask the model, run the calls in its reply, and ask again until it is done.
 
-import asyncio
-from collections.abc import Mapping
-from dataclasses import dataclass
+What comes next is always read from the stored conversation, so resuming is no different from going on.
+"""
+
 from typing import Any
 
-from anthropic.types import Message, ToolUseBlock
+from anthropic.types import Message
+from pydantic import ValidationError
 
-from .context import RunContext
-from .conversation import Conversation
-from .errors import Stop
-from .events import Emit, Finish, ToolEnd, ToolOutput, ToolStart
-from .limits import Limits
-from .model import Model
-from .results import RunResult
-from .tools import Call, Outcome, Tool
+from .calls import run_calls
+from .compaction import make_room
+from .errors import Stop, faults
+from .history import entries
+from .history.conversation import FINISHED
+from .run import Run
+from .steps import ask
 
 # How many replies in a row may stop for one of these reasons and still be followed up.
 PATIENCE = {"max_tokens": 2, "pause_turn": 10, "compaction": 10}
+CORRECTIONS = 2
 
-CUT_OFF = "Not run: your reply reached max_tokens and was cut off. Do the work in smaller calls."
-INTERRUPTED = "The run was interrupted before this call ended. It may have had part of its effect."
+REPEATING = "You made the same call and got the same result again. Try another way, or the run will be ended."
 
 
-@dataclass
-class Run:
-    model: Model
-    conversation: Conversation
-    tools: Mapping[str, Tool[Any]]
-    context: RunContext
-    limits: Limits
-    emit: Emit
-    rounds: int = 0
-    stalls: int = 0
-    text: str = ""
+class Loop:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._stalls = self._corrections = self._repeats = 0
+        self._last_round: object = None
 
-    async def run(self) -> RunResult:
-        try:
-            async with asyncio.timeout(self.limits.max_time) as deadline:
-                while not await self.step():
-                    if self.rounds == self.limits.max_rounds:
-                        raise Stop("max_rounds", f"The work was unfinished after round {self.rounds}.")
-        except Stop as stop:
-            return self.finish(stop.status, stop.detail)
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            return self.finish("max_time", f"The work was unfinished after {self.limits.max_time:g} s.")
-        except asyncio.CancelledError:
-            self.finish("interrupted", "The work is unfinished.")
-            raise
-        return self.finish("completed", None)
+    async def work(self) -> Any:
+        """The answer. Any other ending is a Stop."""
+        run, conversation = self._run, self._run.conversation
+        while True:
+            if conversation.open_calls:
+                await run_calls(run)
+                self._check_repetition()
+            elif conversation.answer is not None:
+                try:
+                    return run.definition.output.parse(conversation.answer)
+                except ValidationError as error:
+                    self._correct(error)
+            else:
+                if not conversation.awaits_reply:
+                    run.log.add(entries.Prompt(text="Carry on from where you stopped."))
+                await make_room(run)
+                await run.log.save()
+                self._check_stop(await ask(run))
 
-    async def step(self) -> bool:
-        """One round. True if the model has finished."""
-        reply = await self.model.reply(self.conversation)
-        self.rounds += 1
-        self.text = "".join(block.text for block in reply.content if block.type == "text")
-        self.conversation.add_reply(reply)
-        uses = [block for block in reply.content if block.type == "tool_use"]
-        if reply.stop_reason == "tool_use" and uses:
-            self.stalls = 0
-            await self.call_all(uses)
-            return False
-
-        # Any other reply may hold half a call, so nothing runs. Each still needs its result.
-        reason = str(reply.stop_reason)
-        why = CUT_OFF if reason == "max_tokens" else f"Not run: your reply ended with {reason}."
-        self.conversation.add_results((use.id, Outcome(why, is_error=True)) for use in uses)
-        if reason in ("end_turn", "stop_sequence"):
-            return True
-        self.stalls += 1
-        if self.stalls > PATIENCE.get(reason, 0) or (reason == "max_tokens" and not uses):
+    def _check_stop(self, reply: Message) -> None:
+        reason, calls = str(reply.stop_reason), self._run.conversation.round
+        if reason in FINISHED or (reason == "tool_use" and calls):
+            self._stalls = 0
+            return
+        self._stalls += 1
+        if self._stalls > PATIENCE.get(reason, 0) or (reason == "max_tokens" and not calls):
             raise _stop_for(reply)
-        return False
 
-    async def call_all(self, uses: list[ToolUseBlock]) -> None:
-        """However this ends, each call gets a result, so that the conversation can go on."""
-        outcomes = {use.id: Outcome(INTERRUPTED, is_error=True) for use in uses}
+    def _check_repetition(self) -> None:
+        this_round = [
+            (use.call.name, use.call.input, use.result.text.replace(use.call.id, ""))  # it is in paths
+            for use in self._run.conversation.round
+            if use.result
+        ]
+        self._repeats = self._repeats + 1 if this_round == self._last_round else 1
+        self._last_round, limit = this_round, self._run.budget.limits.repetition
+        if self._repeats == limit:
+            raise Stop("repetition", f"The same call had the same result {limit} times running.")
+        if self._repeats > 1 and self._repeats + 1 == limit:
+            self._run.log.add(entries.Note(text=REPEATING))
 
-        async def call(use: ToolUseBlock) -> None:
-            self.emit(ToolStart(use.id, use.name, use.input))
-            outcome = outcomes[use.id] = await self.call(use)
-            self.emit(ToolEnd(use.id, outcome.summary, outcome.is_error))
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                for use in uses:
-                    group.create_task(call(use))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        finally:
-            self.conversation.add_results(outcomes.items())
-
-    async def call(self, use: ToolUseBlock) -> Outcome:
-        if not (tool := self.tools.get(use.name)):
-            return Outcome(f"There is no tool {use.name!r}. You have: {', '.join(self.tools)}.", True)
-        call = Call(
-            key=self.conversation.key(use.id),
-            input=use.input,
-            shell=self.conversation.shell,
-            show=lambda delta: self.emit(ToolOutput(use.id, delta)),
-        )
-        return await tool._run(call, self.context)
-
-    def finish(self, status: str, detail: str | None) -> RunResult:
-        result = RunResult(
-            status=status,
-            text=self.text,
-            detail=detail,
-            conversation=self.conversation.id,
-            rounds=self.rounds,
-            usage=self.model.usage,
-        )
-        self.emit(Finish(result))
-        return result
+    def _correct(self, error: ValidationError) -> None:
+        self._corrections += 1
+        if self._corrections > CORRECTIONS:
+            raise Stop("invalid_output", f"The answer kept failing validation: {faults(error)}.")
+        self._run.log.add(entries.Prompt(text=f"That answer is not valid: {faults(error)}. Give it again."))
 
 
 def _stop_for(reply: Message) -> Stop:

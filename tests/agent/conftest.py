@@ -1,11 +1,13 @@
+import signal
 import subprocess
 import sys
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from sandbox_agent import Agent, RunContext
+from sandbox_agent import Agent, Conversations, RunContext
 from tests.support import images
 from tests.support.model import ScriptedModel
 
@@ -18,39 +20,82 @@ def model():
     assert model.refusals == []
 
 
-@pytest.fixture(scope="module")
-def idle_box(daemon):
-    """Shared by tests in which the model is the subject, since a container each would be slow."""
-    box = daemon.client.sandbox("agent-shared", image=images.busybox())
+@pytest.fixture(autouse=True)
+def database_url(request, tmp_path, monkeypatch):
+    """So that no test writes to the developer's own conversations."""
+    url = f"sqlite:///{tmp_path}/conversations.db"
+    if getattr(request, "param", None) == "postgresql":
+        url = request.getfixturevalue("postgres").new_url()
+    monkeypatch.setenv("SANDBOXD_AGENT_DATABASE_URL", url)
+    return url
+
+
+@pytest.fixture(scope="session")
+def shared_box(daemon):
+    box = daemon.client.sandbox(f"agent-{uuid.uuid4().hex[:8]}", image=images.busybox())
     yield box
     box.delete()
 
 
 @pytest.fixture
-def run(model):
-    """Scripts the model, and runs a new agent in `box`."""
+def idle_box(shared_box):
+    """For tests that neither stop nor delete it, since a container each would be slow."""
+    shared_box.exec("rm -rf /tmp/* skills memories.md conversations.jsonl").check()
+    return shared_box
 
-    def run(box, *steps, **options):
+
+@pytest.fixture
+def new_agent(model):
+    return lambda **options: Agent(**{"client": model.client(), "conversations": Conversations(), **options})
+
+
+@pytest.fixture
+def run(model, new_agent):
+    """Scripts the model, and runs a new agent in `box`. Its events are kept in `run.events`."""
+
+    def run(box, *steps, prompt="Do it.", conversation=None, approvals=None, **options):
         model.script(*steps)
-        return Agent(client=model.client(), **options).run_sync("Do it.", context=RunContext(box))
+        run.events = []
+        return new_agent(**options).run_sync(
+            prompt,
+            context=RunContext(box),
+            conversation=conversation,
+            approvals=approvals,
+            on_event=run.events.append,
+        )
 
     return run
 
 
 @pytest.fixture
-def cli(model, tmp_path):
-    """Starts `sandbox-agent run`, which sees the scripted model and none of the user's own settings."""
+def user_env(model, tmp_path, database_url):
+    """For a program that sees the daemon, the scripted model and none of the user's own settings."""
+
+    def make(daemon, **env):
+        ours = {key: value for key, value in daemon.env.items() if not key.startswith("ANTHROPIC_")}
+        ours |= model.env | {"HOME": str(tmp_path), "XDG_CONFIG_HOME": None, "PYTHONUTF8": "1"}
+        ours |= {"SANDBOXD_AGENT_DATABASE_URL": database_url} | env
+        return {key: value for key, value in ours.items() if value is not None}
+
+    return make
+
+
+@pytest.fixture
+def cli(user_env):
+    """Starts `sandbox-agent`."""
     with ExitStack() as stack:
 
-        def start(daemon, *arguments, **env):
-            ours = {key: value for key, value in daemon.env.items() if not key.startswith("ANTHROPIC_")}
-            ours |= model.env | {"HOME": str(tmp_path), "XDG_CONFIG_HOME": None, "PYTHONUTF8": "1"} | env
+        def start(daemon, *arguments, stdio=subprocess.PIPE, **env):
             process = subprocess.Popen(
-                [Path(sys.executable).with_name("sandbox-agent"), "run", *arguments],
-                env={key: value for key, value in ours.items() if value is not None},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                [Path(sys.executable).with_name("sandbox-agent"), *arguments],
+                env=user_env(daemon, **env),
+                stdin=stdio,
+                stdout=stdio,
+                stderr=stdio,
                 encoding="utf-8",
+                preexec_fn=lambda: signal.signal(
+                    signal.SIGINT, signal.SIG_DFL
+                ),  # a background job ignores it
             )
             stack.enter_context(process)
             stack.callback(process.kill)

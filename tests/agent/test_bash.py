@@ -1,22 +1,16 @@
 """The bash tool, and what becomes of its commands when something is interrupted."""
 
 import asyncio
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandbox_agent import Agent, AgentError, Limits, RunContext
+from sandbox_agent import Agent, AnthropicBash, ConversationBusyError, RunContext
 from sandboxd import AsyncClient
+from tests.agent.helpers import exists, of_type, sleeping, until
 from tests.support.daemon import wait_for
 from tests.support.model import Reply, bash, tool_use
-
-
-def exists(box, path):
-    return box.exec(["test", "-e", path]).exit_code == 0
-
-
-def sleeping(box):
-    return "sleep 611" in box.exec(["ps"]).stdout
 
 
 def test_results_say_how_a_command_ended(run, model, box):
@@ -34,18 +28,39 @@ def test_results_say_how_a_command_ended(run, model, box):
     failed, silent, slow, greedy, _, lost = (result["content"] for result in model.results)
     assert failed == "out\n[stderr]\nerr\n[Exit code 3.]"
     assert silent == "[Exit code 0.]"
-    assert "timed out after 1 s" in slow
+    assert "timed out" in slow
     assert "137" in greedy and "out of memory" in greedy
-    assert lost.startswith("/workspace\n") and "no longer exists" in lost
+    assert lost.startswith("/workspace\n") and "does not exist" in lost
     assert [result["is_error"] for result in model.results] == [True, False, True, True, False, False]
 
 
-def test_long_output_is_cut_on_a_character_boundary(run, model, box):
+def test_long_output_goes_to_a_file_and_is_cut_on_a_character_boundary(run, model, box):
     run(box, bash(r"""python3 -c 'print("a" + "😀" * 100_000, end="")'; printf '\377'"""), "Done.")
     content = model.results[0]["content"]
     assert content.startswith("a😀") and "😀\n[... " in content and "...]\n😀" in content
-    assert content.count("\ufffd") == 1 and "😀\ufffd\n" in content
-    assert len(content) < 5000 and "was cut" in content
+    assert content.count("\ufffd") == 1 and "😀\ufffd\n" in content and len(content) < 5000
+    path = re.search(r"is in (\S+)", content)[1]
+    assert box.read_file(path).decode() == "a" + "😀" * 100_000 + "\ufffd"
+
+
+def test_a_flood_of_output_is_bounded(run, model, idle_box):
+    run(idle_box, bash("head -c 40000000 /dev/zero | tr '\\0' y; echo END"), "Done.")
+    assert "END\n[Exit code 0. The middle of the output is lost" in model.results[0]["content"]
+    assert sum(len(event.delta) for event in of_type(run.events, "tool_output")) == 1 << 20
+
+
+def test_anthropics_bash_runs_in_order_and_restarts(run, model, idle_box):
+    first = Reply(bash("sleep .3; cd /tmp; export A=1"), bash("echo $PWD $A"))
+    run(
+        idle_box,
+        first,
+        tool_use("bash", {"restart": True}),
+        bash("echo $PWD $A"),
+        "Done.",
+        tools=[AnthropicBash()],
+    )
+    assert model.requests[0]["tools"] == [{"type": "bash_20250124", "name": "bash"}]
+    assert [result["content"].split("\n")[0] for result in model.results[1::2]] == ["/tmp 1", "/"]
 
 
 def test_bad_calls_are_explained_to_the_model(run, model, idle_box):
@@ -62,10 +77,18 @@ def test_bad_calls_are_explained_to_the_model(run, model, idle_box):
         assert result["is_error"] and why in result["content"]
 
 
-def test_calls_of_one_reply_overlap_and_are_answered_in_order(run, model, small):
-    calls = Reply(bash("until [ -e /tmp/go ]; do sleep .05; done; echo a"), bash("touch /tmp/go; echo b"))
-    run(small, calls, "Done.")
-    assert [result["content"][0] for result in model.results] == ["a", "b"]
+def test_calls_of_one_reply_overlap_and_are_answered_in_order(run, model, idle_box):
+    meet = until("/tmp/a") + "; " + until("/tmp/b") + "; " + until("/tmp/c")
+    run(idle_box, Reply(*(bash(f"touch /tmp/{n}; {meet}; echo {n}", timeout=2400) for n in "abc")), "Done.")
+    assert [result["content"][0] for result in model.results] == ["a", "b", "c"]
+    assert len(model.requests[-1]["messages"]) == 3
+    assert "at the same time" in model.requests[0]["tools"][0]["description"]
+
+
+def test_an_agent_can_have_its_calls_run_in_order(run, model, idle_box):
+    run(idle_box, Reply(bash("sleep .3; touch /tmp/a"), bash("ls /tmp/a")), "Done.", sequential=True)
+    assert not model.results[1]["is_error"]
+    assert "one after another" in model.requests[0]["tools"][0]["description"]
 
 
 def test_each_conversation_has_its_own_shell(model, box):
@@ -95,7 +118,7 @@ def test_interrupt_the_first_of_two_calls_then_continue(model, daemon, small, bl
             context = RunContext(small if blocking else await client.sandbox(small.name))
             running = asyncio.create_task(agent.run("Do both.", context=context, conversation="c"))
             await asyncio.to_thread(wait_for, lambda: exists(small, "/tmp/2") and sleeping(small))
-            with pytest.raises(AgentError, match="run in progress"):
+            with pytest.raises(ConversationBusyError, match="run in progress"):
                 await agent.run("Me too.", context=context, conversation="c")
             running.cancel()
             with pytest.raises(asyncio.CancelledError):
@@ -106,12 +129,6 @@ def test_interrupt_the_first_of_two_calls_then_continue(model, daemon, small, bl
     assert [result["tool_use_id"] for result in model.results] == [first["id"], second["id"]]
     assert "interrupted" in model.results[0]["content"]
     assert sorted(small.read_file("/tmp/ran").split()) == [b"1", b"2"]
-    assert not sleeping(small)
-
-
-def test_max_time_kills_the_command(run, small):
-    result = run(small, bash("sleep 611"), limits=Limits(max_time=2))
-    assert result.status == "max_time"
     assert not sleeping(small)
 
 
@@ -136,10 +153,10 @@ def test_the_model_is_told_of_a_command_cut_off_by_a_stop(run, model, small):
         small.stop()
         assert running.result().status == "completed"
     assert [result["is_error"] for result in model.results] == [True, False]
+    assert "Processes are not" in model.told
 
 
 def test_a_deleted_sandbox_ends_the_run(run, model, small):
-    small.delete()
-    result = run(small, bash("true"), "Never.")
+    result = run(small, lambda _: small.delete() or bash("true"), "Never.")
     assert (result.status, len(model.requests)) == ("sandbox_error", 1)
     assert small.name in result.detail

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from sandbox_agent import Conversations
 from tests.support import images
 from tests.support.daemon import free_port, wait_for
 from tests.support.model import Reply, bash, thinking
@@ -26,7 +27,7 @@ def test_an_agent_finds_the_computer_as_it_was_left(cli, model, new_daemon):
     daemon.restart()
 
     model.script(bash("greet; test -e /etc/debian_version || echo gone; cat note; echo $COLOUR"), "All here.")
-    process = cli(daemon, "nico", "What is here?", "--shell", "work")
+    process = cli(daemon, "run", "nico", "What is here?", "--shell", "work")
     out, err = process.communicate()
     assert (process.returncode, out) == (0, "All here.\n"), err
     assert model.results[0]["content"] == "hello from greet\ngone\nremember\nteal\n[Exit code 0.]"
@@ -38,7 +39,7 @@ def test_it_creates_the_sandbox_and_shows_the_work_as_inert_text(cli, model, dae
     tricks = "[bold]b[/bold] [/oops] :smile: \x1b]0;title\x07 \x9b2J"
     command = r"printf '[red]%s\033[2J\n' live; until [ -e go ]; do sleep .05; done; seq 9999"
     model.script(Reply(thinking(f"Thinking {tricks}"), bash(command)), tricks)
-    process = cli(daemon, name, "Go.", FORCE_COLOR="1", TERM="xterm")
+    process = cli(daemon, "run", name, "Go.", FORCE_COLOR="1", TERM="xterm")
     err = ""
     while "[red]live" not in err:  # shown while the command is still running
         line = process.stderr.readline()
@@ -57,11 +58,12 @@ def test_it_creates_the_sandbox_and_shows_the_work_as_inert_text(cli, model, dae
 def test_json_and_a_limit(cli, model, daemon, small):
     model.script(Reply("Starting.", bash("echo hi")))
     options = ["--json", "--max-rounds", "1", "--max-time", "300", "--model", "claude-haiku-5-5"]
-    process = cli(daemon, small.name, "Go.", *options)
+    process = cli(daemon, "run", small.name, "Go.", *options)
     out, err = process.communicate()
     result = json.loads(out)
-    assert (process.returncode, result["status"], result["text"]) == (1, "max_rounds", "Starting.")
+    assert (process.returncode, result["status"]) == (1, "max_rounds") and "not finished" in result["text"]
     assert result["conversation"] and result["usage"]["output_tokens"] == 5
+    assert result["usage"]["cost"] > 0 and result["usage"]["cache_read_ratio"] == 100 / 110
     assert "Stopped (max_rounds)" in err
     assert model.requests[0]["model"] == "claude-haiku-5-5"
 
@@ -69,7 +71,7 @@ def test_json_and_a_limit(cli, model, daemon, small):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_run_and_its_command(cli, model, daemon, small, number):
     model.script(bash("sleep 611"))
-    process = cli(daemon, small.name, "Go.", "--json")
+    process = cli(daemon, "run", small.name, "Go.", "--json")
     wait_for(lambda: "sleep 611" in small.exec(["ps"]).stdout)
     process.send_signal(number)
     out, err = process.communicate()
@@ -78,16 +80,18 @@ def test_a_signal_ends_the_run_and_its_command(cli, model, daemon, small, number
 
 
 @pytest.mark.parametrize(
-    ("env", "advice"),
+    ("env", "flags", "advice"),
     [
-        ({"ANTHROPIC_API_KEY": None}, "Set ANTHROPIC_API_KEY"),
-        ({"ANTHROPIC_API_KEY": "pasted\u2026"}, "stray characters"),
-        ({"SANDBOXD_URL": "http://127.0.0.1:{port}"}, "sandboxd serve"),
+        ({"ANTHROPIC_API_KEY": None}, [], "Set ANTHROPIC_API_KEY"),
+        ({"ANTHROPIC_API_KEY": "pasted\u2026"}, [], "stray characters"),
+        ({"SANDBOXD_URL": "http://127.0.0.1:{port}"}, [], "sandboxd serve"),
+        ({}, ["--model", "claude-opus-5-6"], "--price"),
+        ({}, ["--max-cost", "1,5"], "--max-cost takes a number"),
     ],
 )
-def test_what_is_missing_gets_one_line(cli, daemon, name, env, advice):
+def test_what_is_missing_gets_one_line(cli, daemon, name, env, flags, advice):
     env = {key: value and value.format(port=free_port()) for key, value in env.items()}
-    process = cli(daemon, name, "Go.", **env)
+    process = cli(daemon, "run", name, "Go.", *flags, **env)
     out, err = process.communicate()
     assert (process.returncode, out, err.count("\n")) == (1, "", 1), err
     assert advice in err
@@ -95,7 +99,30 @@ def test_what_is_missing_gets_one_line(cli, daemon, name, env, advice):
 
 
 def test_a_wrong_key_gets_one_line(cli, model, daemon, small):
-    process = cli(daemon, small.name, "Go.", ANTHROPIC_API_KEY="wrong")
+    process = cli(daemon, "run", small.name, "Go.", ANTHROPIC_API_KEY="wrong")
     _, err = process.communicate()
-    assert (process.returncode, err.count("\n")) == (1, 1) and "Check ANTHROPIC_API_KEY" in err
+    assert (
+        process.returncode == 1
+        and "Check ANTHROPIC_API_KEY" in err.splitlines()[0]
+        and "Traceback" not in err
+    )
     assert model.refusals.pop() == "invalid API key"
+
+
+def test_approve_undo_list_and_delete(cli, model, daemon, small):
+    def call(*words):
+        out, err = (process := cli(daemon, *words)).communicate()
+        assert "Traceback" not in err, err
+        return process.returncode, out
+
+    model.script(bash("touch /made"), "Made.")
+    price = ("--model", "claude-opus-5-6", "--price", "1,2")
+    code, out = call("run", small.name, "Make [it].", "--ask", "--conversation", "c", "--json", *price)
+    [waiting] = json.loads(out)["pending"]
+    assert (code, waiting["input"]) == (1, {"command": "touch /made"})
+    assert call("run", small.name, "--continue", "--approve", waiting["id"], *price) == (0, "Made.\n")
+    assert re.search(r"c +\S+ +completed +1 +\$0.0001 .* Make \[it\].", call("conversations", "list")[1])
+    assert call("conversations", "show", "c") == (0, "> Make [it].\n$ touch /made\nMade.\n")
+    code, out = call("undo", "c")
+    assert code == 0 and "remove  /made" in out and "outside the sandbox" in out
+    assert call("conversations", "rm", "c")[0] == 0 and Conversations().list() == []

@@ -2,20 +2,18 @@
 
 from itertools import pairwise
 
+import anthropic
 import pytest
 
-from sandbox_agent import Agent, Limits, RunContext, Usage
+from sandbox_agent import Agent, RunContext, Usage
+from tests.agent.helpers import count, of_type, times_run
+from tests.support.daemon import free_port
 from tests.support.model import Failure, Reply, bash, cache_markers, thinking, tool_use
 
 
 @pytest.fixture
 def box(idle_box):
-    idle_box.exec("rm -f /tmp/ran").check()
     return idle_box
-
-
-def count():
-    return bash("echo x >> /tmp/ran")
 
 
 def half_a_call():
@@ -23,19 +21,18 @@ def half_a_call():
     return tool_use("bash", '{"command": "echo x >> /tmp/ran", "time')
 
 
-def times_run(box):
-    return box.exec("cat /tmp/ran").stdout.count("x")
-
-
 @pytest.fixture
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("sandbox_agent.model.RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr("sandbox_agent.model.replies.FIRST_DELAY", 0)
 
 
 def test_a_call_then_an_answer(run, model, box):
     result = run(box, Reply(thinking("Look."), "Looking.", bash("echo $((6 * 7))")), "It is 42.")
     assert (result.status, result.text, result.detail, result.rounds) == ("completed", "It is 42.", None, 2)
-    assert result.usage == Usage(input_tokens=20, output_tokens=10, cache_read_input_tokens=200)
+    assert result.usage == Usage(
+        input_tokens=20, output_tokens=10, cache_read_input_tokens=200, cost=result.usage.cost
+    )
+    assert (result.usage.cost, result.usage.cache_read_ratio) == pytest.approx((160e-6, 200 / 220))
     assert [(r["content"], r["is_error"]) for r in model.results] == [("42\n[Exit code 0.]", False)]
     assert [tool["name"] for tool in model.requests[0]["tools"]] == ["bash"]
 
@@ -109,10 +106,28 @@ def test_a_call_that_is_not_json_is_asked_for_again(run, box):
     assert (result.status, times_run(box)) == ("completed", 1)
 
 
-def test_retries_of_a_stream_are_bounded(run, model, box, no_backoff):
+def test_an_outage_is_waited_out(run, box, no_backoff):
+    broken, down = [Reply("Hal", fault="overloaded_error")] * 9, [Failure(529, "overloaded_error")] * 9
+    result = run(box, *broken, *down, "Back.")
+    assert (result.status, result.rounds, len(of_type(run.events, "retry"))) == ("completed", 1, 12)
+
+
+def test_retries_are_bounded(run, model, box, monkeypatch):
+    monkeypatch.setattr("sandbox_agent.model.replies.GIVE_UP_AFTER", 0)
     result = run(box, *[Reply("Hal", fault="overloaded_error")] * 9)
-    assert (result.status, result.text, len(model.requests)) == ("model_error", "", 3)
-    assert "overloaded_error" in result.detail
+    assert (result.status, len(model.requests)) == ("model_error", 1)
+    assert "overloaded_error" in result.detail and "Hal" not in result.text
+
+
+def test_broken_replies_count_against_the_cost_limit(run, model, box, no_backoff):
+    result = run(box, *[Reply("Hal", fault="end", input_tokens=2_000_000)] * 9)
+    assert (result.status, len(model.requests)) == ("max_cost", 3)
+
+
+def test_a_server_that_never_answered_is_given_up_soon(run, box):
+    client = anthropic.AsyncAnthropic(api_key="k", base_url=f"http://127.0.0.1:{free_port()}", max_retries=0)
+    result = run(box, client=client)
+    assert result.status == "model_error" and "ANTHROPIC_BASE_URL" in result.detail
 
 
 @pytest.mark.parametrize("step", [Reply("Hal", fault="billing_error"), Failure(402, "billing_error")])
@@ -126,17 +141,11 @@ def test_a_passing_http_error_is_retried(run, box):
     assert run(box, Failure(529, "overloaded_error"), Failure(429, "rate_limit_error"), "Hi.").text == "Hi."
 
 
-def test_max_rounds(run, model, box):
-    result = run(box, *[count() for _ in range(5)], limits=Limits(max_rounds=3))
-    assert (result.status, len(model.requests), times_run(box)) == ("max_rounds", 3, 3)
+def test_a_prompt_that_is_too_long_is_named(run, box):
+    assert run(box, Failure(400, "invalid_request_error", "prompt is too long")).status == "context_window"
 
 
-def test_an_answer_in_the_last_round_completes(run, box):
-    assert run(box, count(), "Done.", limits=Limits(max_rounds=2)).status == "completed"
-
-
-@pytest.mark.parametrize(
-    "step", [Reply("Hal", fault="hang"), Failure(429, "rate_limit_error", headers={"retry-after": "3600"})]
-)
-def test_max_time_covers_waits_for_the_model(run, box, step):
-    assert run(box, step, limits=Limits(max_time=0.5)).status == "max_time"
+def test_a_turn_that_was_cut_off_can_go_on_without_a_prompt(run, model, box):
+    first = run(box, Reply("Half an ans", stop="max_tokens"))
+    assert run(box, "wer.", prompt=None, conversation=first.conversation).status == "completed"
+    assert "Carry on" in model.told

@@ -23,7 +23,18 @@ BLOCKS = {  # required and optional fields
     "text": ({"text"}, {"citations", "cache_control"}),
     "thinking": ({"thinking", "signature"}, set()),
     "tool_use": ({"id", "name", "input"}, {"caller", "cache_control"}),
+    "server_tool_use": ({"id", "name", "input"}, {"caller", "cache_control"}),
+    "web_search_tool_result": ({"tool_use_id", "content"}, {"caller", "cache_control"}),
     "tool_result": ({"tool_use_id"}, {"content", "is_error", "cache_control"}),
+}
+
+TOOLS = {
+    None: ({"name", "input_schema"}, {"description"}),
+    "bash_20250124": ({"type", "name"}, set()),
+    "web_search_20250305": (
+        {"type", "name"},
+        {"max_uses", "user_location", "allowed_domains", "blocked_domains"},
+    ),
 }
 
 _ids = itertools.count(1)
@@ -46,14 +57,37 @@ def bash(command, **more):
     return tool_use("bash", {"command": command, **more})
 
 
+def search(query):
+    return {
+        "type": "server_tool_use",
+        "id": f"srvtoolu_{next(_ids)}",
+        "name": "web_search",
+        "input": {"query": query},
+    }
+
+
+def found(search, *urls, error=None):
+    pages = [
+        {"type": "web_search_result", "url": url, "title": "Page", "encrypted_content": "x"} for url in urls
+    ]
+    content = {"type": "web_search_tool_result_error", "error_code": error} if error else pages
+    return {"type": "web_search_tool_result", "tool_use_id": search["id"], "content": content}
+
+
+def cited(words, url):
+    citation = {"type": "web_search_result_location", "url": url, "title": "Page", "cited_text": words}
+    return text(words) | {"citations": [citation | {"encrypted_index": "x"}]}
+
+
 class Reply:
     """`fault` comes instead of the last block's end: an error type, `end`, `drop` or `hang`."""
 
-    def __init__(self, *blocks, stop=None, fault=None):
+    def __init__(self, *blocks, stop=None, fault=None, **usage):
         self.blocks = [text(block) if isinstance(block, str) else block for block in blocks]
         calls = any(block["type"] == "tool_use" for block in self.blocks)
         self.stop = stop or ("tool_use" if calls else "end_turn")
         self.fault = fault
+        self.usage = USAGE | usage
 
 
 @dataclass
@@ -67,10 +101,12 @@ class Failure(Exception):
 
 
 class ScriptedModel:
-    """Each accepted request gets the next step: a Reply, a Failure, or the one block of a reply."""
+    """Each accepted request gets the next step: a Reply, a Failure, the one block of a reply, or a function
+    from the request's body to one of those."""
 
     def __init__(self):
         self.steps = deque()
+        self._threads = {}
         self.requests = []  # the bodies that were accepted
         self.refusals = []  # why the others were not
         self.closing = threading.Event()
@@ -89,8 +125,9 @@ class ScriptedModel:
         self._server.shutdown()
         self._server.server_close()
 
-    def script(self, *steps):
-        self.steps.extend(step if isinstance(step, Reply | Failure) else Reply(step) for step in steps)
+    def script(self, *steps, thread=None):
+        """With `thread`, only for requests whose first message ends in that text."""
+        (self._threads.setdefault(thread, deque()) if thread else self.steps).extend(steps)
 
     def client(self, kind=anthropic.AsyncAnthropic, **options):
         http = (
@@ -104,6 +141,16 @@ class ScriptedModel:
         blocks = (block for message in self.requests[-1]["messages"] for block in _blocks(message))
         return [block for block in blocks if block["type"] == "tool_result"]
 
+    @property
+    def told(self):
+        """All the text in the last message of the latest request."""
+        blocks = _blocks(self.requests[-1]["messages"][-1])
+        return "\n".join(block.get("text") or block["content"] for block in blocks)
+
+    @property
+    def system(self):
+        return "\n".join(block["text"] for block in self.requests[-1]["system"])
+
     def answer(self, path, headers, data):
         try:
             if path.partition("?")[0] != "/v1/messages":
@@ -113,13 +160,17 @@ class ScriptedModel:
             body = _parse(data)
             _check_options(body)
             _check_messages(body, self._paused)
-            _require(self.steps, "the script has no more steps")
+            steps = self._threads.get(_blocks(body["messages"][0])[-1].get("text"), self.steps)
+            _require(steps, "the script has no more steps")
         except Failure as failure:
             self.refusals.append(failure.message)
             raise
         self.requests.append(body)
-        if isinstance(step := self.steps.popleft(), Failure):
+        step = steps.popleft()
+        step = step(body) if callable(step) else step
+        if isinstance(step, Failure):
             raise step
+        step = step if isinstance(step, Reply) else Reply(step)
         if step.stop in ("pause_turn", "compaction"):
             self._paused.add(_signature(body, len(body["messages"]), ""))
         return body, step
@@ -153,6 +204,8 @@ def _check_options(body):
     _require(body.get("thinking", {}).get("type", "adaptive") == "adaptive", "thinking is always adaptive")
     _require(body.get("tool_choice", {}).get("type") not in ("any", "tool"), "forced tool_choice")
     _require(cache_markers(body) <= 4, "at most 4 blocks may have cache_control")
+    for tool in body.get("tools", []):
+        _check_fields(tool, *TOOLS[tool.get("type")])
     names = [tool["name"] for tool in body.get("tools", [])]
     _require(len(set(names)) == len(names), "tool names must be unique")
     for block in _blocks({"content": body.get("system", [])}):
@@ -162,7 +215,7 @@ def _check_options(body):
 def _check_messages(body, paused):
     messages = body["messages"]
     _require(messages, "at least one message is required")
-    waiting = []
+    waiting, searching = [], set()
     for index, message in enumerate(messages):
         blocks = _blocks(message)
         _require(blocks, "messages must have non-empty content")
@@ -179,6 +232,10 @@ def _check_messages(body, paused):
         first = blocks[: len(results)]
         _require(all(block["type"] == "tool_result" for block in first), "tool_result blocks must come first")
         waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        searching |= {block["id"] for block in blocks if block["type"] == "server_tool_use"}
+        searching -= {block.get("tool_use_id") for block in blocks}
+        if searching and message["role"] == "user":
+            _require(len(results) == len(blocks), "only results may follow a search that is pending")
     _require(not waiting, "each tool_use needs one tool_result in the next message")
     ids = [block["id"] for message in messages for block in _blocks(message) if block["type"] == "tool_use"]
     _require(len(set(ids)) == len(ids), "tool_use ids must be unique")
@@ -222,7 +279,7 @@ def _signature(body, index, words):
 def _events(body, reply):
     message = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": body["model"]}
     message |= {"content": [], "stop_reason": None, "stop_sequence": None}
-    yield {"type": "message_start", "message": message | {"usage": USAGE | {"output_tokens": 1}}}
+    yield {"type": "message_start", "message": message | {"usage": reply.usage | {"output_tokens": 1}}}
     yield {"type": "ping"}
     for index, block in enumerate(reply.blocks):
         start, deltas = _in_parts(body, block)
@@ -245,8 +302,11 @@ def _in_parts(body, block):
         return [{"type": kind, key: part} for part in (whole[:middle], whole[middle:]) if part]
 
     if block["type"] == "text":
-        return text(""), halves("text_delta", "text", block["text"])
-    if block["type"] == "tool_use":
+        citations = [{"type": "citations_delta", "citation": each} for each in block.get("citations", [])]
+        return text(""), citations + halves("text_delta", "text", block["text"])
+    if block["type"] == "web_search_tool_result":
+        return block, []
+    if block["type"] in ("tool_use", "server_tool_use"):
         sent = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
         return block | {"input": {}}, halves("input_json_delta", "partial_json", sent)
     words = block["thinking"] if body.get("thinking", {}).get("display") == "summarized" else ""

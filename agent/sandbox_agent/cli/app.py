@@ -1,0 +1,244 @@
+"""The commands."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+from pydantic_core import to_jsonable_python
+from rich.table import Table
+from rich.text import Text
+
+from sandboxd import Client, NotFoundError, SandboxdError
+
+from ..account import describe
+from ..agent import DEFAULT_LIMITS, DEFAULT_MODEL, Agent
+from ..context import RunContext
+from ..errors import AgentError, ConversationNotFoundError, SandboxUsedError, check_name, check_text
+from ..history.store import Conversations
+from ..results import RunResult, Usage
+from . import options
+from .chat import Chat
+from .display import Display
+from .reports import cost_of, show_history, show_undo
+from .screen import Screen, inert
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+stored = typer.Typer(no_args_is_help=True, help="List, show or delete conversations.")
+app.add_typer(stored, name="conversations")
+
+ROUNDS, COST, TIME = (
+    f"{n:g}" for n in (DEFAULT_LIMITS.max_rounds, DEFAULT_LIMITS.max_cost, DEFAULT_LIMITS.max_time)
+)
+
+Id = Annotated[str, typer.Argument(help="The conversation.")]
+
+
+@app.callback()
+def commands() -> None:
+    """An agent that works in a sandboxd sandbox."""
+
+
+@app.command()
+def run(
+    name: options.Name,
+    task: Annotated[
+        str | None, typer.Argument(help="Without it, finish the conversation's last turn.")
+    ] = None,
+    conversation: options.Conversation = None,
+    latest: options.Continue = False,
+    model: options.ModelName = DEFAULT_MODEL,
+    max_rounds: options.MaxRounds = ROUNDS,
+    max_cost: options.MaxCost = COST,
+    max_time: options.MaxTime = TIME,
+    price: options.PriceText = None,
+    shell: options.Shell = None,
+    tools: options.Tools = None,
+    skills: options.Skills = None,
+    summarize_after: options.SummarizeAfter = None,
+    ask: options.Ask = False,
+    approve: Annotated[list[str] | None, typer.Option(metavar="CALL", help="Run this waiting call.")] = None,
+    deny: Annotated[list[str] | None, typer.Option(metavar="CALL", help="Refuse this waiting call.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Do one task, showing the work. Exits 0 only if the model completes it."""
+    screen = Screen(text_to_stdout=not as_json)
+    display = Display(screen)
+    status, detail = "interrupted", "Interrupted before the run began."
+    approvals = dict.fromkeys(approve or (), True) | dict.fromkeys(deny or (), False)
+    try:
+        limits = options.limits_from(max_rounds, max_cost, max_time)
+        agent = options.make_agent(
+            model, limits, price, ask or bool(approvals), tools, skills, summarize_after
+        )
+        conversation = _choose(agent, name, conversation, latest)
+        if task is not None:
+            check_text(task, "task")
+        elif conversation is None:
+            raise AgentError("Give a task, or --conversation ID to finish its last turn.")
+        else:
+            agent.conversations.get(conversation)
+        context = _context(name, shell, screen)
+        agent.run_sync(
+            task, context=context, conversation=conversation, approvals=approvals, on_event=display
+        )
+    except (AgentError, SandboxdError) as error:
+        status, detail = "not_started", str(error)
+    except (KeyboardInterrupt, SystemExit):
+        pass  # a run that had begun has told the display how it ended
+    if not (result := display.result):
+        screen.line(detail, "red")
+        result = RunResult(status=status, text="", detail=detail, conversation="", rounds=0, usage=Usage())
+    elif result.pending:
+        for call in result.pending:
+            screen.line(f"Call {call.id} waits for approval: {describe(call)}", "yellow")
+        screen.line(
+            f"Answer with: sandbox-agent run {name} --conversation {result.conversation} --approve CALL"
+        )
+    elif result.status == "completed" and not result.rounds and not as_json:
+        screen.say(result.text)  # it was stored already
+    screen.end_line()
+    if as_json:
+        print(json.dumps(asdict(result) | {"usage": _usage(result.usage)}))
+    elif result.conversation:
+        screen.line(f"Conversation {result.conversation}, {cost_of(result.usage)}.", "dim")
+    raise typer.Exit({"completed": 0, "interrupted": 130}.get(result.status, 1))
+
+
+@app.command()
+def chat(
+    name: options.Name,
+    conversation: options.Conversation = None,
+    latest: options.Continue = False,
+    model: options.ModelName = DEFAULT_MODEL,
+    max_rounds: options.MaxRounds = ROUNDS,
+    max_cost: options.MaxCost = COST,
+    max_time: options.MaxTime = TIME,
+    price: options.PriceText = None,
+    shell: options.Shell = None,
+    tools: options.Tools = None,
+    skills: options.Skills = None,
+    summarize_after: options.SummarizeAfter = None,
+    ask: options.Ask = False,
+) -> None:
+    """Talk with the agent. The limits are for each turn."""
+    with _explained(Screen(markdown=True)) as screen:
+        limits = options.limits_from(max_rounds, max_cost, max_time)
+        agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
+        conversation = _choose(agent, name, conversation, latest)
+        Chat(agent, _context(name, shell, screen), conversation, screen).talk()
+
+
+@app.command()
+def undo(
+    conversation: Id,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if someone else has used the sandbox.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be taken back.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Take back the last turn, in the conversation and in its sandbox."""
+    with _explained(Screen()) as screen:
+        agent = Agent()
+        sandbox = Client().sandbox(agent.conversations.get(conversation).sandbox, create=False)
+        try:
+            undone = agent.undo_sync(conversation, sandbox=sandbox, force=force, dry_run=dry_run)
+        except SandboxUsedError as error:
+            raise AgentError(f"{error} See the paths with --force --dry-run.") from error
+        if as_json:
+            print(json.dumps(to_jsonable_python(undone)))
+        else:
+            show_undo(screen, sandbox.name, undone, dry_run=dry_run)
+
+
+@stored.command("list")
+def list_conversations(
+    name: Annotated[str | None, typer.Argument(help="Only those of this sandbox.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """The most recently used first."""
+    with _explained(Screen()) as screen:
+        found = Conversations().list(sandbox=name)
+        if as_json:
+            return print(
+                json.dumps([to_jsonable_python(info) | {"usage": _usage(info.usage)} for info in found])
+            )
+        table = Table(box=None, pad_edge=False)
+        for title in ("ID", "SANDBOX", "STATUS", "TURNS", "COST", "USED", "TITLE"):
+            table.add_column(title, no_wrap=title != "TITLE")
+        for info in found:
+            used = f"{info.updated_at.astimezone():%Y-%m-%d %H:%M}"
+            cells = (
+                info.id,
+                info.sandbox,
+                info.status,
+                str(info.turns),
+                cost_of(info.usage),
+                used,
+                info.title,
+            )
+            table.add_row(*(Text(inert(cell)) for cell in cells))
+        return screen.out.print(table) if found else screen.line("There are no conversations.")
+
+
+@stored.command()
+def show(conversation: Id, as_json: options.Json = False) -> None:
+    """Its messages."""
+    with _explained(Screen(markdown=True)) as screen:
+        messages = Conversations().messages(conversation)
+        return print(json.dumps(messages)) if as_json else show_history(screen, messages)
+
+
+@stored.command()
+def rm(conversation: Id) -> None:
+    """Delete it, with its lines in the sandbox's conversations.jsonl."""
+    with _explained(Screen()) as screen:
+        conversations = Conversations()
+        try:
+            sandbox = Client().sandbox(conversations.get(conversation).sandbox, create=False)
+        except NotFoundError:
+            sandbox = None
+        conversations.delete(conversation, sandbox=sandbox)
+        screen.line(f"Deleted conversation {conversation}.")
+
+
+def _choose(agent: Agent, name: str, conversation: str | None, latest: bool) -> str | None:
+    if conversation is not None:
+        check_name(conversation, "conversation id")
+        if latest:
+            raise AgentError("Give --conversation or --continue, not both.")
+        with suppress(ConversationNotFoundError):
+            if (owner := agent.conversations.get(conversation).sandbox) != name:
+                raise AgentError(
+                    f"Conversation {conversation!r} belongs to the sandbox {owner!r}, not {name!r}."
+                )
+    elif latest:
+        if not (found := agent.conversations.list(sandbox=name, limit=1)):
+            raise AgentError(f"The sandbox {name!r} has no conversation to continue.")
+        return found[0].id
+    return conversation
+
+
+def _context(name: str, shell: str | None, screen: Screen) -> RunContext:
+    if shell is not None:
+        check_name(shell, "shell name")
+    sandbox = Client().sandbox(name)
+    if sandbox.created:
+        screen.line(f"Created sandbox {name}.", "dim")
+    return RunContext(sandbox, shell=shell)
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return asdict(usage) | {"cache_read_ratio": usage.cache_read_ratio}
+
+
+@contextmanager
+def _explained(screen: Screen) -> Iterator[Screen]:
+    try:
+        yield screen
+    except (AgentError, SandboxdError) as error:
+        screen.line(str(error), "red")
+        raise typer.Exit(1) from None

@@ -1,0 +1,80 @@
+"""Showing a run's events."""
+
+from typing import Any
+
+from .. import events
+from ..account import describe
+from ..results import RunResult, ToolCall
+from .screen import Screen
+
+SHOWN_OUTPUT = 8_000  # characters of each call
+
+
+class Display:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._labels: dict[str, str] = {}
+        self._shown: dict[str, int] = {}
+        self.result: RunResult[Any] | None = None
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Text(delta):
+                self._screen.say(delta)
+            case events.Thinking(delta):
+                self._screen.write(events.Thinking, delta, "dim italic")
+            case events.Finish(result):
+                self.result = result
+                self._finish(result)
+            case _:
+                self._work(event, "")
+
+    def _work(self, event: events.Event, parent: str) -> None:
+        """All but the words, which of a subagent are not shown."""
+        screen = self._screen
+        match event:
+            case events.Subagent(call, inner):
+                self._work(inner, f"{self._labels[call.id].strip('[]')}." if call.id in self._labels else "")
+            case events.Retry(reason):
+                screen.line(f"{reason} Trying again.", "yellow")
+            case events.Notice(message):
+                screen.line(message, "yellow")
+            case events.Search(query, sources, error):
+                screen.line(f"Searched for {query!r}: {error or f'{len(sources)} pages'}.", "cyan")
+            case events.ToolStart(call):
+                self._start(call, parent)
+            case events.ToolOutput(call, delta):
+                self._output(call.id, delta)
+            case events.ToolEnd(call, text, summary, is_error):
+                if call.id not in self._labels:
+                    self._start(call, parent)
+                cause = text.splitlines()[0] if summary == "Failed." else summary
+                screen.line(f"{self._labels[call.id]} {cause}", "red" if is_error else "dim")
+
+    def _start(self, call: ToolCall, parent: str) -> None:
+        label = self._labels.setdefault(call.id, f"[{parent}{len(self._labels) + 1}]")
+        self._shown[call.id] = 0
+        self._screen.line(f"{label} {describe(call)}", "bold cyan")
+        self._screen.source = call.id
+
+    def _output(self, id: str, delta: str) -> None:
+        room = SHOWN_OUTPUT - self._shown[id]
+        self._shown[id] += len(delta)
+        if room > 0:
+            if self._screen.source != id:  # calls overlap, so say whose output this is
+                self._screen.line(self._labels[id], "cyan")
+            self._screen.write(id, delta[:room])
+        if 0 <= room < len(delta):
+            self._screen.line(f"{self._labels[id]} The rest of the output is not shown.", "dim")
+
+    def _finish(self, result: RunResult[Any]) -> None:
+        self._screen.end_line()
+        for source in result.sources:
+            self._screen.line(f"Source: {source.title} {source.url}", "dim")
+        if result.status not in ("completed", "needs_approval"):
+            first, _, calls = result.text.partition("\nThe model last said:")[0].partition(
+                "\n"
+            )  # shown above
+            self._screen.line(first, "red")
+            if result.status.startswith(("max_", "repetition")):
+                self._screen.line(calls, "dim")

@@ -1,0 +1,59 @@
+"""Markdown as it streams. Finished blocks are printed once, and only the last is redrawn."""
+
+import time
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.segment import Segment
+
+REDRAW = 0.05
+
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+
+
+def _render(text: str) -> Markdown:
+    markdown = Markdown("", hyperlinks=False, code_theme="ansi_dark")  # a link shows where it leads
+    markdown.parsed = _PARSER.parse(text)  # Rich's own parser would drop <anything> as HTML
+    return markdown
+
+
+class MarkdownStream:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._open = ""
+        self._live: Live | None = None
+        self._next_split = 0.0
+
+    def add(self, text: str) -> None:
+        self._open += text
+        if not self._live:
+            self._live = Live(self, console=self._console, transient=True, refresh_per_second=1 / REDRAW)
+            self._live.start()
+        if time.monotonic() >= self._next_split:
+            began = time.monotonic()
+            self._print_finished()
+            self._next_split = time.monotonic() + max(REDRAW, 10 * (time.monotonic() - began))
+
+    def close(self) -> None:
+        text, self._open = self._open, ""
+        if self._live:
+            self._live.stop()
+            self._live = None
+        if text.strip():
+            self._console.print(_render(text))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """The end of the open block, since what scrolls off the screen cannot be redrawn."""
+        for line in console.render_lines(_render(self._open), options, pad=False)[2 - console.height :]:
+            yield from line
+            yield Segment.line()
+
+    def _print_finished(self) -> None:
+        *lines, _ = self._open.split("\n")  # half a line may yet turn out to belong to the block before
+        starts = [token.map[0] for token in _PARSER.parse("\n".join(lines)) if token.level == 0 and token.map]
+        if len(starts) > 1:
+            done = "\n".join(lines[: starts[-1]]) + "\n"
+            self._open = self._open[len(done) :]
+            self._console.print(_render(done), "")

@@ -1,0 +1,103 @@
+"""The options that `run` and `chat` share, and the agent that they describe."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..agent import Agent
+from ..compaction import Summarize
+from ..errors import AgentError, NoPriceError
+from ..limits import Limits
+from ..model.clients import default_client
+from ..model.prices import Price, Prices
+from ..tools.base import Tool
+from ..tools.bash import Bash
+from ..tools.handoff import Handoff
+from ..tools.search import WebSearch
+from ..tools.task import Task
+
+
+class Extra(StrEnum):
+    task = "task"
+    handoff = "handoff"
+    web_search = "web_search"
+
+
+Name = Annotated[str, typer.Argument(help="The sandbox. It is created if there is none of this name.")]
+Conversation = Annotated[str | None, typer.Option(metavar="ID", help="Start or continue this conversation.")]
+Continue = Annotated[
+    bool, typer.Option("--continue", "-c", help="Continue the sandbox's latest conversation.")
+]
+ModelName = Annotated[str, typer.Option(help="The model's name.")]
+MaxRounds = Annotated[str, typer.Option(metavar="N|none", help="Stop after this many replies of the model.")]
+MaxCost = Annotated[str, typer.Option(metavar="USD|none", help="Stop once this much is spent.")]
+MaxTime = Annotated[str, typer.Option(metavar="SECONDS|none", help="Stop after this long.")]
+PriceText = Annotated[
+    str | None,
+    typer.Option("--price", metavar="IN,OUT[,READ[,WRITE]]", help="The model's, in USD per million tokens."),
+]
+Shell = Annotated[
+    str | None, typer.Option(help="Work in this named shell, with its directory and variables.")
+]
+Ask = Annotated[bool, typer.Option("--ask", help="Have each command wait for approval.")]
+Tools = Annotated[list[Extra] | None, typer.Option("--tool", help="Turn on another tool. Repeatable.")]
+Skills = Annotated[
+    list[Path] | None, typer.Option(metavar="DIR", help="A skill's folder, or a folder of them.")
+]
+SummarizeAfter = Annotated[
+    int | None, typer.Option(metavar="TOKENS", help="Summarize a thread at this size.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def limits_from(rounds: str, cost: str, time: str) -> Limits:
+    def number(text: str, flag: str, kind: type) -> Any:
+        try:
+            return (
+                None if text.lower() == "none" else kind(text.removeprefix("$") if "cost" in flag else text)
+            )
+        except ValueError:
+            what = "a whole number" if kind is int else "a number"
+            raise AgentError(f"{flag} takes {what} or `none`, not {text!r}.") from None
+
+    return Limits(
+        max_rounds=number(rounds, "--max-rounds", int),
+        max_cost=number(cost, "--max-cost", float),
+        max_time=number(time, "--max-time", float),
+    )
+
+
+def make_agent(
+    model: str,
+    limits: Limits,
+    price: str | None,
+    ask: bool,
+    extras: list[Extra] | None,
+    skills: list[Path] | None,
+    summarize_after: int | None,
+) -> Agent:
+    """Refuses all that it can, so that a mistake leaves no sandbox behind."""
+    client, prices = default_client(), {model: _price(price)} if price else {}
+    if limits.max_cost and not Prices(prices, "anthropic").knows(model):
+        raise NoPriceError(model)
+    more: dict[Extra, Tool] = {Extra.task: Task(), Extra.handoff: Handoff(), Extra.web_search: WebSearch()}
+    return Agent(
+        model=model,
+        limits=limits,
+        prices=prices,
+        tools=[Bash(needs_approval=ask), *(tool for extra, tool in more.items() if extra in (extras or ()))],
+        skills=skills or (),
+        summarize=None if summarize_after is None else Summarize(after_tokens=summarize_after),
+        client=client,
+    )
+
+
+def _price(text: str) -> Price:
+    try:
+        return Price(*map(float, text.replace("$", "").split(",", 3)))
+    except (ValueError, TypeError):
+        raise AgentError(
+            f"--price takes two to four numbers, such as 2,10 or 2,10,0.1,2.5, not {text!r}."
+        ) from None

@@ -1,0 +1,170 @@
+"""What a conversation's entries add up to. A live run and a resumed one get there by the same steps."""
+
+import hashlib
+from dataclasses import dataclass
+
+from ..model.thinking import signature_of
+from ..results import Source, ToolCall, Usage
+from . import entries
+from .entries import Entry, Json
+from .messages import Messages, without_unanswered
+
+FINISHED = ("end_turn", "stop_sequence")
+PAUSED = ("pause_turn", "compaction")
+CUT_OFF = "[Not run: your reply reached max_tokens and was cut off. Do the work in smaller calls.]"
+
+
+@dataclass
+class Use:
+    """A call that the model asked for, and how far it has come."""
+
+    call: ToolCall
+    tool_use_id: str
+    progress: entries.Progress | None = None
+    result: entries.Result | None = None
+
+    @property
+    def state(self) -> str | None:
+        return self.progress.state if self.progress else None
+
+
+class Conversation:
+    def __init__(self, id: str, key: str, stored: list[Entry]) -> None:
+        self.id = id
+        self.key = key
+        """Unique, which ids are not over time: callers choose them, and may use one again."""
+        self.entries: list[Entry] = []
+        self.usage = Usage()
+        self.status = "unfinished"
+        self.facts: dict[str, str] = {}
+        self.tools: list[Json] = []
+        self.turns: list[entries.Turn] = []
+
+        # Of the present turn.
+        self.uses: dict[str, Use] = {}
+        self.sources: dict[str, Source] = {}
+        self.said = ""
+
+        # Of the present thread.
+        self.system: list[str] = []
+        self.messages = Messages()
+        self.bases: dict[str, str] = {}
+        self.reply: entries.Reply | None = None
+        """The last, unless a prompt has come since."""
+        self.round: list[Use] = []
+        self.handoff: str | None = None
+        self.prompt_tokens = 0
+        self.tokens_after: dict[str, int | None] = {}
+        """How large the prompt was just after it was last made smaller, by each means."""
+
+        self._notes: list[str] = []
+        for entry in stored:
+            self.add(entry)
+
+    @property
+    def open_calls(self) -> list[Use]:
+        return [use for use in self.round if not use.result]
+
+    @property
+    def answer(self) -> str | None:
+        """If the model has ended its turn."""
+        return text_of(self.reply.content) if self.reply and self.reply.stop_reason in FINISHED else None
+
+    @property
+    def awaits_reply(self) -> bool:
+        return self.messages.end_with_user or bool(self.reply and self.reply.stop_reason in PAUSED)
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        match entry:
+            case entries.Turn():
+                self.turns.append(entry)
+                self.status, self.uses, self.sources, self.said = "unfinished", {}, {}, ""
+            case entries.Thread():
+                self.system, self.messages, self.bases = entry.system, Messages(), {}
+                self.reply, self.round, self.handoff, self.prompt_tokens = None, [], None, 0
+                self.tokens_after = {"summary": None} if entry.reason == "summary" else {}
+            case entries.Tools():
+                self.tools = entry.definitions
+            case entries.Prompt():
+                self.messages.add_prompt([*self._notes, entry.text])
+                self._notes, self.reply, self.round = [], None, []
+            case entries.Note():
+                self.facts |= entry.facts
+                self._notes += [f"<notice>\n{entry.text}\n</notice>"] if entry.text else []
+            case entries.Reply():
+                self._add_reply(entry)
+            case entries.Progress():
+                self.uses[entry.call].progress = entry
+            case entries.Result():
+                self._add_result(entry)
+            case entries.Cleared():
+                self.messages.clear_results(entry.keep, spared_tools={"skill"})
+                self.tokens_after["clearing"] = None
+            case entries.Spent():
+                self.usage += entry.usage
+            case entries.End():
+                self.status = entry.status
+
+    def to_send(self) -> list[Json]:
+        """The messages of the next request."""
+        if not (self._notes and self.messages.end_with_user):
+            return self.messages.items
+        messages = Messages()
+        messages.items = list(self.messages.items)
+        messages.attach(self._notes)
+        return messages.items
+
+    def _add_reply(self, reply: entries.Reply) -> None:
+        if self.messages.end_with_user:  # the notes went with its request
+            self.messages.items, self._notes = self.to_send(), []
+        goes_on = reply.stop_reason in ("tool_use", *PAUSED)
+        content = reply.content if goes_on else without_unanswered(reply.content)
+        self.messages.add("assistant", content)
+        self.reply, self.status, self.prompt_tokens = reply, "unfinished", reply.prompt_tokens
+        self.tokens_after = {means: size or reply.prompt_tokens for means, size in self.tokens_after.items()}
+        self.said = text_of(content) or self.said
+        self.sources |= {source.url: source for source in sources_of(content)}
+        for signature in reply.dropped:
+            self.bases.pop(signature, None)
+        self.bases |= {signature: reply.basis for signature in map(signature_of, content) if signature}
+
+        self.round = [
+            _use(reply, index, block) for index, block in enumerate(content) if block["type"] == "tool_use"
+        ]
+        self.uses |= {use.call.id: use for use in self.round}
+        if reply.stop_reason != "tool_use":  # it may hold half a call, so nothing runs
+            cut = reply.stop_reason == "max_tokens"
+            why = CUT_OFF if cut else f"[Not run: your reply ended with {reply.stop_reason}.]"
+            for use in self.round:
+                self._add_result(entries.Result(call=use.call.id, text=why, summary=why[1:-1], is_error=True))
+
+    def _add_result(self, result: entries.Result) -> None:
+        self.uses[result.call].result = result
+        self.handoff = result.handoff or self.handoff
+        blocks = [
+            {
+                "type": "tool_result",
+                "tool_use_id": use.tool_use_id,
+                "content": done.text,
+                "is_error": done.is_error,
+            }
+            for use in self.round
+            if (done := use.result)
+        ]
+        if len(blocks) == len(self.round):
+            self.messages.add("user", blocks)
+
+
+def text_of(content: list[Json]) -> str:
+    return "".join(block["text"] for block in content if block["type"] == "text")
+
+
+def sources_of(content: list[Json]) -> list[Source]:
+    citations = [citation for block in content for citation in block.get("citations") or []]
+    return [Source(cited["url"], cited.get("title") or "") for cited in citations if "url" in cited]
+
+
+def _use(reply: entries.Reply, index: int, block: Json) -> Use:
+    id = hashlib.sha256(f"{reply.key}/{index}".encode()).hexdigest()[:24]
+    return Use(ToolCall(id, block["name"], block["input"]), block["id"])

@@ -1,0 +1,113 @@
+"""The connection: migrations, transactions, and locks that end with their process."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from filelock import FileLock, Timeout
+from sqlalchemy import URL, Connection, create_engine, event, exc, func, make_url, select
+
+from ..errors import ConversationBusyError, StorageError
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+
+_migrating = threading.Lock()  # Alembic keeps its context in a module
+
+
+class Database:
+    def __init__(self, url: str | URL) -> None:
+        try:
+            url = make_url(url)
+            if url.drivername in ("postgres", "postgresql"):
+                query = {"connect_timeout": "10", "client_encoding": "utf8", **url.query}
+                url = url.set(drivername="postgresql+psycopg", query=query)
+            kind = url.get_backend_name()
+            if kind != "postgresql" and (kind != "sqlite" or url.database in (None, "", ":memory:")):
+                raise ValueError("it must name a SQLite file or a PostgreSQL database")
+            self._file = Path(str(url.database)).absolute() if kind == "sqlite" else None
+            # Each run on PostgreSQL holds a connection for its lock, so the pool has no bound.
+            self._engine = create_engine(url, max_overflow=-1, pool_pre_ping=not self._file)
+        except (exc.ArgumentError, ValueError, TypeError, ImportError) as error:
+            raise StorageError(f"The URL of the database for conversations is not usable: {error}") from error
+        if self._file:
+            event.listen(self._engine, "connect", _tune_sqlite)
+        self._migrated = False
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self._translated():
+            self._prepare()
+            with self._engine.begin() as connection:
+                yield connection
+
+    @contextmanager
+    def lock(self, conversation: str) -> Iterator[None]:
+        busy = ConversationBusyError(
+            f"Conversation {conversation!r} has a run in progress. Wait, or stop it."
+        )
+        digest = hashlib.sha256(conversation.encode()).digest()[:7]
+        with self._translated():
+            self._prepare()
+            if self._file:
+                lock = FileLock(f"{self._file}.locks/{digest.hex()}", thread_local=False)
+                try:
+                    lock.acquire(blocking=False)
+                except Timeout:
+                    raise busy from None
+            else:
+                connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+                if not connection.scalar(select(func.pg_try_advisory_lock(int.from_bytes(digest)))):
+                    connection.close()
+                    raise busy
+        try:
+            yield
+        finally:
+            if self._file:
+                lock.release()
+            else:
+                with suppress(exc.DBAPIError), connection:  # a broken connection has lost its lock anyway
+                    connection.execute(select(func.pg_advisory_unlock_all()))
+
+    def _prepare(self) -> None:
+        if self._migrated:
+            return
+        with _migrating:
+            if self._file:
+                self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with FileLock(f"{self._file}.locks/migration"):
+                    if not self._file.exists():  # opening and closing it would end SQLite's own locks
+                        self._file.touch(mode=0o600)
+                    self._migrate("BEGIN IMMEDIATE")  # its driver would commit each statement
+            else:
+                self._migrate(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'agent')})")
+        self._migrated = True
+
+    def _migrate(self, first: str) -> None:
+        with self._engine.begin() as connection:
+            connection.exec_driver_sql(first)
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            command.upgrade(config, "head")
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except CommandError as error:
+            raise StorageError(
+                f"{self._engine.url} was written by a newer version. Upgrade this one."
+            ) from error
+        except (exc.DBAPIError, OSError) as error:
+            cause = str(getattr(error, "orig", error)).splitlines()[0]
+            raise StorageError(f"Cannot keep conversations in {self._engine.url}: {cause}") from error
+
+
+def _tune_sqlite(connection: Any, _: object) -> None:
+    for pragma in ("busy_timeout=60000", "journal_mode=WAL", "synchronous=FULL"):
+        connection.execute(f"PRAGMA {pragma}")

@@ -1,0 +1,103 @@
+"""The stored format. A conversation is a list of these, and every later version must read them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
+
+from ..results import Usage
+
+Json = dict[str, Any]
+
+
+class Turn(BaseModel):
+    """Comes before all that a user's message leads to. Undo cuts here."""
+
+    kind: Literal["turn"] = "turn"
+    prompt: str
+    sandbox_id: str
+    snapshot: str | None
+    alone_since: AwareDatetime | None
+    """The sandbox's `caller_since`, if we were its caller."""
+
+
+class Thread(BaseModel):
+    """The messages start afresh: at the beginning, after a handoff, or from a summary."""
+
+    kind: Literal["thread"] = "thread"
+    system: list[str]
+    reason: Literal["start", "handoff", "summary"]
+
+
+class Tools(BaseModel):
+    kind: Literal["tools"] = "tools"
+    definitions: list[Json]
+
+
+class Prompt(BaseModel):
+    """A message in the user's role: theirs, or one of ours that calls for a reply."""
+
+    kind: Literal["prompt"] = "prompt"
+    text: str
+
+
+class Note(BaseModel):
+    """`text` goes with the next user message. `facts` are what the model now knows, to compare with later."""
+
+    kind: Literal["note"] = "note"
+    text: str | None = None
+    facts: dict[str, str] = {}
+
+
+class Reply(BaseModel):
+    kind: Literal["reply"] = "reply"
+    key: str
+    content: list[Json]
+    stop_reason: str
+    model: str
+    prompt_tokens: int
+    allowed: list[str] | None
+    """The tools that `prepare_step` left."""
+    basis: str
+    dropped: list[str]
+    """Thinking that was left out of its request, and so of all later ones."""
+
+
+class Progress(BaseModel):
+    kind: Literal["progress"] = "progress"
+    call: str
+    state: Literal["waiting", "started"]
+    at: AwareDatetime
+    session: str | None
+
+
+class Result(BaseModel):
+    kind: Literal["result"] = "result"
+    call: str
+    text: str
+    summary: str
+    is_error: bool
+    exit_code: int | None = None
+    path: str | None = None
+    """Of the file with the whole output."""
+    handoff: str | None = None
+
+
+class Cleared(BaseModel):
+    """All results but the last `keep` are left out of later requests."""
+
+    kind: Literal["cleared"] = "cleared"
+    keep: int
+
+
+class Spent(BaseModel):
+    kind: Literal["spent"] = "spent"
+    usage: Usage
+
+
+class End(BaseModel):
+    kind: Literal["end"] = "end"
+    status: str
+
+
+Entry = Turn | Thread | Tools | Prompt | Note | Reply | Progress | Result | Cleared | Spent | End
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])

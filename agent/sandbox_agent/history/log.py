@@ -1,0 +1,133 @@
+"""A conversation that is open for writing, under its lock."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from sqlalchemy import Connection, delete, insert, select, update
+
+from ..errors import AgentError, ConversationNotFoundError, StorageError, check_name
+from ..results import Usage
+from . import entries, tables
+from .conversation import Conversation
+from .database import Database
+from .entries import ENTRY, Entry
+
+T = TypeVar("T")
+
+_UPDATE = update(tables.conversations)
+_INSERT = insert(tables.entries)
+
+
+class Log:
+    conversation: Conversation
+
+    def __init__(self, database: Database, sandbox: str, parent: str | None) -> None:
+        self._database = database
+        self._sandbox = sandbox
+        self._parent = parent
+        self._thread = ThreadPoolExecutor(1, "sandbox-agent-log")  # one, so that writes keep their order
+        self._stored = 0
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, database: Database, id: str, sandbox: str, parent: str | None = None
+    ) -> AsyncIterator["Log"]:
+        """A new conversation is stored from its first `save`."""
+        check_name(id, "conversation id")
+        log, stack = cls(database, sandbox, parent), ExitStack()
+        try:
+            await log._in_thread(lambda: stack.enter_context(database.lock(id)))
+            await log._in_thread(lambda: log._load(id))
+            yield log
+        finally:
+            closed = log._in_thread(stack.close)
+            log._thread.shutdown(wait=False)
+            await closed
+
+    def add(self, *new: Entry) -> None:
+        """They count at once, and are stored with the next `save`."""
+        for entry in new:
+            self.conversation.add(entry)
+
+    async def save(self, *new: Entry) -> None:
+        self.add(*new)
+        conversation = self.conversation
+        end, summary = len(conversation.entries), _summary(conversation)
+        await self._in_thread(lambda: self._write(conversation, self._stored, end, summary))
+
+    async def cut(self, turn: entries.Turn) -> None:
+        """Remove a turn and all after it. What it cost stays."""
+        old = self.conversation
+        at = next(index for index, entry in enumerate(old.entries) if entry is turn)
+        spent = sum((entry.usage for entry in old.entries[at:] if entry.kind == "spent"), Usage())
+        new = self.conversation = Conversation(
+            old.id, old.key, [*old.entries[:at], entries.Spent(usage=spent)]
+        )
+        await self._in_thread(lambda: self._write(new, at, at + 1, _summary(new)))
+
+    def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """It runs to its end even if the run is cancelled."""
+        return asyncio.shield(asyncio.wrap_future(self._thread.submit(work)))
+
+    def _load(self, id: str) -> None:
+        with self._database.transaction() as db:
+            try:
+                sandbox, self.conversation = load(db, id)
+            except ConversationNotFoundError:
+                sandbox, self.conversation = self._sandbox, Conversation(id, uuid.uuid4().hex, [])
+        if sandbox != self._sandbox:
+            raise AgentError(
+                f"Conversation {id!r} belongs to the sandbox {sandbox!r}, not {self._sandbox!r}."
+            )
+        self._stored = len(self.conversation.entries)
+
+    def _write(self, conversation: Conversation, start: int, end: int, summary: dict[str, Any]) -> None:
+        if start == end:
+            return
+        id, now = conversation.id, datetime.now(UTC).replace(tzinfo=None)
+        changes = {"updated_at": now, "summary": summary}
+        rows = [
+            {"conversation": id, "position": position, "data": entry.model_dump(mode="json")}
+            for position, entry in enumerate(conversation.entries[start:end], start)
+        ]
+        with self._database.transaction() as db:
+            if self._stored:
+                db.execute(_UPDATE.where(tables.conversations.c.id == id), changes)
+            else:
+                first = {"id": id, "key": conversation.key, "parent": self._parent, "sandbox": self._sandbox}
+                db.execute(insert(tables.conversations), first | {"created_at": now} | changes)
+            if start < self._stored:
+                ours = tables.entries.c
+                db.execute(delete(tables.entries).where(ours.conversation == id, ours.position >= start))
+            db.execute(_INSERT, rows)
+        self._stored = end
+
+
+def load(db: Connection, id: str) -> tuple[str, Conversation]:
+    """With the name of its sandbox."""
+    if not (row := db.execute(select(tables.conversations).where(tables.conversations.c.id == id)).first()):
+        raise ConversationNotFoundError(f"There is no conversation {id!r}.")
+    ours = tables.entries.c
+    found = db.scalars(select(ours.data).where(ours.conversation == id).order_by(ours.position))
+    try:
+        return row.sandbox, Conversation(id, row.key, [ENTRY.validate_python(data) for data in found])
+    except ValidationError as error:
+        raise StorageError(f"Conversation {id!r} is damaged, or was written by a newer version.") from error
+
+
+def _summary(conversation: Conversation) -> dict[str, Any]:
+    first = conversation.turns[0].prompt if conversation.turns else ""
+    return {
+        "title": " ".join(first[:400].split())[:100],
+        "turns": len(conversation.turns),
+        "status": conversation.status if conversation.turns else "empty",
+        "usage": asdict(conversation.usage),
+    }

@@ -1,0 +1,73 @@
+"""One thread's messages, kept to the API's rules. A message is replaced, never changed in place."""
+
+from collections.abc import Container, Sequence
+
+from .entries import Json
+
+CLEARED = "[This old result was cleared to save room.]"
+
+
+class Messages:
+    def __init__(self) -> None:
+        self.items: list[Json] = []
+
+    @property
+    def end_with_user(self) -> bool:
+        return bool(self.items) and self.items[-1]["role"] == "user"
+
+    @property
+    def search_pending(self) -> bool:
+        return any(unanswered(self.items[index]["content"]) for index in self._last_reply())
+
+    def add(self, role: str, blocks: list[Json]) -> None:
+        if blocks:
+            self.items.append({"role": role, "content": blocks})
+
+    def add_prompt(self, texts: Sequence[str]) -> None:
+        """A search that was still to run is given up: only results may follow one."""
+        for index in self._last_reply():
+            if unanswered(content := self.items[index]["content"]):
+                kept = without_unanswered(content)
+                self.items[index : index + 1] = [{"role": "assistant", "content": kept}] if kept else []
+        self.add("user", [{"type": "text", "text": text} for text in texts])
+
+    def attach(self, notes: Sequence[str]) -> None:
+        """To the last message, which is the user's."""
+        *blocks, last = self.items[-1]["content"]
+        if self.search_pending:
+            blocks.append(last | {"content": "\n".join([last["content"], *notes])})
+        else:
+            blocks += [last, *({"type": "text", "text": note} for note in notes)]
+        self.items[-1] = {"role": "user", "content": blocks}
+
+    def clear_results(self, keep: int, spared_tools: Container[str]) -> None:
+        blocks = [block for message in self.items for block in message["content"]]
+        uses = [block for block in blocks if block["type"] == "tool_use"]
+        unread = sum(block["type"] == "tool_result" for block in self.items[-1]["content"])
+        old = uses[: max(0, len(uses) - max(keep, unread))]
+        ids = {use["id"] for use in old if use["name"] not in spared_tools}
+        for index, message in enumerate(self.items):
+            if any(block.get("tool_use_id") in ids for block in message["content"]):
+                content = [
+                    block | {"content": CLEARED} if block.get("tool_use_id") in ids else block
+                    for block in message["content"]
+                ]
+                self.items[index] = message | {"content": content}
+
+    def _last_reply(self) -> list[int]:
+        """Its index, if there is one."""
+        for index in range(len(self.items) - 1, -1, -1):
+            if self.items[index]["role"] == "assistant":
+                return [index]
+        return []
+
+
+def unanswered(content: list[Json]) -> set[str]:
+    """The searches of a reply that the provider has yet to run."""
+    asked = {block["id"] for block in content if block["type"] == "server_tool_use"}
+    return asked - {block.get("tool_use_id") for block in content}
+
+
+def without_unanswered(content: list[Json]) -> list[Json]:
+    ids = unanswered(content)
+    return [block for block in content if block.get("id") not in ids]

@@ -1,0 +1,106 @@
+"""The stored conversations, as callers see them."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, cast
+
+from anthropic.types import MessageParam
+from sqlalchemy import URL, Row, delete, or_, select
+
+from sandboxd import AsyncSandbox, Sandbox
+from sandboxd.client import data_dir
+
+from .. import transcript
+from ..errors import AgentError, ConversationNotFoundError, check_count, check_name
+from ..results import Usage
+from .conversation import Conversation
+from .database import Database
+from .log import load
+from .tables import conversations, entries
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversationInfo:
+    id: str
+    sandbox: str
+    title: str
+    """The start of its first message."""
+    status: str
+    """That of its last run; `unfinished` if that is in progress or was killed; `empty` if all is undone."""
+    turns: int
+    usage: Usage
+    created_at: datetime
+    updated_at: datetime
+
+
+class Conversations:
+    """`url` defaults to SANDBOXD_AGENT_DATABASE_URL, then to SQLite in the data folder. Its methods block."""
+
+    def __init__(self, url: str | None = None) -> None:
+        default = URL.create("sqlite", database=str(data_dir() / "conversations.db"))
+        self._database = Database(url or os.environ.get("SANDBOXD_AGENT_DATABASE_URL") or default)
+
+    def get(self, id: str) -> ConversationInfo:
+        check_name(id, "conversation id")
+        with self._database.transaction() as db:
+            if row := db.execute(select(conversations).where(conversations.c.id == id)).first():
+                return _describe(row)
+        raise ConversationNotFoundError(f"There is no conversation {id!r}.")
+
+    def messages(self, id: str) -> list[MessageParam]:
+        """The whole history in the API's form, also what a handoff, a summary or clearing left behind."""
+        check_name(id, "conversation id")
+        with self._database.transaction() as db:
+            _, stored = load(db, id)
+        replayed, found = Conversation(id, stored.key, []), []
+        for entry in stored.entries:
+            if entry.kind == "thread":
+                found += replayed.messages.items
+            if entry.kind != "cleared":
+                replayed.add(entry)
+        return cast(list[MessageParam], found + replayed.messages.items)
+
+    def delete(self, id: str, *, sandbox: Sandbox | AsyncSandbox | None = None) -> None:
+        """With `sandbox`, also its lines in conversations.jsonl and its long outputs."""
+        check_name(id, "conversation id")
+        with self._database.lock(id):
+            info = self.get(id)
+            if sandbox and sandbox.name != info.sandbox:
+                raise AgentError(f"Conversation {id!r} belongs to the sandbox {info.sandbox!r}.")
+            if sandbox:
+                transcript.erase(sandbox, id)
+            family = or_(conversations.c.id == id, conversations.c.parent == id)
+            with self._database.transaction() as db:
+                db.execute(
+                    delete(entries).where(
+                        entries.c.conversation.in_(select(conversations.c.id).where(family))
+                    )
+                )
+                db.execute(delete(conversations).where(family))
+
+    def list(self, *, sandbox: str | None = None, limit: int | None = None) -> list[ConversationInfo]:
+        """The most recently used first."""
+        check_count(limit, "limit")
+        query = select(conversations).where(conversations.c.parent.is_(None))
+        if sandbox is not None:
+            check_name(sandbox, "sandbox name")
+            query = query.where(conversations.c.sandbox == sandbox)
+        with self._database.transaction() as db:
+            return [
+                _describe(row)
+                for row in db.execute(query.order_by(conversations.c.updated_at.desc()).limit(limit))
+            ]
+
+
+def _describe(row: Row[Any]) -> ConversationInfo:
+    return ConversationInfo(
+        id=row.id,
+        sandbox=row.sandbox,
+        title=row.summary["title"],
+        status=row.summary["status"],
+        turns=row.summary["turns"],
+        usage=Usage(**row.summary["usage"]),
+        created_at=row.created_at.replace(tzinfo=UTC),
+        updated_at=row.updated_at.replace(tzinfo=UTC),
+    )

@@ -1,0 +1,25 @@
+"""Named apart from the daemon's, so that both can share a database. Times are UTC."""
+
+from sqlalchemy import JSON, Column, DateTime, Integer, MetaData, String, Table
+
+metadata = MetaData()
+
+conversations = Table(
+    "agent_conversations",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("key", String, nullable=False),
+    Column("parent", String, index=True),  # for a subagent's
+    Column("sandbox", String, nullable=False, index=True),
+    Column("created_at", DateTime, nullable=False),
+    Column("updated_at", DateTime, nullable=False, index=True),
+    Column("summary", JSON, nullable=False),  # for lists; the entries are the truth
+)
+
+entries = Table(
+    "agent_entries",
+    metadata,
+    Column("conversation", String, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("data", JSON, nullable=False),
+)

@@ -1,0 +1,1 @@
+"""Talking to the model: clients, prices, thinking blocks, and getting one whole reply."""

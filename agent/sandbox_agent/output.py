@@ -1,0 +1,38 @@
+"""An answer of the caller's type."""
+
+from typing import Any
+
+import anthropic
+from pydantic import PydanticUserError, TypeAdapter
+
+from .errors import AgentError
+from .history.entries import Json
+
+
+class Output:
+    def __init__(self, kind: Any = str) -> None:
+        self._adapter: TypeAdapter[Any] | None = None
+        self.format: Json | None = None
+        if kind is str:
+            return
+        try:
+            self._adapter = TypeAdapter(kind)
+            schema = self._adapter.json_schema()
+            if _has_free_keys(schema):
+                raise ValueError(
+                    "the API fills only objects with fixed keys, so use a list instead of a dict"
+                )
+            self.format = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
+        except (PydanticUserError, ValueError) as error:
+            raise AgentError(f"`output_type` cannot be {kind!r}: {str(error).splitlines()[0]}") from error
+
+    def parse(self, text: str) -> Any:
+        """Raises ValidationError."""
+        return self._adapter.validate_json(text) if self._adapter else text
+
+
+def _has_free_keys(schema: object) -> bool:
+    if isinstance(schema, dict):
+        free = schema.get("type") == "object" and "properties" not in schema
+        return free or any(map(_has_free_keys, schema.values()))
+    return isinstance(schema, list) and any(map(_has_free_keys, schema))

@@ -1,0 +1,141 @@
+"""One request to the model: the caller's changes to it, the warnings in it, and storing its reply."""
+
+import copy
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
+
+from anthropic.types import ContentBlock, Message, MessageParam
+from pydantic_core import to_jsonable_python
+
+from .blocking import invoke
+from .errors import AgentError, NoPriceError, Stop
+from .events import Notice
+from .history import entries
+from .history.conversation import FINISHED, text_of
+from .history.entries import Json
+from .hooks import Step, StepChanges
+
+if TYPE_CHECKING:
+    from .run import Run
+
+CACHE = {"type": "ephemeral"}
+WIND_UP = "Bring the work to a safe point, and say plainly what is done and what is not."
+
+
+async def ask(run: "Run") -> Message:
+    conversation, hooks = run.conversation, run.definition.hooks
+    run.budget.take_round()
+    run.steps += 1
+    _warn(run)
+    model, messages, allowed = run.model_name, conversation.to_send(), None
+    step = None
+    if hooks.before_step or hooks.after_step or run.definition.prepare_step:
+        step, changes = await _prepare(run, messages)
+        model, allowed = step.model, None if changes.tools is None else list(step.tools)
+        messages = (
+            messages if changes.messages is None else to_jsonable_python(changes.messages, exclude_none=True)
+        )
+    tools = [tool for tool in conversation.tools if not allowed or tool["name"] in allowed]
+    sifted = run.sieve.sift([conversation.system, tools], messages, conversation.bases)
+    request = _request(run, model, tools, sifted.messages, calls=allowed != [])
+    if run.definition.output.format:
+        request["output_config"] = {"format": run.definition.output.format}
+
+    reply, usage = await run.model.reply(request, run.emit)
+    run.last_cost = usage.cost or 0
+    entry = entries.Reply(
+        key=uuid.uuid4().hex,
+        content=[block.to_dict(mode="json") for block in reply.content if _sendable(block)],
+        stop_reason=str(reply.stop_reason),
+        model=model,
+        prompt_tokens=usage.prompt_tokens,
+        allowed=allowed,
+        basis=sifted.basis,
+        dropped=sifted.dropped,
+    )
+    if step and hooks.after_step:
+        await run.log.save(entry)
+        await invoke(hooks.after_step, step, reply, run.context)
+    else:
+        run.log.add(entry)  # whatever comes next begins by saving
+    return reply
+
+
+async def ask_aside(run: "Run", question: str) -> str:
+    """An answer about the thread, which does not become part of it. Empty if the model gives none."""
+    conversation = run.conversation
+    run.budget.take_round()
+    await run.log.save()
+    messages = [
+        *conversation.messages.items,
+        {"role": "user", "content": [{"type": "text", "text": question}]},
+    ]
+    sifted = run.sieve.sift([conversation.system, conversation.tools], messages, conversation.bases)
+    request = _request(run, run.model_name, conversation.tools, sifted.messages, calls=False)
+    reply, _ = await run.model.reply(
+        request, lambda event: event.type in ("text", "thinking") or run.emit(event)
+    )
+    text = text_of([block.to_dict(mode="json") for block in reply.content])
+    return text.strip() if reply.stop_reason in FINISHED else ""
+
+
+def _warn(run: "Run") -> None:
+    for limit, warning in run.budget.near(run.last_cost).items():
+        if limit not in run.warned:
+            run.warned.add(limit)
+            run.log.add(entries.Note(text=f"{warning} {WIND_UP}"))
+            run.emit(Notice(warning))
+
+
+async def _prepare(run: "Run", messages: list[Json]) -> tuple[Step, StepChanges]:
+    definition = run.definition
+    step = Step(
+        number=run.steps,
+        conversation=run.conversation.id,
+        model=run.model_name,
+        tools=[tool["name"] for tool in run.conversation.tools],
+        messages=cast(list[MessageParam], copy.deepcopy(messages)),
+        usage=run.budget.usage,
+    )
+    changes = await invoke(definition.prepare_step, step, run.context) if definition.prepare_step else None
+    changes = StepChanges() if changes is None else changes
+    if not isinstance(changes, StepChanges):
+        raise AgentError(f"`prepare_step` must return StepChanges or None, not a {type(changes).__name__}.")
+    if unknown := set(changes.tools or ()) - set(step.tools):
+        raise AgentError(f"`prepare_step` allowed {min(unknown)!r}. The tools are: {', '.join(step.tools)}.")
+    step = replace(step, **{name: value for name, value in vars(changes).items() if value is not None})
+    try:
+        run.model.check_price(step.model)
+    except NoPriceError as error:
+        raise Stop("no_price", str(error)) from error
+    if definition.hooks.before_step:
+        await invoke(definition.hooks.before_step, step, run.context)
+    return step, changes
+
+
+def _request(
+    run: "Run", model: str, tools: list[Json], messages: Sequence[Json], *, calls: bool
+) -> dict[str, Any]:
+    system: list[Json] = [{"type": "text", "text": text} for text in run.conversation.system]
+    system[-1]["cache_control"] = CACHE
+    request = {
+        "model": model,
+        "max_tokens": run.definition.max_tokens,
+        "system": system,
+        "messages": messages,
+        "cache_control": CACHE,  # follows the end of the history
+    }
+    if run.definition.thinking:
+        request["thinking"] = {"type": "adaptive", "display": "summarized"}  # or all is quiet between calls
+    if tools:
+        request |= {"tools": tools} | ({} if calls else {"tool_choice": {"type": "none"}})
+    return request
+
+
+def _sendable(block: ContentBlock) -> bool:
+    """The API refuses blank text, and thinking that was cut off before its signature."""
+    if block.type == "text":
+        return bool(block.text.strip())
+    return block.type != "thinking" or bool(block.signature)

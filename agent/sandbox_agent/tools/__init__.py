@@ -1,0 +1,1 @@
+"""The tools: custom, provider-defined and provider-executed."""

@@ -1,0 +1,66 @@
+"""Following one command to its end: across a lost connection, and killing it if the run is cancelled."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+
+from sandboxd import (
+    AsyncSandbox,
+    ConnectionFailedError,
+    ExecResult,
+    ExitEvent,
+    OutputEvent,
+    SandboxdError,
+    UnavailableError,
+)
+
+REJOIN_DELAYS = (0.5, 1, 2, 4, 8, 15, 30)  # long enough for a daemon to restart
+KILL_WAIT = 10
+MAX_KEPT = 16 << 20
+
+
+class Command:
+    def __init__(self, sandbox: AsyncSandbox, id: str, show: Callable[[str], None], started: bool) -> None:
+        self._sandbox = sandbox
+        self._id = id
+        self._show = show
+        self._started = started
+
+    async def run(self, text: str, shell: str, timeout: float) -> ExecResult:
+        following = asyncio.create_task(self._follow(text, shell, timeout))
+        try:
+            return await asyncio.shield(following)
+        except asyncio.CancelledError:
+            await self._kill(following)  # to the daemon, a caller that leaves is no reason to end it
+            raise
+        finally:
+            following.cancel()
+            await asyncio.gather(following, return_exceptions=True)
+
+    async def _follow(self, text: str, shell: str, timeout: float) -> ExecResult:
+        for delay in REJOIN_DELAYS:
+            with suppress(ConnectionFailedError, UnavailableError):
+                return await self._attach(text, shell, timeout)
+            await asyncio.sleep(delay)
+        return await self._attach(text, shell, timeout)
+
+    async def _attach(self, text: str, shell: str, timeout: float) -> ExecResult:
+        if self._started:  # a sandbox that has lost the id would take the command for a new one
+            await self._sandbox.command(self._id)
+        stream = self._sandbox.stream(text, id=self._id, shell=shell, timeout=timeout, max_output=MAX_KEPT)
+        async with aclosing(stream) as events:
+            async for event in events:
+                self._started = True
+                if isinstance(event, OutputEvent):
+                    self._show(event.data)
+                elif isinstance(event, ExitEvent):
+                    result = event
+        return result  # the client raises if a stream ends without one
+
+    async def _kill(self, following: asyncio.Task[ExecResult]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(KILL_WAIT):
+                while not following.done():
+                    with suppress(SandboxdError):  # the request to start it may still be on its way
+                        await self._sandbox.signal(self._id, "SIGKILL")
+                    await asyncio.wait([following], timeout=0.2)

@@ -1,0 +1,133 @@
+"""Custom tools: a typed function, whose signature is the schema and whose docstring is the description."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import (
+    Annotated,
+    Any,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    Unpack,
+    get_type_hints,
+    overload,
+)
+
+from pydantic import Field, PydanticUserError, create_model
+from pydantic_core import to_json
+
+from ..blocking import invoke
+from ..context import ContextT, RunContext
+from ..errors import AgentError, ToolError
+from ..history.entries import Json
+from ..results import ToolCall
+from .base import INTERRUPTED, Call, Input, NeedsApproval, Outcome, Tool, define
+
+P = ParamSpec("P")
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    sequential: bool
+    """Never run it at the same time as another call of its reply."""
+    needs_approval: NeedsApproval[Any]
+    idempotent: bool
+    """Run it again if the program was killed during the call."""
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[ContextT, P], object], /) -> Tool[ContextT]: ...
+    @overload
+    def __call__(self, function: Callable[..., object], /) -> Tool[RunContext]: ...
+
+
+@overload
+def tool(
+    function: Callable[Concatenate[ContextT, P], object], /, **options: Unpack[ToolOptions]
+) -> Tool[ContextT]: ...
+@overload
+def tool(function: Callable[..., object], /, **options: Unpack[ToolOptions]) -> Tool[RunContext]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
+def tool(function: Callable[..., object] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a tool of a function. A first parameter of a RunContext type gets the context, and one of the
+    type ToolCall the call. The model gives all others."""
+    if function is None:
+        return lambda function: _Function(function, **options)
+    return _Function(function, **options)
+
+
+class _Function(Tool[Any]):
+    def __init__(
+        self,
+        function: Callable[..., object],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        sequential: bool = False,
+        needs_approval: NeedsApproval[Any] = False,
+        idempotent: bool = False,
+    ) -> None:
+        self.name = name or getattr(function, "__name__", "")
+        self.sequential = sequential
+        self.needs_approval = needs_approval
+        self._function = function
+        self._idempotent = idempotent
+        self._given: dict[str, type] = {}
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise AgentError(
+                f"{self.name!r} is not a tool's name. Give a `name` of 1 to 64 of A-Z a-z 0-9 _ -."
+            )
+        if not (description := description or inspect.getdoc(function)):
+            raise AgentError(f"The tool {self.name} needs a docstring, which tells the model what it does.")
+        try:
+            self._input = create_model(self.name, __base__=Input, **self._fields())
+            self._defined = define(self.name, description, self._input)
+        except (PydanticUserError, NameError) as error:
+            raise AgentError(f"The tool {self.name} has a type with no JSON schema: {error}") from error
+
+    def _fields(self) -> dict[str, Any]:
+        hints, fields = get_type_hints(self._function, include_extras=True), {}
+        for index, (name, parameter) in enumerate(inspect.signature(self._function).parameters.items()):
+            kind = hints.get(name)
+            if kind is None or parameter.kind not in (
+                parameter.POSITIONAL_OR_KEYWORD,
+                parameter.KEYWORD_ONLY,
+            ):
+                raise AgentError(f"The parameter `{name}` of the tool {self.name} must be named and typed.")
+            if isinstance(kind, type) and issubclass(kind, RunContext):
+                if index:
+                    raise AgentError(f"The context must be the first parameter of the tool {self.name}.")
+                self._given[name] = self._context_type = kind
+            elif kind is ToolCall:
+                self._given[name] = kind
+            else:  # under an alias, since a model cannot have a field named `json` or `_id`
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"field_{name}"] = (Annotated[kind, Field(alias=name)], default)
+        return fields
+
+    def _definition(self) -> Json:
+        return self._defined
+
+    async def _run(self, call: Call) -> Outcome:
+        if isinstance(asked := call.parse(self._input), Outcome):
+            return asked
+        arguments = {name.removeprefix("field_"): value for name, value in asked}
+        arguments |= {
+            name: call.public if kind is ToolCall else call.run.context for name, kind in self._given.items()
+        }
+        try:
+            value = await invoke(self._function, **arguments)
+            return Outcome(
+                "", output=value if isinstance(value, str) else to_json(value, fallback=str).decode()
+            )
+        except Exception as error:
+            said = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+            return Outcome("", is_error=True, output=said, exception=error)
+
+    async def _resume(self, call: Call) -> Outcome:
+        return await self._run(call) if self._idempotent else INTERRUPTED

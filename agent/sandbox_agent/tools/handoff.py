@@ -1,0 +1,36 @@
+"""The `handoff` tool."""
+
+from pydantic import Field
+
+from ..context import RunContext
+from ..history.entries import Json
+from .base import Call, Input, Outcome, Tool, define
+
+DESCRIPTION = """\
+Move the work to a fresh thread, when this one is long or full of what no longer matters. You go on there \
+with the same sandbox, the user's messages and your brief, and nothing else of this thread."""
+
+
+class _Asked(Input):
+    brief: str = Field(
+        pattern=r"\S",
+        description="The goal, what is done, what you learned, the paths that matter, and what is next.",
+    )
+
+
+class Handoff(Tool[RunContext]):
+    name = "handoff"
+    sequential = True
+
+    def _definition(self) -> Json:
+        return define(self.name, DESCRIPTION, _Asked)
+
+    async def _run(self, call: Call) -> Outcome:
+        if isinstance(asked := call.parse(_Asked), Outcome):
+            return asked
+        if len(call.run.conversation.round) > 1:
+            return Outcome("Not run: the other calls' results would be lost. Call it alone.", is_error=True)
+        return Outcome("Handed off.", handoff=asked.brief)
+
+    async def _resume(self, call: Call) -> Outcome:
+        return await self._run(call)

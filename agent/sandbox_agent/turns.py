@@ -1,0 +1,107 @@
+"""What comes before and after the loop: the briefing, the snapshot, the clock, and the result."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from sandboxd import SandboxdError
+
+from . import briefing, transcript, workspace
+from .account import account
+from .calls import abandon_calls
+from .errors import Stop, StorageError
+from .events import Finish, Notice
+from .history import entries
+from .loop import Loop
+from .results import RunResult
+from .run import Run
+from .undo import checkpoint
+
+
+async def begin(run: Run, prompt: str | None) -> None:
+    """Without a prompt, the last turn goes on. Either all of a new turn's start is stored, or none."""
+    definition, conversation = run.definition, run.conversation
+    run.workspace = await workspace.read(run.sandbox, definition.skills, memory=definition.memory)
+    if prompt is not None:
+        await abandon_calls(run, "the user sent a new message instead.")
+        run.log.add(await checkpoint(run, prompt))
+    if conversation.system:
+        briefing.tell_changes(run)
+    else:
+        briefing.start_thread(run, "start")
+    briefing.tell_tools(run)
+    briefing.tell_problems(run)
+    await briefing.tell_session(run, run.workspace.session)
+    if prompt is not None:
+        await run.log.save(entries.Prompt(text=prompt))
+        await _record(run, "user", prompt)
+
+
+async def conclude(run: Run, max_time: float | None) -> RunResult[Any]:
+    """Work until the turn ends, one way or another."""
+    repeated = run.conversation.status == "completed"
+    try:
+        async with asyncio.timeout(max_time) as deadline:
+            output = await Loop(run).work()
+            await run.log.save()
+    except Stop as stop:
+        return await _stopped(run, stop.status, stop.detail)
+    except StorageError as error:
+        return await _stopped(run, "storage_error", f"{error}.")
+    except asyncio.CancelledError:
+        await _stopped(run, "interrupted", "The run was interrupted.")
+        raise
+    except Exception as error:
+        if deadline.expired():
+            return await _stopped(run, "max_time", f"The limit of {max_time:g} s was reached.")
+        if isinstance(error, SandboxdError):
+            return await _stopped(run, "sandbox_error", error.detail)
+        await _stopped(run, "error", f"{error!r} was raised.")
+        raise
+    answer = run.conversation.answer or ""
+    if not repeated:
+        await _record(run, "assistant", answer)
+    return await _finish(run, "completed", answer, output=output)
+
+
+async def _stopped(run: Run, status: str, detail: str) -> RunResult[Any]:
+    # While approval or the sandbox is awaited, calls stay open, and the next run takes them up.
+    if status not in ("needs_approval", "sandbox_error"):
+        run.pending.clear()
+        with suppress(StorageError):
+            await abandon_calls(run, f"the run ended first ({status}).")
+        run.log.add(entries.Note(text=f"Your last run was stopped before it finished. {detail}"))
+    text = account(run.conversation, status, detail)
+    if status not in ("needs_approval", "sandbox_error"):
+        await _record(run, "assistant", text, status)
+    return await _finish(run, status, text, detail=detail)
+
+
+async def _finish(
+    run: Run, status: str, text: str, detail: str | None = None, output: Any = None
+) -> RunResult[Any]:
+    try:
+        await run.log.save(entries.End(status=status))
+    except StorageError as error:
+        run.emit(Notice(str(error)))
+    result = RunResult(
+        status=status,
+        text=text,
+        output=output,
+        detail=detail,
+        conversation=run.conversation.id,
+        rounds=run.budget.rounds,
+        usage=run.budget.usage,
+        sources=tuple(run.conversation.sources.values()),
+        pending=tuple(run.pending),
+    )
+    run.emit(Finish(result))
+    return result
+
+
+async def _record(run: Run, role: str, text: str, status: str | None = None) -> None:
+    if run.definition.memory and run.root == run.conversation.id:
+        try:
+            await transcript.append(run.sandbox, run.root, role, text, status)
+        except SandboxdError as error:
+            run.emit(Notice(f"{transcript.FILE} was not written. {error.detail}"))

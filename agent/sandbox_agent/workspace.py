@@ -1,0 +1,83 @@
+"""Reading the memory and the skills that a sandbox holds."""
+
+import asyncio
+import codecs
+from collections.abc import Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from sandboxd import AsyncSandbox, InvalidRequestError, NotFoundError, PermissionDeniedError
+
+from .errors import AgentError
+from .skills import MAX_SKILL, Skill, decode, parse
+
+MEMORY = "memories.md"
+MAX_MEMORY = 64 << 10
+MAX_SKILLS = 200
+
+LOOK = r"""
+printf '%s\0' "$PWD"
+for file in skills/*/[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]; do [ -e "$file" ] && printf '%s\0' "$file"; done
+"""
+
+
+@dataclass
+class Workspace:
+    home: PurePosixPath
+    session: str
+    memory: str = ""
+    skills: dict[str, Skill] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    """Files that did not load. The user and the model are both told, since either can mend them."""
+
+
+async def read(sandbox: AsyncSandbox, given: Mapping[str, Skill], *, memory: bool) -> Workspace:
+    """Wakes the sandbox."""
+    looked = await sandbox.exec(LOOK, timeout=60)
+    home, *names = looked.stdout.removesuffix("\0").split("\0")
+    workspace = Workspace(PurePosixPath(home), looked.session or "", skills=dict(given))
+    if memory:
+        await _read_memory(sandbox, workspace)
+    if len(names) > MAX_SKILLS:
+        workspace.problems.append(f"{home}/skills has over {MAX_SKILLS} skills. The rest are left out.")
+    paths = [workspace.home / name for name in sorted(names)[:MAX_SKILLS]]
+    for skill in await asyncio.gather(*(_read_skill(sandbox, path) for path in paths)):
+        if isinstance(skill, str):
+            workspace.problems.append(skill)
+        elif workspace.skills.setdefault(skill.name, skill) != skill:
+            workspace.problems.append(f"{skill.folder} is left out: another skill is named {skill.name!r}.")
+    return workspace
+
+
+async def _read_memory(sandbox: AsyncSandbox, workspace: Workspace) -> None:
+    path = workspace.home / MEMORY
+    try:
+        data = await _start_of(sandbox, path, MAX_MEMORY + 1)
+        if len(data) > MAX_MEMORY:
+            workspace.problems.append(f"{path} is over {MAX_MEMORY >> 10} KiB, so only its start is shown.")
+            data = codecs.getincrementaldecoder("utf-8")("replace").decode(data[:MAX_MEMORY]).encode()
+        workspace.memory = decode(str(path), data).strip()
+    except AgentError as error:
+        workspace.problems.append(str(error))
+
+
+async def _read_skill(sandbox: AsyncSandbox, path: PurePosixPath) -> Skill | str:
+    try:
+        return parse(path, await _start_of(sandbox, path, MAX_SKILL + 1), in_sandbox=True)
+    except AgentError as error:
+        return str(error)
+
+
+async def _start_of(sandbox: AsyncSandbox, path: PurePosixPath, size: int) -> bytes:
+    data = bytearray()
+    try:
+        async with aclosing(sandbox.stream_file(str(path))) as parts:
+            async for part in parts:
+                data += part
+                if len(data) >= size:
+                    break
+    except (NotFoundError, PermissionDeniedError, InvalidRequestError) as error:
+        if error.code != "file_not_found":
+            raise AgentError(error.detail) from error
+    return bytes(data[:size])
