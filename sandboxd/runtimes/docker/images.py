@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 DOCKERFILE = Path(__file__).with_name("default.Dockerfile").read_bytes()
 PACKAGES = (
-    "ca-certificates curl g++ gcc git jq less libc6-dev make nodejs procps python-is-python3 "
+    "ca-certificates curl g++ gcc git jq less libc6-dev make nano nodejs npm procps python-is-python3 "
     "python3 python3-dev python3-pip python3-venv ripgrep sudo"
 )
 DEFAULT_IMAGE = "sandboxd-default:" + hashlib.sha256(DOCKERFILE + PACKAGES.encode()).hexdigest()[:12]
