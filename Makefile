@@ -16,6 +16,7 @@ down:
 
 test: environment
 	@bash scripts/system.sh --tests
+	@$(BIN)/python -m compileall -q sandboxd agent # tests start hundreds of processes
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: environment

@@ -63,9 +63,8 @@ def run(daemon: Daemon) -> bool:
         "its command, run directly": commands,
     }.items():
         print(f"{label:36}{statistics.median(ms):10.1f}{statistics.quantiles(ms, n=20)[-1]:9.1f}")
-    print(
-        f"{'added by the loop and the SDK':36}{added:10.1f}\nthree one-second calls in one round: {three:.2f} s"
-    )
+    print(f"{'added by the loop and the SDK':36}{added:10.1f}")
+    print(f"three one-second calls in one round: {three:.2f} s")
     verdicts = [
         verdict("every request extends the one before", extends),
         verdict(f"the loop adds under {TARGET_MS} ms a round", added < TARGET_MS),
