@@ -13,6 +13,7 @@ def upgrade() -> None:
         Column("id", String, primary_key=True),
         Column("database", String, nullable=False),
         Column("paired", Boolean, nullable=False),
+        Column("collections", BigInteger, nullable=False),
     )
     op.create_table(
         "sandboxes",
@@ -83,4 +84,11 @@ def upgrade() -> None:
         Column("start", BigInteger, nullable=False),
         Column("length", BigInteger, nullable=False),
         Column("damaged", Boolean, nullable=False),
+    )
+    op.create_index(
+        "ix_blobs_damaged",
+        "blobs",
+        ["damaged"],
+        sqlite_where=text("damaged = 1"),
+        postgresql_where=text("damaged"),
     )

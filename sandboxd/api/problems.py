@@ -61,4 +61,14 @@ def _explain(error: dict[str, Any]) -> str:
     field = ".".join(str(part)[:100] for part in error["loc"][1:] if part != "[key]")
     if error["type"] == "extra_forbidden":
         return f"`{field}` is not a field of this call."
-    return f"{f'`{field}`' if field else 'The body'}: {error['msg'].removeprefix('Value error, ')}."
+    return f"{f'`{field}`' if field else 'The body'}: {_rule(error)}."
+
+
+def _rule(error: dict[str, Any]) -> str:
+    """Pydantic words the length of checked text as if it were a list's."""
+    if isinstance(error.get("input"), str):
+        if error["type"] == "too_short" and not error["input"]:
+            return "must not be empty"
+        if error["type"] == "too_long":
+            return f"must have at most {error['ctx']['max_length']} characters"
+    return str(error["msg"]).removeprefix("Value error, ")

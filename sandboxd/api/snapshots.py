@@ -28,6 +28,7 @@ from ..snapshots import browsing
 from ..snapshots.contents import file_bytes
 from ..snapshots.export import export
 from ..snapshots.patches import patch as unified_diff
+from ..snapshots.repository import DamageError
 from ..snapshots.trees import Trees
 from .paging import from_cursor, page_after, to_cursor
 from .parameters import BYTES, Ctx, Cursor, Limit, SandboxName
@@ -181,7 +182,14 @@ async def snapshot_diff(
             size, last = size + len(change.patch or ""), where
         return Page(items=items, next_cursor=None)
 
-    return await ctx.repository.threads(read)
+    try:
+        return await ctx.repository.threads(read)
+    except DamageError as error:
+        if not old:
+            error.detail += (
+                " If that finds nothing, the tree of its image is lost: compare it with a snapshot."
+            )
+        raise
 
 
 def _render(row: Snapshot) -> SnapshotInfo:

@@ -11,7 +11,7 @@ from ..snapshots.maintenance.collection import collect
 from ..snapshots.maintenance.recovery import recover
 from ..snapshots.maintenance.usage import usage
 from ..snapshots.maintenance.verification import verify
-from ..snapshots.pairing import pair
+from ..snapshots.pairing import pair, reclaim
 from ..snapshots.repository import Repository
 from .serving import configure
 
@@ -37,8 +37,18 @@ class Direct:
             connect(repository)
             return recover(repository, on_progress)
 
+    def reclaim(self) -> bool:
+        with self._existing() as repository:
+            return reclaim(repository)
+
     @contextmanager
     def _paired(self) -> Iterator[Repository]:
+        with self._existing() as repository:
+            pair(repository, create=False)
+            yield repository
+
+    @contextmanager
+    def _existing(self) -> Iterator[Repository]:
         if not self.config.database_url and not self.config.data_dir.exists():  # opening would make it
             raise NotFoundError(
                 "no_database",
@@ -47,5 +57,4 @@ class Direct:
             )
         with open_installation(self.config) as repository:
             connect(repository)
-            pair(repository, create=False)
             yield repository

@@ -2,15 +2,19 @@
 
 from ..models import CollectionReport, RecoveryReport, UsageReport, VerificationReport
 from .rendering import counted, savings, show_table, size
-from .streams import harmless, show
+from .streams import harmless, say, show
 
 
 def show_verification(result: VerificationReport) -> None:
     for damage in result.damage:
-        affected = counted(len(damage.snapshots), "snapshot") + (":" if damage.snapshots else ".")
+        affected = counted(len(damage.snapshots), "snapshot")
+        affected += f" and {counted(len(damage.images), 'image')}" if damage.images else ""
+        affected += ":" if damage.snapshots or damage.images else "."
         show(harmless(f"{damage.fault.capitalize()}: {damage.object}, which affects {affected}"))
         for snapshot in damage.snapshots:
             show(harmless(f"  {snapshot.id} of {snapshot.sandbox}"))
+        for image in damage.images:
+            show(harmless(f"  image {image:.19}, which is read again when it is next used"))
     read = f"{counted(result.snapshots, 'snapshot')} in {counted(result.packs, 'pack')}"
     found = "no damage" if result.ok else counted(len(result.damage), "missing or damaged object")
     show(f"Checked {read} ({size(result.read_bytes)}), and found {found}.")
@@ -50,6 +54,8 @@ def show_usage(result: UsageReport) -> None:
         "savings": savings(result.size_bytes, result.stored_bytes),
     }
     show_table(("", ""), totals.items())
+    if not result.complete:
+        say("Some snapshots are damaged, and are not counted in full. `sandboxd store verify` names them.")
 
 
 def show_recovery(result: RecoveryReport) -> None:
@@ -59,6 +65,7 @@ def show_recovery(result: RecoveryReport) -> None:
         "Sandboxes": result.sandboxes,
         "Warnings": result.warnings,
         "Supply again": result.supply_again,
+        "Note": result.notes,
     }
     for title, lines in sections.items():
         if lines:

@@ -11,7 +11,7 @@ from .options import Json, group
 from .progress import Report, progress
 from .rendering import show_json
 from .reports import show_collection, show_recovery, show_usage, show_verification
-from .streams import say
+from .streams import say, show
 
 if TYPE_CHECKING:
     from .direct import Direct
@@ -88,13 +88,24 @@ def recover(
     store_url: StoreUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Rebuild an empty database from the store, with no daemon."""
+    """Rebuild an empty database from the store, with no daemon. Shuts out the earlier database."""
     from .direct import Direct
 
     worker = Direct({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
     with progress() as report:
         result = worker.recover(on_progress=report)
     (show_json if as_json else show_recovery)(result)
+
+
+@app.command()
+def reclaim(data_dir: DataDir = None, database_url: DatabaseUrl = None, store_url: StoreUrl = None) -> None:
+    """Undo a recovery: give the store back to this database, with no daemon."""
+    from .direct import Direct
+
+    if Direct({"data_dir": data_dir, "database_url": database_url, "store_url": store_url}).reclaim():
+        show("The store belongs to this database again. The one that it was recovered into is shut out.")
+    else:
+        show("The store belongs to this database already.")
 
 
 def _work(work: "Callable[[Client | Direct, Report], T]", **flags: str | None) -> T:

@@ -1,12 +1,11 @@
 """`fork`, `rollback`, `snapshot history` and `snapshot restore`: going back to earlier files."""
 
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from ..client import Client, Sandbox
-from ..errors import NotFoundError
+from ..errors import NotFoundError, ServerError
 from ..models import check_name
 from .browsing import attributes
 from .options import InnerPath, Json, Name
@@ -50,12 +49,12 @@ def history(name: Name, path: InnerPath, as_json: Json = False) -> None:
     versions = list(Client().sandbox(name, create=False).history(path))
     if as_json:
         return show_json(versions)
-    if not (saved := [(version.snapshot, version.entry.path) for version in versions if version.entry]):
+    if not versions:
         return say(_never_saved(name, path))
     rows = [(v.snapshot, v.created_at, v.change, *(attributes(v.entry) if v.entry else ())) for v in versions]
     show_table(("SNAPSHOT", "CREATED", "CHANGE", "MODE", "OWNER", "SIZE"), rows)
-    snapshot, whole_path = saved[0]
-    if whole_path != "/":  # which takes a rollback
+    snapshot, whole_path = next(((v.snapshot, v.entry.path) for v in versions if v.entry), ("", ""))
+    if whole_path not in ("", "/"):  # the root takes a rollback
         words = ("snapshot", "restore", name, whole_path, "--from", snapshot)
         suggest("\nTo put back the newest saved version:", *words)
     return None
@@ -86,12 +85,17 @@ def restore(
 def _newest_with(client: Client, box: Sandbox, path: str) -> str:
     # The head first: history names the oldest snapshot with a version, whose times may differ.
     if head := box.info().snapshot:
-        with suppress(NotFoundError):
+        try:
             next(client.snapshot(head).tree(path), None)
             return head
+        except (NotFoundError, ServerError) as error:
+            if isinstance(error, ServerError) and error.code != "snapshot_damaged":
+                raise
     for version in box.history(path):
         if version.entry:
             return version.snapshot
+        if version.change == "damaged":
+            say(f"Passing over snapshot {version.snapshot}, which is damaged. Run `sandboxd store verify`.")
     raise NotFoundError("file_not_found", _never_saved(box.name, path))
 
 

@@ -42,7 +42,7 @@ class _SnapshotCalls:
 
     @streamed
     def stream_file(self, path: str) -> Stream[bytes]:
-        return Stream(Request("GET", f"{self._path}/files", {"path": path}), raw)
+        return Stream(Request("GET", f"{self._path}/files", {"path": path}), raw, ask_why=True)
 
     @paged
     def diff(
@@ -55,7 +55,7 @@ class _SnapshotCalls:
     @streamed
     def export(self, path: str = "/") -> Stream[bytes]:
         """The parts of a tar. That of the root is what `docker import` takes."""
-        return Stream(Request("GET", f"{self._path}/export", {"path": path}), raw)
+        return Stream(Request("GET", f"{self._path}/export", {"path": path}), raw, ask_why=True)
 
 
 class Snapshot(_SnapshotCalls, Blocking):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -43,6 +43,8 @@ class Stream(Generic[T]):
     request: Request
     feed: Callable[[bytes], Iterable[T]]
     """Given each part of the body, then b"" at its end."""
+    ask_why: bool = False
+    """A body cannot carry an error. If it breaks off, asking again gets the error that the daemon met."""
 
 
 class _Transport:
@@ -124,6 +126,11 @@ class Transport(_Transport):
                 for data in response.iter_bytes():
                     yield from stream.feed(data)
             yield from stream.feed(b"")
+        except ConnectionFailedError:
+            if stream.ask_why:
+                with suppress(ConnectionFailedError):
+                    self._send(stream.request, stream=True, attempt=self._retries).close()
+            raise
         finally:
             response.close()
 
@@ -157,6 +164,11 @@ class AsyncTransport(_Transport):
                         yield item
             for item in stream.feed(b""):
                 yield item
+        except ConnectionFailedError:
+            if stream.ask_why:
+                with suppress(ConnectionFailedError):
+                    await (await self._send(stream.request, stream=True, attempt=self._retries)).aclose()
+            raise
         finally:
             await response.aclose()
 

@@ -1,7 +1,8 @@
 """Queries on the index: which pack holds each blob, and whose store it is."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import delete, select, update
@@ -11,7 +12,8 @@ from .database import Transaction
 from .tables import Blob, Installation, Pack
 
 BATCH = 5000  # both databases limit the parameters of a statement
-PLACES = select(Blob.id, Blob.pack, Blob.start, Blob.length)
+NOWHERE = ""  # the pack of a blob that is needed, and that none holds
+PLACES = select(Blob.id, Blob.pack, Blob.start, Blob.length).where(Blob.pack != NOWHERE)
 
 
 class Place(NamedTuple):
@@ -23,12 +25,21 @@ class Place(NamedTuple):
 
 def installation(db: Transaction) -> Installation:
     if not (row := db.scalar(select(Installation))):
-        db.add(row := Installation(id=secrets.token_hex(6), database=secrets.token_hex(8), paired=False))
+        row = Installation(
+            id=secrets.token_hex(6), database=secrets.token_hex(8), paired=False, collections=0
+        )
+        db.add(row)
     return row
 
 
 def mark_paired(db: Transaction) -> None:
     db.execute(update(Installation).values(paired=True))
+
+
+def count_collection(db: Transaction) -> int:
+    row = installation(db)
+    row.collections += 1
+    return row.collections
 
 
 def locate(db: Transaction, ids: Sequence[str]) -> list[Place]:
@@ -47,11 +58,25 @@ def intact(db: Transaction, ids: Sequence[str]) -> set[str]:
     }
 
 
-def mark_damaged(db: Transaction, ids: Sequence[str], damaged: bool) -> None:
-    for some in _batches(ids):
-        db.connection().execute(
-            update(Blob).where(Blob.id.in_(some), Blob.damaged != damaged).values(damaged=damaged)
-        )
+def damaged(db: Transaction) -> dict[str, str]:
+    """The blobs that are known to be damaged or missing, with their packs."""
+    return {blob: pack for blob, pack in db.execute(select(Blob.id, Blob.pack).where(Blob.damaged))}  # noqa: C416
+
+
+def mark_damaged(db: Transaction, places: Iterable[Place], damaged: bool) -> None:
+    """A blob that has another place by now is left as it is."""
+    by_pack = defaultdict(list)
+    for place in places:
+        by_pack[place.pack].append(place.id)
+    for pack, ids in by_pack.items():
+        for some in _batches(ids):
+            there = update(Blob).where(Blob.id.in_(some), Blob.pack == pack, Blob.damaged != damaged)
+            db.connection().execute(there.values(damaged=damaged))
+
+
+def mark_missing(db: Transaction, ids: Iterable[str]) -> None:
+    if rows := [Place(blob, NOWHERE, 0, 0)._asdict() | {"damaged": True} for blob in sorted(ids)]:
+        db.connection().execute(_insert(db).on_conflict_do_nothing(), rows)
 
 
 def packs(db: Transaction) -> dict[str, int]:
@@ -67,16 +92,22 @@ def in_pack(db: Transaction, pack: str) -> list[Place]:
 def add_pack(db: Transaction, size: int, places: Sequence[Place], replacing: Sequence[str]) -> None:
     """A blob that is known keeps its place, unless that is damaged or being replaced."""
     db.add(Pack(id=places[0].pack, size=size))
-    insert = (sqlite.insert if db.get_bind().dialect.name == "sqlite" else postgresql.insert)(Blob)
-    moved = {name: insert.excluded[name] for name in ("pack", "start", "length", "damaged")}
-    # In order of id, or two captures of the same files could deadlock.
-    rows = [place._asdict() | {"damaged": False} for place in sorted(places)]
     for some in _batches(replacing):
         db.connection().execute(delete(Blob).where(Blob.pack.in_(some)))
-    db.connection().execute(
-        insert.on_conflict_do_update(index_elements=["id"], set_=moved, where=Blob.damaged.is_(True)), rows
-    )
+    add_places(db, places)
     drop_packs(db, replacing)
+
+
+def add_places(db: Transaction, places: Iterable[Place]) -> None:
+    """A blob that is known keeps its place, unless that is damaged."""
+    insert = _insert(db)
+    moved = {name: insert.excluded[name] for name in ("pack", "start", "length", "damaged")}
+    # In order of id, or two captures of the same files could deadlock.
+    if rows := [place._asdict() | {"damaged": False} for place in sorted(places)]:
+        db.connection().execute(
+            insert.on_conflict_do_update(index_elements=["id"], set_=moved, where=Blob.damaged.is_(True)),
+            rows,
+        )
 
 
 def forget(db: Transaction, pack: str, ids: Sequence[str]) -> None:
@@ -92,6 +123,10 @@ def drop_packs(db: Transaction, ids: Sequence[str]) -> None:
 def clear(db: Transaction) -> None:
     db.execute(delete(Blob))
     db.execute(delete(Pack))
+
+
+def _insert(db: Transaction) -> sqlite.Insert | postgresql.Insert:
+    return sqlite.insert(Blob) if db.get_bind().dialect.name == "sqlite" else postgresql.insert(Blob)
 
 
 def _batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:

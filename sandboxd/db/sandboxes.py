@@ -35,6 +35,10 @@ def ids(db: Transaction) -> set[str]:
     return set(db.scalars(select(Sandbox.id)))
 
 
+def generations(db: Transaction) -> dict[str, int]:
+    return {key: generation for key, generation in db.execute(select(Sandbox.id, Sandbox.generation))}  # noqa: C416
+
+
 def images_in_use(db: Transaction) -> set[str | None]:
     return {
         image

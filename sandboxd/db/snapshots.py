@@ -33,9 +33,10 @@ def ids(db: Transaction) -> set[str]:
     return set(db.scalars(select(Snapshot.id)))
 
 
-def trees(db: Transaction, but_for: set[str]) -> set[str]:
+def trees(db: Transaction, but_for: set[str]) -> set[tuple[str, str]]:
+    """Each snapshot's tree, with that of its image."""
     rows = db.execute(select(Snapshot.id, Snapshot.tree, Snapshot.base))
-    return {tree for snapshot_id, *both in rows if snapshot_id not in but_for for tree in both}
+    return {(tree, base) for snapshot_id, tree, base in rows if snapshot_id not in but_for}
 
 
 def of_sandbox(db: Transaction, sandbox_id: str) -> list[Snapshot]:

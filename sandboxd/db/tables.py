@@ -43,6 +43,8 @@ class Installation(Base):
     database: Mapped[str]
     paired: Mapped[bool]
     """Whether the store is known to have the id."""
+    collections: Mapped[int] = mapped_column(default=0)
+    """Raised before the store's count is, so only an earlier copy of the database has less."""
 
 
 class Sandbox(Base):
@@ -134,6 +136,11 @@ class Pack(Base):
 
 class Blob(Base):
     __tablename__ = "blobs"
+    __table_args__ = (
+        Index(
+            "ix_blobs_damaged", "damaged", sqlite_where=text("damaged = 1"), postgresql_where=text("damaged")
+        ),
+    )
 
     id: Mapped[str] = mapped_column(primary_key=True)
     pack: Mapped[str] = mapped_column(index=True)

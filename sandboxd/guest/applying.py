@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 
 from . import listings
 from .changes import Attributes, unpack
+from .layout import UPLOAD_PREFIX
 from .listings import Listing, signature
 from .scanning import read_xattrs
 from .walking import Cursor, remove_tree
@@ -77,8 +78,7 @@ class Application:
                 first_parent, first = other.locate(self._links[entry.link][0])
                 os.link(first, name, src_dir_fd=first_parent, dst_dir_fd=parent, follow_symlinks=False)
         elif stat.S_ISREG(entry.mode):
-            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
-            self._file, self._written = (fd, path, entry), 0
+            self._file, self._written = (self._open_file(parent, name), path, entry), 0
         else:
             if entry.target is None:
                 os.mkfifo(name, dir_fd=parent)
@@ -89,6 +89,12 @@ class Application:
                 os.chmod(name, stat.S_IMODE(entry.mode), dir_fd=parent)
             os.utime(name, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=parent, follow_symlinks=False)
             self._note(path)
+
+    def _open_file(self, parent: int, name: str) -> int:
+        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+
+    def _file_written(self, path: str) -> None:
+        self._note(path)
 
     def _write(self, offset: int, data: bytes) -> None:
         assert self._file
@@ -104,7 +110,7 @@ class Application:
             _set_attributes(fd, entry)
             self._file = None
             os.close(fd)
-            self._note(path)
+            self._file_written(path)
 
     def _set_existing(self, path: str, entry: Attributes) -> None:
         parent, name = self._cursor.locate(path)
@@ -134,6 +140,7 @@ class Application:
         self._close_file()
         for self._at, entry in reversed(self._folders):  # last, since filling one changes its mtime
             self._set_existing(self._at, entry)
+        self._folders.clear()
         for link, paths in self._links.items():  # last, since each new name changes the ctime
             for path in paths:
                 self._note(path, link)
@@ -150,6 +157,42 @@ class Application:
             parent, name = self._cursor.locate(path)
             mark = signature(os.lstat(name, dir_fd=parent), link)
             self.listing.setdefault(path.rpartition("/")[0], {})[name] = mark
+
+
+class LiveApplication(Application):
+    """For a sandbox that is in use, and so outlives a failure: a file takes its place only when whole."""
+
+    def __init__(self) -> None:
+        super().__init__({})
+        self._draft: tuple[int, str] | None = None
+
+    def close(self) -> None:
+        self._drop_draft()
+        for path, entry in reversed(self._folders):  # after a failure, or new ones would stay root's
+            with suppress(OSError):
+                self._set_existing(path, entry)
+        super().close()
+
+    def _open_file(self, parent: int, name: str) -> int:
+        self._draft = os.dup(parent), UPLOAD_PREFIX + os.urandom(8).hex()
+        return super()._open_file(*self._draft)
+
+    def _file_written(self, path: str) -> None:
+        assert self._draft
+        (parent, draft), name = self._draft, path.rpartition("/")[2]
+        try:
+            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+        except IsADirectoryError:
+            self._remove(path)
+            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+        self._drop_draft()
+
+    def _drop_draft(self) -> None:
+        if self._draft:
+            (parent, draft), self._draft = self._draft, None
+            with suppress(OSError):
+                os.unlink(draft, dir_fd=parent)
+            os.close(parent)
 
 
 def _set_attributes(fd: int, entry: Attributes) -> None:

@@ -5,7 +5,7 @@ from contextlib import closing, nullcontext
 
 from . import listings
 from .activity import Activity
-from .applying import Application
+from .applying import Application, LiveApplication
 from .changes import pack
 from .listings import Listing
 from .processes import shared_mappings
@@ -54,22 +54,22 @@ class Snapshots:
 
     async def restore(self, channel: Channel, request: Json) -> Json:
         """Turn the tree `base` into `tree`."""
-        application = await self._apply(channel, await self._baseline(channel, request))
+        application = Application(await self._baseline(channel, request))
+        await self._apply(channel, application)
         if application.listed_all:
             await self._worker.run(listings.save, request["tree"], application.listing, [])
         return {}
 
     async def put_back(self, channel: Channel, request: Json) -> Json:
         """Write beside running processes. The next capture finds it as it would any change."""
-        await self._apply(channel, {})
+        await self._apply(channel, LiveApplication())
         return {}
 
-    async def _apply(self, channel: Channel, listing: Listing) -> Application:
-        with closing(Application(listing)) as application:
+    async def _apply(self, channel: Channel, application: Application) -> None:
+        with closing(application):
             while (message := await channel.receive()) is not None:
                 await self._worker.run(application.apply, message)
             await self._worker.run(application.apply, None)
-        return application
 
     async def _baseline(self, channel: Channel, request: Json) -> Listing:
         if request["listing_size"]:

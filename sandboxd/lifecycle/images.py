@@ -1,4 +1,4 @@
-"""The trees of images, each read once from an untouched container."""
+"""The trees of images, each read from an untouched container: once, or again after damage."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from ..db.tables import now
 from ..runtimes import Limits, Runtime
 from ..snapshots.capture import Base, capture, store_listing
+from ..snapshots.maintenance.walking import image_refs, is_damaged
 from ..snapshots.records import ImageRecord
 from ..snapshots.repository import DamageError, Repository
 from .session import connect
@@ -39,7 +40,8 @@ class ImageTrees:
         with suppress(DamageError):  # then it is read again
             if record := await repository.threads(repository.load, ImageRecord, key):
                 await repository.threads(repository.read, [record.tree, record.listing])
-                return record
+                if not await repository.threads(is_damaged, repository, image_refs(record)):
+                    return record
         name = f"sandboxd-image-{secrets.token_hex(8)}"
         self.containers.add(name)
         log.info(

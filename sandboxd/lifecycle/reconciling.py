@@ -11,6 +11,7 @@ from ..errors import SandboxdError
 from ..guest.wire import LinkLost
 from ..runtimes import Container
 from .context import Context
+from .damage import head_is_damaged
 from .deleting import finish_deleting
 from .disk import below_reserve
 from .saving import publish
@@ -77,7 +78,11 @@ class Reconciler:
             size += row.kept_bytes
             if (count > most or size > ctx.config.max_kept_mb << 20) and not ctx.is_locked(row.name):
                 size -= row.kept_bytes
-                await ctx.exclusively(row.name, partial(_evict, ctx, row))
+                eviction = partial(ctx.exclusively, row.name, partial(_evict, ctx, row))
+                if await head_is_damaged(ctx, row):  # it is read first, which is slow and may fail
+                    ctx.in_background(f"evict {row.name}", eviction())
+                else:
+                    await eviction()
 
 
 def _agrees(ctx: Context, row: Sandbox, container: Container | None) -> bool:

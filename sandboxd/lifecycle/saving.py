@@ -1,5 +1,6 @@
 """Making a sandbox durable, in the write order: packs, manifest, database, the store's record."""
 
+import logging
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -16,9 +17,13 @@ from ..runtimes import Image
 from ..snapshots.browsing import changes
 from ..snapshots.capture import Base, Captured, Processes, capture
 from ..snapshots.records import Manifest, SandboxRecord
+from ..snapshots.repository import DamageError
 from ..snapshots.trees import Trees
 from .context import Context
+from .damage import tree_is_damaged
 from .session import Session, limits_of
+
+log = logging.getLogger(__name__)
 
 # When a capture becomes a snapshot: "always"; if anything "differs" from the head; or only if "files" do,
 # which leaves out the command journal and times alone.
@@ -127,6 +132,7 @@ async def write_record(ctx: Context, row: Sandbox) -> None:
         id=row.id,
         name=row.name,
         generation=row.generation,
+        database=ctx.repository.identity.database,
         created_at=row.created_at,
         deleted=row.state == "deleted",
         head=row.head,
@@ -140,15 +146,29 @@ async def write_record(ctx: Context, row: Sandbox) -> None:
 async def _capture(
     ctx: Context, session: Session, bases: list[Base], keep: str, processes: Processes
 ) -> Captured:
+    """A tree with no known damage. Reading the container in full mends what it shares with other trees."""
+    captured = None
+    with suppress(DamageError):
+        captured = await _capture_changes(ctx, session, bases, processes)
+    if not captured or await tree_is_damaged(ctx, captured.tree):
+        log.warning("%s: its files are damaged in the store, so all are read again", session.name)
+        stored = captured.stored_bytes if captured else 0
+        captured = await _capture_changes(ctx, session, [Base(None)], processes)
+        captured = captured._replace(stored_bytes=stored + captured.stored_bytes)
+    await session.link.call("file_listing", tree=captured.tree, keep=[keep])
+    return captured
+
+
+async def _capture_changes(
+    ctx: Context, session: Session, bases: list[Base], processes: Processes
+) -> Captured:
     """Against the first of `bases` that the guest has a listing for."""
     try:
-        captured = await capture(session.link, ctx.repository, bases[0], processes, ctx.config.data_dir)
+        return await capture(session.link, ctx.repository, bases[0], processes, ctx.config.data_dir)
     except SandboxdError as error:
         if error.code != "no_listing" or not bases[1:]:
             raise
-        return await _capture(ctx, session, bases[1:], keep, processes)
-    await session.link.call("file_listing", tree=captured.tree, keep=[keep])
-    return captured
+    return await _capture_changes(ctx, session, bases[1:], processes)
 
 
 async def _capture_sealed(
@@ -179,6 +199,11 @@ async def _more_memory(ctx: Context, row: Sandbox, session: Session) -> AsyncIte
 async def _differs(ctx: Context, old: str, new: str, when: When) -> bool:
     def files_differ() -> bool:
         trees = Trees(ctx.repository)
-        return any(changes(trees, trees.root(old), trees.root(new), hide=COMMANDS))
+        try:
+            return any(changes(trees, trees.root(old), trees.root(new), hide=COMMANDS))
+        except DamageError:
+            return True
 
-    return old != new and (when != "files" or await ctx.repository.threads(files_differ))
+    return old != new and (
+        when != "files" or await ctx.repository.threads(files_differ) or await tree_is_damaged(ctx, old)
+    )

@@ -8,6 +8,7 @@ from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox, now
 from ..link import Link
 from .context import Context
+from .damage import head_is_damaged
 from .session import Session, configure, connect, settings_of
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,9 @@ async def settle(ctx: Context, row: Sandbox) -> Sandbox:
             return await ctx.db(sandboxes.end_session, row, {"end_reason": "crashed"})
     elif row.container:
         release(ctx, row)
-        if not container or container.outdated or row.holds != "clean" or row.clean_at != row.head:
+        if not container or row.holds != "clean" or row.clean_at != row.head:
+            return await remove_container(ctx, row)
+        if container.outdated and not await head_is_damaged(ctx, row):
             return await remove_container(ctx, row)
         if container.running:
             await ctx.runtime.stop(row.container)

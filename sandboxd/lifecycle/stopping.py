@@ -12,11 +12,12 @@ from ..errors import SandboxdError
 from ..guest.wire import LinkLost
 from ..link import parse
 from .context import Context
+from .damage import head_is_damaged
 from .deleting import delete
 from .saving import note_failure, publish, save
 from .session import Session, Status, settings_of
-from .settling import remove_container
-from .waking import revive
+from .settling import remove_container, settle
+from .waking import revive, start_kept
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +34,35 @@ async def stop(ctx: Context, row: Sandbox, reason: str, *, if_idle_for: float | 
         return await delete(ctx, row)
     row = await revive(ctx, row)
     if not (session := ctx.sessions.get(row.name)):
-        return await publish(ctx, row)
+        return await publish(ctx, await mend_head(ctx, row))
+    return await _end(ctx, row, session, reason, if_idle_for, keep=persistent)
+
+
+async def evict(ctx: Context, row: Sandbox) -> Sandbox:
+    if row.holds != "clean":
+        return row
+    await ctx.ping_store()  # with the store gone, this container may be the only copy
+    return await remove_container(ctx, await publish(ctx, await mend_head(ctx, row)))
+
+
+async def mend_head(ctx: Context, row: Sandbox) -> Sandbox:
+    """If a stopped sandbox's head is known to be damaged, save its kept container again, whatever the cap."""
+    if row.holds != "clean" or not await head_is_damaged(ctx, row):
+        return row
+    if (row := await settle(ctx, row)).holds != "clean":
+        return row
+    row = await start_kept(ctx, row)
+    return await _end(ctx, row, ctx.sessions[row.name], "recovered", None, keep=True)
+
+
+async def _end(
+    ctx: Context, row: Sandbox, session: Session, reason: str, if_idle_for: float | None, *, keep: bool
+) -> Sandbox:
     try:
         await ctx.ping_store()  # before any process is ended in vain
         if not await _seal(session, if_idle_for):
             return row
-        if not persistent:
+        if not keep:
             return await delete(ctx, row)
         row = await save(
             ctx,
@@ -66,13 +90,6 @@ async def stop(ctx: Context, row: Sandbox, reason: str, *, if_idle_for: float | 
     finally:
         session.link.close()  # last: the seal ends with it
     return row
-
-
-async def evict(ctx: Context, row: Sandbox) -> Sandbox:
-    if row.holds != "clean":
-        return row
-    await ctx.ping_store()  # with the store gone, this container may be the only copy
-    return await remove_container(ctx, await publish(ctx, row))
 
 
 async def _seal(session: Session, if_idle_for: float | None) -> bool:

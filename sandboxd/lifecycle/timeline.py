@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from ..db import sandboxes, snapshots
 from ..db.tables import Sandbox, Snapshot, now
-from ..errors import ConflictError, InvalidRequestError, SandboxdError
+from ..errors import ConflictError, InvalidRequestError, SandboxdError, UnavailableError
 from ..guest.layout import HOME
 from ..guest.wire import LinkLost
 from ..models import ForkRequest, RestoreResult, Settings, SnapshotRequest
@@ -22,7 +22,7 @@ from .disk import check_reserve
 from .saving import When, note_failure, publish, save, write_manifest
 from .session import settings_of
 from .settling import settle
-from .stopping import stop
+from .stopping import mend_head, stop
 from .waking import revive, wake
 from .work import using
 
@@ -94,8 +94,17 @@ async def restore_path(ctx: Context, name: str, snapshot_id: str, path: str) -> 
             if where in ("", HOME):
                 raise InvalidRequestError("invalid_path", "To put back the whole sandbox, roll it back.")
             before = await _snapshot(ctx, await wake(ctx, row, admit), "restore", "files")
-            with using(ctx.sessions[name]) as link:
-                await put_back(link, repository, before.tree, source.tree, where, entry)
+            undo = f"The files as they were just before are in snapshot {before.id}."
+            try:
+                with using(ctx.sessions[name]) as link:
+                    await put_back(link, repository, before.tree, source.tree, where, entry)
+            except SandboxdError as error:
+                error.detail += f" {undo}"
+                raise
+            except LinkLost as error:  # not to be retried unasked, which would hide that snapshot
+                raise UnavailableError(
+                    "link_lost", f"The link to the sandbox broke: {error}. {undo}"
+                ) from error
         return RestoreResult(
             entry=browsing.describe(where, entry), snapshot=source.id, replaced_snapshot=before.id
         )
@@ -138,7 +147,7 @@ async def _snapshot(
 ) -> Snapshot:
     """A head with the present files, whether the sandbox runs or not."""
     await ctx.ping_store()
-    row = await revive(ctx, row) if row.holds == "dirty" else row
+    row = await revive(ctx, row) if row.holds == "dirty" else await mend_head(ctx, row)
     if session := ctx.sessions.get(row.name):
         try:
             when = when if row.head else "always"

@@ -16,6 +16,7 @@ from ..runtimes import Image
 from ..snapshots.capture import Base
 from ..snapshots.restore import restore
 from .context import Context
+from .damage import head_is_damaged
 from .session import configure, connect, limits_of, settings_of
 from .settling import hold, remove_container, settle
 
@@ -33,8 +34,10 @@ async def wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
         await admit(ctx, row.name)
         if row.holds == "clean":
             try:
-                return await _start(ctx, await ctx.db(sandboxes.advance, row, state="starting"), "restarted")
+                return await start_kept(ctx, row)
             except (UnavailableError, LinkLost) as error:
+                if await head_is_damaged(ctx, row):
+                    raise
                 log.warning("%s: its kept container did not start, so it is restored: %s", row.name, error)
                 row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
         return await _start_anew(ctx, row)
@@ -63,6 +66,10 @@ async def revive(ctx: Context, row: Sandbox) -> Sandbox:
                 raise
         await asyncio.sleep(delays.pop(0))
         row = await ctx.db(sandboxes.get, row.name)
+
+
+async def start_kept(ctx: Context, row: Sandbox) -> Sandbox:
+    return await _start(ctx, await ctx.db(sandboxes.advance, row, state="starting"), "restarted")
 
 
 async def _start_anew(ctx: Context, row: Sandbox) -> Sandbox:

@@ -85,5 +85,6 @@ class PathVersion(Reply):
     snapshot: str
     """The first that has this version, or lacks the path."""
     created_at: datetime
-    change: ChangeKind
+    change: ChangeKind | Literal["damaged"]
+    """`damaged` if the way to the path cannot be read in that snapshot."""
     entry: TreeEntry | None

@@ -39,6 +39,8 @@ class Damage(Reply):
     fault: str
     """`missing` or `damaged`."""
     snapshots: list[DamagedSnapshot]
+    images: list[str] = []
+    """The ids of images whose stored files need it. Each is read again when it is next used."""
 
 
 class VerificationReport(_Result):
@@ -68,6 +70,8 @@ class UsageReport(_Result):
     stored_bytes: int
     shared_bytes: int
     """What images, or more than one sandbox, need."""
+    complete: bool
+    """False if a snapshot has directories that cannot be read, whose content is then not counted."""
     sandboxes: list[SandboxUsage]
 
 
@@ -76,3 +80,4 @@ class RecoveryReport(_Result):
     snapshots: int
     supply_again: list[str]
     warnings: list[str]
+    notes: list[str]

@@ -4,12 +4,14 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 from ..db.tables import Snapshot
 from ..errors import InvalidRequestError, NotFoundError
 from ..guest.layout import HOME
 from ..models import Change, ChangeKind, EntryType, PathVersion, TreeEntry
 from .difference import differences
+from .repository import DamageError
 from .trees import Entry, Trees
 
 MAX_LINKS = 40
@@ -84,15 +86,18 @@ def history(trees: Trees, line: Iterable[Snapshot], path: str) -> list[PathVersi
     versions: list[PathVersion] = []
     last = None
     for snapshot in line:
-        where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=False)
-        kind = _change(last, entry) or ("modified" if any(changes(trees, last, entry, where)) else None)
+        version = partial(PathVersion, snapshot=snapshot.id, created_at=snapshot.created_at)
+        try:
+            where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=False)
+        except DamageError:
+            versions.append(version(change="damaged", entry=None))
+            continue
+        try:
+            kind = _change(last, entry) or ("modified" if any(changes(trees, last, entry, where)) else None)
+        except DamageError:
+            kind = "modified"  # only directories that differ are read
         if kind:
-            described = describe(where, entry) if entry else None
-            versions.append(
-                PathVersion(
-                    snapshot=snapshot.id, created_at=snapshot.created_at, change=kind, entry=described
-                )
-            )
+            versions.append(version(change=kind, entry=describe(where, entry) if entry else None))
         last = entry
     return versions
 

@@ -54,7 +54,10 @@ async def capture(
     processes: Processes = "gone",
     spool_in: Path | None = None,
 ) -> Captured:
-    """Raises the error `no_listing` if the guest cannot compare with `base`."""
+    """Raises the error `no_listing` if the guest cannot compare with `base`.
+
+    With no tree to compare with it reads everything, and relies on nothing in the store unchecked.
+    """
     intake = Intake(repository, base.tree)
     with closing(Spool(spool_in)) as spool:
         async with based_on(link, repository, base, "capture", processes=processes) as channel:
@@ -79,7 +82,7 @@ async def store_listing(link: Link, repository: Repository) -> str:
             listing += message
             if len(listing) > MAX_LISTING:
                 raise ServerError("guest_failed", "The image has too many files.")
-    writer = Writer(repository)
+    writer = Writer(repository, mend=True)
     blob = await repository.threads(writer.add, bytes(listing))
     await repository.threads(writer.flush)
     return blob

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..db import index
 from ..guest.changes import CHUNK, Record
 from .difference import Difference
 from .trees import Entry, Trees
@@ -29,7 +30,16 @@ def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
             yield ([*record, len(chunks[chunk])], chunks[chunk]) if chunk else (record, b"")
 
 
+def refuse_known_damage(trees: Trees, changes: Iterable[Difference]) -> None:
+    """Fail now if `records` is known to fail midway. While no blob is marked damaged, this reads nothing."""
+    if damaged := trees.repository.db.run(index.damaged):
+        for _, chunk, _ in _steps(trees, changes):
+            if chunk and chunk in damaged:
+                trees.repository.read_one(chunk)  # its pack may have been put back
+
+
 def file_bytes(trees: Trees, file: Entry) -> Iterator[bytes]:
+    refuse_known_damage(trees, [Difference("", None, file)])
     position = 0
     for record, data in records(trees, [Difference("", None, file)]):
         if record[0] == "data":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..guest.changes import Attributes
 from ..guest.layout import HOME
-from .contents import records, zeros
+from .contents import records, refuse_known_damage, zeros
 from .difference import differences
 from .trees import Entry, Trees
 
@@ -21,6 +21,7 @@ PART = 512 << 10
 
 def export(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
     """Names start with the last part of `path`, so the root's entries are at the top."""
+    refuse_known_damage(trees, differences(trees, None, entry, path, skip=HOME.__eq__))
     buffer = bytearray()
     for piece in _pieces(trees, path, entry):
         buffer += piece

@@ -36,7 +36,7 @@ _Numbers = TypeAdapter(
 
 class Intake:
     def __init__(self, repository: Repository, base: str | None) -> None:
-        self.writer = Writer(repository)
+        self.writer = Writer(repository, mend=base is None)
         self._trees = Trees(repository)
         self._base = base
         self._edits = Edits()

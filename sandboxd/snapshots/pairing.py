@@ -1,9 +1,9 @@
 """Making sure that a database and a store belong together. With the wrong one, collection would empty it."""
 
-from ..db import index, sandboxes, snapshots
+from ..db import index, sandboxes
 from ..errors import ConflictError
-from .records import InstallationRecord, Manifest, SandboxRecord
-from .repository import Repository
+from .records import ImageRecord, InstallationRecord, SandboxRecord
+from .repository import RECLAIM, Repository
 
 RECOVER = "To rebuild the database from the store, run `sandboxd store recover` on an empty one."
 
@@ -17,11 +17,14 @@ def pair(repository: Repository, *, create: bool = True) -> None:
     found = repository.read_identity()
     if found is None and create and not row.paired and not repository.ids(SandboxRecord):
         repository.write_identity(found := ours)
-    if found != ours:
+    if not ours.same_owner(found):
         if found is None:
             fault = f"The store {url} is empty or has lost its object `installation`"
         elif found.id == ours.id:
-            fault = f"The store {url} has been recovered into another database"
+            detail = f"The store {url} has been recovered into another database. Use that one."
+            raise ConflictError(
+                "store_mismatch", f"{detail} {RECLAIM}" if ours.database in found.earlier else detail
+            )
         else:
             fault = f"The store {url} belongs to installation {found.id}"
         raise ConflictError(
@@ -36,15 +39,60 @@ def pair(repository: Repository, *, create: bool = True) -> None:
 
 def check_not_behind(repository: Repository) -> None:
     """A database put back from a backup has the right ids, and knows nothing of what was saved since."""
-    unknown = repository.ids(Manifest) - repository.db.run(snapshots.ids)
-    suspects = {manifest.sandbox_id for _, manifest in repository.load_all(Manifest, unknown) if manifest}
-    suspects |= repository.ids(SandboxRecord) - repository.db.run(sandboxes.ids)
-    for sandbox_id, record in repository.load_all(SandboxRecord, suspects):
-        row = repository.db.run(sandboxes.by_id, sandbox_id)
-        if record and not row:
-            record = repository.load(SandboxRecord, sandbox_id)  # it may have been deleted just now
-        if record and (
-            record.generation > row.generation if row else record.snapshot_labels or not record.deleted
-        ):
-            detail = f"The database is older than the store, which knows more of {record.name!r}. {RECOVER}"
-            raise ConflictError("store_mismatch", detail)
+    # The store first: the database is always written before it.
+    collections, records = repository.read_collections(), _records(repository)
+    generations = repository.db.run(sandboxes.generations)
+    if collections and collections.count > repository.db.run(index.installation).collections:
+        raise _behind("has been collected since")
+    for record in records:
+        if record.id in generations:
+            ahead = record.generation > generations[record.id]
+        else:  # it may have been deleted just now
+            again = repository.load(SandboxRecord, record.id) if _holds_anything(record) else None
+            ahead = bool(again and _holds_anything(again))
+        if ahead:
+            raise _behind(f"knows more of {record.name!r}")
+
+
+def reclaim(repository: Repository) -> bool:
+    """Undo a recovery, if the database that it made has changed nothing. False if the store was ours."""
+    row, found = repository.db.run(index.installation), repository.read_identity()
+    if not found or found.id != row.id or row.database not in found.earlier:
+        pair(repository, create=False)
+        return False
+    at = found.earlier.index(row.database)
+    later = {*found.earlier[at + 1 :], found.database}
+    changed = [f"changed {record.name!r}" for record in _records(repository) if record.database in later]
+    if (collections := repository.read_collections()) and collections.database in later:
+        changed.append("collected garbage")
+    if changed:
+        raise ConflictError(
+            "store_mismatch",
+            f"The database that the store was recovered into has {changed[0]} since, so go on with that one. "
+            "`docker cp` gets at the files that this one's containers had not saved.",
+        )
+    check_not_behind(repository)
+    # Images that only the other has read are in packs that our index lacks.
+    images = repository.load_all(ImageRecord, repository.ids(ImageRecord))
+    repository.delete(
+        ImageRecord,
+        [key for key, image in images if image and not repository.db.run(index.intact, [image.listing])],
+    )
+    repository.write_identity(
+        InstallationRecord(id=row.id, database=row.database, earlier=found.earlier[:at])
+    )
+    return True
+
+
+def _records(repository: Repository) -> list[SandboxRecord]:
+    return [
+        record for _, record in repository.load_all(SandboxRecord, repository.ids(SandboxRecord)) if record
+    ]
+
+
+def _holds_anything(record: SandboxRecord) -> bool:
+    return bool(record.snapshot_labels) or not record.deleted
+
+
+def _behind(what: str) -> ConflictError:
+    return ConflictError("store_mismatch", f"The database is older than the store, which {what}. {RECOVER}")

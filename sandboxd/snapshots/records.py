@@ -1,5 +1,7 @@
 """The store's small JSON objects, which together with the packs are all that a database is made from."""
 
+import hashlib
+import re
 from datetime import datetime
 from typing import Any, ClassVar
 
@@ -9,20 +11,47 @@ from ..db.tables import Snapshot
 from ..runtimes import Image
 
 FORMAT = 1
+CHECKSUM = re.compile(rb',"checksum":"([0-9a-f]{64})"}\s*\Z')
 
 
-class InstallationRecord(BaseModel):
+class Stored(BaseModel):
     format: int = FORMAT
+
+    def encode(self) -> bytes:
+        """The last field is the hash of all bytes before it."""
+        body = self.model_dump_json().encode().removesuffix(b"}")
+        return b'%b,"checksum":"%b"}' % (body, hashlib.sha256(body).hexdigest().encode())
+
+
+def checksum_holds(data: bytes) -> bool | None:
+    """None if there is none."""
+    found = CHECKSUM.search(data)
+    return hashlib.sha256(data[: found.start()]).hexdigest().encode() == found[1] if found else None
+
+
+class InstallationRecord(Stored):
     id: str
     database: str = ""
     """Recovery keeps the id, which containers carry, and changes this."""
+    earlier: list[str] = []
+    """The databases that recovery has shut out, oldest first."""
+
+    def same_owner(self, other: "InstallationRecord | None") -> bool:
+        return other is not None and (self.id, self.database) == (other.id, other.database)
 
 
-class Record(BaseModel):
+class CollectionsRecord(Stored):
+    """Collection changes no sandbox's record, so this is what tells a database from before one."""
+
+    count: int = 0
+    database: str = ""
+    """The one that collected last."""
+
+
+class Record(Stored):
     folder: ClassVar[str]
     id_pattern: ClassVar[str] = "[0-9a-f]{16}"
 
-    format: int = FORMAT
     id: str
 
     @classmethod
@@ -66,6 +95,8 @@ class SandboxRecord(Record):
 
     name: str
     generation: int
+    database: str
+    """The one that wrote it. Generations of different databases cannot be compared."""
     created_at: datetime
     deleted: bool
     head: str | None

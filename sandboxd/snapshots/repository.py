@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from ..db import Database, index
 from ..db.index import Place
@@ -14,13 +15,15 @@ from ..threads import Threads
 from . import packs
 from .cache import PackCache
 from .guard import Guard
-from .records import FORMAT, InstallationRecord, Record
+from .records import FORMAT, CollectionsRecord, InstallationRecord, Record, Stored, checksum_holds
 from .stores import Store
 
 R = TypeVar("R", bound=Record)
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M", bound=Stored)
 
 INSTALLATION = "installation"
+COLLECTIONS = "collections"
+RECLAIM = "If that was a mistake, stop this daemon, run `sandboxd store reclaim`, and start it again."
 MAX_GAP = 256 << 10  # reading this much in vain is cheaper than another request
 
 
@@ -37,22 +40,37 @@ class Repository:
         self.guard = Guard()
         self.threads = Threads("snapshots", 16)
         self.transfers = ThreadPoolExecutor(8, "transfers")  # its jobs wait for no others
+        self._lookups = ThreadPoolExecutor(32, "lookups")  # thousands of records hold up no transfer
         self.identity = InstallationRecord(id="")  # set by pairing
 
     def read_identity(self) -> InstallationRecord | None:
         return self._read_json(INSTALLATION, InstallationRecord)
 
     def write_identity(self, identity: InstallationRecord) -> None:
-        self.store.put(INSTALLATION, identity.model_dump_json().encode())
+        self.store.put(INSTALLATION, identity.encode())
+
+    def read_collections(self) -> CollectionsRecord | None:
+        """None if it is damaged. The next collection then writes it anew."""
+        with suppress(DamageError):
+            return self._read_json(COLLECTIONS, CollectionsRecord) or CollectionsRecord()
+        return None
+
+    def count_collection(self) -> None:
+        record = CollectionsRecord(count=self.db.run(index.count_collection), database=self.identity.database)
+        self.store.put(COLLECTIONS, record.encode())
 
     def ping(self) -> None:
-        if self.read_identity() != self.identity:
-            detail = f"The store {self.store.url} no longer belongs to this database. Is its disk mounted?"
-            raise UnavailableError("store_unavailable", detail)
+        if self.identity.same_owner(found := self.read_identity()):
+            return
+        if found and found.id == self.identity.id:
+            fault = f"has been recovered into another database, which shuts this one out. {RECLAIM}"
+        else:
+            fault = "no longer belongs to this database. Is its disk mounted?"
+        raise UnavailableError("store_unavailable", f"The store {self.store.url} {fault}")
 
     def save(self, record: Record) -> None:
         self.guard.claim(trees=record.trees())
-        self.store.put(record.key(record.id), record.model_dump_json().encode())
+        self.store.put(record.key(record.id), record.encode())
 
     def load(self, kind: type[R], record_id: str) -> R | None:
         return self._read_json(kind.key(record_id), kind)
@@ -66,7 +84,7 @@ class Repository:
             except DamageError:
                 return record_id, None
 
-        return self.transfers.map(load, record_ids)
+        return self._lookups.map(load, record_ids)
 
     def ids(self, kind: type[Record]) -> set[str]:
         """Objects with other names are someone else's, in a shared bucket or folder."""
@@ -82,6 +100,7 @@ class Repository:
         while wanted:
             places = self.db.run(index.locate, list(wanted))
             if missing := wanted - {place.id for place in places}:
+                self.db.run(index.mark_missing, missing)
                 raise DamageError(f"no pack holds the blob {min(missing)}")
             runs = list(_runs(places))
             for part in (self.transfers.map if runs[1:] else map)(self._read_run, runs):
@@ -97,6 +116,19 @@ class Repository:
 
     def read_one(self, blob_id: str) -> bytes:
         return self.read([blob_id])[blob_id]
+
+    def check(self, places: list[Place]) -> dict[Place, bytes]:
+        """The frames that are intact in the store itself, past the cache. The index learns which are."""
+        frames = {}
+        for run in _runs(places):
+            start = run[0].start
+            data = self.store.get(packs.key(run[0].pack), start, run[-1].start + run[-1].length - start)
+            for place in run:
+                if packs.decompress(frame := packs.frame(data or b"", place, start), place.id) is not None:
+                    frames[place] = frame
+        self.db.run(index.mark_damaged, frames, False)
+        self.db.run(index.mark_damaged, set(places) - frames.keys(), True)
+        return frames
 
     def write_pack(self, frames: dict[str, bytes], replacing: Iterable[str] = ()) -> int:
         """Returns its size. The pack is durable before the index points to it."""
@@ -132,7 +164,7 @@ class Repository:
 
     def _damage(self, places: set[Place]) -> DamageError:
         self.ping()
-        self.db.run(index.mark_damaged, [place.id for place in places], True)
+        self.db.run(index.mark_damaged, places, True)
         key = packs.key(min(places).pack)
         if self.store.get(key, 0, 1) is None:
             return DamageError(f"{key} is missing")
@@ -141,12 +173,15 @@ class Repository:
     def _read_json(self, key: str, kind: type[M]) -> M | None:
         if (data := self.store.get(key)) is None:
             return None
+        holds = checksum_holds(data)
         try:
-            if InstallationRecord.model_validate_json(data).format > FORMAT:
+            if holds is not False and Stored.model_validate_json(data).format > FORMAT:
                 detail = (
                     f"{key} in the store {self.store.url} was written by a newer sandboxd. Upgrade this one."
                 )
                 raise ConflictError("store_too_new", detail)
+            if not holds:
+                raise DamageError(f"{key} fails its checksum")
             return kind.model_validate_json(data)
         except ValidationError as error:
             raise DamageError(f"{key} cannot be read") from error

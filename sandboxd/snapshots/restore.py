@@ -9,7 +9,7 @@ from ..guest.wire import Channel
 from ..link import Link
 from .browsing import find, shown
 from .capture import Base, based_on
-from .contents import records
+from .contents import records, refuse_known_damage
 from .difference import Difference, differences
 from .repository import Repository
 from .trees import Entry, Trees
@@ -41,6 +41,8 @@ async def put_back(
                 )
         yield from differences(trees, None, entry, path)
 
+    trees = Trees(repository)
+    await repository.threads(refuse_known_damage, trees, changes(trees))
     with link.channel("put_back") as channel:
         await _send(channel, repository, changes)
 

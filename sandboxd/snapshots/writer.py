@@ -14,11 +14,15 @@ IN_FLIGHT = 3
 
 
 class Writer:
-    """Compresses and uploads in the background. A blob is durable only after `flush`."""
+    """Compresses and uploads in the background. A blob is durable only after `flush`.
 
-    def __init__(self, repository: Repository) -> None:
+    With `mend`, a blob that the index knows is read back, and stored anew unless it is intact.
+    """
+
+    def __init__(self, repository: Repository, *, mend: bool = False) -> None:
         self.stored_bytes = 0
         self._repository = repository
+        self._mend = mend
         self._batch: dict[str, bytes] = {}
         self._size = 0
         self._uploads: deque[tuple[Future[int], set[str]]] = deque()
@@ -47,7 +51,10 @@ class Writer:
     def _upload(self, batch: dict[str, bytes]) -> int:
         repository = self._repository
         repository.guard.claim(blobs=batch)
-        known = repository.db.run(index.intact, list(batch))
+        if self._mend:
+            known = {place.id for place in repository.check(repository.db.run(index.locate, list(batch)))}
+        else:
+            known = repository.db.run(index.intact, list(batch))
         frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in known}
         if not frames:
             return 0

@@ -11,7 +11,7 @@ def test_the_store_with_a_daemon_without_one_and_without_a_database(cli, new_dae
     big, gone = (daemon.client.sandbox(name, snapshot_interval=None) for name in ("big", "gone"))
     gone.write_file("/data", os.urandom(1 << 20))
     gone.stop(evict=True)
-    big.write_file("/data", data := os.urandom(3 << 20))
+    big.write_file("/data", data := os.urandom(10 << 20))
     head = big.stop(evict=True).snapshot
 
     measured = cli("store", "usage")
@@ -30,8 +30,9 @@ def test_the_store_with_a_daemon_without_one_and_without_a_database(cli, new_dae
     whole = pack.read_bytes()
     pack.write_bytes(whole.replace(data[-100:-50], bytes(50)))
     (out := tmp_path / "out").mkdir()
-    cli("snapshot", "export", "big", "-o", out / "big.tar", code=1)
-    assert list(out.iterdir()) == []
+    said = cli("snapshot", "export", "big", "-o", out / "big.tar", code=1).stderr.decode()
+    assert pack.name in said and "store verify" in said and list(out.iterdir()) == []
+    assert b"--label: must not be empty" in cli("snapshot", "create", "big", "--label", "", code=1).stderr
     found = cli.text("store", "verify", code=1)
     assert f"Damaged: {pack.relative_to(daemon.store)}" in found and f"  {head} of big\n" in found
     pack.write_bytes(whole)
@@ -49,7 +50,7 @@ def test_the_store_with_a_daemon_without_one_and_without_a_database(cli, new_dae
     assert b"store recover" in cli("store", "usage", "--store-url", store, code=1).stderr
     recovered = cli.text("store", "recover", "--store-url", store)
     assert recovered.startswith("Recovered 1 sandbox and 1 snapshot.\n\nSandboxes:\n  big\n")
-    assert "Supply again:\n  The token" in recovered
+    assert "Supply again:\n  The token" in recovered and "now shut out" in recovered
     daemon.start()
     assert daemon.client.sandbox("big", create=False).read_file("/data") == data
     assert cli.json("store", "verify")["ok"]

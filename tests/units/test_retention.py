@@ -17,8 +17,8 @@ def minutes_ago(minutes, label=None):
 def test_the_default_keeps_an_hour_then_hours_then_days():
     rows = [minutes_ago(minutes) for minutes in range(5, 40 * 1440, 10)]
     kept = {row.id for row in rows} - expired_of(rows, 5, Retention(), NOW)
-    last_of_each_day = range(12 * 60 + 5, 30 * 1440, 1440)
-    assert kept == {*range(5, 60, 10), *range(5, 48 * 60, 60), *last_of_each_day}
+    last_of_each_day = range(12 * 60 + 5, 30 * 1440 + 10, 1440)
+    assert kept == {*range(5, 70, 10), *range(5, 48 * 60 + 10, 60), *last_of_each_day}
 
 
 def test_the_head_and_labelled_ones_stay_for_ever():
@@ -34,7 +34,16 @@ def test_collecting_often_keeps_what_collecting_once_would():
         gone = expired_of(left, row.id, rule, row.created_at)
         left = [each for each in left if each.id not in gone]
     once = expired_of(rows, rows[-1].id, rule, rows[-1].created_at)
-    assert {row.id for row in left} == {row.id for row in rows} - once
+    kept = {row.id for row in rows} - once
+    assert kept <= {row.id for row in left} and len(left) <= len(kept) + 2  # one more in each tier
+
+
+def test_age_counts_from_when_a_snapshot_was_replaced():
+    idle = 60 * 1440
+    rows = [minutes_ago(minutes) for minutes in (idle + 2, idle + 1, 0)]
+    assert expired_of(rows, 0, Retention(hourly=0, daily=0), NOW + timedelta(minutes=59)) == {idle + 2}
+    assert expired_of(rows, 0, Retention(), NOW + timedelta(days=29)) == {idle + 2}
+    assert expired_of(rows, 0, Retention(), NOW + timedelta(days=30)) == {idle + 1, idle + 2}
 
 
 @pytest.mark.parametrize("after", [sandboxes, snapshots])

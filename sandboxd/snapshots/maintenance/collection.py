@@ -1,20 +1,23 @@
 """Garbage collection: a plan, which changes nothing, and then its steps."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
 from ...db import index, sandboxes, snapshots
 from ...db.tables import now
+from ...errors import UnavailableError
 from ...models import CollectionReport, Progress
 from .. import packs
 from ..guard import Recording
 from ..pairing import check_not_behind
 from ..records import ImageRecord, Manifest, SandboxRecord
-from ..repository import DamageError, Repository
+from ..repository import Repository
 from ..stores.folder import DRAFT_SUFFIX
 from . import Report, counted, retention
+from .marking import mark
 from .sweeping import Sweep
-from .walking import Ref, image_refs, tree_refs, walk
+from .walking import image_refs, is_damaged, tree_refs
 
 UNUSED_IMAGE_LIFE = timedelta(days=7)
 MAX_WASTE = 0.2
@@ -28,7 +31,10 @@ class Plan:
     stray_manifests: set[str]
     tombstones: set[str]
     unused_images: list[str]
-    stray_keys: list[str]
+    damaged_images: list[str]
+    drafts: list[str]
+    sizes: dict[str, int]
+    stray_packs: list[str]
     empty_packs: list[str]
     wasteful_packs: list[str]
     freed_bytes: int
@@ -44,17 +50,7 @@ def collect(repository: Repository, report: Report, *, dry_run: bool = False) ->
             expired = repository.db.run(snapshots.drop_expired, expired)
         plan = _plan(repository, report, recording, expired)
         if not dry_run:
-            # Whatever frees room without needing any comes first.
-            repository.delete(Manifest, plan.stray_manifests)
-            repository.delete(SandboxRecord, plan.tombstones)
-            list(repository.transfers.map(repository.store.delete, plan.stray_keys))
-            sweep = Sweep(repository, plan.live, recording)
-            doomed = plan.empty_packs + plan.wasteful_packs
-            for pack in counted(report, "Sweeping packs", doomed, len(doomed)):
-                sweep.take(pack)
-            sweep.flush()
-            # Last, since a job may have read one just now. Their blobs go with the next collection.
-            repository.delete(ImageRecord, plan.unused_images)
+            _carry_out(repository, report, recording, plan)
         return CollectionReport(
             dry_run=dry_run,
             expired_snapshots=sorted(expired),
@@ -62,6 +58,29 @@ def collect(repository: Repository, report: Report, *, dry_run: bool = False) ->
             repacked_packs=len(plan.wasteful_packs),
             freed_bytes=plan.freed_bytes,
         )
+
+
+def _carry_out(repository: Repository, report: Report, recording: Recording, plan: Plan) -> None:
+    # Whatever frees room without needing any comes first.
+    doomed = plan.stray_packs + plan.empty_packs + plan.wasteful_packs
+    if changes := bool(
+        doomed or plan.stray_manifests or plan.tombstones or not repository.read_collections()
+    ):
+        with suppress(UnavailableError):  # a full store must still be collected
+            repository.count_collection()
+    repository.delete(Manifest, plan.stray_manifests)
+    repository.delete(SandboxRecord, plan.tombstones)
+    repository.delete(ImageRecord, plan.damaged_images)
+    list(repository.transfers.map(repository.store.delete, plan.drafts))
+    sweep = Sweep(repository, plan.live, recording)
+    for pack in counted(report, "Sweeping packs", doomed, len(doomed)):
+        sweep.take(pack, plan.sizes[pack])
+    sweep.flush()
+    repository.db.run(index.forget, index.NOWHERE, list(repository.db.run(index.damaged).keys() - plan.live))
+    # Last, since a job may have read one just now. Their blobs go with the next collection.
+    repository.delete(ImageRecord, plan.unused_images)
+    if changes:  # again, for a copy of the database that was made meanwhile
+        repository.count_collection()
 
 
 def _plan(repository: Repository, report: Report, recording: Recording, expired: set[str]) -> Plan:
@@ -76,14 +95,20 @@ def _plan(repository: Repository, report: Report, recording: Recording, expired:
     for job in counted(report, "Waiting for snapshots in progress", jobs, len(jobs)):
         while not job.wait(1):
             report(Progress(step="Waiting for snapshots in progress", done=0, total=len(jobs)))
-    trees |= db.run(snapshots.trees, expired) | recording.trees.copy()
+    trees |= db.run(snapshots.trees, expired)
+    claimed = recording.trees.copy()
     images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
     in_use, long_ago = db.run(sandboxes.images_in_use), now() - UNUSED_IMAGE_LIFE
     sizes = db.run(index.packs)
-    live = _mark(
+    live = mark(
         repository,
         report,
-        [*tree_refs(trees), *(ref for image in images.values() if image for ref in image_refs(image))],
+        snapshots=tree_refs({tree for tree, _ in trees}),
+        in_use=[
+            *tree_refs(claimed),
+            *(ref for image in images.values() if image for ref in image_refs(image)),
+        ],
+        bases=tree_refs({base for _, base in trees}),
     )
 
     used = dict.fromkeys(sizes, 0)
@@ -95,6 +120,7 @@ def _plan(repository: Repository, report: Report, recording: Recording, expired:
         pack for pack, size in sizes.items() if 0 < used[pack] < (size - packs.TRAILER.size) * (1 - MAX_WASTE)
     }
     wasteful |= set(small) if len(small) > MANY_SMALL_PACKS else set()
+    wasteful |= {pack for blob, pack in db.run(index.damaged).items() if blob not in live and used.get(pack)}
     empty, stray = [pack for pack in sizes if not used[pack]], stored.keys() - sizes.keys()
     if any(used.get(pack) for pack in indexed.keys() - stored.keys()):
         stray = set()  # a pack in use is missing, and one that we do not know may hold its blobs
@@ -107,32 +133,16 @@ def _plan(repository: Repository, report: Report, recording: Recording, expired:
         unused_images=[
             key
             for key, image in images.items()
-            if not image or (image.image_id not in in_use and image.created_at < long_ago)
+            if image and image.image_id not in in_use and image.created_at < long_ago
         ],
-        stray_keys=[*map(packs.key, stray), *drafts],
+        damaged_images=[
+            key for key, image in images.items() if not image or is_damaged(repository, image_refs(image))
+        ],
+        drafts=drafts,
+        sizes=sizes | stored,
+        stray_packs=sorted(stray),
         empty_packs=empty,
         wasteful_packs=sorted(wasteful, key=used.__getitem__),
         freed_bytes=sum(sizes[pack] - used[pack] for pack in [*empty, *wasteful])
         + sum(map(stored.__getitem__, stray)),
     )
-
-
-def _mark(repository: Repository, report: Report, roots: list[Ref]) -> set[str]:
-    """Nothing is collected from a store that cannot be read through: the unread part may be in use."""
-    live: set[str] = set()
-    opened: set[Ref] = set()
-
-    def enter(ref: Ref, _: Ref | None) -> bool:
-        live.add(ref.id)
-        if ref.kind == "chunk" or ref in opened:
-            return False
-        opened.add(ref)
-        return True
-
-    try:
-        for root in counted(report, "Marking what is in use", roots, len(roots)):
-            walk(repository, [root], enter)
-    except DamageError as error:
-        error.detail += " Nothing can be collected until the snapshots that it names are mended or deleted."
-        raise
-    return live

@@ -5,15 +5,19 @@ from collections import defaultdict
 
 from ...db import index
 from ...db.database import Transaction
+from ...db.index import Place
 from ...db.tables import Installation, Sandbox, Snapshot
 from ...errors import ConflictError, NotFoundError
 from ...models import RecoveryReport, Settings
 from .. import packs
 from ..records import InstallationRecord, Manifest, SandboxRecord
-from ..repository import DamageError, Repository
-from . import Report, counted
+from ..repository import COLLECTIONS, INSTALLATION, DamageError, Repository
+from . import Report, counted, spares
 
-TAIL = 1 << 20  # holds the table of all but repacked packs of very small blobs
+SHUT_OUT = (
+    "The store's earlier database is now shut out, and a daemon on it can save nothing. To undo that, run "
+    "`sandboxd store reclaim` on that database before this one is used."
+)
 
 
 def recover(repository: Repository, report: Report) -> RecoveryReport:
@@ -22,10 +26,12 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
     if db.run(index.installation).paired:
         detail = f"The database {db.engine.url} is in use. Recovery needs an empty one: move this one away."
         raise ConflictError("database_not_empty", detail)
+    warnings = []
     try:
         old = repository.read_identity()
     except DamageError:
         old = None
+        warnings.append(f"The object `{INSTALLATION}` is damaged, so the installation has a new id.")
     record_ids = repository.ids(SandboxRecord)
     if not old and not record_ids:
         raise NotFoundError(
@@ -33,7 +39,7 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
         )
 
     db.run(index.clear)
-    warnings = _index_packs(repository, report)
+    warnings += _index_packs(repository, report)
     lines: defaultdict[str, list[Manifest]] = defaultdict(list)
     ids = repository.ids(Manifest)
     for key, manifest in counted(report, "Reading manifests", repository.load_all(Manifest, ids), len(ids)):
@@ -49,9 +55,17 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
 
     boxes, shots = _rows(records, lines, warnings)
     # A new database id, so that the old database is refused from now on, should it turn up.
-    identity = InstallationRecord(id=old.id if old else secrets.token_hex(6), database=secrets.token_hex(8))
+    identity = InstallationRecord(
+        id=old.id if old else secrets.token_hex(6),
+        database=secrets.token_hex(8),
+        earlier=[*old.earlier, old.database] if old else [],
+    )
+    if not (collections := repository.read_collections()):
+        warnings.append(f"The object `{COLLECTIONS}` is damaged. The next collection writes it anew.")
+    count = collections.count if collections else 0
     repository.write_identity(identity)
-    db.run(_fill, [*boxes, *shots, Installation(id=identity.id, database=identity.database, paired=True)])
+    ours = Installation(id=identity.id, database=identity.database, paired=True, collections=count)
+    db.run(_fill, [*boxes, *shots, ours])
     live = [row for row in boxes if row.state != "deleted"]
     return RecoveryReport(
         sandboxes=sorted(row.name for row in live),
@@ -65,23 +79,27 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
             ),
         ],
         warnings=warnings,
+        notes=[SHUT_OUT] if old else [],
     )
 
 
 def _index_packs(repository: Repository, report: Report) -> list[str]:
-    def add(item: tuple[str, int]) -> list[str]:
+    def add(item: tuple[str, int]) -> tuple[str, bool, list[Place]]:
         pack, size = item
-        key = packs.key(pack)
-        places = packs.read_table(pack, repository.store.get(key, max(0, size - TAIL)) or b"", size)
-        whole = b"" if places else repository.store.get(key) or b""
-        places = places or packs.read_table(pack, whole, size)
-        if found := places or packs.salvage(pack, whole):
-            repository.db.run(index.add_pack, size, found, [])
-        return [] if places else [f"{key} is damaged. `sandboxd store verify` tells whether a snapshot is."]
+        places, intact = spares.contents(repository, pack, size)
+        if places:
+            repository.db.run(index.add_pack, size, places, [])
+        return pack, intact, list(set(places).difference(repository.db.run(index.in_pack, pack)))
 
-    stored = repository.stored_packs()
-    added = counted(report, "Indexing packs", repository.transfers.map(add, stored.items()), len(stored))
-    return [warning for warnings in added for warning in warnings]
+    stored, warnings = repository.stored_packs(), []
+    added = repository.transfers.map(add, stored.items())
+    for pack, intact, spare in counted(report, "Indexing packs", added, len(stored)):
+        spares.adopt(repository, spare)  # the copy that came first may be the one that this mended
+        if not intact:
+            warnings.append(
+                f"{packs.key(pack)} is damaged. `sandboxd store verify` tells whether a snapshot is."
+            )
+    return warnings
 
 
 def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[SandboxRecord]:
@@ -91,12 +109,14 @@ def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[S
         return []
     last = line[-1]
     warnings.append(
-        f"The record of {last.sandbox!r} is lost. Give it its settings and snapshot labels again."
+        f"The record of {last.sandbox!r} is lost: {SandboxRecord.key(sandbox_id)} is missing or damaged. "
+        "Give it its settings and snapshot labels again."
     )
     record = SandboxRecord(
         id=sandbox_id,
         name=last.sandbox,
         generation=-1,
+        database="",
         created_at=line[0].created_at,
         deleted=False,
         head=last.id,

@@ -26,11 +26,15 @@ def expired(db: Transaction) -> set[str]:
 
 
 def expired_of(rows: Iterable[Snapshot], head: str | None, rule: Retention, moment: datetime) -> set[str]:
-    """Of each hour and each day (UTC), the last snapshot stays."""
+    """Of each hour and each day (UTC), the last snapshot stays.
+
+    Age counts from the next snapshot: until then this one was the present, however long ago it was taken.
+    """
     found: set[str] = set()
     filled: set[tuple[int, float]] = set()
+    replaced_at = moment
     for row in sorted(rows, key=lambda row: row.created_at, reverse=True):
-        age, time = (moment - row.created_at).total_seconds(), row.created_at.timestamp()
+        age, time = (moment - replaced_at).total_seconds(), row.created_at.timestamp()
         slots = {
             (length, time // length)
             for length, span in ((HOUR, rule.hourly), (DAY, rule.daily))
@@ -40,4 +44,5 @@ def expired_of(rows: Iterable[Snapshot], head: str | None, rule: Retention, mome
         if not (held or age < rule.all or slots - filled):
             found.add(row.id)
         filled |= slots
+        replaced_at = row.created_at
     return found

@@ -4,6 +4,7 @@ from ...db import index
 from .. import packs
 from ..guard import Recording
 from ..repository import Repository
+from . import spares
 
 NEW_PACK_BYTES = 4 << 20
 
@@ -17,9 +18,11 @@ class Sweep:
         self._sources: list[str] = []
         self._size = 0
 
-    def take(self, pack: str) -> None:
+    def take(self, pack: str, size: int) -> None:
+        """It need not be in the index."""
         repository = self._repository
         places = repository.db.run(index.in_pack, pack)
+        self._rescue(pack, size, {place.id for place in places})
         with repository.guard.lock:  # from here on no capture can count on the rest
             kept = [place for place in places if place.id in self._live or place.id in self._recording.blobs]
             repository.db.run(index.forget, pack, [place.id for place in set(places).difference(kept)])
@@ -42,6 +45,13 @@ class Sweep:
             for pack in self._sources:
                 self._delete(pack)
         self._frames, self._sources, self._size = {}, [], 0
+
+    def _rescue(self, pack: str, size: int, indexed: set[str]) -> None:
+        """A spare copy goes only once the indexed one has been found intact."""
+        held, _ = spares.contents(self._repository, pack, size)
+        others = [place for place in held if place.id in self._live and place.id not in indexed]
+        if others and (frames := spares.needed(self._repository, others)):
+            self._repository.write_pack({place.id: frame for place, frame in frames.items()})
 
     def _delete(self, pack: str) -> None:
         self._repository.store.delete(packs.key(pack))

@@ -17,19 +17,21 @@ def usage(repository: Repository, report: Report) -> UsageReport:
     rows = repository.db.run(snapshots.everything)
     owners: dict[Ref, Owner] = {}
 
-    def claim(roots: list[Ref], owner: Owner) -> None:
+    def claim(roots: list[Ref], owner: Owner) -> bool:
         def enter(ref: Ref, _: Ref | None) -> bool:
             if ref in owners and owners[ref][0] in (owner[0], SHARED[0]):
                 return False
             owners[ref] = SHARED if ref in owners else owner
             return True
 
-        walk(repository, roots, enter)
+        return walk(repository, roots, enter, past_damage=True)
 
     for _, image in repository.load_all(ImageRecord, repository.ids(ImageRecord)):
         claim(image_refs(image) if image else [], SHARED)
+    complete = True
     for row in counted(report, "Following trees", sorted(rows, key=lambda row: not row.label), len(rows)):
-        claim(tree_refs([row.tree, row.base]), (row.sandbox_id, bool(row.label)))
+        complete &= claim(tree_refs([row.tree]), (row.sandbox_id, bool(row.label)))
+        claim(tree_refs([row.base]), (row.sandbox_id, bool(row.label)))
 
     by_blob: dict[str, Owner] = {}
     for ref, owner in owners.items():
@@ -55,6 +57,7 @@ def usage(repository: Repository, report: Report) -> UsageReport:
         size_bytes=sum(sizes.values()),
         stored_bytes=sum(repository.db.run(index.packs).values()),
         shared_bytes=held[SHARED],
+        complete=complete,
         sandboxes=sorted(
             items, key=lambda item: (-item.delete_frees_bytes, -item.purge_frees_bytes, item.name)
         ),

@@ -2,17 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ...db import index, sandboxes, snapshots
+from ...db.index import Place
 from ...db.tables import Sandbox, Snapshot
 from ...models import Damage, DamagedSnapshot, VerificationReport
 from .. import packs
 from ..records import ImageRecord, Manifest, SandboxRecord
-from ..repository import Repository
-from . import Report, counted
+from ..repository import COLLECTIONS, Repository
+from . import Report, counted, spares
 from .walking import Ref, image_refs, tree_refs, walk
 
 AT_ONCE = 4
+
+
+class _Checked(NamedTuple):
+    pack: str
+    fault: str | None
+    intact: set[Place]
+    broken: set[Place]
+    spare: set[Place]
 
 
 def verify(repository: Repository, report: Report) -> VerificationReport:
@@ -25,20 +35,31 @@ def verify(repository: Repository, report: Report) -> VerificationReport:
     faults: dict[str, str] = {}
     good: set[str] = set()
     bad: dict[str, str] = {}  # blob -> the key of its pack
-    for pack, fault, intact, broken in counted(report, "Reading packs", _read(repository, sizes), len(sizes)):
-        faults |= {packs.key(pack): fault} if fault else {}
-        good.update(intact)
-        bad |= dict.fromkeys(broken, packs.key(pack))
+    spare: list[Place] = []
+    for checked in counted(report, "Reading packs", _read(repository, sizes), len(sizes)):
+        faults |= {packs.key(checked.pack): checked.fault} if checked.fault else {}
+        good.update(place.id for place in checked.intact)
+        bad |= {place.id: packs.key(place.pack) for place in checked.broken}
+        spare += checked.spare
+    good |= spares.adopt(repository, [place for place in spare if place.id in bad])
 
-    roots = [*tree_refs({tree for row in rows for tree in (row.tree, row.base)})]
-    roots += [ref for image in images.values() if image for ref in image_refs(image)]
+    whole_images = [image for image in images.values() if image]
+    roots = tree_refs({row.tree for row in rows}) + [
+        ref for image in whole_images for ref in image_refs(image)
+    ]
     affected = _trace(repository, report, roots, good, bad)
     faults |= {key: "missing" for key in affected if key not in faults}
     found = [
-        Damage(object=key, fault=fault, snapshots=[_name(row) for row in rows if row.tree in affected[key]])
+        Damage(
+            object=key,
+            fault=fault,
+            snapshots=[_name(row) for row in rows if row.tree in affected[key]],
+            images=sorted({i.image_id for i in whole_images if affected[key] & {i.tree, i.listing}}),
+        )
         for key, fault in sorted(faults.items())
     ]
     found += [_damage(repository, ImageRecord.key(key)) for key, image in images.items() if not image]
+    found += [] if repository.read_collections() else [_damage(repository, COLLECTIONS)]
     found += _check_manifests(repository, report, rows)
     found += _check_records(repository, report, repository.db.run(sandboxes.everything))
     return VerificationReport(
@@ -46,17 +67,15 @@ def verify(repository: Repository, report: Report) -> VerificationReport:
     )
 
 
-def _read(
-    repository: Repository, sizes: dict[str, int]
-) -> Iterator[tuple[str, str | None, list[str], list[str]]]:
-    def check(pack: str) -> tuple[str, str | None, list[str], list[str]]:
-        data, places = repository.store.get(packs.key(pack)), repository.db.run(index.in_pack, pack)
-        broken = {p.id for p in places if packs.decompress(packs.frame(data or b"", p), p.id) is None}
-        intact = [place.id for place in places if place.id not in broken]
-        repository.db.run(index.mark_damaged, intact, False)
-        repository.db.run(index.mark_damaged, list(broken), True)
-        whole = data is not None and not broken and packs.read_table(pack, data, len(data)) is not None
-        return pack, None if whole else "missing" if data is None else "damaged", intact, list(broken)
+def _read(repository: Repository, sizes: dict[str, int]) -> Iterator[_Checked]:
+    def check(pack: str) -> _Checked:
+        data, places = repository.store.get(packs.key(pack)), set(repository.db.run(index.in_pack, pack))
+        broken = {p for p in places if packs.decompress(packs.frame(data or b"", p), p.id) is None}
+        repository.db.run(index.mark_damaged, places - broken, False)
+        repository.db.run(index.mark_damaged, broken, True)
+        table = packs.read_table(pack, data, len(data)) if data else None
+        fault = "missing" if data is None else "damaged" if broken or table is None else None
+        return _Checked(pack, fault, places - broken, broken, set(table or ()) - places)
 
     todo = list(sizes)
     for at in range(0, len(todo), AT_ONCE):  # a few at a time, to leave threads for sandboxes
@@ -66,7 +85,7 @@ def _read(
 def _trace(
     repository: Repository, report: Report, roots: list[Ref], good: set[str], bad: dict[str, str]
 ) -> defaultdict[str, set[str]]:
-    """For each object at fault, the nodes that need it, up to the roots of trees."""
+    """For each object at fault, the blobs that need it, up to the roots of trees."""
     holders: dict[Ref, list[Ref]] = {}
 
     def enter(ref: Ref, parent: Ref | None) -> bool:
@@ -78,6 +97,7 @@ def _trace(
 
     for root in counted(report, "Following trees", roots, len(roots)):
         walk(repository, [root], enter)
+    repository.db.run(index.mark_missing, {ref.id for ref in holders if ref.id not in good})
     broken = defaultdict(list)
     for ref in holders:
         if ref.id not in good:
@@ -89,7 +109,7 @@ def _trace(
             fresh = set(holders[ref]) - seen
             seen |= fresh
             todo += fresh
-        affected[key] = {ref.id for ref in seen if ref.kind == "node"}
+        affected[key] = {ref.id for ref in seen}
     return affected
 
 

@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from ...db import index
 from ...guest.changes import CHUNK
 from ..records import ImageRecord
-from ..repository import Repository
+from ..repository import DamageError, Repository
 from ..trees import EXTENT, Entry
 
 BATCH = 256
@@ -27,17 +28,57 @@ def image_refs(image: ImageRecord) -> list[Ref]:
     return [Ref("node", image.tree), Ref("chunk", image.listing)]
 
 
-def walk(repository: Repository, roots: Iterable[Ref], enter: Callable[[Ref, Ref | None], bool]) -> None:
-    """`enter` gets each reference with the blob that holds it, and says whether to look inside."""
-    todo = [ref for ref in roots if enter(ref, None) and ref.kind != "chunk"]
+def walk(
+    repository: Repository,
+    roots: Iterable[Ref],
+    enter: Callable[[Ref, Ref | None], bool],
+    *,
+    past_damage: bool = False,
+) -> bool:
+    """`enter` gets each reference with the blob that holds it, and says whether to look inside.
+
+    Returns whether all could be read, which without `past_damage` is an error otherwise.
+    """
+    todo, whole = [ref for ref in roots if enter(ref, None) and ref.kind != "chunk"], True
     while todo:
         batch = todo[-BATCH:]
         del todo[-BATCH:]
-        blobs = repository.read(ref.id for ref in batch)
+        ids = list({ref.id for ref in batch})
+        blobs = _readable(repository, ids) if past_damage else repository.read(ids)
+        whole = whole and len(blobs) == len(ids)
         for parent in batch:
-            todo += [
-                ref for ref in _inside(parent, blobs[parent.id]) if enter(ref, parent) and ref.kind != "chunk"
-            ]
+            inside = _inside(parent, blobs[parent.id]) if parent.id in blobs else ()
+            todo += [ref for ref in inside if enter(ref, parent) and ref.kind != "chunk"]
+    return whole
+
+
+def is_damaged(repository: Repository, roots: Iterable[Ref]) -> bool:
+    """Whether they need a blob that is known to be damaged. While none is, this reads nothing."""
+    if not (damaged := repository.db.run(index.damaged)):
+        return False
+    opened: set[Ref] = set()
+
+    def enter(ref: Ref, _: Ref | None) -> bool:
+        if ref.id in damaged:
+            raise DamageError(ref.id)
+        if ref.kind == "chunk" or ref in opened:
+            return False
+        opened.add(ref)
+        return True
+
+    try:
+        walk(repository, roots, enter)
+    except DamageError:
+        return True
+    return False
+
+
+def _readable(repository: Repository, ids: list[str]) -> dict[str, bytes]:
+    try:
+        return repository.read(ids)
+    except DamageError:
+        half = len(ids) // 2
+        return _readable(repository, ids[:half]) | _readable(repository, ids[half:]) if half else {}
 
 
 def _inside(ref: Ref, data: bytes) -> Iterator[Ref]:

@@ -155,7 +155,7 @@ def _connect() -> "S3Client":
         connect_timeout=SILENCE_SECONDS,
         read_timeout=SILENCE_SECONDS,
         retries={"mode": "standard", "total_max_attempts": 1},
-        max_pool_connections=32,
+        max_pool_connections=64,
         tcp_keepalive=True,
         # Many compatible servers refuse the newer checksums, or store their framing as data.
         request_checksum_calculation="when_required",
