@@ -16,7 +16,7 @@ TARGET_MS = 15
 
 
 class TimedModel(ScriptedModel):
-    """Notes when each request arrives, and when the server has finished checking it."""
+    """Notes when each request arrives, and when the server has its answer ready."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ def run(daemon: Daemon) -> bool:
         assert (result.status, result.rounds) == ("completed", ROUNDS + 1), result
         assert all(each["content"].startswith(f"{n}\n") for n, each in enumerate(model.results))
         extends = extend_each_other(model.requests)
-        rounds = [(arrived - checked) * 1000 for (_, checked), (arrived, _) in pairwise(model.spans)]
+        rounds = [(arrived - ready) * 1000 for (_, ready), (arrived, _) in pairwise(model.spans)]
 
         for n in range(ROUNDS):
             time.sleep(0.02)  # as between rounds, so that the next shell is ready

@@ -173,7 +173,7 @@ class ScriptedModel:
         step = step if isinstance(step, Reply) else Reply(step)
         if step.stop in ("pause_turn", "compaction"):
             self._paused.add(_signature(body, len(body["messages"]), ""))
-        return body, step
+        return list(_events(body, step)), step
 
 
 def _require(condition, message):
@@ -329,14 +329,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         data = self.rfile.read(int(self.headers["content-length"]))
         try:
-            body, reply = self.server.model.answer(self.path, self.headers, data)
+            events, reply = self.server.model.answer(self.path, self.headers, data)
         except Failure as failure:
             error = {"type": "error", "error": {"type": failure.type, "message": failure.message}}
             self._start(failure.status, {"content-type": "application/json", **failure.headers})
             self._send(json.dumps(error))
             return self._send("")
         self._start(200, {"content-type": "text/event-stream"})
-        for event in _events(body, reply):
+        for event in events:
             self._send(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n")
         if reply.fault == "hang":
             self.server.model.closing.wait()

@@ -8,6 +8,7 @@ from typing import Any
 import anthropic
 from anthropic.lib.streaming import AsyncMessageStream, ParsedMessageStreamEvent
 from anthropic.types import Message, WebSearchToolResultBlock
+from pydantic import RootModel
 
 from ..errors import NoPriceError, Stop
 from ..events import Emit, Retry, Search, Text, Thinking, UsageUpdate
@@ -42,6 +43,8 @@ class Model:
     async def reply(self, request: dict[str, Any], emit: Emit) -> tuple[Message, Usage]:
         """The SDK tries a request three times, and a stream that has begun not again. The rest is here."""
         began, attempts = time.monotonic(), 0
+        # The SDK copies plain data item by item in Python, which would be a long thread's largest cost.
+        request = request | {"extra_body": {"messages": RootModel.model_construct(request["messages"])}}
         while True:
             try:
                 async with self._client.messages.stream(**request) as stream:
