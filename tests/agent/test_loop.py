@@ -70,6 +70,8 @@ def test_retries_after_max_tokens_are_bounded(run, model, box):
         ("No call.", "tool_use", "unexpected_stop"),
         ("Half an ans", "max_tokens", "max_tokens"),
         (thinking("Half a thou", signed=False), "max_tokens", "max_tokens"),
+        (thinking("A whole thought."), "max_tokens", "max_tokens"),
+        (thinking("Nothing to add."), "end_turn", "completed"),
         ("", "end_turn", "completed"),
     ],
 )

@@ -224,6 +224,10 @@ def _check_messages(body, paused):
             if block["type"] == "thinking":
                 signed = block["signature"] == _signature(body, index, block["thinking"])
                 _require(signed, "invalid signature: the thinking block, or what precedes it, has changed")
+        over = index + 1 < len(messages) and messages[index + 1]["role"] == "user"
+        _require(
+            not over or blocks[-1]["type"] != "thinking", "the final block of a reply cannot be thinking"
+        )
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
         _require(
             sorted(results) == sorted(waiting), "each tool_use needs one tool_result in the next message"

@@ -7,7 +7,7 @@ from ..model.thinking import signature_of
 from ..results import Source, ToolCall, Usage
 from . import entries
 from .entries import Entry, Json
-from .messages import Messages, without_unanswered
+from .messages import Messages, closed
 
 FINISHED = ("end_turn", "stop_sequence")
 PAUSED = ("pause_turn", "compaction")
@@ -119,7 +119,7 @@ class Conversation:
         if self.messages.end_with_user:  # the notes went with its request
             self.messages.items, self._notes = self.to_send(), []
         goes_on = reply.stop_reason in ("tool_use", *PAUSED)
-        content = reply.content if goes_on else without_unanswered(reply.content)
+        content = reply.content if goes_on else closed(reply.content)
         self.messages.add("assistant", content)
         self.reply, self.status, self.prompt_tokens = reply, "unfinished", reply.prompt_tokens
         self.tokens_after = {means: size or reply.prompt_tokens for means, size in self.tokens_after.items()}

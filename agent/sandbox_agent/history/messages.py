@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 
+from ..model.thinking import signature_of
 from .entries import Json
 
 CLEARED = "[This old result was cleared to save room.]"
@@ -26,8 +27,8 @@ class Messages:
     def add_prompt(self, texts: Sequence[str]) -> None:
         """A search that was still to run is given up: only results may follow one."""
         for index in self._last_reply():
-            if unanswered(content := self.items[index]["content"]):
-                kept = without_unanswered(content)
+            content = self.items[index]["content"]
+            if (kept := closed(content)) != content:
                 self.items[index : index + 1] = [{"role": "assistant", "content": kept}] if kept else []
         self.add("user", [{"type": "text", "text": text} for text in texts])
 
@@ -68,6 +69,10 @@ def unanswered(content: list[Json]) -> set[str]:
     return asked - {block.get("tool_use_id") for block in content}
 
 
-def without_unanswered(content: list[Json]) -> list[Json]:
+def closed(content: list[Json]) -> list[Json]:
+    """A reply that will not go on. The API refuses one with a search still to run, or ending in thinking."""
     ids = unanswered(content)
-    return [block for block in content if block.get("id") not in ids]
+    kept = [block for block in content if block.get("id") not in ids]
+    while kept and signature_of(kept[-1]):
+        kept.pop()
+    return kept
