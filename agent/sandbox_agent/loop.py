@@ -36,9 +36,9 @@ class Loop:
             if conversation.open_calls:
                 await run_calls(run)
                 self._check_repetition()
-            elif conversation.answer is not None:
+            elif conversation.reply and conversation.answer is not None:
                 try:
-                    return run.definition.output.parse(conversation.answer)
+                    return run.definition.output.parse(conversation.reply.content)
                 except ValidationError as error:
                     self._correct(error)
             else:

@@ -6,6 +6,7 @@ import anthropic
 from pydantic import PydanticUserError, TypeAdapter
 
 from .errors import AgentError
+from .history.conversation import passages, text_of
 from .history.entries import Json
 
 
@@ -26,9 +27,11 @@ class Output:
         except (PydanticUserError, ValueError) as error:
             raise AgentError(f"`output_type` cannot be {kind!r}: {str(error).splitlines()[0]}") from error
 
-    def parse(self, text: str) -> Any:
-        """Raises ValidationError."""
-        return self._adapter.validate_json(text) if self._adapter else text
+    def parse(self, content: list[Json]) -> Any:
+        """Raises ValidationError. What the model said before a search is not part of a typed answer."""
+        if not self._adapter:
+            return text_of(content)
+        return self._adapter.validate_json("".join(passages(content)[-1:]))
 
 
 def _has_free_keys(schema: object) -> bool:

@@ -47,7 +47,7 @@ async def ask(run: "Run") -> Message:
     run.last_cost = usage.cost or 0
     entry = entries.Reply(
         key=uuid.uuid4().hex,
-        content=[block.to_dict(mode="json") for block in reply.content if _sendable(block)],
+        content=_sendable(reply.content),
         stop_reason=str(reply.stop_reason),
         model=model,
         prompt_tokens=usage.prompt_tokens,
@@ -134,8 +134,15 @@ def _request(
     return request
 
 
-def _sendable(block: ContentBlock) -> bool:
+def _sendable(content: Sequence[ContentBlock]) -> list[Json]:
     """The API refuses blank text, and thinking that was cut off before its signature."""
-    if block.type == "text":
-        return bool(block.text.strip())
-    return block.type != "thinking" or bool(block.signature)
+    kept: list[Json] = []
+    blank = ""  # between two citations it is the space or the paragraph break, so the next text gets it
+    for block in content:
+        if block.type == "text" and not block.text.strip():
+            blank += block.text if kept and kept[-1]["type"] == "text" else ""
+        elif block.type != "thinking" or block.signature:
+            text = {"text": blank + block.text} if block.type == "text" else {}
+            kept.append(block.to_dict(mode="json") | text)
+            blank = ""
+    return kept

@@ -124,3 +124,12 @@ def test_stored_tools_are_replayed_until_a_call_would_need_new_ones(run, model, 
     assert [defined["name"] for defined in model.requests[-1]["tools"]] == ["bash", "web_search"]
     run(idle_box, "Four.", conversation="c")
     assert [defined["name"] for defined in model.requests[-1]["tools"]] == ["bash"]
+
+
+def test_an_answer_keeps_its_breaks_around_searches_and_citations(run, idle_box):
+    def searched(*answer):
+        return Reply("I will look.", asked := search("tides"), found(asked, URL), *answer)
+
+    result = run(idle_box, searched(cited("One.", URL), " ", cited("Two.", URL)), tools=[WebSearch()])
+    assert result.text == "I will look.\n\nOne. Two."
+    assert run(idle_box, searched("[6]"), tools=[WebSearch()], output_type=list[int]).output == [6]

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import groupby
 
 from ..model.thinking import signature_of
 from ..results import Source, ToolCall, Usage
@@ -157,7 +158,13 @@ class Conversation:
 
 
 def text_of(content: list[Json]) -> str:
-    return "".join(block["text"] for block in content if block["type"] == "text")
+    return "\n\n".join(passages(content))
+
+
+def passages(content: list[Json]) -> list[str]:
+    """Citations split a passage into blocks, and a search comes between two passages."""
+    runs = groupby(content, lambda block: block["type"] == "text")
+    return ["".join(block["text"] for block in blocks) for is_text, blocks in runs if is_text]
 
 
 def sources_of(content: list[Json]) -> list[Source]:
