@@ -16,6 +16,7 @@ from sandboxd import AsyncClient, AsyncSandbox, Sandbox, calling_as
 
 from . import turns
 from .blocking import block_on, invoke
+from .callbacks import Callbacks
 from .compaction import ClearResults, Summarize
 from .context import ContextT, RunContext
 from .errors import AgentError, ConversationNotFoundError, check_amount, check_count, check_text, faults
@@ -144,6 +145,7 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
                 )
             stack.enter_context(calling_as(caller_name(log.conversation)))
             daemon = await stack.enter_async_context(AsyncClient.of(context.sandbox))
+            callbacks = Callbacks(arguments.get("on_event"))
             run = Run(
                 definition=self._definition,
                 instructions=instructions,
@@ -152,7 +154,8 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
                 sandbox=await daemon.sandbox(context.sandbox.name, create=False),
                 log=log,
                 root=id,
-                emit=arguments.get("on_event") or (lambda event: None),
+                emit=callbacks.emit,
+                callbacks=callbacks,
                 approvals=approvals,
                 model=model,
                 budget=budget,

@@ -8,11 +8,15 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar, cast
+
+from .errors import AgentError
 
 T = TypeVar("T")
 
 CLEAN_UP = 30
+THREAD = "sandbox-agent"
 
 _starting = threading.Lock()
 
@@ -21,11 +25,20 @@ _starting = threading.Lock()
 def _loop(pid: int) -> asyncio.AbstractEventLoop:
     """One for each process, and never closed, since a client's connections are tied to their loop."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="sandbox-agent", daemon=True).start()
+
+    def serve() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # its task has it too, and hands it to the caller
+                loop.run_forever()
+
+    threading.Thread(target=serve, name=THREAD, daemon=True).start()
     return loop
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
+    if threading.current_thread().name == THREAD:
+        work.close()
+        raise AgentError("A blocking call here would wait for itself. In a coroutine, await `run` or `undo`.")
     ended = threading.Event()
 
     async def watched() -> T:

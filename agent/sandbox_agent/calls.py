@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from .blocking import invoke
 from .errors import AgentError, Stop
 from .events import ToolEnd, ToolStart
 from .history import entries
@@ -49,7 +48,10 @@ async def abandon_calls(run: Run, why_not_run: str) -> None:
                 outcome = await run.tools[call.name]._abandon(call) if call.name in run.tools else outcome
         return await _finish(call, outcome)
 
-    await _together(abandon(use) for use in run.conversation.open_calls)
+    # One whose hook raises must not keep the others from their results.
+    for failure in await asyncio.gather(*map(abandon, run.conversation.open_calls), return_exceptions=True):
+        if failure:
+            raise failure
 
 
 def _has_hooks(run: Run) -> bool:
@@ -97,13 +99,17 @@ async def _verdict(run: Run, use: Use, tool: Tool[Any]) -> Deny | Ask | None:
         answer = run.approvals.get(use.call.id, Ask())
         return answer if isinstance(answer, Deny | Ask) else None if answer else Deny()
     if hook := run.definition.hooks.before_tool:
-        verdict = await invoke(hook, use.call, run.context)
+        verdict = await run.callbacks.call(hook, use.call, run.context)
         if not isinstance(verdict, Deny | Ask | None):
             raise AgentError(f"`before_tool` must return Deny(), Ask() or None, not {verdict!r:.100}.")
         if verdict:
             return verdict
     needed = tool.needs_approval
-    return Ask() if (await invoke(needed, use.call, run.context) if callable(needed) else needed) else None
+    return (
+        Ask()
+        if (await run.callbacks.call(needed, use.call, run.context) if callable(needed) else needed)
+        else None
+    )
 
 
 async def _perform(call: Call, tool: Tool[Any]) -> None:
@@ -120,10 +126,13 @@ async def _finish(call: Call, outcome: Outcome) -> None:
     if hook := call.run.definition.hooks.after_tool:
         try:
             result = ToolResult(outcome.text, outcome.is_error, outcome.exception)
-            changed = await invoke(hook, call.public, result, call.run.context)
+            changed = await call.run.callbacks.call(hook, call.public, result, call.run.context)
             if not isinstance(changed, ToolResult | None):
                 raise AgentError(f"`after_tool` must return a ToolResult or None, not {changed!r:.100}.")
-        except Exception:  # the hook may be there to hide something, so the output is not passed on
+        except (
+            Exception,
+            SystemExit,
+        ):  # the hook may be there to hide something, so the output is not passed on
             await _store(call, Outcome("The call ran, but an error in the program lost its result.", True))
             raise
         if changed and changed != result:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sandboxd import AsyncSandbox
 
+from .callbacks import Callbacks
 from .compaction import ClearResults, Summarize
 from .context import RunContext
 from .events import Emit
@@ -55,6 +56,7 @@ class Run:
     root: str
     """The id of the conversation; for a subagent, that of its parent."""
     emit: Emit
+    callbacks: Callbacks
     approvals: Mapping[str, bool | Deny]
     model: Model
     budget: Budget

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, cast
 from anthropic.types import ContentBlock, Message, MessageParam
 from pydantic_core import to_jsonable_python
 
-from .blocking import invoke
 from .errors import AgentError, NoPriceError, Stop
 from .events import Notice
 from .history import entries
@@ -57,7 +56,7 @@ async def ask(run: "Run") -> Message:
     )
     if step and hooks.after_step:
         await run.log.save(entry)
-        await invoke(hooks.after_step, step, reply, run.context)
+        await run.callbacks.call(hooks.after_step, step, reply, run.context)
     else:
         run.log.add(entry)  # whatever comes next begins by saving
     return reply
@@ -99,7 +98,11 @@ async def _prepare(run: "Run", messages: list[Json]) -> tuple[Step, StepChanges]
         messages=cast(list[MessageParam], copy.deepcopy(messages)),
         usage=run.budget.usage,
     )
-    changes = await invoke(definition.prepare_step, step, run.context) if definition.prepare_step else None
+    changes = (
+        await run.callbacks.call(definition.prepare_step, step, run.context)
+        if definition.prepare_step
+        else None
+    )
     changes = StepChanges() if changes is None else changes
     if not isinstance(changes, StepChanges):
         raise AgentError(f"`prepare_step` must return StepChanges or None, not a {type(changes).__name__}.")
@@ -111,7 +114,7 @@ async def _prepare(run: "Run", messages: list[Json]) -> tuple[Step, StepChanges]
     except NoPriceError as error:
         raise Stop("no_price", str(error)) from error
     if definition.hooks.before_step:
-        await invoke(definition.hooks.before_step, step, run.context)
+        await run.callbacks.call(definition.hooks.before_step, step, run.context)
     return step, changes
 
 

@@ -1,7 +1,6 @@
 """What comes before and after the loop: the briefing, the snapshot, the clock, and the result."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from sandboxd import SandboxdError
@@ -46,16 +45,17 @@ async def conclude(run: Run, max_time: float | None) -> RunResult[Any]:
             await run.log.save()
     except Stop as stop:
         return await _stopped(run, stop.status, stop.detail)
-    except StorageError as error:
-        return await _stopped(run, "storage_error", f"{error}.")
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, SystemExit, KeyboardInterrupt):
         await _stopped(run, "interrupted", "The run was interrupted.")
         raise
     except Exception as error:
-        if deadline.expired():
-            return await _stopped(run, "max_time", f"The limit of {max_time:g} s was reached.")
-        if isinstance(error, SandboxdError):
-            return await _stopped(run, "sandbox_error", error.detail)
+        if not run.callbacks.raised(error):
+            if isinstance(error, StorageError):
+                return await _stopped(run, "storage_error", f"{error}.")
+            if deadline.expired():
+                return await _stopped(run, "max_time", f"The limit of {max_time:g} s was reached.")
+            if isinstance(error, SandboxdError):
+                return await _stopped(run, "sandbox_error", error.detail)
         await _stopped(run, "error", f"{error!r} was raised.")
         raise
     answer = run.conversation.answer or ""
@@ -65,16 +65,22 @@ async def conclude(run: Run, max_time: float | None) -> RunResult[Any]:
 
 
 async def _stopped(run: Run, status: str, detail: str) -> RunResult[Any]:
+    failure = None
     # While approval or the sandbox is awaited, calls stay open, and the next run takes them up.
     if status not in ("needs_approval", "sandbox_error"):
         run.pending.clear()
-        with suppress(StorageError):
+        try:
             await abandon_calls(run, f"the run ended first ({status}).")
+        except (Exception, SystemExit) as error:  # a hook's, which must wait until the end is stored
+            failure = None if isinstance(error, StorageError) else error
         run.log.add(entries.Note(text=f"Your last run was stopped before it finished. {detail}"))
     text = account(run.conversation, status, detail)
     if status not in ("needs_approval", "sandbox_error"):
         await _record(run, "assistant", text, status)
-    return await _finish(run, status, text, detail=detail)
+    result = await _finish(run, status, text, detail=detail)
+    if failure:
+        raise failure
+    return result
 
 
 async def _finish(

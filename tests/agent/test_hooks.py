@@ -1,5 +1,6 @@
 """Options, `prepare_call`, `prepare_step`, hooks and approval."""
 
+import sys
 from typing import Literal
 
 import pytest
@@ -10,6 +11,7 @@ from sandbox_agent import (
     Ask,
     Bash,
     CallSettings,
+    Conversations,
     Deny,
     Hooks,
     RunContext,
@@ -18,7 +20,8 @@ from sandbox_agent import (
     tool,
 )
 from sandbox_agent import bash as bash_tool
-from tests.agent.helpers import count, extend_each_other, thoughts, times_run
+from sandboxd import NotFoundError
+from tests.agent.helpers import count, extend_each_other, sleeping, thoughts, times_run
 from tests.support.model import Reply, bash, thinking, tool_use
 
 ping = tool(lambda: "pong", name="ping", description="Ping.")
@@ -156,3 +159,41 @@ def test_a_new_message_denies_what_waits_and_holds_back_what_follows(run, model,
     assert run(idle_box, Reply(count("risky"), count()), conversation="c", tools=tools).pending
     assert run(idle_box, "Fine.", prompt="Never mind.", conversation="c", tools=tools).status == "completed"
     assert times_run(idle_box) == 0 and all("Not run" in result["content"] for result in model.results)
+
+
+def missing_file(*arguments):
+    arguments[-1].sandbox.read_file("/no/such")
+
+
+@pytest.mark.parametrize(
+    ("hooks", "raised", "status"),
+    [
+        (Hooks(before_tool=missing_file), NotFoundError, "error"),
+        (Hooks(after_tool=missing_file), NotFoundError, "error"),
+        (Hooks(after_tool=lambda *_: sys.exit(2)), SystemExit, "interrupted"),
+    ],
+)
+def test_a_hook_that_keeps_failing_still_ends_the_run_in_order(run, idle_box, hooks, raised, status):
+    with pytest.raises(raised):
+        run(idle_box, Reply(bash("true"), bash("sleep 611")), hooks=hooks, conversation="c")
+    assert (run.events[-1].result.status, sleeping(idle_box)) == (status, False)
+    assert run(idle_box, "Done.", prompt=None, conversation="c").status == "completed"
+
+
+def test_a_listener_that_exits_as_on_a_closed_pipe_ends_the_run(new_agent, model, idle_box):
+    def listen(event):
+        if event.type not in ("usage", "tool_start"):
+            sys.exit(1)
+
+    model.script(bash("echo begun; sleep 611"))
+    with pytest.raises(SystemExit):
+        new_agent().run_sync("Go.", context=RunContext(idle_box), conversation="c", on_event=listen)
+    assert (Conversations().get("c").status, sleeping(idle_box)) == ("interrupted", False)
+
+
+def test_a_blocking_run_inside_a_coroutine_is_refused(run, new_agent, idle_box):
+    async def nested(step, context):
+        new_agent().run_sync("Hi.", context=context)
+
+    with pytest.raises(AgentError, match="await `run`"):
+        run(idle_box, hooks=Hooks(before_step=nested))

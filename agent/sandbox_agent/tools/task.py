@@ -58,6 +58,8 @@ class Task(Tool[ContextT_contra]):
                 await turns.begin(run, None if run.conversation.turns else asked.prompt)
                 result = await turns.conclude(run, None)  # the parent's clock covers it
         except SandboxdError as error:
+            if call.run.callbacks.raised(error):
+                raise
             await _delete_fork(call)
             return Outcome(f"The subagent could not work. {error.detail}", is_error=True)
         if result.status == "needs_approval":

@@ -1,0 +1,36 @@
+"""Calling the caller's code, whose errors are raised to the caller and never taken for the run's own."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from .blocking import invoke
+from .events import Emit, Event
+
+T = TypeVar("T")
+
+
+class Callbacks:
+    """Of one run and its subagents."""
+
+    def __init__(self, on_event: Emit | None) -> None:
+        self._on_event = on_event
+        self._raised: list[BaseException] = []
+
+    def raised(self, error: BaseException) -> bool:
+        return any(error is each for each in self._raised)
+
+    async def call(self, hook: Callable[..., T | Awaitable[T]], /, *args: object) -> T:
+        try:
+            return await invoke(hook, *args)
+        except Exception as error:
+            self._raised.append(error)
+            raise
+
+    def emit(self, event: Event) -> None:
+        try:
+            if self._on_event:
+                self._on_event(event)
+        except (Exception, SystemExit) as error:
+            if not self._raised:  # or the run is ending already, and must get to store that
+                self._raised.append(error)
+                raise
