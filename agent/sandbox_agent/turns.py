@@ -8,7 +8,7 @@ from sandboxd import SandboxdError
 from . import briefing, transcript, workspace
 from .account import account
 from .calls import abandon_calls
-from .errors import Stop, StorageError
+from .errors import AgentError, Stop, StorageError
 from .events import Finish, Notice
 from .history import entries
 from .loop import Loop
@@ -24,6 +24,8 @@ async def begin(run: Run, prompt: str | None) -> None:
     if prompt is not None:
         await abandon_calls(run, "the user sent a new message instead.")
         run.log.add(await checkpoint(run, prompt))
+    else:
+        _check_tools(run)
     if conversation.system:
         briefing.tell_changes(run)
     else:
@@ -34,6 +36,16 @@ async def begin(run: Run, prompt: str | None) -> None:
     if prompt is not None:
         await run.log.save(entries.Prompt(text=prompt))
         await _record(run, "user", prompt)
+
+
+def _check_tools(run: Run) -> None:
+    """Going on without the tool would throw away a subagent's work, or a call that was just approved."""
+    for use in run.conversation.open_calls:
+        if use.state and use.call.name not in (*run.tools, "skill"):
+            raise AgentError(
+                f"The last turn is in a call of `{use.call.name}`, a tool that this run lacks. "
+                "Turn it on again (`tools=`, or --tool), or give a new task."
+            )
 
 
 async def conclude(run: Run, max_time: float | None) -> RunResult[Any]:

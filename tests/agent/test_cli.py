@@ -117,10 +117,15 @@ def test_approve_undo_list_and_delete(cli, model, daemon, small):
 
     model.script(bash("touch /made"), "Made.")
     price = ("--model", "claude-opus-5-6", "--price", "1,2")
-    code, out = call("run", small.name, "Make [it].", "--ask", "--conversation", "c", "--json", *price)
+    flags = ("--ask", "--tool", "task", "--conversation", "c", "--json", *price)
+    out, err = (process := cli(daemon, "run", small.name, "Make [it].", *flags)).communicate()
+    code, hint = process.returncode, re.search("Answer with: (.*)", err)[1]
     [waiting] = json.loads(out)["pending"]
     assert (code, waiting["input"]) == (1, {"command": "touch /made"})
-    assert call("run", small.name, "--continue", "--approve", waiting["id"], *price) == (0, "Made.\n")
+    assert hint.endswith(
+        f"run {small.name} {' '.join(price)} --tool task --ask --conversation c --approve CALL"
+    )
+    assert call(*hint.split()[1:-1], waiting["id"]) == (0, "Made.\n")
     assert re.search(r"c +\S+ +completed +1 +\$0.0001 .* Make \[it\].", call("conversations", "list")[1])
     assert call("conversations", "show", "c") == (0, "> Make [it].\n$ touch /made\nMade.\n")
     code, out = call("undo", "c")

@@ -15,6 +15,7 @@ from sandbox_agent import (
     ConversationBusyError,
     ConversationNotFoundError,
     Conversations,
+    RunContext,
     StorageError,
 )
 from sandbox_agent.history.tables import metadata
@@ -95,6 +96,18 @@ def test_a_command_that_was_lost_with_its_container_is_not_run_again(program, ru
     daemon.containers(small)[0].remove(force=True)
     assert run(small, "Done.", prompt=None, conversation="c").status == "completed"
     assert "not run again" in model.told and "was lost" in model.told and times_run(small) == 0
+
+
+def test_a_command_is_waited_for_by_a_run_with_other_settings(program, new_agent, model, idle_box):
+    def release(event):
+        if event.type == "tool_start":
+            idle_box.write_file("/tmp/go", "")
+
+    model.script(bash(f"echo x >> /tmp/ran; {until('/tmp/go')}; echo slow"), "Done.")
+    with program(idle_box, "Go."):
+        wait_for(lambda: exists(idle_box, "/tmp/ran"))
+    new_agent().run_sync(context=RunContext(idle_box, shell="other"), conversation="c", on_event=release)
+    assert (model.results[0]["content"], times_run(idle_box)) == ("slow\n[Exit code 0.]", 1)
 
 
 def test_a_new_message_after_a_kill_ends_what_was_left_running(program, run, model, idle_box):

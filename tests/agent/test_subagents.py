@@ -1,6 +1,6 @@
 import pytest
 
-from sandbox_agent import Bash, Conversations, Limits, RunContext, Task, tool
+from sandbox_agent import AgentError, Bash, Conversations, Limits, RunContext, Task, tool
 from sandbox_agent import bash as bash_tool
 from tests.agent.helpers import count, exists, of_type, sleeping, times_run, until
 from tests.support.model import Reply, bash, tool_use
@@ -66,5 +66,7 @@ def test_a_subagents_call_waits_for_approval(run, model, idle_box):
     model.script(bash("touch /tmp/a"), "Did it.", thread="a")
     [call] = run(idle_box, task("a"), **options).pending
     assert call.name == "bash" and not exists(idle_box, "/tmp/a")
+    with pytest.raises(AgentError, match="`task`, a tool that this run lacks"):
+        run(idle_box, prompt=None, approvals={call.id: True}, conversation="c")
     assert run(idle_box, "Done.", prompt=None, approvals={call.id: True}, **options).status == "completed"
     assert exists(idle_box, "/tmp/a") and (model.told, len(model.requests)) == ("Did it.", 4)

@@ -43,6 +43,7 @@ def commands() -> None:
 
 @app.command()
 def run(
+    given: typer.Context,
     name: options.Name,
     task: Annotated[
         str | None, typer.Argument(help="Without it, finish the conversation's last turn.")
@@ -95,7 +96,7 @@ def run(
         for call in result.pending:
             screen.line(f"Call {call.id} waits for approval: {describe(call)}", "yellow")
         screen.line(
-            f"Answer with: sandbox-agent run {name} --conversation {result.conversation} --approve CALL"
+            f"Answer with: {options.again(given)} --conversation {result.conversation} --approve CALL"
         )
     elif result.status == "completed" and not result.rounds and not as_json:
         screen.say(result.text)  # it was stored already
@@ -109,6 +110,7 @@ def run(
 
 @app.command()
 def chat(
+    given: typer.Context,
     name: options.Name,
     conversation: options.Conversation = None,
     latest: options.Continue = False,
@@ -128,7 +130,7 @@ def chat(
         limits = options.limits_from(max_rounds, max_cost, max_time)
         agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
         conversation = _choose(agent, name, conversation, latest)
-        Chat(agent, _context(name, shell, screen), conversation, screen).talk()
+        Chat(agent, _context(name, shell, screen), conversation, screen).talk(options.again(given))
 
 
 @app.command()

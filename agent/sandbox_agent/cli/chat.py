@@ -47,7 +47,8 @@ class Chat:
                 completer=completer, complete_while_typing=False, reserve_space_for_menu=0
             )
 
-    def talk(self) -> None:
+    def talk(self, again: str) -> None:
+        """`again` is the command that starts such a chat."""
         name = self._context.sandbox.name
         self._screen.line(
             f"Conversation {self._id} in {name}. /help lists commands; Ctrl-C stops a turn.", "dim"
@@ -58,7 +59,7 @@ class Chat:
                 self._attempt(lambda: self._obey(self._read("> ")))
         with suppress(ConversationNotFoundError):
             self._agent.conversations.get(self._id)
-            self._screen.line(f"To go on: sandbox-agent chat {name} --conversation {self._id}", "dim")
+            self._screen.line(f"To go on: {again} --conversation {self._id}", "dim")
 
     def _attempt(self, work: Callable[[], None]) -> None:
         try:

@@ -1,5 +1,6 @@
 """The options that `run` and `chat` share, and the agent that they describe."""
 
+import shlex
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,6 +52,9 @@ SummarizeAfter = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+LASTING = {"model", "price", "max_rounds", "max_cost", "max_time", "summarize_after"}
+LASTING |= {"shell", "tools", "skills", "ask"}
+
 
 def limits_from(rounds: str, cost: str, time: str) -> Limits:
     def number(text: str, flag: str, kind: type) -> Any:
@@ -92,6 +96,17 @@ def make_agent(
         summarize=None if summarize_after is None else Summarize(after_tokens=summarize_after),
         client=client,
     )
+
+
+def again(context: typer.Context) -> str:
+    """The command that goes on with the same agent, up to the conversation: these options are not stored."""
+    words = ["sandbox-agent", str(context.info_name), context.params["name"]]
+    for option in context.command.params:
+        value = context.params.get(str(option.name))
+        if option.name in LASTING and value not in (None, option.default):
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [option.opts[0]] if each is True else [option.opts[0], str(each)]
+    return shlex.join(words)
 
 
 def _price(text: str) -> Price:

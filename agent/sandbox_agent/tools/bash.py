@@ -102,7 +102,9 @@ class Bash(Tool[ContextT_contra]):
             if isinstance(error, NotFoundError):
                 return INTERRUPTED
             return Outcome(f"The sandbox gave no result. {error.detail}", is_error=True)
-        if not started:  # or it may be of a session that is long over
+        if result.exit_code is None:
+            return INTERRUPTED
+        if not started and isinstance(result, ExecResult):  # or it may be of a session that is long over
             await tell_session(call.run, result.session)
         return _describe(result)
 

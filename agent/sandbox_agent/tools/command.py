@@ -6,6 +6,8 @@ from contextlib import aclosing, suppress
 
 from sandboxd import (
     AsyncSandbox,
+    CommandInfo,
+    ConflictError,
     ConnectionFailedError,
     ExecResult,
     ExitEvent,
@@ -16,7 +18,11 @@ from sandboxd import (
 
 REJOIN_DELAYS = (0.5, 1, 2, 4, 8, 15, 30)  # long enough for a daemon to restart
 KILL_WAIT = 10
+POLL = 0.25
 MAX_KEPT = 16 << 20
+
+
+Ended = ExecResult | CommandInfo
 
 
 class Command:
@@ -26,7 +32,7 @@ class Command:
         self._show = show
         self._started = started
 
-    async def run(self, text: str, shell: str, timeout: float) -> ExecResult:
+    async def run(self, text: str, shell: str, timeout: float) -> Ended:
         following = asyncio.create_task(self._follow(text, shell, timeout))
         try:
             return await asyncio.shield(following)
@@ -37,16 +43,27 @@ class Command:
             following.cancel()
             await asyncio.gather(following, return_exceptions=True)
 
-    async def _follow(self, text: str, shell: str, timeout: float) -> ExecResult:
+    async def _follow(self, text: str, shell: str, timeout: float) -> Ended:
         for delay in REJOIN_DELAYS:
             with suppress(ConnectionFailedError, UnavailableError):
                 return await self._attach(text, shell, timeout)
             await asyncio.sleep(delay)
         return await self._attach(text, shell, timeout)
 
-    async def _attach(self, text: str, shell: str, timeout: float) -> ExecResult:
+    async def _attach(self, text: str, shell: str, timeout: float) -> Ended:
         if self._started:  # a sandbox that has lost the id would take the command for a new one
             await self._sandbox.command(self._id)
+        try:
+            return await self._stream(text, shell, timeout)
+        except ConflictError as error:
+            if error.code != "id_conflict":
+                raise
+        # An earlier run began it with another shell or timeout, so it cannot be joined, only watched.
+        while (info := await self._sandbox.command(self._id)).state == "running":
+            await asyncio.sleep(POLL)
+        return info
+
+    async def _stream(self, text: str, shell: str, timeout: float) -> ExecResult:
         stream = self._sandbox.stream(text, id=self._id, shell=shell, timeout=timeout, max_output=MAX_KEPT)
         async with aclosing(stream) as events:
             async for event in events:
@@ -57,7 +74,7 @@ class Command:
                     result = event
         return result  # the client raises if a stream ends without one
 
-    async def _kill(self, following: asyncio.Task[ExecResult]) -> None:
+    async def _kill(self, following: asyncio.Task[Ended]) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(KILL_WAIT):
                 while not following.done():
