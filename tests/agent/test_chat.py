@@ -88,3 +88,9 @@ def test_a_chat_resumes_with_the_call_that_was_waiting(cli, model, daemon, idle_
     out, err = cli(daemon, "chat", idle_box.name, "--continue").communicate("y\n/tmp/made is what?\n")
     assert out == "> Make it.\nMay I?\n$ touch /tmp/made\nMade.\nA file.\n", err
     assert exists(idle_box, "/tmp/made")
+
+
+def test_the_limits_hold_once_all_is_approved(cli, model, daemon, idle_box):
+    model.script(*[bash("true") for _ in range(9)])
+    _, err = cli(daemon, "chat", idle_box.name, "--ask").communicate("/continue\nGo.\na\n")
+    assert "no stopped turn" in err and "Stopped (repetition)" in err and len(model.requests) == 3

@@ -20,7 +20,7 @@ from ..errors import AgentError, ConversationNotFoundError, SandboxUsedError, ch
 from ..history.store import Conversations
 from ..results import RunResult, Usage
 from . import options
-from .chat import Chat
+from .chat import Asking, Chat
 from .display import Display
 from .reports import cost_of, show_history, show_undo
 from .screen import Screen, inert
@@ -128,9 +128,10 @@ def chat(
     """Talk with the agent. The limits are for each turn."""
     with _explained(Screen(markdown=True)) as screen:
         limits = options.limits_from(max_rounds, max_cost, max_time)
-        agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
+        asking = Asking()
+        agent = options.make_agent(model, limits, price, ask and asking, tools, skills, summarize_after)
         conversation = _choose(agent, name, conversation, latest)
-        Chat(agent, _context(name, shell, screen), conversation, screen).talk(options.again(given))
+        Chat(agent, _context(name, shell, screen), conversation, screen, asking).talk(options.again(given))
 
 
 @app.command()

@@ -5,6 +5,7 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
@@ -32,14 +33,27 @@ COMMANDS = {
 RECAP = 6  # messages
 
 
+@dataclass
+class Asking:
+    """Whether commands wait. One that need not must not end the run, since its limits would start afresh."""
+
+    always: bool = False
+    """The user has approved all that is to come."""
+
+    def __call__(self, call: ToolCall, context: RunContext) -> bool:
+        return not self.always
+
+
 class Chat:
-    def __init__(self, agent: Agent, context: RunContext, conversation: str | None, screen: Screen) -> None:
+    def __init__(
+        self, agent: Agent, context: RunContext, conversation: str | None, screen: Screen, asking: Asking
+    ) -> None:
         self._agent = agent
         self._context = context
         self._id = conversation or _new_id()
         self._screen = screen
         self._last_turn = Usage()
-        self._approve_all = False
+        self._asking = asking
         completer = WordCompleter(list(COMMANDS), sentence=True)
         self._keyboard: PromptSession[str] | None = None
         if sys.stdin.isatty() and sys.stdout.isatty():
@@ -89,10 +103,10 @@ class Chat:
                 for command, what in COMMANDS.items():
                     self._screen.line(f"{command:11}{what}")
             case ["/new"]:
-                self._id, self._last_turn, self._approve_all = _new_id(), Usage(), False
+                self._id, self._last_turn, self._asking.always = _new_id(), Usage(), False
                 self._screen.line(f"Conversation {self._id}.", "dim")
             case ["/continue"]:
-                self._turn(None)
+                self._continue()
             case ["/usage"]:
                 self._usage()
             case ["/undo"] | ["/undo", "force" | "--force"] as words:
@@ -101,6 +115,12 @@ class Chat:
                 self._screen.line(f"{line.strip()} is not a command. /help lists them.", "red")
             case _:
                 self._turn(line.strip())
+
+    def _continue(self) -> None:
+        with suppress(ConversationNotFoundError):
+            if self._agent.conversations.get(self._id).status != "completed":
+                return self._turn(None)
+        return self._screen.line("There is no stopped turn to go on with.", "red")
 
     def _turn(self, prompt: str | None) -> None:
         display = Display(self._screen)
@@ -123,13 +143,13 @@ class Chat:
             prompt, approvals = None, {call.id: self._approval(call) for call in result.pending}
 
     def _approval(self, call: ToolCall) -> bool | Deny:
-        while not self._approve_all:
+        while not self._asking.always:
             self._screen.line(describe(call), "bold yellow")
             answer = self._read("Run it? [y]es, [n]o, [a]lways, or say what to do instead: ").strip()
             if answer.lower() in ("y", "yes", "n", "no"):
                 return answer.lower().startswith("y")
-            self._approve_all = answer.lower() in ("a", "always")
-            if answer and not self._approve_all:
+            self._asking.always = answer.lower() in ("a", "always")
+            if answer and not self._asking.always:
                 return Deny(f"The user said: {answer}")
         return True
 

@@ -9,11 +9,12 @@ import typer
 
 from ..agent import Agent
 from ..compaction import Summarize
+from ..context import RunContext
 from ..errors import AgentError, NoPriceError
 from ..limits import Limits
 from ..model.clients import default_client
 from ..model.prices import Price, Prices
-from ..tools.base import Tool
+from ..tools.base import NeedsApproval, Tool
 from ..tools.bash import Bash
 from ..tools.handoff import Handoff
 from ..tools.search import WebSearch
@@ -77,7 +78,7 @@ def make_agent(
     model: str,
     limits: Limits,
     price: str | None,
-    ask: bool,
+    ask: NeedsApproval[RunContext],
     extras: list[Extra] | None,
     skills: list[Path] | None,
     summarize_after: int | None,
