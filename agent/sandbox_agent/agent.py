@@ -153,7 +153,7 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
                 context=context,
                 sandbox=await daemon.sandbox(context.sandbox.name, create=False),
                 log=log,
-                root=id,
+                root_log=log,
                 emit=callbacks.emit,
                 callbacks=callbacks,
                 approvals=approvals,

@@ -53,8 +53,8 @@ class Run:
     sandbox: AsyncSandbox
     """The context's, on a client of this run's own."""
     log: Log
-    root: str
-    """The id of the conversation; for a subagent, that of its parent."""
+    root_log: Log
+    """The same; for a subagent, that of its parent, which has what is spent."""
     emit: Emit
     callbacks: Callbacks
     approvals: Mapping[str, bool | Deny]
@@ -71,6 +71,10 @@ class Run:
     @property
     def conversation(self) -> Conversation:
         return self.log.conversation
+
+    @property
+    def root(self) -> str:
+        return self.root_log.conversation.id
 
     @property
     def tools(self) -> Mapping[str, Tool[Any]]:

@@ -54,11 +54,13 @@ async def ask(run: "Run") -> Message:
         basis=sifted.basis,
         dropped=sifted.dropped,
     )
+    run.log.add(entry)  # whatever comes next begins by saving
+    if run.log is not run.root_log:
+        await run.log.save()
+        await run.root_log.save()  # its cost, since the parent may not save for hours
     if step and hooks.after_step:
-        await run.log.save(entry)
+        await run.log.save()
         await run.callbacks.call(hooks.after_step, step, reply, run.context)
-    else:
-        run.log.add(entry)  # whatever comes next begins by saving
     return reply
 
 

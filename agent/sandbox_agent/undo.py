@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from sandboxd import AsyncClient, Change, NotFoundError, SandboxdError, calling_as
 
+from . import forks
+from .blocking import invoke
 from .errors import AgentError, ConversationNotFoundError, SandboxUsedError
 from .events import Notice
 from .history import entries
@@ -73,6 +75,7 @@ async def undo(log: Log, client: AsyncClient, name: str, *, force: bool, dry_run
     else:
         with calling_as(caller_name(conversation)):
             replaced = (await sandbox.rollback(turn.snapshot)).replaced_snapshot or turn.snapshot
+        await invoke(forks.delete_all, sandbox, conversation.id)
         await log.cut(turn)  # second, so that an undo which is cut short can be repeated
     changes = [change async for change in client.snapshot(replaced).diff(turn.snapshot)]
     return UndoResult(prompt=turn.prompt, changes=tuple(changes), replaced_snapshot=replaced)

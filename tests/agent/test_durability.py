@@ -87,6 +87,7 @@ def test_after_kill_9_subagents_go_on_and_only_idempotent_tools_run_again(progra
     assert [idle_box.read_file(f"/tmp/ran{end}").count(b"x") for end in ("", "-False", "-True")] == [1, 1, 2]
     lost, *rest = (result["content"] for result in model.results)
     assert "not run again" in lost and rest == ["worked", "Summary."] and len(model.requests) == 4
+    assert Conversations().get("c").usage.output_tokens == 4 * 5
 
 
 def test_a_command_that_was_lost_with_its_container_is_not_run_again(program, run, model, daemon, small):

@@ -70,3 +70,13 @@ def test_a_subagents_call_waits_for_approval(run, model, idle_box):
         run(idle_box, prompt=None, approvals={call.id: True}, conversation="c")
     assert run(idle_box, "Done.", prompt=None, approvals={call.id: True}, **options).status == "completed"
     assert exists(idle_box, "/tmp/a") and (model.told, len(model.requests)) == ("Did it.", 4)
+
+
+@pytest.mark.parametrize("undo", [True, False])
+def test_a_waiting_subagents_fork_goes_with_its_turn(run, new_agent, model, daemon, small, undo):
+    model.script(bash("true"), thread="a")
+    assert run(
+        small, task("a", fork=True), tools=[Bash(needs_approval=True), Task()], conversation="c"
+    ).pending
+    (new_agent().undo_sync if undo else Conversations().delete)("c", sandbox=small)
+    assert [info.name for info in daemon.client.sandboxes(prefix=small.name)] == [small.name]

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Row, delete, or_, select
 from sandboxd import AsyncSandbox, Sandbox
 from sandboxd.client import data_dir
 
-from .. import transcript
+from .. import forks, transcript
 from ..errors import AgentError, ConversationNotFoundError, check_count, check_name
 from ..results import Usage
 from .conversation import Conversation
@@ -62,7 +62,7 @@ class Conversations:
         return cast(list[MessageParam], found + replayed.messages.items)
 
     def delete(self, id: str, *, sandbox: Sandbox | AsyncSandbox | None = None) -> None:
-        """With `sandbox`, also its lines in conversations.jsonl and its long outputs."""
+        """With `sandbox`, also its lines in conversations.jsonl, its long outputs and any forks."""
         check_name(id, "conversation id")
         with self._database.lock(id):
             info = self.get(id)
@@ -70,6 +70,7 @@ class Conversations:
                 raise AgentError(f"Conversation {id!r} belongs to the sandbox {info.sandbox!r}.")
             if sandbox:
                 transcript.erase(sandbox, id)
+                forks.delete_all(sandbox, id)
             family = or_(conversations.c.id == id, conversations.c.parent == id)
             with self._database.transaction() as db:
                 db.execute(

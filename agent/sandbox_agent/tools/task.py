@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sandboxd import AsyncClient, AsyncSandbox, Client, ConflictError, SandboxdError
 
-from .. import turns, workspace
+from .. import forks, turns, workspace
 from ..account import account
 from ..blocking import invoke
 from ..calls import abandon_calls
@@ -132,12 +132,12 @@ def _open_log(call: Call) -> AbstractAsyncContextManager[Log]:
 
 
 def _fork_name(call: Call) -> str:
-    return f"{call.run.sandbox.name[:100]}.task-{call.id[:12]}"
+    return forks.name(call.run.sandbox.name, call.id)
 
 
 async def _fork(call: Call) -> None:
     try:
-        await call.run.sandbox.fork(_fork_name(call), labels={"sandbox-agent/conversation": call.run.root})
+        await call.run.sandbox.fork(_fork_name(call), labels={forks.LABEL: call.run.root})
     except ConflictError as error:
         if error.code != "name_taken":  # by an earlier run of this same call
             raise
