@@ -15,6 +15,7 @@ from .skills import MAX_SKILL, Skill, decode, parse
 MEMORY = "memories.md"
 MAX_MEMORY = 64 << 10
 MAX_SKILLS = 200
+UNREAD = "[It could not be loaded. Look at it and mend it before you write to it.]"
 
 LOOK = r"""
 printf '%s\0' "$PWD"
@@ -60,6 +61,7 @@ async def _read_memory(sandbox: AsyncSandbox, workspace: Workspace) -> None:
         workspace.memory = decode(str(path), data).strip()
     except AgentError as error:
         workspace.problems.append(str(error))
+        workspace.memory = UNREAD
 
 
 async def _read_skill(sandbox: AsyncSandbox, path: PurePosixPath) -> Skill | str:

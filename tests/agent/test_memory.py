@@ -83,6 +83,7 @@ def test_a_file_that_does_not_load_is_named_to_user_and_model(run, model, idle_b
     idle_box.exec(make).check()
     assert run(idle_box, "Hi.").status == "completed"
     assert cause in of_type(run.events, "notice")[0].message and cause in model.told
+    assert ("is empty so far" in model.system) == ("memories.md" not in make)
 
 
 def test_only_summaries_are_in_the_prompt_and_the_tool_loads_one(run, model, idle_box, tmp_path):
