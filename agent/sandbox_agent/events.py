@@ -6,6 +6,21 @@ from typing import Any, Literal
 
 from .results import RunResult, Source, ToolCall, Usage
 
+__all__ = [
+    "Event",
+    "Finish",
+    "Notice",
+    "Retry",
+    "Search",
+    "Subagent",
+    "Text",
+    "Thinking",
+    "ToolEnd",
+    "ToolOutput",
+    "ToolStart",
+    "UsageUpdate",
+]
+
 
 @dataclass(frozen=True)
 class Text:

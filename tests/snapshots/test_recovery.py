@@ -21,6 +21,13 @@ def lose_the_host(daemon, postgres):
         daemon.settings["database_url"] = postgres.new_url()
 
 
+def everything(client):
+    """The store does not know who called last."""
+    return [info.model_dump(exclude={"caller_since"}) for info in client.sandboxes()], list(
+        client.snapshots()
+    )
+
+
 def recover(daemon):
     places = {
         f"SANDBOXD_{key.upper()}": value for key, value in daemon.settings.items() if key.endswith("_url")
@@ -55,7 +62,7 @@ def test_with_only_the_store_left(new_daemon, postgres, tmp_path):
         doomed = client.sandbox(name)
         doomed.snapshot("keep" if name == "template" else None)
         doomed.delete()
-    before = list(client.sandboxes()), list(client.snapshots())
+    before = everything(client)
 
     lose_the_host(daemon, postgres)
     images.engine().images.remove(tag)
@@ -66,7 +73,7 @@ def test_with_only_the_store_left(new_daemon, postgres, tmp_path):
     assert "needs an empty one" in recover(daemon).stderr
 
     client = daemon.start().client
-    assert (list(client.sandboxes()), list(client.snapshots())) == before and client.verify_store().ok
+    assert everything(client) == before and client.verify_store().ok
     box = client.sandbox("box")
     assert survey(box, "/bin", "/data", "/srv", "/tmp") == expected
     assert run(box, "id -un; pwd; echo $A $B $FLAVOUR", shell="s") == "app\n/srv/app\n1 2 salt and pepper\n"
