@@ -22,6 +22,7 @@ services:
       SANDBOXD_HOST: 0.0.0.0
       SANDBOXD_PORT: 7450
       SANDBOXD_DATA_DIR: /data
+      SANDBOXD_PREVIEW_URL: ${SANDBOXD_PREVIEW_URL:-http://*.localhost:${SANDBOXD_PORT:-7450}}
       SANDBOXD_IMAGE: ${SANDBOXD_IMAGE:-}
       SANDBOXD_BASE_IMAGE: ${SANDBOXD_BASE_IMAGE:-}
       SANDBOXD_DATABASE_URL: postgresql://sandboxd@postgres/sandboxd

@@ -6,10 +6,17 @@ from pathlib import Path
 
 from tests.support import images
 from tests.support.daemon import Daemon, wait_for
+from tests.support.sites import Sites
 
-from . import agent, latency, memory, storage
+from . import agent, latency, memory, network, storage
 
-BENCHMARKS = {"latency": latency.run, "memory": memory.run, "storage": storage.run, "agent": agent.run}
+BENCHMARKS = {
+    "latency": latency.run,
+    "memory": memory.run,
+    "storage": storage.run,
+    "agent": agent.run,
+    "network": network.run,
+}
 
 
 def main() -> None:
@@ -18,8 +25,8 @@ def main() -> None:
     engine = images.engine().info()
     print(f"Docker {engine['ServerVersion']}, {engine['Driver']}, {engine['NCPU']} cores")
     met = True
-    with tempfile.TemporaryDirectory() as folder:
-        daemon = Daemon(Path(folder), reconcile_interval=10)
+    with tempfile.TemporaryDirectory() as folder, Sites(Path(folder)) as sites:
+        daemon = Daemon(Path(folder), reconcile_interval=10, **sites.settings)
         try:
             daemon.start()
             wait_for(lambda: "Stored the files of image" in daemon.log and not daemon.containers(), 600)

@@ -1,12 +1,50 @@
 """The daemon's settings. Each is a SANDBOXD_* variable, and a flag of `sandboxd serve`."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from .client import data_dir
+from .models.destinations import Rule, host_name, split_port
+
+
+def _items(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _rules(value: object) -> object:
+    return tuple(map(Rule.parse, _items(value))) if isinstance(value, str) else value
+
+
+def _hosts(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    pairs = [(name, *split_port(place)) for name, _, place in (item.partition("=") for item in _items(value))]
+    if not all(host for _, host, _ in pairs):
+        raise ValueError("each must be NAME=HOST or NAME=HOST:PORT")
+    return {host_name(name): (host_name(host), port) for name, host, port in pairs}
+
+
+def _proxy(url: str) -> str:
+    url = url if "://" in url else f"http://{url}"
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).scheme == "http" and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError("it must be like http://proxy.example.com:3128, with an optional user:password@")
+
+
+def _preview_url(url: str) -> str:
+    if not re.fullmatch(r"https?://\*(\.[a-z0-9-]+)+(:[0-9]{1,5})?/?", url := url.lower()):
+        raise ValueError("it must be like https://*.preview.example.com")
+    return url
+
+
+Rules = Annotated[tuple[Rule, ...], NoDecode, BeforeValidator(_rules)]
 
 
 class Config(BaseSettings):
@@ -30,6 +68,10 @@ class Config(BaseSettings):
         default=None, repr=False
     )
     """The token that clients send; made at first start by default."""
+    secret_key: Annotated[str, Field(min_length=32), BeforeValidator(str.strip)] | None = Field(
+        default=None, repr=False
+    )
+    """What secrets are encrypted with: 32 or more random characters; made at first start by default."""
     image: str | None = None
     """The image of sandboxes that name none; the one built at first start by default."""
     base_image: str = "debian:bookworm-slim"
@@ -52,3 +94,17 @@ class Config(BaseSettings):
     """The most processes and threads in one sandbox."""
     reconcile_interval: float = Field(default=10, gt=0)
     """Seconds between comparisons of the database with the engine."""
+    egress_allow_private: Rules = ()
+    """Private hosts or CIDRs that sandboxes may reach, each with an optional port, separated by commas."""
+    egress_hosts: Annotated[dict[str, tuple[str, int | None]], NoDecode, BeforeValidator(_hosts)] = {}
+    """Names that lead elsewhere than DNS says: NAME=HOST[:PORT], separated by commas."""
+    egress_proxy: Annotated[str, AfterValidator(_proxy)] | None = Field(default=None, repr=False)
+    """An HTTP proxy through which sandboxes' connections go."""
+    egress_no_proxy: Rules = ()
+    """Hosts or CIDRs that are reached without that proxy."""
+    egress_ca_file: Path | None = None
+    """More certificate authorities, in PEM, for sandboxes and the daemon's proxy to trust."""
+    direct_network: str | None = None
+    """The Docker network of sandboxes whose network mode is `direct`. Without it that mode is refused."""
+    preview_url: Annotated[str, AfterValidator(_preview_url)] | None = None
+    """Where previews are, such as https://*.preview.example.com; http://*.localhost:PORT by default."""

@@ -20,6 +20,7 @@ from .lifecycle import Context
 from .lifecycle.collecting import collect_forever
 from .lifecycle.reconciling import Reconciler
 from .lifecycle.sweeping import save_forever, stop_idle_forever
+from .network.gateway import Gateway
 from .runtimes.docker import DockerRuntime
 from .snapshots.pairing import check_not_behind, pair
 
@@ -36,10 +37,13 @@ def serve(config: Config, on_ready: Callable[[str], None] = lambda url: None) ->
     """
     allocator.tune()
     with open_installation(config) as repository:
-        token = config.token or _stored_token(config.data_dir / "token")
-        runtime = DockerRuntime(config.base_image, config.pids_limit)
+        token = config.token or _stored_key(config.data_dir / "token")
+        secret_key = config.secret_key or _stored_key(config.data_dir / "secret-key")
+        runtime = DockerRuntime(config.base_image, config.pids_limit, config.direct_network)
         with _listen(config.host, config.port) as listener:
-            uvloop.run(run(Context(config, repository.db, runtime, repository), token, listener, on_ready))
+            gateway = Gateway(config, repository.db, secret_key, listener.getsockname()[1])
+            ctx = Context(config, repository.db, runtime, repository, gateway)
+            uvloop.run(run(ctx, token, listener, on_ready))
 
 
 class _Server(uvicorn.Server):
@@ -60,6 +64,8 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: Calla
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        date_header=False,  # a preview's answer has its own
+        ws_per_message_deflate=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=3,
     )
@@ -95,7 +101,11 @@ async def _keep_up(ctx: Context, url: str, on_ready: Callable[[str], None]) -> N
     on_ready(url)
     ctx.in_background("read the default image", _read_default_image(ctx))
     await asyncio.gather(
-        stop_idle_forever(ctx), save_forever(ctx), collect_forever(ctx), reconciler.run_forever()
+        stop_idle_forever(ctx),
+        save_forever(ctx),
+        collect_forever(ctx),
+        reconciler.run_forever(),
+        ctx.gateway.log.store_forever(),
     )
 
 
@@ -105,10 +115,11 @@ async def _read_default_image(ctx: Context) -> None:
     await ctx.images.get(image.id)
 
 
-def _stored_token(path: Path) -> str:
+def _stored_key(path: Path) -> str:
     if not path.exists() or not path.read_text(encoding="utf-8-sig").strip():
         with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(secrets.token_urlsafe(32) + "\n")
+            print(secrets.token_urlsafe(32), file=file, flush=True)
+            os.fsync(file.fileno())
     return path.read_text(encoding="utf-8-sig").strip()
 
 

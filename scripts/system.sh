@@ -86,10 +86,13 @@ ensure_optional() {
 }
 
 ensure_test_programs() {
-    if ! have git; then
-        can_install || fail "The tests need git. $(how_to_install git)"
-        apt_install git
-    fi
+    local program
+    for program in git openssl tmux; do
+        if ! have $program; then
+            can_install || fail "The tests need $program. $(how_to_install $program)"
+            apt_install $program
+        fi
+    done
     ensure_optional busybox busybox-static "the tests' busybox image"
     if have busybox && ldd "$(command -v busybox)" > /dev/null 2>&1; then # it must run in an empty image
         can_install || fail "The tests need a static busybox. $(how_to_install busybox-static)"

@@ -10,12 +10,19 @@ from tests.support import images
 from tests.support.backends import minio, postgres  # noqa: F401
 from tests.support.daemon import Daemon
 from tests.support.proxy import engine_proxy
+from tests.support.sites import Sites
 
 
 @pytest.fixture(scope="session")
-def daemon(tmp_path_factory):
+def sites(tmp_path_factory):
+    with Sites(tmp_path_factory.mktemp("sites")) as sites:
+        yield sites
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory, sites):
     """Shared by all tests that do it no harm."""
-    daemon = Daemon(tmp_path_factory.mktemp("daemon"))
+    daemon = Daemon(tmp_path_factory.mktemp("daemon"), **sites.settings)
     try:
         yield daemon.start()
         assert "Traceback" not in daemon.log, daemon.log

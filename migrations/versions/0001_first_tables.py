@@ -24,6 +24,9 @@ def upgrade() -> None:
         Column("created_at", DateTime, nullable=False, index=True),
         Column("settings", JSON, nullable=False),
         Column("image", JSON, nullable=False),
+        Column("secrets", JSON, nullable=False),
+        Column("ports", JSON, nullable=False),
+        Column("set_up", Boolean, nullable=False),
         Column("head", String),
         Column("saved_at", DateTime),
         Column("save_error", String),
@@ -54,6 +57,18 @@ def upgrade() -> None:
         Column("lost_since", DateTime),
         Column("cpu_seconds", Double),
         Column("peak_memory_bytes", BigInteger),
+    )
+    op.create_table(
+        "connections",
+        Column("id", String, primary_key=True),
+        Column("sandbox_id", String, nullable=False, index=True),
+        Column("at", DateTime, nullable=False),
+        Column("host", String, nullable=False),
+        Column("port", BigInteger, nullable=False),
+        Column("address", String),
+        Column("outcome", String, nullable=False),
+        Column("reason", String, nullable=False),
+        Column("secrets", JSON, nullable=False),
     )
     op.create_table(
         "snapshots",

@@ -6,9 +6,10 @@ from fastapi import FastAPI
 from ..db import index
 from ..lifecycle import Context
 from ..models import Problem
-from . import commands, files, problems, sandboxes, snapshots, store
+from . import commands, files, network, problems, sandboxes, services, snapshots, store, terminals
 from .gate import Gate
 from .parameters import Ctx
+from .previews import Previews
 
 
 def create_app(ctx: Context, token: str) -> FastAPI:
@@ -23,10 +24,11 @@ def create_app(ctx: Context, token: str) -> FastAPI:
         responses={"default": {"model": Problem, "description": "An error"}},
     )
     app.state.ctx = ctx
-    for router in (commands.router, files.router, sandboxes.router, snapshots.router, store.router):
-        app.include_router(router, prefix="/v1")
+    for resource in (commands, files, sandboxes, services, terminals, network, snapshots, store):
+        app.include_router(resource.router, prefix="/v1")
     app.get("/healthz", openapi_extra={"security": []})(health)
     app.add_middleware(Gate, ctx=ctx, token=token)
+    app.add_middleware(Previews, ctx=ctx, token=token)
     problems.install(app)
 
     generate = app.openapi

@@ -5,16 +5,27 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
-from ..lifecycle import Context, work
+from ..lifecycle import commands
 from ..link import parse
-from ..models import CommandInfo, Encoding, ExecRequest, ExecResult, ExitEvent, Name, SignalRequest
-from .parameters import BYTES, Ctx, SandboxName, context, note_caller
+from ..models import (
+    CommandInfo,
+    CommandState,
+    CommandSummary,
+    Encoding,
+    ExecRequest,
+    ExecResult,
+    ExitEvent,
+    Name,
+    Page,
+    SignalRequest,
+)
+from .parameters import BYTES, Ctx, Cursor, Limit, Offset, SandboxName, context, note_caller
 from .routing import StrictRoute
 from .streaming import NDJSON, ndjson
 
 router = APIRouter(prefix="/sandboxes/{name}", tags=["commands"], route_class=StrictRoute)
 
-Offset = Annotated[
+InputOffset = Annotated[
     int | None,
     Query(ge=0, description="Where the body starts in all input sent this way. No byte then counts twice."),
 ]
@@ -33,17 +44,55 @@ async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -
     ctx = context(request)  # a dependency would add a tenth to our share of a warm command
     await note_caller(request, name)
     if NDJSON in request.headers.get("accept", "") and not body.background:
-        return ndjson(_events(ctx, name, body))
-    *_, command = [event async for event in work.execute(ctx, name, body, follow=False)]
+        return ndjson(_events(commands.execute(ctx, name, body, follow=True)))
+    *_, command = [event async for event in commands.execute(ctx, name, body, follow=False)]
     if body.background:
         return Response(command.model_dump_json(), 202, media_type="application/json")
     return Response(parse(ExecResult, command.model_dump()).model_dump_json(), media_type="application/json")
 
 
+@router.get("/commands")
+async def list_commands(
+    ctx: Ctx,
+    name: SandboxName,
+    state: CommandState | None = None,
+    background: bool | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[CommandSummary]:
+    """Those of the last day, newest first."""
+    return await commands.search(ctx, name, state=state, background=background, after=cursor, limit=limit)
+
+
 @router.get("/commands/{id}")
 async def read_command(ctx: Ctx, name: SandboxName, id: Name, encoding: Encoding = "utf-8") -> CommandInfo:
     """A command of the last day, with its output so far."""
-    return await work.read_command(ctx, name, id, encoding)
+    return await commands.read_command(ctx, name, id, encoding)
+
+
+@router.get("/commands/{id}/wait")
+async def wait_for_command(
+    ctx: Ctx,
+    name: SandboxName,
+    id: Name,
+    timeout: Annotated[float | None, Query(ge=0, le=1e9, description="Then answer while it runs.")] = None,
+    encoding: Encoding = "utf-8",
+) -> CommandInfo:
+    return await commands.read_command(ctx, name, id, encoding, timeout)
+
+
+@router.get("/commands/{id}/output", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
+async def read_output(
+    ctx: Ctx,
+    name: SandboxName,
+    id: Name,
+    stdout_offset: Offset = 0,
+    stderr_offset: Offset = 0,
+    follow: Annotated[bool, Query(description="Go on with new output until the command ends.")] = False,
+    encoding: Encoding = "utf-8",
+) -> Response:
+    since = [stdout_offset, stderr_offset]
+    return ndjson(_events(commands.read_output(ctx, name, id, since, encoding, follow=follow)))
 
 
 @router.post("/commands/{id}/signal")
@@ -52,19 +101,19 @@ async def signal_command(
 ) -> CommandInfo:
     """Signals the command and all that it started. Does nothing to one that has ended."""
     await note_caller(request, name)
-    return await work.signal(ctx, name, id, (body or SignalRequest()).signal)
+    return await commands.signal(ctx, name, id, (body or SignalRequest()).signal)
 
 
 @router.post("/commands/{id}/stdin", status_code=204, openapi_extra={"requestBody": BYTES})
 async def write_stdin(
-    ctx: Ctx, name: SandboxName, id: Name, request: Request, offset: Offset = None, close: bool = False
+    ctx: Ctx, name: SandboxName, id: Name, request: Request, offset: InputOffset = None, close: bool = False
 ) -> None:
     """Streams the body to a command that was started with `keep_stdin_open`."""
     await note_caller(request, name)
-    await work.write_stdin(ctx, name, id, request.stream(), offset, close)
+    await commands.write_stdin(ctx, name, id, request.stream(), offset, close)
 
 
-async def _events(ctx: Context, name: str, body: ExecRequest) -> AsyncGenerator[BaseModel, None]:
-    async with aclosing(work.execute(ctx, name, body, follow=True)) as events:
+async def _events(events: AsyncGenerator[BaseModel, None]) -> AsyncGenerator[BaseModel, None]:
+    async with aclosing(events):
         async for event in events:
             yield parse(ExitEvent, event.model_dump()) if isinstance(event, CommandInfo) else event

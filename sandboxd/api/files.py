@@ -2,21 +2,23 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ..lifecycle import work
-from ..models import Path, User, WrittenFile
-from .parameters import BYTES, Ctx, SandboxName, note_caller
+from ..lifecycle import files
+from ..lifecycle.attending import ask
+from ..models import OCTAL, FileInfo, MkdirRequest, MoveRequest, Page, Path, User, WrittenFile
+from .paging import from_cursor, to_cursor
+from .parameters import BYTES, TAR, Ctx, Cursor, Limit, SandboxName, note_caller
 from .routing import StrictRoute
 from .streaming import Streamed
 
 router = APIRouter(prefix="/sandboxes/{name}/files", tags=["files"], route_class=StrictRoute)
 
-Mode = Annotated[str | None, Query(pattern=r"^(0o?)?[0-7]{1,4}$", description="In octal, such as 755.")]
+Mode = Annotated[str | None, Query(pattern=OCTAL, description="In octal, such as 755.")]
 
 
 @router.get("", response_class=Response, responses={200: BYTES})
 async def read_file(ctx: Ctx, name: SandboxName, path: Path, user: User | None = None) -> Response:
     """A relative path starts at the sandbox's working directory."""
-    return Streamed(work.read_file(ctx, name, path, user), "application/octet-stream")
+    return Streamed(files.read(ctx, name, "read_file", path, user), "application/octet-stream")
 
 
 @router.put("", openapi_extra={"requestBody": BYTES})
@@ -25,7 +27,7 @@ async def write_file(
 ) -> WrittenFile:
     """Makes parent directories. The old content stays until all of the new has arrived."""
     await note_caller(request, name)
-    return await work.write_file(ctx, name, path, request.stream(), int(mode, 8) if mode else None, user)
+    return await files.write(ctx, name, path, request.stream(), _octal(mode), user)
 
 
 @router.delete("", status_code=204)
@@ -38,4 +40,63 @@ async def delete_file(
     user: User | None = None,
 ) -> None:
     await note_caller(request, name)
-    await work.delete_file(ctx, name, path, recursive, user)
+    await ask(ctx, name, "delete_file", path=path, recursive=recursive, user=user)
+
+
+@router.get("/list")
+async def list_files(
+    ctx: Ctx,
+    name: SandboxName,
+    path: Path = ".",
+    user: User | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 1000,
+) -> Page[FileInfo]:
+    """A directory's entries in order of name."""
+    items, last = await files.list_folder(ctx, name, path, from_cursor(cursor), limit, user)
+    return Page(items=items, next_cursor=last and to_cursor(last))
+
+
+@router.get("/stat")
+async def stat_file(
+    ctx: Ctx,
+    name: SandboxName,
+    path: Path,
+    follow: Annotated[bool, Query(description="Describe what a symbolic link points to.")] = False,
+    user: User | None = None,
+) -> FileInfo:
+    return files.describe(await ask(ctx, name, "stat", path=path, follow=follow, user=user))
+
+
+@router.post("/mkdir")
+async def make_directory(ctx: Ctx, name: SandboxName, body: MkdirRequest, request: Request) -> FileInfo:
+    """With its parents. One that exists is no error."""
+    await note_caller(request, name)
+    return files.describe(
+        await ask(ctx, name, "mkdir", path=body.path, mode=_octal(body.mode), user=body.user)
+    )
+
+
+@router.post("/move")
+async def move_file(ctx: Ctx, name: SandboxName, body: MoveRequest, request: Request) -> FileInfo:
+    await note_caller(request, name)
+    return files.describe(await ask(ctx, name, "move", **body.model_dump()))
+
+
+@router.get("/archive", response_class=Response, responses={200: {"content": {TAR: {}}}})
+async def read_archive(ctx: Ctx, name: SandboxName, path: Path, user: User | None = None) -> Response:
+    """What is in a directory, as a tar."""
+    return Streamed(files.read(ctx, name, "read_archive", path, user), TAR)
+
+
+@router.put("/archive", status_code=204, openapi_extra={"requestBody": {"content": {TAR: {}}}})
+async def write_archive(
+    ctx: Ctx, name: SandboxName, path: Path, request: Request, user: User | None = None
+) -> None:
+    """Unpacks a tar, plain or gzipped, into a directory, which is made if need be."""
+    await note_caller(request, name)
+    await files.write_archive(ctx, name, path, request.stream(), user)
+
+
+def _octal(mode: str | None) -> int | None:
+    return int(mode, 8) if mode else None

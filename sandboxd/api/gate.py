@@ -17,7 +17,7 @@ class Gate:
         self._token = token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"].startswith("/v1") and (error := self._refusal(scope)):
+        if scope["path"].startswith("/v1") and (error := self._refusal(scope)):
             await problem_response(error)(scope, receive, send)
         else:
             await self._app(scope, receive, send)

@@ -4,12 +4,13 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request
 from pydantic import AfterValidator
+from starlette.requests import HTTPConnection
 
 from ..lifecycle import Context, callers
 from ..models import Text, check_name
 
 
-def context(request: Request) -> Context:
+def context(request: HTTPConnection) -> Context:
     ctx: Context = request.app.state.ctx
     return ctx
 
@@ -18,7 +19,7 @@ async def _context(request: Request) -> Context:
     return context(request)  # FastAPI would send a plain function to a thread
 
 
-async def note_caller(request: Request, name: str) -> None:
+async def note_caller(request: HTTPConnection, name: str) -> None:
     caller = request.headers.get("sandboxd-caller", "")
     await callers.note(context(request), name, caller and check_name(caller, "caller's name"))
 
@@ -27,5 +28,7 @@ Ctx = Annotated[Context, Depends(_context)]
 SandboxName = Annotated[str, AfterValidator(lambda name: check_name(name))]
 Cursor = Annotated[Text | None, Query(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, lt=2**63, description="The byte to start from.")]
 
+TAR = "application/x-tar"
 BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}

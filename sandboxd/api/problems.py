@@ -3,8 +3,8 @@
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import FastAPI, Request, Response, WebSocket
+from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -17,8 +17,12 @@ def install(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         return problem_response(error)
 
+    async def deny(socket: WebSocket, error: Exception) -> None:
+        await socket.send_denial_response(problem_response(error))
+
     for kind in (SandboxdError, LinkLost, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, handle)
+    app.add_exception_handler(WebSocketRequestValidationError, deny)
 
 
 def problem_response(error: Exception) -> Response:
@@ -45,7 +49,7 @@ def _known(error: Exception) -> SandboxdError:
             return UnavailableError(
                 "link_lost", f"The link to the sandbox broke: {error}. Try again.", retry_after=1
             )
-        case RequestValidationError():
+        case RequestValidationError() | WebSocketRequestValidationError():
             return InvalidRequestError("invalid_request", " ".join(map(_explain, error.errors()[:10])))
         case HTTPException(status_code=404 | 405):
             detail = "There is no such route, or not with this method. /openapi.json lists them."

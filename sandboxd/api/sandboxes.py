@@ -6,6 +6,8 @@ from pydantic import StringConstraints
 from ..db import sandboxes as queries
 from ..db.tables import Sandbox
 from ..lifecycle import sandboxes, timeline
+from ..lifecycle.attending import look
+from ..link import parse
 from ..models import (
     Changes,
     CurrentSession,
@@ -19,6 +21,7 @@ from ..models import (
     SessionInfo,
     Settings,
     State,
+    Stats,
     StopRequest,
     Text,
 )
@@ -96,6 +99,13 @@ async def restore_path(ctx: Ctx, name: SandboxName, body: RestoreRequest, reques
     """Puts one file or directory back, after a snapshot of what it replaces. Wakes the sandbox."""
     await note_caller(request, name)
     return await timeline.restore_path(ctx, name, body.snapshot, body.path)
+
+
+@router.get("/{name}/stats")
+async def read_stats(ctx: Ctx, name: SandboxName) -> Stats:
+    """CPU, memory and disk in use now. Never wakes, and never counts as use."""
+    figures = await look(ctx, name, "stats")
+    return parse(Stats, (figures or {}) | {"running": figures is not None})
 
 
 @router.get("/{name}/sessions")

@@ -31,13 +31,12 @@ from ..snapshots.patches import patch as unified_diff
 from ..snapshots.repository import DamageError
 from ..snapshots.trees import Trees
 from .paging import from_cursor, page_after, to_cursor
-from .parameters import BYTES, Ctx, Cursor, Limit, SandboxName
+from .parameters import BYTES, TAR, Ctx, Cursor, Limit, SandboxName
 from .routing import StrictRoute
 from .streaming import Streamed
 
 router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
 
-TAR = "application/x-tar"
 PATCHES_PER_PAGE = 8 << 20
 
 

@@ -60,8 +60,8 @@ class Streamed(Response):
             await send({"type": "http.response.body"})
 
 
-def ndjson(events: AsyncGenerator[BaseModel, None]) -> Streamed:
-    """A failure after the first line becomes the last line."""
+def ndjson(events: AsyncGenerator[BaseModel | None, None]) -> Streamed:
+    """A failure after the first event becomes the last line. None starts the reply, and says nothing."""
 
     async def lines() -> AsyncGenerator[bytes, None]:
         started = False
@@ -69,7 +69,7 @@ def ndjson(events: AsyncGenerator[BaseModel, None]) -> Streamed:
             async with aclosing(events):
                 async for event in events:
                     started = True
-                    yield event.model_dump_json().encode() + b"\n"
+                    yield event.model_dump_json().encode() + b"\n" if event else b""
         except (SandboxdError, LinkLost) as error:
             if not started:
                 raise

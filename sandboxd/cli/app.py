@@ -4,7 +4,22 @@ from typing import Annotated
 
 import typer
 
-from . import browsing, commands, files, listing, running, sandboxes, snapshots, store, timeline
+from . import (
+    browsing,
+    commands,
+    copying,
+    files,
+    listing,
+    network,
+    running,
+    sandboxes,
+    secrets,
+    services,
+    shell,
+    snapshots,
+    store,
+    timeline,
+)
 from .options import group
 from .streams import show
 
@@ -43,16 +58,25 @@ def serve(ctx: typer.Context) -> None:
 
 app.command("create")(sandboxes.create)
 app.command("exec", cls=running.ExecCommand)(running.execute)
-app.command("cp")(files.copy)
+app.command("shell")(shell.shell)
+app.command("cp")(copying.copy)
 app.command("ls")(listing.list_sandboxes)
 app.command("show")(listing.show_sandbox)
+app.command("stats")(listing.show_stats)
 app.command("update")(sandboxes.update)
 app.command("stop")(sandboxes.stop)
 app.command("rm")(sandboxes.remove)
-app.command("rm-file")(files.remove)
 app.command("fork")(timeline.fork)
 app.command("rollback")(timeline.rollback)
+app.command("expose")(network.expose)
+app.command("unexpose")(network.unexpose)
+app.command("ports")(network.list_ports)
+app.command("connections")(network.list_connections)
 app.add_typer(commands.app, name="command")
+app.add_typer(files.app, name="file")
+app.add_typer(secrets.app, name="secret")
+app.add_typer(services.app, name="service")
+app.add_typer(shell.app, name="terminal")
 
 snapshot = group("Take snapshots, look inside them, and put files back.")
 snapshot.command("create")(snapshots.create)

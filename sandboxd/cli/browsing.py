@@ -1,7 +1,6 @@
 """`snapshot ls`, `cat`, `diff` and `export`: what is inside a snapshot. None starts a container."""
 
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Annotated
@@ -9,14 +8,12 @@ from typing import Annotated
 import typer
 
 from ..client import Client
-from ..models import Change, TreeEntry
+from ..models import Change
 from .options import InnerPath, Json
 from .references import Reference, open_snapshot, resolve
-from .rendering import show_json, show_table, size
+from .rendering import attributes, entry_name, show_json, show_table
 from .streams import STDOUT, harmless, say, show, show_content
 from .targets import deliver
-
-KINDS = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFLNK, "fifo": stat.S_IFIFO}
 
 
 def list_entries(reference: Reference, path: InnerPath = "/", as_json: Json = False) -> None:
@@ -24,7 +21,7 @@ def list_entries(reference: Reference, path: InnerPath = "/", as_json: Json = Fa
     entries = list(open_snapshot(reference).tree(path))
     if as_json:
         return show_json(entries)
-    rows = [(*attributes(entry), entry.modified_at, _name(entry)) for entry in entries]
+    rows = [(*attributes(entry), entry.modified_at, entry_name(entry)) for entry in entries]
     return show_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
 
 
@@ -73,16 +70,6 @@ def export(
         raise typer.BadParameter("a tar is not for a terminal. Give -o FILE, or a pipe.")
     with closing(open_snapshot(reference).export(path)) as parts:
         deliver(parts, output)
-
-
-def attributes(entry: TreeEntry) -> tuple[str, str, str]:
-    return stat.filemode(KINDS[entry.type] | int(entry.mode, 8)), f"{entry.uid}:{entry.gid}", size(entry.size)
-
-
-def _name(entry: TreeEntry) -> str:
-    return (
-        f"{entry.name} -> {entry.target}" if entry.target else entry.name + "/" * (entry.type == "directory")
-    )
 
 
 def _patches(changes: Iterable[Change]) -> Iterator[bytes]:

@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from ..client import Client
-from ..models import CommandInfo, ExecResult
+from ..models import CommandInfo, ExecResult, ExitEvent, OutputEvent
+from .failures import OUR_FAILURE, reported
 from .options import Json, Name, group
-from .rendering import show_json
+from .rendering import show_json, show_table
 from .streams import STDERR, STDOUT, read_stdin, say, write
 
-app = group("Read, signal or write to a command, by its id.")
+app = group("List commands; and by its id, read, follow, wait for, signal or write to one.")
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `exec --background`, or given to `exec --id`.")]
 
@@ -32,6 +33,59 @@ def show_command(name: Name, command_id: Id, as_json: Json = False) -> None:
     return say(f"The command {'is running' if info.state == 'running' else 'was interrupted'}.")
 
 
+@app.command("list")
+def list_commands(
+    name: Name,
+    everything: Annotated[bool, typer.Option("--all", "-a", help="Also those of the foreground.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List the background commands of the last day, newest first."""
+    found = list(Client().sandbox(name, create=False).commands(background=None if everything else True))
+    if as_json:
+        return show_json(found)
+    rows = [(each.id, each.started_at, each.state, each.exit_code, each.command[:60]) for each in found]
+    return show_table(("ID", "STARTED", "STATE", "EXIT", "COMMAND"), rows)
+
+
+@app.command("follow")
+def follow_command(
+    name: Name,
+    command_id: Id,
+    stdout_offset: Annotated[int, typer.Option(metavar="BYTE", help="Where to start in stdout.")] = 0,
+    stderr_offset: Annotated[int, typer.Option(metavar="BYTE", help="Where to start in stderr.")] = 0,
+) -> None:
+    """Print a command's output as it comes, and exit with its code. Ctrl-C leaves it running."""
+    with reported(OUR_FAILURE):
+        box = Client().sandbox(name, create=False)
+        for event in box.output(
+            command_id, stdout_offset=stdout_offset, stderr_offset=stderr_offset, encoding="base64"
+        ):
+            if isinstance(event, OutputEvent):
+                echo(event)
+            elif isinstance(event, ExitEvent):
+                report(event)
+                raise typer.Exit(event.exit_code)
+
+
+@app.command("wait")
+def wait_for_command(
+    name: Name,
+    command_id: Id,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Then exit with 124.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Wait for a command to end, and exit with its code."""
+    with reported(OUR_FAILURE):
+        info = Client().sandbox(name, create=False).wait(command_id, timeout=timeout)
+        report(info)
+        if as_json:
+            show_json(info)
+    if info.state != "finished":
+        say(f"The command {'is still running' if info.state == 'running' else 'was interrupted'}.")
+        raise typer.Exit(124 if info.state == "running" else OUR_FAILURE)
+    raise typer.Exit(info.exit_code or 0)
+
+
 @app.command("signal")
 def signal_command(
     name: Name,
@@ -50,6 +104,12 @@ def write_to_command(
 ) -> None:
     """Pass stdin to a command started with --background --stdin."""
     Client().sandbox(name, create=False).write_stdin(command_id, read_stdin(), close=close)
+
+
+def echo(event: OutputEvent) -> None:
+    if event.skipped:
+        say(f"Skipped {event.skipped} bytes of {event.type}, which the sandbox did not keep.")
+    write(STDOUT if event.type == "stdout" else STDERR, event.data_bytes)
 
 
 def report(command: ExecResult | CommandInfo) -> None:

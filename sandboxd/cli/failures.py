@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from ..errors import ConnectionFailedError, SandboxdError, UnauthorizedError
-from .streams import say
+from .streams import STDERR, harmless, say, write
 
+OUR_FAILURE = 125  # as for env, timeout and docker run: unlike 1, hardly any command exits with it
 FIELD = re.compile(r"`(?:(env|label)s?\.([^`]*)|([a-z_.]+))`")
 
 
@@ -40,6 +41,11 @@ def for_each(items: Iterable[str], act: Callable[[str], None]) -> None:
 def explain(error: SandboxdError | OSError) -> None:
     if isinstance(error, OSError) and error.strerror:
         say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+        return
+    if isinstance(error, SandboxdError) and error.code == "setup_failed":
+        first, _, output = str(error).partition("\n")
+        say(first)
+        write(STDERR, harmless(output and f"{output}\n", keep="\n\t").encode())
         return
     message = " ".join(str(error).splitlines())
     if isinstance(error, SandboxdError) and error.code == "invalid_request":

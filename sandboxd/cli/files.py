@@ -1,21 +1,17 @@
-"""`cp` and `rm-file`."""
+"""`file ...`: a live sandbox's files."""
 
-import os
-import posixpath
 import re
-import stat
-from contextlib import closing
 from typing import Annotated, NamedTuple
 
 import typer
 
 from ..client import Client, Sandbox
-from ..errors import InvalidRequestError, SandboxdError
-from .options import User
-from .streams import read_stdin
-from .targets import deliver
+from .options import Json, User, group
+from .rendering import attributes, entry_name, show_json, show_table
 
-Place = Annotated[str, typer.Argument(help="A local path, NAME:PATH, or - for stdin or stdout.")]
+app = group("List, describe, make, move and delete a sandbox's files.")
+
+Place = Annotated[str, typer.Argument(metavar="NAME:PATH")]
 
 
 class Remote(NamedTuple):
@@ -32,69 +28,69 @@ class Remote(NamedTuple):
         return Client().sandbox(self.name, create=False)
 
 
-def copy(
-    source: Place,
-    target: Place,
-    user: User = None,
-    mode: Annotated[
-        str | None, typer.Option(metavar="OCTAL", help="The mode of an upload; the local file's by default.")
-    ] = None,
+@app.command("ls")
+def list_files(place: Place, user: User = None, as_json: Json = False) -> None:
+    """List a directory."""
+    box, path = _open(place)
+    is_folder = (entry := box.stat(path, follow=True, user=user)).type == "directory"
+    found = list(box.list_files(path, user=user)) if is_folder else [entry]
+    if as_json:
+        return show_json(found)
+    rows = [(*attributes(entry), entry.modified_at, entry_name(entry)) for entry in found]
+    return show_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
+
+
+@app.command("stat")
+def stat_file(place: Place, user: User = None, as_json: Json = False) -> None:
+    """Describe one path."""
+    box, path = _open(place)
+    entry = box.stat(path, user=user)
+    return show_json(entry) if as_json else show_table(("", ""), entry)
+
+
+@app.command("mkdir")
+def make_directory(
+    place: Place, mode: Annotated[str | None, typer.Option(metavar="OCTAL")] = None, user: User = None
 ) -> None:
-    """Copy a file into or out of a sandbox."""
-    if mode is not None and not re.fullmatch("[0-7]{1,4}", mode):
-        raise typer.BadParameter(f"{mode!r} is not an octal mode, such as 755.", param_hint="--mode")
-    match Remote.parse(source), Remote.parse(target):
-        case None, Remote() as remote:
-            _upload(source, remote, user, int(mode, 8) if mode else None)
-        case Remote() as remote, None:
-            if mode:
-                raise typer.BadParameter("it applies only to uploads.", param_hint="--mode")
-            _download(remote, target, user)
-        case _:
-            raise typer.BadParameter(
-                "exactly one side must be NAME:PATH. Start a local path that has a colon with ./"
-            )
+    """Make a directory, with its parents."""
+    box, path = _open(place)
+    box.mkdir(path, mode=octal(mode), user=user)
 
 
+@app.command("mv")
+def move(
+    place: Place,
+    to: Annotated[str, typer.Argument(metavar="PATH", help="Its whole new path, in the same sandbox.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Even if something is there.")] = False,
+    user: User = None,
+) -> None:
+    """Move or rename a file or a directory."""
+    box, path = _open(place)
+    if (remote := Remote.parse(to)) and remote.name != box.name:
+        raise typer.BadParameter("a move stays in one sandbox. Start a path that has a colon with ./")
+    box.move(path, remote.path if remote else to, replace=replace, user=user)
+
+
+@app.command("rm")
 def remove(
-    place: Annotated[str, typer.Argument(metavar="NAME:PATH")],
+    place: Place,
     recursive: Annotated[
         bool, typer.Option("--recursive", "-r", help="Delete a directory with all that is in it.")
     ] = False,
     user: User = None,
 ) -> None:
-    """Delete a file or a directory in a sandbox."""
+    """Delete a file or a directory."""
+    box, path = _open(place)
+    box.delete_file(path, recursive=recursive, user=user)
+
+
+def octal(mode: str | None) -> int | None:
+    if mode is not None and not re.fullmatch("[0-7]{1,4}", mode):
+        raise typer.BadParameter(f"{mode!r} is not an octal mode, such as 755.", param_hint="--mode")
+    return int(mode, 8) if mode else None
+
+
+def _open(place: str) -> tuple[Sandbox, str]:
     if not (remote := Remote.parse(place)):
         raise typer.BadParameter(f"{place!r} is not NAME:PATH.")
-    remote.attach().delete_file(remote.path, recursive=recursive, user=user)
-
-
-def _upload(source: str, target: Remote, user: str | None, mode: int | None) -> None:
-    if source == "-":
-        target.attach().write_file(target.path, read_stdin(), mode=mode, user=user)
-        return
-    if os.path.isdir(source):
-        raise InvalidRequestError("not_a_file", f"{source} is a directory, and cp copies single files.")
-    with open(source, "rb") as file:
-        box, path, status = target.attach(), target.path, os.fstat(file.fileno())
-        if path.endswith("/") or _is_directory(box, path, user):
-            path = posixpath.join(path, os.path.basename(source))
-        if mode is None and stat.S_ISREG(status.st_mode):
-            mode = status.st_mode & 0o777
-        box.write_file(path, file, mode=mode, user=user)
-
-
-def _is_directory(box: Sandbox, path: str, user: str | None) -> bool:
-    """Only a directory has a `.` in it. Asking so needs no program in the image."""
-    try:
-        box.read_file(f"{path}/.", user=user)
-    except SandboxdError as error:
-        return error.code == "not_a_file"
-    return False
-
-
-def _download(source: Remote, target: str, user: str | None) -> None:
-    if target != "-" and (target.endswith("/") or os.path.isdir(target)):
-        target = os.path.join(target, posixpath.basename(source.path))
-    with closing(source.attach().stream_file(source.path, user=user)) as parts:
-        deliver(parts, target)
+    return remote.attach(), remote.path

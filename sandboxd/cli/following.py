@@ -10,11 +10,12 @@ from signal import Signals
 from threading import Thread
 
 from ..client import Sandbox
-from ..client.sandbox import ExecOptions
+from ..client.calls.commands import ExecOptions
 from ..errors import ConnectionFailedError, SandboxdError
 from ..models import ExitEvent, OutputEvent, StartEvent
+from . import commands
 from .failures import explain
-from .streams import STDERR, STDIN, STDOUT, read_stdin, say, write
+from .streams import STDIN, read_stdin, say
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -55,10 +56,8 @@ class _Tether:
             Thread(target=self._forward_input, daemon=True).start()
 
     def echo(self, event: OutputEvent) -> None:
-        if event.skipped:
-            say(f"Skipped {event.skipped} bytes of {event.type}, which the sandbox did not keep.")
         try:
-            write(STDOUT if event.type == "stdout" else STDERR, event.data_bytes)
+            commands.echo(event)
         except OSError:  # nobody reads any more, and a disconnect alone never ends a command
             with suppress(SandboxdError):
                 self._box.signal(self._id, signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""`ls` and `show`. Neither wakes a sandbox."""
+"""`ls`, `show` and `stats`. None wakes a sandbox."""
 
 from itertools import islice
 from typing import Annotated, cast, get_args
@@ -8,7 +8,7 @@ import typer
 from ..client import Client
 from ..models import SessionInfo, State
 from .options import Json, Name
-from .rendering import duration, moment, show_json, show_table
+from .rendering import duration, moment, show_json, show_table, size
 from .streams import show
 
 SESSIONS_SHOWN = 10
@@ -60,6 +60,10 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
         "max_unattended": duration(info.max_unattended),
         "snapshot_interval": duration(info.snapshot_interval) if info.snapshot_interval else "never",
         "retention": ", ".join(f"{which} for {duration(age)}" for which, age in info.retention),
+        "network": " ".join([info.network.mode, *info.network.allow]),
+        "secrets": {key: secret.domain for key, secret in info.secrets.items()},
+        "services": {key: service.command for key, service in info.services.items()},
+        "source": info.source and " ".join([info.source.url, info.source.revision or ""]),
     }
     show_table(("", ""), fields.items())
     if sessions := list(islice(box.sessions(), SESSIONS_SHOWN + 1)):
@@ -69,6 +73,23 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
     if len(sessions) > SESSIONS_SHOWN:
         show("Older sessions are in --json.")
     return None
+
+
+def show_stats(name: Name, as_json: Json = False) -> None:
+    """Show the CPU, memory and disk that a sandbox uses now."""
+    box = Client().sandbox(name, create=False)
+    stats, info = box.stats(), box.info()
+    if as_json:
+        return show_json(stats)
+    if not stats.running:
+        return show(f"{name} is stopped.")
+    figures = {
+        "cpu": f"{stats.cpu:.2f} of {info.cpus:g} cores",
+        "memory": f"{size(stats.memory_bytes or 0)} of {size(info.memory_mb << 20)}",
+        "disk": size(stats.disk_bytes or 0) + (f" of {size(info.disk_mb << 20)}" if info.disk_mb else ""),
+        "processes": stats.processes,
+    }
+    return show_table(("", ""), figures.items())
 
 
 def _session_row(session: SessionInfo) -> tuple[object, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..models import Progress
+from .rendering import size
 from .streams import STDERR, harmless, say
 
 LINE_SECONDS = 5
@@ -20,6 +21,23 @@ def progress() -> Iterator[Report]:
             yield report
     else:
         yield _lines()
+
+
+@contextmanager
+def transfer(what: str) -> Iterator[Callable[[int, int | None], None]]:
+    """For bytes, of a total that may be unknown."""
+    if not os.isatty(STDERR):
+        report = _lines()
+        yield lambda done, total: report(Progress(step=f"{what}, {size(done)} so far", done=0, total=0))
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.DownloadColumn()
+    with bars.Progress(*columns, bars.TransferSpeedColumn(), console=Console(stderr=True)) as bar:
+        task = bar.add_task(harmless(what), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+        bar.update(task, total=bar.tasks[0].completed)
 
 
 def _lines() -> Report:

@@ -3,15 +3,19 @@
 import json
 import os
 import shlex
+import stat
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from pydantic_core import to_jsonable_python
 
+from ..models import FileInfo, TreeEntry
 from .streams import STDOUT, harmless, show
 
-UNBROKEN = ("ID", "SNAPSHOT")  # columns whose values get copied
+UNBROKEN = ("ID", "SNAPSHOT", "LINK")  # columns whose values get copied
+KINDS = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFLNK, "fifo": stat.S_IFIFO}
+KINDS |= {"socket": stat.S_IFSOCK, "device": stat.S_IFCHR}
 
 
 def show_json(value: object) -> None:
@@ -31,6 +35,16 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with console.capture() as captured:
         console.print(table)
     show("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def attributes(entry: TreeEntry | FileInfo) -> tuple[str, str, str]:
+    return stat.filemode(KINDS[entry.type] | int(entry.mode, 8)), f"{entry.uid}:{entry.gid}", size(entry.size)
+
+
+def entry_name(entry: TreeEntry | FileInfo) -> str:
+    return (
+        f"{entry.name} -> {entry.target}" if entry.target else entry.name + "/" * (entry.type == "directory")
+    )
 
 
 def suggest(lead: str, *words: str) -> None:

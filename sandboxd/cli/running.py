@@ -7,15 +7,13 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from ..client import Client
-from ..client.sandbox import ExecOptions
+from ..client.calls.commands import ExecOptions
 from .commands import report
-from .failures import reported
+from .failures import OUR_FAILURE, reported
 from .following import follow
 from .options import Env, Name, User, pairs, seconds
 from .rendering import show_json
 from .streams import has_stdin, say, show
-
-OUR_FAILURE = 125  # as for env, timeout and docker run: unlike 1, hardly any command exits with it
 
 
 class ExecCommand(TyperCommand):

@@ -7,11 +7,12 @@ import typer
 
 from ..client import Client, IgnoredSettingsWarning
 from ..errors import NotFoundError
-from ..models import check_name
+from ..models import Network, check_name
 from .failures import for_each
 from .options import Env, Json, Name, Names, pairs, seconds
 from .references import FORMS, resolve
 from .rendering import counted, show_json, suggest
+from .secrets import from_environment
 from .streams import harmless, say, show
 
 Cpus = Annotated[float | None, typer.Option(metavar="N", help="The most cores that it may use.")]
@@ -34,6 +35,17 @@ RetentionHourly = Annotated[
 RetentionDaily = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Keep the last of each day up to this age.")
 ]
+Disk = Annotated[str | None, typer.Option(metavar="MB|none", help="The most that its files may take.")]
+Mode = Annotated[
+    str | None,
+    typer.Option("--network", metavar="public|allowlist|none|direct", help="Where it may connect."),
+]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="RULE", help="Allow only such a domain, *.domain or CIDR, with any :port. Repeatable."
+    ),
+]
 Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Set a label. Repeatable.")
 ]
@@ -55,14 +67,45 @@ def create(
     retention_all: RetentionAll = None,
     retention_hourly: RetentionHourly = None,
     retention_daily: RetentionDaily = None,
+    disk_mb: Disk = None,
+    network: Mode = None,
+    allow: Allow = None,
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DOMAIN[,HEADER]=VARIABLE", help="A secret, from our environment. Repeatable."),
+    ] = None,
+    source: Annotated[str | None, typer.Option(metavar="URL", help="A git repository to begin with.")] = None,
+    revision: Annotated[str | None, typer.Option(metavar="NAME", help="Its branch, tag or commit.")] = None,
+    depth: Annotated[int | None, typer.Option(metavar="N", help="Fetch only this many commits.")] = None,
+    tarball: Annotated[str | None, typer.Option(metavar="URL", help="A tarball to begin with.")] = None,
+    strip_components: Annotated[
+        int | None, typer.Option(metavar="N", help="Drop its top directories.")
+    ] = None,
+    source_path: Annotated[str | None, typer.Option(metavar="DIR", help="Where either goes.")] = None,
+    on_create: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Run this once, after that.")
+    ] = None,
+    service: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=COMMAND", help="Keep this running. Repeatable.")
+    ] = None,
     persistent: Annotated[bool | None, typer.Option(help="Whether its files outlive a stop.")] = None,
     wake: Annotated[bool, typer.Option(help="Whether to start it now.")] = True,
     as_json: Json = False,
 ) -> None:
     """Create a sandbox, unless it exists, and wake it."""
+    origin = _set(revision=revision, depth=depth, strip_components=strip_components, path=source_path)
+    if (source and tarball) or (origin and not (source or tarball)):
+        raise typer.BadParameter("give either --source or --tarball, with the options that go with it.")
+    origin |= _set(url=source or tarball, type=tarball and "tarball")
     settings = _given(
         idle_timeout,
         snapshot_interval,
+        disk_mb,
+        network=_set(mode=network, allow=allow) or None,
+        secrets=from_environment(secret or []) or None,
+        source=origin or None,
+        on_create=on_create,
+        services={key: {"command": text} for key, text in pairs(service, "--service").items()} or None,
         image=image,
         env=pairs(env, "--env") or None,
         labels=pairs(label, "--label") or None,
@@ -100,15 +143,21 @@ def update(
     retention_all: RetentionAll = None,
     retention_hourly: RetentionHourly = None,
     retention_daily: RetentionDaily = None,
+    disk_mb: Disk = None,
+    network: Mode = None,
+    allow: Allow = None,
+    disallow: Annotated[list[str] | None, typer.Option(metavar="RULE", help="Remove a rule.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Change a sandbox's settings. Variables, labels and ages that are not named stay."""
+    """Change a sandbox's settings. Variables, labels, rules and ages that are not named stay."""
     box = Client().sandbox(name, create=False)
     before = box.info()
     ages = _set(all=retention_all, hourly=retention_hourly, daily=retention_daily)
     changes = _given(
         idle_timeout,
         snapshot_interval,
+        disk_mb,
+        network=_network(before.network, network, allow or [], disallow or []),
         env=_edited(before.env, pairs(env, "--env"), unset_env or []),
         labels=_edited(before.labels, pairs(label, "--label"), unset_label or []),
         cpus=cpus,
@@ -169,13 +218,26 @@ def remove(
     for_each(names, remove_one)
 
 
-def _given(idle_timeout: str | None, snapshot_interval: str | None, **settings: object) -> dict[str, Any]:
+def _given(
+    idle_timeout: str | None, snapshot_interval: str | None, disk_mb: str | None, **settings: object
+) -> dict[str, Any]:
     given = _set(**settings)
-    if idle_timeout is not None:  # for these two, null means something
+    if idle_timeout is not None:  # for these three, null means something
         given["idle_timeout"] = seconds(idle_timeout, "--idle-timeout")
     if snapshot_interval is not None:
         given["snapshot_interval"] = seconds(snapshot_interval, "--snapshot-interval")
+    if disk_mb is not None:
+        given["disk_mb"] = None if disk_mb == "none" else disk_mb
     return given
+
+
+def _network(old: Network, mode: str | None, added: list[str], removed: list[str]) -> dict[str, Any] | None:
+    if unknown := set(removed) - set(old.allow):
+        raise typer.BadParameter(f"{min(unknown)!r} is not one of its rules.", param_hint="--disallow")
+    if not (mode or added or removed):
+        return None
+    kept = [rule for rule in old.allow if rule not in removed] if mode in (None, "allowlist") else []
+    return {"mode": mode or "allowlist", "allow": list(dict.fromkeys(kept + added))}
 
 
 def _set(**values: object) -> dict[str, Any]:

@@ -52,14 +52,16 @@ def configure(flags: dict[str, Any]) -> Config:
         return Config(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         # Never with the value, which may be a token or hold a password.
-        faults = [(str(fault["loc"][0]), fault["msg"]) for fault in error.errors()]
+        faults = [
+            (str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")) for fault in error.errors()
+        ]
         detail = " ".join(f"Invalid {_flag(name)} or {_variable(name)}: {why}." for name, why in faults)
         raise InvalidRequestError("invalid_config", detail) from None
 
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     default = field.get_default(call_default_factory=True)
-    source = _variable(name) if default is None else f"{_variable(name)}; default: {default}"
+    source = _variable(name) if default in (None, (), {}) else f"{_variable(name)}; default: {default}"
     metavar = name.rpartition("_")[2].upper() if not isinstance(default, int | float) else "N"
     option = typer.Option(_flag(name), metavar=metavar, help=f"{field.description} [{source}]")
     text = Annotated[str | None, option]  # Config parses it, as it does a variable

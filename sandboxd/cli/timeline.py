@@ -1,16 +1,16 @@
 """`fork`, `rollback`, `snapshot history` and `snapshot restore`: going back to earlier files."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..client import Client, Sandbox
 from ..errors import NotFoundError, ServerError
 from ..models import check_name
-from .browsing import attributes
 from .options import InnerPath, Json, Name
 from .references import FORMS, resolve
-from .rendering import show_json, show_table, suggest
+from .rendering import attributes, show_json, show_table, suggest
+from .sandboxes import Mode
 from .streams import harmless, say, show
 
 OWN_FORMS = f"a label of this sandbox, {FORMS}"
@@ -19,10 +19,17 @@ OWN_FORMS = f"a label of this sandbox, {FORMS}"
 def fork(
     name: Name,
     new: Annotated[str, typer.Argument(metavar="NEW", help="A name that is free.")],
+    inherit_secrets: Annotated[
+        bool, typer.Option("--inherit-secrets", help="Give it the secrets too.")
+    ] = False,
+    network: Mode = None,
     as_json: Json = False,
 ) -> None:
     """Make a sandbox with another's present files and settings."""
-    box = Client().sandbox(name, create=False).fork(check_name(new))
+    changes: dict[str, Any] = {"network": {"mode": network}} if network else {}
+    box = (
+        Client().sandbox(name, create=False).fork(check_name(new), inherit_secrets=inherit_secrets, **changes)
+    )
     return show_json(box.info()) if as_json else show(f"Forked {name} as {new}.")
 
 

@@ -5,15 +5,18 @@ from .clients import AsyncClient, Client, IgnoredSettingsWarning
 from .discovery import data_dir
 from .sandbox import AsyncSandbox, Sandbox
 from .snapshot import AsyncSnapshot, Snapshot
+from .terminal import AsyncTerminal, Terminal
 
 __all__ = [
     "AsyncClient",
     "AsyncSandbox",
     "AsyncSnapshot",
+    "AsyncTerminal",
     "Client",
     "IgnoredSettingsWarning",
     "Sandbox",
     "Snapshot",
+    "Terminal",
     "calling_as",
     "data_dir",
 ]

@@ -22,7 +22,7 @@ KINDS: dict[str, type[ExecEvent]] = {
 
 
 def exec_events(request: Request) -> Stream[ExecEvent]:
-    lines = _Lines(request, "exit")
+    lines = _Lines(request, "exit", "end")
 
     def feed(data: bytes) -> Iterator[ExecEvent]:
         # A newer daemon may send more kinds.
@@ -31,6 +31,31 @@ def exec_events(request: Request) -> Stream[ExecEvent]:
         )
 
     return Stream(request, feed)
+
+
+def followed_events(request: Request, started: bool = False) -> Stream[ExecEvent]:
+    events = exec_events(request)
+
+    def feed(data: bytes) -> Iterator[ExecEvent]:
+        for event in events.feed(data):
+            if isinstance(event, OutputEvent):
+                request.params[f"{event.type}_offset"] = event.next_offset
+            if not (started and event.type == "start"):
+                yield event
+
+    return Stream(request, feed, rejoin=lambda: followed_events(request, started=True))
+
+
+def log_events(request: Request) -> Stream[OutputEvent]:
+    events = exec_events(request)
+
+    def feed(data: bytes) -> Iterator[OutputEvent]:
+        for event in events.feed(data):
+            if isinstance(event, OutputEvent):
+                request.params["offset"] = event.next_offset
+                yield event
+
+    return Stream(request, feed, rejoin=lambda: log_events(request))
 
 
 def with_progress(request: Request, result: type[M], on_progress: OnProgress) -> Stream[M]:
@@ -47,9 +72,9 @@ def with_progress(request: Request, result: type[M], on_progress: OnProgress) ->
 
 
 class _Lines:
-    def __init__(self, request: Request, last_type: str) -> None:
+    def __init__(self, request: Request, *last_types: str) -> None:
         request.headers["accept"] = "application/x-ndjson"
-        self._last_type = last_type
+        self._last_types = last_types
         self._partial: list[bytes] = []
         self._complete = False
 
@@ -62,6 +87,6 @@ class _Lines:
             self._partial.clear()
             if event["type"] == "error":
                 raise from_problem(event["status"], event["code"], event["detail"])
-            self._complete = event["type"] == self._last_type
+            self._complete = event["type"] in self._last_types
             yield event
         self._partial.append(rest)

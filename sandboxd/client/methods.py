@@ -113,7 +113,12 @@ def paged(describe: Callable[Concatenate[Any, P], Call[Page[T]]]) -> _Iteration[
 
 
 def reply(model: type[M]) -> Callable[[httpx2.Response], M]:
-    return lambda response: model.model_validate_json(response.content)
+    """Also within settings, a newer daemon's fields are ignored."""
+    return lambda response: model.model_validate_json(response.content, extra="ignore")
+
+
+def listed(page: type[Page[T]]) -> Callable[[httpx2.Response], list[T]]:
+    return lambda response: reply(page)(response).items
 
 
 def nothing(response: httpx2.Response) -> None:

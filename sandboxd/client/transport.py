@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import httpx2
 
-from ..errors import ConnectionFailedError, InvalidRequestError, SandboxdError, from_problem
+from ..errors import ConnectionFailedError, InvalidRequestError, SandboxdError, UnavailableError, from_problem
 from ..models import Problem
 from . import callers
 from .discovery import find_token, find_url
@@ -19,6 +19,8 @@ Content = bytes | Iterable[bytes] | AsyncIterable[bytes]
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 MAX_DELAY = 10
+REJOIN_DELAY = 0.25
+PATIENT_RETRIES = 60  # a second apart
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Request:
     headers: dict[str, str] = field(default_factory=dict)
     repeatable: bool = True
     """Whether it may be sent again when nobody knows if the daemon acted on it."""
+    patient: bool = False
+    """It waits for something long, and so also waits for a daemon that is restarting."""
 
 
 @dataclass
@@ -45,22 +49,24 @@ class Stream(Generic[T]):
     """Given each part of the body, then b"" at its end."""
     ask_why: bool = False
     """A body cannot carry an error. If it breaks off, asking again gets the error that the daemon met."""
+    rejoin: Callable[[], "Stream[T]"] | None = None
+    """Gives the rest of a stream that broke off."""
 
 
 class _Transport:
     def __init__(self, url: str | None, token: str | None, retries: int) -> None:
         self.url = (url or find_url()).rstrip("/")
-        self._retries = retries
+        self.retries = retries
         self.token = token = (token or find_token()).strip()
         if not (token.isascii() and token.isprintable() and token):
             raise InvalidRequestError("invalid_token", "The token must be one line of ASCII text.")
         with self._translated():
-            host = httpx2.URL(self.url).host
+            self.is_local = httpx2.URL(self.url).host in LOOPBACK
         self._options: dict[str, Any] = {
             "headers": {"authorization": f"Bearer {token}", "accept-encoding": "identity"},
             "timeout": httpx2.Timeout(None, connect=10),  # a command's own timeout is the only one
             "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32),
-            "trust_env": host not in LOOPBACK,  # a proxy's loopback is not ours
+            "trust_env": not self.is_local,  # a proxy's loopback is not ours
         }
 
     def _build(self, http: httpx2.Client | httpx2.AsyncClient, request: Request) -> httpx2.Request:
@@ -79,7 +85,9 @@ class _Transport:
             safe = unsent or (resendable and request.repeatable)
         else:
             safe = resendable and error.retry_after is not None
-        if not safe or attempt >= self._retries:
+        if safe and request.patient and self.retries and attempt < PATIENT_RETRIES:
+            return 1
+        if not safe or attempt >= self.retries:
             raise error
         return min(MAX_DELAY, error.retry_after or 0.25 * 2.0**attempt)
 
@@ -101,7 +109,7 @@ class _Transport:
                 "invalid_request", f"{error.object[:200]!r} is not Unicode text."
             ) from error
 
-    def _error(self, response: httpx2.Response) -> SandboxdError:
+    def error_of(self, response: httpx2.Response) -> SandboxdError:
         wait = response.headers.get("retry-after", "")
         try:
             problem = Problem.model_validate_json(response.content)
@@ -120,19 +128,22 @@ class Transport(_Transport):
         return call.parse(self._send(call.request, stream=False))
 
     def stream(self, stream: Stream[T]) -> Generator[T, None, None]:
-        response = self._send(stream.request, stream=True)
-        try:
-            with self._translated():
-                for data in response.iter_bytes():
-                    yield from stream.feed(data)
-            yield from stream.feed(b"")
-        except ConnectionFailedError:
-            if stream.ask_why:
-                with suppress(ConnectionFailedError):
-                    self._send(stream.request, stream=True, attempt=self._retries).close()
-            raise
-        finally:
-            response.close()
+        while True:
+            with closing(self._send(stream.request, stream=True)) as response:
+                try:
+                    with self._translated():
+                        for data in response.iter_bytes():
+                            yield from stream.feed(data)
+                    yield from stream.feed(b"")
+                    return
+                except (ConnectionFailedError, UnavailableError):
+                    if stream.ask_why:
+                        with suppress(ConnectionFailedError):
+                            self._send(stream.request, stream=True, attempt=self.retries).close()
+                    if not (stream.rejoin and self.retries):
+                        raise
+            time.sleep(REJOIN_DELAY)
+            stream = stream.rejoin()
 
     def _send(self, request: Request, stream: bool, attempt: int = 0) -> httpx2.Response:
         try:
@@ -141,7 +152,7 @@ class Transport(_Transport):
                 if response.is_success:
                     return response
                 response.read()
-            raise self._error(response)
+            raise self.error_of(response)
         except SandboxdError as error:
             time.sleep(self._delay(request, error, attempt))
         return self._send(request, stream, attempt + 1)
@@ -156,21 +167,26 @@ class AsyncTransport(_Transport):
         return call.parse(await self._send(call.request, stream=False))
 
     async def stream(self, stream: Stream[T]) -> AsyncGenerator[T, None]:
-        response = await self._send(stream.request, stream=True)
-        try:
-            with self._translated():
-                async for data in response.aiter_bytes():
-                    for item in stream.feed(data):
+        while True:
+            async with aclosing(await self._send(stream.request, stream=True)) as response:
+                try:
+                    with self._translated():
+                        async for data in response.aiter_bytes():
+                            for item in stream.feed(data):
+                                yield item
+                    for item in stream.feed(b""):
                         yield item
-            for item in stream.feed(b""):
-                yield item
-        except ConnectionFailedError:
-            if stream.ask_why:
-                with suppress(ConnectionFailedError):
-                    await (await self._send(stream.request, stream=True, attempt=self._retries)).aclose()
-            raise
-        finally:
-            await response.aclose()
+                    return
+                except (ConnectionFailedError, UnavailableError):
+                    if stream.ask_why:
+                        with suppress(ConnectionFailedError):
+                            await (
+                                await self._send(stream.request, stream=True, attempt=self.retries)
+                            ).aclose()
+                    if not (stream.rejoin and self.retries):
+                        raise
+            await asyncio.sleep(REJOIN_DELAY)
+            stream = stream.rejoin()
 
     async def _send(self, request: Request, stream: bool, attempt: int = 0) -> httpx2.Response:
         if isinstance(request.content, Iterable) and not isinstance(request.content, bytes):
@@ -181,7 +197,7 @@ class AsyncTransport(_Transport):
                 if response.is_success:
                     return response
                 await response.aread()
-            raise self._error(response)
+            raise self.error_of(response)
         except SandboxdError as error:
             await asyncio.sleep(self._delay(request, error, attempt))
         return await self._send(request, stream, attempt + 1)

@@ -6,7 +6,7 @@ from ..errors import ConflictError, NotFoundError
 from ..models import Origin
 from .database import Transaction
 from .paging import page
-from .tables import Sandbox, Session, Snapshot, now
+from .tables import Connection, Sandbox, Session, Snapshot, now
 
 LIVE = Sandbox.state != "deleted"
 NO_CONTAINER = {"container": None, "container_image": None, "holds": None, "clean_at": None, "kept_bytes": 0}
@@ -104,7 +104,9 @@ def commit(db: Transaction, /, row: Sandbox, snapshot: Snapshot, **values: objec
 def mark_deleted(db: Transaction, row: Sandbox, purge: bool) -> Sandbox:
     if purge:
         db.execute(update(Snapshot).where(Snapshot.sandbox_id == row.id).values(label=None))
-    return advance(db, row, state="deleted", published=False, head=None, session_id=None, session_origin=None)
+    db.execute(delete(Connection).where(Connection.sandbox_id == row.id))
+    gone = {"head": None, "session_id": None, "session_origin": None}
+    return advance(db, row, state="deleted", published=False, secrets={}, ports={}, **gone)
 
 
 def drop(db: Transaction, row: Sandbox) -> None:

@@ -69,6 +69,12 @@ class Sandbox(Base):
     image: Mapped[dict[str, Any]]
     """As it was at creation, since tags move."""
 
+    secrets: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """Their values by name, encrypted. The store has only their rules."""
+    ports: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    set_up: Mapped[bool] = mapped_column(default=True)
+    """False while `source` or `on_create` has yet to succeed."""
+
     head: Mapped[str | None]
     saved_at: Mapped[datetime | None]
     save_error: Mapped[str | None]
@@ -103,6 +109,20 @@ class Session(Base):
     lost_since: Mapped[datetime | None]
     cpu_seconds: Mapped[float | None]
     peak_memory_bytes: Mapped[int | None]
+
+
+class Connection(Base):
+    __tablename__ = "connections"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    sandbox_id: Mapped[str] = mapped_column(index=True)
+    at: Mapped[datetime]
+    host: Mapped[str]
+    port: Mapped[int]
+    address: Mapped[str | None]
+    outcome: Mapped[str]
+    reason: Mapped[str]
+    secrets: Mapped[list[str]] = mapped_column(JSON)
 
 
 class Snapshot(Base):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from hashlib import blake2b
 from typing import Any
@@ -19,6 +19,8 @@ class Activity:
     def __init__(self) -> None:
         self.calls: set[asyncio.Task[Any]] = set()
         self.running_commands = 0
+        self.service_pids: Callable[[], set[int]] = set
+        self._cpu_of: dict[int, float] = {}
         self.sealed_by: Peer | None = None
         self.steady = asyncio.Lock()
         """Held by a call while it changes files in several steps, and by a freeze."""
@@ -42,10 +44,13 @@ class Activity:
         moves = None if self.calls else movements()
         return blake2b(repr([self.last_use, moves]).encode(), digest_size=8).hexdigest() if moves else None
 
-    @asynccontextmanager
-    async def call(self) -> AsyncIterator[None]:
+    async def thaw(self) -> None:
         while not self._thawed.is_set():
             await self._thawed.wait()
+
+    @asynccontextmanager
+    async def call(self) -> AsyncIterator[None]:
+        await self.thaw()
         if self.sealed_by:
             raise Refusal("sealed", "The sandbox is stopping.")
         task = asyncio.current_task()
@@ -64,7 +69,7 @@ class Activity:
     def note_work(self) -> None:
         """Start the idle clock again."""
         self._last_work = time.monotonic()
-        self._cpu_then = _user_cpu()
+        self._cpu_then = cgroup.user_cpu_seconds()
 
     def idle_in(self, idle_timeout: float, max_unattended: float) -> float:
         """How long until it is worth asking again; zero if the sandbox is idle now."""
@@ -77,13 +82,16 @@ class Activity:
         quiet_for = now - self._last_work
         if quiet_for < idle_timeout:
             return min(idle_timeout - quiet_for, unattended_left)
-        if self.running_commands or (
-            _user_cpu() - self._cpu_then > BUSY_CPU * quiet_for and user_processes()
-        ):
+        if self.running_commands or self._cpu_of_work() > BUSY_CPU * quiet_for:
             self.note_work()
             return min(max(idle_timeout, 1), unattended_left)
         return 0
 
-
-def _user_cpu() -> float:
-    return cgroup.cpu_seconds() - time.process_time()
+    def _cpu_of_work(self) -> float:
+        """Since the idle clock started, services aside."""
+        spent, services = cgroup.user_cpu_seconds() - self._cpu_then, self.service_pids()
+        others = {p.pid: p.cpu_seconds for p in user_processes() if p.pid not in services}
+        before, self._cpu_of = self._cpu_of, others
+        if others and not services:
+            return spent  # which also has that of processes that came and went
+        return min(spent, sum(max(0, seconds - before.get(pid, 0)) for pid, seconds in others.items()))

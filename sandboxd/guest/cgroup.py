@@ -1,6 +1,7 @@
 """The container's own counters, on cgroup v1 or v2. One that the runtime hides reads as None."""
 
 import os
+import time
 from functools import cache
 
 
@@ -12,6 +13,17 @@ def cpu_seconds() -> float:
     if (microseconds := _read("cpu.stat", "usage_usec")) is not None:
         return microseconds / 1e6
     return (_read("cpuacct/cpuacct.usage") or 0) / 1e9
+
+
+def user_cpu_seconds() -> float:
+    return cpu_seconds() - time.process_time()
+
+
+def memory_used() -> int:
+    """As `docker stats` counts it: without the cache that is first to go."""
+    whole = _read("memory.current") or _read("memory/memory.usage_in_bytes") or 0
+    cache = _read("memory.stat", "inactive_file") or _read("memory/memory.stat", "total_inactive_file") or 0
+    return max(0, whole - cache)
 
 
 def peak_memory() -> int | None:

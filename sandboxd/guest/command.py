@@ -6,49 +6,54 @@ import os
 import time
 from binascii import a2b_base64, b2a_base64
 from collections import deque
-from collections.abc import Iterator
 
 from . import cgroup, processes
+from .logs import Log
 from .output import PIECE, Output
 from .pipes import Input, readable
 from .spawning import Child
 from .wire import Channel, Json
 
 JOURNALLED_OUTPUT = 32 << 10
+JOURNALLED_IN_BACKGROUND = 1 << 20  # nobody has had that output yet
+MAX_NOTICES = 8
 
 
 class Command:
     def __init__(self, summary: Json, max_output: int) -> None:
         self.summary = summary  # what the daemon is told, output aside
-        self.outputs = (Output(max_output), Output(max_output))
-        self.ended = asyncio.Event()
+        self.log = Log(Output(max_output), Output(max_output))
+        self.outputs, self.ended = self.log.outputs, self.log.ended
         self.stdin: Input | None = None
         self._child: Child | None = None
         self._followers: dict[Channel, deque[bytes]] = {}  # with what each has yet to be sent
-        self._changed = asyncio.Event()
 
     @classmethod
     def from_journal(cls, entry: Json) -> "Command":
         pieces = entry.pop("output", [])
-        command = cls(entry, JOURNALLED_OUTPUT)
+        command = cls(entry, JOURNALLED_IN_BACKGROUND)
         for stream, offset, data in pieces:
             command.outputs[stream].add(offset, a2b_base64(data))
         command.interrupt()  # if it never finished, its session ended first
         return command
 
     def to_journal(self) -> Json:
+        limit = JOURNALLED_IN_BACKGROUND if self.summary["background"] else JOURNALLED_OUTPUT
         pieces = [
             (stream, offset, b2a_base64(data, newline=False).decode())
             for stream, output in enumerate(self.outputs)
-            for offset, data in output.cut_to(JOURNALLED_OUTPUT).pieces()
+            for offset, data in output.cut_to(limit).pieces()
         ]
         return self.summary | {"output": pieces}
 
     def interrupt(self) -> None:
         if self.summary["state"] == "running":
             self.summary["state"] = "interrupted"
-        self.ended.set()
-        self._wake()
+        self.log.end()
+
+    def notice(self, text: str) -> None:
+        if text not in self.summary["notices"] and len(self.summary["notices"]) < MAX_NOTICES:
+            self.summary["notices"].append(text)
 
     def signal(self, number: int) -> None:
         if self._child and not self.ended.is_set():
@@ -56,7 +61,7 @@ class Command:
 
     def attach(self, child: Child, stdin: bytes, keep_stdin_open: bool) -> None:
         self._child = child
-        child.exit_code.add_done_callback(self._wake)
+        child.exit_code.add_done_callback(self.log.wake)
         self.stdin = Input(child.stdin, stdin, keep_stdin_open)
 
     async def supervise(self, timeout: float | None) -> list[int]:
@@ -75,31 +80,18 @@ class Command:
 
     async def follow(self, channel: Channel, sent: list[int]) -> None:
         """Send output as it comes. A slow follower slows a running command, as the reader of a pipe would."""
-        queue = self._followers[channel] = deque(self._kept(sent))
+        queue = self._followers[channel] = deque(self.log.kept(sent))
         try:
             while queue or not self.ended.is_set():
                 if queue:
                     await channel.send(queue[0])
                     queue.popleft()
-                    self._wake()
+                    self.log.wake()
                 else:
-                    await self._changed.wait()
+                    await self.log.change()
         finally:
             del self._followers[channel]
-            self._wake()
-
-    async def send_kept(self, channel: Channel, sent: list[int]) -> None:
-        for message in self._kept(sent):
-            await channel.send(message)
-
-    def _kept(self, sent: list[int]) -> Iterator[bytes]:
-        for stream, output in enumerate(self.outputs):
-            for offset, data in output.pieces(sent[stream]):
-                yield PIECE.pack(stream, offset) + data
-
-    def _wake(self, _: object = None) -> None:
-        self._changed.set()
-        self._changed.clear()
+            self.log.wake()
 
     async def _pump(self, stream: int, child: Child) -> bool:
         """Read up to the process's exit. True if something that it started still holds the pipe."""
@@ -117,10 +109,9 @@ class Command:
                 os.close(fd)
                 return False
             offset = self.outputs[stream].total
-            self.outputs[stream].add(offset, data)
+            self.log.add(stream, data)
             for queue in self._followers.values():
                 queue.append(PIECE.pack(stream, offset) + data)
-            self._wake()
             while any(self._followers.values()) and not exited.done():
-                await self._changed.wait()
+                await self.log.change()
         return True

@@ -1,6 +1,7 @@
-"""The calls that run, read, signal and feed commands."""
+"""The calls that run, list, read, signal and feed commands."""
 
 import asyncio
+import shlex
 import signal
 import time
 from binascii import a2b_base64
@@ -11,21 +12,24 @@ from . import cgroup
 from .activity import Activity
 from .command import Command
 from .defaults import Defaults
+from .disk import Disk
 from .journal import Journal
 from .launch import Launcher, Plan
-from .pipes import discard
+from .pipes import drain
 from .wire import Channel, Json, Refusal
 
 # The latest results stay in memory whole, so that a retry gets more than the journal's short form.
 RECENT_COMMANDS = 64
 RECENT_BYTES = 4 << 20
+SHOWN_COMMAND = 500
 
 
 class Commands:
-    def __init__(self, defaults: Defaults, activity: Activity) -> None:
+    def __init__(self, defaults: Defaults, activity: Activity, launcher: Launcher, disk: Disk) -> None:
         self._activity = activity
         self._defaults = defaults
-        self._launcher = Launcher(defaults)
+        self._launcher = launcher
+        self._disk = disk
         self._journal = Journal()
         self._running: dict[str, Command] = {}
         self._recent: dict[str, Command] = {}
@@ -46,7 +50,7 @@ class Commands:
                     await command.ended.wait()
         await channel.send(b"")  # accepted
         if request["background"]:
-            await command.send_kept(channel, request["since"])
+            await command.log.send(channel, request["since"])
             return command.summary
         if request["follow"]:
             await command.follow(channel, request["since"])
@@ -55,14 +59,48 @@ class Commands:
         if command.summary["state"] == "interrupted":
             raise _interrupted(request["id"])
         if not request["follow"]:
-            await command.send_kept(channel, request["since"])
+            await command.log.send(channel, request["since"])
         return command.summary
 
     async def read(self, channel: Channel, request: Json) -> Json:
         command = self._get(request["id"])
+        if request.get("wait", 0) != 0:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(command.ended.wait(), request["wait"])
         summary = dict(command.summary)  # first, so that "finished" never comes with part of the output
-        await command.send_kept(channel, [0, 0])
+        await command.log.send(channel, [0, 0])
         return summary
+
+    async def read_output(self, channel: Channel, request: Json) -> Json:
+        command = self._get(request["id"])
+        await channel.send(b"")
+        ended = command.ended.is_set()
+        await command.log.send(channel, request["since"], follow=request["follow"])
+        return {"ended": ended or request["follow"]}
+
+    async def search(self, channel: Channel, request: Json) -> Json:
+        """Newest first, from the one before the id `after`."""
+        ids = list(dict.fromkeys([*self._journal.ids(), *self._recent, *self._running]))
+        if request["after"]:
+            ids = ids[: ids.index(request["after"])] if request["after"] in ids else []
+        found: list[Json] = []
+        for command_id in reversed(ids):
+            if request["state"] == "running" and command_id not in self._running:
+                continue
+            await asyncio.sleep(0)  # a day's journal can be long
+            if not (command := self._find(command_id)):
+                continue
+            if all(request[key] in (None, command.summary.get(key)) for key in ("state", "background")):
+                if len(found) == request["limit"]:
+                    return {"items": found, "last": found[-1]["id"]}
+                found.append(command.summary | {"id": command_id, "notices": []})
+        return {"items": found, "last": None}
+
+    def notify(self, text: str) -> None:
+        """Tell all that are running, since any may be the cause."""
+        for command in self._running.values():
+            if not command.ended.is_set():
+                command.notice(text)
 
     async def signal(self, channel: Channel, request: Json) -> Json:
         self._get(request["id"]).signal(signal.Signals[request["signal"]])
@@ -114,6 +152,8 @@ class Commands:
             "state": "running",
             "session": self._defaults.session,
             "digest": request["digest"],
+            "command": (request["command"] or shlex.join(request["argv"] or []))[:SHOWN_COMMAND],
+            "background": request["background"],
             "started_at": time.time(),
             "notices": notices,
         }
@@ -129,8 +169,10 @@ class Commands:
     async def _finish(self, command_id: str, command: Command, plan: Plan, timeout: float | None) -> None:
         try:
             for fd in await command.supervise(timeout):
-                self._keep(asyncio.create_task(discard(fd)))
+                self._keep(asyncio.create_task(drain(fd)))
             plan.shell.finish()
+            if not command.ended.is_set() and (notice := await self._disk.check()):
+                command.notice(notice)
             if not command.ended.is_set():
                 command.summary["state"] = "finished"
         finally:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
+from .proxying import ProxyFiles
 from .users import User, find_user
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -14,6 +15,7 @@ class Defaults:
     user: str = ""
     cwd: str = "/"
     env: dict[str, str] = field(default_factory=dict)
+    proxy_files: ProxyFiles = field(default_factory=ProxyFiles)
 
     def find_user(self, spec: str | None) -> User:
         return find_user(spec or self.user)

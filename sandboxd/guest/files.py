@@ -3,39 +3,25 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 from .activity import Activity
-from .changes import MAX_DEPTH
 from .defaults import Defaults
+from .disk import Disk
+from .paths import over_limit, target
 from .uploading import BLOCK, Upload, check_regular
 from .users import User, acting_as, file_identity
 from .walking import remove_tree
-from .wire import Channel, Json, Refusal
+from .wire import Channel, Json
 from .workers import Workers
-
-CODES = {
-    errno.ENOENT: "file_not_found",
-    errno.EACCES: "permission_denied",
-    errno.EPERM: "permission_denied",
-    errno.EROFS: "permission_denied",
-    errno.EISDIR: "not_a_file",
-    errno.ENXIO: "not_a_file",
-    errno.ENOTEMPTY: "directory_not_empty",
-    errno.ENOSPC: "disk_full",
-    errno.EDQUOT: "disk_full",
-}
 
 
 class Files:
-    def __init__(self, defaults: Defaults, activity: Activity) -> None:
-        self._activity = activity
-        self._defaults = defaults
-        self._workers = Workers(2)
+    def __init__(self, defaults: Defaults, activity: Activity, workers: Workers, disk: Disk) -> None:
+        self._defaults, self._activity, self._workers, self._disk = defaults, activity, workers, disk
 
     async def read(self, channel: Channel, request: Json) -> Json:
-        with self._target("read", request) as (path, user), ExitStack() as stack:
+        with target(self._defaults, "read", request) as (path, user), ExitStack() as stack:
             with acting_as(user):
                 check_regular(os.stat(path))
                 fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -47,50 +33,29 @@ class Files:
 
     async def write(self, channel: Channel, request: Json) -> Json:
         """The old content stays until all of the new has arrived."""
-        with self._target("write", request) as (path, user), closing(Upload(path, user)) as upload:
+        with target(self._defaults, "write", request) as (path, user), closing(Upload(path, user)) as upload:
             await channel.send(b"")
             while (data := await channel.receive()) is not None:
+                if not await self._disk.has_room(len(data)):
+                    raise over_limit()
                 await self._workers.run(upload.add, data)
             async with self._activity.steady:
                 return await upload.finish(request["mode"], self._workers)
 
     async def delete(self, channel: Channel, request: Json) -> Json:
-        with self._target("delete", request) as (path, user):
+        with target(self._defaults, "delete", request) as (path, user):
             slash, path = path.endswith("/"), path.rstrip("/")
             if os.path.basename(path) in ("", ".", ".."):
                 raise OSError(errno.EINVAL, "name the directory itself; the root cannot be deleted")
             async with self._activity.steady:
                 with acting_as(user):
-                    if not slash and not stat.S_ISDIR(os.lstat(path).st_mode):
-                        os.unlink(path)
-                        return {}
-                    if not request["recursive"] or not stat.S_ISDIR(os.lstat(path).st_mode):
-                        os.rmdir(path)
-                        return {}
-                await self._workers.run(_remove_as, user, path)
+                    is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+                    if not (is_folder and request["recursive"]):
+                        (os.rmdir if slash or is_folder else os.unlink)(path)
+                if is_folder and request["recursive"]:
+                    await self._workers.run(_remove_as, user, path)
+        await self._disk.check()  # it may be within its limit again
         return {}
-
-    @contextmanager
-    def _target(self, verb: str, request: Json) -> Iterator[tuple[str, User]]:
-        user = self._defaults.find_user(request["user"])
-        path = request["path"]
-        path = os.path.join(self._defaults.directory(), user.home + path[1:] if path[:2] == "~/" else path)
-        try:
-            if path.count("/") >= MAX_DEPTH:
-                raise OSError(errno.ENAMETOOLONG, f"it is too long, with over {MAX_DEPTH} directories")
-            yield path, user
-        except OSError as error:
-            code = CODES.get(error.errno or 0, "invalid_path")
-            reason = (
-                "a part of the path is not a directory" if error.errno == errno.EEXIST else error.strerror
-            )
-            advice = {
-                "permission_denied": " Try it as root.",
-                "directory_not_empty": " Ask for a recursive delete.",
-            }
-            shown = path if len(path) < 500 else f"{path[:200]}...{path[-200:]}"
-            detail = f"Cannot {verb} {shown} as {user.name}: {reason}.{advice.get(code, '')}"
-            raise Refusal(code, detail) from error
 
 
 def _remove_as(user: User, path: str) -> None:

@@ -15,7 +15,7 @@ UNUSED = (
     "*.so config-* curses distutils email ensurepip http lib2to3 multiprocessing pydoc_data test unittest xml"
 )
 # Without _ssl and _hashlib, importing asyncio does not load OpenSSL into every container.
-EXTENSIONS = ("_asyncio", "_contextvars", "_ctypes", "_json", "_queue", "_typing", "resource")
+EXTENSIONS = ("_asyncio", "_contextvars", "_ctypes", "_json", "_queue", "_typing", "resource", "termios")
 
 
 def main() -> None:

@@ -24,6 +24,10 @@ class Journal:
         self._size = 0
         self._next_expiry = 0.0
 
+    def ids(self) -> list[str]:
+        """In the order in which they started."""
+        return list(self._places())
+
     def find(self, command_id: str) -> Json | None:
         if not (place := self._places().get(command_id)):
             return None

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import resource
 import shlex
 import signal
 from contextlib import suppress
@@ -10,12 +11,14 @@ from typing import NamedTuple
 
 from . import processes
 from .defaults import Defaults
+from .disk import Disk
 from .shells import Shell, loader
 from .spawning import Child, Spawner
-from .users import User, acting_as
+from .users import User, acting_as, spawning_as
 from .wire import Json, Refusal
 
 SHELL_PROGRAMS = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh")
+SMALL_FILE = 256 << 10
 
 
 class Plan(NamedTuple):
@@ -35,13 +38,15 @@ class _Waiting(NamedTuple):
 
 
 class Launcher:
-    def __init__(self, defaults: Defaults) -> None:
+    def __init__(self, defaults: Defaults, spawner: Spawner, disk: Disk) -> None:
         self._defaults = defaults
-        self._spawner = Spawner()
+        self._spawner = spawner
+        self._disk = disk
         self._spare: tuple[Plan, _Waiting] | None = None
 
     def plan(self, request: Json, notices: list[str]) -> Plan:
         """Checks the request, and starts nothing."""
+        self._defaults.proxy_files.refresh()
         user = self._defaults.find_user(request["user"])
         shell = Shell(request["shell"], notices)
         cwd = self._directory(request["cwd"], user, shell, notices)
@@ -57,8 +62,11 @@ class Launcher:
         has_input = bool(request["stdin"] or request["keep_stdin_open"])
         if not plan.program:
             env = plan.env | {"PWD": plan.cwd}
-            return self._spawner.spawn(request["argv"], plan.user, plan.cwd, env, has_input=has_input)
+            child = self._spawner.spawn(request["argv"], plan.user, plan.cwd, env, has_input=has_input)
+            self._hold_to_disk(child, plan.user)
+            return child
         child, script, report = self._take_spare(plan) or self._start_shell(plan)
+        self._hold_to_disk(child, plan.user)
         command = shlex.join(request["argv"]) if request["argv"] else request["command"]
         with open(script, "wb") as file:  # not argv, which is limited in size and shown by `ps`
             file.write(b"" if has_input else b"exec </dev/null\n")
@@ -68,6 +76,15 @@ class Launcher:
             os.write(child.stdin, b"\n")
         return child
 
+    def start_on_terminal(self, request: Json, tty: int) -> Child:
+        """Not a login shell, since Debian's profile would replace the image's PATH."""
+        plan = self.plan(request | {"shell": None, "argv": None}, [])
+        assert plan.program
+        argv = [plan.program, *(("-c", request["command"]) if request["command"] else ("-i",))]
+        env = {"TERM": "xterm-256color", "SHELL": plan.program} | plan.env | {"PWD": plan.cwd}
+        self._disk.watch()
+        return self._spawner.spawn_on_terminal(argv, plan.user, plan.cwd, env, tty)
+
     def prepare_another(self, plan: Plan) -> None:
         """Starting bash takes longer than most commands do, and the next is probably like the last."""
         if not plan.program or "BASH_ENV" in plan.env or (self._spare and self._spare[0][:3] == plan[:3]):
@@ -76,6 +93,12 @@ class Launcher:
             _discard(self._spare[1])
         self._spare = plan, self._start_shell(plan)
         processes.ours.add(self._spare[1].child.pid)
+
+    def _hold_to_disk(self, child: Child, user: User) -> None:
+        self._disk.watch()
+        if self._disk.over:
+            with suppress(OSError), spawning_as(user):  # only its own user may set a process's limits
+                resource.prlimit(child.pid, resource.RLIMIT_FSIZE, (SMALL_FILE, SMALL_FILE))
 
     def _take_spare(self, plan: Plan) -> _Waiting | None:
         if not self._spare or self._spare[0][:3] != plan[:3]:

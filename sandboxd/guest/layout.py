@@ -4,8 +4,12 @@ HOME = "/.sandboxd"
 PROGRAM = f"{HOME}/guest"  # a read-only volume
 COMMANDS = f"{HOME}/commands"
 SHELLS = f"{HOME}/shells"
+SERVICES = f"{HOME}/services"
 LOCAL = f"{HOME}/local"  # stays with the container
 
+SUDOERS = "/etc/sudoers.d/sandboxd-proxy"
+
+PROXY = ("127.0.0.1", 7449)
 SOCKET = "\0sandboxd"
 UPLOAD_PREFIX = ".sandboxd-upload-"
 
@@ -19,6 +23,7 @@ UNSAVED = frozenset(
         "/etc/hosts",
         "/etc/hostname",
         "/etc/resolv.conf",
+        SUDOERS,
         PROGRAM,
         LOCAL,
     }

@@ -7,8 +7,9 @@ PIECE = struct.Struct("!BQ")  # stream (0 is stdout, 1 stderr) and offset; the b
 
 
 class Output:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, *, keep_start: bool = True) -> None:
         self.limit = limit
+        self._head_limit = limit // 2 if keep_start else 0
         self.head = bytearray()
         self.tail = bytearray()
         self.total = 0
@@ -21,7 +22,7 @@ class Output:
         """An `offset` past the end says that the bytes in between were not kept."""
         if offset > self.total:
             self.tail.clear()
-        room = self.limit // 2 - len(self.head) if offset == len(self.head) else 0
+        room = self._head_limit - len(self.head) if offset == len(self.head) else 0
         self.head += data[:room]
         self.tail += data[room:]
         del self.tail[: max(0, len(self.head) + len(self.tail) - self.limit)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -24,13 +25,20 @@ async def readable(fd: int, unless: asyncio.Future[Any] | None = None) -> None:
             unless.remove_done_callback(wake)
 
 
-async def discard(fd: int) -> None:
-    """Background processes would block on a full pipe, and die of a closed one."""
+async def read(fd: int) -> bytes:
+    """Empty at the end."""
+    os.set_blocking(fd, False)
     while True:
-        with suppress(BlockingIOError):
-            if not os.read(fd, 1 << 16):
-                return os.close(fd)
         await readable(fd)
+        with suppress(BlockingIOError):
+            return os.read(fd, 1 << 20)
+
+
+async def drain(fd: int, take: Callable[[bytes], object] = len) -> None:
+    """To its end, since processes would block on a full pipe, and die of a closed one."""
+    while data := await read(fd):
+        take(data)
+    os.close(fd)
 
 
 class Input:
@@ -72,7 +80,7 @@ class Input:
         try:
             with suppress(BlockingIOError):
                 del self._pending[: os.write(self._fd, self._pending)]
-        except BrokenPipeError:
+        except OSError:  # nobody reads any more
             return self.close()
         if self._pending:
             self._drained.clear()

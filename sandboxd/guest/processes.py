@@ -5,11 +5,13 @@ import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 from .users import file_identity
+
+TICKS = os.sysconf("SC_CLK_TCK")
 
 ours: set[int] = set()  # relays, and the shell that waits for the next command
 
@@ -19,6 +21,7 @@ class Process(NamedTuple):
     state: str
     parent: int
     session: int
+    cpu_seconds: float  # with that of the children that it has waited for
 
 
 def user_processes() -> list[Process]:
@@ -38,8 +41,12 @@ def command_tree(leader: int, mark: int) -> list[Process]:
 
 def send(processes: Iterable[Process], number: int) -> None:
     for process in processes:
-        with suppress(ProcessLookupError):
-            os.kill(process.pid, number)
+        send_to(process.pid, number)
+
+
+def send_to(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
 
 
 async def kill_tree(leader: int, mark: int) -> None:
@@ -48,15 +55,39 @@ async def kill_tree(leader: int, mark: int) -> None:
         await asyncio.sleep(0.005)
 
 
+async def end_tree(leader: int, mark: int, grace: float, first: int = signal.SIGTERM) -> None:
+    await _end(lambda: command_tree(leader, mark), grace, first)
+
+
 async def end_all(grace: float) -> None:
-    everyone = user_processes()
-    send(everyone, signal.SIGTERM)
-    send(everyone, signal.SIGCONT)
+    await _end(user_processes, grace, signal.SIGTERM)
+
+
+async def _end(find: Callable[[], list[Process]], grace: float, first: int) -> None:
+    left = find()
+    send(left, first)
+    send(left, signal.SIGCONT)
     deadline = time.monotonic() + grace
-    while everyone := user_processes():
+    while left := find():
         if time.monotonic() > deadline:
-            send(everyone, signal.SIGKILL)
+            send(left, signal.SIGKILL)
         await asyncio.sleep(0.005)
+
+
+def deleted_open_bytes() -> int:
+    """The space of files that have no name, and are still open."""
+    sizes, device = {}, os.stat("/").st_dev
+    for process in user_processes():
+        with suppress(OSError), _as_owner(process):
+            for fd in os.listdir(f"/proc/{process.pid}/fd"):
+                with suppress(OSError):
+                    path = f"/proc/{process.pid}/fd/{fd}"
+                    if (
+                        os.readlink(path).endswith(" (deleted)")
+                        and (status := os.stat(path)).st_dev == device
+                    ):
+                        sizes[status.st_ino] = status.st_blocks * 512
+    return sum(sizes.values())
 
 
 def shared_mappings() -> set[str]:
@@ -64,15 +95,16 @@ def shared_mappings() -> set[str]:
     paths = set()
     for process in user_processes():
         with suppress(OSError):
-            owner = os.stat(f"/proc/{process.pid}")
-            # Without CAP_SYS_PTRACE, only a process's own user may read its maps.
-            with (
-                file_identity(owner.st_uid, owner.st_gid),
-                open(f"/proc/{process.pid}/maps", errors="surrogateescape") as maps,
-            ):
+            with _as_owner(process), open(f"/proc/{process.pid}/maps", errors="surrogateescape") as maps:
                 rows = [line.rstrip("\n").split(maxsplit=5) for line in maps]
             paths |= {row[5] for row in rows if len(row) == 6 and row[1][1::2] == "ws"}
     return paths
+
+
+def _as_owner(process: Process) -> AbstractContextManager[None]:
+    """Without CAP_SYS_PTRACE, only a process's own user may look into it."""
+    owner = os.stat(f"/proc/{process.pid}")
+    return file_identity(owner.st_uid, owner.st_gid)
 
 
 def _with_descendants(roots: list[Process], everyone: Iterable[Process]) -> list[Process]:
@@ -93,7 +125,9 @@ def _inspect(pid: int) -> Process | None:
         return None
     if not fields or (fields[0] in b"ZX" and fields[17] == b"1"):  # a zombie with threads still runs
         return None
-    return Process(pid, fields[0].decode(), int(fields[1]), int(fields[3]))
+    return Process(
+        pid, fields[0].decode(), int(fields[1]), int(fields[3]), sum(map(int, fields[11:15])) / TICKS
+    )
 
 
 def _has_mark(pid: int, mark: int) -> bool:

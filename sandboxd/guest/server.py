@@ -10,16 +10,25 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from . import cgroup, processes
+from . import cgroup, processes, tunnels
 from .activity import Activity
 from .commands import Commands
 from .defaults import Defaults
+from .disk import Disk
+from .egress import Egress
 from .files import Files
+from .folders import Folders
+from .launch import Launcher
 from .layout import SOCKET
 from .pipes import readable
+from .services import Services
 from .snapshots import Snapshots
+from .spawning import Spawner
+from .stats import Stats
+from .terminals import Terminals
 from .users import find_user, libc
 from .wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
+from .workers import Workers
 
 Handler = Callable[[Channel, Json], Awaitable[Json]]
 
@@ -29,26 +38,51 @@ GRACE_SECONDS = 5
 
 class Guest:
     def __init__(self) -> None:
-        self._defaults = Defaults()
-        self._activity = Activity()
-        self._commands = commands = Commands(self._defaults, self._activity)
-        files, snapshots = Files(self._defaults, self._activity), Snapshots(self._activity)
+        defaults, activity = self._defaults, self._activity = Defaults(), Activity()
+        workers, spawner = Workers(2), Spawner()
+        disk = self._disk = Disk(activity, workers, lambda notice: self._commands.notify(notice))
+        launcher = Launcher(defaults, spawner, disk)
+        self._commands: Commands = Commands(defaults, activity, launcher, disk)
+        commands, terminals, snapshots = self._commands, Terminals(launcher), Snapshots(activity, disk)
+        files = Files(defaults, activity, workers, disk)
+        folders = Folders(defaults, activity, workers, spawner, disk)
+        services = self._services = Services(launcher, activity, disk)
+        egress = self._egress = Egress(commands.notify)
         self._tasks: set[asyncio.Task[None]] = set()
         # These count as use, and a seal keeps them out.
         self._work: dict[str, Handler] = {
             "use": self._status,
             "exec": commands.exec,
             "read_command": commands.read,
+            "read_output": commands.read_output,
+            "list_commands": commands.search,
             "signal": commands.signal,
             "write_stdin": commands.write_stdin,
             "read_file": files.read,
             "write_file": files.write,
             "delete_file": files.delete,
+            "stat": folders.stat,
+            "list_files": folders.list,
+            "mkdir": folders.make,
+            "move": folders.move,
+            "read_archive": folders.pack,
+            "write_archive": folders.unpack,
+            "open_terminal": terminals.open,
+            "attach_terminal": terminals.attach,
+            "close_terminal": terminals.close,
+            "restart_service": services.restart,
+            "read_service_log": services.read_log,
+            "connect": tunnels.connect,
             "put_back": snapshots.put_back,
         }
         self._control: dict[str, Handler] = {
             "status": self._status,
             "configure": self._configure,
+            "stats": Stats(disk).read,
+            "list_terminals": terminals.describe,
+            "list_services": services.describe,
+            "announce": egress.announce,
+            "carry": egress.carry,
             "seal": self._seal,
             "unseal": self._unseal,
             "capture": snapshots.capture,
@@ -136,6 +170,16 @@ class Guest:
             self._activity.note_use()  # however long the restore took
         self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
         self._defaults.env = request["env"]
+        files = self._defaults.proxy_files
+        files.in_use, files.certificates = request["proxied"], request["certificates"]
+        if request["proxied"]:
+            self._egress.start()
+        self._disk.limit = request["disk_bytes"]
+        await self._disk.check()  # so that one which is over its limit already is not taken to have grown
+        if processes.user_processes():
+            self._disk.watch()
+        self._services.wanted = request["services"]
+        await asyncio.shield(self._services.apply())
         return {}
 
     async def _seal(self, channel: Channel, request: Json) -> Json:
@@ -146,15 +190,18 @@ class Guest:
         self._commands.interrupt_all()
         for call in self._activity.calls:
             call.cancel()
+        await self._services.stop_all()  # first, since one may need a helper to shut down
         await processes.end_all(GRACE_SECONDS)
         await self._commands.settled()
         if self._activity.calls:
             await asyncio.wait(self._activity.calls)
+        self._disk.note_stop()
         return {"sealed": True}
 
     async def _unseal(self, channel: Channel, request: Json) -> Json:
         if self._activity.sealed_by is channel.peer:
             self._activity.sealed_by = None
+            await asyncio.shield(self._services.apply())
         return {}
 
     def _keep(self, task: asyncio.Task[None]) -> None:

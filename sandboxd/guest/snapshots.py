@@ -7,6 +7,7 @@ from . import listings
 from .activity import Activity
 from .applying import Application, LiveApplication
 from .changes import pack
+from .disk import Disk
 from .listings import Listing
 from .processes import shared_mappings
 from .scanning import Scan
@@ -15,7 +16,8 @@ from .workers import Workers
 
 
 class Snapshots:
-    def __init__(self, activity: Activity) -> None:
+    def __init__(self, activity: Activity, disk: Disk) -> None:
+        self._disk = disk
         self._activity = activity
         self._worker = Workers(1)
         self._scanned: Listing = {}
@@ -69,6 +71,7 @@ class Snapshots:
         with closing(application):
             while (message := await channel.receive()) is not None:
                 await self._worker.run(application.apply, message)
+                self._disk.note_written(len(message))
             await self._worker.run(application.apply, None)
 
     async def _baseline(self, channel: Channel, request: Json) -> Listing:

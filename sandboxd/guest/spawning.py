@@ -2,15 +2,17 @@
 
 import asyncio
 import errno
+import fcntl
 import itertools
 import os
 import resource
 import signal
 import subprocess
+import termios
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import cgroup
 from .users import User, spawning_as
@@ -47,26 +49,36 @@ class Spawner:
         has_input: bool = True,
     ) -> Child:
         """A failure to start is reported as a shell would: on stderr, with exit code 126 or 127."""
+        (stdin, our_in), (our_out, stdout), (our_err, stderr) = os.pipe(), os.pipe(), os.pipe()
+        try:
+            options: dict[str, Any] = {"cwd": cwd, "env": env, "pass_fds": fds}
+            options |= {} if has_input else {"stdin": subprocess.DEVNULL}
+            return Child(
+                *self._start(argv, user, (stdin, stdout, stderr), options), our_in, (our_out, our_err)
+            )
+        finally:
+            for fd in (stdin, stdout, stderr):
+                os.close(fd)
+
+    def spawn_on_terminal(
+        self, argv: list[str], user: User, cwd: str, env: dict[str, str], tty: int
+    ) -> Child:
+        options = {"cwd": cwd, "env": env, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
+        return Child(*self._start(argv, user, (tty, tty, tty), options), -1, (-1, -1))
+
+    def _start(
+        self, argv: list[str], user: User, stdio: tuple[int, int, int], options: dict[str, Any]
+    ) -> tuple[int, int, asyncio.Future[int]]:
         self._keep_room()
         pid, mark, exit_code = -1, next(self._marks), asyncio.get_running_loop().create_future()
         with suppress(ValueError, OSError):
             resource.setrlimit(RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
-        (stdin, our_in), (our_out, stdout), (our_err, stderr) = os.pipe(), os.pipe(), os.pipe()
         try:
-            for fd in (stdin, stdout, stderr):
+            for fd in stdio:
                 os.fchown(fd, user.uid, user.gid)  # or /dev/stdout cannot be opened
+            options = dict(zip(("stdin", "stdout", "stderr"), stdio, strict=True)) | options
             with spawning_as(user) as identity:
-                process = subprocess.Popen(
-                    argv,
-                    stdin=stdin if has_input else subprocess.DEVNULL,
-                    stdout=stdout,
-                    stderr=stderr,
-                    pass_fds=fds,
-                    cwd=cwd,
-                    env=env,
-                    start_new_session=True,
-                    **identity,
-                )
+                process = subprocess.Popen(argv, start_new_session=True, **options, **identity)
             process.returncode = 0  # keeps Popen from waiting for it; `_reap` does
             pid = process.pid
             self._waiting[pid] = exit_code
@@ -77,12 +89,9 @@ class Spawner:
                 "the sandbox is at its limit of processes" if error.errno == errno.EAGAIN else error.strerror
             )
             reason = "command not found" if error.errno == errno.ENOENT and "/" not in argv[0] else reason
-            os.write(stderr, os.fsencode(f"{str(error.filename or argv[0])[:1000]}: {reason}\n"))
+            os.write(stdio[2], os.fsencode(f"{str(error.filename or argv[0])[:1000]}: {reason}\n"))
             exit_code.set_result(127 if error.errno == errno.ENOENT else 126)
-        finally:
-            for fd in (stdin, stdout, stderr):
-                os.close(fd)
-        return Child(pid, mark, exit_code, our_in, (our_out, our_err))
+        return pid, mark, exit_code
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):

@@ -9,10 +9,10 @@ DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 class Cursor:
     """Opens directories one component at a time, keeping those on the way to the last one open."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: str = "/") -> None:
         self._path = ""
         self._names: list[str] = []
-        self._fds = [os.open("/", DIRECTORY)]
+        self._fds = [os.open(root, os.O_RDONLY | os.O_DIRECTORY)]
 
     def open(self, path: str) -> int:
         """The descriptor is ours, and valid until the next call. The root is ""."""

@@ -18,7 +18,7 @@ OPEN, DATA, END, ERROR, CREDIT, CLOSE = range(6)
 HEADER = struct.Struct("!BII")
 MAX_REQUEST = 32 << 20
 MAX_MESSAGE = 4 << 20
-WINDOW = 2 << 20
+WINDOW = 2 << 20  # unless the request names another
 OVERHEAD = 64  # charged per message, so that the window also bounds empty ones
 
 Json = dict[str, Any]
@@ -42,12 +42,13 @@ def encode(value: object) -> bytes:
 
 
 class Channel:
-    def __init__(self, peer: "Peer", number: int) -> None:
+    def __init__(self, peer: "Peer", number: int, window: int) -> None:
         self.peer = peer
+        self._window = window
         self.number = number
         self.on_failure: Callable[[], object] | None = None
         self._inbox: deque[bytes] = deque()
-        self._credit = WINDOW
+        self._credit = window
         self._owed = 0  # received, and not yet credited back
         self._read = 0  # the part of that which has left the inbox
         self._result: Json | None = None
@@ -64,6 +65,12 @@ class Channel:
             self._credit -= len(message) + OVERHEAD
             self.peer.write(DATA, self.number, message)
 
+    def offer(self, message: bytes) -> None:
+        """Send, unless that would mean waiting."""
+        if self._credit > 0 and not self._error:
+            self._credit -= len(message) + OVERHEAD
+            self.peer.write(DATA, self.number, message)
+
     async def receive(self) -> bytes | None:
         """The next message, or None after the last."""
         while not self._inbox:
@@ -74,7 +81,7 @@ class Channel:
             await self._wait()
         message = self._inbox.popleft()
         self._read += len(message) + OVERHEAD
-        if self._read >= WINDOW // 4:
+        if self._read >= self._window // 4:
             self.peer.write(CREDIT, self.number, self._read.to_bytes(4))
             self._owed -= self._read
             self._read = 0
@@ -117,12 +124,12 @@ class Channel:
 
     def deliver(self, kind: int, payload: bytes) -> None:
         if kind == DATA:
-            if self._owed >= WINDOW:
+            if self._owed >= self._window or len(payload) > 2 * self._window:
                 raise ValueError("a message came past the window")
             self._owed += len(payload) + OVERHEAD
             self._inbox.append(payload)
         elif kind == CREDIT:
-            self._credit = min(WINDOW, self._credit + int.from_bytes(payload[:4]))
+            self._credit = min(self._window, self._credit + int.from_bytes(payload[:4]))
         elif kind == END:
             self._result = dict(json.loads(payload))
         elif kind == ERROR:
@@ -156,7 +163,8 @@ class Peer(asyncio.Protocol):
         if self.lost.done():
             raise self.lost.result()
         self._last_number += 1
-        channel = self.channels[self._last_number] = Channel(self, self._last_number)
+        channel = Channel(self, self._last_number, request.get("window", WINDOW))
+        self.channels[channel.number] = channel
         self.write(OPEN, channel.number, encode(request))
         return channel
 
@@ -201,7 +209,8 @@ class Peer(asyncio.Protocol):
 
     def _dispatch(self, kind: int, number: int, payload: bytes) -> None:
         if kind == OPEN and self._accept:
-            channel = self.channels[number] = Channel(self, number)
-            self._accept(channel, json.loads(payload))
+            request = json.loads(payload)
+            channel = self.channels[number] = Channel(self, number, request.get("window", WINDOW))
+            self._accept(channel, request)
         elif number in self.channels:
             self.channels[number].deliver(kind, payload)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -12,6 +13,7 @@ from ..db import Database
 from ..errors import SandboxdError, UnavailableError
 from ..guest.wire import LinkLost
 from ..models import Progress
+from ..network.gateway import Gateway
 from ..runtimes import Runtime
 from ..snapshots.maintenance import Report
 from ..snapshots.repository import Repository
@@ -24,7 +26,10 @@ log = logging.getLogger(__name__)
 
 
 class Context:
-    def __init__(self, config: Config, db: Database, runtime: Runtime, repository: Repository) -> None:
+    def __init__(
+        self, config: Config, db: Database, runtime: Runtime, repository: Repository, gateway: Gateway
+    ) -> None:
+        self.gateway = gateway
         self.config = config
         self.db = db
         self.runtime = runtime
@@ -46,6 +51,11 @@ class Context:
     def live(self, name: str) -> Session | None:
         session = self.sessions.get(name)
         return session if session and session.link.is_open else None
+
+    def ready(self, name: str) -> Session | None:
+        """A live session that callers may use."""
+        session = self.live(name)
+        return session if session and session.set_up else None
 
     def is_locked(self, name: str) -> bool:
         lock = self._locks.get(name)
@@ -102,6 +112,8 @@ class Context:
         await asyncio.gather(*self._tasks, self.images.close(), return_exceptions=True)
         for session in self.sessions.values():
             session.link.close(_shutting_down())
+        with suppress(SandboxdError):
+            await self.gateway.log.store()
 
     def keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that ends with the daemon."""

@@ -8,6 +8,7 @@ from ..db.tables import Sandbox
 from ..errors import InvalidRequestError, SandboxdError
 from ..models import Settings
 from . import deleting, waking
+from .access import check_network, encrypt
 from .capacity import admit
 from .context import Context
 from .copying import copy
@@ -16,11 +17,15 @@ from .saving import publish
 
 
 async def create(
-    ctx: Context, name: str, settings: Settings, *, wake: bool, reason: str = "template"
+    ctx: Context, name: str, settings: Settings, *, wake: bool, fork_of: Sandbox | None = None
 ) -> Sandbox:
     check_reserve(ctx)
+    check_network(ctx, settings)
+    values = encrypt(ctx, settings.secrets, fork_of.secrets if fork_of else {})
     await ctx.ping_store()
-    row = Sandbox(id=secrets.token_hex(8), name=name)
+    set_up = fork_of.set_up if fork_of else not (settings.source or settings.on_create)
+    row = Sandbox(id=secrets.token_hex(8), name=name, secrets=values, set_up=set_up)
+    reason = "fork" if fork_of else "template"
     if settings.from_snapshot:
         with ctx.repository.guard.job():
             source = await ctx.db(snapshots.get, settings.from_snapshot)

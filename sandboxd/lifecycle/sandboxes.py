@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 from ..db import sandboxes
 from ..db.tables import Sandbox
-from ..errors import CommandInterruptedError
+from ..errors import CommandInterruptedError, InvalidRequestError, NotFoundError
 from ..guest.wire import LinkLost
 from ..link import Sealed
-from ..models import Changes, Settings
-from . import deleting, stopping, waking
+from ..models import Changes, Secret, Settings
+from . import deleting, setting_up, stopping, waking
+from .access import check_network, encrypt, with_secrets
+from .attending import using
 from .capacity import admit
 from .context import Context
 from .creating import create
 from .saving import publish
 from .session import configure, limits_of, settings_of
-from .work import using
 
 
 class Opened(NamedTuple):
@@ -35,11 +36,18 @@ async def get_or_create(ctx: Context, name: str, settings: Settings, *, wake: bo
         given = {
             key: value
             for key, value in settings.given().items()
-            if value or key not in ("image", "from_snapshot")
+            if value or key not in ("image", "from_snapshot", "source", "on_create")
         }
-        return Opened(row, False, [key for key, value in given.items() if value != in_force[key]])
+        ignored = [key for key, value in given.items() if value != in_force[key]]
+        decrypt = ctx.gateway.keys.decrypt
+        if any(
+            rule.value not in (None, decrypt(rule, row.secrets.get(key)))
+            for key, rule in settings.secrets.items()
+        ):
+            ignored += ["secrets"] * ("secrets" not in ignored)
+        return Opened(row, False, ignored)
 
-    if wake and (session := ctx.live(name)):  # without the lock, which a snapshot may hold
+    if wake and (session := ctx.ready(name)):  # without the lock, which a snapshot may hold
         with suppress(LinkLost, Sealed, CommandInterruptedError), using(session) as link:
             await link.call("use")
             if row := await ctx.db(sandboxes.find, name):
@@ -50,19 +58,25 @@ async def get_or_create(ctx: Context, name: str, settings: Settings, *, wake: bo
 async def change(ctx: Context, name: str, changes: Changes) -> Sandbox:
     async def work() -> Sandbox:
         row = await ctx.db(sandboxes.get, name)
-        old = settings_of(row)
-        new = Settings.model_validate(row.settings | changes.given())
-        await ctx.ping_store()
-        if row.container and limits_of(new) != limits_of(old) and await ctx.runtime.inspect(row.container):
-            await ctx.runtime.set_limits(row.container, limits_of(new))
-        row = await ctx.db(sandboxes.advance, row, settings=new.model_dump(), published=False)
-        if session := ctx.live(name):
-            session.settings, session.leave_until = new, 0
-            with suppress(LinkLost):  # then the next link brings the news
-                await configure(session.link, row, session.id)
-        return await publish(ctx, row)
+        given = "secrets" in changes.model_fields_set
+        values = encrypt(ctx, changes.secrets, row.secrets) if given else row.secrets
+        return await _apply(ctx, row, Settings.model_validate(row.settings | changes.given()), values)
 
     return await ctx.exclusively(name, work)
+
+
+async def change_secret(ctx: Context, name: str, key: str, secret: Secret | None) -> None:
+    async def work() -> None:
+        row = await ctx.db(sandboxes.get, name)
+        rules = {other: rule for other, rule in settings_of(row).secrets.items() if other != key}
+        values = {other: value for other, value in row.secrets.items() if other != key}
+        if secret:
+            rules, values = rules | {key: secret}, values | encrypt(ctx, {key: secret}, row.secrets)
+        elif key not in row.settings["secrets"]:
+            raise NotFoundError("secret_not_found", f"{name!r} has no secret {key!r}.")
+        await _apply(ctx, row, with_secrets(row.settings, rules), values)
+
+    await ctx.exclusively(name, work)
 
 
 async def stop(ctx: Context, name: str, *, evict: bool) -> Sandbox:
@@ -75,6 +89,29 @@ async def stop(ctx: Context, name: str, *, evict: bool) -> Sandbox:
 
 async def delete(ctx: Context, name: str, *, purge: bool) -> None:
     async def work() -> None:
-        await deleting.delete(ctx, await ctx.db(sandboxes.get, name), purge=purge)
+        row = await ctx.db(sandboxes.find, name)
+        if row or not cut_short:  # a set-up that fails deletes it
+            await deleting.delete(ctx, row or await ctx.db(sandboxes.get, name), purge=purge)
 
+    if cut_short := bool((session := ctx.live(name)) and not session.set_up):
+        await setting_up.cut_short(ctx.sessions[name])
     await ctx.exclusively(name, work)
+
+
+async def _apply(ctx: Context, row: Sandbox, new: Settings, values: dict[str, str]) -> Sandbox:
+    old = settings_of(row)
+    if (old.network.mode == "direct") != (new.network.mode == "direct"):
+        detail = "The network mode `direct` is chosen at creation. Fork the sandbox with the mode you want."
+        raise InvalidRequestError("invalid_request", detail)
+    if new.secrets:
+        check_network(ctx, new)
+    await ctx.ping_store()
+    if row.container and limits_of(new) != limits_of(old) and await ctx.runtime.inspect(row.container):
+        await ctx.runtime.set_limits(row.container, limits_of(new))
+    row = await ctx.db(sandboxes.advance, row, settings=new.model_dump(), secrets=values, published=False)
+    if session := ctx.live(row.name):
+        session.follow(row)
+        session.leave_until = 0
+        with suppress(LinkLost):  # then the next link brings the news
+            await configure(ctx.gateway, session.link, row, session.id)
+    return await publish(ctx, row)

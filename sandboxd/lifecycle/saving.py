@@ -138,6 +138,8 @@ async def write_record(ctx: Context, row: Sandbox) -> None:
         head=row.head,
         settings=row.settings,
         image=Image.model_validate(row.image),
+        ports=row.ports,
+        set_up=row.set_up,
         snapshot_labels=await ctx.db(snapshots.labels, row.id),
     )
     await ctx.repository.threads(ctx.repository.save, record)

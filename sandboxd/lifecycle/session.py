@@ -2,14 +2,18 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from ..db.tables import Sandbox
 from ..errors import ConflictError, UnavailableError
+from ..guest.proxying import PROXY_ENV, TRUST_ENV
 from ..guest.wire import PROTOCOL
 from ..link import Link, parse
 from ..models import Settings
+from ..network.gateway import Gateway
+from ..network.routes import Routes
 from ..runtimes import Image, Limits, Runtime
 
 
@@ -28,6 +32,9 @@ class Session:
     name: str
     settings: Settings
     link: Link
+    routes: Routes
+    ports: dict[str, Any] = field(default_factory=dict)
+    set_up: bool = False
     calls: int = 0
     caller: str | None = None
     """What the database holds, if known."""
@@ -41,6 +48,11 @@ class Session:
     pulse: str | None = None
     retry_at: float = 0
     failures: int = 0
+
+    def follow(self, row: Sandbox) -> None:
+        """Take on its settings."""
+        self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
+        self.routes.update(self.settings.network, self.settings.secrets, row.secrets)
 
     def note_saved(self, began: float, pulse: str | None) -> None:
         self.saved, self.save_seconds, self.pulse = began, time.monotonic() - began, pulse
@@ -74,9 +86,21 @@ async def connect(runtime: Runtime, container: str) -> tuple[Link, Status]:
     return link, status
 
 
-async def configure(link: Link, row: Sandbox, session_id: str, *, check_user: bool = False) -> None:
-    image = Image.model_validate(row.image)
-    env = image.env | settings_of(row).env
+async def configure(
+    gateway: Gateway, link: Link, row: Sandbox, session_id: str, *, check_user: bool = False
+) -> None:
+    image, settings = Image.model_validate(row.image), settings_of(row)
+    proxied = settings.network.mode != "direct"
+    certificates = gateway.dialer.certificates + (gateway.authority.certificate if settings.secrets else "")
     await link.call(
-        "configure", session=session_id, user=image.user, cwd=image.cwd, env=env, check_user=check_user
+        "configure",
+        session=session_id,
+        user=image.user,
+        cwd=image.cwd,
+        env=image.env | (PROXY_ENV if proxied else {}) | (TRUST_ENV if certificates else {}) | settings.env,
+        check_user=check_user,
+        proxied=proxied,
+        certificates=certificates,
+        disk_bytes=settings.disk_mb and settings.disk_mb << 20,
+        services=settings.model_dump()["services"] if row.set_up else {},
     )

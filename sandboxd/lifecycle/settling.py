@@ -7,6 +7,8 @@ from ..db import sandboxes
 from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox, now
 from ..link import Link
+from ..network import egress
+from ..network.routes import Routes
 from .context import Context
 from .damage import head_is_damaged
 from .session import Session, configure, connect, settings_of
@@ -51,7 +53,12 @@ async def remove_container(ctx: Context, row: Sandbox) -> Sandbox:
 
 def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
     assert row.session_id
-    session = ctx.sessions[row.name] = Session(row.session_id, row.id, row.name, settings_of(row), link)
+    routes = Routes(ctx.gateway, row.id)
+    session = ctx.sessions[row.name] = Session(
+        row.session_id, row.id, row.name, settings_of(row), link, routes
+    )
+    session.follow(row)
+    ctx.in_background(f"carry the connections of {row.name}", egress.serve(link, routes))
     if row.unsaved_since:  # a restart of the daemon or the container does not put off the next snapshot
         session.saved -= (now() - row.unsaved_since).total_seconds()
 
@@ -76,7 +83,7 @@ async def _adopt(ctx: Context, row: Sandbox) -> bool:
         if status.session != row.session_id:  # restarted behind our back
             link.close()
             return False
-        await configure(link, row, row.session_id)
+        await configure(ctx.gateway, link, row, row.session_id)
     except BaseException:
         link.close()
         raise

@@ -13,6 +13,8 @@ from ..snapshots.capture import Captured
 from ..snapshots.records import Manifest
 from ..snapshots.restore import put_back
 from ..snapshots.trees import Trees
+from .access import with_secrets
+from .attending import using
 from .capacity import admit
 from .context import Context
 from .copying import copy
@@ -24,7 +26,6 @@ from .session import settings_of
 from .settling import settle
 from .stopping import mend_head, stop
 from .waking import revive, wake
-from .work import using
 
 
 async def take(ctx: Context, name: str, request: SnapshotRequest) -> Snapshot:
@@ -41,7 +42,7 @@ async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
         if await ctx.db(sandboxes.find, request.name):
             raise ConflictError("name_taken", f"There is a sandbox named {request.name!r} already.")
 
-    async def present() -> Settings:
+    async def present() -> tuple[Sandbox, Settings]:
         row = await ctx.db(sandboxes.get, name)
         await check_free()
         check_reserve(ctx)
@@ -50,14 +51,16 @@ async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
             "image": None,
             "persistent": True,
         }
-        return Settings.model_validate(row.settings | request.given(exclude={"name"}) | ours)
+        secrets = (settings_of(row).secrets if request.inherit_secrets else {}) | request.secrets
+        given = request.given(exclude={"name", "inherit_secrets"})
+        return row, with_secrets(row.settings | given | ours, secrets)
 
     async def make() -> Sandbox:
         await check_free()
-        return await create(ctx, request.name, settings, wake=False, reason="fork")
+        return await create(ctx, request.name, settings, wake=False, fork_of=original)
 
     # One lock at a time, or two sandboxes forking to each other's names would wait for ever.
-    settings = await ctx.exclusively(name, present)
+    original, settings = await ctx.exclusively(name, present)
     return await ctx.exclusively(request.name, make)
 
 

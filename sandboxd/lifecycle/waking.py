@@ -15,9 +15,11 @@ from ..models import Origin
 from ..runtimes import Image
 from ..snapshots.capture import Base
 from ..snapshots.restore import restore
+from .access import check_network
 from .context import Context
 from .damage import head_is_damaged
 from .session import configure, connect, limits_of, settings_of
+from .setting_up import set_up
 from .settling import hold, remove_container, settle
 
 log = logging.getLogger(__name__)
@@ -27,9 +29,15 @@ Admit = Callable[[Context, str], Awaitable[None]]
 
 async def wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
     """`admit` is asked before a container starts, and may refuse."""
+    row = await _wake(ctx, row, admit)
+    return row if row.set_up else await set_up(ctx, row)
+
+
+async def _wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
     row = await revive(ctx, row)
     if ctx.live(row.name):
         return row
+    check_network(ctx, settings_of(row))
     try:
         await admit(ctx, row.name)
         if row.holds == "clean":
@@ -86,9 +94,10 @@ async def _start_anew(ctx: Context, row: Sandbox) -> Sandbox:
         "container_image": start.id,
         "holds": "restoring",
         "image": image.model_dump(),
+        "set_up": row.set_up if row.head else not (settings.source or settings.on_create),
     }
     row = await ctx.db(sandboxes.advance, row, state="starting", **claim)
-    await ctx.runtime.create(name, start.id, limits_of(settings))
+    await ctx.runtime.create(name, start.id, limits_of(settings), direct=settings.network.mode == "direct")
     if row.head:
         return await _start(ctx, row, "restored")
     row = await _start(ctx, row, "created")
@@ -117,7 +126,7 @@ async def _start(ctx: Context, row: Sandbox, origin: Origin) -> Sandbox:
             with ctx.repository.guard.job():
                 await _restore(ctx, row, link)
         session_id = secrets.token_hex(8)
-        await configure(link, row, session_id, check_user=origin == "created")
+        await configure(ctx.gateway, link, row, session_id, check_user=origin == "created")
         row = await ctx.db(sandboxes.begin_session, row, session_id, origin)
     except BaseException:
         link.close()

@@ -4,7 +4,7 @@ import base64
 import codecs
 import hashlib
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 
 from ..errors import ServerError
 from ..guest.output import PIECE, Output
@@ -19,11 +19,27 @@ _decoder = codecs.getincrementaldecoder("utf-8")
 class Transcript:
     """The output received so far, bounded here whatever the guest sends."""
 
-    def __init__(self, command_id: str, encoding: Encoding, max_output: int) -> None:
+    def __init__(
+        self, command_id: str, encoding: Encoding, max_output: int, since: Sequence[int] = (0, 0)
+    ) -> None:
         self._id = command_id
         self._encoding = encoding
         self.outputs = (Output(max_output), Output(max_output))
         self._decoders = (_decoder("replace"), _decoder("replace"))
+        for output, offset in zip(self.outputs, since, strict=True):
+            output.total = offset
+
+    def ends(self) -> list[int]:
+        return [output.total for output in self.outputs]
+
+    async def events(self, channel: Channel) -> AsyncGenerator[OutputEvent, None]:
+        while (message := await channel.receive()) is not None:
+            if (event := self.event(*self.add(message))).data or event.skipped:
+                yield event
+
+    def last_events(self) -> list[OutputEvent]:
+        """For half a character at the end."""
+        return [event for stream in (0, 1) if (event := self.event(stream, 0, b"")).data]
 
     def add(self, message: bytes) -> tuple[int, int, bytes]:
         """Returns the stream, the number of bytes skipped, and the bytes."""
@@ -41,7 +57,11 @@ class Transcript:
         else:
             text = self._decoders[stream].decode(data, final=not data)
         return OutputEvent(
-            type="stderr" if stream else "stdout", data=text, encoding=self._encoding, skipped=skipped
+            type="stderr" if stream else "stdout",
+            data=text,
+            encoding=self._encoding,
+            skipped=skipped,
+            next_offset=self.outputs[stream].total - len(self._decoders[stream].getstate()[0]),
         )
 
     def describe(self, summary: Json) -> CommandInfo:
@@ -87,7 +107,7 @@ class Execution:
 
     async def run(self, link: Link) -> AsyncGenerator[StartEvent | OutputEvent | CommandInfo, None]:
         transcript = self._transcript
-        since = [output.total for output in transcript.outputs]
+        since = transcript.ends()
         # If the journal was lost with its container, a guest would take this for a new command.
         arguments = self._arguments | {"follow": self._follow, "since": since, "join_only": self.accepted}
         with link.channel("exec", **arguments) as channel:
@@ -96,14 +116,14 @@ class Execution:
             if not self.accepted:
                 self.accepted = True
                 yield StartEvent(id=self.id)
-            while (message := await channel.receive()) is not None:
-                piece = transcript.add(message)
-                if self._follow and ((event := transcript.event(*piece)).data or event.skipped):
+            if self._follow:
+                async for event in transcript.events(channel):
                     yield event
+            while (message := await channel.receive()) is not None:
+                transcript.add(message)
             summary = await channel.result()
-        for stream in (0, 1):
-            if self._follow and (event := transcript.event(stream, 0, b"")).data:
-                yield event
+        for event in transcript.last_events():
+            yield event
         yield transcript.describe(summary)
 
 

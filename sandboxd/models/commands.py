@@ -12,6 +12,7 @@ from .base import Argument, Env, Name, Path, Reply, Request, Seconds, Text, User
 MAX_OUTPUT = 16 << 20
 
 Encoding = Literal["utf-8", "base64"]
+CommandState = Literal["running", "finished", "interrupted"]
 
 
 class ExecRequest(Request):
@@ -95,11 +96,19 @@ class ExecResult(_Output):
         raise error
 
 
-class CommandInfo(_Output):
-    state: Literal["running", "finished", "interrupted"]
+class CommandSummary(Reply):
+    id: str
+    command: Text = ""
+    """Its first 500 characters."""
+    background: bool = False
+    state: CommandState
     started_at: datetime
-    exit_code: int | None
-    duration: float | None
+    exit_code: int | None = None
+    duration: float | None = None
+
+
+class CommandInfo(_Output, CommandSummary):
+    pass
 
 
 class StartEvent(Reply):
@@ -113,6 +122,8 @@ class OutputEvent(Reply):
     encoding: Encoding
     skipped: int = 0
     """Bytes before these that were not kept while nobody followed the command."""
+    next_offset: int = 0
+    """The byte of this stream from which to go on after this event."""
 
     @property
     def data_bytes(self) -> bytes:
@@ -121,6 +132,12 @@ class OutputEvent(Reply):
 
 class ExitEvent(ExecResult):
     type: Literal["exit"] = "exit"
+
+
+class EndEvent(Reply):
+    """The output so far has been sent."""
+
+    type: Literal["end"] = "end"
 
 
 ExecEvent = StartEvent | OutputEvent | ExitEvent
@@ -139,13 +156,6 @@ class SignalRequest(Request):
         "SIGSTOP",
         "SIGWINCH",
     ] = "SIGTERM"
-
-
-class WrittenFile(Reply):
-    path: str
-    size: int
-    mode: str
-    """In octal."""
 
 
 def _decode(text: str, encoding: Encoding) -> bytes:

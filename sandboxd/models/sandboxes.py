@@ -6,6 +6,8 @@ from typing import Annotated, Literal, TypedDict
 from pydantic import ConfigDict, Field
 
 from .base import YEAR, Env, Labels, Name, Reply, Request, Seconds, matching
+from .network import Network, NetworkArguments, SecretArguments, Secrets
+from .programs import Script, ServiceArguments, Services, Source, SourceArguments
 
 State = Literal["starting", "running", "stopping", "stopped"]
 Origin = Literal["created", "restarted", "restored"]
@@ -27,6 +29,8 @@ class Changes(Request):
     """Added to the image's environment."""
     cpus: Annotated[float, Field(ge=0.05, le=1024)] = 2
     memory_mb: Annotated[int, Field(ge=64, le=1 << 24)] = 2048
+    disk_mb: Annotated[int, Field(ge=1, le=1 << 30)] | None = 10240
+    """The most that its files may take beyond the image; null for no limit."""
     idle_timeout: Seconds | None = 300
     """Stop after this long without use; null for never."""
     max_unattended: Annotated[float, Field(ge=0, le=YEAR)] = 4 * 3600
@@ -35,6 +39,10 @@ class Changes(Request):
     snapshot_interval: Annotated[float, Field(ge=1, le=YEAR)] | None = 60
     """While it runs, changed files are saved within this long; null for only when it stops."""
     retention: Retention = Retention()
+    network: Network = Network()
+    secrets: Secrets = {}
+    services: Services = {}
+    """Commands that are started at every wake, and again after a crash."""
 
 
 class Settings(Changes):
@@ -49,6 +57,9 @@ class Settings(Changes):
     """If false, the sandbox is deleted when it stops."""
     from_snapshot: Name | None = None
     """Begin with the files and the image of this snapshot."""
+    source: Source | None = None
+    on_create: Script | None = None
+    """Text for bash, run once, after `source`. If it fails, the sandbox is not created."""
 
 
 class ChangeArguments(TypedDict, total=False):
@@ -60,12 +71,18 @@ class ChangeArguments(TypedDict, total=False):
     labels: dict[str, str]
     snapshot_interval: float | None
     retention: dict[str, float]
+    disk_mb: int | None
+    network: NetworkArguments
+    secrets: dict[str, SecretArguments]
+    services: dict[str, ServiceArguments]
 
 
 class SettingArguments(ChangeArguments, total=False):
     image: str | None
     persistent: bool
     from_snapshot: str | None
+    source: SourceArguments | None
+    on_create: str | None
 
 
 class CurrentSession(Reply):
@@ -104,15 +121,32 @@ class SessionInfo(CurrentSession):
     peak_memory_bytes: int | None
 
 
+class Stats(Reply, allow_inf_nan=False):
+    """The figures are null while the sandbox is stopped."""
+
+    running: bool
+    cpu: float | None = None
+    """Cores in use."""
+    cpu_seconds: float | None = None
+    """In this session."""
+    memory_bytes: int | None = None
+    peak_memory_bytes: int | None = None
+    disk_bytes: int | None = None
+    """What counts against `disk_mb`."""
+    processes: int | None = None
+
+
 class StopRequest(Request):
     evict: bool = False
     """Also remove the container."""
 
 
 class ForkRequest(Changes):
-    """Settings that are not given are those of the original."""
+    """Settings that are not given are those of the original, except for `secrets`."""
 
     name: Name
+    inherit_secrets: bool = False
+    """Give it the original's secrets."""
 
 
 class RollbackResult(SandboxInfo):

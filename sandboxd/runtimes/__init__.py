@@ -60,7 +60,10 @@ class Runtime(Protocol):
     async def image_copy(self, image_id: str) -> str:
         """A key that changes when the image is unpacked anew, and so gets other inodes."""
 
-    async def create(self, name: str, image_id: str, limits: Limits, *, scratch: bool = False) -> None: ...
+    async def create(
+        self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False
+    ) -> None:
+        """It has only loopback, unless `direct`."""
 
     async def start(self, name: str) -> None: ...
 

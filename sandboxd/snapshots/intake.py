@@ -105,8 +105,8 @@ def _checked_path(path: str) -> str:
 
 
 def _prefixes(path: str) -> list[str]:
-    names = path.split("/", 3)
-    return ["/".join(names[:2]), "/".join(names[:3])]
+    names = path.split("/", 4)
+    return ["/".join(names[:depth]) for depth in (2, 3, 4)]
 
 
 def _checked(given: Attributes) -> Attributes:

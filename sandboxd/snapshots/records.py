@@ -102,7 +102,8 @@ class SandboxRecord(Record):
     head: str | None
     settings: dict[str, Any]
     image: Image
-    ports: dict[int, dict[str, Any]] = {}
+    ports: dict[str, dict[str, Any]] = {}
+    set_up: bool = True
     snapshot_labels: dict[str, str]
 
 

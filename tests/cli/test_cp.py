@@ -23,6 +23,16 @@ def test_a_directory_as_target_keeps_the_files_name(cli, small, tmp_path):
     assert (tmp_path / "out/note").read_text() == "hi"
 
 
+def test_directories_with_progress(cli, small, tmp_path):
+    (tmp_path / "src/sub").mkdir(parents=True)
+    (tmp_path / "src/sub/file").write_bytes(bytes(3_000_000))
+    assert "3.0/3.0 MB" in cli.on_terminal("cp", "src", f"{small.name}:/tmp")
+    cli("file", "mv", f"{small.name}:/tmp/src/sub", "/tmp/src/moved")
+    assert cli.text("file", "ls", f"{small.name}:/tmp/src").endswith(" moved/\n")
+    cli("cp", f"{small.name}:/tmp/src/.", "src")
+    assert (tmp_path / "src/moved/file").stat().st_size == 3_000_000
+
+
 def test_standard_streams(cli, small):
     cli("cp", "-", f"{small.name}:/piped", "--mode", "600", input=b"\0\xff")
     assert small.exec("stat -c %a /piped").stdout == "600\n"
@@ -55,12 +65,11 @@ def test_bad_places_are_named(cli, small, tmp_path):
     small.write_file("/file", "x")
     assert b"absent: No such file" in cli("cp", "absent", f"{small.name}:x", code=1).stderr
     assert b"absent/x: No such file" in cli("cp", f"{small.name}:/file", "absent/x", code=1).stderr
-    assert b"is a directory" in cli("cp", tmp_path, f"{small.name}:x", code=1).stderr
     assert b"NAME:PATH" in cli("cp", "a", "b", code=2).stderr
 
 
 def test_deleting_files(cli, small):
     small.write_file("/folder/file", "x")
-    assert b"not empty" in cli("rm-file", f"{small.name}:/folder", code=1).stderr
-    cli("rm-file", "-r", f"{small.name}:/folder")
+    assert b"not empty" in cli("file", "rm", f"{small.name}:/folder", code=1).stderr
+    cli("file", "rm", "-r", f"{small.name}:/folder")
     assert small.exec("test -e /folder").exit_code == 1

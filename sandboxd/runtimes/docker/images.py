@@ -13,16 +13,18 @@ import docker
 from docker.errors import APIError, NotFound
 
 from ...errors import InvalidRequestError, UnavailableError
+from ...guest.proxying import SUDO_RULE
 from .. import Image
 
 log = logging.getLogger(__name__)
 
-DOCKERFILE = Path(__file__).with_name("default.Dockerfile").read_bytes()
 PACKAGES = (
     "ca-certificates curl g++ gcc git jq less libc6-dev make nano nodejs npm procps python-is-python3 "
     "python3 python3-dev python3-pip python3-venv ripgrep sudo"
 )
-DEFAULT_IMAGE = "sandboxd-default:" + hashlib.sha256(DOCKERFILE + PACKAGES.encode()).hexdigest()[:12]
+DOCKERFILE = Path(__file__).with_name("default.Dockerfile").read_text()
+DOCKERFILE = DOCKERFILE.replace("@PACKAGES@", PACKAGES).replace("@SUDO_RULE@", SUDO_RULE)
+DEFAULT_IMAGE = "sandboxd-default:" + hashlib.sha256(DOCKERFILE.encode()).hexdigest()[:12]
 EMPTY_IMAGE = "sandboxd-empty:1"
 BOOTSTRAP = "bootstrap"
 
@@ -76,9 +78,8 @@ def ensure_default(api: docker.APIClient, base: str) -> Image:
     except InvalidRequestError as error:
         log.info("%s", error)
         base_id = _bootstrap(api)
-    arguments = {"BASE": base_id, "PACKAGES": PACKAGES}
-    recipe = io.BytesIO(DOCKERFILE)
-    for event in api.build(fileobj=recipe, tag=DEFAULT_IMAGE, buildargs=arguments, forcerm=True, decode=True):
+    recipe = io.BytesIO(DOCKERFILE.replace("@BASE@", base_id).encode())
+    for event in api.build(fileobj=recipe, tag=DEFAULT_IMAGE, forcerm=True, decode=True):
         if "error" in event:
             raise _build_failed(event["error"])
         if line := event.get("stream", "").strip():

@@ -9,7 +9,7 @@ import docker
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
-from ...errors import ConflictError
+from ...errors import ConflictError, UnavailableError
 from ...guest.layout import command_line
 from .. import Container, Image, Limits
 from . import guest_volume, images
@@ -28,6 +28,8 @@ CAPABILITIES = [
     "SETGID",
     "SETUID",
 ]
+IPV6 = "net.ipv6.conf.all.disable_ipv6"  # or there is no ::1
+SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0", IPV6: "0"}
 HOSTNAME = "sandbox"
 CPU_PERIOD = 100_000
 
@@ -35,7 +37,9 @@ CPU_PERIOD = 100_000
 class DockerRuntime:
     default_image = images.DEFAULT_IMAGE
 
-    def __init__(self, base_image: str, pids_limit: int) -> None:
+    def __init__(self, base_image: str, pids_limit: int, direct_network: str | None) -> None:
+        self._direct_network = direct_network
+        self._sysctls = SYSCTLS
         self._base_image = base_image
         self._pids_limit = pids_limit
         self._engine = Engine()
@@ -73,13 +77,16 @@ class DockerRuntime:
         layers = (await self._engine(lambda api: api.inspect_image(image_id))).get("GraphDriver")
         return hashlib.sha256(json.dumps([self._engine_id, layers], sort_keys=True).encode()).hexdigest()[:16]
 
-    async def create(self, name: str, image_id: str, limits: Limits, *, scratch: bool = False) -> None:
+    async def create(
+        self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False
+    ) -> None:
         volume = await self._guest_volume()
 
         def create(api: docker.APIClient) -> None:
             host = api.create_host_config(
                 mounts=[guest_volume.mount(volume)],
-                network_mode="none",
+                network_mode=(direct and self._direct_network) or "none",
+                sysctls=self._sysctls,
                 extra_hosts={HOSTNAME: "127.0.0.1"},  # or sudo warns, and Java throws
                 cap_drop=["ALL"],
                 cap_add=CAPABILITIES,
@@ -106,7 +113,12 @@ class DockerRuntime:
         await self._engine(create)
 
     async def start(self, name: str) -> None:
-        await self._engine(lambda api: api.start(name))
+        try:
+            await self._engine(lambda api: api.start(name))
+        except UnavailableError as error:
+            if "disable_ipv6" in error.detail:  # the kernel has no IPv6, so the next container does without
+                self._sysctls, error.retry_after = {k: v for k, v in SYSCTLS.items() if k != IPV6}, 0
+            raise
 
     async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
         stream = await self._engine(lambda api: open_exec(api, name, command_line("relay")))

@@ -2,6 +2,7 @@
 
 import secrets
 from collections import defaultdict
+from collections.abc import Iterator
 
 from ...db import index
 from ...db.database import Transaction
@@ -70,17 +71,21 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
     return RecoveryReport(
         sandboxes=sorted(row.name for row in live),
         snapshots=len(shots),
-        supply_again=[
-            "The token: set SANDBOXD_TOKEN, or give clients the one that the next start makes.",
-            *(
-                f"The image {r.settings['image']}, for {r.name!r}, which has no snapshot."
-                for r in live
-                if not r.head
-            ),
-        ],
+        supply_again=list(_to_supply(live)),
         warnings=warnings,
         notes=[SHUT_OUT] if old else [],
     )
+
+
+def _to_supply(live: list[Sandbox]) -> Iterator[str]:
+    yield "The token: set SANDBOXD_TOKEN, or give clients the one that the next start makes."
+    if any(row.ports for row in live):
+        yield "The secret key: set SANDBOXD_SECRET_KEY to the old one, or private previews get new keys."
+    for row in live:
+        if not row.head:
+            yield f"The image {row.settings['image']}, for {row.name!r}, which has no snapshot."
+        for secret in row.settings["secrets"]:
+            yield f"The value of the secret {secret!r}, for {row.name!r}."
 
 
 def _index_packs(repository: Repository, report: Report) -> list[str]:
@@ -146,7 +151,7 @@ def _rows(
             warnings.append(f"The head of {record.name!r} is lost. It will wake from {instead}.")
         boxes.append(
             Sandbox(
-                **record.model_dump(include={"id", "created_at", "settings", "image"}),
+                **record.model_dump(include={"id", "created_at", "settings", "image", "ports", "set_up"}),
                 name=name,
                 generation=record.generation + 1,
                 state="deleted" if deleted else "stopped",

@@ -1,0 +1,62 @@
+"""Requests whose Host is a preview's. They go to the sandbox, and never to the API."""
+
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ...errors import SandboxdError, ServerError
+from ...guest.wire import LinkLost
+from ...lifecycle import Context, callers, ports
+from ...network.previews import Origin
+from ...network.streams import BROKEN
+from ..problems import problem
+from .admission import Visit
+from .requests import pass_request
+from .sockets import pass_socket
+
+
+class Previews:
+    def __init__(self, app: ASGIApp, ctx: Context, token: str) -> None:
+        self._app, self._ctx, self._token = app, ctx, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not (origin := self._ctx.gateway.previews.origin_of(Headers(scope=scope).get("host", ""))):
+            return await self._app(scope, receive, send)
+        begun = False
+
+        async def watched(message: Message) -> None:
+            nonlocal begun
+            begun = True
+            await send(message)
+
+        try:
+            await self._serve(origin, scope, receive, watched)
+        except (SandboxdError, LinkLost, *BROKEN) as error:
+            if not begun:  # else the visitor sees an answer with no end
+                await _failure(origin, error)(scope, receive, send)
+        return None
+
+    async def _serve(self, origin: Origin, scope: Scope, receive: Receive, send: Send) -> None:
+        ctx = self._ctx
+        if ctx.not_ready:
+            raise ctx.not_ready.with_traceback(None)
+        name, exposed = await ports.find(ctx, origin)
+        visit = Visit(scope, ctx.gateway.previews, origin, exposed, self._token)
+        if redirect := visit.admit():
+            return await redirect(scope, receive, send)
+        if not visit.only_reads:
+            await callers.note(ctx, name, "")
+        passing = pass_request if scope["type"] == "http" else pass_socket
+        return await passing(ctx, name, visit, receive, send)
+
+
+def _failure(origin: Origin, error: BaseException) -> PlainTextResponse:
+    if not isinstance(error, SandboxdError | LinkLost):
+        error = ServerError("no_answer", f"The program on port {origin.port} gave no answer in HTTP.")
+        error.status = 502
+    known = problem(error)
+    # A visitor may be anyone, so what is wrong with the daemon is not spelled out.
+    plain = known.status in (401, 403, 404, 502)
+    text = known.detail if plain else f"The sandbox cannot be reached now ({known.code}). Try again."
+    headers = {"x-content-type-options": "nosniff", "cache-control": "no-store", "sandboxd-error": known.code}
+    return PlainTextResponse(f"sandboxd: {text}\n", known.status if plain else 503, headers)

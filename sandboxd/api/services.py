@@ -1,0 +1,40 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from ..lifecycle import programs
+from ..lifecycle.attending import ask
+from ..link import parse
+from ..models import Encoding, Name, Page, ServiceInfo
+from .parameters import Ctx, Offset, SandboxName, note_caller
+from .routing import StrictRoute
+from .streaming import NDJSON, ndjson
+
+router = APIRouter(prefix="/sandboxes/{name}/services", tags=["services"], route_class=StrictRoute)
+
+
+@router.get("")
+async def list_services(ctx: Ctx, name: SandboxName) -> Page[ServiceInfo]:
+    """Wakes nothing. The setting `services` adds, changes and removes them."""
+    return Page(items=await programs.list_services(ctx, name), next_cursor=None)
+
+
+@router.post("/{service}/restart")
+async def restart_service(ctx: Ctx, name: SandboxName, service: Name, request: Request) -> ServiceInfo:
+    await programs.check_service(ctx, name, service)
+    await note_caller(request, name)
+    return parse(ServiceInfo, await ask(ctx, name, "restart_service", name=service))
+
+
+@router.get("/{service}/logs", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
+async def read_service_log(
+    ctx: Ctx,
+    name: SandboxName,
+    service: Name,
+    offset: Offset = 0,
+    follow: Annotated[bool, Query(description="Go on with new output as it comes.")] = False,
+    encoding: Encoding = "utf-8",
+) -> Response:
+    """Both of its streams, as `stdout` events."""
+    await programs.check_service(ctx, name, service)
+    return ndjson(programs.read_service_log(ctx, name, service, offset, encoding, follow=follow))

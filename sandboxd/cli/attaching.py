@@ -1,0 +1,123 @@
+"""Joining our terminal to one in a sandbox, as ssh does."""
+
+import os
+import re
+import signal
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from threading import Thread
+
+from ..client import Sandbox, Terminal
+from ..errors import ConnectionFailedError, SandboxdError, UnavailableError
+from ..models import TerminalInfo
+from .streams import STDIN, STDOUT, read_stdin, write
+
+PATIENCE = 60  # for a daemon that is restarting
+
+# Replayed, a question to the terminal would have its answer typed at the prompt.
+QUESTIONS = re.compile(rb"\x1b\[[>=?]?[0-9;]*(?:[cn]|\$p)|\x1b\][0-9;]+\?(?:\x07|\x1b\\)")
+# Cursor shown, and no colours, mouse reports or bracketed paste.
+PLAIN = b"\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l"
+FULL_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")
+
+
+class _Detached(Exception):
+    pass
+
+
+def attach(box: Sandbox, opened: TerminalInfo) -> int | None:
+    """Its exit code, or None if the user detached."""
+    attachment = _Attachment(box, opened)
+    with _raw():
+        try:
+            return attachment.run()
+        except _Detached:
+            return None
+        finally:
+            if attachment.terminal.exit_code is None:
+                write(STDOUT, b"\x1b[?1049l" * attachment.full_screen + PLAIN + b"\r\n")
+
+
+class _Attachment:
+    def __init__(self, box: Sandbox, opened: TerminalInfo) -> None:
+        self.terminal: Terminal = box.attach(opened.id)
+        self.full_screen = False
+        self._box, self._opened = box, opened
+        self._outgoing: SimpleQueue[bytes | None] = SimpleQueue()  # None is a resize
+
+    def run(self) -> int | None:
+        signal.signal(signal.SIGWINCH, lambda *_: self._outgoing.put(None))
+        signal.signal(signal.SIGUSR1, _detach)
+        Thread(target=self._read_keys, daemon=True).start()
+        Thread(target=self._send, daemon=True).start()
+        replayed = not self._opened.created
+        while True:
+            try:
+                self._fit(redraw=replayed)
+                for data in self.terminal:
+                    write(STDOUT, QUESTIONS.sub(b"", data) if replayed else data)
+                    self.full_screen = [self.full_screen, *(m == b"h" for m in FULL_SCREEN.findall(data))][-1]
+                    replayed = False
+                return self.terminal.exit_code
+            except (ConnectionFailedError, UnavailableError):
+                self._reconnect()
+
+    def _fit(self, *, redraw: bool = False) -> None:
+        cols, rows = os.get_terminal_size(STDOUT)
+        if cols and rows:
+            with suppress(SandboxdError):  # it may have ended already, which reading tells
+                if redraw:  # programs draw anew only for a size that differs
+                    self.terminal.resize(cols, rows + 1)
+                self.terminal.resize(cols, rows)
+
+    def _reconnect(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            time.sleep(0.25)
+            try:
+                self.terminal = self._box.attach(self._opened.id, offset=self.terminal.offset)
+                return
+            except (ConnectionFailedError, UnavailableError):
+                if time.monotonic() > deadline:
+                    raise
+
+    def _read_keys(self) -> None:
+        held, line_start = b"", True
+        with suppress(OSError):
+            for data in read_stdin():
+                data, held = held + data, b""
+                if len(data) <= 2 and line_start and data[:1] == b"~":  # typed, not pasted
+                    if data == b"~.":
+                        break
+                    held, data = (data, b"") if data == b"~" else (b"", data.replace(b"~~", b"~"))
+                if data:
+                    self._outgoing.put(data)
+                    line_start = data.endswith((b"\r", b"\n"))
+        os.kill(os.getpid(), signal.SIGUSR1)
+
+    def _send(self) -> None:
+        while True:
+            keys = self._outgoing.get()
+            with suppress(SandboxdError):  # typed while the connection was down
+                self._fit() if keys is None else self.terminal.write(keys)
+
+
+def _detach(*_: object) -> None:
+    raise _Detached
+
+
+@contextmanager
+def _raw() -> Iterator[None]:
+    before = termios.tcgetattr(STDIN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    tty.setraw(STDIN, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):
+            termios.tcsetattr(STDIN, termios.TCSADRAIN, before)

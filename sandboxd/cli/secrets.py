@@ -1,0 +1,83 @@
+"""`secret ...`. A value is never an argument, which `ps` and the shell's history would show."""
+
+import base64
+import getpass
+import os
+import re
+from typing import Annotated
+
+import typer
+
+from ..client import Client
+from ..models import SecretArguments
+from .options import Json, Name, group
+from .rendering import show_json, show_table
+from .streams import STDIN, show
+
+app = group("Have the proxy add a header to requests, without the sandbox ever seeing it.")
+
+Key = Annotated[str, typer.Argument(metavar="SECRET", help="The secret's name.")]
+
+MAX_INPUT = 64 << 10
+
+
+@app.command("set")
+def set_secret(
+    name: Name,
+    key: Key,
+    domain: Annotated[str | None, typer.Option(metavar="HOST", help="Needed for a new secret.")] = None,
+    header: Annotated[str | None, typer.Option(metavar="NAME", help="Authorization by default.")] = None,
+    bearer: Annotated[bool, typer.Option("--bearer", help="Send it as a bearer token.")] = False,
+    basic: Annotated[
+        str | None, typer.Option(metavar="USER", help="Send it as this user's password, as git does.")
+    ] = None,
+) -> None:
+    """Add a secret, or give it a new value, which is read from stdin."""
+    box = Client().sandbox(name, create=False)
+    old = box.info().secrets.get(key)
+    if not (domain := domain or (old.domain if old else None)):
+        raise typer.BadParameter(f"{name} has no secret {key!r} yet, so give --domain.")
+    if bearer and basic:
+        raise typer.BadParameter("give --bearer or --basic, not both.")
+    if os.isatty(STDIN):
+        value = getpass.getpass("Value: ").strip()
+    else:
+        with open(STDIN, encoding="utf-8-sig", errors="replace", closefd=False) as file:
+            value = file.read(MAX_INPUT).strip()
+    if not (value and value.isascii() and value.isprintable()):
+        raise typer.BadParameter("the value on stdin must be one line of ASCII text.")
+    if basic:
+        value = "Basic " + base64.b64encode(os.fsencode(f"{basic}:{value}")).decode()
+    header = header or (old.header if old else "Authorization")
+    box.set_secret(key, domain=domain, header=header, value="Bearer " * bearer + value)
+    show(f"Set {key} of {name}.")
+
+
+@app.command("list")
+def list_secrets(name: Name, as_json: Json = False) -> None:
+    """List the secrets, without their values."""
+    found = Client().sandbox(name, create=False).info().secrets
+    if as_json:
+        return show_json(found)
+    return show_table(("NAME", "DOMAIN", "HEADER"), [(key, s.domain, s.header) for key, s in found.items()])
+
+
+@app.command("rm")
+def remove_secret(name: Name, key: Key) -> None:
+    """Delete a secret."""
+    Client().sandbox(name, create=False).delete_secret(key)
+
+
+def from_environment(items: list[str]) -> dict[str, SecretArguments]:
+    """Each is DOMAIN[,HEADER]=VARIABLE, and is named after the variable."""
+    secrets: dict[str, SecretArguments] = {}
+    for item in items:
+        match = re.fullmatch(r"([^,=]+)(?:,([^=]+))?=(\w+)", item)
+        if not (match and os.environ.get(match[3])):  # not shown, since it may be the value itself
+            detail = "it must be DOMAIN=VARIABLE, and that variable of ours must hold the header's value."
+            raise typer.BadParameter(detail, param_hint="--secret")
+        key = match[3] if match[3] not in secrets else f"{match[3]}-{len(secrets) + 1}"
+        secrets[key] = SecretArguments(
+            domain=match[1], header=match[2] or "Authorization", value=os.environ[match[3]]
+        )
+    return secrets

@@ -1,0 +1,69 @@
+"""Services and terminals."""
+
+import uuid
+from typing import TypedDict, Unpack
+
+from ...models import (
+    Encoding,
+    OutputEvent,
+    Page,
+    ServiceInfo,
+    TerminalInfo,
+    check_name,
+)
+from ..events import log_events
+from ..methods import call, listed, nothing, reply, streamed, with_json
+from ..transport import Call, Request, Stream
+
+
+class TerminalOptions(TypedDict, total=False):
+    command: str | None
+    cwd: str | None
+    env: dict[str, str]
+    user: str | None
+    cols: int
+    rows: int
+
+
+class ProgramCalls:
+    _path: str
+
+    @call
+    def services(self) -> Call[list[ServiceInfo]]:
+        """Never wakes the sandbox. `update(services=...)` changes them."""
+        return Call(Request("GET", f"{self._path}/services"), listed(Page[ServiceInfo]))
+
+    @call
+    def restart_service(self, name: str) -> Call[ServiceInfo]:
+        return Call(Request("POST", f"{self._service(name)}/restart"), reply(ServiceInfo))
+
+    @streamed
+    def service_logs(
+        self, name: str, *, offset: int = 0, follow: bool = False, encoding: Encoding = "utf-8"
+    ) -> Stream[OutputEvent]:
+        """What is kept of its output, from that byte on."""
+        params = {"offset": offset, "follow": follow, "encoding": encoding}
+        return log_events(Request("GET", f"{self._service(name)}/logs", params, patient=follow))
+
+    @call
+    def open_terminal(self, id: str | None = None, **options: Unpack[TerminalOptions]) -> Call[TerminalInfo]:
+        """Start a shell or a command on a PTY, unless the terminal of that id is running. Then `attach`."""
+        return Call(
+            with_json("PUT", self._terminal(id or uuid.uuid4().hex[:8]), options), reply(TerminalInfo)
+        )
+
+    @call
+    def terminals(self) -> Call[list[TerminalInfo]]:
+        """Newest first. Never wakes the sandbox."""
+        return Call(Request("GET", f"{self._path}/terminals"), listed(Page[TerminalInfo]))
+
+    @call
+    def close_terminal(self, id: str) -> Call[None]:
+        """End all that runs on it."""
+        return Call(Request("DELETE", self._terminal(id), repeatable=False), nothing)
+
+    def _service(self, name: str) -> str:
+        return f"{self._path}/services/" + check_name(name, "service's name")
+
+    def _terminal(self, id: str) -> str:
+        return f"{self._path}/terminals/{check_name(id, 'terminal id')}"

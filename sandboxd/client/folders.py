@@ -1,0 +1,60 @@
+"""Carrying a local folder to a sandbox and back."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InvalidRequestError
+
+if TYPE_CHECKING:
+    from .sandbox import Sandbox
+
+LocalPath = str | os.PathLike[str]
+OnBytes = Callable[[int, int | None], object] | None
+"""Given the bytes so far, and their total if that is known."""
+
+
+def upload(box: "Sandbox", local: LocalPath, path: str, user: str | None, on_progress: OnBytes) -> None:
+    from ..guest import archives  # here, since importing the client loads nothing else
+
+    folder = os.path.abspath(local)
+    box.write_archive(path, counted(archives.pack(folder), archives.survey(folder), on_progress), user=user)
+
+
+def download(box: "Sandbox", path: str, local: LocalPath, user: str | None, on_progress: OnBytes) -> None:
+    from ..guest import archives
+
+    with closing(box.stream_archive(path, user=user)) as parts:
+        source = io.BufferedReader(_Reader(counted(parts, None, on_progress)), archives.BLOCK)
+        source.peek(1)  # a folder that cannot be read leaves nothing here
+        try:
+            archives.unpack(source, os.fspath(local))
+        except archives.BadArchive as error:
+            raise InvalidRequestError(
+                "invalid_archive", f"Cannot download {path}: {error.strerror}."
+            ) from error
+
+
+def counted(parts: Iterator[bytes], total: int | None, on_progress: OnBytes) -> Iterator[bytes]:
+    done = 0
+    for part in parts:
+        yield part
+        done += len(part)
+        if on_progress:
+            on_progress(done if total is None else min(done, total), total)
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, parts: Iterator[bytes]) -> None:
+        self._parts, self._rest = parts, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._parts, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size

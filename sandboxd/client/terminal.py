@@ -1,0 +1,153 @@
+"""A connection to a terminal. Closing it only detaches: the terminal goes on, and can be attached again."""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+import httpx2
+
+from ..errors import ConnectionFailedError, from_problem
+from . import callers
+from .transport import AsyncTransport, Transport
+
+if TYPE_CHECKING:
+    from websockets.asyncio.client import ClientConnection as AsyncConnection
+    from websockets.sync.client import ClientConnection
+
+BLOCK = 1 << 20
+
+
+class _Terminal:
+    def __init__(self, transport: Transport | AsyncTransport, path: str, offset: int) -> None:
+        self.offset = offset
+        """Of the next byte of output. Attach with it to go on from there."""
+        self.exit_code: int | None = None
+        """Set once its program has ended."""
+        self._transport = transport
+        caller = {"sandboxd-caller": name} if (name := callers.current.get()) else {}
+        self._url = f"ws{transport.url.removeprefix('http')}/v1{path}/attach?offset={offset}"
+        self._options: dict[str, Any] = {
+            "additional_headers": {"authorization": f"Bearer {transport.token}"} | caller,
+            "proxy": None if transport.is_local else True,
+            "open_timeout": None,  # the sandbox may have to wake
+        }
+
+    def _take(self, message: str | bytes) -> bytes:
+        if isinstance(message, bytes):
+            self.offset += len(message)
+            return message
+        event = json.loads(message)
+        if event["type"] == "error":
+            raise from_problem(event["status"], event["code"], event["detail"])
+        if event["type"] == "skipped":
+            self.offset += event["bytes"]
+        elif event["type"] == "exit":
+            self.exit_code = event["exit_code"]
+        return b""
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        from websockets import InvalidStatus, WebSocketException  # here, since few programs need it
+
+        try:
+            yield
+        except InvalidStatus as error:
+            answer = httpx2.Response(error.response.status_code, content=bytes(error.response.body))
+            raise self._transport.error_of(answer) from error
+        except (WebSocketException, OSError) as error:
+            detail = f"The connection to the terminal at {self._transport.url} failed: {error}"
+            raise ConnectionFailedError("connection_failed", detail) from error
+
+
+class Terminal(_Terminal):
+    """One thread may read while another writes."""
+
+    def connect(self) -> Self:
+        from websockets.sync.client import connect
+
+        with self._translated():
+            self._socket: ClientConnection = connect(self._url, **self._options).__enter__()
+        return self
+
+    def read(self, timeout: float | None = None) -> bytes:
+        """The next output; empty once the program has ended. Raises TimeoutError if none comes in time."""
+        data = b""
+        while not data and self.exit_code is None:
+            with self._translated():
+                try:
+                    data = self._take(self._socket.recv(timeout))
+                except TimeoutError:
+                    break
+        if not data and self.exit_code is None:
+            raise TimeoutError("The terminal had no output.")
+        return data
+
+    def write(self, keys: str | bytes) -> None:
+        with self._translated():
+            for block in _blocks(keys):
+                self._socket.send(block)
+
+    def resize(self, cols: int, rows: int) -> None:
+        with self._translated():
+            self._socket.send(_resize(cols, rows))
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.read, b"")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncTerminal(_Terminal):
+    async def connect(self) -> Self:
+        from websockets.asyncio.client import connect
+
+        with self._translated():
+            self._socket: AsyncConnection = await connect(self._url, **self._options)
+        return self
+
+    async def read(self) -> bytes:
+        """The next output; empty once the program has ended."""
+        data = b""
+        while not data and self.exit_code is None:
+            with self._translated():
+                data = self._take(await self._socket.recv())
+        return data
+
+    async def write(self, keys: str | bytes) -> None:
+        with self._translated():
+            for block in _blocks(keys):
+                await self._socket.send(block)
+
+    async def resize(self, cols: int, rows: int) -> None:
+        with self._translated():
+            await self._socket.send(_resize(cols, rows))
+
+    async def close(self) -> None:
+        await self._socket.close()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while data := await self.read():
+            yield data
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _blocks(keys: str | bytes) -> Iterator[bytes]:
+    data = keys.encode() if isinstance(keys, str) else keys
+    return (data[start : start + BLOCK] for start in range(0, len(data), BLOCK))
+
+
+def _resize(cols: int, rows: int) -> str:
+    return json.dumps({"type": "resize", "cols": cols, "rows": rows})

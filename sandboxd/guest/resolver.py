@@ -1,0 +1,83 @@
+"""DNS for programs that ignore the proxy variables, such as Java and Node's fetch.
+
+Each name gets a loopback address of its own, where we listen on 443. A connection there tells the name.
+"""
+
+import asyncio
+import itertools
+import re
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+ADDRESS = "127.0.0.53"
+MAX_NAMES = 500
+# While we listen, no server of the user's can have 443 on all addresses. Java remembers a name for 30 s.
+LISTEN_SECONDS = 120
+
+QUERY = re.compile(rb"..[\x00-\x07].\x00\x01.{6}((?:[\x01-\x3f][^\x00]+)?\x00..\x00\x01)", re.DOTALL)
+A = b"\x00\x01"
+FOUND, FAILED, NO_SUCH_NAME = 0, 2, 3
+
+Listen = Callable[[tuple[str, int], str], socket.socket]
+
+
+class Resolver:
+    def __init__(self, listen: Listen) -> None:
+        self._listen = listen
+        self._names: dict[str, tuple[socket.socket, asyncio.TimerHandle]] = {}
+        self._addresses = (f"127.77.{n >> 8}.{n & 255}" for n in itertools.cycle(range(1, 1 << 16)))
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        with suppress(OSError):  # the proxy works without it
+            self._socket.bind((ADDRESS, 53))
+            asyncio.get_running_loop().add_reader(self._socket, self._serve)
+            with open("/etc/resolv.conf", "w") as file:
+                file.write(f"nameserver {ADDRESS}\n")
+
+    def _serve(self) -> None:
+        with suppress(OSError):
+            query, asker = self._socket.recvfrom(1500)
+            if match := QUERY.match(query):
+                code, address = self._look_up(_name(match[1]), match[1][-4:-2])
+                head = query[:2] + struct.pack("!5H", 0x8180 | code, 1, bool(address), 0, 0)
+                record = b"\xc0\x0c" + struct.pack("!HHIH", 1, 1, 0, 4) + address if address else b""
+                self._socket.sendto(head + match[1] + record, asker)
+
+    def _look_up(self, name: str, kind: bytes) -> tuple[int, bytes]:
+        if not re.fullmatch(r"[a-z0-9_.-]{1,253}", name) or name.endswith((".arpa", ".invalid")):
+            return NO_SUCH_NAME, b""
+        if kind != A:
+            return FOUND, b""
+        if name.rpartition(".")[2] == "localhost":
+            return FOUND, socket.inet_aton("127.0.0.1")
+        if name in self._names:
+            listener, timer = self._names.pop(name)
+            timer.cancel()
+        else:
+            if len(self._names) >= MAX_NAMES:
+                self._forget(next(iter(self._names)))
+            try:
+                listener = self._listen((next(self._addresses), 443), name)
+            except OSError:  # the user's own server has 443, and must not be taken for this name
+                return FAILED, b""
+        self._names[name] = (
+            listener,
+            asyncio.get_running_loop().call_later(LISTEN_SECONDS, self._forget, name),
+        )
+        return FOUND, socket.inet_aton(listener.getsockname()[0])
+
+    def _forget(self, name: str) -> None:
+        listener, timer = self._names.pop(name)
+        timer.cancel()
+        asyncio.get_running_loop().remove_reader(listener)
+        listener.close()
+
+
+def _name(question: bytes) -> str:
+    labels, rest = [], question[:-5]
+    while rest:
+        labels.append(rest[1 : 1 + rest[0]])
+        rest = rest[1 + rest[0] :]
+    return b".".join(labels).decode("latin-1").lower()

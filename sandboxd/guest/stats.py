@@ -1,0 +1,28 @@
+"""What the sandbox uses at this moment."""
+
+import asyncio
+import time
+
+from . import cgroup, processes
+from .disk import Disk
+from .wire import Channel, Json
+
+SAMPLE_SECONDS = 0.2
+
+
+class Stats:
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+
+    async def read(self, channel: Channel, request: Json) -> Json:
+        disk = await self._disk.figure()
+        began, before = time.monotonic(), cgroup.user_cpu_seconds()
+        await asyncio.sleep(SAMPLE_SECONDS)
+        return {
+            "cpu": max(0, cgroup.user_cpu_seconds() - before) / (time.monotonic() - began),
+            "cpu_seconds": cgroup.cpu_seconds(),
+            "memory_bytes": cgroup.memory_used(),
+            "peak_memory_bytes": cgroup.peak_memory(),
+            "disk_bytes": disk,
+            "processes": len(processes.user_processes()),
+        }

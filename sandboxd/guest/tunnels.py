@@ -1,0 +1,65 @@
+"""A TCP connection carried by a channel.
+
+An empty message says that its sender will write no more. The daemon ends the channel when it is done with
+the connection; an error, or a channel closed early, stands for a reset.
+"""
+
+import asyncio
+import socket
+import struct
+from contextlib import suppress
+
+from .wire import Channel, Json, LinkLost, Refusal
+
+TUNNEL_WINDOW = 512 << 10  # small, since a sandbox may have hundreds
+TUNNEL_BLOCK = 128 << 10
+
+
+async def splice(channel: Channel, connection: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    connection.setblocking(False)
+
+    async def read() -> None:
+        with suppress(LinkLost, Refusal):
+            try:
+                while data := await loop.sock_recv(connection, TUNNEL_BLOCK):
+                    await channel.send(data)
+                await channel.send(b"")
+            except OSError as error:
+                channel.refuse(Refusal("connection_reset", str(error.strerror)))
+                channel.close()
+
+    reading = asyncio.create_task(read())
+    try:
+        while (data := await channel.receive()) is not None:
+            if data:
+                await loop.sock_sendall(connection, data)
+            else:
+                connection.shutdown(socket.SHUT_WR)
+    except OSError as error:
+        await reading  # it may have answered before it stopped listening
+        raise Refusal("connection_reset", str(error.strerror)) from error
+    except BaseException:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        raise
+    finally:
+        reading.cancel()
+        await asyncio.wait([reading])
+
+
+async def connect(channel: Channel, request: Json) -> Json:
+    """To a port of the sandbox, once something listens there. The first message says that it does."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + request["wait"]
+    while True:
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with suppress(OSError), socket.socket(family) as connection:
+                connection.setblocking(False)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                await loop.sock_connect(connection, (address, request["port"]))
+                await channel.send(b"")
+                await splice(channel, connection)
+                return {}
+        if loop.time() > deadline:
+            raise Refusal("port_closed", f"Nothing listens on port {request['port']} in the sandbox.")
+        await asyncio.sleep(0.02)

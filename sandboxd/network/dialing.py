@@ -1,0 +1,140 @@
+"""From a name to a connection, as the operator has set that up."""
+
+import asyncio
+import base64
+import socket
+import ssl
+from contextlib import suppress
+from functools import cached_property
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+from anyio.streams.tls import TLSStream
+from cryptography import x509
+
+from ..config import Config
+from ..errors import InvalidRequestError
+from ..models.destinations import Address, join_port
+from ..threads import Threads
+from .addresses import plain, restricted_kind
+from .authority import PEM
+from .policy import Destination, Target
+from .streams import BROKEN, Http
+
+CONNECT_SECONDS = 10
+
+
+class Unreachable(Exception):
+    """Its text says why."""
+
+
+class Dialer:
+    def __init__(self, config: Config) -> None:
+        self.certificates = _read_certificates(config.egress_ca_file) if config.egress_ca_file else ""
+        self._hosts, self._direct = config.egress_hosts, config.egress_no_proxy
+        self._proxy = urlsplit(config.egress_proxy) if config.egress_proxy else None
+        self._threads = Threads("resolver", 32)
+        self.proxy_headers = []
+        if self._proxy and self._proxy.username:
+            login = unquote(f"{self._proxy.username}:{self._proxy.password or ''}").encode()
+            self.proxy_headers = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))]
+
+    async def resolve(self, asked: Destination) -> list[Target]:
+        """IPv4 first, since a route for IPv6 that leads nowhere is common."""
+        host, port = self.renamed(asked)
+        try:
+            found = await self._threads(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise Unreachable(f"its name was not found ({getattr(error, 'strerror', error)})") from error
+        addresses = dict.fromkeys(plain(ip_address(entry[4][0])) for entry in found)
+        return [Target(a, port, _is_ours(a)) for a in sorted(addresses, key=lambda address: address.version)]
+
+    def renamed(self, asked: Destination) -> Destination:
+        host, port = self._hosts.get(asked.host, (asked.host, None))
+        return Destination(host, port or asked.port)
+
+    def uses_proxy(self, asked: Destination, target: Target | None) -> bool:
+        return bool(self._proxy) and not any(
+            rule.names(*asked) or (target and rule.covers(target.address, target.port))
+            for rule in self._direct
+        )
+
+    async def dial(self, target: Target) -> ByteStream:
+        return await _connect(str(target.address), target.port, "it")
+
+    async def dial_proxy(self, tunnel_to: Destination | None) -> ByteStream:
+        assert self._proxy and self._proxy.hostname
+        stream = await _connect(self._proxy.hostname, self._proxy.port or 80, "the upstream proxy")
+        try:
+            if tunnel_to:
+                await asyncio.wait_for(self._open_tunnel(stream, str(tunnel_to)), 3 * CONNECT_SECONDS)
+        except BaseException as error:
+            await stream.aclose()
+            if isinstance(error, BROKEN):
+                raise Unreachable("the upstream proxy gave no answer") from error
+            raise
+        return stream
+
+    async def start_tls(self, stream: ByteStream, host: str) -> ByteStream:
+        try:
+            async with asyncio.timeout(3 * CONNECT_SECONDS):
+                return await TLSStream.wrap(
+                    stream, hostname=host, ssl_context=self._trust, standard_compatible=False
+                )
+        except ssl.SSLCertVerificationError as error:
+            advice = "An operator can add its authority with SANDBOXD_EGRESS_CA_FILE"
+            raise Unreachable(f"its certificate is not trusted ({error.verify_message}). {advice}") from error
+        except BROKEN as error:
+            raise Unreachable("it did not complete a TLS handshake") from error
+
+    async def _open_tunnel(self, stream: ByteStream, to: str) -> None:
+        proxy = Http(h11.CLIENT, stream)
+        await proxy.send(
+            h11.Request(method="CONNECT", target=to, headers=[(b"Host", to.encode()), *self.proxy_headers])
+        )
+        await proxy.send(h11.EndOfMessage())
+        while (answer := proxy.state.next_event()) is h11.NEED_DATA:
+            proxy.state.receive_data(await stream.receive(1))  # what follows belongs to the tunnel
+        if (status := getattr(answer, "status_code", 0)) // 100 != 2:
+            raise Unreachable(f"the upstream proxy answered {status}")
+
+    @cached_property
+    def _trust(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        if self.certificates:
+            context.load_verify_locations(cadata=self.certificates)
+        return context
+
+
+async def _connect(host: str, port: int, who: str) -> ByteStream:
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await anyio.connect_tcp(host, port)
+    except OSError as error:
+        cause = error.__cause__ or error
+        why = "in time" if isinstance(error, TimeoutError) else f"({type(cause).__name__})"
+        raise Unreachable(f"{who} took no connection at {join_port(host, port)} {why}") from error
+
+
+def _is_ours(address: Address) -> bool:
+    """A machine with a public address is no less private for that. Asking for a route sends nothing."""
+    family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+    if not restricted_kind(address):
+        with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect((str(address), 9))
+            return ip_address(probe.getsockname()[0]) == address
+    return False
+
+
+def _read_certificates(path: Path) -> str:
+    """Written anew, so that a private key in the same file goes to no sandbox."""
+    try:
+        found = x509.load_pem_x509_certificates(path.expanduser().read_bytes())
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", "it has no certificate in PEM form")
+        raise InvalidRequestError("invalid_config", f"SANDBOXD_EGRESS_CA_FILE is {path}: {cause}.") from error
+    return "".join(certificate.public_bytes(PEM).decode() for certificate in found)

@@ -1,0 +1,60 @@
+"""Serving the connections that one guest announces, for as long as its link lasts."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Annotated
+
+from anyio import IncompleteRead
+from pydantic import AfterValidator, BaseModel, ValidationError
+
+from ..errors import SandboxdError
+from ..guest.tunnels import TUNNEL_WINDOW
+from ..guest.wire import LinkLost
+from ..link import Link
+from ..link.streams import ChannelStream
+from ..models.destinations import host_name
+from . import proxy
+from .routes import Routes
+from .streams import BROKEN, cancel
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 256
+
+
+class _Announced(BaseModel):
+    number: int
+    host: Annotated[str, AfterValidator(host_name)] | None
+
+
+async def serve(link: Link, routes: Routes) -> None:
+    tasks: set[asyncio.Task[None]] = set()
+    try:
+        with suppress(LinkLost, SandboxdError), link.channel("announce") as channel:
+            routes.on_notice = lambda text: channel.offer(text.encode())
+            while (message := await channel.receive()) is not None:
+                while len(tasks) >= MAX_CONNECTIONS and link.is_open:
+                    routes.on_notice(f"A connection had to wait, since {MAX_CONNECTIONS} were open.")
+                    await asyncio.wait(tasks, timeout=60, return_when=asyncio.FIRST_COMPLETED)
+                with suppress(ValidationError):
+                    tasks.add(
+                        task := asyncio.create_task(
+                            _carry(link, routes, _Announced.model_validate_json(message))
+                        )
+                    )
+                    task.add_done_callback(tasks.discard)
+    finally:
+        await cancel(*tasks)
+
+
+async def _carry(link: Link, routes: Routes, announced: _Announced) -> None:
+    try:
+        with link.channel("carry", number=announced.number, window=TUNNEL_WINDOW) as channel:
+            stream = ChannelStream(channel)
+            await proxy.serve(routes, stream, announced.host)
+            await stream.aclose()
+    except (*BROKEN, IncompleteRead, LinkLost):
+        pass  # either end may leave at any time
+    except Exception as error:
+        log.error("A connection out of a sandbox failed with %s", type(error))  # its text may hold a secret

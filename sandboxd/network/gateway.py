@@ -1,0 +1,24 @@
+"""What the network has in common for all sandboxes."""
+
+from functools import cached_property
+
+from ..config import Config
+from ..db import Database
+from .authority import Authority
+from .dialing import Dialer
+from .keys import Keys
+from .log import ConnectionLog
+from .previews import Previews
+
+
+class Gateway:
+    def __init__(self, config: Config, db: Database, secret_key: str, port: int) -> None:
+        self.keys = Keys(secret_key)
+        self.private = config.egress_allow_private
+        self.dialer = Dialer(config)
+        self.log = ConnectionLog(db)
+        self.previews = Previews(config.preview_url or f"http://*.localhost:{port}", self.keys)
+
+    @cached_property
+    def authority(self) -> Authority:
+        return Authority(self.keys)

@@ -1,0 +1,40 @@
+"""The origin of each exposed port, and the key that opens a private one."""
+
+import base64
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from ..models import Preview
+from .keys import Keys
+
+KEY_NAME = "sandboxd_key"  # of the query parameter and of the cookie
+
+
+class Origin(NamedTuple):
+    sandbox_id: str
+    port: int
+
+
+class Previews:
+    def __init__(self, template: str, keys: Keys) -> None:
+        self._template, self._keys = template.rstrip("/"), keys
+        self.scheme = urlsplit(template).scheme
+        domain = re.escape(str(urlsplit(template).hostname)[1:])
+        self._host = re.compile(rf"(?i)([0-9]{{1,5}})-([0-9a-f]{{16}}){domain}\.?(:[0-9]+)?")
+
+    def origin_of(self, host: str) -> Origin | None:
+        match = self._host.fullmatch(host)
+        return Origin(match[2].lower(), int(match[1])) if match else None
+
+    def url(self, origin: Origin) -> str:
+        return self._template.replace("*", f"{origin.port}-{origin.sandbox_id}")
+
+    def key(self, origin: Origin, exposed: Mapping[str, Any]) -> str:
+        return base64.urlsafe_b64encode(self._keys.derive("preview", *origin, exposed["nonce"])[:24]).decode()
+
+    def describe(self, origin: Origin, exposed: Mapping[str, Any]) -> Preview:
+        url, key = self.url(origin), None if exposed["public"] else self.key(origin, exposed)
+        link = f"{url}/?{KEY_NAME}={key}" if key else url
+        return Preview(port=origin.port, url=url, public=not key, key=key, link=link)

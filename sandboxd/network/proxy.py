@@ -1,0 +1,150 @@
+"""What a program in the sandbox talks to: HTTP, CONNECT and SOCKS5 on one port."""
+
+import asyncio
+import re
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import h11
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteStream
+from anyio.streams.tls import TLSStream
+
+from ..models.destinations import host_name, split_port
+from .dialing import Unreachable
+from .policy import Destination, Refused
+from .relaying import Misdirected, Upstream, headers_of, refuse, relay
+from .routes import Routes
+from .streams import BROKEN, Http, join
+
+URL = re.compile(rb"(?i)http://(?:[^/?#]*@)?([^/?#]*)([^#]*)")
+SOCKS_CODES = {Refused: 2, Unreachable: 4, Misdirected: 7}
+
+
+async def serve(routes: Routes, stream: ByteStream, host: str | None) -> None:
+    """`host` is where a connection to port 443 is bound, from a program that knows of no proxy."""
+    if host:
+        with suppress(Refused, Unreachable):
+            await _tunnel(routes, stream, Destination(host, 443), None)
+    elif (first := await stream.receive())[:1] == b"\x05":
+        await _socks(routes, _after(first, stream))
+    else:
+        await _http(routes, Http(h11.SERVER, stream, first))
+
+
+async def _http(routes: Routes, client: Http) -> None:
+    @asynccontextmanager
+    async def connect(asked: Destination) -> AsyncIterator[Upstream]:
+        async with routes.connect(asked, plain_http=True) as (stream, via_proxy):
+
+            def rewrite(request: h11.Request) -> h11.Request:
+                host, path = _split_url(request)
+                target, more = path if path[:1] == b"/" else b"/" + path, []
+                if via_proxy:
+                    target = f"http://{routes.dialer.renamed(asked)}".removesuffix(":80").encode() + target
+                    more = routes.dialer.proxy_headers
+                headers = headers_of(request, [(b"Host", host), *more])
+                return h11.Request(method=request.method, target=target, headers=headers)
+
+            yield Upstream(stream, rewrite)
+
+    async def accept() -> None:
+        await client.send(h11.Response(status_code=200, headers=[], reason="Connection established"))
+
+    try:
+        request = await client.receive()
+        if not isinstance(request, h11.Request):
+            return None
+        if request.method != b"CONNECT":
+            return await relay(client, request, lambda each: _destination(_split_url(each)[0], 80), connect)
+        await client.receive()  # its end
+        asked = _destination(request.target, 443)
+        await _tunnel(routes, _after(client.state.trailing_data[0], client.stream), asked, accept)
+    except (h11.RemoteProtocolError, Misdirected) as error:
+        if client.state.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            raise
+        await client.refuse(400, f"This is a proxy for HTTP and SOCKS5: {error!s:.200}.")
+    except (Refused, Unreachable) as error:
+        await refuse(client, asked, error)
+
+
+async def _socks(routes: Routes, stream: BufferedByteStream) -> None:
+    async def answer(code: int = 0) -> None:
+        await stream.send(bytes([5, code, 0, 1]) + bytes(6))
+
+    read = stream.receive_exactly
+    await read((await read(2))[1])
+    await stream.send(b"\x05\x00")
+    _, command, _, kind = await read(4)
+    if kind == 3:
+        host = await read((await read(1))[0])
+    else:
+        family, size = (socket.AF_INET, 4) if kind == 1 else (socket.AF_INET6, 16)
+        host = socket.inet_ntop(family, await read(size)).encode()
+    port = int.from_bytes(await read(2))
+    try:
+        if command != 1:
+            raise Misdirected("only TCP connections are carried")
+        await _tunnel(routes, stream, _destination(b"[%b]:%d" % (host, port), port), answer)
+    except (Refused, Unreachable, Misdirected) as error:
+        await answer(SOCKS_CODES[type(error)])
+
+
+async def _tunnel(
+    routes: Routes, client: ByteStream, asked: Destination, accept: Callable[[], Awaitable[None]] | None
+) -> None:
+    async with AsyncExitStack() as held:
+        server, _ = await held.enter_async_context(routes.connect(asked))
+        if accept:
+            await accept()
+        if not routes.secrets_for(asked):
+            return await join(client, server)
+        unused = [server]
+
+        @asynccontextmanager
+        async def connect(_: Destination) -> AsyncIterator[Upstream]:
+            if not unused:
+                await held.aclose()
+                unused.append((await held.enter_async_context(routes.connect(asked)))[0])
+            with routes.noting(asked):
+                stream = await routes.dialer.start_tls(unused.pop(), asked.host)
+            yield Upstream(stream, lambda request: _with_secrets(routes, asked, request))
+
+        context = routes.authority.context(asked.host)
+        inner = await TLSStream.wrap(client, server_side=True, ssl_context=context, standard_compatible=False)
+        await relay(Http(h11.SERVER, inner), None, lambda request: asked, connect)
+    with suppress(*BROKEN):  # some clients take a bare end for an attack
+        await asyncio.wait_for(inner.unwrap(), 1)
+    return None
+
+
+def _with_secrets(routes: Routes, asked: Destination, request: h11.Request) -> h11.Request:
+    """A server with many sites goes by Host, and one of them could be the sandbox's own."""
+    host = dict(request.headers).get(b"host", b"")
+    if request.target[:1] != b"/" or _destination(host, asked.port).host != asked.host:
+        raise Misdirected(f"This connection has a secret, so it takes requests only for {asked.host}")
+    if request.method.upper() in (b"TRACE", b"TRACK"):
+        raise Misdirected("That method would send the secret back")
+    headers = headers_of(request, routes.headers_for(asked))
+    return h11.Request(method=request.method, target=request.target, headers=headers)
+
+
+def _after(first: bytes, stream: ByteStream) -> BufferedByteStream:
+    buffered = BufferedByteStream(stream)
+    buffered.feed_data(first)
+    return buffered
+
+
+def _split_url(request: h11.Request) -> tuple[bytes, bytes]:
+    if not (match := URL.match(request.target)):
+        raise Misdirected("A proxy takes whole http:// URLs, and CONNECT for all else")
+    return match[1], match[2]
+
+
+def _destination(authority: bytes, default_port: int) -> Destination:
+    try:
+        host, port = split_port(authority.decode())
+        return Destination(host_name(host), port or default_port)
+    except ValueError as error:
+        raise Misdirected(str(error)) from error

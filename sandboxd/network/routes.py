@@ -1,0 +1,130 @@
+"""One sandbox's way out: its policy and secrets, and the connections that it has open under them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from anyio.abc import ByteStream
+
+from ..models import Network, Secret
+from .dialing import Unreachable
+from .gateway import Gateway
+from .policy import Destination, Policy, Refused, Target
+from .relaying import Headers, explain
+
+MAX_TARGETS = 4
+
+
+class _Open(NamedTuple):
+    task: asyncio.Task[Any]
+    asked: Destination
+    target: Target | None
+    opaque: bool
+    """A tunnel that we do not read, and so can add no header to."""
+
+
+class Routes:
+    def __init__(self, gateway: Gateway, sandbox_id: str) -> None:
+        self.dialer, self.authority = gateway.dialer, gateway.authority
+        self.on_notice: Callable[[str], None] = lambda text: None
+        self._gateway, self._sandbox_id = gateway, sandbox_id
+        self._policy = Policy(Network(mode="none"), ())
+        self._secrets: dict[str, tuple[Secret, str | None]] = {}
+        self._open: dict[object, _Open] = {}
+
+    def update(self, network: Network, secrets: Mapping[str, Secret], values: Mapping[str, str]) -> None:
+        """Connections that would now be refused, or made another way, are cut."""
+        self._policy = Policy(network, self._gateway.private)
+        keys = self._gateway.keys
+        self._secrets = {name: (rule, keys.decrypt(rule, values.get(name))) for name, rule in secrets.items()}
+        for task, asked, target, opaque in self._open.values():
+            with suppress(Refused):
+                self._policy.judge(asked, target)
+                if not (opaque and self.secrets_for(asked)):
+                    continue
+            task.cancel()
+
+    def secrets_for(self, asked: Destination) -> list[str]:
+        return [name for name, (rule, _) in self._secrets.items() if rule.destination == asked]
+
+    def headers_for(self, asked: Destination) -> Headers:
+        """Asked at each request, so that a new value counts at once."""
+        headers = []
+        for name in self.secrets_for(asked):
+            rule, value = self._secrets[name]
+            if value is None:
+                with self.noting(asked):
+                    raise Unreachable(f"the value of its secret {name!r} is lost. Set it again")
+            headers.append((rule.header.encode(), value.encode()))
+        return headers
+
+    @asynccontextmanager
+    async def connect(
+        self, asked: Destination, *, plain_http: bool = False
+    ) -> AsyncIterator[tuple[ByteStream, bool]]:
+        """Also gives whether the upstream proxy is at its other end."""
+        with self.noting(asked):
+            stream, target = await self._dial(asked, plain_http)
+        async with stream:
+            with self.noting(asked):
+                rule = self._policy.judge(asked, target)  # it may have changed meanwhile
+            secrets, task = [] if plain_http else self.secrets_for(asked), asyncio.current_task()
+            assert task
+            self._record(asked, "allowed", rule, target, secrets)
+            self._open[key := object()] = _Open(task, asked, target, not (plain_http or secrets))
+            try:
+                yield stream, self.dialer.uses_proxy(asked, target)
+            finally:
+                del self._open[key]
+
+    @contextmanager
+    def noting(self, asked: Destination) -> Iterator[None]:
+        """Programs hide such failures, so the commands that are running are told."""
+        try:
+            yield
+        except (Refused, Unreachable) as error:
+            self._record(asked, "refused" if isinstance(error, Refused) else "failed", str(error), None, [])
+            self.on_notice(f"A connection to {explain(asked, error)}")
+            raise
+
+    async def _dial(self, asked: Destination, plain_http: bool) -> tuple[ByteStream, Target | None]:
+        dialer, tunnel_to = self.dialer, None if plain_http else self.dialer.renamed(asked)
+        self._policy.screen(asked)
+        try:
+            targets = await dialer.resolve(asked)
+        except Unreachable:
+            self._policy.judge(asked, None)
+            if dialer.uses_proxy(asked, None):  # on some networks only the proxy has DNS
+                return await dialer.dial_proxy(tunnel_to), None
+            raise
+        allowed, failures = [], list[Refused | Unreachable]()
+        for target in targets:
+            try:
+                self._policy.judge(asked, target)
+                allowed.append(target)
+            except Refused as error:
+                failures.append(error)
+        if dialer.uses_proxy(asked, targets[0]):
+            if failures:  # it would choose among them itself
+                raise failures[0]
+            return await dialer.dial_proxy(tunnel_to), targets[0]
+        for target in allowed[:MAX_TARGETS]:
+            try:
+                return await dialer.dial(target), target
+            except Unreachable as error:
+                failures.append(error)
+        raise failures[-1] if allowed else failures[0]
+
+    def _record(
+        self, asked: Destination, outcome: str, reason: str, target: Target | None, secrets: list[str]
+    ) -> None:
+        address = target and str(target.address)
+        self._gateway.log.add(
+            self._sandbox_id,
+            address=address,
+            outcome=outcome,
+            reason=reason,
+            secrets=secrets,
+            **asked._asdict(),
+        )

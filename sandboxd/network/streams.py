@@ -1,0 +1,92 @@
+"""Bytes and HTTP/1.1 messages on a stream."""
+
+import asyncio
+import ssl
+from collections.abc import Coroutine
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+import h11
+from anyio import BrokenResourceError, ClosedResourceError, EndOfStream
+from anyio.abc import ByteStream
+from anyio.streams.tls import TLSStream
+
+BLOCK = 256 << 10
+MAX_HEAD = 128 << 10
+
+BROKEN = (BrokenResourceError, ClosedResourceError, EndOfStream, OSError, ssl.SSLError, h11.ProtocolError)
+
+
+class Http:
+    """One end of a connection."""
+
+    def __init__(self, role: type[h11.CLIENT | h11.SERVER], stream: ByteStream, first: bytes = b"") -> None:
+        self.stream = stream
+        self.state = h11.Connection(role, MAX_HEAD)
+        if first:
+            self.state.receive_data(first)
+
+    async def receive(self) -> object:
+        while (event := self.state.next_event()) is h11.NEED_DATA:
+            try:
+                self.state.receive_data(await self.stream.receive(BLOCK))
+            except EndOfStream:
+                self.state.receive_data(b"")
+        return event
+
+    async def send(self, event: Any) -> None:
+        if data := self.state.send(event):
+            await self.stream.send(data)
+
+    async def refuse(self, status: int, text: str) -> None:
+        """The text is in the status line too, since that is all that most programs show."""
+        line = f"sandboxd: {text}".encode("ascii", "backslashreplace")
+        headers = [
+            ("content-type", "text/plain"),
+            ("content-length", str(len(line) + 1)),
+            ("connection", "close"),
+        ]
+        reason = f"{HTTPStatus(status).phrase} (".encode() + b" ".join(line.split())[:500] + b")"
+        await self.send(h11.Response(status_code=status, headers=headers, reason=reason))
+        with suppress(h11.LocalProtocolError):  # the answer to HEAD has no body
+            await self.send(h11.Data(data=line + b"\n"))
+
+    def reuse(self) -> bool:
+        if done := self.state.our_state is self.state.their_state is h11.DONE:
+            self.state.start_next_cycle()
+        return done
+
+
+async def join(one: ByteStream, other: ByteStream) -> None:
+    """Copy both ways until both have ended."""
+    await together(_copy(one, other), _copy(other, one))
+
+
+async def together(*works: Coroutine[Any, Any, object]) -> None:
+    """The first failure ends the rest."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        await cancel(*tasks)
+
+
+async def cancel(*tasks: asyncio.Task[Any]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _copy(source: ByteStream, target: ByteStream) -> None:
+    while True:
+        try:
+            data = await source.receive(BLOCK)
+        except EndOfStream:
+            break
+        try:
+            await target.send(data)
+        except BrokenResourceError:
+            return  # the other direction passes on what it said before it left, and then the failure
+    with suppress(BrokenResourceError):
+        await (target.transport_stream if isinstance(target, TLSStream) else target).send_eof()

@@ -1,0 +1,180 @@
+import gzip
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+
+import httpx2
+import pytest
+from websockets import ConnectionClosed, InvalidStatus
+
+from sandboxd import InvalidRequestError, NotFoundError
+from tests.support import packages
+from tests.support.boxes import cycle, fails, run, wait_until_stopped
+from tests.support.browsing import open_socket, visitor
+from tests.support.sites import ONLY_SITES
+
+HTTPD = {"web": {"command": "sleep 1; echo up > /tmp/index.html; exec httpd -f -p 8000 -h /tmp"}}
+
+
+@pytest.fixture(scope="session")
+def served(daemon):
+    box = daemon.client.sandbox(f"served-{uuid.uuid4().hex[:8]}")
+    box.write_file("app.py", Path(__file__).with_name("app.py").read_bytes())
+    commands = {"v4": "python3 app.py 127.0.0.1 8004", "v6": "python3 app.py ::1 8006"}
+    box.update(services={name: {"command": command} for name, command in commands.items()})
+    yield box
+    box.delete()
+
+
+@pytest.fixture
+def url(served):
+    return served.expose(8004, public=True).url
+
+
+@pytest.fixture
+def browser():
+    with visitor() as client:
+        yield client
+
+
+@pytest.mark.parametrize("port", [8004, 8006])
+def test_a_server_on_either_loopback_gets_the_request_as_it_was(served, browser, port):
+    url = served.expose(port, public=True).url
+    seen = browser.get(f"{url}/v1/a%2Fb//c?x=%20&y", headers={"authorization": "Bearer the-app's"}).json()
+    assert seen["path"] == "/v1/a%2Fb//c?x=%20&y" and seen["headers"]["authorization"] == "Bearer the-app's"
+    assert f"http://{seen['headers']['host']}" == url and url.split("/")[2].split(":")[0].endswith(
+        ".localhost"
+    )
+
+
+def test_a_page_and_its_websocket(url, browser):
+    page = browser.get(url).json()
+    with open_socket(f"{url}/live?a=1", subprotocols=["other", "chat"]) as socket:
+        seen = json.loads(socket.recv())
+        headers = {name.lower(): value for name, value in seen["headers"].items()}
+        assert (seen["path"], headers["host"], socket.subprotocol) == (
+            "/live?a=1",
+            page["headers"]["host"],
+            "chat",
+        )
+        for message in ("é", b"\x00\xff", "x" * 50_000):
+            socket.send(message)
+            assert socket.recv() == message
+        socket.send("leave")
+        with pytest.raises(ConnectionClosed):
+            socket.recv()
+        assert (socket.close_code, socket.close_reason) == (4001, "asked to")
+    with pytest.raises(InvalidStatus) as refusal:
+        open_socket(f"{url}/gzip").__enter__()
+    assert refusal.value.response.status_code == 200
+
+
+def test_answers_pass_unchanged_and_unbuffered(served, url, browser):
+    with browser.stream("GET", f"{url}/gzip") as answer:
+        assert b"".join(answer.iter_raw()) == gzip.compress(b"packed", mtime=0)
+        assert (
+            answer.headers.get_list("set-cookie") == ["a=1", "b=2"]
+            and len(answer.headers.get_list("date")) == 1
+        )
+    moved = browser.get(f"{url}/redirect")
+    assert (moved.status_code, moved.headers["location"], moved.text) == (302, "/elsewhere?x=%2F", "moved")
+    assert int(browser.head(url).headers["content-length"]) > 0
+    with browser.stream("GET", f"{url}/events") as answer:
+        lines = answer.iter_lines()
+        assert next(lines) == "data: first"
+        served.write_file("/tmp/second", "")
+        assert list(lines) == ["", "data: second", ""]
+
+
+def test_uploads(url, browser):
+    data = os.urandom(5 << 20)
+    for content in (data, iter([data[:7], data[7:]])):
+        assert browser.post(url, content=content).json()["body"] == hashlib.sha256(data).hexdigest()
+
+
+def test_a_program_that_fails_is_not_taken_for_one_that_answered(url, browser):
+    with pytest.raises(httpx2.RemoteProtocolError):
+        browser.get(f"{url}/cut")
+    answer = browser.get(f"{url}/nonsense")
+    assert answer.status_code == 502 and "port 8004 gave no answer" in answer.text
+
+
+def test_a_private_one_takes_its_key_or_the_token_and_passes_on_neither(daemon, served, browser):
+    preview, other = served.expose(8006), served.expose(8007)
+    assert (preview.public, served.ports()[-2:]) == (False, [preview, other])
+    for wrong in (
+        {},
+        {"sandboxd-key": other.key},
+        {"cookie": "sandboxd_key=x"},
+        {"authorization": "Bearer x"},
+    ):
+        assert browser.get(preview.url, headers=wrong).status_code == 401
+    with pytest.raises(InvalidStatus, match="401"):
+        open_socket(preview.url).__enter__()
+    assert daemon.http.get("sandboxes", headers={"authorization": f"Bearer {preview.key}"}).status_code == 401
+
+    ways = [{"sandboxd-key": preview.key}, {"authorization": f"Bearer {daemon.token}"}]
+    answers = [browser.get(preview.url, headers=way) for way in ways] + [browser.get(f"{preview.link}&a=1")]
+    answers.append(browser.get(f"{preview.link}&a=1", headers={"accept": "text/html"}, follow_redirects=True))
+    assert (
+        "HttpOnly" in answers[-1].history[0].headers["set-cookie"]
+        and answers[-1].url == f"{preview.url}/?a=1"
+    )
+    cookies = {"cookie": f"a=1; sandboxd_key={preview.key}; b=2"}
+    answers.append(browser.get(preview.url, headers=cookies | {"origin": other.url}))
+    assert answers[-1].json()["headers"]["cookie"] == "a=1; b=2"
+    assert all(
+        a.status_code == 200 and preview.key not in a.text and daemon.token not in a.text for a in answers
+    )
+    stranger = {"origin": "http://80-0123456789abcdef.localhost"}
+    assert browser.post(preview.url, headers=cookies | stranger).status_code == 403
+
+    served.unexpose(8006)
+    assert browser.get(preview.link).status_code == 404
+    assert served.expose(8006).url == preview.url and browser.get(preview.link).status_code == 401
+
+
+def test_a_request_wakes_it_and_after_a_delete_starts_nothing(daemon, small, browser):
+    preview = small.expose(8000)
+    assert "Nothing listens on port 8000" in browser.get(preview.link).text
+    small.update(services=HTTPD, idle_timeout=1)
+    wait_until_stopped(small)
+    cycle(small)
+    assert browser.get(preview.url).status_code == 401 and small.info().state == "stopped"
+    assert browser.get(preview.link).text == "up\n"
+    image = small.info().image
+    small.delete()
+    heir = daemon.client.sandbox(small.name, image=image, services=HTTPD, wake=False)
+    assert heir.expose(8000).url != preview.url
+    assert browser.get(preview.link).status_code == 404 and daemon.containers(heir) == []
+    with fails(NotFoundError, "port_not_found"):
+        heir.unexpose(1)
+    with fails(InvalidRequestError, "invalid_request", "port"):
+        heir.expose(70000)
+
+
+def test_an_app_is_cloned_installed_served_and_evicted_and_one_get_shows_it_again(
+    daemon, name, sites, browser
+):
+    app = """
+import greeting, http.server
+class Page(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200), self.end_headers(), self.wfile.write(greeting.TEXT.encode())
+http.server.HTTPServer(("127.0.0.1", 3000), Page).serve_forever()
+"""
+    box = daemon.client.sandbox(
+        name,
+        network=ONLY_SITES,
+        source={"url": sites.repository(f"{name}.git", {"app.py": app, "requirements.txt": "greeting"})},
+        on_create=f"pip install -q --index-url {packages.for_pip(sites)} -r requirements.txt",
+        services={"web": {"command": "python3 app.py"}},
+    )
+    url = box.expose(3000, public=True).url
+    assert browser.get(url).text == "hello from pip"
+    cycle(box)
+    assert browser.get(url).text == "hello from pip" and box.info().session.origin == "restored"
+    assert '"GET / HTTP/1.1" 200' in "".join(event.data for event in box.service_logs("web"))
+    assert run(box, "git log --format=%s") == "Commit 1\n"

@@ -1,0 +1,60 @@
+import io
+
+from sandboxd import DiskFullError
+from tests.support import packages
+from tests.support.boxes import cycle, fails, run
+from tests.support.daemon import wait_for
+
+MB = 1 << 20
+
+
+def test_a_writer_is_stopped_and_the_sandbox_can_be_entered_to_clean_up(small):
+    small.update(disk_mb=20)
+    result = small.exec(
+        "mkdir /many; while :; do head -c 300000 /dev/urandom > /many/$((n += 1)); done", timeout=120
+    )
+    assert result.exit_code == 137 and not result.timed_out
+    assert "grew past its `disk_mb`" in result.notices[0] and "Until you delete files" in result.notices[1]
+    cycle(small)
+    assert small.exec("head -c 5000000 /dev/zero > /more").exit_code != 0
+    with fails(DiskFullError, "disk_full", "disk_mb"):
+        small.write_file("/upload", b"x")
+    assert small.exec("sleep .5; rm -r /many").check().notices == []
+    assert small.exec("head -c 5000000 /dev/urandom > /more").check().notices == []
+
+
+def test_uploads_stop_at_the_limit_and_leave_nothing(small):
+    small.update(disk_mb=8)
+    small.write_file("/data/file", "old")
+    with fails(DiskFullError, "disk_full"):
+        small.write_file("/data/file", io.BytesIO(bytes(30 * MB)))
+    with fails(DiskFullError, "disk_full"):
+        small.write_archive("/data", packages.tar({"file": "x" * 30 * MB}, "w"))
+    wait_for(lambda: run(small, "ls -A /data; cat /data/*") == "file\nold")
+    small.update(disk_mb=None)
+    assert small.write_file("/data/file", bytes(30 * MB)).size == 30 * MB
+
+
+def test_lowering_the_limit_kills_nothing_that_does_not_write(small):
+    run(small, "head -c 9000000 /dev/urandom > /big; truncate -s 10G /sparse; ln /big /twin")
+    command = small.spawn("until [ -e /go ]; do sleep .1; done")
+    small.update(disk_mb=12)
+    assert small.exec("true").notices == []
+    small.update(disk_mb=4)
+    assert "holds 8 MB, and its `disk_mb` is 4" in small.exec("sleep .3; touch /go").notices[0]
+    assert small.wait(command.id).exit_code == 0
+
+
+def test_live_figures(small):
+    small.spawn(
+        "head -c 8000000 /dev/urandom > /named; cp /named /open; exec 3< /open; rm /open; "
+        "X=$(yes | head -c 20000000); touch /ready; while :; do :; done"
+    )
+    wait_for(lambda: small.exec("ls /ready").exit_code == 0)
+    stats = wait_for(lambda: (stats := small.stats()).cpu > 0.05 and stats)
+    assert 15 * MB < stats.disk_bytes < 17 * MB and stats.processes == 1 and stats.cpu_seconds > 0
+    assert 20_000_000 < stats.memory_bytes <= stats.peak_memory_bytes
+    small.stop()
+    assert (
+        small.stats().model_dump(exclude_none=True) == {"running": False} and small.info().state == "stopped"
+    )
