@@ -1,7 +1,7 @@
 """Exposing a sandbox's ports, and reaching them."""
 
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from ..guest.tunnels import TUNNEL_WINDOW
 from ..guest.wire import Channel, LinkLost
 from ..link import Sealed
 from ..models import Preview
-from ..network.previews import Origin
+from ..network.previews import Origin, still_admits
 from .attending import ATTEMPTS, ready_session, using
 from .context import Context
 from .saving import publish
@@ -62,18 +62,20 @@ async def find(ctx: Context, origin: Origin) -> tuple[str, dict[str, Any]]:
 
 @asynccontextmanager
 async def connect(
-    ctx: Context, name: str, origin: Origin, first: bytes, *, safe: bool
+    ctx: Context, name: str, origin: Origin, exposed: Mapping[str, Any], first: bytes, *, safe: bool
 ) -> AsyncIterator[Channel]:
     """Wakes the sandbox, and waits for the port. `first` goes with the asking, and again only if `safe`."""
     for _ in range(ATTEMPTS):
         session = await ready_session(ctx, name)
-        if session.sandbox_id != origin.sandbox_id:
+        now = session.ports.get(str(origin.port))  # it may have changed while the sandbox woke
+        if session.sandbox_id != origin.sandbox_id or not still_admits(exposed, now):
             raise _gone()
         wait, connected = WAIT_FOR_SERVICE if session.settings.services else WAIT_WITHOUT, False
         try:
             with (
                 using(session) as link,
                 link.channel("connect", port=origin.port, wait=wait, window=TUNNEL_WINDOW) as channel,
+                ctx.gateway.previews.visited(origin, channel),
             ):
                 if first:
                     await channel.send(first)
@@ -91,11 +93,14 @@ async def connect(
 async def _change(ctx: Context, name: str, edit: Callable[[Ports], Ports]) -> Sandbox:
     async def work() -> Sandbox:
         row = await ctx.db(sandboxes.get, name)
-        if (ports := edit(row.ports)) != row.ports:
+        if (ports := edit(before := row.ports)) != before:
             await ctx.ping_store()
             row = await ctx.db(sandboxes.advance, row, ports=ports, published=False)
             if session := ctx.sessions.get(name):
                 session.follow(row)
+            for port, exposed in before.items():
+                if not still_admits(exposed, ports.get(port)):
+                    ctx.gateway.previews.cut_off(Origin(row.id, int(port)))
         return await publish(ctx, row)
 
     return await ctx.exclusively(name, work)

@@ -2,10 +2,12 @@
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from ..guest.wire import Channel, Refusal
 from ..models import Preview
 from .keys import Keys
 
@@ -17,12 +19,31 @@ class Origin(NamedTuple):
     port: int
 
 
+def still_admits(before: Mapping[str, Any], now: Mapping[str, Any] | None) -> bool:
+    """Whether all who could use a port before still can."""
+    return bool(now and (now["public"] or now == before))
+
+
 class Previews:
     def __init__(self, template: str, keys: Keys) -> None:
         self._template, self._keys = template.rstrip("/"), keys
         self.scheme = urlsplit(template).scheme
         domain = re.escape(str(urlsplit(template).hostname)[1:])
         self._host = re.compile(rf"(?i)([0-9]{{1,5}})-([0-9a-f]{{16}}){domain}\.?(:[0-9]+)?")
+        self._visits: dict[Channel, Origin] = {}
+
+    @contextmanager
+    def visited(self, origin: Origin, channel: Channel) -> Iterator[None]:
+        self._visits[channel] = origin
+        try:
+            yield
+        finally:
+            del self._visits[channel]
+
+    def cut_off(self, origin: Origin) -> None:
+        for channel, visited in self._visits.items():
+            if visited == origin:
+                channel.fail(Refusal("port_closed", "The preview was closed, or made private."))
 
     def origin_of(self, host: str) -> Origin | None:
         match = self._host.fullmatch(host)

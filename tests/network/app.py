@@ -32,6 +32,12 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"4\r\nhalf\r\n")
         elif self.path == "/nonsense":
             self.wfile.write(b"nonsense\r\n\r\n")
+        elif self.path == "/unchanged":
+            self.start(304, ("Content-Length", 5))
+        elif self.path == "/control":
+            self.answer(200, b"", ("X-Odd", "a\x01b"))
+        elif self.path == "/status":
+            self.answer(999, b"")
         elif self.headers["Upgrade"]:
             self.echo_frames()
         else:

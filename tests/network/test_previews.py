@@ -101,6 +101,48 @@ def test_a_program_that_fails_is_not_taken_for_one_that_answered(url, browser):
     assert answer.status_code == 502 and "port 8004 gave no answer" in answer.text
 
 
+def test_odd_answers_do_not_trip_the_daemon(daemon, url, browser):
+    assert [browser.get(f"{url}/{path}").status_code for path in ("unchanged", "control", "status")] == [
+        304,
+        502,
+        502,
+    ]
+    for path in ("control", "status"):
+        with pytest.raises(InvalidStatus, match="502"):
+            open_socket(f"{url}/{path}").__enter__()
+    assert "Traceback" not in daemon.log
+
+
+@pytest.mark.parametrize("by", ["closing", "making it private"])
+def test_revoking_cuts_off_those_who_are_in(served, url, by):
+    with open_socket(url, subprotocols=["chat"]) as socket:
+        socket.recv()
+        served.expose(8004, public=True), served.expose(8009), served.unexpose(8009)
+        socket.send("still here")
+        assert socket.recv() == "still here"
+        served.unexpose(8004) if by == "closing" else served.expose(8004)
+        with pytest.raises(ConnectionClosed):
+            socket.recv(60)
+
+
+def test_the_cookie_does_not_count_for_what_another_site_embeds(served, browser):
+    preview = served.expose(8004)
+    embedded = {
+        "cookie": f"sandboxd_key={preview.key}",
+        "sec-fetch-site": "same-site",
+        "sec-fetch-mode": "no-cors",
+    }
+    stranger = {"referer": "http://80-0123456789abcdef.localhost/"}
+    for more, status in (
+        ({}, 403),
+        (stranger, 403),
+        (stranger | {"sec-fetch-mode": "navigate"}, 200),
+        ({"referer": f"{preview.url.replace('8004-', '3000-')}/page"}, 200),
+        ({"sec-fetch-site": "same-origin"}, 200),
+    ):
+        assert browser.get(preview.url, headers=embedded | more).status_code == status
+
+
 def test_a_private_one_takes_its_key_or_the_token_and_passes_on_neither(daemon, served, browser):
     preview, other = served.expose(8006), served.expose(8007)
     assert (preview.public, served.ports()[-2:]) == (False, [preview, other])

@@ -22,7 +22,7 @@ class Visit:
     ) -> None:
         self.scope, self.origin = scope, origin
         self.only_reads = scope.get("method", "GET") in ("GET", "HEAD", "OPTIONS")
-        self._previews, self._exposed, self._given = previews, exposed, Headers(scope=scope)
+        self._previews, self.exposed, self._given = previews, exposed, Headers(scope=scope)
         self._has_token = False
         self._keys: list[bytes] = []
         self._cookies: list[bytes] = []
@@ -52,9 +52,9 @@ class Visit:
 
     def admit(self) -> Response | None:
         """For a browser that came by the link: the way to the same page, with the key in a cookie."""
-        if self._exposed["public"] or self._has_token:
+        if self.exposed["public"] or self._has_token:
             return None
-        key = self._previews.key(self.origin, self._exposed)
+        key = self._previews.key(self.origin, self.exposed)
 
         def among(given: list[bytes]) -> bool:
             return any(hmac.compare_digest(each, key.encode()) for each in given)
@@ -73,14 +73,22 @@ class Visit:
                 "This preview is private. Open the link that `sandboxd expose` printed, or send its key "
                 "in the header Sandboxd-Key.",
             )
-        # Browsers send the cookie from all sites under one domain, which includes other sandboxes' pages.
-        page = self._given.get("origin")
-        sender = page and self._previews.origin_of(page.partition("://")[2])
-        if page and not (sender and sender.sandbox_id == self.origin.sandbox_id):
+        if self._is_from_elsewhere():
             raise PermissionDeniedError(
                 "cross_origin", "A page of another site may not use a private preview."
             )
         return None
+
+    def _is_from_elsewhere(self) -> bool:
+        """Browsers send the cookie from all sites under one domain, which includes other sandboxes' pages."""
+        given = self._given
+        if not (page := given.get("origin")):  # an image or a script comes without
+            foreign = given.get("sec-fetch-site") in ("same-site", "cross-site")
+            if not foreign or given.get("sec-fetch-mode") == "navigate":
+                return False
+            page = given.get("referer", "")
+        sender = self._previews.origin_of(page.partition("://")[2].partition("/")[0])
+        return not sender or sender.sandbox_id != self.origin.sandbox_id
 
 
 def _without_ours(pairs: bytes, separator: bytes) -> tuple[bytes, list[bytes]]:

@@ -1,6 +1,8 @@
 """One HTTP request to a preview. Bodies pass as they come, and unchanged."""
 
 import asyncio
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 import h11
@@ -12,6 +14,14 @@ from ...network.streams import BROKEN, MAX_HEAD, Http, cancel
 from .admission import Visit
 
 HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"upgrade", b"expect", b"http2-settings"}
+CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+STALL_SECONDS = 300  # while a program takes no input, we cannot see its visitor leave
+
+
+def check_answer(status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+    """Our own server would fail on what is refused here."""
+    if not 100 <= status < 600 or any(CONTROL.search(value) for _, value in headers):
+        raise ConnectionError
 
 
 async def pass_request(ctx: Context, name: str, visit: Visit, receive: Receive, send: Send) -> None:
@@ -25,25 +35,27 @@ async def pass_request(ctx: Context, name: str, visit: Visit, receive: Receive, 
         while (message := await receive())["type"] == "http.request":
             if message["body"] or b"transfer-encoding" in dict(headers):
                 app = await connected
-                with suppress(*BROKEN):  # it may have answered early
-                    if message["body"]:
-                        await app.send(h11.Data(data=message["body"]))
-                    if not message["more_body"]:
-                        await app.send(h11.EndOfMessage())
+                async with asyncio.timeout(STALL_SECONDS):
+                    with suppress(*BROKEN):  # it may have answered early
+                        if message["body"]:
+                            await app.send(h11.Data(data=message["body"]))
+                        if not message["more_body"]:
+                            await app.send(h11.EndOfMessage())
 
     async def download() -> None:
-        async with ports.connect(ctx, name, visit.origin, head, safe=visit.only_reads) as channel:
+        async with ports.connect(
+            ctx, name, visit.origin, visit.exposed, head, safe=visit.only_reads
+        ) as channel:
             app = Http(h11.CLIENT, ChannelStream(channel))
             app.state = state
             connected.set_result(app)
             await _pass_answer(app, send)
             channel.end()
 
-    tasks = _, downloading = asyncio.create_task(upload()), asyncio.create_task(download())
+    tasks = uploading, downloading = asyncio.create_task(upload()), asyncio.create_task(download())
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        if downloading.done():
-            downloading.result()
+        (downloading if downloading.done() else uploading).result()
     finally:
         await cancel(*tasks)
 
@@ -51,10 +63,10 @@ async def pass_request(ctx: Context, name: str, visit: Visit, receive: Receive, 
 async def _pass_answer(app: Http, send: Send) -> None:
     while not isinstance(event := await app.receive(), h11.EndOfMessage):
         if isinstance(event, h11.Response):
-            if event.status_code > 599:
-                raise ConnectionError
-            chunked = any(name == b"transfer-encoding" for name, _ in event.headers)
-            dropped = HOP_BY_HOP | {b"transfer-encoding"} | ({b"content-length"} if chunked else set())
+            check_answer(event.status_code, event.headers)
+            # Our server would wait for the bytes of a length that is not the body's.
+            unsized = event.status_code in (204, 304) or b"transfer-encoding" in dict(event.headers)
+            dropped = HOP_BY_HOP | {b"transfer-encoding"} | ({b"content-length"} if unsized else set())
             headers = [pair for pair in event.headers if pair[0] not in dropped]
             await send({"type": "http.response.start", "status": event.status_code, "headers": headers})
         elif isinstance(event, h11.Data):

@@ -14,6 +14,7 @@ from ...guest.tunnels import splice
 from ...lifecycle import Context, ports
 from ...network.streams import cancel
 from .admission import Visit
+from .requests import STALL_SECONDS, check_answer
 
 MAX_MESSAGE = 16 << 20
 
@@ -27,7 +28,7 @@ async def pass_socket(ctx: Context, name: str, visit: Visit, receive: Receive, s
     await receive()  # its wish to connect
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        async with ports.connect(ctx, name, visit.origin, b"", safe=True) as channel:
+        async with ports.connect(ctx, name, visit.origin, visit.exposed, b"", safe=True) as channel:
             carrying = asyncio.create_task(splice(channel, theirs))
             carrying.add_done_callback(lambda _: theirs.close())
             try:
@@ -37,6 +38,7 @@ async def pass_socket(ctx: Context, name: str, visit: Visit, receive: Receive, s
                     await send({"type": "websocket.accept", **accept})
                     await _relay(app, receive, send)
             except InvalidStatus as error:
+                check_answer(error.response.status_code, _passed(error.response.headers))
                 refusal = Response(bytes(error.response.body), error.response.status_code)
                 refusal.raw_headers += _passed(error.response.headers)
                 await refusal(visit.scope, receive, send)
@@ -67,7 +69,8 @@ async def _relay(app: ClientConnection, receive: Receive, send: Send) -> None:
     async def inward() -> None:
         with suppress(ConnectionClosed):
             while (message := await receive())["type"] == "websocket.receive":
-                await app.send(message["text"] if message.get("bytes") is None else message["bytes"])
+                async with asyncio.timeout(STALL_SECONDS):
+                    await app.send(message["text"] if message.get("bytes") is None else message["bytes"])
             await app.close(_sendable(message.get("code")), message.get("reason") or "")
         await app.wait_closed()
         await outward
@@ -84,6 +87,8 @@ async def _relay(app: ClientConnection, receive: Receive, send: Send) -> None:
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
+        if app.transport.get_write_buffer_size():  # a closing frame would wait behind that for ever
+            app.transport.abort()
         await cancel(*tasks)
 
 
