@@ -19,6 +19,7 @@ from ..models import (
     Page,
     SignalRequest,
 )
+from .leaving import while_connected
 from .parameters import BYTES, Ctx, Cursor, Limit, Offset, SandboxName, context, note_caller
 from .routing import StrictRoute
 from .streaming import NDJSON, ndjson
@@ -45,7 +46,9 @@ async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -
     await note_caller(request, name)
     if NDJSON in request.headers.get("accept", "") and not body.background:
         return ndjson(_events(commands.execute(ctx, name, body, follow=True)))
-    *_, command = [event async for event in commands.execute(ctx, name, body, follow=False)]
+    await anext(events := commands.execute(ctx, name, body, follow=False))  # it runs, whoever leaves
+    async with while_connected(request):
+        *_, command = [event async for event in events]
     if body.background:
         return Response(command.model_dump_json(), 202, media_type="application/json")
     return Response(parse(ExecResult, command.model_dump()).model_dump_json(), media_type="application/json")
@@ -75,10 +78,12 @@ async def wait_for_command(
     ctx: Ctx,
     name: SandboxName,
     id: Name,
+    request: Request,
     timeout: Annotated[float | None, Query(ge=0, le=1e9, description="Then answer while it runs.")] = None,
     encoding: Encoding = "utf-8",
 ) -> CommandInfo:
-    return await commands.read_command(ctx, name, id, encoding, timeout)
+    async with while_connected(request):
+        return await commands.read_command(ctx, name, id, encoding, timeout)
 
 
 @router.get("/commands/{id}/output", response_class=Response, responses={200: {"content": {NDJSON: {}}}})

@@ -22,6 +22,7 @@ from .routing import StrictRoute
 router = APIRouter(prefix="/sandboxes/{name}/terminals", tags=["terminals"], route_class=StrictRoute)
 
 BLOCK = 32 << 10
+PROBE_SECONDS = 0.5
 
 
 class _Resize(TerminalSize):
@@ -99,11 +100,20 @@ async def _listen(socket: WebSocket, typed: asyncio.Queue[bytes]) -> None:
     while (message := await socket.receive())["type"] == "websocket.receive":
         if (keys := message.get("bytes")) is not None:
             for start in range(0, len(keys), BLOCK):
-                await typed.put(KEYS + keys[start : start + BLOCK])
+                await _pass_on(socket, typed, KEYS + keys[start : start + BLOCK])
             continue
         try:
             size = _Resize.model_validate_json(message["text"])
         except ValidationError as error:
             detail = 'Send keys as binary messages. Text must be {"type": "resize", "cols": N, "rows": N}.'
             raise InvalidRequestError("invalid_request", detail) from error
-        await typed.put(RESIZE + SIZE.pack(size.cols, size.rows))
+        await _pass_on(socket, typed, RESIZE + SIZE.pack(size.cols, size.rows))
+
+
+async def _pass_on(socket: WebSocket, typed: asyncio.Queue[bytes], message: bytes) -> None:
+    """While the program takes no keys we read nothing, so only a write can tell that the client has left."""
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PROBE_SECONDS):
+                return await typed.put(message)
+        await socket.send_bytes(b"")

@@ -1,7 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
+import pytest
+
 from sandboxd import CommandInterruptedError
-from tests.support.boxes import cycle, fails, run
+from tests.support.boxes import cycle, fails, run, wait_until_stopped
 from tests.support.daemon import wait_for
 
 
@@ -71,3 +74,13 @@ def test_all_of_it_goes_on_across_a_restart_of_the_daemon(new_daemon, sites):
     with box.attach("main") as terminal:
         terminal.write("it\n")
         assert b"got it" in b"".join(terminal)
+
+
+def test_callers_that_gave_up_waiting_keep_nothing_awake(daemon, small):
+    command, place = small.spawn("sleep 9999"), f"sandboxes/{small.name}"
+    with pytest.raises(httpx2.ReadTimeout):
+        daemon.http.get(f"{place}/commands/{command.id}/wait", timeout=0.2)
+    with pytest.raises(httpx2.ReadTimeout):
+        daemon.http.post(f"{place}/exec", json={"command": "sleep 9999", "timeout": None}, timeout=0.2)
+    small.update(idle_timeout=0.5, max_unattended=0)
+    wait_until_stopped(small)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from socket import SHUT_RDWR
 
 import pytest
 from websockets import InvalidStatus
@@ -68,6 +69,15 @@ def test_closing_ends_all_on_it_and_one_that_is_only_open_keeps_nothing_awake(sm
     small.attach(small.open_terminal().id).close()
     small.update(idle_timeout=0.5)
     wait_until_stopped(small)
+
+
+def test_a_client_that_left_with_keys_unread_is_detached(small):
+    small.open_terminal("deaf", command="stty raw -echo; echo ready; sleep 9999")
+    with small.attach("deaf") as terminal:
+        until(terminal, "ready")
+        terminal.write(bytes(1 << 20))
+        terminal._socket.socket.shutdown(SHUT_RDWR)
+    wait_for(lambda: small.terminals()[0].attached == 0)
 
 
 def test_the_socket_needs_the_token_and_says_what_it_takes(daemon, small):
