@@ -1,5 +1,6 @@
 """What callers do to a sandbox as a whole."""
 
+import asyncio
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -88,14 +89,28 @@ async def stop(ctx: Context, name: str, *, evict: bool) -> Sandbox:
 
 
 async def delete(ctx: Context, name: str, *, purge: bool) -> None:
+    cut_short = False
+
+    async def keep_cutting() -> None:
+        """A set-up holds the lock, and its next step may not have begun yet."""
+        nonlocal cut_short
+        while True:
+            if (session := ctx.live(name)) and not session.set_up:
+                cut_short = True
+                await setting_up.cut_short(session)
+            await asyncio.sleep(0.1)
+
     async def work() -> None:
+        cutting.cancel()
         row = await ctx.db(sandboxes.find, name)
         if row or not cut_short:  # a set-up that fails deletes it
             await deleting.delete(ctx, row or await ctx.db(sandboxes.get, name), purge=purge)
 
-    if cut_short := bool((session := ctx.live(name)) and not session.set_up):
-        await setting_up.cut_short(ctx.sessions[name])
-    await ctx.exclusively(name, work)
+    cutting = ctx.keep(keep_cutting())
+    try:
+        await ctx.exclusively(name, work)
+    finally:
+        cutting.cancel()
 
 
 async def _apply(ctx: Context, row: Sandbox, new: Settings, values: dict[str, str]) -> Sandbox:

@@ -49,10 +49,13 @@ def test_a_step_that_fails_leaves_nothing(daemon, name):
         box.info()
 
 
-def test_a_delete_cuts_it_short(daemon, name):
+@pytest.mark.parametrize("when", ["starting", "running"])
+def test_a_delete_cuts_it_short(daemon, name, when):
     with ThreadPoolExecutor(1) as pool:
         creation = pool.submit(daemon.client.sandbox, name, image=images.busybox(), on_create="sleep 9999")
-        wait_for(lambda: running(daemon, name))
+        wait_for(
+            lambda: running(daemon, name) if when == "running" else list(daemon.client.sandboxes(prefix=name))
+        )
         daemon.client.sandbox(name, create=False).delete()
         assert creation.exception().code == "setup_failed"
 
