@@ -4,12 +4,13 @@ Unpacking goes by directory descriptor and follows no link, so nothing can land 
 """
 
 import errno
+import itertools
 import os
 import stat
 import tarfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import IO
+from typing import IO, Self
 
 from .layout import UNSAVED, UPLOAD_PREFIX
 from .walking import Cursor
@@ -26,6 +27,18 @@ TYPES = {
 class BadArchive(OSError):
     def __init__(self, fault: str) -> None:
         super().__init__(errno.EBADMSG, fault)
+
+
+class _Member(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        """tarfile takes a header that is missing or damaged for the archive's end."""
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(str(error)) from error
 
 
 def survey(folder: str) -> int:
@@ -52,17 +65,21 @@ def pack(folder: str) -> Iterator[bytes]:
 
 def unpack(source: IO[bytes], folder: str) -> None:
     """Adds to what is there. Each file takes its place only when whole. Owners are not kept."""
+    is_new = not os.path.lexists(folder)
     os.makedirs(folder, exist_ok=True)
     folders = []
     with closing(Cursor(folder)) as cursor:
         try:
-            with tarfile.open(fileobj=source, mode="r|*", bufsize=1 << 16) as archive:
+            with tarfile.open(fileobj=source, mode="r|*", bufsize=1 << 16, tarinfo=_Member) as archive:
                 while member := archive.next():
                     archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all
                     if path := _inside(member.name):
                         with _naming(folder + path):
                             _place(cursor, folder, path, member, archive)
                         folders += [(path, member.mode, member.mtime)] * member.isdir()
+                    elif is_new and member.isdir():  # the folder itself, which may be private
+                        os.fchmod(cursor.open(""), member.mode & 0o777 | 0o700)
+                        folders.append(("", member.mode, member.mtime))
         except tarfile.TarError as error:
             raise BadArchive(f"it is not a whole tar archive ({error})") from error
         for path, mode, mtime in reversed(folders):  # last, since one may be read-only
@@ -89,7 +106,8 @@ def _walk(cursor: Cursor, root: str) -> Iterator[tuple[str, int, str, os.stat_re
 def _pieces(folder: str) -> Iterator[bytes]:
     first_names: dict[tuple[int, int], str] = {}
     with closing(Cursor(folder)) as cursor:
-        for path, parent, name, status in _walk(cursor, folder):
+        itself = ("/.", cursor.open(""), ".", os.fstat(cursor.open("")))
+        for path, parent, name, status in itertools.chain([itself], _walk(cursor, folder)):
             member = tarfile.TarInfo(path[1:])
             member.type, member.mode = TYPES[stat.S_IFMT(status.st_mode)], stat.S_IMODE(status.st_mode)
             member.uid, member.gid, member.mtime = status.st_uid, status.st_gid, int(status.st_mtime)

@@ -52,7 +52,7 @@ class Folders:
 
     async def move(self, channel: Channel, request: Json) -> Json:
         with target(self._defaults, "move", request) as (path, user):
-            to = resolve(self._defaults, request["to"], user).rstrip("/")
+            to = resolve(self._defaults, request["to"], user).rstrip("/") or "/"
             with acting_as(user):
                 is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
                 if os.path.lexists(to) and not request["replace"]:

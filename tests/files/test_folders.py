@@ -15,6 +15,12 @@ def app(daemon, name):
     return daemon.client.sandbox(name, image=images.opinionated())
 
 
+@pytest.mark.parametrize("to", ["/", "/tmp/.."])
+def test_the_root_is_no_place_to_move_to(small, to):
+    with fails(ConflictError, "file_exists", "exists"):
+        small.move("/etc", to)
+
+
 def test_list_stat_and_mkdir(daemon, app):
     made = app.mkdir("a/b", mode=0o700)
     assert (made.path, made.type, made.mode, made.uid) == ("/srv/app/a/b", "directory", "0700", 4321)

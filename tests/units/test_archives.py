@@ -63,3 +63,20 @@ def test_an_archive_that_is_cut_short_leaves_the_old_file(tmp_path):
     with pytest.raises(archives.BadArchive):
         archives.unpack(io.BytesIO(archive(file("name")).getvalue()[:513]), str(tmp_path))
     assert os.listdir(tmp_path) == ["name"] and (tmp_path / "name").read_text() == "old"
+
+
+@pytest.mark.parametrize("rest", [b"", b"half a header", b"x" * 512 + bytes(1024)])
+def test_damage_between_two_files_is_not_taken_for_the_end(tmp_path, rest):
+    with pytest.raises(archives.BadArchive):
+        archives.unpack(io.BytesIO(archive(file("a"), file("b")).getvalue()[:1024] + rest), str(tmp_path))
+
+
+def test_a_new_target_gets_the_folders_mode_and_an_old_one_keeps_its_own(tmp_path):
+    (tmp_path / "private").mkdir(0o700)
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old").chmod(0o751)
+    for target, mode in (("new", 0o40700), ("old", 0o40751)):
+        archives.unpack(
+            io.BytesIO(b"".join(archives.pack(str(tmp_path / "private")))), str(tmp_path / target)
+        )
+        assert (tmp_path / target).stat().st_mode == mode
