@@ -36,6 +36,9 @@ class Commands:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def exec(self, channel: Channel, request: Json) -> Json:
+        if self._disk.over:  # room may have been made since, and then the command is not held to small files
+            await self._disk.check()
+            await self._activity.thaw()
         command = self._find(request["id"])
         if not command and request["join_only"]:
             raise _interrupted(request["id"])

@@ -75,8 +75,14 @@ class Disk:
         self._most += size
 
     async def within_limit(self) -> None:
+        """Nothing tells us of files that are deleted from a terminal, or by a command that goes on."""
         while self.over:
             await asyncio.sleep(1)
+            if self.over:
+                began = time.monotonic()
+                await self.figure()
+                if self.over:
+                    await asyncio.sleep(10 * (time.monotonic() - began))
 
     async def figure(self) -> int:
         """For those who only look: no walk if nothing has run, nor more than one in two seconds."""

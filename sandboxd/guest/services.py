@@ -71,7 +71,9 @@ class Service:
     async def _keep_up(self) -> None:
         delay = FIRST_DELAY
         while True:
-            await self._disk.within_limit()
+            if self._disk.over:
+                self._say("The service waits, since the sandbox is over its `disk_mb`.")
+                await self._disk.within_limit()
             await self._activity.thaw()
             began = time.monotonic()
             if await self._run_once() == 0:

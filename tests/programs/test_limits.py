@@ -1,5 +1,7 @@
 import io
 
+import pytest
+
 from sandboxd import DiskFullError
 from tests.support import packages
 from tests.support.boxes import cycle, fails, run
@@ -43,6 +45,19 @@ def test_lowering_the_limit_kills_nothing_that_does_not_write(small):
     small.update(disk_mb=4)
     assert "holds 8 MB, and its `disk_mb` is 4" in small.exec("sleep .3; touch /go").notices[0]
     assert small.wait(command.id).exit_code == 0
+
+
+@pytest.mark.parametrize("then", ["a service", "a command"])
+def test_room_that_is_made_from_a_terminal_counts(small, then):
+    run(small, "head -c 9000000 /dev/urandom > /big")
+    small.update(disk_mb=4, services={"web": {"command": "sleep 9999"}} if then == "a service" else {})
+    with small.attach(small.open_terminal(command="rm /big").id) as terminal:
+        list(terminal)
+    if then == "a service":
+        wait_for(lambda: small.services()[0].state == "running")
+        assert "`disk_mb`" in "".join(event.data for event in small.service_logs("web"))
+    else:
+        run(small, "head -c 1000000 /dev/urandom > /more")
 
 
 def test_live_figures(small):
