@@ -3,9 +3,10 @@
 import inspect
 import logging
 import os
+import resource
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from threading import Timer
 from typing import Annotated, Any
 
@@ -32,10 +33,19 @@ def serve(**flags: Any) -> None:
         level="WARNING", format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
     )
     logging.getLogger("sandboxd").setLevel("INFO")
+    allow_many_files()
     from .. import daemon  # after the settings are checked, since it is slow to load
 
     with ExitStack() as until_exit:
         daemon.serve(config, on_ready=lambda url: until_exit.enter_context(welcome(config, url)))
+
+
+def allow_many_files() -> None:
+    """At the usual 1,024, the connections of four sandboxes would leave none for the API or the store."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (10240, 1 << 20):  # macOS may refuse more than the first
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))
 
 
 def _leave(*_: object) -> None:

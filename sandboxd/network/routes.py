@@ -14,6 +14,7 @@ from .policy import Destination, Policy, Refused, Target
 from .relaying import Headers, explain
 
 MAX_TARGETS = 4
+MAX_LOOKUPS = 4  # at once, since all sandboxes share the threads and a lookup can take long
 
 
 class _Open(NamedTuple):
@@ -32,6 +33,7 @@ class Routes:
         self._policy = Policy(Network(mode="none"), ())
         self._secrets: dict[str, tuple[Secret, str | None]] = {}
         self._open: dict[object, _Open] = {}
+        self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
     def update(self, network: Network, secrets: Mapping[str, Secret], values: Mapping[str, str]) -> None:
         """Connections that would now be refused, or made another way, are cut."""
@@ -92,7 +94,8 @@ class Routes:
         dialer, tunnel_to = self.dialer, None if plain_http else self.dialer.renamed(asked)
         self._policy.screen(asked)
         try:
-            targets = await dialer.resolve(asked)
+            async with self._lookups:
+                targets = await dialer.resolve(asked)
         except Unreachable:
             self._policy.judge(asked, None)
             if dialer.uses_proxy(asked, None):  # on some networks only the proxy has DNS

@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-from collections.abc import Coroutine
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
@@ -14,6 +13,7 @@ from anyio.streams.tls import TLSStream
 
 BLOCK = 256 << 10
 MAX_HEAD = 128 << 10
+HALF_CLOSED_SECONDS = 300
 
 BROKEN = (BrokenResourceError, ClosedResourceError, EndOfStream, OSError, ssl.SSLError, h11.ProtocolError)
 
@@ -58,14 +58,19 @@ class Http:
         return done
 
 
-async def join(one: ByteStream, other: ByteStream) -> None:
-    """Copy both ways until both have ended."""
-    await together(_copy(one, other), _copy(other, one))
+async def join(client: ByteStream, server: ByteStream) -> None:
+    """Copy both ways until both have ended. The first failure ends the other."""
+    moved = asyncio.Event()
 
+    async def upward() -> None:
+        """A client that has left looks like one that only says no more, and a server may ignore both."""
+        await _copy(client, server, moved)
+        while not (await asyncio.wait([downward], timeout=HALF_CLOSED_SECONDS))[0]:
+            if not moved.is_set():
+                raise ConnectionResetError
+            moved.clear()
 
-async def together(*works: Coroutine[Any, Any, object]) -> None:
-    """The first failure ends the rest."""
-    tasks = [asyncio.create_task(work) for work in works]
+    tasks = downward, _ = asyncio.create_task(_copy(server, client, moved)), asyncio.create_task(upward())
     try:
         await asyncio.gather(*tasks)
     finally:
@@ -78,12 +83,13 @@ async def cancel(*tasks: asyncio.Task[Any]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _copy(source: ByteStream, target: ByteStream) -> None:
+async def _copy(source: ByteStream, target: ByteStream, moved: asyncio.Event) -> None:
     while True:
         try:
             data = await source.receive(BLOCK)
         except EndOfStream:
             break
+        moved.set()
         try:
             await target.send(data)
         except BrokenResourceError:
