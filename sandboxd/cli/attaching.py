@@ -89,7 +89,7 @@ class _Attachment:
     def _read_keys(self) -> None:
         held, line_start = b"", True
         with suppress(OSError):
-            for data in read_stdin():
+            for data in _keystrokes():
                 data, held = held + data, b""
                 if len(data) <= 2 and line_start and data[:1] == b"~":  # typed, not pasted
                     if data == b"~.":
@@ -105,6 +105,12 @@ class _Attachment:
             keys = self._outgoing.get()
             with suppress(SandboxdError):  # typed while the connection was down
                 self._fit() if keys is None else self.terminal.write(keys)
+
+
+def _keystrokes() -> Iterator[bytes]:
+    """Over a slow link, Enter comes in one read with the keys after it."""
+    for data in read_stdin():
+        yield from data.splitlines(keepends=True) if len(data) <= 3 else [data]
 
 
 def _detach(*_: object) -> None:

@@ -40,8 +40,8 @@ def test_an_editor_ctrl_c_a_resize_and_coming_back(pane, box):
     pane("resize-window", "-x", "90", "-y", "25")
     wait_for(lambda: (box.terminals()[0].cols, box.terminals()[0].rows) == (90, 25))
     pane.type("nano note", "Enter", until="GNU nano")
-    pane.type("~/typed", "Enter", until="~/typed")
-    pane.type("~", ".", until="Detached. To go back")
+    pane.type("~/typed", until="~/typed")
+    pane.type("\r~", ".", until="Detached. To go back")  # as over a slow link
     pane.type(shell, "Enter", until="GNU nano")
     pane.type("C-o", until="File Name")
     pane.type("Enter", until="Wrote")
