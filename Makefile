@@ -26,7 +26,8 @@ lint: environment
 	$(BIN)/lint-imports
 
 bench: environment
-	@bash scripts/system.sh --tests
+	@bash scripts/system.sh --bench
+	@$(BIN)/pip install --quiet -c requirements.lock -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 environment:

@@ -1,40 +1,46 @@
-"""`python -m benchmarks [NAME...]`. Exits 1 if a target is missed."""
+"""`python -m benchmarks [NAME...] [--chart FILE]`. Exits 1 if a target is missed."""
 
+import argparse
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support import images
-from tests.support.daemon import Daemon, wait_for
-from tests.support.sites import Sites
 
-from . import agent, latency, memory, network, storage
+from . import agent, chart, latency, memory, network, report, scale, starts, storage
+from .bench import Bench
 
 BENCHMARKS = {
     "latency": latency.run,
-    "memory": memory.run,
+    "memory": lambda bench: memory.run(bench.daemon),
+    "network": lambda bench: network.run(bench.daemon),
+    "agent": lambda bench: agent.run(bench.daemon),
+    "starts": starts.run,
     "storage": storage.run,
-    "agent": agent.run,
-    "network": network.run,
+    "loaded": scale.loaded,
+    "tenfold": scale.tenfold,
+    "crowded": scale.crowded,
 }
 
 
 def main() -> None:
-    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
-        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {', '.join(BENCHMARKS)}.")
+    parser = argparse.ArgumentParser("make bench")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="write the ratios there, as SVG")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {min(unknown)!r}. Choose from: {', '.join(BENCHMARKS)}.")
     engine = images.engine().info()
     print(f"Docker {engine['ServerVersion']}, {engine['Driver']}, {engine['NCPU']} cores")
     met = True
-    with tempfile.TemporaryDirectory() as folder, Sites(Path(folder)) as sites:
-        daemon = Daemon(Path(folder), reconcile_interval=10, **sites.settings)
-        try:
-            daemon.start()
-            wait_for(lambda: "Stored the files of image" in daemon.log and not daemon.containers(), 600)
-            for name in sys.argv[1:] or BENCHMARKS:
-                print()
-                met &= BENCHMARKS[name](daemon)
-        finally:
-            daemon.close()
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        bench = Bench(Path(folder), stack)
+        for name in arguments.names or BENCHMARKS:
+            print(flush=True)
+            met &= BENCHMARKS[name](bench)
+    if arguments.chart:
+        arguments.chart.write_text(chart.svg(report.ratios))
     sys.exit(not met)
 
 

@@ -1,61 +1,155 @@
-"""What snapshots add to the store, for a workspace of 400 MB of installed Python packages."""
+"""Snapshots and restores of the large workspace.
 
-import sysconfig
-import tarfile
+restic runs in a container too, so that both read and write through the engine's filesystem.
+"""
+
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
+from sandboxd import Sandbox
 from tests.support.daemon import Daemon
 
-from .report import verdict
+from . import workspace
+from .bench import Bench, settled
+from .peers import Docker
+from .report import Times, faster, interleave, table, timed, verdict
 
-WORKSPACE = 400_000_000
-FORKS = 100
+ROUNDS, FORKS = 3, 100
 
 
-def run(daemon: Daemon) -> bool:
+class Restic(Docker):
+    def __init__(self, bench: Bench) -> None:
+        (folder := bench.folder / f"restic-{id(self)}").mkdir()
+        self.start(bench.image, "host", binds=[f"{folder}:/repository"])  # the host's loopback, for MinIO
+        self._env = bench.minio.env | {"RESTIC_PASSWORD": "x", "RESTIC_CACHE_DIR": "/repository/cache"}
+        self.places = {
+            "folder": "/repository/data",
+            "MinIO": f"s3:{self._env['AWS_ENDPOINT_URL']}/r{id(self)}",
+        }
+        self.api.put_archive(self.id, "/workspace", workspace.tar())
+        for place in self.places:
+            self.restic("init", place)
+
+    def restic(self, words: str, place: str = "folder") -> None:
+        self.run(f"restic -q -r {self.places[place]} {words}", environment=self._env, user="root")
+
+    def close(self) -> None:
+        self.run("rm -rf /repository/*", user="root")
+        super().close()
+
+
+def run(bench: Bench) -> bool:
+    print(f"The large workspace: {workspace.describe()}")
+    first: Times = {"restic backup": [], "sandboxd": []}
+    for n in range(ROUNDS):  # each time into an empty store
+        with _filled(bench) as (restic, box):
+            first["restic backup"].append(timed(partial(restic.restic, "backup /workspace")))
+            first["sandboxd"].append(timed(box.snapshot))
+            if n == ROUNDS - 1:
+                theirs, ours = table("a first snapshot", first).values()
+                met = faster("a first snapshot", ours, theirs, "restic", 1)
+                verdicts = [met, _edit(restic, box), _restore(bench, restic, box), _sizes(bench.daemon, box)]
+    return all(verdicts)
+
+
+@contextmanager
+def _filled(bench: Bench) -> Iterator[tuple[Restic, Sandbox]]:
+    restic, box = Restic(bench), _large(bench.daemon)
+    try:
+        yield restic, box
+    finally:
+        restic.close()
+        box.delete()
+        bench.daemon.client.collect_garbage()
+
+
+def _large(daemon: Daemon) -> Sandbox:
     box = daemon.client.sandbox("storage", snapshot_interval=None)
-    unpack = box.spawn("tar x", keep_stdin_open=True)
-    box.write_stdin(unpack.id, _workspace(), close=True)
-    box.exec("tar x", keep_stdin_open=True, id=unpack.id).check()
-    files, size = box.exec("find . -type f | wc -l; du -sb . | cut -f1").stdout.split()
-    target = box.exec("find . -name '*.py' -size +20k -size -40k | sort | head -1").stdout.strip()
+    box.write_archive(".", workspace.tar())
+    time.sleep(2)  # or the next snapshot reads the newest files once more
+    settled(daemon)
+    return box
 
-    def added(label: str, step: Callable[[], object]) -> int:
-        before, began = daemon.stored_bytes(), time.perf_counter()
-        step()
-        seconds, grown = time.perf_counter() - began, daemon.stored_bytes() - before
-        print(f"{label:36}{seconds:10.2f}{grown / 1000:12,.0f}")
-        return grown
 
-    print(f"{f'{int(files):,} files, {int(size) / 1e6:.0f} MB':36}{'seconds':>10}{'added KB':>12}")
-    added("first snapshot", box.snapshot)
-    time.sleep(2)  # files written in the last two seconds are read once more
+def _edit(restic: Restic, box: Sandbox) -> bool:
+    def commit(_: int) -> float:
+        restic.run(workspace.EDIT, user="root")
+        made = []
+        took = timed(lambda: made.append(restic.api.commit(restic.id)))
+        restic.api.remove_image(made[0]["Id"])
+        return took
+
+    def backup(_: int) -> float:
+        restic.run(workspace.EDIT, user="root")
+        return timed(partial(restic.restic, "backup /workspace"))
+
+    def snapshot(_: int) -> float:
+        box.exec(workspace.EDIT).check()
+        return timed(box.snapshot)
+
+    times = interleave({"docker commit": commit}, 2, pause=1) | interleave(
+        {"restic backup": backup, "sandboxd": snapshot}, 8, pause=1
+    )
+    committed, backed_up, ours = table("a snapshot after a one-line edit", times).values()
+    verdicts = [
+        faster("a snapshot after an edit", ours, committed, "docker commit", 10),
+        faster("a snapshot after an edit", ours, backed_up, "restic", 3),
+    ]
+    return all(verdicts)
+
+
+def _restore(bench: Bench, restic: Restic, box: Sandbox) -> bool:
+    boxes = {"folder": (bench.daemon, box), "MinIO": (bench.on_s3, _large(bench.on_s3))}
+    restic.restic("backup /workspace", "MinIO")
+    digests = {place: each.exec(workspace.DIGEST).stdout for place, (_, each) in boxes.items()}
+    expected = restic.run(workspace.DIGEST)
+
+    def theirs(place: str, _: int) -> float:
+        restic.run("rm -rf /restored", user="root")
+        took = timed(partial(restic.restic, "restore latest --target /restored", place))
+        assert restic.run(f"cd /restored/workspace; {workspace.DIGEST}") == expected
+        return took
+
+    def ours(place: str, _: int) -> float:
+        daemon, box = boxes[place]
+        box.stop(evict=True)
+        settled(daemon)
+        took = timed(lambda: box.exec("true").check())
+        assert box.exec(workspace.DIGEST).stdout == digests[place]
+        return took
+
+    ways = {
+        f"{who}, from {place}": partial(way, place)
+        for place in boxes
+        for who, way in (("restic", theirs), ("sandboxd", ours))
+    }
+    medians = table("a restore after evict", interleave(ways, ROUNDS, pause=1))
+    boxes["MinIO"][1].delete()
+    verdicts = [
+        faster(
+            f"a restore from {place}",
+            medians[f"sandboxd, from {place}"],
+            medians[f"restic, from {place}"],
+            "restic",
+            0.8,
+        )
+        for place in boxes
+    ]
+    return all(verdicts)
+
+
+def _sizes(daemon: Daemon, box: Sandbox) -> bool:
     box.snapshot()
-    box.exec(["sed", "-i", "1i # edited", target]).check()
-    edit = added("snapshot after a one-line edit", box.snapshot)
-    forks = added(f"{FORKS} forks", lambda: [box.fork(f"fork-{n}") for n in range(FORKS)])
-    fork = daemon.client.sandbox("fork-0", wake=False)
-    added("restore of one, to first result", lambda: fork.exec("true").check())
-    digest = "find . -type f | sort | xargs -d '\\n' cat | sha256sum"
-    assert fork.exec(digest).check().stdout == box.exec(digest).stdout
-    for info in list(daemon.client.sandboxes()):
-        daemon.client.sandbox(info.name, create=False).delete()
-    return verdict("an edit under 64 KB", edit < 64_000) & verdict("the forks under 1 MB", forks < 1_000_000)
-
-
-def _workspace() -> Iterator[bytes]:
-    """A tar of this environment's packages, repeated with a changed first line until it is large enough."""
-    root, size, copy = Path(sysconfig.get_path("purelib")), 0, 0
-    paths = sorted(path for path in root.rglob("*") if path.is_file())
-    while True:
-        for path in paths:
-            data = b"# copy %d\n" % copy + path.read_bytes()
-            member = tarfile.TarInfo(f"copy{copy}/{path.relative_to(root)}")
-            member.size = len(data)
-            yield member.tobuf() + data + bytes(-len(data) % tarfile.BLOCKSIZE)
-            if (size := size + len(data)) >= WORKSPACE:
-                yield bytes(2 * tarfile.BLOCKSIZE)
-                return
-        copy += 1
+    box.exec(workspace.EDIT).check()
+    before, _, edited = daemon.stored_bytes(), box.snapshot(), daemon.stored_bytes()
+    forks: list[Sandbox] = []
+    took = timed(lambda: forks.extend(box.fork(f"fork-{n}") for n in range(FORKS)))
+    edit, forked = edited - before, daemon.stored_bytes() - edited
+    print(
+        f"An edit adds {edit / 1000:.0f} KB. {FORKS} forks add {forked / 1000:.0f} KB in {took / 1000:.0f} s."
+    )
+    for fork in forks:
+        fork.delete()
+    return verdict("an edit under 64 KB", edit < 64_000) & verdict("the forks under 1 MB", forked < 1_000_000)

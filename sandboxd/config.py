@@ -80,6 +80,8 @@ class Config(BaseSettings):
     """What starts containers."""
     max_running: int = Field(default=200, ge=1)
     """The most sandboxes that run at once."""
+    pool_size: int = Field(default=2, ge=0, le=1000)
+    """How many blank containers wait, for each image in use, to make a wake quick."""
     max_kept: int = Field(default=100, ge=0)
     """The most stopped containers that are kept for a quick wake."""
     max_kept_mb: int = Field(default=20_000, ge=0)

@@ -18,6 +18,7 @@ from .errors import ConflictError, DiskFullError, UnavailableError
 from .installation import connect, open_installation
 from .lifecycle import Context
 from .lifecycle.collecting import collect_forever
+from .lifecycle.pooling import fill_forever
 from .lifecycle.reconciling import Reconciler
 from .lifecycle.sweeping import save_forever, stop_idle_forever
 from .network.gateway import Gateway
@@ -104,14 +105,16 @@ async def _keep_up(ctx: Context, url: str, on_ready: Callable[[str], None]) -> N
         stop_idle_forever(ctx),
         save_forever(ctx),
         collect_forever(ctx),
+        fill_forever(ctx),
         reconciler.run_forever(),
         ctx.gateway.log.store_forever(),
     )
 
 
 async def _read_default_image(ctx: Context) -> None:
-    """Ahead of time, so that the first stop does not wait for it."""
+    """Ahead of time, so that neither the first wake nor the first stop waits."""
     image = await ctx.runtime.pull_image(ctx.config.image or ctx.runtime.default_image)
+    ctx.pool.want(image, always=True)
     await ctx.images.get(image.id)
 
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Sees to a running Docker engine and the programs that make images. --tests adds what the tests need.
+# Sees to a running Docker engine and the programs that make images. --tests adds what the tests need,
+# and --bench what the benchmarks do.
 # --compose sees to the engine and Compose alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -124,7 +125,11 @@ if [ "${1:-}" = --compose ]; then
     exit
 fi
 ensure_optional mmdebstrap mmdebstrap "the default image's base"
-if [ "${1:-}" = --tests ]; then
+if [ "${1:-}" = --tests ] || [ "${1:-}" = --bench ]; then
     ensure_test_programs
     ensure_test_services
+fi
+if [ "${1:-}" = --bench ] && ! have restic; then
+    can_install || fail "The benchmarks need restic. $(how_to_install restic)"
+    apt_install restic
 fi

@@ -22,7 +22,7 @@ def sites(tmp_path_factory):
 @pytest.fixture(scope="session")
 def daemon(tmp_path_factory, sites):
     """Shared by all tests that do it no harm."""
-    daemon = Daemon(tmp_path_factory.mktemp("daemon"), **sites.settings)
+    daemon = Daemon(tmp_path_factory.mktemp("daemon"), pool_size=1, **sites.settings)
     try:
         yield daemon.start()
         assert "Traceback" not in daemon.log, daemon.log

@@ -17,13 +17,14 @@ from .wire import Refusal
 
 
 class Application:
-    """Keeps `listing` true of what it writes, provided that nothing else runs meanwhile."""
+    """`removed` and `listing` are true of what it did, provided that nothing else runs meanwhile."""
 
-    def __init__(self, listing: Listing) -> None:
-        self.listing = listing
+    def __init__(self) -> None:
+        self.removed: list[str] = []
+        self.listing: Listing = {}
         self.listed_all = True
         self._budget = listings.Budget()
-        self._cursor = Cursor()
+        self._cursor = Cursor(readable=False)
         self._file: tuple[int, str, Attributes] | None = None  # open, awaiting its data
         self._written = 0
         self._folders: list[tuple[str, Attributes]] = []
@@ -130,11 +131,7 @@ class Application:
         except OSError as error:
             if error.errno != errno.EBUSY:  # an image's VOLUME can only be emptied
                 raise
-        folder, _, name = path.rpartition("/")
-        self.listing.get(folder, {}).pop(name, None)
-        below = [path]
-        for folder in below:
-            below += [f"{folder}/{name}" for name in self.listing.pop(folder, ())]
+        self.removed.append(path)
 
     def _finish(self) -> None:
         self._close_file()
@@ -150,7 +147,7 @@ class Application:
             time.sleep(0.001)
 
     def _note(self, path: str, link: str | None = None) -> None:
-        if self.listed_all and not self._budget.allows_another():
+        if self.listed_all and not self._budget.allows(1):
             self.listed_all = False
             self.listing.clear()
         if path and self.listed_all:
@@ -163,7 +160,7 @@ class LiveApplication(Application):
     """For a sandbox that is in use, and so outlives a failure: a file takes its place only when whole."""
 
     def __init__(self) -> None:
-        super().__init__({})
+        super().__init__()
         self._draft: tuple[int, str] | None = None
 
     def close(self) -> None:

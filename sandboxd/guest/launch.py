@@ -51,10 +51,8 @@ class Launcher:
         shell = Shell(request["shell"], notices)
         cwd = self._directory(request["cwd"], user, shell, notices)
         program = None
-        if shell.name or not request["argv"]:
-            program = next((path for path in SHELL_PROGRAMS if os.access(path, os.X_OK)), None)
-            if not program:
-                raise Refusal("no_shell", "The sandbox has neither bash nor sh. Use `argv`, without `shell`.")
+        if (shell.name or not request["argv"]) and not (program := _find_shell()):
+            raise Refusal("no_shell", "The sandbox has neither bash nor sh. Use `argv`, without `shell`.")
         return Plan(program, user, self._defaults.environment(user) | request["env"], cwd, shell)
 
     def start(self, plan: Plan, request: Json) -> Child:
@@ -89,10 +87,22 @@ class Launcher:
         """Starting bash takes longer than most commands do, and the next is probably like the last."""
         if not plan.program or "BASH_ENV" in plan.env or (self._spare and self._spare[0][:3] == plan[:3]):
             return
-        if self._spare:
-            _discard(self._spare[1])
+        self.drop_spare()
         self._spare = plan, self._start_shell(plan)
         processes.ours.add(self._spare[1].child.pid)
+
+    def prepare_first(self) -> None:
+        """For a container that waits in the pool. It changes no file, since a restore may follow."""
+        with suppress(Refusal):
+            user = self._defaults.find_user(None)
+            self.prepare_another(
+                Plan(_find_shell(), user, self._defaults.environment(user), "/", Shell(None, []))
+            )
+
+    def drop_spare(self) -> None:
+        if self._spare:
+            _discard(self._spare[1])
+            self._spare = None
 
     def _hold_to_disk(self, child: Child, user: User) -> None:
         self._disk.watch()
@@ -129,6 +139,10 @@ class Launcher:
         if asked and (fault := _obstacle(cwd, user)):
             raise Refusal("invalid_path", f"`cwd` is {cwd}, which {fault}.")
         return cwd
+
+
+def _find_shell() -> str | None:
+    return next((path for path in SHELL_PROGRAMS if os.access(path, os.X_OK)), None)
 
 
 def _obstacle(directory: str, user: User) -> str | None:

@@ -9,6 +9,7 @@ import marshal
 import os
 import struct
 from contextlib import suppress
+from typing import Any
 
 from . import cgroup
 from .layout import LOCAL
@@ -27,9 +28,9 @@ class Budget:
     def __init__(self) -> None:
         self._entries = 0
 
-    def allows_another(self) -> bool:
-        self._entries += 1
-        if self._entries % 2000 or (left := cgroup.memory_left()) is None:
+    def allows(self, more: int) -> bool:
+        self._entries += more
+        if self._entries % 2000 >= more or (left := cgroup.memory_left()) is None:
             return True
         return left > (8 << 20) + 400 * self._entries  # sorting and saving it take more again
 
@@ -51,19 +52,51 @@ def stamp() -> int:
 
 def load(tree: str) -> Listing | None:
     try:
-        with open(f"{FOLDER}/{tree}", "rb") as file:
-            listing = marshal.loads(file.read())
+        listing = _read(tree)
     except (OSError, EOFError, ValueError, TypeError):
         return None
     return listing if isinstance(listing, dict) else None
+
+
+def save_patch(tree: str, removed: list[str], added: Listing) -> None:
+    """What a restore did to the image's listing, which is large, and so is not touched until it is needed."""
+    with suppress(OSError):
+        _write(f"{tree}.patch", (removed, added))
+
+
+def patched(tree: str, listing: Listing) -> Listing | None:
+    """Turns the image's listing into that of a tree that was restored onto it."""
+    try:
+        removed, added = _read(f"{tree}.patch")
+    except (OSError, EOFError, ValueError, TypeError):
+        return None
+    for path in removed:
+        folder, _, name = path.rpartition("/")
+        listing.get(folder, {}).pop(name, None)
+        below = [path]
+        for folder in below:
+            below += [f"{folder}/{name}" for name in listing.pop(folder, ())]
+    for folder, names in added.items():
+        listing.setdefault(folder, {}).update(names)
+    return listing
 
 
 def save(tree: str, listing: Listing, keep: list[str]) -> None:
     """File `listing` under `tree`, and drop all others but those in `keep`."""
     with suppress(OSError):
         os.makedirs(FOLDER, 0o700, exist_ok=True)
-        for name in set(os.listdir(FOLDER)) - {tree, *keep}:
-            os.unlink(f"{FOLDER}/{name}")
-        with open(f"{FOLDER}/new", "wb") as file:
-            file.write(marshal.dumps(listing))
-        os.replace(f"{FOLDER}/new", f"{FOLDER}/{tree}")
+        for name in os.listdir(FOLDER):
+            if name.partition(".")[0] not in (tree, *keep):
+                os.unlink(f"{FOLDER}/{name}")
+        _write(tree, listing)
+
+
+def _read(name: str) -> Any:
+    with open(f"{FOLDER}/{name}", "rb") as file:
+        return marshal.loads(file.read())
+
+
+def _write(name: str, value: Any) -> None:
+    with open(f"{FOLDER}/new", "wb") as file:
+        file.write(marshal.dumps(value))
+    os.replace(f"{FOLDER}/new", f"{FOLDER}/{name}")

@@ -5,14 +5,14 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, suppress
 from hashlib import blake2b
 
 from . import listings
 from .changes import CHUNK, MAX_DEPTH, Attributes, Record
 from .layout import UNSAVED, UPLOAD_PREFIX
-from .listings import UNSURE, Listing, signature
+from .listings import SIGNATURE, UNSURE, Listing, signature
 from .walking import Cursor
 from .wire import Refusal
 
@@ -25,9 +25,13 @@ SECOND = 10**9
 
 
 class Scan:
-    """`quiet` promises that nothing else runs meanwhile; `mapped` files are read whatever they look like."""
+    """`quiet` promises that nothing else runs meanwhile; `mapped` files are read whatever they look like.
 
-    def __init__(self, old: Listing, quiet: bool, mapped: set[str]) -> None:
+    A directory that looks the same has the same names. Only a `thorough` scan makes sure of that.
+    """
+
+    def __init__(self, old: Listing, mapped: set[str], *, quiet: bool, thorough: bool) -> None:
+        self._thorough = thorough
         self.listing: Listing = {}
         self._old = old
         self._budget = listings.Budget()
@@ -41,7 +45,7 @@ class Scan:
     def records(self) -> Generator[Record, None, None]:
         self._began = listings.stamp()
         try:
-            with closing(Cursor()) as cursor:
+            with closing(Cursor(readable=False)) as cursor:
                 self._walk(cursor)
                 for path in self._gone:
                     yield ["gone", path], b""
@@ -55,26 +59,34 @@ class Scan:
 
     def _walk(self, cursor: Cursor) -> None:
         linked: defaultdict[tuple[int, ...], list[tuple[str, str, os.stat_result]]] = defaultdict(list)
-        folders = [""]
+        folders = [("", False)]
+        pack, lstat, is_folder = SIGNATURE.pack, os.lstat, stat.S_ISDIR  # this loop is most of a snapshot
         while folders:
-            folder = self._at = folders.pop()
-            if folder.count("/") >= MAX_DEPTH:
-                raise Refusal("scan_failed", f"{folder[:200]}... is more than {MAX_DEPTH} directories deep.")
+            folder, same = folders.pop()
+            self._at, old = folder, self._old.get(folder, {})
             names = self.listing[folder] = {}
-            for name, status in _entries(cursor, folder):
-                names[name] = UNSURE
-                if not self._budget.allows_another():
-                    raise Refusal(
-                        "out_of_memory", "Listing its files needs more than the sandbox's `memory_mb` leaves."
-                    )
-                if stat.S_ISDIR(status.st_mode):
-                    folders.append(f"{folder}/{name}")
-                elif status.st_nlink > 1:
-                    inode = (status.st_dev, status.st_ino, status.st_size, status.st_mode)
-                    linked[inode].append((folder, name, status))
+            fd, found = self._names(cursor, folder, old if same and not self._thorough else None)
+            for name in found:
+                try:
+                    status = lstat(name, dir_fd=fd)
+                except FileNotFoundError:
                     continue
-                self._compare(folder, name, status, None)
-            self._gone += [f"{folder}/{name}" for name in self._old.get(folder, {}).keys() - names.keys()]
+                mark = pack(status.st_ctime_ns, status.st_size, mode := status.st_mode, status.st_ino)
+                same = old.get(name) == mark
+                if is_folder(mode):
+                    folders.append((f"{folder}/{name}", same))
+                elif not (same or _is_kept(status)):
+                    continue
+                elif status.st_nlink > 1:
+                    names[name] = UNSURE
+                    linked[status.st_dev, status.st_ino, status.st_size, mode].append((folder, name, status))
+                    continue
+                if same and not self._mapped:
+                    names[name] = mark
+                else:
+                    names[name] = UNSURE
+                    self._compare(folder, name, status, None)
+            self._gone += [f"{folder}/{name}" for name in old.keys() - names.keys()]
         for group in linked.values():
             # Named by its members, not its inode: the name survives a restore, and changes with any member.
             paths = sorted(f"{folder}/{name}" for folder, name, _ in group)
@@ -83,6 +95,24 @@ class Scan:
                 self._mapped.update(paths)
             for folder, name, status in group:
                 self._compare(folder, name, status, link)
+
+    def _names(
+        self, cursor: Cursor, folder: str, known: Collection[str] | None
+    ) -> tuple[int, Collection[str]]:
+        if folder.count("/") >= MAX_DEPTH:
+            raise Refusal("scan_failed", f"{folder[:200]}... is more than {MAX_DEPTH} directories deep.")
+        try:
+            fd = cursor.open(folder)
+            names = _list(fd, folder) if known is None else known
+        except OSError as error:
+            if error.errno not in VANISHED:
+                raise
+            return -1, ()
+        if not self._budget.allows(len(names)):
+            raise Refusal(
+                "out_of_memory", "Listing its files needs more than the sandbox's `memory_mb` leaves."
+            )
+        return fd, names
 
     def _compare(self, folder: str, name: str, status: os.stat_result, link: str | None) -> None:
         mark = signature(status, link)
@@ -148,22 +178,14 @@ def _is_kept(status: os.stat_result) -> bool:
     return stat.S_IFMT(status.st_mode) in KEPT_KINDS
 
 
-def _entries(cursor: Cursor, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+def _list(parent: int, folder: str) -> list[str]:
+    fd = os.open(".", os.O_RDONLY, dir_fd=parent)
     try:
-        fd = cursor.open(folder)
-        names = os.listdir(fd)
-    except OSError as error:
-        if error.errno not in VANISHED:
-            raise
-        return
-    for name in names:
-        if f"{folder}/{name}" not in UNSAVED and not DRAFT.fullmatch(name):
-            try:
-                status = os.lstat(name, dir_fd=fd)
-            except FileNotFoundError:
-                continue
-            if _is_kept(status):
-                yield name, status
+        return [
+            name for name in os.listdir(fd) if f"{folder}/{name}" not in UNSAVED and not DRAFT.fullmatch(name)
+        ]
+    finally:
+        os.close(fd)
 
 
 def _content(fd: int, status: os.stat_result) -> Iterator[Record]:

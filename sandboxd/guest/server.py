@@ -41,9 +41,10 @@ class Guest:
         defaults, activity = self._defaults, self._activity = Defaults(), Activity()
         workers, spawner = Workers(2), Spawner()
         disk = self._disk = Disk(activity, workers, lambda notice: self._commands.notify(notice))
-        launcher = Launcher(defaults, spawner, disk)
+        launcher = self._launcher = Launcher(defaults, spawner, disk)
         self._commands: Commands = Commands(defaults, activity, launcher, disk)
         commands, terminals, snapshots = self._commands, Terminals(launcher), Snapshots(activity, disk)
+        self._snapshots = snapshots
         files = Files(defaults, activity, workers, disk)
         folders = Folders(defaults, activity, workers, spawner, disk)
         services = self._services = Services(launcher, activity, disk)
@@ -77,6 +78,7 @@ class Guest:
         }
         self._control: dict[str, Handler] = {
             "status": self._status,
+            "warm": self._warm,
             "configure": self._configure,
             "stats": Stats(disk).read,
             "list_terminals": terminals.describe,
@@ -89,7 +91,7 @@ class Guest:
             "pulse": snapshots.pulse,
             "file_listing": snapshots.file_listing,
             "send_listing": snapshots.send_listing,
-            "restore": snapshots.restore,
+            "restore": self._restore,
         }
 
     async def serve(self) -> None:
@@ -161,6 +163,16 @@ class Guest:
             "cpu_seconds": cgroup.cpu_seconds(),
             "peak_memory_bytes": cgroup.peak_memory(),
         }
+
+    async def _warm(self, channel: Channel, request: Json) -> Json:
+        self._defaults.user, self._defaults.env = request["user"], request["env"]
+        self._egress.start()
+        self._launcher.prepare_first()
+        return {}
+
+    async def _restore(self, channel: Channel, request: Json) -> Json:
+        self._launcher.drop_spare()  # the snapshot may have another bash
+        return await self._snapshots.restore(channel, request)
 
     async def _configure(self, channel: Channel, request: Json) -> Json:
         if request["check_user"]:

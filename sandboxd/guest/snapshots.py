@@ -30,7 +30,8 @@ class Snapshots:
         """
         old, pulse = await self._baseline(channel, request), self._activity.pulse()
         async with self._activity.freeze() if request["processes"] == "frozen" else nullcontext():
-            scan = Scan(old, request["processes"] != "running", shared_mappings())
+            state = request["processes"]
+            scan = Scan(old, shared_mappings(), quiet=state != "running", thorough=state == "gone")
             with closing(scan.records()) as records:
                 messages = pack(records)
                 while message := await self._worker.run(next, messages, None):
@@ -44,6 +45,8 @@ class Snapshots:
     async def file_listing(self, channel: Channel, request: Json) -> Json:
         """The daemon names the tree that the last capture made."""
         listing, self._scanned = self._scanned, {}
+        if not self._activity.sealed_by:
+            channel.end()  # nobody need wait, since the worker does this before the next capture
         await self._worker.run(listings.save, request["tree"], listing, request["keep"])
         return {}
 
@@ -55,11 +58,13 @@ class Snapshots:
         return {}
 
     async def restore(self, channel: Channel, request: Json) -> Json:
-        """Turn the tree `base` into `tree`."""
-        application = Application(await self._baseline(channel, request))
+        """Turn the image's tree into `tree`."""
+        application = Application()
         await self._apply(channel, application)
         if application.listed_all:
-            await self._worker.run(listings.save, request["tree"], application.listing, [])
+            await self._worker.run(
+                listings.save_patch, request["tree"], application.removed, application.listing
+            )
         return {}
 
     async def put_back(self, channel: Channel, request: Json) -> Json:
@@ -75,14 +80,16 @@ class Snapshots:
             await self._worker.run(application.apply, None)
 
     async def _baseline(self, channel: Channel, request: Json) -> Listing:
+        listing: Listing | None = {}
         if request["listing_size"]:
             data = bytearray()
             while len(data) < request["listing_size"]:
                 data += await channel.receive() or b""
-            return dict(marshal.loads(data))
-        if not request["base"]:
-            return {}
-        listing = await self._worker.run(listings.load, request["base"])
+            listing = dict(marshal.loads(data))
+            if request["restored"]:
+                listing = await self._worker.run(listings.patched, request["base"], listing)
+        elif request["base"]:
+            listing = await self._worker.run(listings.load, request["base"])
         if listing is None:
             raise Refusal("no_listing", "The container has no listing of that tree.")
         return listing

@@ -9,7 +9,9 @@ DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 class Cursor:
     """Opens directories one component at a time, keeping those on the way to the last one open."""
 
-    def __init__(self, root: str = "/") -> None:
+    def __init__(self, root: str = "/", *, readable: bool = True) -> None:
+        """Descriptors that are not `readable` serve only as `dir_fd`, and cost FUSE no round trip."""
+        self._flags = DIRECTORY if readable else DIRECTORY | os.O_PATH
         self._path = ""
         self._names: list[str] = []
         self._fds = [os.open(root, os.O_RDONLY | os.O_DIRECTORY)]
@@ -23,7 +25,7 @@ class Cursor:
                 self._names.pop()
                 os.close(self._fds.pop())
             for name in names[len(self._names) :]:
-                self._fds.append(os.open(name, DIRECTORY, dir_fd=self._fds[-1]))
+                self._fds.append(os.open(name, self._flags, dir_fd=self._fds[-1]))
                 self._names.append(name)
             self._path = path
         return self._fds[-1]

@@ -19,6 +19,7 @@ from ..snapshots.maintenance import Report
 from ..snapshots.repository import Repository
 from ..threads import Threads
 from .images import ImageTrees
+from .pool import Pool
 from .session import Session
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class Context:
         self.runtime = runtime
         self.repository = repository
         self.images = ImageTrees(runtime, repository)
+        self.pool = Pool(runtime, gateway, config.pool_size)
         self.sessions: dict[str, Session] = {}
         self.starting: set[str] = set()
         self.captures = asyncio.Semaphore(4)  # each holds some tens of MB
@@ -114,6 +116,8 @@ class Context:
             session.link.close(_shutting_down())
         with suppress(SandboxdError):
             await self.gateway.log.store()
+        with suppress(SandboxdError):
+            await self.pool.close()
 
     def keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that ends with the daemon."""

@@ -39,7 +39,7 @@ class ImageTrees:
         key = f"{image_id.rpartition(':')[2]}-{await self._runtime.image_copy(image_id)}"
         with suppress(DamageError):  # then it is read again
             if record := await repository.threads(repository.load, ImageRecord, key):
-                await repository.threads(repository.read, [record.tree, record.listing])
+                await repository.threads(repository.read_one, record.tree)
                 if not await repository.threads(is_damaged, repository, image_refs(record)):
                     return record
         name = f"sandboxd-image-{secrets.token_hex(8)}"

@@ -51,7 +51,7 @@ class Reconciler:
             if not _agrees(ctx, row, containers.get(row.container or "")):
                 self._mending[row.id] = ctx.in_background(f"reconcile {row.name}", self._mend(row))
 
-        claimed = {row.container for row in rows} | ctx.images.containers
+        claimed = {row.container for row in rows} | ctx.images.containers | ctx.pool.containers
         unknown = {name for name in containers if name not in claimed}
         for name in unknown & self._unknown:  # seen twice, so not one that is just being made or removed
             if containers[name].scratch:

@@ -48,7 +48,8 @@ async def save(
         head = await ctx.db(snapshots.get, row.head) if row.head else None
         image = await ctx.images.get(row.container_image)
         last = head.tree if head else image.tree
-        bases = [Base(last)] * bool(head) + [Base(image.tree, image.listing)]
+        bases = [Base(last), Base(last, image.listing, restored=True)] if head else []
+        bases.append(Base(image.tree, image.listing))
         async with ctx.captures:
             began, started = now(), time.monotonic()
             if sealed:

@@ -90,17 +90,24 @@ async def configure(
     gateway: Gateway, link: Link, row: Sandbox, session_id: str, *, check_user: bool = False
 ) -> None:
     image, settings = Image.model_validate(row.image), settings_of(row)
-    proxied = settings.network.mode != "direct"
-    certificates = gateway.dialer.certificates + (gateway.authority.certificate if settings.secrets else "")
     await link.call(
         "configure",
         session=session_id,
         user=image.user,
         cwd=image.cwd,
-        env=image.env | (PROXY_ENV if proxied else {}) | (TRUST_ENV if certificates else {}) | settings.env,
+        env=environment_of(gateway, image, settings),
         check_user=check_user,
-        proxied=proxied,
-        certificates=certificates,
+        proxied=settings.network.mode != "direct",
+        certificates=_certificates(gateway, settings),
         disk_bytes=settings.disk_mb and settings.disk_mb << 20,
         services=settings.model_dump()["services"] if row.set_up else {},
     )
+
+
+def environment_of(gateway: Gateway, image: Image, settings: Settings) -> dict[str, str]:
+    proxy = {} if settings.network.mode == "direct" else PROXY_ENV
+    return image.env | proxy | (TRUST_ENV if _certificates(gateway, settings) else {}) | settings.env
+
+
+def _certificates(gateway: Gateway, settings: Settings) -> str:
+    return gateway.dialer.certificates + (gateway.authority.certificate if settings.secrets else "")

@@ -13,11 +13,11 @@ from ..guest.wire import LinkLost
 from ..link import Link
 from ..models import Origin
 from ..runtimes import Image
-from ..snapshots.capture import Base
 from ..snapshots.restore import restore
 from .access import check_network
 from .context import Context
 from .damage import head_is_damaged
+from .pool import LIMITS, Blank
 from .session import configure, connect, limits_of, settings_of
 from .setting_up import set_up
 from .settling import hold, remove_container, settle
@@ -48,7 +48,15 @@ async def _wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
                     raise
                 log.warning("%s: its kept container did not start, so it is restored: %s", row.name, error)
                 row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
-        return await _start_anew(ctx, row)
+        if settings_of(row).network.mode != "direct" and (blank := ctx.pool.take(row.image["id"])):
+            try:
+                return await _start_anew(ctx, row, blank)
+            except (UnavailableError, LinkLost) as error:
+                log.warning("%s: a container from the pool failed, so a new one is made: %s", row.name, error)
+                row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
+            finally:
+                ctx.pool.let_go(blank, used=bool(ctx.live(row.name)))
+        return await _start_anew(ctx, row, None)
     except Exception:
         ctx.needs_reconciling.set()
         with suppress(SandboxdError, LinkLost):
@@ -80,9 +88,9 @@ async def start_kept(ctx: Context, row: Sandbox) -> Sandbox:
     return await _start(ctx, await ctx.db(sandboxes.advance, row, state="starting"), "restarted")
 
 
-async def _start_anew(ctx: Context, row: Sandbox) -> Sandbox:
+async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbox:
     settings, image = settings_of(row), Image.model_validate(row.image)
-    start = await ctx.runtime.find_image(image.id)
+    start = image if blank else await ctx.runtime.find_image(image.id)
     if not start and row.head:
         start = await _substitute(ctx, row, image)
     elif not start:
@@ -97,11 +105,16 @@ async def _start_anew(ctx: Context, row: Sandbox) -> Sandbox:
         "set_up": row.set_up if row.head else not (settings.source or settings.on_create),
     }
     row = await ctx.db(sandboxes.advance, row, state="starting", **claim)
-    await ctx.runtime.create(name, start.id, limits_of(settings), direct=settings.network.mode == "direct")
-    if row.head:
-        return await _start(ctx, row, "restored")
-    row = await _start(ctx, row, "created")
-    if settings.persistent:
+    origin: Origin = "restored" if row.head else "created"
+    direct = settings.network.mode == "direct"
+    if blank:
+        row = await _start_pooled(ctx, row, origin, blank)
+    else:
+        await ctx.runtime.create(name, start.id, limits_of(settings), direct=direct)
+        row = await _start(ctx, row, origin)
+    if start == image and not direct:
+        ctx.pool.want(image)
+    if origin == "created" and settings.persistent:
         ctx.in_background(f"read the image {settings.image}", ctx.images.get(start.id))
     return row
 
@@ -121,12 +134,32 @@ async def _start(ctx: Context, row: Sandbox, origin: Origin) -> Sandbox:
     assert row.container
     await ctx.runtime.start(row.container)
     link, _ = await connect(ctx.runtime, row.container)
+    return await _begin(ctx, row, origin, link)
+
+
+async def _start_pooled(ctx: Context, row: Sandbox, origin: Origin, blank: Blank) -> Sandbox:
+    assert row.container
+    if (limits := limits_of(settings_of(row))) != LIMITS:
+        await ctx.runtime.set_limits(blank.container, limits)
+    claiming = ctx.keep(ctx.runtime.rename(blank.container, row.container))
+    try:
+        return await _begin(ctx, row, origin, blank.link, claiming)
+    except Exception:
+        await asyncio.wait([claiming])  # or we could look for the container under the wrong name
+        raise
+
+
+async def _begin(
+    ctx: Context, row: Sandbox, origin: Origin, link: Link, claiming: Awaitable[None] | None = None
+) -> Sandbox:
     try:
         if origin == "restored":
             with ctx.repository.guard.job():
                 await _restore(ctx, row, link)
         session_id = secrets.token_hex(8)
         await configure(ctx.gateway, link, row, session_id, check_user=origin == "created")
+        if claiming:
+            await claiming
         row = await ctx.db(sandboxes.begin_session, row, session_id, origin)
     except BaseException:
         link.close()
@@ -141,7 +174,7 @@ async def _restore(ctx: Context, row: Sandbox, link: Link) -> None:
     head = await ctx.db(snapshots.get, row.head)
     image = await ctx.images.get(row.container_image)
     try:
-        await restore(link, ctx.repository, Base(image.tree, image.listing), head.tree)
+        await restore(link, ctx.repository, image.tree, head.tree)
     except ServerError as error:
         error.detail = f"Snapshot {head.id} of {row.name!r} could not be restored. {error.detail}"
         raise

@@ -7,6 +7,8 @@ from typing import Protocol
 
 from pydantic import BaseModel
 
+POOL_PREFIX = "sandboxd-pool-"
+
 
 class Image(BaseModel, frozen=True):
     """An image, and the defaults that it gives to commands."""
@@ -29,7 +31,7 @@ class Limits:
 class Container:
     name: str
     running: bool
-    scratch: bool  # made for the daemon's own use; holds nobody's files
+    scratch: bool  # made for the daemon's own use, or its pool; holds nobody's files
     outdated: bool  # has an earlier guest
 
 
@@ -64,6 +66,8 @@ class Runtime(Protocol):
         self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False
     ) -> None:
         """It has only loopback, unless `direct`."""
+
+    async def rename(self, name: str, new: str) -> None: ...
 
     async def start(self, name: str) -> None: ...
 

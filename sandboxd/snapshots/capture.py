@@ -1,8 +1,7 @@
 """Reading a container's filesystem into a tree."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -26,6 +25,8 @@ class Base(NamedTuple):
 
     tree: str | None
     listing: str | None = None
+    restored: bool = False
+    """The listing is the image's, and the guest knows what restoring `tree` changed in it."""
 
 
 class Captured(NamedTuple):
@@ -34,17 +35,6 @@ class Captured(NamedTuple):
     stored_bytes: int
     pulse: str | None = None
     """Set if nothing ran meanwhile. While the guest reports the same, nothing has changed since."""
-
-
-@asynccontextmanager
-async def based_on(
-    link: Link, repository: Repository, base: Base, op: str, **arguments: object
-) -> AsyncIterator[Channel]:
-    listing = await repository.threads(repository.read_one, base.listing) if base.listing else b""
-    with link.channel(op, base=base.tree, listing_size=len(listing), **arguments) as channel:
-        for start in range(0, len(listing), 1 << 20):
-            await channel.send(listing[start : start + (1 << 20)])
-        yield channel
 
 
 async def capture(
@@ -58,9 +48,14 @@ async def capture(
 
     With no tree to compare with it reads everything, and relies on nothing in the store unchecked.
     """
+    listing = await repository.threads(repository.read_one, base.listing) if base.listing else b""
     intake = Intake(repository, base.tree)
     with closing(Spool(spool_in)) as spool:
-        async with based_on(link, repository, base, "capture", processes=processes) as channel:
+        with link.channel(
+            "capture", base=base.tree, listing_size=len(listing), restored=base.restored, processes=processes
+        ) as channel:
+            for start in range(0, len(listing), 1 << 20):
+                await channel.send(listing[start : start + (1 << 20)])
             while (message := await _receive(channel)) is not None:
                 if processes == "frozen":  # not the repository's threads, which a slow store may hold
                     await asyncio.to_thread(spool.add, message)

@@ -8,20 +8,19 @@ from ..guest.changes import Record, pack
 from ..guest.wire import Channel
 from ..link import Link
 from .browsing import find, shown
-from .capture import Base, based_on
 from .contents import records, refuse_known_damage
 from .difference import Difference, differences
 from .repository import Repository
 from .trees import Entry, Trees
 
 
-async def restore(link: Link, repository: Repository, base: Base, tree: str) -> None:
+async def restore(link: Link, repository: Repository, base: str, tree: str) -> None:
     """Turn `base` into `tree`. Nothing may be running. After a failure the container holds neither."""
 
     def changes(trees: Trees) -> Iterator[Difference]:
-        return differences(trees, trees.root(base.tree) if base.tree else None, trees.root(tree))
+        return differences(trees, trees.root(base), trees.root(tree))
 
-    async with based_on(link, repository, base, "restore", tree=tree) as channel:
+    with link.channel("restore", tree=tree) as channel:
         await _send(channel, repository, changes)
 
 

@@ -50,6 +50,7 @@ class Daemon:
             "base_image": images.BASE_IMAGE,
             "reconcile_interval": 1,
             "min_free_mb": 0,
+            "pool_size": 0,
             **settings,
         }
         self.process = None

@@ -11,7 +11,7 @@ from docker.types import LogConfig
 
 from ...errors import ConflictError, UnavailableError
 from ...guest.layout import command_line
-from .. import Container, Image, Limits
+from .. import POOL_PREFIX, Container, Image, Limits
 from . import guest_volume, images
 from .engine import GUEST, INSTALLATION, SCRATCH, Engine
 from .stream import Demultiplexer, open_exec
@@ -112,6 +112,9 @@ class DockerRuntime:
 
         await self._engine(create)
 
+    async def rename(self, name: str, new: str) -> None:
+        await self._engine(lambda api: api.rename(name, new))
+
     async def start(self, name: str) -> None:
         try:
             await self._engine(lambda api: api.start(name))
@@ -203,7 +206,8 @@ class DockerRuntime:
 
     def _container(self, name: str, status: str, labels: dict[str, str]) -> Container:
         running = status in ("running", "paused", "restarting")
-        return Container(name, running, bool(labels.get(SCRATCH)), labels.get(GUEST) != self._volume)
+        scratch = bool(labels.get(SCRATCH)) or name.startswith(POOL_PREFIX)
+        return Container(name, running, scratch, labels.get(GUEST) != self._volume)
 
 
 def _resources(limits: Limits) -> dict[str, Any]:

@@ -1,0 +1,125 @@
+"""Many sandboxes on one daemon, a command beside a snapshot, and ten times the large workspace."""
+
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import psutil
+
+from sandboxd import Sandbox
+from tests.support.daemon import Daemon
+
+from . import workspace
+from .bench import Bench, settled
+from .memory import measure
+from .report import echo, table, timed, verdict
+
+RUNNING, STOPPED = 200, 10_000
+REST_SECONDS = 60
+
+
+def crowded(bench: Bench) -> bool:
+    daemon = bench.new_daemon("crowded")
+    client, process = daemon.client, psutil.Process(daemon.process.pid)
+
+    def start(n: int) -> Sandbox:
+        box = client.sandbox(f"running-{n}", idle_timeout=None)
+        echo(lambda command: box.exec(command).stdout, n)
+        return box
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: client.sandbox(f"stopped-{n}", wake=False), range(STOPPED)))
+        boxes = list(pool.map(start, range(RUNNING)))
+        list(pool.map(Sandbox.snapshot, boxes))
+    settled(daemon)
+    time.sleep(REST_SECONDS)  # until each has had its first look for changes
+    process.cpu_percent()
+    time.sleep(REST_SECONDS)
+    cpu, megabytes = process.cpu_percent(), process.memory_info().rss / 1e6
+
+    def memory_of(container) -> float:
+        return container.stats(stream=False, one_shot=True)["memory_stats"]["usage"] / 1e6
+
+    idle = statistics.median(map(memory_of, daemon.containers()[:: RUNNING // 20]))
+
+    def page(query: str) -> None:
+        assert len(daemon.http.get(f"sandboxes?{query}").json()["items"]) == 100
+
+    pages = {
+        query or "all": [timed(partial(page, query)) for _ in range(50)]
+        for query in ("", "state=running", "prefix=stopped-1")
+    }
+    slowest = max(table("a page of 100 in a list", pages).values())
+    print(
+        f"{RUNNING} running, {STOPPED:,} stopped: the daemon has {megabytes:.0f} MB and {cpu:.1f}% of a core."
+    )
+    print(f"An idle container has {idle:.1f} MB.")
+    daemon.close()
+    verdicts = [
+        verdict("an idle container under 25 MB", idle < 25),
+        verdict("the daemon under 500 MB and 2% of a core", megabytes < 500 and cpu < 2),
+        verdict("a page in under 50 ms", slowest < 50),
+    ]
+    return all(verdicts)
+
+
+def loaded(bench: Bench) -> bool:
+    client = bench.daemon.client
+    box, large = (client.sandbox(name, snapshot_interval=None) for name in ("beside", "large"))
+    large.write_archive(".", workspace.tar())
+    settled(bench.daemon)
+
+    def command(n: int) -> float:
+        time.sleep(0.03)
+        return timed(partial(echo, lambda text: box.exec(text, shell="s").stdout, n))
+
+    times = {"alone": [command(n) for n in range(100)], "beside a first large snapshot": []}
+    with ThreadPoolExecutor(1) as pool:
+        snapshot = pool.submit(large.snapshot)
+        while not snapshot.done():
+            times["beside a first large snapshot"].append(command(0))
+        assert snapshot.result().stored_bytes > 50e6
+    alone, beside = table("a warm command", times).values()
+    for each in (box, large):
+        each.delete()
+    client.collect_garbage()
+    return verdict(f"within 2x beside a snapshot (it takes {beside / alone:.2f}x)", beside < 2 * alone)
+
+
+def tenfold(bench: Bench) -> bool:
+    one, ten = (_cycle(bench.daemon, copies) for copies in (1, 10))
+    print(f"{'seconds, and peak MB':30}{'large':>8}{'x10':>8}{'growth':>8}{'daemon':>8}{'guest':>8}")
+    for step, (seconds, ours, guest) in ten.items():
+        once = one[step][0]
+        print(f"  {step:28}{once:8.1f}{seconds:8.1f}{seconds / once:7.1f}x{ours:8.0f}{guest:8.0f}")
+    verdicts = [
+        verdict("time grows at most twelvefold", all(ten[step][0] <= 12 * one[step][0] for step in ten)),
+        verdict(
+            "no process has a tenth of those 4 GB", all(max(figures[1:]) < 400 for figures in ten.values())
+        ),
+    ]
+    return all(verdicts)
+
+
+def _cycle(daemon: Daemon, copies: int) -> dict[str, tuple[float, float, float]]:
+    box, figures = daemon.client.sandbox("tenfold", snapshot_interval=None), {}
+    box.write_archive(".", workspace.tar(copies))
+    digest = box.exec(workspace.DIGEST).check().stdout
+
+    def step(label: str, work) -> None:
+        settled(daemon)
+        seconds, peak = measure(psutil.Process(daemon.process.pid), work)
+        guest = int(box.exec("grep VmHWM /proc/1/status").stdout.split()[1]) / 1000
+        figures[label] = seconds, peak, guest
+
+    step("first snapshot", box.snapshot)
+    box.exec(workspace.EDIT).check()
+    step("snapshot after an edit", box.snapshot)
+    box.exec(workspace.EDIT.replace("1i # edited", "1d")).check()
+    box.stop(evict=True)
+    step("restore", lambda: box.exec("true").check())
+    assert box.exec(workspace.DIGEST).stdout == digest
+    box.delete()
+    daemon.client.collect_garbage()
+    return figures

@@ -1,0 +1,40 @@
+"""Keeping the pool full, without getting in the way of sandboxes that are starting."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from ..errors import SandboxdError
+from ..guest.wire import LinkLost
+from .context import Context
+from .disk import below_reserve
+
+log = logging.getLogger(__name__)
+
+PAUSE = 0.25  # lets the caller who emptied a place have their first result
+LOOK_AGAIN = 10
+
+
+async def fill_forever(ctx: Context) -> None:
+    pool = ctx.pool
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(pool.changed.wait(), LOOK_AGAIN)
+        pool.changed.clear()
+        await asyncio.sleep(PAUSE)
+        short = bool(below_reserve(ctx))
+        with suppress(SandboxdError):
+            await pool.shed(everything=short)
+        if short or not (image := next(pool.lacking(), None)):
+            continue
+        pool.changed.set()
+        if ctx.starting:
+            continue
+        try:
+            await pool.add(image)
+        except (SandboxdError, LinkLost) as error:
+            log.warning("Could not add a container of %s to the pool: %s", image.name, error)
+            with suppress(SandboxdError):
+                if not await ctx.runtime.find_image(image.id):
+                    pool.forget(image)
+            await asyncio.sleep(LOOK_AGAIN)
