@@ -1,7 +1,8 @@
 # Each target first does whatever set-up is missing. ARGS is passed on: make run ARGS="--port 7451"
 BIN := .venv/bin
+MARKS := not slow
 
-.PHONY: run up down test lint bench environment
+.PHONY: run up down test test-all lint bench environment
 
 run: environment
 	@bash scripts/system.sh
@@ -17,7 +18,10 @@ down:
 test: environment
 	@bash scripts/system.sh --tests
 	@$(BIN)/python -m compileall -q sandboxd agent # tests start hundreds of processes
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m '$(MARKS)' $(ARGS)
+
+test-all:
+	@$(MAKE) test MARKS=
 
 lint: environment
 	$(BIN)/ruff check .

@@ -93,6 +93,7 @@ def live(stack):
     assert not engine.volumes.list(filters={"name": stack.name})
 
 
+@pytest.mark.slow
 def test_a_sandbox_outlives_every_container(live):
     url = f"http://127.0.0.1:{live.env['SANDBOXD_PORT']}"
     assert url in live.run("make", "up")

@@ -57,6 +57,7 @@ def test_a_wheel(source, tmp_path, new_daemon):
     do_the_main_job(tmp_path / "env", new_daemon())
 
 
+@pytest.mark.slow
 def test_a_git_url(source, tmp_path, new_daemon):
     git = ("git", "-C", source, "-c", "user.name=Test", "-c", "user.email=test@example.com")
     run(*git, "init")

@@ -112,7 +112,7 @@ async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbo
     else:
         await ctx.runtime.create(name, start.id, limits_of(settings), direct=direct)
         row = await _start(ctx, row, origin)
-    if start == image and not direct:
+    if start.id == image.id and not direct:
         ctx.pool.want(image)
     if origin == "created" and settings.persistent:
         ctx.in_background(f"read the image {settings.image}", ctx.images.get(start.id))

@@ -9,6 +9,7 @@ import pytest
 
 from sandbox_agent import Agent, Conversations, RunContext
 from tests.support import images
+from tests.support.launcher import Program
 from tests.support.model import ScriptedModel
 
 
@@ -73,7 +74,7 @@ def user_env(model, tmp_path, database_url):
 
     def make(daemon, **env):
         ours = {key: value for key, value in daemon.env.items() if not key.startswith("ANTHROPIC_")}
-        ours |= model.env | {"HOME": str(tmp_path), "XDG_CONFIG_HOME": None, "PYTHONUTF8": "1"}
+        ours |= model.env | {"HOME": str(tmp_path), "XDG_CONFIG_HOME": None}
         ours |= {"SANDBOXD_AGENT_DATABASE_URL": database_url} | env
         return {key: value for key, value in ours.items() if value is not None}
 
@@ -86,7 +87,7 @@ def cli(user_env):
     with ExitStack() as stack:
 
         def start(daemon, *arguments, stdio=subprocess.PIPE, **env):
-            process = subprocess.Popen(
+            process = Program(
                 [Path(sys.executable).with_name("sandbox-agent"), *arguments],
                 env=user_env(daemon, **env),
                 stdin=stdio,

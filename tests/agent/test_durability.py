@@ -21,6 +21,7 @@ from sandbox_agent import (
 from sandbox_agent.history.tables import metadata
 from tests.agent.helpers import count, exists, extend_each_other, sleeping, times_run, until
 from tests.support.daemon import wait_for
+from tests.support.launcher import Program
 from tests.support.model import Reply, bash, thinking, tool_use
 
 both = pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
@@ -45,7 +46,7 @@ def program(user_env, daemon):
     @contextmanager
     def start(box, *prompt):
         command = [sys.executable, "-c", PROGRAM, box.name, *prompt]
-        with subprocess.Popen(command, env=user_env(daemon), stdout=subprocess.PIPE, text=True) as process:
+        with Program(command, env=user_env(daemon), stdout=subprocess.PIPE, text=True) as process:
             try:
                 yield process
             finally:

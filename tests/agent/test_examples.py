@@ -1,9 +1,9 @@
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support import launcher
 from tests.support.model import Reply, bash, cited, found, search, tool_use
 
 EXAMPLES = Path(__file__).parents[2] / "agent/examples"
@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[2] / "agent/examples"
 def example(user_env, daemon, idle_box):
     def run(script, *words, input=""):
         command = [sys.executable, EXAMPLES / script, idle_box.name, *words]
-        done = subprocess.run(command, env=user_env(daemon), input=input, capture_output=True, text=True)
+        done = launcher.run(command, input, env=user_env(daemon))
         assert done.returncode == 0, done.stderr
         return done.stdout
 

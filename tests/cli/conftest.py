@@ -8,6 +8,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from tests.support.launcher import Program
+
 
 class Cli:
     """Runs the command line in processes of its own."""
@@ -16,7 +18,7 @@ class Cli:
         self.env, self._folder, self._stack = env, folder, stack
 
     def start(self, *words, env=None, **streams):
-        process = subprocess.Popen(
+        process = Program(
             [sys.executable, "-m", "sandboxd", *map(str, words)],
             env=self.env | (env or {}),
             cwd=self._folder,

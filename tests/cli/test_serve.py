@@ -33,7 +33,7 @@ def test_the_commands_to_try_work_and_a_signal_ends_it_cleanly(cli, new_daemon, 
     flags = ("--port", "0", "--data-dir", own.data_dir.name, *(("--token", token) if token else ()))
     process = cli.start("serve", *flags, env=env)
 
-    lines = [process.stdout.readline().decode() for _ in range(8)]
+    lines = [process.stdout.readline().decode() for _ in range(10)]
     bare = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}
     outputs = [
         subprocess.check_output(line, shell=True, env=bare, cwd="/", stdin=subprocess.DEVNULL, text=True)

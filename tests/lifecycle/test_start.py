@@ -90,4 +90,4 @@ def test_a_socket_that_the_user_may_not_open_is_explained(monkeypatch, tmp_path)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
     monkeypatch.setattr(UnixHTTPConnection, "connect", forbid)  # root may open any socket
     with fails(UnavailableError, "engine_unavailable", "docker group"):
-        asyncio.run(DockerRuntime("unused", 64).ping())
+        asyncio.run(DockerRuntime("unused", 64, None).ping())

@@ -38,15 +38,16 @@ def test_changes_to_the_images_own_files(box):
     assert survey(box, "/etc/apt", "/etc/default") == before
 
 
-def test_many_cycles_make_no_chain(daemon, small):
-    for n in range(150):
+@pytest.mark.parametrize("cycles", [10, pytest.param(150, marks=pytest.mark.slow)])
+def test_many_cycles_make_no_chain(daemon, small, cycles):
+    for n in range(cycles):
         assert run(small, f"cat file 2>/dev/null; echo {n} > file") == (f"{n - 1}\n" if n else "")
         cycle(small)
     # The head needs no earlier snapshot, so a restore has no more to do than the first had.
     small.update(retention={"all": 0, "hourly": 0, "daily": 0})
     daemon.client.collect_garbage()
     assert len(list(small.snapshots())) == 1
-    assert run(small, "cat file") == "149\n"
+    assert run(small, "cat file") == f"{cycles - 1}\n"
 
 
 def test_every_kind_of_file(box):

@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support.boxes import run
 from tests.support.daemon import wait_for
 
@@ -31,12 +33,13 @@ for line in sys.stdin.buffer:
 """
 
 
-def test_a_database_under_constant_writes_is_intact(daemon, box, tmp_path):
+@pytest.mark.parametrize("count", [5, pytest.param(30, marks=pytest.mark.slow)])
+def test_a_database_under_constant_writes_is_intact(daemon, box, tmp_path, count):
     box.update(cpus=1, snapshot_interval=None)
     writers = [box.spawn(["python3", "-c", BANK, mode]) for mode in ("wal", "delete")]
     wait_for(lambda: all(box.command(writer.id).stdout for writer in writers))
     seen = set()
-    for n in range(30):
+    for n in range(count):
         snapshot = daemon.client.snapshot(box.snapshot().id)
         (folder := tmp_path / str(n)).mkdir()
         for entry in snapshot.tree("/workspace"):
@@ -47,7 +50,7 @@ def test_a_database_under_constant_writes_is_intact(daemon, box, tmp_path):
                 total, spread = db.execute("SELECT sum(balance), sum(balance * id) FROM accounts").fetchone()
             assert total == 0
             seen.add((mode, spread))
-    assert len(seen) > 50  # the writers kept going
+    assert len(seen) > 1.6 * count  # the writers kept going
 
 
 def test_writes_through_memory_are_seen(daemon, box):

@@ -92,7 +92,7 @@ class World:
 @pytest.mark.parametrize(
     ("backend", "operation"),
     [("folder-sqlite", name) for name in ("stop", "restore", "rollback", "delete", "collect")]
-    + [("s3-postgres", "snapshot"), ("s3-postgres", "collect")],
+    + [("s3-postgres", "snapshot"), pytest.param("s3-postgres", "collect", marks=pytest.mark.slow)],
 )
 def test_killed_at_each_step(new_daemon, operation):
     daemon = new_daemon(cache_mb=0, reconcile_interval=60).start((sys.executable, MORTAL))

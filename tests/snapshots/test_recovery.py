@@ -2,12 +2,11 @@
 
 import json
 import shutil
-import subprocess
 import sys
 
 import pytest
 
-from tests.support import images
+from tests.support import images, launcher
 from tests.support.boxes import cycle, python, run, survey
 from tests.support.daemon import wait_for
 
@@ -33,7 +32,7 @@ def recover(daemon):
         f"SANDBOXD_{key.upper()}": value for key, value in daemon.settings.items() if key.endswith("_url")
     }
     command = [sys.executable, "-m", "sandboxd", "store", "recover", "--json"]
-    return subprocess.run(command, env=daemon.env | places, capture_output=True, text=True)
+    return launcher.run(command, env=daemon.env | places)
 
 
 def refusal(daemon):

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -17,6 +16,7 @@ from sandboxd import Client
 from sandboxd.snapshots.stores import open_store
 
 from . import images
+from .launcher import Program
 
 
 def wait_for(condition, timeout=90):
@@ -56,14 +56,14 @@ class Daemon:
         self.process = None
         self._installations = set()
 
-    def start(self, command=(sys.executable, "-m", "sandboxd", "serve"), env=None, ready=True):
+    def start(
+        self, command=(sys.executable, "-m", "sandboxd", "serve"), env=None, ready=True, launch=Program
+    ):
         images.default()
         settings = {f"SANDBOXD_{key.upper()}": str(value) for key, value in self.settings.items()}
         with self.log_file.open("a") as log:
             env = self.env | settings | (env or {})
-            self.process = subprocess.Popen(
-                command, env=env, stdout=log, stderr=log, cwd=self.log_file.parent
-            )
+            self.process = launch(command, env=env, stdout=log, stderr=log, cwd=self.log_file.parent)
         wait_for(lambda: self.is_ready() if ready else self._health(), timeout=300)
         if ready:
             assert self.installation  # remembered, in case a test takes the database away

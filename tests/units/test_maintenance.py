@@ -8,6 +8,7 @@ from sandboxd import ConflictError, UnavailableError
 from sandboxd.db import Database, index, sandboxes, snapshots
 from sandboxd.db.tables import Sandbox, now
 from sandboxd.guest.changes import Attributes, pack
+from sandboxd.models import Settings
 from sandboxd.runtimes import Image
 from sandboxd.snapshots import packs
 from sandboxd.snapshots.intake import Intake
@@ -54,7 +55,8 @@ def repository(connect):
         id=SHOT, sandbox_id=BOX, sandbox="box", reason="manual", created_at=now(), image=IMAGE, **facts
     )
     repository.save(manifest)
-    row = Sandbox(id=BOX, name="box", settings={"image": "i"}, image=IMAGE.model_dump(), published=True)
+    settings = Settings(image="i").model_dump()
+    row = Sandbox(id=BOX, name="box", settings=settings, image=IMAGE.model_dump(), published=True)
     repository.db.run(sandboxes.add, row, manifest.row(None))
     change(repository)
     return repository
