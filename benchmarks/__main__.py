@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import images
 
-from . import agent, chart, latency, memory, network, report, scale, starts, storage
+from . import agent, chart, latency, memory, network, pages, report, scale, starts, storage
 from .bench import Bench
 
 BENCHMARKS = {
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "starts": starts.run,
     "storage": storage.run,
     "loaded": scale.loaded,
+    "pages": pages.run,
     "tenfold": scale.tenfold,
     "crowded": scale.crowded,
 }

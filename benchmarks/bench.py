@@ -1,5 +1,6 @@
 """What benchmarks run on. Each part is started when it is first asked for."""
 
+import subprocess
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +46,7 @@ class Bench:
             env or {}
         )
         self.stack.callback(daemon.close)
-        daemon.start()
+        daemon.start(launch=subprocess.Popen)  # as users do, so that its memory is its own
         wait_for(lambda: "Stored the files of image" in daemon.log and not _named(daemon, "image"), 600)
         return settled(daemon)
 

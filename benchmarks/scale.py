@@ -13,6 +13,7 @@ from tests.support.daemon import Daemon
 from . import workspace
 from .bench import Bench, settled
 from .memory import measure
+from .pages import open_pages
 from .report import echo, table, timed, verdict
 
 RUNNING, STOPPED = 200, 10_000
@@ -55,8 +56,11 @@ def crowded(bench: Bench) -> bool:
         f"{RUNNING} running, {STOPPED:,} stopped: the daemon has {megabytes:.0f} MB and {cpu:.1f}% of a core."
     )
     print(f"An idle container has {idle:.1f} MB.")
+    console = {"all sandboxes": ("", "tbody tr", 50), "a search": ("sandboxes?search=D-999", "tbody tr", 11)}
+    opened = open_pages(daemon, console)
     daemon.close()
     verdicts = [
+        opened,
         verdict("an idle container under 25 MB", idle < 25),
         verdict("the daemon under 500 MB and 2% of a core", megabytes < 500 and cpu < 2),
         verdict("a page in under 50 ms", slowest < 50),

@@ -17,6 +17,12 @@ def _items(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
+def _names(value: object) -> object:
+    return (
+        tuple(host_name(split_port(item)[0]) for item in _items(value)) if isinstance(value, str) else value
+    )
+
+
 def _rules(value: object) -> object:
     return tuple(map(Rule.parse, _items(value))) if isinstance(value, str) else value
 
@@ -56,6 +62,8 @@ class Config(BaseSettings):
     """The address to listen on."""
     port: int = Field(default=7450, ge=0, le=65535)
     """The port to listen on."""
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
+    """The names by which browsers may reach the console, besides localhost, separated by commas."""
     data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
         default_factory=data_dir
     )

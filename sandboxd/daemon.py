@@ -13,7 +13,9 @@ import uvloop
 
 from . import allocator
 from .api import create_app
+from .client.web import Door
 from .config import Config
+from .dashboard import add_console
 from .errors import ConflictError, DiskFullError, UnavailableError
 from .installation import connect, open_installation
 from .lifecycle import Context
@@ -30,11 +32,13 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 2
 ADOPTION_SECONDS = 10
 
+OnReady = Callable[[str, str], None]
 
-def serve(config: Config, on_ready: Callable[[str], None] = lambda url: None) -> None:
+
+def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
     """Run until SIGINT or SIGTERM. What waiting cannot mend is raised as a SandboxdError.
 
-    `on_ready` is given the daemon's URL once sandboxes can be made.
+    `on_ready` is given the daemon's URL, and a link to its console, once sandboxes can be made.
     """
     allocator.tune()
     with open_installation(config) as repository:
@@ -57,9 +61,11 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-async def run(ctx: Context, token: str, listener: socket.socket, on_ready: Callable[[str], None]) -> None:
+async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnReady) -> None:
+    door = Door("console", token, ctx.config.allowed_hosts)
+    add_console(app := create_app(ctx, token, door), door)
     options = uvicorn.Config(
-        create_app(ctx, token),
+        app,
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -73,14 +79,14 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: Calla
     server = _Server(options, ctx)
     host, port = listener.getsockname()[:2]
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    upkeep = ctx.keep(_keep_up(ctx, url, on_ready))
+    upkeep = ctx.keep(_keep_up(ctx, url, lambda: on_ready(url, door.link(url))))
     upkeep.add_done_callback(lambda _: setattr(server, "should_exit", True))
     await server.serve([listener])
     if not upkeep.cancelled():
         upkeep.result()
 
 
-async def _keep_up(ctx: Context, url: str, on_ready: Callable[[str], None]) -> None:
+async def _keep_up(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
     reconciler = Reconciler(ctx)
     while True:
         try:
@@ -99,7 +105,7 @@ async def _keep_up(ctx: Context, url: str, on_ready: Callable[[str], None]) -> N
         await asyncio.sleep(RETRY_SECONDS)
     ctx.not_ready = None
     log.info("Ready at %s, with its data in %s", url, ctx.config.data_dir)
-    on_ready(url)
+    on_ready()
     ctx.in_background("read the default image", _read_default_image(ctx))
     await asyncio.gather(
         stop_idle_forever(ctx),

@@ -88,7 +88,7 @@ ensure_optional() {
 
 ensure_test_programs() {
     local program
-    for program in git openssl tmux; do
+    for program in git openssl tmux chromium; do
         if ! have $program; then
             can_install || fail "The tests need $program. $(how_to_install $program)"
             apt_install $program

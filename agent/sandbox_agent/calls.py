@@ -17,6 +17,7 @@ from .run import Run
 from .tools.base import INTERRUPTED, Call, Outcome, Tool, Waiting
 
 ABANDON_WAIT = 10
+DENIED = "Not run: the call was denied."
 
 
 async def run_calls(run: Run) -> None:
@@ -85,7 +86,7 @@ async def _admit(run: Run, use: Use) -> Tool[Any] | None:
     tool = run.tools[use.call.name]
     verdict = await _verdict(run, use, tool)
     if isinstance(verdict, Deny):
-        await _store(call, Outcome(f"Not run: the call was denied. {verdict.reason}".strip(), is_error=True))
+        await _store(call, Outcome(f"{DENIED} {verdict.reason}".strip(), is_error=True))
     elif isinstance(verdict, Ask):
         run.pending.append(use.call)
         run.log.add(*([] if use.state else [_progress(run, use, "waiting")]))

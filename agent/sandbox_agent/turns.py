@@ -11,6 +11,7 @@ from .calls import abandon_calls
 from .errors import AgentError, Stop, StorageError
 from .events import Finish, Notice
 from .history import entries
+from .leaving import is_leaving
 from .loop import Loop
 from .results import RunResult
 from .run import Run
@@ -58,7 +59,8 @@ async def conclude(run: Run, max_time: float | None) -> RunResult[Any]:
     except Stop as stop:
         return await _stopped(run, stop.status, stop.detail)
     except (asyncio.CancelledError, SystemExit, KeyboardInterrupt):
-        await _stopped(run, "interrupted", "The run was interrupted.")
+        if not is_leaving():
+            await _stopped(run, "interrupted", "The run was interrupted.")
         raise
     except Exception as error:
         if not run.callbacks.raised(error):
@@ -99,7 +101,7 @@ async def _finish(
     run: Run, status: str, text: str, detail: str | None = None, output: Any = None
 ) -> RunResult[Any]:
     try:
-        await run.log.save(entries.End(status=status))
+        await run.log.save(entries.End(status=status, detail=detail))
     except StorageError as error:
         run.emit(Notice(str(error)))
     result = RunResult(

@@ -40,6 +40,7 @@ def upgrade() -> None:
         Column("session_id", String),
         Column("session_origin", String),
         Column("caller", String, nullable=False),
+        Column("last_used_at", DateTime),
         Column("caller_since", DateTime, nullable=False),
     )
     live = text("state != 'deleted'")

@@ -3,16 +3,17 @@ from typing import Any
 
 from fastapi import FastAPI
 
+from ..client.web import Door
 from ..db import index
 from ..lifecycle import Context
 from ..models import Problem
-from . import commands, files, network, problems, sandboxes, services, snapshots, store, terminals
+from . import commands, files, network, problems, sandboxes, services, snapshots, stats, store, terminals
 from .gate import Gate
 from .parameters import Ctx
 from .previews import Previews
 
 
-def create_app(ctx: Context, token: str) -> FastAPI:
+def create_app(ctx: Context, token: str, door: Door) -> FastAPI:
     app = FastAPI(
         title="sandboxd",
         version=version("sandboxd"),
@@ -24,10 +25,10 @@ def create_app(ctx: Context, token: str) -> FastAPI:
         responses={"default": {"model": Problem, "description": "An error"}},
     )
     app.state.ctx = ctx
-    for resource in (commands, files, sandboxes, services, terminals, network, snapshots, store):
+    for resource in (commands, files, sandboxes, stats, services, terminals, network, snapshots, store):
         app.include_router(resource.router, prefix="/v1")
     app.get("/healthz", openapi_extra={"security": []})(health)
-    app.add_middleware(Gate, ctx=ctx, token=token)
+    app.add_middleware(Gate, ctx=ctx, door=door)
     app.add_middleware(Previews, ctx=ctx, token=token)
     problems.install(app)
 

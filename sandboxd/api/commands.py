@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
-from ..lifecycle import commands
+from ..lifecycle import commands, looking
 from ..link import parse
 from ..models import (
     CommandInfo,
@@ -20,7 +20,7 @@ from ..models import (
     SignalRequest,
 )
 from .leaving import while_connected
-from .parameters import BYTES, Ctx, Cursor, Limit, Offset, SandboxName, context, note_caller
+from .parameters import BYTES, Ctx, Cursor, Limit, Offset, SandboxName, Wake, context, note_caller
 from .routing import StrictRoute
 from .streaming import NDJSON, ndjson
 
@@ -62,15 +62,19 @@ async def list_commands(
     background: bool | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
+    wake: Wake = True,
 ) -> Page[CommandSummary]:
     """Those of the last day, newest first."""
-    return await commands.search(ctx, name, state=state, background=background, after=cursor, limit=limit)
+    search = commands.search if wake else looking.commands
+    return await search(ctx, name, state=state, background=background, after=cursor, limit=limit)
 
 
 @router.get("/commands/{id}")
-async def read_command(ctx: Ctx, name: SandboxName, id: Name, encoding: Encoding = "utf-8") -> CommandInfo:
+async def read_command(
+    ctx: Ctx, name: SandboxName, id: Name, encoding: Encoding = "utf-8", wake: Wake = True
+) -> CommandInfo:
     """A command of the last day, with its output so far."""
-    return await commands.read_command(ctx, name, id, encoding)
+    return await (commands.read_command if wake else looking.command)(ctx, name, id, encoding)
 
 
 @router.get("/commands/{id}/wait")

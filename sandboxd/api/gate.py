@@ -1,20 +1,17 @@
 """What every call under /v1 passes before its body is read."""
 
-import hmac
-
-from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..errors import SandboxdError, UnauthorizedError
+from ..client.web import Door
+from ..errors import SandboxdError
 from ..lifecycle import Context
 from .problems import problem_response
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, ctx: Context, token: str) -> None:
-        self._app = app
-        self._ctx = ctx
-        self._token = token.encode()
+    def __init__(self, app: ASGIApp, ctx: Context, door: Door) -> None:
+        self._app, self._ctx, self._door = app, ctx, door
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"].startswith("/v1") and (error := self._refusal(scope)):
@@ -23,11 +20,8 @@ class Gate:
             await self._app(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> SandboxdError | None:
-        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), self._token):
-            return UnauthorizedError(
-                "unauthorized",
-                "The token is missing or wrong. Send `Authorization: Bearer TOKEN` with the daemon's "
-                "SANDBOXD_TOKEN, or the content of the file `token` in its data folder.",
-            )
+        try:
+            self._door.check(HTTPConnection(scope))
+        except SandboxdError as error:
+            return error
         return self._ctx.not_ready

@@ -29,6 +29,9 @@ SandboxName = Annotated[str, AfterValidator(lambda name: check_name(name))]
 Cursor = Annotated[Text | None, Query(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, lt=2**63, description="The byte to start from.")]
+Wake = Annotated[
+    bool, Query(description="If false, this is no use of the sandbox, and a stopped one's head is read.")
+]
 
 TAR = "application/x-tar"
 BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}

@@ -2,11 +2,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ..lifecycle import programs
+from ..errors import InvalidRequestError
+from ..lifecycle import looking, programs
 from ..lifecycle.attending import ask
 from ..link import parse
 from ..models import Encoding, Name, Page, ServiceInfo
-from .parameters import Ctx, Offset, SandboxName, note_caller
+from .parameters import Ctx, Offset, SandboxName, Wake, note_caller
 from .routing import StrictRoute
 from .streaming import NDJSON, ndjson
 
@@ -34,7 +35,14 @@ async def read_service_log(
     offset: Offset = 0,
     follow: Annotated[bool, Query(description="Go on with new output as it comes.")] = False,
     encoding: Encoding = "utf-8",
+    wake: Wake = True,
 ) -> Response:
     """Both of its streams, as `stdout` events."""
     await programs.check_service(ctx, name, service)
+    if not wake:
+        if follow:
+            raise InvalidRequestError(
+                "invalid_request", "`follow` is a use of the sandbox, so it needs `wake`."
+            )
+        return ndjson(looking.service_log(ctx, name, service, offset, encoding))
     return ndjson(programs.read_service_log(ctx, name, service, offset, encoding, follow=follow))

@@ -69,12 +69,13 @@ async def path_history(
 async def list_snapshots(
     ctx: Ctx,
     sandbox: Name | None = None,
+    parent: Name | None = None,
     label: SnapshotLabel | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[SnapshotInfo]:
     """Across sandboxes, deleted ones too."""
-    rows, next_cursor = await ctx.db(queries.search, sandbox, label, cursor, limit)
+    rows, next_cursor = await ctx.db(queries.search, sandbox, label, cursor, limit, parent=parent)
     return Page(items=[_render(row) for row in rows], next_cursor=next_cursor)
 
 

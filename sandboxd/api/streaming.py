@@ -17,6 +17,12 @@ from .problems import problem
 log = logging.getLogger(__name__)
 
 NDJSON = "application/x-ndjson"
+# The bytes are a sandbox's, and the origin is the console's.
+NEVER_A_PAGE = {
+    "x-content-type-options": "nosniff",
+    "content-disposition": "attachment",
+    "content-security-policy": "sandbox; default-src 'none'",
+}
 
 
 class Streamed(Response):
@@ -29,7 +35,7 @@ class Streamed(Response):
         self._parts = parts
         self.status_code = 200
         self.background = None
-        self.raw_headers = [(b"content-type", media_type.encode()), (b"x-content-type-options", b"nosniff")]
+        self.init_headers({"content-type": media_type} | NEVER_A_PAGE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def disconnect() -> None:

@@ -37,7 +37,7 @@ def serve(**flags: Any) -> None:
     from .. import daemon  # after the settings are checked, since it is slow to load
 
     with ExitStack() as until_exit:
-        daemon.serve(config, on_ready=lambda url: until_exit.enter_context(welcome(config, url)))
+        daemon.serve(config, on_ready=lambda url, link: until_exit.enter_context(welcome(config, url, link)))
 
 
 def allow_many_files() -> None:

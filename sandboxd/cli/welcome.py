@@ -21,7 +21,7 @@ TOUR = ("exec demo -- 'echo hello > note'", "stop demo --evict", "exec demo -- c
 
 
 @contextmanager
-def welcome(config: Config, url: str) -> Iterator[None]:
+def welcome(config: Config, url: str, link: str) -> Iterator[None]:
     """A configured token is in no file and is never printed, so it is kept in one while this lasts."""
     token_file = config.data_dir / "configured-token"
     try:
@@ -30,9 +30,9 @@ def welcome(config: Config, url: str) -> Iterator[None]:
             token_file.touch(0o600, exist_ok=False)
             token_file.write_text(config.token)
         start = " ".join([*_variables(config, url, token_file), _program()])
-        show(
-            "\n".join(["", "Try these in another terminal:", "", *(f"  {start} {step}" for step in TOUR), ""])
-        )
+        steps = "".join(f"  {start} {step}\n" for step in TOUR)
+        show(f"\nTry these in another terminal:\n\n{steps}")
+        show(f"The console (this link signs you in once): {link}\n")
     except OSError as error:  # no reason to stop serving
         log.warning("Cannot print commands to try: %s", error)
     try:

@@ -35,19 +35,23 @@ class _ClientCalls:
         self,
         *,
         prefix: str | None = None,
+        search: str | None = None,
         state: State | None = None,
         labels: Mapping[str, str | None] | None = None,
     ) -> Call[Page[SandboxInfo]]:
         """All sandboxes that match every filter, newest first. A label of None matches any value."""
         label = [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()]
-        params = {"prefix": prefix, "state": state, "label": label or None}
+        params = {"prefix": prefix, "search": search, "state": state, "label": label or None}
         return Call(Request("GET", "/sandboxes", params), reply(Page[SandboxInfo]))
 
     @paged
-    def snapshots(self, *, sandbox: str | None = None, label: str | None = None) -> Call[Page[SnapshotInfo]]:
+    def snapshots(
+        self, *, sandbox: str | None = None, label: str | None = None, parent: str | None = None
+    ) -> Call[Page[SnapshotInfo]]:
         """Snapshots across sandboxes, deleted ones too, newest first."""
         return Call(
-            Request("GET", "/snapshots", {"sandbox": sandbox, "label": label}), reply(Page[SnapshotInfo])
+            Request("GET", "/snapshots", {"sandbox": sandbox, "label": label, "parent": parent}),
+            reply(Page[SnapshotInfo]),
         )
 
     @long_call

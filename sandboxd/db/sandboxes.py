@@ -85,6 +85,7 @@ def begin_session(db: Transaction, row: Sandbox, session_id: str, origin: Origin
         unsaved_since=since,
         session_id=session_id,
         session_origin=origin,
+        last_used_at=now(),
     )
 
 
@@ -131,11 +132,19 @@ def kept(db: Transaction) -> list[Sandbox]:
 
 
 def search(
-    db: Transaction, prefix: str, state: str | None, labels: list[str], cursor: str | None, limit: int
+    db: Transaction,
+    prefix: str,
+    part: str,
+    state: str | None,
+    labels: list[str],
+    cursor: str | None,
+    limit: int,
 ) -> tuple[list[Sandbox], str | None]:
     rows = select(Sandbox).where(Sandbox.state == state if state else LIVE)
     if prefix:
         rows = rows.where(func.substr(Sandbox.name, 1, len(prefix)) == prefix)  # SQLite's LIKE ignores case
+    if part:
+        rows = rows.where(Sandbox.name.icontains(part, autoescape=True))
     for label in labels:
         key, has_value, value = label.partition("=")
         found = Sandbox.settings["labels"][key].as_string()

@@ -51,6 +51,7 @@ def search(
     limit: int,
     *,
     live_only: bool = False,
+    parent: str | None = None,
 ) -> tuple[list[Snapshot], str | None]:
     """Without `live_only`, `name` also finds what deleted sandboxes of that name left."""
     rows = select(Snapshot)
@@ -59,6 +60,8 @@ def search(
         rows = rows.where(owner)
     if label:
         rows = rows.where(Snapshot.label == label)
+    if parent:
+        rows = rows.where(Snapshot.parent == parent)
     return page(db, rows, Snapshot.created_at, cursor, limit)
 
 

@@ -89,6 +89,8 @@ class Sandbox(Base):
     """What a clean container holds beyond its image."""
     unsaved_since: Mapped[datetime | None]
 
+    last_used_at: Mapped[datetime | None]
+    """As of the last wake or stop."""
     session_id: Mapped[str | None]
     session_origin: Mapped[Origin | None] = mapped_column(String)
 

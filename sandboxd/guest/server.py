@@ -8,7 +8,7 @@ import socket
 import struct
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from . import cgroup, processes, tunnels
 from .activity import Activity
@@ -50,7 +50,7 @@ class Guest:
         services = self._services = Services(launcher, activity, disk)
         egress = self._egress = Egress(commands.notify)
         self._tasks: set[asyncio.Task[None]] = set()
-        # These count as use, and a seal keeps them out.
+        # These count as use, and a seal keeps them out, unless the daemon is only looking.
         self._work: dict[str, Handler] = {
             "use": self._status,
             "exec": commands.exec,
@@ -134,7 +134,7 @@ class Guest:
     async def _answer(self, channel: Channel, request: Json) -> None:
         try:
             if request["op"] in self._work:
-                async with self._activity.call():
+                async with nullcontext() if request.get("looking") else self._activity.call():
                     result = await self._work[request["op"]](channel, request)
             elif request["op"] in self._control:
                 result = await self._control[request["op"]](channel, request)

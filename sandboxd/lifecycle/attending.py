@@ -77,8 +77,8 @@ async def ask(ctx: Context, name: str, op: str, /, **arguments: object) -> Json:
     return await once(ctx, name, work)
 
 
-async def look(ctx: Context, name: str, op: str, **arguments: object) -> Json | None:
-    """Neither wakes the sandbox nor counts as use. None if it is stopped."""
+async def running_session(ctx: Context, name: str) -> Session | None:
+    """Without waking it."""
 
     async def relink() -> None:
         if (row := await ctx.db(sandboxes.get, name)).state == "running":
@@ -86,7 +86,13 @@ async def look(ctx: Context, name: str, op: str, **arguments: object) -> Json | 
 
     if not ctx.live(name) and (await ctx.db(sandboxes.get, name)).state == "running":
         await ctx.exclusively(name, relink)
-    return await session.link.call(op, **arguments) if (session := ctx.live(name)) else None
+    return ctx.live(name)
+
+
+async def look(ctx: Context, name: str, op: str, **arguments: object) -> Json | None:
+    """Neither wakes the sandbox nor counts as use. None if it is stopped."""
+    session = await running_session(ctx, name)
+    return await session.link.call(op, looking=True, **arguments) if session else None
 
 
 async def upload(channel: Channel, data: AsyncIterable[bytes]) -> Json:

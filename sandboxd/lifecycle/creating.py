@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ..db import sandboxes, snapshots
 from ..db.tables import Sandbox
-from ..errors import InvalidRequestError, SandboxdError
+from ..errors import ConflictError, InvalidRequestError, SandboxdError
 from ..models import Settings
 from . import deleting, waking
 from .access import check_network, encrypt
@@ -14,6 +14,10 @@ from .context import Context
 from .copying import copy
 from .disk import check_reserve
 from .saving import publish
+
+
+def name_taken(name: str) -> ConflictError:
+    return ConflictError("name_taken", f"There is a sandbox named {name!r} already.")
 
 
 async def create(

@@ -15,7 +15,7 @@ from .access import check_network, encrypt, with_secrets
 from .attending import using
 from .capacity import admit
 from .context import Context
-from .creating import create
+from .creating import create, name_taken
 from .saving import publish
 from .session import configure, limits_of, settings_of
 
@@ -26,10 +26,12 @@ class Opened(NamedTuple):
     ignored_settings: list[str]
 
 
-async def get_or_create(ctx: Context, name: str, settings: Settings, *, wake: bool) -> Opened:
+async def get_or_create(ctx: Context, name: str, settings: Settings, *, wake: bool, only_new: bool) -> Opened:
     async def work() -> Opened:
         if not (row := await ctx.db(sandboxes.find, name)):
             return Opened(await create(ctx, name, settings, wake=wake), True, [])
+        if only_new:
+            raise name_taken(name)
         return existing(await waking.wake(ctx, row, admit) if wake else row)
 
     def existing(row: Sandbox) -> Opened:
@@ -48,7 +50,7 @@ async def get_or_create(ctx: Context, name: str, settings: Settings, *, wake: bo
             ignored += ["secrets"] * ("secrets" not in ignored)
         return Opened(row, False, ignored)
 
-    if wake and (session := ctx.ready(name)):  # without the lock, which a snapshot may hold
+    if wake and not only_new and (session := ctx.ready(name)):  # without the lock, which a snapshot may hold
         with suppress(LinkLost, Sealed, CommandInterruptedError), using(session) as link:
             await link.call("use")
             if row := await ctx.db(sandboxes.find, name):

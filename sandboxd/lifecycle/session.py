@@ -2,11 +2,12 @@
 
 import time
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from ..db.tables import Sandbox
+from ..db.tables import Sandbox, now
 from ..errors import ConflictError, UnavailableError
 from ..guest.proxying import PROXY_ENV, TRUST_ENV
 from ..guest.wire import PROTOCOL
@@ -48,6 +49,10 @@ class Session:
     pulse: str | None = None
     retry_at: float = 0
     failures: int = 0
+
+    @property
+    def last_used_at(self) -> datetime:
+        return now() - timedelta(seconds=0 if self.calls else time.monotonic() - self.last_used)
 
     def follow(self, row: Sandbox) -> None:
         """Take on its settings."""

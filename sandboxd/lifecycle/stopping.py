@@ -74,7 +74,14 @@ async def _end(
         )
         usage = parse(Status, await session.link.call("status"))
         ending = {"end_reason": reason, **usage.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
-        row = await ctx.db(sandboxes.end_session, row, ending, holds="clean", clean_at=row.head)
+        row = await ctx.db(
+            sandboxes.end_session,
+            row,
+            ending,
+            holds="clean",
+            clean_at=row.head,
+            last_used_at=session.last_used_at,
+        )
     except Exception as error:
         with suppress(SandboxdError, LinkLost):
             await session.link.call("unseal")

@@ -18,7 +18,7 @@ from .attending import using
 from .capacity import admit
 from .context import Context
 from .copying import copy
-from .creating import create
+from .creating import create, name_taken
 from .deleting import finish_deleting
 from .disk import check_reserve
 from .saving import When, note_failure, publish, save, write_manifest
@@ -40,7 +40,7 @@ async def take(ctx: Context, name: str, request: SnapshotRequest) -> Snapshot:
 async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
     async def check_free() -> None:
         if await ctx.db(sandboxes.find, request.name):
-            raise ConflictError("name_taken", f"There is a sandbox named {request.name!r} already.")
+            raise name_taken(request.name)
 
     async def present() -> tuple[Sandbox, Settings]:
         row = await ctx.db(sandboxes.get, name)

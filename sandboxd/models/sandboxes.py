@@ -97,6 +97,7 @@ class SandboxInfo(Reply, Settings):
     name: str
     state: State
     created_at: datetime
+    last_used_at: datetime | None
     snapshot: str | None
     """The id of the head."""
     saved_at: datetime | None

@@ -135,6 +135,33 @@ def chat(
 
 
 @app.command()
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 7451,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    allowed_hosts: Annotated[
+        str,
+        typer.Option(envvar="SANDBOXD_ALLOWED_HOSTS", help="The names that browsers use, besides localhost."),
+    ] = "",
+    model: options.ModelName = DEFAULT_MODEL,
+    max_rounds: options.MaxRounds = ROUNDS,
+    max_cost: options.MaxCost = COST,
+    max_time: options.MaxTime = TIME,
+    price: options.PriceText = None,
+    tools: options.Tools = None,
+    skills: options.Skills = None,
+    summarize_after: options.SummarizeAfter = None,
+    ask: options.Ask = False,
+) -> None:
+    """Serve a chat page, and its API. The limits are for each turn."""
+    from ..chat import serving  # FastAPI is slow to load
+
+    with _explained(Screen()):
+        limits = options.limits_from(max_rounds, max_cost, max_time)
+        agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
+        serving.serve(agent, host, port, allowed_hosts.replace(",", " ").split())
+
+
+@app.command()
 def undo(
     conversation: Id,
     force: Annotated[

@@ -1,4 +1,4 @@
-"""The options that `run` and `chat` share, and the agent that they describe."""
+"""The options that `run`, `chat` and `serve` share, and the agent that they describe."""
 
 import shlex
 from enum import StrEnum

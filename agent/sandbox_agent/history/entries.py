@@ -97,6 +97,7 @@ class Spent(BaseModel):
 class End(BaseModel):
     kind: Literal["end"] = "end"
     status: str
+    detail: str | None = None
 
 
 Entry = Turn | Thread | Tools | Prompt | Note | Reply | Progress | Result | Cleared | Spent | End

@@ -83,7 +83,13 @@ class Conversations:
     def list(self, *, sandbox: str | None = None, limit: int | None = None) -> list[ConversationInfo]:
         """The most recently used first."""
         check_count(limit, "limit")
-        query = select(conversations).where(conversations.c.parent.is_(None))
+        return self._list(sandbox, limit, "")
+
+    def _list(self, sandbox: str | None, limit: int | None, prefix: str) -> "Infos":
+        ours = conversations.c
+        query = select(conversations).where(
+            ours.parent.is_(None), ours.id.startswith(prefix, autoescape=True)
+        )
         if sandbox is not None:
             check_name(sandbox, "sandbox name")
             query = query.where(conversations.c.sandbox == sandbox)
@@ -92,6 +98,9 @@ class Conversations:
                 _describe(row)
                 for row in db.execute(query.order_by(conversations.c.updated_at.desc()).limit(limit))
             ]
+
+
+Infos = list[ConversationInfo]  # inside the class, `list` is the method
 
 
 def _describe(row: Row[Any]) -> ConversationInfo:

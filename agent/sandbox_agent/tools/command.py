@@ -16,6 +16,8 @@ from sandboxd import (
     UnavailableError,
 )
 
+from ..leaving import is_leaving
+
 REJOIN_DELAYS = (0.5, 1, 2, 4, 8, 15, 30)  # long enough for a daemon to restart
 KILL_WAIT = 10
 POLL = 0.25
@@ -37,7 +39,8 @@ class Command:
         try:
             return await asyncio.shield(following)
         except asyncio.CancelledError:
-            await self._kill(following)  # to the daemon, a caller that leaves is no reason to end it
+            if not is_leaving():
+                await self._kill(following)  # to the daemon, a caller that leaves is no reason to end it
             raise
         finally:
             following.cancel()

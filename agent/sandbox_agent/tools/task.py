@@ -126,9 +126,15 @@ class Task(Tool[ContextT_contra]):
             )
 
 
+def conversation_of(call_id: str) -> str:
+    return f"task-{call_id}"
+
+
 def _open_log(call: Call) -> AbstractAsyncContextManager[Log]:
     run = call.run
-    return Log.open(run.definition.conversations._database, f"task-{call.id}", run.sandbox.name, run.root)
+    return Log.open(
+        run.definition.conversations._database, conversation_of(call.id), run.sandbox.name, run.root
+    )
 
 
 def _fork_name(call: Call) -> str:

@@ -53,9 +53,11 @@ class CommandCalls:
         return Call(self._exec(command, {**options, "background": True}), reply(CommandInfo))
 
     @call
-    def command(self, id: str, *, encoding: Encoding = "utf-8") -> Call[CommandInfo]:
+    def command(self, id: str, *, encoding: Encoding = "utf-8", wake: bool = True) -> Call[CommandInfo]:
         """The state and output so far of a command of the last day."""
-        return Call(Request("GET", self._command(id), {"encoding": encoding}), reply(CommandInfo))
+        return Call(
+            Request("GET", self._command(id), {"encoding": encoding, "wake": wake}), reply(CommandInfo)
+        )
 
     @call
     def signal(self, id: str, signal: str | Signals = "SIGTERM") -> Call[CommandInfo]:
@@ -75,10 +77,10 @@ class CommandCalls:
 
     @paged
     def commands(
-        self, *, state: CommandState | None = None, background: bool | None = None
+        self, *, state: CommandState | None = None, background: bool | None = None, wake: bool = True
     ) -> Call[Page[CommandSummary]]:
         """Those of the last day, newest first."""
-        params = {"state": state, "background": background}
+        params = {"state": state, "background": background, "wake": wake}
         return Call(Request("GET", f"{self._path}/commands", params), reply(Page[CommandSummary]))
 
     @call

@@ -39,10 +39,16 @@ class ProgramCalls:
 
     @streamed
     def service_logs(
-        self, name: str, *, offset: int = 0, follow: bool = False, encoding: Encoding = "utf-8"
+        self,
+        name: str,
+        *,
+        offset: int = 0,
+        follow: bool = False,
+        encoding: Encoding = "utf-8",
+        wake: bool = True,
     ) -> Stream[OutputEvent]:
         """What is kept of its output, from that byte on."""
-        params = {"offset": offset, "follow": follow, "encoding": encoding}
+        params = {"offset": offset, "follow": follow, "encoding": encoding, "wake": wake}
         return log_events(Request("GET", f"{self._service(name)}/logs", params, patient=follow))
 
     @call

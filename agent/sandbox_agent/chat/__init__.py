@@ -1,0 +1,6 @@
+"""The agent over HTTP, in the AI SDK's UI message stream. Only the names exported here are public."""
+
+from .router import chat_router
+from .visitors import Visitor
+
+__all__ = ["Visitor", "chat_router"]

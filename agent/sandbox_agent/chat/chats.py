@@ -1,0 +1,156 @@
+"""What can be done with conversations, within a request's reach."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sandboxd import AsyncClient, ConflictError, InvalidRequestError, NotFoundError
+
+from ..agent import Agent
+from ..context import RunContext
+from ..errors import ConversationBusyError, ConversationNotFoundError
+from ..events import Emit
+from ..history.store import ConversationInfo
+from ..hooks import Deny
+from ..undo import UndoResult
+from .chunks import usage_of
+from .messages import Message, assistant_message, user_message
+from .replay import Turn, read_turns
+from .runs import LiveRun, Runs
+from .visitors import Reach
+
+LISTED = 200
+
+
+class Chats:
+    def __init__(self, agent: Agent[Any, Any, Any], client: AsyncClient) -> None:
+        self.runs = Runs()
+        self.client = client
+        self._agent = agent
+        self._database = agent.conversations._database
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def send(
+        self,
+        reach: Reach,
+        id: str,
+        sandbox: str | None,
+        prompt: str | None,
+        approvals: dict[str, bool | Deny],
+    ) -> LiveRun:
+        async with self._lock(key := reach.stored_id(id)):
+            info, asked = await self._find(reach, key), reach.sandbox(sandbox)
+            if self.runs.get(key):
+                raise ConversationBusyError("This conversation has a run in progress. Wait, or stop it.")
+            if not (name := info.sandbox if info else asked):
+                raise InvalidRequestError(
+                    "invalid_request", "A conversation's first message names its `sandbox`."
+                )
+            if asked not in (None, name):
+                raise ConflictError("other_sandbox", f"This conversation belongs to the sandbox {name!r}.")
+            if prompt is None and (not info or info.status in ("completed", "empty")):
+                raise ConflictError("nothing_to_continue", "There is no stopped turn to go on with.")
+            return await self._start(reach, key, name, info.turns if info else 0, prompt, approvals)
+
+    async def follow(self, reach: Reach, id: str) -> LiveRun | None:
+        """A turn that an earlier process left unfinished goes on now."""
+        async with self._lock(key := reach.stored_id(id)):
+            info = await self._find(reach, key)
+            if (run := self.runs.get(key)) or not info or info.status != "unfinished":
+                return run
+            with suppress(ConversationBusyError):
+                return await self._start(reach, key, info.sandbox, info.turns, None, {})
+            return None
+
+    async def stop(self, reach: Reach, id: str) -> None:
+        await self._sandbox_of(reach, id)
+        await self.runs.stop(reach.stored_id(id))
+
+    async def read(self, reach: Reach, id: str) -> dict[str, Any]:
+        """Without the assistant's message of a turn in progress, which the stream gives whole."""
+        key, name = reach.stored_id(id), await self._sandbox_of(reach, id)
+        run, info = self.runs.get(key), await self._find(reach, key)
+        turns = (await asyncio.to_thread(read_turns, self._database, key))[: run.number if run else None]
+        messages: list[Message] = []
+        for number, turn in enumerate(turns):
+            messages.append(user_message(number, turn.prompt))
+            if turn.status != "unfinished" or run or turn is not turns[-1]:
+                messages.append(assistant_message(number, [*turn.chunks, *turn.ending()]))
+        messages += [user_message(run.number, run.turn.prompt)] if run else []
+        summary = self._summary(reach, info) if info else {"id": id, "sandbox": name, "status": "running"}
+        return summary | {"messages": messages}
+
+    async def list(self, reach: Reach, sandbox: str | None) -> list[dict[str, Any]]:
+        found = await asyncio.to_thread(
+            self._agent.conversations._list, reach.sandbox(sandbox), LISTED, reach.prefix
+        )
+        return [self._summary(reach, info) for info in found]
+
+    async def undo(self, reach: Reach, id: str, *, force: bool, dry_run: bool) -> UndoResult:
+        sandbox = await self.client.sandbox(await self._sandbox_of(reach, id), create=False)
+        return await self._agent.undo(reach.stored_id(id), sandbox=sandbox, force=force, dry_run=dry_run)
+
+    async def delete(self, reach: Reach, id: str) -> None:
+        name, sandbox = await self._sandbox_of(reach, id), None
+        with suppress(NotFoundError):
+            sandbox = await self.client.sandbox(name, create=False)
+        await asyncio.to_thread(self._agent.conversations.delete, reach.stored_id(id), sandbox=sandbox)
+
+    async def _start(
+        self,
+        reach: Reach,
+        key: str,
+        name: str,
+        turns: int,
+        prompt: str | None,
+        approvals: dict[str, bool | Deny],
+    ) -> LiveRun:
+        def prepare() -> tuple[int, Turn]:
+            with self._database.lock(key):  # so that a run in another process is an error now, not a chunk
+                return (turns, Turn(prompt)) if prompt else (turns - 1, read_turns(self._database, key)[-1])
+
+        async def work(emit: Emit) -> None:
+            visitor = reach.visitor
+            await self._agent.run(
+                prompt,
+                context=visitor.context(sandbox) if visitor else RunContext(sandbox),
+                options=visitor and visitor.options,
+                conversation=key,
+                approvals={} if prompt else approvals,
+                on_event=emit,
+            )
+
+        number, turn = await asyncio.to_thread(prepare)
+        sandbox = await self.client.sandbox(name, create=bool(prompt), wake=False)
+        return self.runs.start(key, LiveRun(name, number, turn), work)
+
+    async def _find(self, reach: Reach, key: str) -> ConversationInfo | None:
+        """Refuses one that is in another sandbox."""
+        if run := self.runs.get(key):
+            reach.sandbox(run.sandbox)
+        try:
+            info = await asyncio.to_thread(self._agent.conversations.get, key)
+        except ConversationNotFoundError:
+            return None
+        reach.sandbox(info.sandbox)
+        return info
+
+    async def _sandbox_of(self, reach: Reach, id: str) -> str:
+        if found := await self._find(reach, key := reach.stored_id(id)) or self.runs.get(key):
+            return found.sandbox
+        raise ConversationNotFoundError(f"There is no conversation {id!r}.")
+
+    def _summary(self, reach: Reach, info: ConversationInfo) -> dict[str, Any]:
+        return {
+            "id": info.id.removeprefix(reach.prefix),
+            "sandbox": info.sandbox,
+            "title": info.title,
+            "status": "running" if self.runs.get(info.id) else info.status,
+            "turns": info.turns,
+            "usage": usage_of(info.usage),
+            "updatedAt": info.updated_at.isoformat(),
+        }
+
+    def _lock(self, key: str) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())

@@ -1,0 +1,157 @@
+"""A run's events as chunks of the UI message stream, version 1. Its clients refuse unknown fields."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .. import events
+from ..calls import DENIED
+from ..results import ToolCall, Usage
+
+Chunk = dict[str, Any]
+
+FINISH_REASONS = {
+    "completed": "stop",
+    "needs_approval": "tool-calls",
+    "max_tokens": "length",
+    "context_window": "length",
+    "refusal": "content-filter",
+    "model_error": "error",
+    "sandbox_error": "error",
+    "storage_error": "error",
+    "error": "error",
+}
+
+
+class Translator:
+    """Of one turn, which is one message however many runs it takes."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self._calls: set[str] = set()
+        self._sources: set[str] = set()
+        self._count = 0
+        self._words: tuple[str, str] | None = None  # the kind and id of the open part
+        self._in_step = self._replied = False
+
+    def translate(self, event: events.Event, parent: str | None = None) -> Iterator[Chunk]:
+        match event:
+            case events.Subagent(call, inner):
+                yield from self.translate(inner, call.id)
+            case events.Text(delta) | events.Thinking(delta) if not parent:
+                yield from self._say("text" if event.type == "text" else "reasoning", delta)
+            case events.Search():
+                yield from self._search(event, parent)
+            case events.UsageUpdate(usage):
+                self.usage += usage
+                if not parent:
+                    yield from self._step()
+                    yield from self._hush()
+                    self._replied = True
+                yield {"type": "message-metadata", "messageMetadata": {"usage": usage_of(self.usage)}}
+            case events.Retry(reason) if not parent:
+                yield from self._hush()
+                yield {
+                    "type": "data-retry",
+                    "data": {"reason": reason, "void": self._in_step and self._replied},
+                }
+            case events.Notice(message):
+                yield from self._hush()
+                yield {"type": "data-notice", "data": {"message": message}}
+            case events.ToolStart(call):
+                yield from self.announce(call, parent)
+            case events.ToolOutput(call, delta):
+                yield {
+                    "type": "data-output",
+                    "data": {"toolCallId": call.id, "delta": delta},
+                    "transient": True,
+                }
+            case events.ToolEnd(call):
+                yield from self.announce(call, parent)
+                yield _ended(event) | {"toolCallId": call.id}
+
+    def announce(self, call: ToolCall, parent: str | None, **more: object) -> Iterator[Chunk]:
+        if call.id not in self._calls:
+            self._calls.add(call.id)
+            chunk = {"toolCallId": call.id, "toolName": call.name, "input": call.input, **more}
+            within = {"providerMetadata": {"sandboxAgent": {"parent": parent}}} if parent else {}
+            yield {"type": "tool-input-available"} | chunk | within
+
+    def ask(self, call: ToolCall, parent: str | None) -> Iterator[Chunk]:
+        yield from self.announce(call, parent)
+        yield {"type": "tool-approval-request", "toolCallId": call.id, "approvalId": call.id}
+
+    def cite(self, url: str, title: str) -> Iterator[Chunk]:
+        if url not in self._sources:
+            self._sources.add(url)
+            yield {"type": "source-url", "sourceId": self._new_id("source"), "url": url, "title": title}
+
+    def finish(self, status: str, detail: str | None) -> Iterator[Chunk]:
+        yield from self.end_step()
+        metadata = {"status": status, "detail": detail, "usage": usage_of(self.usage)}
+        yield {
+            "type": "finish",
+            "finishReason": FINISH_REASONS.get(status, "other"),
+            "messageMetadata": metadata,
+        }
+
+    def end_step(self) -> Iterator[Chunk]:
+        yield from self._hush()
+        if self._in_step:
+            yield {"type": "finish-step"}
+        self._in_step = self._replied = False
+
+    def _step(self) -> Iterator[Chunk]:
+        """A step is a reply, with the calls that follow it."""
+        if self._replied or not self._in_step:
+            yield from self.end_step()
+            yield {"type": "start-step"}
+            self._in_step = True
+
+    def _say(self, kind: str, delta: str) -> Iterator[Chunk]:
+        yield from self._step()
+        if not self._words or self._words[0] != kind:
+            yield from self._hush()
+            self._words = kind, self._new_id(kind)
+            yield {"type": f"{kind}-start", "id": self._words[1]}
+        yield {"type": f"{kind}-delta", "id": self._words[1], "delta": delta}
+
+    def _hush(self) -> Iterator[Chunk]:
+        if self._words:
+            yield {"type": f"{self._words[0]}-end", "id": self._words[1]}
+        self._words = None
+
+    def _search(self, search: events.Search, parent: str | None) -> Iterator[Chunk]:
+        if not parent:
+            yield from self._step()
+            yield from self._hush()
+        call = ToolCall(self._new_id("search"), "web_search", {"query": search.query})
+        yield from self.announce(call, parent, providerExecuted=True)
+        if search.error:
+            yield {"type": "tool-output-error", "toolCallId": call.id, "errorText": search.error}
+        else:
+            output = {"sources": [vars(source) for source in search.sources]}
+            yield {"type": "tool-output-available", "toolCallId": call.id, "output": output}
+
+    def _new_id(self, kind: str) -> str:
+        self._count += 1
+        return f"{kind}-{self._count}"
+
+
+def usage_of(usage: Usage) -> dict[str, float | None]:
+    return {
+        "cost": usage.cost,
+        "cacheReadRatio": usage.cache_read_ratio,
+        "inputTokens": usage.prompt_tokens,
+        "outputTokens": usage.output_tokens,
+    }
+
+
+def _ended(end: events.ToolEnd) -> Chunk:
+    """A command that ran has an output, whatever its exit code."""
+    if end.summary.startswith(DENIED):
+        return {"type": "tool-output-denied"}
+    if end.is_error and end.exit_code is None:
+        return {"type": "tool-output-error", "errorText": end.text}
+    text = end.text.removesuffix(f"[{end.summary}]").removesuffix("\n")
+    output = {"text": text, "summary": end.summary, "exitCode": end.exit_code}
+    return {"type": "tool-output-available", "output": output}

@@ -1,0 +1,25 @@
+"""The memory file, for people. Looking at it wakes nothing."""
+
+from contextlib import aclosing, suppress
+
+from sandboxd import AsyncClient, NotFoundError
+
+from ..workspace import MAX_MEMORY, MEMORY
+
+
+async def read_memory(client: AsyncClient, name: str) -> str | None:
+    with suppress(NotFoundError):
+        sandbox = await client.sandbox(name, create=False)
+        if (info := await sandbox.info()).state == "running":
+            parts = sandbox.stream_file(MEMORY)
+        elif info.snapshot:
+            parts = client.snapshot(info.snapshot).stream_file(MEMORY)
+        else:
+            return None
+        data = b""
+        async with aclosing(parts):
+            async for part in parts:
+                if len(data := data + part) >= MAX_MEMORY:
+                    break
+        return data[:MAX_MEMORY].decode("utf-8-sig", "replace")
+    return None

@@ -1,0 +1,108 @@
+"""Stored turns, told again as the events that they were."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from .. import events
+from ..errors import ConversationNotFoundError
+from ..history import entries
+from ..history.conversation import Conversation, sources_of
+from ..history.database import Database
+from ..history.log import load
+from ..results import Source, ToolCall, Usage
+from ..tools.task import conversation_of
+from .chunks import Chunk, Translator
+
+
+@dataclass
+class Turn:
+    prompt: str
+    translator: Translator = field(default_factory=Translator)
+    chunks: list[Chunk] = field(default_factory=list)
+    """All but how it ended, since it may go on."""
+    status: str = "unfinished"
+    detail: str | None = None
+    waiting: dict[str, tuple[ToolCall, str | None]] = field(default_factory=dict)
+
+    def ending(self) -> Iterator[Chunk]:
+        for call, parent in self.waiting.values() if self.status == "needs_approval" else ():
+            yield from self.translator.ask(call, parent)
+        yield from self.translator.finish(self.status, self.detail)
+
+
+def read_turns(database: Database, id: str) -> list[Turn]:
+    turns: list[Turn] = []
+    spent = Usage()
+    for entry, conversation in _walk(database, id):
+        if entry.kind == "turn":
+            turns.append(Turn(entry.prompt))
+            spent = Usage()
+        elif entry.kind == "spent":
+            spent += entry.usage
+        elif turns:
+            if entry.kind in ("reply", "end"):  # not what an undone turn left
+                turns[-1].translator.usage = spent
+                turns[-1].status, turns[-1].detail = conversation.status, getattr(entry, "detail", None)
+            _retell(database, turns[-1], entry, conversation, None)
+    return turns
+
+
+def _walk(database: Database, id: str) -> Iterator[tuple[entries.Entry, Conversation]]:
+    """Each entry, with the conversation just after it."""
+    with suppress(ConversationNotFoundError):
+        with database.transaction() as db:
+            _, stored = load(db, id)
+        conversation = Conversation(id, stored.key, [])
+        for entry in stored.entries:
+            conversation.add(entry)
+            yield entry, conversation
+
+
+def _retell(
+    database: Database, turn: Turn, entry: entries.Entry, conversation: Conversation, parent: str | None
+) -> None:
+    def tell(event: events.Event) -> None:
+        turn.chunks += turn.translator.translate(event, parent)
+
+    def end(call: ToolCall, result: entries.Result) -> None:
+        turn.waiting.pop(call.id, None)
+        tell(events.ToolEnd(call, result.text, result.summary, result.is_error, result.exit_code))
+
+    match entry:
+        case entries.Reply():
+            for event in _said(entry.content):
+                tell(event)
+            tell(events.UsageUpdate(Usage(), Usage()))
+            for source in sources_of(entry.content):
+                turn.chunks += turn.translator.cite(source.url, source.title)
+            for use in conversation.round:
+                if use.result:  # a reply that was cut off
+                    end(use.call, use.result)
+        case entries.Progress(state="waiting"):
+            turn.waiting[entry.call] = conversation.uses[entry.call].call, parent
+        case entries.Progress():
+            turn.waiting.pop(entry.call, None)
+            tell(events.ToolStart(call := conversation.uses[entry.call].call))
+            if call.name == "task" and not parent:
+                for inner, theirs in _walk(database, conversation_of(call.id)):
+                    _retell(database, turn, inner, theirs, call.id)
+        case entries.Result():
+            end(conversation.uses[entry.call].call, entry)
+
+
+def _said(content: list[entries.Json]) -> Iterator[events.Event]:
+    queries = {
+        block["id"]: block["input"].get("query") for block in content if block["type"] == "server_tool_use"
+    }
+    for block in content:
+        if block["type"] == "text":
+            yield events.Text(block["text"])
+        elif block["type"] == "thinking" and block["thinking"]:
+            yield events.Thinking(block["thinking"])
+        elif block["type"] == "web_search_tool_result":
+            query, found = str(queries.get(block["tool_use_id"]) or ""), block["content"]
+            if isinstance(found, list):
+                yield events.Search(query, tuple(Source(page["url"], page["title"]) for page in found), None)
+            else:
+                yield events.Search(query, (), found["error_code"])

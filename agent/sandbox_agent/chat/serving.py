@@ -1,0 +1,70 @@
+"""`sandbox-agent serve`: the chat page, for whoever has the daemon's token."""
+
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+
+from sandboxd import AsyncClient, SandboxdError
+from sandboxd.client.discovery import find_token
+from sandboxd.client.web import Door, add_pages
+
+from ..agent import Agent
+from ..errors import AgentError
+from .chats import Chats
+from .problems import problem
+from .router import routes
+from .visitors import Reach
+
+SUGGESTED = 20
+
+
+def serve(agent: Agent[Any, Any, Any], host: str, port: int, allowed_hosts: Sequence[str]) -> None:
+    door, chats = Door("chat", find_token(), allowed_hosts), Chats(agent, AsyncClient())
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await chats.runs.leave()  # first, which ends the streams that uvicorn would wait for
+            await super().shutdown(sockets)
+
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise AgentError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Set --host or --port."
+        ) from error
+    with listener:
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        print(f"The chat (this link signs you in once): {door.link(url)}", flush=True)
+        options = uvicorn.Config(_app(chats, door), log_level="warning", timeout_graceful_shutdown=3)
+        Server(options).run([listener])
+
+
+def _app(chats: Chats, door: Door) -> FastAPI:
+    app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
+
+    async def operator(request: Request) -> Reach:
+        door.check(request)
+        return Reach(None)
+
+    @app.get("/api/sandboxes", dependencies=[Depends(operator)])
+    async def suggest(search: str = "") -> dict[str, list[dict[str, str]]]:
+        items = []
+        async for info in chats.client.sandboxes(search=search):
+            items.append({"name": info.name, "state": info.state})
+            if len(items) == SUGGESTED:
+                break
+        return {"items": items}
+
+    @app.exception_handler(SandboxdError)
+    async def explain(request: Request, error: SandboxdError) -> Response:
+        return problem(error)
+
+    app.include_router(routes(chats, operator))
+    add_pages(app, door, Path(__file__).with_name("static"))
+    return app

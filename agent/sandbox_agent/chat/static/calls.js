@@ -1,0 +1,62 @@
+// A tool call as a card: a command, a search, a subagent, or any other.
+import { badge, button, fill, h, outward } from "./dom.js";
+import { count, following, plain } from "./format.js";
+import { markdown } from "./markdown.js";
+
+export const SHOWN = 100_000; // characters of live output
+
+function outcome({ state, output }, running) {
+  if (state === "approval-requested") return badge("needs approval", "warn");
+  if (state === "output-denied") return badge("denied", "bad");
+  if (state === "output-error") return badge("failed", "bad");
+  if (!output) return badge(running ? "running" : "not ended", "warn");
+  if (output.sources) return h("span.hint", count(output.sources.length, "page"));
+  return output.exitCode == null ? badge("done", "good") : badge(`exit ${output.exitCode}`, output.exitCode ? "bad" : "good");
+}
+
+/** What is approved must be what is seen, so characters that hide or reorder text are spelled out. */
+const visible = (text) => text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (each) => `\\u{${each.codePointAt(0).toString(16)}}`);
+
+function title({ type, input }) {
+  if (type === "tool-bash" && typeof input?.command === "string") return h("code.grow", visible(`$ ${input.command}`));
+  if (type === "tool-web_search") return h("span.grow", h("span.muted", "Searched for "), String(input?.query));
+  if (type === "tool-task") return h("span.grow", h("span.muted", input?.fork ? "Subagent, in a fork: " : "Subagent: "), visible(String(input?.prompt)));
+  return h("code.grow", visible(`${type.slice(5)} ${JSON.stringify(input)}`));
+}
+
+function approval(part, answer) {
+  const reason = h("input.grow", { placeholder: "If not, say what to do instead", "aria-label": "Reason" });
+  const reply = (approved) => answer({ ...part, state: "approval-responded", approval: { ...part.approval, approved, reason: reason.value } });
+  return h(".row.approval", button(".primary", "Approve", () => reply(true)), button("", "Deny", () => reply(false)), reason);
+}
+
+/** `inside` is for the cards of a subagent's calls. `update` draws what has changed in `part`. */
+export function callCard(part, answer) {
+  const status = h("span");
+  const box = h("pre.terminal", { tabindex: 0, hidden: true });
+  const [inside, result] = [h(".stack.parts.inside"), h(".inside.markdown", { hidden: true })];
+  const folded = ["tool-task", "tool-web_search"].includes(part.type);
+  const details = h("details", { open: !folded }, h("summary", title(part), status), inside, box, result);
+  const element = h(".card.call", details);
+  let asking;
+
+  function update(running) {
+    fill(status, outcome(part, running));
+    const { output } = part;
+    if (output?.sources) {
+      fill(result, h("ul", output.sources.map(({ url, title }) => h("li", outward(url, title || url))))).hidden = false;
+    } else if (output && part.type === "tool-task") {
+      fill(result, markdown(output.text)).hidden = false;
+    } else {
+      const note = output?.summary.replace(/^(Exit code \d+|Done)\. ?/, "");
+      const text = [part.live ?? output?.text, part.errorText ?? (note && `[${note}]`)].filter(Boolean).join("\n");
+      box.hidden = !text;
+      following(box, () => fill(box, plain(text)));
+    }
+    const waits = part.state === "approval-requested" && !running;
+    if (waits !== Boolean(asking)) asking = waits ? element.appendChild(approval(part, answer)) : asking.remove();
+    element.classList.toggle("asking", waits);
+    if (waits) element.parentElement.closest("details")?.setAttribute("open", "");
+  }
+  return { element, inside, update };
+}

@@ -1,0 +1,85 @@
+// The address's fragment is #/SANDBOX/CONVERSATION.
+import { conversationView } from "./conversation.js";
+import { badge, empty, fill, h, problem, toast } from "./dom.js";
+import { ago } from "./format.js";
+import { call, poll } from "./http.js";
+
+const NAME = /^[\w@][\w.@-]{0,127}$/;
+const MARKS = { running: ["running", "good"], needs_approval: ["waiting", "warn"], completed: null, empty: null };
+const [main, list, chooser] = ["main", "#conversations", "#sandbox"].map((each) => document.querySelector(each));
+let leaving;
+
+const newId = () => [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+
+function entry(each, current, withSandbox) {
+  const mark = each.status in MARKS ? MARKS[each.status] : ["unfinished", "warn"];
+  return h(
+    "a",
+    { href: `#/${each.sandbox}/${each.id}`, "aria-current": each.id === current && "page" },
+    h(".clip", each.title || "Empty"),
+    h(".hint", withSandbox && `${each.sandbox} · `, ago(each.updatedAt), " ", mark && badge(...mark)),
+  );
+}
+
+async function show() {
+  leaving?.abort();
+  const { signal } = (leaving = new AbortController());
+  const [sandbox, id] = location.hash.slice(2).split("/").map((part) => (NAME.test(part) ? part : undefined));
+  chooser.value = sandbox ?? "";
+  document.body.classList.toggle("choosing", !sandbox);
+  document.title = `${sandbox ?? "Chat"} · sandboxd`;
+  let view;
+
+  async function refresh() {
+    const fresh = h("nav");
+    try {
+      const { items } = await call("/api/chat", { query: { sandbox } });
+      const thread = view?.thread;
+      const begin = sandbox && h("a.new", { href: `#/${sandbox}` }, "New conversation");
+      fill(fresh, begin, items.map((each) => entry(each, thread?.id, !sandbox)));
+      return items.find((each) => each.id === thread?.id);
+    } catch (error) {
+      fill(fresh, problem(error));
+    } finally {
+      if (!signal.aborted && fresh.innerHTML !== list.innerHTML) fill(list, [...fresh.children]);
+    }
+  }
+
+  if (sandbox) {
+    view = conversationView(sandbox, id ?? newId(), signal, refresh);
+    fill(main, view.elements);
+    view.input.focus();
+    if (id) view.thread.load();
+  } else {
+    fill(main, empty("Choose a sandbox", h("p", "Type a name on the left. If there is no such sandbox, your first message makes it.")));
+    chooser.focus();
+    refresh();
+  }
+  poll(signal, 2000, async () => {
+    const seen = view?.thread.summary;
+    const now = await refresh();
+    const moved = now && (now.updatedAt !== seen?.updatedAt || now.status !== seen.status); // in another tab, say
+    if (moved && view.thread.summary === seen) view.thread.load();
+  });
+}
+
+function open(hash) {
+  if (location.hash === hash) show();
+  else location.hash = hash;
+}
+
+async function suggest() {
+  const { items } = await call("/api/sandboxes", { query: { search: chooser.value.trim() } }).catch(() => ({ items: [] }));
+  fill(document.querySelector("#names"), items.map(({ name, state }) => h("option", { value: name }, state)));
+}
+
+chooser.addEventListener("focus", suggest);
+chooser.addEventListener("input", suggest);
+chooser.form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (NAME.test(chooser.value.trim())) open(`#/${chooser.value.trim()}`);
+  else toast("A name is 1 to 128 of A-Z a-z 0-9 . _ - @, and does not start with a dot or a dash.", "bad");
+});
+list.addEventListener("click", () => document.body.classList.remove("choosing"));
+addEventListener("hashchange", show);
+show();

@@ -1,0 +1,96 @@
+// What is around a thread: its header, the box to write in, and their dialogs.
+import { ask, button, fill, h, toast } from "./dom.js";
+import { count } from "./format.js";
+import { call } from "./http.js";
+import { markdown } from "./markdown.js";
+import { spending } from "./reply.js";
+import { Thread } from "./thread.js";
+
+async function showMemory(sandbox) {
+  const { text } = await call("/api/memory", { query: { sandbox } });
+  const body = text?.trim() ? h(".markdown", markdown(text)) : h("p.muted", "Nothing yet. Ask the agent to remember something.");
+  const close = h("form.row", { method: "dialog" }, h("h2.grow", "memories.md"), h("button.small", "Close"));
+  const dialog = h("dialog.card", { "aria-label": "Memory", onclose: () => dialog.remove() }, h(".stack", close, body));
+  document.body.appendChild(dialog).showModal();
+}
+
+async function offerUndo(thread, input) {
+  const undo = (body) => call(`${thread.path}/undo`, { method: "POST", body });
+  let warning;
+  const plan = await undo({ dryRun: true }).catch((error) => {
+    if (error.code !== "sandbox_used") throw error;
+    warning = h("p.notice", "Someone else has used the sandbox since. Their changes are taken back too.");
+    return undo({ dryRun: true, force: true });
+  });
+  const verbs = { added: "remove ", modified: "revert ", deleted: "restore" };
+  const paths = plan.changes.map(({ change, path }) => `${verbs[change]} ${path}`);
+  ask({
+    title: "Undo the last turn?",
+    body: [
+      warning,
+      h("p", `Its messages go, and ${count(plan.changeCount, "path")} will be as before it.`),
+      paths.length > 0 && h("pre", paths.join("\n")),
+      h("p.hint", "Processes are ended. Effects outside the sandbox, such as commits pushed, remain."),
+    ],
+    verb: "Undo",
+    danger: true,
+    async submit() {
+      const undone = await undo({ force: Boolean(warning) });
+      input.value ||= undone.prompt;
+      toast(`Undone. The files as they were are in snapshot ${undone.replacedSnapshot}.`);
+      await thread.load();
+    },
+  });
+}
+
+function offerDelete(thread) {
+  ask({
+    title: "Delete this conversation?",
+    body: h("p", "Its messages go for good. The files that the agent made stay."),
+    verb: "Delete",
+    danger: true,
+    async submit() {
+      await call(thread.path, { method: "DELETE" });
+      location.hash = `#/${thread.sandbox}`;
+    },
+  });
+}
+
+export function conversationView(sandbox, id, signal, changed) {
+  const input = h("textarea", { rows: 1, placeholder: "Give the agent a task", "aria-label": "Message", onkeydown });
+  const [spent, trouble] = [h("span.hint.clip"), h("p.problem", { role: "alert" })];
+  const send = h("button.primary", "Send");
+  const stop = button("", "Stop", () => call(`${thread.path}/stop`, { method: "POST" }));
+  const undo = button(".quiet.small", "Undo", () => offerUndo(thread, input));
+  const remove = button(".quiet.small.optional", "Delete", () => offerDelete(thread));
+  const form = h("form.composer", { onsubmit }, trouble, h(".card", input, send, stop));
+
+  function update(problem) {
+    [send.hidden, stop.hidden] = [thread.busy, !thread.busy];
+    undo.hidden = thread.busy || !thread.summary?.turns;
+    remove.hidden = thread.busy || !thread.summary;
+    fill(spent, spending(thread.summary?.usage));
+    fill(trouble, problem);
+    changed();
+  }
+
+  function onkeydown(event) {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    form.requestSubmit();
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    const text = input.value;
+    if (thread.busy || !text.trim()) return;
+    input.value = "";
+    if (!(await thread.send(text))) input.value = [text, input.value].filter(Boolean).join("\n");
+  }
+
+  const thread = new Thread(sandbox, id, signal, update);
+  const menu = button(".quiet.small.menu", "Menu", () => document.body.classList.add("choosing"));
+  const memory = button(".quiet.small", "Memory", () => showMemory(sandbox));
+  update();
+  return { thread, input, elements: [h("header.row", menu, h("h1.clip", sandbox), h(".grow"), spent, memory, undo, remove), thread.element, form] };
+}

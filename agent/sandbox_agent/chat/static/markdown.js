@@ -1,0 +1,97 @@
+// The Markdown that models write, as elements. There is no HTML in it, and an image is only a link.
+import { h, outward } from "./dom.js";
+
+const DEEPEST = 12;
+const FENCE = /^ {0,3}(`{3,}|~{3,})[^`]*$/;
+const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
+const RULE = /^ {0,3}([-*_])( ?\1){2,} *$/;
+const QUOTE = /^ {0,3}> ?/;
+const ITEM = /^( {0,3})([-*+]|\d{1,9}[.)]) {1,4}/;
+const TABLE_RULE = /^(?=.*\|)(?=.*-)[-:| ]+$/;
+// Every span is bounded, so that a mark which never closes costs no search to the end.
+const SPAN = new RegExp(
+  [
+    /\\(?<escaped>[!-/:-@[-`{-~])/,
+    /(?<ticks>`{1,3})(?!`)(?<code>.{1,1000}?)\k<ticks>/,
+    /(?<image>!?)\[(?<label>[^[\]]{0,500})\]\((?<url>(?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: "[^"]{0,200}")?\)/,
+    /(?<bare>https?:\/\/[^\s<>()]{0,2000}[^\s<>().,;:!?'"*_])/,
+    /\*\*\*(?<both>[^\s*].{0,1000}?)\*\*\*/,
+    /(?<bold>\*\*|(?<!\w)__)(?<strong>\S.{0,1000}?)(?<!\s)\k<bold>/,
+    /(?<!\w)(?<mark>[*_])(?<em>[^\s*_].{0,500}?)(?<!\s)\k<mark>(?!\w)/,
+    /~~(?<del>\S.{0,500}?)~~/,
+  ].map((pattern) => pattern.source).join("|"),
+  "gs",
+);
+
+export const markdown = (text) => blocks(text.replaceAll("\t", "    ").split(/\r?\n/), 0);
+
+function spans(text, depth) {
+  const made = [];
+  let end = 0;
+  for (const match of depth < DEEPEST ? text.matchAll(SPAN) : []) {
+    made.push(text.slice(end, match.index), span(match.groups, depth + 1));
+    end = match.index + match[0].length;
+  }
+  return [made, text.slice(end)];
+}
+
+function span({ escaped, code, image, label, url, bare, both, strong, em, del }, depth) {
+  if (code) return h("code", code);
+  if (url) return outward(url, image && "Image: ", label ? spans(label, depth) : url);
+  if (bare) return outward(bare, bare);
+  if (both) return h("strong", h("em", spans(both, depth)));
+  return escaped ?? h(strong ? "strong" : em ? "em" : "del", spans(strong ?? em ?? del, depth));
+}
+
+function blocks(lines, depth) {
+  if (depth > DEEPEST) return [h("p", lines.join("\n"))];
+  let at = 0;
+  const take = (belongs) => {
+    const from = at;
+    while (at < lines.length && belongs(lines[at], lines[at + 1] ?? "")) at++;
+    return lines.slice(from, at);
+  };
+  const isTable = (line, next) => line.includes("|") && TABLE_RULE.test(next);
+  const isProse = (line, next) => line.trim() && ![FENCE, HEADING, RULE, QUOTE, ITEM].some((kind) => kind.test(line)) && !isTable(line, next);
+
+  function fenced(fence) {
+    at++;
+    const code = take((line) => !(line.trim().startsWith(fence) && /^[`~]+$/.test(line.trim())));
+    at++;
+    return h("pre", { tabindex: 0 }, code.join("\n"));
+  }
+
+  function list(first) {
+    const ordered = /\d/.test(first[2]);
+    const items = [];
+    for (let item; (item = ITEM.exec(lines[at] ?? "")) && /\d/.test(item[2]) === ordered; ) {
+      const opening = lines[at++].slice(item[0].length);
+      const rest = take((line) => !line.trim() || line.startsWith(`${item[1]}  `));
+      const indent = new RegExp(`^ {0,${item[0].length}}`);
+      items.push(h("li", blocks([opening, ...rest.map((line) => line.replace(indent, ""))], depth + 1)));
+    }
+    return h(ordered ? "ol" : "ul", { start: ordered && parseInt(first[2]) }, items);
+  }
+
+  function table() {
+    const cells = (line) => line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/);
+    const row = (tag, line) => h("tr", cells(line).map((cell) => h(tag, spans(cell.trim().replaceAll("\\|", "|"), 0))));
+    const [head, , ...body] = take((line) => line.includes("|"));
+    return h("table", h("thead", row("th", head)), h("tbody", body.map((line) => row("td", line))));
+  }
+
+  function block(line) {
+    let match;
+    if ((match = FENCE.exec(line))) return fenced(match[1]);
+    if ((match = HEADING.exec(line))) return at++, h(`h${Math.min(6, match[1].length + 2)}`, spans(match[2], 0));
+    if (RULE.test(line)) return at++, h("hr");
+    if (QUOTE.test(line)) return h("blockquote", blocks(take((each) => QUOTE.test(each)).map((each) => each.replace(QUOTE, "")), depth + 1));
+    if ((match = ITEM.exec(line))) return list(match);
+    if (isTable(line, lines[at + 1] ?? "")) return table();
+    return h("p", spans(take(isProse).join("\n"), 0));
+  }
+
+  const made = [];
+  for (const blank = (line) => !line.trim(); take(blank), at < lines.length; ) made.push(block(lines[at]));
+  return made;
+}

@@ -1,0 +1,141 @@
+// One conversation. The server owns its run, so whenever we are unsure we read it again and follow along.
+import { empty, fill, h } from "./dom.js";
+import { following } from "./format.js";
+import { call, lines, pause, request } from "./http.js";
+import { Reply } from "./reply.js";
+
+export class Thread {
+  busy = false;
+  /** As the list of conversations has it; null until its first message. */
+  summary = null;
+  #messages = h(".stack");
+  #replies = [];
+  #drawing = 0;
+  element = h(".thread", { role: "log", "aria-live": "off", "aria-label": "Messages", tabindex: 0 }, this.#messages);
+
+  /** `changed` is told of each change of `busy` or `summary`, and of trouble in words. */
+  constructor(sandbox, id, signal, changed) {
+    Object.assign(this, { sandbox, id, signal, changed, path: `/api/chat/${id}` });
+    this.#show([]);
+  }
+
+  async load() {
+    if (this.busy) return;
+    this.#setBusy(true);
+    await this.#catchUp();
+  }
+
+  /** Resolves to whether the server has the message. */
+  async send(text) {
+    if (!this.#replies.length) fill(this.#messages);
+    this.#messages.append(h(".user", text));
+    const [turns, reply] = [this.summary?.turns ?? 0, this.#reply()];
+    this.element.scrollTop = this.element.scrollHeight;
+    await this.#post({ role: "user", parts: [{ type: "text", text }] }, reply);
+    return this.signal.aborted || this.summary?.turns > turns;
+  }
+
+  async #post(message, reply) {
+    this.#setBusy(true);
+    reply.settle("running");
+    this.#draw();
+    let trouble;
+    try {
+      const body = { id: this.id, sandbox: this.sandbox, message };
+      const response = await request("/api/chat", { method: "POST", body, signal: this.signal });
+      history.replaceState(null, "", `#/${this.sandbox}/${this.id}`); // so that a reload finds it
+      if (await this.#follow(response, reply)) return await this.#rest();
+    } catch (error) {
+      trouble = error.code !== "unreachable" && error.message;
+    }
+    await this.#catchUp(trouble);
+  }
+
+  /** Until the run has ended, through any outage. After `trouble` it only reads, or it could go in circles. */
+  async #catchUp(trouble) {
+    while (!this.signal.aborted) {
+      try {
+        const messages = await this.#read();
+        const open = !trouble && messages.at(-1)?.role === "user";
+        const response = open && (await request(`${this.path}/stream`, { signal: this.signal }));
+        if (response.status === 204) await this.#read(); // it ended in between, or runs in another process
+        this.changed(trouble);
+        if (response.status !== 200 || (await this.#follow(response, this.#reply()))) return await this.#rest(trouble);
+      } catch (error) {
+        if (error.code !== "unreachable") {
+          if (trouble) break;
+          trouble = error.message;
+          continue;
+        }
+      }
+      this.changed("The connection is lost. Trying again…");
+      await pause(1000);
+    }
+    this.#setBusy(false, trouble);
+  }
+
+  async #read() {
+    const absent = (error) => (error.code === "conversation_not_found" ? { messages: [] } : Promise.reject(error));
+    const { messages, ...summary } = await call(this.path).catch(absent);
+    this.summary = summary.id ? summary : null;
+    this.#show(messages);
+    return messages;
+  }
+
+  /** Resolves to false if the stream broke off. */
+  async #follow(response, reply) {
+    let failure;
+    try {
+      for await (const line of lines(response)) {
+        if (line === "data: [DONE]") break;
+        const chunk = line.startsWith("data: ") ? JSON.parse(line.slice(6)) : {};
+        if (chunk.type === "error" || chunk.type === "abort") failure = chunk.errorText ?? "Stopped before it began.";
+        else if (chunk.type) reply.take(chunk);
+        this.#draw();
+      }
+    } catch (error) {
+      if (!(error instanceof TypeError || error.name === "AbortError")) throw error;
+    }
+    if (failure) throw new Error(failure);
+    return reply.metadata.status !== "running";
+  }
+
+  async #rest(trouble) {
+    const { items } = await call("/api/chat", { query: { sandbox: this.sandbox } });
+    this.summary = items.find((each) => each.id === this.id) ?? this.summary;
+    this.#setBusy(false, trouble);
+  }
+
+  #setBusy(busy, trouble) {
+    this.busy = busy;
+    this.changed(trouble);
+  }
+
+  #reply(message) {
+    const reply = new Reply((parts) => this.busy || void this.#post({ role: "assistant", parts }, reply), message);
+    this.#replies.push(reply);
+    this.#messages.append(reply.element);
+    return reply;
+  }
+
+  #show(messages) {
+    this.#replies = [];
+    const hint = h("p", "The agent works there through bash. Its files, and what it remembers, will still be there tomorrow.");
+    fill(this.#messages, !messages.length && empty(`What shall we do in ${this.sandbox}?`, hint));
+    for (const message of messages) {
+      if (message.role === "user") this.#messages.append(h(".user", message.parts[0].text));
+      else this.#reply(message);
+    }
+    this.#drawNow();
+    this.element.scrollTop = this.element.scrollHeight;
+  }
+
+  #draw() {
+    this.#drawing ||= requestAnimationFrame(() => following(this.element, () => this.#drawNow()));
+  }
+
+  #drawNow() {
+    this.#drawing = 0;
+    for (const reply of this.#replies) reply.draw(reply === this.#replies.at(-1));
+  }
+}

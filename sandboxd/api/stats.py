@@ -1,0 +1,46 @@
+"""CPU, memory and disk in use now. Asking never wakes a sandbox, and never counts as use."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from ..errors import SandboxdError
+from ..guest.wire import LinkLost
+from ..lifecycle import Context
+from ..lifecycle.attending import look
+from ..link import parse
+from ..models import Name, Stats
+from .parameters import Ctx, SandboxName
+from .routing import StrictRoute
+
+router = APIRouter(tags=["sandboxes"], route_class=StrictRoute)
+
+PATIENCE = 3
+
+
+@router.get("/sandboxes/{name}/stats")
+async def read_stats(ctx: Ctx, name: SandboxName) -> Stats:
+    """Never wakes, and never counts as use."""
+    return await _read(ctx, name)
+
+
+@router.get("/stats")
+async def read_many_stats(
+    ctx: Ctx, sandbox: Annotated[list[Name], Query(max_length=100)]
+) -> dict[str, Stats]:
+    """By name. One that is gone, or does not answer within three seconds, is left out."""
+    found = {}
+
+    async def read(name: str) -> None:
+        with suppress(SandboxdError, LinkLost, TimeoutError):
+            found[name] = await asyncio.wait_for(_read(ctx, name), PATIENCE)
+
+    await asyncio.gather(*map(read, set(sandbox)))
+    return found
+
+
+async def _read(ctx: Context, name: str) -> Stats:
+    figures = await look(ctx, name, "stats")
+    return parse(Stats, (figures or {}) | {"running": figures is not None})

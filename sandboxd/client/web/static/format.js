@@ -1,0 +1,41 @@
+// Figures and times, for people.
+import { h } from "./dom.js";
+
+export function bytes(count) {
+  if (count == null) return "–";
+  let unit = 0;
+  for (; count >= 999.5 && unit < 5; unit++) count /= 1000;
+  return `${count.toFixed(unit && count < 9.95 ? 1 : 0)} ${["B", "KB", "MB", "GB", "TB", "PB"][unit]}`;
+}
+
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 90) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+export const moment = (when) => new Date(when).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+
+export function ago(when) {
+  if (!when) return "never";
+  const minutes = Math.floor((Date.now() - new Date(when)) / 60000);
+  let text = new Date(when).toLocaleDateString([], { dateStyle: "medium" });
+  if (minutes < 60) text = minutes < 1 ? "just now" : `${minutes} min ago`;
+  else if (minutes < 48 * 60) text = `${Math.floor(minutes / 60)} h ago`;
+  return h("time", { datetime: when, title: moment(when) }, text);
+}
+
+export const count = (n, thing) => `${n.toLocaleString()} ${thing}${n === 1 ? "" : "s"}`;
+
+/** Output without colour codes, and with a line that was overwritten, as by a progress bar, in its last form. */
+export function plain(output) {
+  const bare = output.replace(/\x1b(\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b]{0,500}(\x07|\x1b\\))/g, "");
+  return bare.split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
+}
+
+/** Keeps the end in view, unless the user has scrolled away from it. */
+export function following(box, change) {
+  const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 60;
+  change();
+  if (atEnd) box.scrollTop = box.scrollHeight;
+}

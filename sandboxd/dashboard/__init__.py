@@ -1,0 +1,11 @@
+"""The console. It is a client of the REST API like any other, so all of it is in `static`."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from ..client.web import Door, add_pages
+
+
+def add_console(app: FastAPI, door: Door) -> None:
+    add_pages(app, door, Path(__file__).with_name("static"))

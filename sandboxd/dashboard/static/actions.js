@@ -1,0 +1,77 @@
+// What an operator can do to a sandbox. `done` is called after a change.
+import { ask, field, h, toast } from "./dom.js";
+import { action, api, go } from "./parts.js";
+
+const NAME_RULE = "Letters, digits and . _ - @";
+
+function checked(name) {
+  if (/^[\w@][\w.@-]{0,127}$/.test((name = name.trim()))) return name;
+  throw new Error("A name is 1 to 128 of A-Z a-z 0-9 . _ - @, and does not start with a dot or a dash.");
+}
+
+export function create(snapshot) {
+  const image = field("Image", { name: "image", placeholder: "The default image" });
+  ask({
+    title: snapshot ? "New sandbox from this snapshot" : "New sandbox",
+    body: [field("Name", { name: "name", required: true }, NAME_RULE), !snapshot && image],
+    verb: "Create",
+    async submit(form) {
+      const name = checked(form.name);
+      const body = snapshot ? { from_snapshot: snapshot } : { image: form.image.trim() || null };
+      const made = await api(`sandboxes/${name}`, { method: "PUT", body, headers: { "if-none-match": "*" } });
+      go(`sandboxes/${made.name}`);
+    },
+  });
+}
+
+export function sandboxActions(sandbox, spec, done) {
+  const { name } = sandbox;
+  const path = `sandboxes/${name}`;
+
+  async function stop() {
+    await api(`${path}/stop`, { method: "POST" });
+    await done(!sandbox.persistent);
+  }
+  const stopForGood = () =>
+    ask({
+      title: `Stop ${name}?`,
+      body: h("p", "It is not persistent, so stopping deletes it with its files."),
+      verb: "Stop and delete",
+      danger: true,
+      submit: stop,
+    });
+  const fork = () =>
+    ask({
+      title: `Fork ${name}`,
+      body: [
+        h("p.muted", "The fork gets its present files and settings, but no secrets."),
+        field("Name of the fork", { name: "name", required: true }, NAME_RULE),
+      ],
+      verb: "Fork",
+      async submit(form) {
+        go(`sandboxes/${(await api(`${path}/fork`, { method: "POST", body: { name: checked(form.name) } })).name}`);
+      },
+    });
+  const remove = () =>
+    ask({
+      title: `Delete ${name}?`,
+      body: [
+        h("p", "Its files and its snapshots go for good, except the snapshots that have a label."),
+        h("label", h("input", { type: "checkbox", name: "purge" }), "Delete the labelled ones too"),
+      ],
+      verb: "Delete",
+      danger: true,
+      async submit(form) {
+        await api(path, { method: "DELETE", query: { purge: "purge" in form } });
+        toast(`Deleted ${name}.`);
+        await done(true);
+      },
+    });
+  return h(
+    ".row",
+    { "data-sandbox": sandbox.id },
+    sandbox.state !== "stopped" && action(spec, "Stop", name, sandbox.persistent ? stop : stopForGood),
+    action(spec, "Fork", name, fork),
+    action(`${spec}.danger`, "Delete", name, remove),
+  );
+}

@@ -1,0 +1,44 @@
+// The address's fragment chooses the view, so every view has a link and the back button works.
+import { empty, fill, h, problem } from "./dom.js";
+import { sandboxView } from "./sandbox.js";
+import { sandboxesView } from "./sandboxes.js";
+import { snapshotView } from "./snapshot.js";
+import { snapshotsView } from "./snapshots.js";
+
+const VIEWS = { sandboxes: [sandboxesView, sandboxView], snapshots: [snapshotsView, snapshotView] };
+const main = document.querySelector("main");
+let leaving;
+
+async function show() {
+  leaving?.abort();
+  const { signal } = (leaving = new AbortController());
+  const [path, search] = location.hash.slice(2).split("?");
+  const [section, id, tab] = (path || "sandboxes").split("/");
+  const back = h("a", { href: "#/" }, "Back to the sandboxes");
+  for (const link of document.querySelectorAll(".top nav a")) {
+    link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
+  }
+  let content = empty("There is no such page", back);
+  try {
+    if (Object.hasOwn(VIEWS, section) && /^([\w@][\w.@-]*)?$/.test(id ?? "")) {
+      const query = Object.fromEntries(new URLSearchParams(search));
+      content = await VIEWS[section][id ? 1 : 0]({ id, tab, query, signal });
+    }
+  } catch (error) {
+    content = empty("This cannot be shown", problem(error), back);
+  }
+  if (signal.aborted) return;
+  fill(main, content);
+  document.title = `${main.querySelector("h1")?.textContent ?? "Console"} · sandboxd`;
+  (main.querySelector(".tabs [aria-current]") ?? main).focus({ preventScroll: true, focusVisible: false });
+  scrollTo(0, 0);
+}
+
+addEventListener("hashchange", show);
+addEventListener("keydown", (event) => {
+  const box = main.querySelector("[type=search], textarea");
+  if (event.key !== "/" || !box || event.target.closest("input, textarea, dialog")) return;
+  event.preventDefault();
+  box.focus();
+});
+show();

@@ -1,0 +1,107 @@
+// What several views are made of.
+import { badge, button, fill, h } from "./dom.js";
+import { call, poll } from "./http.js";
+
+export const api = (path, options) => call(`/v1/${path}`, options);
+
+export function address(path, query = {}) {
+  const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
+  return `#/${path}${search && `?${search}`}`;
+}
+
+export function go(path, query) {
+  if (location.hash === address(path, query)) dispatchEvent(new Event("hashchange"));
+  else location.hash = address(path, query);
+}
+
+export const link = (path, query, ...children) => h("a", { href: address(path, query) }, children);
+export const snapshotLink = (id) => link(`snapshots/${id}`, {}, h("code", id.slice(0, 8)));
+export const stateBadge = (state) => badge(state, { running: "good", stopped: "muted" }[state] ?? "warn");
+
+export const heading = (title, besides, ...actions) =>
+  h(".row", h(".row.title", h("h1", title), besides), h(".row", actions));
+
+export const facts = (pairs) =>
+  h("dl.facts.card", Object.entries(pairs).map(([term, value]) => h("div", h("dt", term), h("dd", value))));
+
+export function tabs(base, names, current) {
+  const tab = (name) =>
+    h("a", { href: address(`${base}/${name}`), "aria-current": name === current && "page" }, name[0].toUpperCase() + name.slice(1));
+  return h("nav.tabs", { "aria-label": "Views" }, names.map(tab));
+}
+
+/** A column is its title, then any classes: "Size.figure". */
+export function table(columns, rows) {
+  const specs = columns.map((column) => column.split("."));
+  const cell = (tag, n, content) => h([tag, ...specs[n].slice(1)].join("."), content);
+  const head = h("thead", h("tr", specs.map(([title], n) => cell("th", n, title))));
+  const body = h("tbody", rows.map((row) => h("tr", row.map((content, n) => cell("td", n, content)))));
+  return h(".card.scrolls", h("table", head, body));
+}
+
+/** Makes `old` like `fresh` by changing only what differs, so that focus and selection outlive a refresh. */
+function mend(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  const alike = old.cloneNode().isEqualNode(fresh.cloneNode()) && old.childNodes.length === fresh.childNodes.length;
+  if (!alike) return old.replaceWith(fresh);
+  [...fresh.childNodes].forEach((child, n) => mend(old.childNodes[n], child));
+}
+
+/**
+ * An element that shows what `render` makes, again every `ms` and at its `refresh()`.
+ * A part that looks the same is kept, so a listener's subject must be in an attribute above it.
+ */
+export async function live(signal, ms, render) {
+  const failure = h("p.problem", { role: "alert", hidden: true });
+  const element = h(".stack", failure, h(".stack", await render()));
+  let latest;
+  element.refresh = async () => {
+    const mine = (latest = {});
+    try {
+      const content = h(".stack", await render());
+      if (mine === latest) mend(element.lastChild, content);
+      failure.hidden = true;
+    } catch (error) {
+      fill(failure, error.message).hidden = false;
+    }
+  };
+  if (ms) poll(signal, ms, element.refresh);
+  return element;
+}
+
+/** A list, a page at a time. `load` gets a cursor, and `render` the items. `restart()` is for a new filter. */
+export async function paged(signal, ms, load, render) {
+  let cursors = [null];
+  let next = null;
+  const turn = async (to) => {
+    cursors = to;
+    await element.refresh();
+  };
+  const step = (label, possible, to) =>
+    h("button.small", { disabled: !possible, onclick: () => turn(to()).then(() => refocus(label)) }, label);
+  const refocus = (label) => [...element.querySelectorAll(".pager button")].find((b) => b.textContent === label)?.focus();
+  const element = await live(signal, ms, async () => {
+    const at = cursors;
+    const page = await load(at.at(-1));
+    if (at === cursors) next = page.next_cursor;
+    const pager = h(
+      ".row.pager",
+      h("span.hint", `Page ${at.length}`),
+      step("Previous", at.length > 1, () => cursors.slice(0, Math.max(1, cursors.length - 1))),
+      step("Next", page.next_cursor, () => (next && next !== cursors.at(-1) ? [...cursors, next] : cursors)),
+    );
+    return [await render(page.items), (page.next_cursor || at.length > 1) && pager];
+  });
+  element.restart = () => turn([null]);
+  return element;
+}
+
+export const download = (label, path, query, name) =>
+  h("a.button", { href: `/v1/${path}?${new URLSearchParams(query)}`, download: name }, label);
+
+/** Its label names its subject, for screen readers and for `live`. */
+export function action(spec, verb, subject, work) {
+  const element = button(spec, verb, work);
+  element.ariaLabel = `${verb} ${subject}`;
+  return element;
+}

@@ -1,0 +1,61 @@
+// All sandboxes.
+import { create, sandboxActions } from "./actions.js";
+import { badge, button, empty, h } from "./dom.js";
+import { ago, bytes } from "./format.js";
+import { address, api, heading, link, paged, stateBadge, table } from "./parts.js";
+
+const COLUMNS = ["Name.wide", "State", "Last use", "CPU.figure.optional", "Memory.figure.optional", "Disk.figure.optional", ".optional"];
+
+export const cpu = (cores) => (cores == null ? "–" : `${Math.round(cores * 100)}%`);
+
+export async function sandboxesView({ query, signal }) {
+  const search = h("input.grow", { type: "search", placeholder: "Search by name", "aria-label": "Search by name", value: query.search });
+  const states = { "": "Any state", running: "Running", stopped: "Stopped" };
+  const state = h(
+    "select",
+    { "aria-label": "State" },
+    Object.entries(states).map(([value, text]) => Object.assign(h("option", { selected: value === query.state }, text), { value })),
+  );
+  const filters = () => ({ search: search.value.trim(), state: state.value });
+
+  // Figures take a moment to sample, so the list does not wait for them.
+  let figures = {};
+  let sampledAt = 0;
+  async function sample(sandboxes) {
+    const sandbox = sandboxes.filter((each) => each.state === "running").map((each) => each.name);
+    if (!sandbox.length || Date.now() < sampledAt + 1500) return;
+    sampledAt = Infinity;
+    figures = await api("stats", { query: { sandbox } }).catch(() => ({}));
+    sampledAt = Date.now();
+    if (!signal.aborted) list.refresh();
+  }
+
+  function row(sandbox) {
+    const now = (sandbox.state === "running" && figures[sandbox.name]) || {};
+    const labels = Object.entries(sandbox.labels).slice(0, 3).map(([key, value]) => badge(`${key}=${value}`.slice(0, 60)));
+    return [
+      [link(`sandboxes/${sandbox.name}`, {}, sandbox.name), sandbox.save_error && badge("not saved", "bad"), labels],
+      stateBadge(sandbox.state),
+      ago(sandbox.last_used_at),
+      cpu(now.cpu),
+      bytes(now.memory_bytes),
+      bytes(now.disk_bytes),
+      sandboxActions(sandbox, ".quiet.small", () => list.refresh()),
+    ];
+  }
+
+  function render(sandboxes) {
+    sample(sandboxes);
+    if (sandboxes.length) return table(COLUMNS, sandboxes.map(row));
+    if (filters().search || filters().state) return h(".card", empty("No sandbox matches", h("p", "Try another name or state.")));
+    const how = h("p", "Make one above, or from a terminal: ", h("code", "sandboxd exec demo -- echo hello"));
+    return h(".card", empty("No sandboxes yet", how));
+  }
+
+  const list = await paged(signal, 2000, (cursor) => api("sandboxes", { query: { ...filters(), cursor, limit: 50 } }), render);
+  function oninput() {
+    history.replaceState(null, "", address("sandboxes", filters()));
+    list.restart();
+  }
+  return [heading("Sandboxes", null, button(".primary", "New sandbox", () => create())), h(".row", { oninput }, search, state), list];
+}

@@ -1,0 +1,73 @@
+// One snapshot. None of this needs a container.
+import { create } from "./actions.js";
+import { changesTab } from "./changes.js";
+import { ask, badge, button, field, h, toast } from "./dom.js";
+import { filesTab } from "./files.js";
+import { bytes, moment } from "./format.js";
+import { api, facts, go, heading, link, paged, snapshotLink, tabs } from "./parts.js";
+import { describe, entry } from "./timeline.js";
+
+const TABS = { changes: changesTab, files: filesTab, lineage: lineageTab };
+
+async function lineageTab({ snapshot, path, signal }) {
+  const line = (items) => h("ol.timeline.card", items.map(step));
+  const step = (each) =>
+    entry(each.id === snapshot.id ? "snapshot" : "", each.created_at, snapshotLink(each.id), " of ", h("strong", each.sandbox), describe(each));
+  const children = (cursor) => api("snapshots", { query: { parent: snapshot.id, cursor, limit: 20 } });
+  return Promise.all([
+    h("h2", "Made from it"),
+    paged(signal, 0, children, (items) => (items.length ? line(items) : h("p.muted", "No later snapshot or fork."))),
+    h("h2", "What it came from"),
+    paged(signal, 0, (cursor) => api(`${path}/lineage`, { query: { cursor, limit: 50 } }), line),
+  ]);
+}
+
+export async function snapshotView({ id, tab, query, signal }) {
+  const path = `snapshots/${id}`;
+  const snapshot = await api(path);
+  const namesakes = await api("sandboxes", { query: { prefix: snapshot.sandbox, limit: 1000 } });
+  const owner = namesakes.next_cursor
+    ? await api(`sandboxes/${snapshot.sandbox}`).catch(() => null)
+    : namesakes.items.find((each) => each.name === snapshot.sandbox);
+  const alive = owner?.id === snapshot.sandbox_id;
+  const short = id.slice(0, 8);
+
+  const label = () =>
+    ask({
+      title: `Label snapshot ${short}`,
+      body: field("Label", { name: "label", value: snapshot.label, maxlength: 256 }, "A labelled snapshot is kept for good. Leave it empty to remove it."),
+      verb: "Save",
+      async submit(form) {
+        await api(path, { method: "PATCH", body: { label: form.label.trim() || null } });
+        go(`${path}/${tab}`, query);
+      },
+    });
+  const rollBack = () =>
+    ask({
+      title: `Roll ${snapshot.sandbox} back to ${short}?`,
+      body: h("p", "It is stopped, and its present files are saved first, so this can be undone."),
+      verb: "Roll back",
+      danger: true,
+      async submit() {
+        const result = await api(`sandboxes/${snapshot.sandbox}/rollback`, { method: "POST", body: { snapshot: id } });
+        toast(["Rolled back. ", result.replaced_snapshot && ["What it had is in ", snapshotLink(result.replaced_snapshot), "."]]);
+        go(`sandboxes/${snapshot.sandbox}`);
+      },
+    });
+
+  tab = Object.hasOwn(TABS, tab) ? tab : "changes";
+  const badges = [snapshot.label && badge(snapshot.label, "good"), alive && owner.snapshot === id && badge("head")];
+  return [
+    heading(`Snapshot ${short}`, badges, button("", "Label", label), button("", "New sandbox", () => create(id)), alive && button("", "Roll back", rollBack)),
+    facts({
+      Sandbox: alive ? link(`sandboxes/${snapshot.sandbox}`, {}, snapshot.sandbox) : `${snapshot.sandbox} (deleted)`,
+      Taken: moment(snapshot.created_at),
+      Reason: snapshot.reason,
+      "Logical size": bytes(snapshot.size_bytes),
+      "Added to the store": bytes(snapshot.stored_bytes),
+      Id: h("code", id),
+    }),
+    tabs(path, Object.keys(TABS), tab),
+    await TABS[tab]({ snapshot, path, query, signal }).catch((error) => h("p.problem", { role: "alert" }, error.message)),
+  ];
+}

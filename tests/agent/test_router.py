@@ -1,0 +1,156 @@
+"""The chat's routes in an app of the user's own, checked by pydantic-ai's models of the protocol."""
+
+import json
+import socket
+import threading
+from typing import Annotated, Union
+
+import httpx2
+import pytest
+import uvicorn
+from fastapi import FastAPI, Header, HTTPException
+from pydantic import TypeAdapter
+
+from sandbox_agent import Bash, Task, WebSearch
+from sandbox_agent.chat import Visitor, chat_router
+from sandboxd import AsyncClient
+from tests.agent.helpers import count, sleeping, times_run
+from tests.support.daemon import wait_for
+from tests.support.model import Reply, bash, cited, found, search, thinking, tool_use
+
+
+@pytest.fixture
+def http(daemon, new_agent, idle_box):
+    def visitor(user: Annotated[str, Header()], box: Annotated[str, Header()] = idle_box.name):
+        if user == "nobody":
+            raise HTTPException(401)
+        return Visitor(owner=user, sandbox=box)
+
+    asking = Bash(needs_approval=lambda call, context: "ask" in call.input["command"])
+    agent, app = new_agent(tools=[asking, Task(), WebSearch()], undo_window=None), FastAPI()
+    app.include_router(router := chat_router(agent, visitor, client=AsyncClient(daemon.url, daemon.token)))
+    server, listener = (
+        uvicorn.Server(uvicorn.Config(app, log_level="error")),
+        socket.create_server(("127.0.0.1", 0)),
+    )
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    (thread := threading.Thread(target=server.run, args=([listener],))).start()
+    with httpx2.Client(
+        base_url=url, headers={"user": "ann"}, timeout=120, trust_env=False, verify=False
+    ) as http:
+        http.routes = [(method, route.path) for route in router.routes for method in route.methods]
+        yield http
+    server.should_exit = True
+    thread.join()
+
+
+def user(text, **more):
+    return {
+        "id": "c",
+        "messages": [{"id": "m", "role": "user", "parts": [{"type": "text", "text": text}]}],
+        **more,
+    }
+
+
+def chunks_of(response):
+    from pydantic_ai.ui.vercel_ai.response_types import BaseChunk  # slow, so only where it is used
+
+    assert response.headers["x-vercel-ai-ui-message-stream"] == "v1", response.text
+    *lines, last = [line.removeprefix("data: ") for line in response.text.split("\n\n") if line[1:]]
+    assert last == "[DONE]"
+    known = TypeAdapter(Union[tuple(BaseChunk.__subclasses__())])  # noqa: UP007
+    for line in lines:
+        known.validate_json(line, by_name=False)
+    return list(map(json.loads, lines))
+
+
+def messages(http):
+    from pydantic_ai.ui.vercel_ai.request_types import UIMessage
+
+    found = http.get("/api/chat/c").json()["messages"]
+    TypeAdapter(list[UIMessage]).validate_python(found, by_name=False)
+    return found
+
+
+def test_a_turn_as_use_chat_would_have_it(http, model, idle_box):
+    query, url = search("q"), "https://example.com/a"
+    model.script(
+        Reply(
+            thinking("Hm."),
+            query,
+            found(query, url),
+            cited("So.", url),
+            tool_use("task", {"prompt": "Sub."}),
+            tool_use("none", {}),
+        ),
+        Reply("Done."),
+    )
+    model.script(Reply(count("ask"), bash("ask no")), Reply("Summary."), thread="Sub.")
+    first = chunks_of(http.post("/api/chat", json=user("Go.", trigger="submit-message")))
+    assert first[0]["type"] == "start" and first[-1]["finishReason"] == "tool-calls"
+    assert http.get("/api/chat/c/stream").status_code == 204
+
+    _, reply = history = messages(http)
+    waiting = [part for part in reply["parts"] if part.get("state") == "approval-requested"]
+    assert [part["approval"]["id"] for part in waiting] == [
+        c["approvalId"] for c in first if "approvalId" in c
+    ]
+    for part, approved in zip(waiting, (True, False), strict=True):
+        part |= {"state": "approval-responded", "approval": part["approval"] | {"approved": approved}}
+    second = chunks_of(
+        http.post("/api/chat", json={"id": "c", "messages": history, "messageId": reply["id"]})
+    )
+    assert second[0]["messageId"] == reply["id"] and times_run(idle_box) == 1
+    assert "tool-input-available" not in [chunk["type"] for chunk in second]  # a client would show it twice
+
+    _, reply = messages(http)
+    assert reply["metadata"] == second[-1]["messageMetadata"] and reply["metadata"]["status"] == "completed"
+    assert sorted((part["type"], part["state"]) for part in reply["parts"] if "toolCallId" in part) == [
+        ("tool-bash", "output-available"),
+        ("tool-bash", "output-denied"),
+        ("tool-none", "output-error"),
+        ("tool-task", "output-available"),
+        ("tool-web_search", "output-available"),
+    ]
+    assert [part["text"] for part in reply["parts"] if "text" in part] == ["Hm.", "So.", "Done."]
+
+
+def test_each_owner_has_their_own_on_every_route(http, model, idle_box):
+    model.script(bash("sleep 611"))
+    with http.stream("POST", "/api/chat", json=user("Private.")):
+        wait_for(lambda: sleeping(idle_box))
+    assert http.post("/api/chat", json=user("More.")).json()["code"] == "conversation_busy"
+    for method, path in http.routes:
+        body = user("Mine.", sandbox=idle_box.name) if path == "/api/chat" else {}
+        where = path.format(id="c") + f"?sandbox={idle_box.name}"
+        assert http.request(method, where, json=body, headers={"user": "nobody"}).status_code == 401
+        assert http.request(method, where, json=body, headers={"box": "moved"}).status_code == 403
+        if "{id}" in path:
+            status = http.request(method, where, json=body, headers={"user": "bob"}).status_code
+            assert status == (204 if path.endswith("stream") else 404)
+    assert http.get("/api/chat", headers={"user": "bob"}).json() == {"items": []}
+    assert [(each["id"], each["status"]) for each in http.get("/api/chat").json()["items"]] == [
+        ("c", "running")
+    ]
+
+    with http.stream("GET", "/api/chat/c/stream") as replay:
+        assert sleeping(idle_box) and http.post("/api/chat/c/stop").status_code == 204
+        replay.read()
+    chunks = chunks_of(replay)
+    assert [chunk["input"] for chunk in chunks if "input" in chunk] == [{"command": "sleep 611"}]
+    assert chunks[-1]["messageMetadata"]["status"] == "interrupted" and not sleeping(idle_box)
+    assert http.delete("/api/chat/c").status_code == 204 and http.get("/api/chat/c").status_code == 404
+
+
+def test_what_cannot_be_done_is_named(http):
+    for body, words in [
+        (user(" "), "not empty"),
+        (user("x", id="../x"), "An id is"),
+        (user("x", trigger="regenerate-message"), "Undo it"),
+        ({"id": "c"}, "Give the user's `message`"),
+        ({"message": {}}, "`id`"),
+        ({"id": "c", "message": {"role": "user", "parts": [{"type": "file"}]}}, "text only"),
+        ({"id": "c", "message": {"role": "assistant", "parts": []}}, "no stopped turn"),
+    ]:
+        assert words in http.post("/api/chat", json=body).json()["detail"]
+    assert "Content-Type" in http.post("/api/chat", content=json.dumps(user("x"))).json()["detail"]
