@@ -8,7 +8,7 @@ COPY . /source
 RUN cd /source \
     && if [ -d .tools/wheels ]; then export PIP_NO_INDEX=1 PIP_FIND_LINKS=/source/.tools/wheels; fi \
     && python3 -m venv --without-pip /opt/sandboxd \
-    && python3 -m pip --python /opt/sandboxd/bin/python install --no-cache-dir -c requirements.lock . \
+    && python3 -m pip --python /opt/sandboxd/bin/python install --no-cache-dir -c requirements.lock '.[kubernetes]' \
     && ln -s /opt/sandboxd/bin/sandboxd /usr/local/bin/
 
 ENV SANDBOXD_HOST=0.0.0.0 SANDBOXD_DATA_DIR=/data

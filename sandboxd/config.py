@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from .client import data_dir
+from .errors import InvalidRequestError
 from .models.destinations import Rule, host_name, split_port
 
 
@@ -84,8 +85,12 @@ class Config(BaseSettings):
     """The image of sandboxes that name none; the one built at first start by default."""
     base_image: str = "debian:bookworm-slim"
     """What the default image is built on; `bootstrap` makes it from Debian's packages instead."""
-    runtime: Literal["docker"] = "docker"
-    """What starts containers."""
+    runtime: Literal["docker", "kubernetes"] = "docker"
+    """What starts containers: docker or kubernetes."""
+    shared: bool | None = None
+    """Whether other daemons may use the same PostgreSQL and store; by default on Kubernetes only."""
+    lease: float = Field(default=20, ge=2, le=3600)
+    """Seconds of silence after which the other daemons take this one's place."""
     max_running: int = Field(default=200, ge=1)
     """The most sandboxes that run at once."""
     pool_size: int = Field(default=2, ge=0, le=1000)
@@ -118,3 +123,27 @@ class Config(BaseSettings):
     """The Docker network of sandboxes whose network mode is `direct`. Without it that mode is refused."""
     preview_url: Annotated[str, AfterValidator(_preview_url)] | None = None
     """Where previews are, such as https://*.preview.example.com; http://*.localhost:PORT by default."""
+    kubernetes_namespace: str = Field(default="sandboxes", pattern=r"^[a-z0-9-]{1,63}$")
+    """The namespace of the sandboxes' pods."""
+    kubernetes_registry: Annotated[str, AfterValidator(lambda place: place.rstrip("/"))] | None = None
+    """Where `sandboxd build-images` pushed to; the nodes have those images by default."""
+    kubernetes_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    """The pods' imagePullPolicy."""
+    kubernetes_runtime_class: str | None = None
+    """The pods' RuntimeClass, such as gvisor or kata."""
+    kubernetes_isolation: Literal["interface", "policy", "none"] = "interface"
+    """What cuts pods off: taking their `interface` down, a NetworkPolicy (`policy`), or `none`."""
+    kubernetes_request_share: float = Field(default=0.1, gt=0, le=1)
+    """The part of a sandbox's cpus and memory_mb that its pod requests."""
+    kubernetes_grace: int = Field(default=120, ge=10)
+    """Seconds that a deleted or drained pod has for its snapshot."""
+    kubernetes_node_deadline: int = Field(default=300, ge=0)
+    """Seconds after a node is marked unreachable until its sandboxes wake elsewhere."""
+
+    def lease_seconds(self) -> float | None:
+        """None for a daemon that is alone."""
+        on_server = (self.database_url or "").startswith("postgres")
+        if self.shared and not on_server:
+            raise InvalidRequestError("invalid_config", "SANDBOXD_SHARED needs a postgresql:// database.")
+        shared = on_server and self.runtime == "kubernetes" if self.shared is None else self.shared
+        return self.lease if shared else None

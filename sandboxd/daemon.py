@@ -5,7 +5,9 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import fields
+from importlib.util import find_spec
 from pathlib import Path
 
 import uvicorn
@@ -16,16 +18,20 @@ from .api import create_app
 from .client.web import Door
 from .config import Config
 from .dashboard import add_console
-from .errors import ConflictError, DiskFullError, UnavailableError
+from .db.lease import Kind, LeaseLostError
+from .errors import AtCapacityError, ConflictError, DiskFullError, InvalidRequestError, UnavailableError
 from .installation import connect, open_installation
 from .lifecycle import Context
 from .lifecycle.collecting import collect_forever
 from .lifecycle.pooling import fill_forever
 from .lifecycle.reconciling import Reconciler
+from .lifecycle.sharing import follow_others, keep_lease
 from .lifecycle.sweeping import save_forever, stop_idle_forever
 from .network.gateway import Gateway
+from .runtimes import Runtime
 from .runtimes.docker import DockerRuntime
 from .snapshots.pairing import check_not_behind, pair
+from .snapshots.shared_guard import SharedGuard
 
 log = logging.getLogger(__name__)
 
@@ -37,18 +43,30 @@ OnReady = Callable[[str, str], None]
 
 def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
     """Run until SIGINT or SIGTERM. What waiting cannot mend is raised as a SandboxdError.
+    After a LeaseLostError the process must end, since its threads may still be at work.
 
     `on_ready` is given the daemon's URL, and a link to its console, once sandboxes can be made.
     """
     allocator.tune()
-    with open_installation(config) as repository:
+    with open_installation(config, config.lease_seconds()) as repository:
         token = config.token or _stored_key(config.data_dir / "token")
         secret_key = config.secret_key or _stored_key(config.data_dir / "secret-key")
-        runtime = DockerRuntime(config.base_image, config.pids_limit, config.direct_network)
+        runtime = _runtime(config)
         with _listen(config.host, config.port) as listener:
             gateway = Gateway(config, repository.db, secret_key, listener.getsockname()[1])
             ctx = Context(config, repository.db, runtime, repository, gateway)
             uvloop.run(run(ctx, token, listener, on_ready))
+
+
+def _runtime(config: Config) -> Runtime:
+    if config.runtime == "docker":
+        return DockerRuntime(config.base_image, config.pids_limit, config.direct_network)
+    if not find_spec("kubernetes"):
+        detail = "The Kubernetes client is not installed. Install sandboxd with its extra: '.[kubernetes]'."
+        raise InvalidRequestError("invalid_config", detail)
+    from .runtimes.kubernetes import KubernetesRuntime, Options
+
+    return KubernetesRuntime(Options(**{f.name: getattr(config, f"kubernetes_{f.name}") for f in fields(Options)}))
 
 
 class _Server(uvicorn.Server):
@@ -87,22 +105,44 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnRea
 
 
 async def _keep_up(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
-    reconciler = Reconciler(ctx)
+    await _patiently(ctx, lambda: ctx.repository.threads(ctx.db.claim))
+    duties = []
+    if (lease := ctx.db.lease) and isinstance(guard := ctx.repository.guard, SharedGuard):
+        await ctx.peers.threads(guard.turn_over)
+        duties = [keep_lease(ctx, lease, guard), follow_others(ctx, lease)]
+    await asyncio.gather(*map(ctx.keep, [*duties, _work(ctx, url, on_ready)]))
+
+
+async def _patiently(ctx: Context, step: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
-            for step in (connect, pair, check_not_behind):
-                await ctx.repository.threads(step, ctx.repository)
-            await ctx.runtime.prepare(ctx.repository.identity.id)
-            if mending := await reconciler.run():
-                await asyncio.wait(mending, timeout=ADOPTION_SECONDS)  # so that the cap counts what runs
-            break
-        except (UnavailableError, DiskFullError) as error:
-            if error.code == "image_unavailable":
+            return await step()
+        except (UnavailableError, DiskFullError, AtCapacityError) as error:
+            if error.code == "image_unavailable" or isinstance(error, LeaseLostError):
                 raise
             if str(error) != str(ctx.not_ready):
                 log.error("%s Waiting for it.", error)
             ctx.not_ready = error
         await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _get_ready(ctx: Context, reconciler: Reconciler) -> None:
+    repository = ctx.repository
+    async with ctx.peers.lock(Kind.START):
+        for step in (connect, pair):
+            await repository.threads(step, repository)
+    await repository.threads(check_not_behind, repository)
+    await ctx.runtime.prepare(repository.identity.id)
+    if ctx.db.lease:
+        place = ctx.gateway.keys.derive("place", ctx.runtime.name, ctx.runtime.place)
+        await ctx.peers.threads(ctx.db.lease.join, place.hex())
+    if mending := await reconciler.run():
+        await asyncio.wait(mending, timeout=ADOPTION_SECONDS)  # so that the cap counts what runs
+
+
+async def _work(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
+    reconciler = Reconciler(ctx)
+    await _patiently(ctx, lambda: _get_ready(ctx, reconciler))
     ctx.not_ready = None
     log.info("Ready at %s, with its data in %s", url, ctx.config.data_dir)
     on_ready()

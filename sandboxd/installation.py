@@ -17,14 +17,14 @@ from .snapshots.stores import open_store
 
 
 @contextmanager
-def open_installation(config: Config) -> Iterator[Repository]:
+def open_installation(config: Config, lease_seconds: float | None = None) -> Iterator[Repository]:
     """Holds the data folder. The database and the store are not reached yet: see `connect`."""
     with _claim(config.data_dir):
         store = open_store(config.store_url, config.data_dir)
         for folder in (config.data_dir, store.folder):
             tend_ballast(folder, only_release=True)  # SQLite needs room even to open
         db = Database(
-            config.database_url or URL.create("sqlite", database=str(config.data_dir / "sandboxd.db"))
+            config.database_url or URL.create("sqlite", database=str(config.data_dir / "sandboxd.db")), lease_seconds
         )
         cache = None if store.folder else PackCache(store, config.data_dir / "cache", config.cache_mb << 20)
         yield Repository(store, db, cache)

@@ -40,6 +40,8 @@ def upgrade() -> None:
         Column("session_id", String),
         Column("session_origin", String),
         Column("caller", String, nullable=False),
+        Column("runtime", String),
+        Column("keeper", BigInteger),
         Column("last_used_at", DateTime),
         Column("caller_since", DateTime, nullable=False),
     )
@@ -87,6 +89,11 @@ def upgrade() -> None:
         Column("created_at", DateTime, nullable=False, index=True),
         Column("size_bytes", BigInteger, nullable=False),
         Column("stored_bytes", BigInteger, nullable=False),
+    )
+    op.create_table(
+        "claims",
+        Column("id", String, primary_key=True),
+        Column("is_tree", Boolean, primary_key=True),
     )
     op.create_table(
         "packs",

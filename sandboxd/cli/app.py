@@ -6,6 +6,7 @@ import typer
 
 from . import (
     browsing,
+    building,
     commands,
     copying,
     files,
@@ -72,6 +73,7 @@ app.command("expose")(network.expose)
 app.command("unexpose")(network.unexpose)
 app.command("ports")(network.list_ports)
 app.command("connections")(network.list_connections)
+app.command("build-images")(building.build_images)
 app.add_typer(commands.app, name="command")
 app.add_typer(files.app, name="file")
 app.add_typer(secrets.app, name="secret")

@@ -6,7 +6,8 @@ import os
 import resource
 import signal
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from threading import Timer
 from typing import Annotated, Any
 
@@ -35,9 +36,19 @@ def serve(**flags: Any) -> None:
     logging.getLogger("sandboxd").setLevel("INFO")
     allow_many_files()
     from .. import daemon  # after the settings are checked, since it is slow to load
+    from ..db.lease import LeaseLostError
 
-    with ExitStack() as until_exit:
+    with ExitStack() as until_exit, _afresh_after(LeaseLostError):
         daemon.serve(config, on_ready=lambda url, link: until_exit.enter_context(welcome(config, url, link)))
+
+
+@contextmanager
+def _afresh_after(kind: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        logging.getLogger(__name__).error("%s", error)
+        os.execv(sys.executable, [sys.executable, "-m", "sandboxd", *sys.argv[1:]])
 
 
 def allow_many_files() -> None:

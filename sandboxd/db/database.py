@@ -2,6 +2,7 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -13,6 +14,7 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from ..errors import ConflictError, InvalidRequestError, UnavailableError
 from ..threads import Threads
+from .lease import Lease
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,7 +27,8 @@ MIGRATIONS = _HERE / "migrations" if (_HERE / "migrations").is_dir() else _HERE.
 
 
 class Database:
-    def __init__(self, url: str | URL) -> None:
+    def __init__(self, url: str | URL, lease_seconds: float | None = None) -> None:
+        """With `lease_seconds` it is shared with other daemons."""
         try:
             url = make_url(url)
             if url.drivername in ("postgres", "postgresql"):
@@ -43,6 +46,9 @@ class Database:
             ) from error
         if self._is_sqlite:
             event.listen(self.engine, "connect", _tune_sqlite)
+        self.lease = Lease(self.engine, lease_seconds) if lease_seconds else None
+        if lease_seconds:
+            event.listen(self.engine, "connect", partial(_limit_stalls, lease_seconds))
         self._claim: Connection | None = None
         self._lock: int | None = None
         self._transactions = sessionmaker(self.engine, expire_on_commit=False)
@@ -50,6 +56,15 @@ class Database:
 
     def run(self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` in a transaction of its own, on this thread."""
+        with self._translated(), self._transactions.begin() as transaction:
+            result = query(transaction, *args, **kwargs)
+            if self.lease:
+                transaction.flush()
+                self.lease.fence(transaction.connection())
+            return result
+
+    def run_unfenced(self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """For what does no harm from a daemon that has lost its lease."""
         with self._translated(), self._transactions.begin() as transaction:
             return query(transaction, *args, **kwargs)
 
@@ -82,6 +97,8 @@ class Database:
         return True
 
     def _claim_server(self) -> bool:
+        if self.lease:
+            return self.lease.take(LOCK)
         with self._translated():
             if self._claim:
                 with suppress(exc.DBAPIError):
@@ -121,6 +138,12 @@ class Database:
             cause = str(getattr(error, "orig", error)).splitlines()[0]
             detail = f"The database {self.engine.url} cannot be used: {cause}"
             raise UnavailableError("database_unavailable", detail) from error
+
+
+def _limit_stalls(seconds: float, connection: Any, _: object) -> None:
+    """Or a daemon that stalls in a transaction would keep its rows from the others."""
+    connection.execute(f"SET idle_in_transaction_session_timeout = {round(seconds * 1000)}")
+    connection.commit()
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:

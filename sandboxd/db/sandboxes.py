@@ -69,12 +69,19 @@ def advance(db: Transaction, /, row: Sandbox, **values: object) -> Sandbox:
     )
 
 
-def set_caller(db: Transaction, name: str, caller: str) -> None:
+def set_caller(db: Transaction, name: str, caller: str) -> bool:
+    """Whether it was another."""
     other = update(Sandbox).where(Sandbox.name == name, LIVE, Sandbox.caller != caller)
-    db.execute(other.values(caller=caller, caller_since=now()))
+    return bool(db.scalar(other.values(caller=caller, caller_since=now()).returning(Sandbox.id)))
 
 
-def begin_session(db: Transaction, row: Sandbox, session_id: str, origin: Origin) -> Sandbox:
+def unpublish(db: Transaction, sandbox_id: str) -> bool:
+    """False if there is no such sandbox any more."""
+    change = update(Sandbox).where(Sandbox.id == sandbox_id).returning(Sandbox.id)
+    return bool(db.scalar(change.values(published=False, generation=Sandbox.generation + 1)))
+
+
+def begin_session(db: Transaction, row: Sandbox, session_id: str, origin: Origin, keeper: int | None) -> Sandbox:
     db.add(Session(id=session_id, sandbox_id=row.id, origin=origin))
     since = row.unsaved_since if row.holds == "dirty" else now()
     return advance(
@@ -85,6 +92,7 @@ def begin_session(db: Transaction, row: Sandbox, session_id: str, origin: Origin
         unsaved_since=since,
         session_id=session_id,
         session_origin=origin,
+        keeper=keeper,
         last_used_at=now(),
     )
 

@@ -82,6 +82,8 @@ class Sandbox(Base):
     """Whether the store's record of this sandbox is up to date."""
 
     container: Mapped[str | None] = mapped_column(index=True)
+    runtime: Mapped[str | None]
+    """The kind that has its container."""
     container_image: Mapped[str | None]
     holds: Mapped[Holds | None] = mapped_column(String)
     clean_at: Mapped[str | None]
@@ -93,6 +95,8 @@ class Sandbox(Base):
     """As of the last wake or stop."""
     session_id: Mapped[str | None]
     session_origin: Mapped[Origin | None] = mapped_column(String)
+    keeper: Mapped[int | None]
+    """Among several daemons, the lease of the one that looks after the session."""
 
     caller: Mapped[str] = mapped_column(default="")
     """Empty for all that give no name. No transition depends on it, so it is outside the generation."""
@@ -145,6 +149,15 @@ class Snapshot(Base):
     created_at: Mapped[datetime] = mapped_column(index=True)
     size_bytes: Mapped[int]
     stored_bytes: Mapped[int]
+
+
+class Claim(Base):
+    """Used only by several daemons, during a collection."""
+
+    __tablename__ = "claims"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    is_tree: Mapped[bool] = mapped_column(primary_key=True)
 
 
 class Pack(Base):

@@ -10,7 +10,7 @@ from typing import Any
 from . import cgroup
 from .freezing import frozen, movements
 from .processes import user_processes
-from .wire import Peer, Refusal
+from .wire import Refusal
 
 BUSY_CPU = 0.02  # of one core, averaged over the idle timeout
 
@@ -21,7 +21,7 @@ class Activity:
         self.running_commands = 0
         self.service_pids: Callable[[], set[int]] = set
         self._cpu_of: dict[int, float] = {}
-        self.sealed_by: Peer | None = None
+        self.sealed = False
         self.steady = asyncio.Lock()
         """Held by a call while it changes files in several steps, and by a freeze."""
         self._thawed = asyncio.Event()
@@ -51,7 +51,7 @@ class Activity:
     @asynccontextmanager
     async def call(self) -> AsyncIterator[None]:
         await self.thaw()
-        if self.sealed_by:
+        if self.sealed:
             raise Refusal("sealed", "The sandbox is stopping.")
         task = asyncio.current_task()
         assert task

@@ -9,6 +9,11 @@ def oom_kills() -> int:
     return _read("memory.events", "oom_kill") or _read("memory/memory.oom_control", "oom_kill") or 0
 
 
+def dies_whole() -> bool:
+    """Whether one process that runs out of memory takes all others with it."""
+    return _read("memory.oom.group") == 1
+
+
 def cpu_seconds() -> float:
     if (microseconds := _read("cpu.stat", "usage_usec")) is not None:
         return microseconds / 1e6

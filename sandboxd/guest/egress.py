@@ -27,6 +27,7 @@ class Egress:
         self._unannounced: deque[Json] = deque(maxlen=MAX_WAITING)
         self._arrived = asyncio.Event()
         self._resolver: Resolver | None = None
+        self._telling: asyncio.Task[None] | None = None
 
     def start(self) -> None:
         if not self._resolver:
@@ -43,7 +44,9 @@ class Egress:
                 self._arrived.clear()
                 await self._arrived.wait()
 
-        telling = asyncio.create_task(tell())
+        if self._telling:  # to a daemon that has stalled, and been replaced
+            self._telling.cancel()
+        telling = self._telling = asyncio.create_task(tell())
         try:
             while (notice := await channel.receive()) is not None:
                 self._on_notice(notice.decode())

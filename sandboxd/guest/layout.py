@@ -7,6 +7,8 @@ SHELLS = f"{HOME}/shells"
 SERVICES = f"{HOME}/services"
 LOCAL = f"{HOME}/local"  # stays with the container
 
+DELIVERY = "/delivery"  # where a pod's init container has that volume
+
 SUDOERS = "/etc/sudoers.d/sandboxd-proxy"
 
 PROXY = ("127.0.0.1", 7449)

@@ -50,6 +50,7 @@ class Guest:
         services = self._services = Services(launcher, activity, disk)
         egress = self._egress = Egress(commands.notify)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._generation = 0
         # These count as use, and a seal keeps them out, unless the daemon is only looking.
         self._work: dict[str, Handler] = {
             "use": self._status,
@@ -123,8 +124,6 @@ class Guest:
             link.close()
             reader.close()
             processes.ours.discard(pid)
-            if self._activity.sealed_by is link:
-                self._activity.sealed_by = None
 
     def _accept(self, channel: Channel, request: Json) -> None:
         task = asyncio.create_task(self._answer(channel, request))
@@ -159,6 +158,7 @@ class Guest:
         return {
             "protocol": PROTOCOL,
             "session": self._defaults.session,
+            "sealed": self._activity.sealed,
             "unused_for": time.monotonic() - self._activity.last_use,
             "cpu_seconds": cgroup.cpu_seconds(),
             "peak_memory_bytes": cgroup.peak_memory(),
@@ -196,9 +196,10 @@ class Guest:
 
     async def _seal(self, channel: Channel, request: Json) -> Json:
         """Refuse new work and end all processes. Given `if_idle`, only if idle by those limits."""
+        self._fence(request)
         if request["if_idle"] and (wait := self._activity.idle_in(*request["if_idle"])):
             return {"sealed": False, "ask_again_in": wait}
-        self._activity.sealed_by = channel.peer
+        self._activity.sealed = True
         self._commands.interrupt_all()
         for call in self._activity.calls:
             call.cancel()
@@ -211,10 +212,17 @@ class Guest:
         return {"sealed": True}
 
     async def _unseal(self, channel: Channel, request: Json) -> Json:
-        if self._activity.sealed_by is channel.peer:
-            self._activity.sealed_by = None
+        self._fence(request)
+        if self._activity.sealed:
+            self._activity.sealed = False
             await asyncio.shield(self._services.apply())
         return {}
+
+    def _fence(self, request: Json) -> None:
+        """A seal outlasts its link, since other daemons have links too. A stalled one must not change it."""
+        if request["generation"] < self._generation:
+            raise Refusal("interrupted", "Another daemon has taken the sandbox over.")
+        self._generation = request["generation"]
 
     def _keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)

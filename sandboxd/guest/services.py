@@ -132,7 +132,7 @@ class Services:
             for name, spec in self.wanted.items():
                 if name not in self._services:
                     self._services[name] = Service(name, *self._parts)
-                if not self._activity.sealed_by:
+                if not self._activity.sealed:
                     self._services[name].start(spec)
 
     async def stop_all(self) -> None:

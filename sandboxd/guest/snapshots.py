@@ -1,7 +1,9 @@
 """The calls that capture and restore the filesystem."""
 
+import asyncio
 import marshal
 from contextlib import closing, nullcontext
+from weakref import WeakKeyDictionary
 
 from . import listings
 from .activity import Activity
@@ -11,8 +13,10 @@ from .disk import Disk
 from .listings import Listing
 from .processes import shared_mappings
 from .scanning import Scan
-from .wire import Channel, Json, Refusal
+from .wire import Channel, Json, Peer, Refusal
 from .workers import Workers
+
+FROZEN_WAIT = 30  # for a daemon that takes nothing more, and may have stalled
 
 
 class Snapshots:
@@ -20,7 +24,7 @@ class Snapshots:
         self._disk = disk
         self._activity = activity
         self._worker = Workers(1)
-        self._scanned: Listing = {}
+        self._scanned: WeakKeyDictionary[Peer, Listing] = WeakKeyDictionary()
 
     async def capture(self, channel: Channel, request: Json) -> Json:
         """Send what differs from the tree `base`, or everything if there is none.
@@ -35,8 +39,9 @@ class Snapshots:
             with closing(scan.records()) as records:
                 messages = pack(records)
                 while message := await self._worker.run(next, messages, None):
-                    await channel.send(message)
-        self._scanned = scan.listing
+                    async with asyncio.timeout(FROZEN_WAIT if state == "frozen" else None):
+                        await channel.send(message)
+        self._scanned[channel.peer] = scan.listing
         return {"pulse": pulse if pulse == self._activity.pulse() else None}
 
     async def pulse(self, channel: Channel, request: Json) -> Json:
@@ -44,15 +49,15 @@ class Snapshots:
 
     async def file_listing(self, channel: Channel, request: Json) -> Json:
         """The daemon names the tree that the last capture made."""
-        listing, self._scanned = self._scanned, {}
-        if not self._activity.sealed_by:
+        listing = self._scanned.pop(channel.peer)
+        if not self._activity.sealed:
             channel.end()  # nobody need wait, since the worker does this before the next capture
         await self._worker.run(listings.save, request["tree"], listing, request["keep"])
         return {}
 
     async def send_listing(self, channel: Channel, request: Json) -> Json:
         """An image's listing holds for every container of that image, so the daemon keeps it."""
-        data = marshal.dumps(self._scanned)
+        data = marshal.dumps(self._scanned[channel.peer])
         for start in range(0, len(data), 1 << 20):
             await channel.send(data[start : start + (1 << 20)])
         return {}

@@ -31,7 +31,7 @@ def using(session: Session) -> Iterator[Link]:
 
 
 async def ready_session(ctx: Context, name: str) -> Session:
-    return ctx.ready(name) or await _wake(ctx, name)
+    return ctx.ready(name) or await woken(ctx, name)
 
 
 async def attend(
@@ -51,7 +51,7 @@ async def attend(
         except (Sealed, LinkLost):
             failures = 1 if time.monotonic() - began > 1 else failures + 1
         try:
-            previous, session = session, await _wake(ctx, name)
+            previous, session = session, await woken(ctx, name)
         except NotFoundError as error:
             raise CommandInterruptedError(
                 "interrupted", "The sandbox was deleted during the call."
@@ -116,7 +116,7 @@ def past_retrying() -> Iterator[None]:
         raise UnavailableError("link_lost", "The link to the sandbox broke during the transfer.") from error
 
 
-async def _wake(ctx: Context, name: str) -> Session:
+async def woken(ctx: Context, name: str) -> Session:
     async def work() -> Session:
         await wake(ctx, await ctx.db(sandboxes.get, name), admit)
         return ctx.sessions[name]

@@ -9,6 +9,7 @@ async def note(ctx: Context, name: str, caller: str) -> None:
     if (session := ctx.sessions.get(name)) and session.caller == caller:
         return
     async with ctx.changing_caller:
-        await ctx.db(sandboxes.set_caller, name, caller)
+        if await ctx.db(sandboxes.set_caller, name, caller):
+            await ctx.peers.announce(name)
         if session := ctx.sessions.get(name):
             session.caller = caller

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 async def admit(ctx: Context, name: str) -> None:
     """Count `name` as starting. At the cap, stop the longest idle sandbox first, or refuse."""
     asked: set[str] = set()
-    while len(ctx.sessions.keys() | ctx.starting) >= ctx.config.max_running:
+    while len({s.name for s in ctx.sessions.values() if s.keeps} | ctx.starting) >= ctx.config.max_running:
         idle = [
             s
             for s in ctx.sessions.values()
@@ -38,7 +38,8 @@ async def admit(ctx: Context, name: str) -> None:
 
 
 def _may_stop(session: Session) -> bool:
-    return session.settings.persistent and session.settings.idle_timeout is not None and not session.calls
+    settings = session.settings
+    return session.keeps and settings.persistent and settings.idle_timeout is not None and not session.calls
 
 
 async def _make_room(ctx: Context, session: Session, for_name: str) -> None:

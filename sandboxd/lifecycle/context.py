@@ -9,8 +9,9 @@ from weakref import WeakValueDictionary
 
 from .. import allocator
 from ..config import Config
-from ..db import Database
-from ..errors import SandboxdError, UnavailableError
+from ..db import Database, sandboxes
+from ..db.lease import Kind
+from ..errors import CommandInterruptedError, SandboxdError, UnavailableError
 from ..guest.wire import LinkLost
 from ..models import Progress
 from ..network.gateway import Gateway
@@ -19,6 +20,7 @@ from ..snapshots.maintenance import Report
 from ..snapshots.repository import Repository
 from ..threads import Threads
 from .images import ImageTrees
+from .peers import Peers
 from .pool import Pool
 from .session import Session
 
@@ -35,8 +37,9 @@ class Context:
         self.db = db
         self.runtime = runtime
         self.repository = repository
-        self.images = ImageTrees(runtime, repository)
-        self.pool = Pool(runtime, gateway, config.pool_size)
+        self.peers = Peers(db.lease)
+        self.images = ImageTrees(runtime, repository, self.peers.mark)
+        self.pool = Pool(runtime, gateway, config.pool_size, self.peers.mark)
         self.sessions: dict[str, Session] = {}
         self.starting: set[str] = set()
         self.captures = asyncio.Semaphore(4)  # each holds some tens of MB
@@ -59,6 +62,28 @@ class Context:
         session = self.live(name)
         return session if session and session.set_up else None
 
+    def release(self, name: str, *, deleted: bool = False) -> None:
+        """Let go of its session. Calls in flight try again, unless it is `deleted`."""
+        if session := self.sessions.pop(name, None):
+            detail = "The call was cut off: the sandbox was deleted."
+            session.link.close(CommandInterruptedError("interrupted", detail) if deleted else None)
+
+    async def catch_up(self, name: str) -> None:
+        """With what another daemon has done to a sandbox that we have a link to."""
+        if not (session := self.sessions.get(name)):
+            return
+        session.caller = None
+        row = await self.db(sandboxes.find, name)
+        if self.sessions.get(name) is not session:
+            return
+        if not row or row.session_id != session.id:
+            self.release(name, deleted=not row or row.id != session.sandbox_id)
+        elif row.generation > session.generation:
+            self.gateway.previews.revoke(row.id, session.ports, row.ports)
+            if row.settings != session.settings.model_dump():
+                session.leave_until = 0
+            session.follow(row)
+
     def is_locked(self, name: str) -> bool:
         lock = self._locks.get(name)
         return bool(lock and lock.locked())
@@ -67,7 +92,9 @@ class Context:
         """Run `work` under the lock on a name. It runs to its end even if the caller goes away."""
 
         async def locked() -> T:
-            async with self._locks.setdefault(name, asyncio.Lock()):
+            async with self._locks.setdefault(name, asyncio.Lock()), self.peers.lock(Kind.NAME, name):
+                if self.peers.lease:
+                    await self.catch_up(name)
                 return await work()
 
         if self._closed:
@@ -97,8 +124,12 @@ class Context:
                 raise _shutting_down()
             report(progress)
 
+        async def alone() -> T:
+            async with self.peers.lock(Kind.MAINTENANCE):
+                return await self._maintenance(work, self.repository, checked)
+
         try:
-            return await self._maintenance(work, self.repository, checked)
+            return await asyncio.shield(self.keep(alone()))
         finally:
             abandoned = True
             allocator.trim()

@@ -5,11 +5,10 @@ import logging
 from ..db import sandboxes, snapshots
 from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox
-from ..errors import CommandInterruptedError, SandboxdError
+from ..errors import SandboxdError
 from ..snapshots.records import Manifest
 from .context import Context
 from .saving import write_record
-from .settling import release
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +29,7 @@ async def delete(ctx: Context, row: Sandbox, *, purge: bool = False) -> Sandbox:
 
 async def mark_deleted(ctx: Context, row: Sandbox, purge: bool) -> Sandbox:
     row = await ctx.db(sandboxes.mark_deleted, row, purge)
-    release(
-        ctx, row, CommandInterruptedError("interrupted", "The call was cut off: the sandbox was deleted.")
-    )
+    ctx.release(row.name, deleted=True)
     log.info("%s: deleted", row.name)
     return row
 

@@ -17,38 +17,40 @@ log = logging.getLogger(__name__)
 
 
 class ImageTrees:
-    def __init__(self, runtime: Runtime, repository: Repository) -> None:
+    def __init__(self, runtime: Runtime, repository: Repository, mark: str) -> None:
+        self._mark = mark
         self.containers: set[str] = set()  # in use, so not for reconciliation to remove
         self._runtime = runtime
         self._repository = repository
         self._reading: dict[str, asyncio.Task[ImageRecord]] = {}
 
-    async def get(self, image_id: str) -> ImageRecord:
-        if image_id not in self._reading:
-            self._reading[image_id] = asyncio.create_task(self._load_or_read(image_id))
-            self._reading[image_id].add_done_callback(lambda _: self._reading.pop(image_id))
-        return await asyncio.shield(self._reading[image_id])
+    async def get(self, image_id: str, beside: str | None = None) -> ImageRecord:
+        """Its listing holds for the container `beside`."""
+        key = f"{image_id.rpartition(':')[2]}-{await self._runtime.image_copy(image_id, beside)}"
+        if key not in self._reading:
+            self._reading[key] = asyncio.create_task(self._load_or_read(key, image_id, beside))
+            self._reading[key].add_done_callback(lambda _: self._reading.pop(key))
+        return await asyncio.shield(self._reading[key])
 
     async def close(self) -> None:
         for task in self._reading.values():
             task.cancel()
         await asyncio.gather(*self._reading.values(), return_exceptions=True)
 
-    async def _load_or_read(self, image_id: str) -> ImageRecord:
+    async def _load_or_read(self, key: str, image_id: str, beside: str | None) -> ImageRecord:
         repository = self._repository
-        key = f"{image_id.rpartition(':')[2]}-{await self._runtime.image_copy(image_id)}"
         with suppress(DamageError):  # then it is read again
             if record := await repository.threads(repository.load, ImageRecord, key):
                 await repository.threads(repository.read_one, record.tree)
                 if not await repository.threads(is_damaged, repository, image_refs(record)):
                     return record
-        name = f"sandboxd-image-{secrets.token_hex(8)}"
+        name = f"sandboxd-image-{self._mark}{secrets.token_hex(8)}"
         self.containers.add(name)
         log.info(
             "Reading image %.19s into the store. Its sandboxes' first snapshots wait for that.", image_id
         )
         try:
-            await self._runtime.create(name, image_id, Limits(cpus=2, memory_mb=2048), scratch=True)
+            await self._runtime.create(name, image_id, Limits(cpus=2, memory_mb=2048), scratch=True, beside=beside)
             await self._runtime.start(name)
             link, _ = await connect(self._runtime, name)
             with closing(link), repository.guard.job():

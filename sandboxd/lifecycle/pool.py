@@ -1,7 +1,7 @@
 """Blank containers that are running already, so that a wake need not wait for the engine.
 
-One that is taken is renamed before its session begins. So a container with a pool's name holds nobody's
-files, even to a daemon that has lost its database.
+One that is taken is claimed in the runtime before its session begins. So one that looks like the pool's holds
+nobody's files, even to a daemon that has lost its database.
 """
 
 import asyncio
@@ -28,7 +28,8 @@ class Blank(NamedTuple):
 
 
 class Pool:
-    def __init__(self, runtime: Runtime, gateway: Gateway, size: int) -> None:
+    def __init__(self, runtime: Runtime, gateway: Gateway, size: int, mark: str) -> None:
+        self._prefix = POOL_PREFIX + mark
         self.containers: set[str] = set()  # also those on their way in or out
         self.changed = asyncio.Event()
         self._runtime, self._gateway, self._size = runtime, gateway, size
@@ -62,13 +63,18 @@ class Pool:
         if not used:
             blank.link.close()
 
+    def discard(self, container: str) -> None:
+        for blank in self._blanks:
+            if blank.container == container:
+                blank.link.close()
+
     def lacking(self) -> Iterator[Image]:
         for image in self._images().values():
             if sum(blank.image_id == image.id for blank in self._blanks) < self._size:
                 yield image
 
     async def add(self, image: Image) -> None:
-        name = POOL_PREFIX + secrets.token_hex(8)
+        name = self._prefix + secrets.token_hex(8)
         self.containers.add(name)
         try:
             await self._runtime.create(name, image.id, LIMITS)

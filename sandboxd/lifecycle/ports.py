@@ -13,7 +13,7 @@ from ..guest.wire import Channel, LinkLost
 from ..link import Sealed
 from ..models import Preview
 from ..network.previews import Origin, still_admits
-from .attending import ATTEMPTS, ready_session, using
+from .attending import ATTEMPTS, ready_session, using, woken
 from .context import Context
 from .saving import publish
 
@@ -86,7 +86,7 @@ async def connect(
         except (Sealed, LinkLost) as error:
             if connected or not (safe or isinstance(error, Sealed)):
                 raise
-        await ctx.exclusively(name, _nothing)  # until the stop is over
+        await woken(ctx, name)  # once the stop is over
     raise UnavailableError("link_lost", "The link to the sandbox keeps breaking.", retry_after=1)
 
 
@@ -98,16 +98,10 @@ async def _change(ctx: Context, name: str, edit: Callable[[Ports], Ports]) -> Sa
             row = await ctx.db(sandboxes.advance, row, ports=ports, published=False)
             if session := ctx.sessions.get(name):
                 session.follow(row)
-            for port, exposed in before.items():
-                if not still_admits(exposed, ports.get(port)):
-                    ctx.gateway.previews.cut_off(Origin(row.id, int(port)))
+            ctx.gateway.previews.revoke(row.id, before, ports)
         return await publish(ctx, row)
 
     return await ctx.exclusively(name, work)
-
-
-async def _nothing() -> None:
-    pass
 
 
 def _gone() -> NotFoundError:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from ..db import sandboxes
+from ..db.lease import key_of
 from ..db.tables import Sandbox
 from ..errors import SandboxdError
 from ..guest.wire import LinkLost
@@ -43,16 +44,22 @@ class Reconciler:
         """One pass. Returns the work that it started, which goes on beside later passes."""
         ctx = self._ctx
         containers = {container.name: container for container in await ctx.runtime.containers()}
-        rows = await ctx.db(sandboxes.unsettled)
+        others = await ctx.peers.others()  # before the rows: one that is gone can claim nothing more
+        rows, locked = await ctx.db(sandboxes.unsettled), await ctx.peers.locked_names()
         self._mending = {key: task for key, task in self._mending.items() if not task.done()}
         for row in rows:
-            if ctx.is_locked(row.name) or row.id in self._mending:
+            container = containers.get(row.container or "")
+            _cut_if_dead(ctx, row, container)
+            if ctx.is_locked(row.name) or key_of(row.name) in locked or row.id in self._mending:
                 continue
-            if not _agrees(ctx, row, containers.get(row.container or "")):
+            if not _agrees(ctx, row, container, others):
                 self._mending[row.id] = ctx.in_background(f"reconcile {row.name}", self._mend(row))
+        for container in containers.values():
+            if container.ending or not container.running:
+                ctx.pool.discard(container.name)
 
         claimed = {row.container for row in rows} | ctx.images.containers | ctx.pool.containers
-        unknown = {name for name in containers if name not in claimed}
+        unknown = {name for name in containers.keys() - claimed if not any(f"-{key:08x}-" in name for key in others)}
         for name in unknown & self._unknown:  # seen twice, so not one that is just being made or removed
             if containers[name].scratch:
                 await ctx.runtime.remove(name)
@@ -60,7 +67,8 @@ class Reconciler:
                 self._reported.add(name)
                 log.warning("Container %s has our label, but no sandbox has it. It is left alone.", name)
         self._unknown = unknown
-        await self._keep_to_budget()
+        if ctx.runtime.reusable:
+            await self._keep_to_budget()
         await ctx.runtime.tidy()
         return list(self._mending.values())
 
@@ -85,12 +93,23 @@ class Reconciler:
                     await eviction()
 
 
-def _agrees(ctx: Context, row: Sandbox, container: Container | None) -> bool:
+def _cut_if_dead(ctx: Context, row: Sandbox, container: Container | None) -> None:
+    """The link to a node that has fallen silent does not end by itself, and a call on it may hold the lock."""
+    session = ctx.live(row.name)
+    if session and container and container.abandoned and session.id == row.session_id:
+        session.link.close()
+
+
+def _agrees(ctx: Context, row: Sandbox, container: Container | None, others: set[int]) -> bool:
     if not row.published:
         return False
+    if row.container and row.runtime != ctx.runtime.name:
+        return True  # as far as we can know
     if row.state == "running":
-        return bool(ctx.live(row.name) and container and container.running)
-    usable = container and not container.running and not container.outdated
+        session = ctx.live(row.name)
+        looked_after = session and session.keeps and container and container.running and not container.ending
+        return row.keeper in others or bool(looked_after)
+    usable = container and not container.running and not container.outdated and ctx.runtime.reusable
     return row.state == "stopped" and row.holds == "clean" and bool(usable)
 
 
@@ -109,7 +128,9 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
         raise
     settings = settings_of(row)
     restarted = row.session_id not in (None, before)
-    if settings.persistent and (was_stopping or (restarted and settings.idle_timeout is not None)):
+    if row.container and not ctx.runtime.reusable and (found := await ctx.runtime.inspect(row.container)) and found.ending:
+        await stop(ctx, row, "drained")
+    elif settings.persistent and (was_stopping or (restarted and settings.idle_timeout is not None)):
         await stop(ctx, row, "recovered")
     return None
 

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Literal
 
 from ..db import sandboxes, snapshots
+from ..db.lease import LeaseLostError
 from ..db.tables import Sandbox, now
 from ..errors import ConflictError, SandboxdError
 from ..guest.layout import COMMANDS
@@ -17,7 +18,7 @@ from ..runtimes import Image
 from ..snapshots.browsing import changes
 from ..snapshots.capture import Base, Captured, Processes, capture
 from ..snapshots.records import Manifest, SandboxRecord
-from ..snapshots.repository import DamageError
+from ..snapshots.repository import DamageError, Repository
 from ..snapshots.trees import Trees
 from .context import Context
 from .damage import tree_is_damaged
@@ -46,7 +47,7 @@ async def save(
     assert row.container_image
     with ctx.repository.guard.job():
         head = await ctx.db(snapshots.get, row.head) if row.head else None
-        image = await ctx.images.get(row.container_image)
+        image = await ctx.images.get(row.container_image, row.container)
         last = head.tree if head else image.tree
         bases = [Base(last), Base(last, image.listing, restored=True)] if head else []
         bases.append(Base(image.tree, image.listing))
@@ -143,7 +144,16 @@ async def write_record(ctx: Context, row: Sandbox) -> None:
         set_up=row.set_up,
         snapshot_labels=await ctx.db(snapshots.labels, row.id),
     )
-    await ctx.repository.threads(ctx.repository.save, record)
+    await ctx.repository.threads(_save_record, ctx.repository, record)
+
+
+def _save_record(repository: Repository, record: SandboxRecord) -> None:
+    """The store cannot refuse a daemon that has stalled, so one that finds it was late has that mended."""
+    repository.save(record)
+    if (lease := repository.db.lease) and not lease.holds():
+        if not repository.db.run_unfenced(sandboxes.unpublish, record.id):
+            repository.save(record.model_copy(update={"deleted": True, "head": None, "snapshot_labels": {}}))
+        raise LeaseLostError
 
 
 async def _capture(

@@ -21,6 +21,7 @@ from ..runtimes import Image, Limits, Runtime
 class Status(BaseModel, allow_inf_nan=False):
     protocol: int
     session: str | None
+    sealed: bool
     unused_for: float = Field(ge=0)
     cpu_seconds: float
     peak_memory_bytes: int | None = Field(ge=0, lt=2**63)
@@ -36,6 +37,9 @@ class Session:
     routes: Routes
     ports: dict[str, Any] = field(default_factory=dict)
     set_up: bool = False
+    generation: int = -1
+    keeps: bool = False
+    """Whether this daemon is the one that carries its connections, saves it and stops it when idle."""
     calls: int = 0
     caller: str | None = None
     """What the database holds, if known."""
@@ -56,6 +60,7 @@ class Session:
 
     def follow(self, row: Sandbox) -> None:
         """Take on its settings."""
+        self.generation = row.generation
         self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
         self.routes.update(self.settings.network, self.settings.secrets, row.secrets)
 

@@ -6,34 +6,26 @@ import time
 from ..db import sandboxes
 from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox, now
-from ..link import Link
+from ..errors import ConflictError
+from ..link import Link, parse
 from ..network import egress
 from ..network.routes import Routes
 from .context import Context
 from .damage import head_is_damaged
-from .session import Session, configure, connect, settings_of
+from .session import Session, Status, configure, connect, settings_of
 
 log = logging.getLogger(__name__)
 
 
 async def settle(ctx: Context, row: Sandbox) -> Sandbox:
     """Afterwards it has a live session, or is stopped with a dirty, a usable clean or no container."""
-    if ctx.live(row.name) and row.session_id:
-        return row if row.state == "running" else await ctx.db(sandboxes.advance, row, state="running")
-    container = await ctx.runtime.inspect(row.container) if row.container else None
-
+    if (session := ctx.live(row.name)) and row.session_id:
+        return await _resume(ctx, row, session)
     if row.holds == "dirty":
-        if container and container.running and row.session_id and await _adopt(ctx, row):
-            return await settle(ctx, row)
-        release(ctx, row)
-        if not container:
-            log.warning("%s: its container is gone, with the changes since %s", row.name, row.unsaved_since)
-            ending: dict[str, object] = {"end_reason": "lost", "lost_since": row.unsaved_since}
-            return await ctx.db(sandboxes.end_session, row, ending, save_error=None, **NO_CONTAINER)
-        if row.session_id:
-            return await ctx.db(sandboxes.end_session, row, {"end_reason": "crashed"})
-    elif row.container:
-        release(ctx, row)
+        return await _settle_dirty(ctx, row)
+    if row.container:
+        ctx.release(row.name)
+        container = await ctx.runtime.inspect(row.container) if ctx.runtime.reusable else None
         if not container or row.holds != "clean" or row.clean_at != row.head:
             return await remove_container(ctx, row)
         if container.outdated and not await head_is_damaged(ctx, row):
@@ -46,8 +38,10 @@ async def settle(ctx: Context, row: Sandbox) -> Sandbox:
 async def remove_container(ctx: Context, row: Sandbox) -> Sandbox:
     """For a container that holds nothing of its own."""
     assert row.holds != "dirty"
-    if row.container:
-        await ctx.runtime.remove(row.container)
+    if container := row.container:
+        if ctx.peers.lease:  # first, so that nobody can begin a session in it, however late we are
+            row = await ctx.db(sandboxes.advance, row, holds="restoring")
+        await ctx.runtime.remove(container)
     return await ctx.db(sandboxes.advance, row, state="stopped", **NO_CONTAINER)
 
 
@@ -58,9 +52,8 @@ def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
         row.session_id, row.id, row.name, settings_of(row), link, routes
     )
     session.follow(row)
-    ctx.in_background(f"carry the connections of {row.name}", egress.serve(link, routes))
-    if row.unsaved_since:  # a restart of the daemon or the container does not put off the next snapshot
-        session.saved -= (now() - row.unsaved_since).total_seconds()
+    if row.keeper == ctx.peers.key:
+        _keep(ctx, row, session)
 
     def on_loss(_: object) -> None:
         if ctx.sessions.get(row.name) is session:
@@ -70,10 +63,41 @@ def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
     return session
 
 
-def release(ctx: Context, row: Sandbox, error: Exception | None = None) -> None:
-    """Calls in flight fail with `error`, or else try again."""
-    if session := ctx.sessions.pop(row.name, None):
-        session.link.close(error)
+def _keep(ctx: Context, row: Sandbox, session: Session) -> None:
+    session.keeps = True
+    ctx.in_background(f"carry the connections of {row.name}", egress.serve(session.link, session.routes))
+    if row.unsaved_since:  # a restart of the daemon or the container does not put off the next snapshot
+        session.saved = time.monotonic() - (now() - row.unsaved_since).total_seconds()
+
+
+async def _resume(ctx: Context, row: Sandbox, session: Session) -> Sandbox:
+    """Undo a stop that was cut off, and take the place of a keeper that is gone."""
+    if not session.keeps and row.keeper not in await ctx.peers.others():
+        row = await ctx.db(sandboxes.advance, row, keeper=ctx.peers.key)
+        _keep(ctx, row, session)
+    if parse(Status, await session.link.call("status")).sealed or row.state != "running":
+        row = await ctx.db(sandboxes.advance, row, state="running")
+        await session.link.call("unseal", generation=row.generation)
+    return row
+
+
+async def _settle_dirty(ctx: Context, row: Sandbox) -> Sandbox:
+    assert row.container
+    if row.runtime != ctx.runtime.name:
+        detail = f"The newest files of {row.name!r} are in a container on {row.runtime}. Stop it there first."
+        raise ConflictError("other_runtime", detail)
+    container = await ctx.runtime.inspect(row.container)
+    if container and container.running and row.session_id and await _adopt(ctx, row):
+        return await settle(ctx, row)
+    ctx.release(row.name)
+    if not container or not ctx.runtime.reusable:
+        log.warning("%s: its container is gone, with the changes since %s", row.name, row.unsaved_since)
+        ending: dict[str, object] = {"end_reason": "lost", "lost_since": row.unsaved_since}
+        row = await ctx.db(sandboxes.end_session, row, ending, save_error=None, holds="restoring")
+        return await remove_container(ctx, row)
+    if row.session_id:
+        return await ctx.db(sandboxes.end_session, row, {"end_reason": "crashed"})
+    return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
 
 
 async def _adopt(ctx: Context, row: Sandbox) -> bool:
@@ -87,5 +111,6 @@ async def _adopt(ctx: Context, row: Sandbox) -> bool:
     except BaseException:
         link.close()
         raise
-    hold(ctx, row, link).last_used = time.monotonic() - status.unused_for
+    session = hold(ctx, row, link)
+    session.last_used -= status.unused_for if session.keeps else 0
     return True

@@ -1,7 +1,7 @@
 """Ending a session: seal, end the user's processes, capture, commit, exit."""
 
 import logging
-from contextlib import suppress
+from contextlib import closing, suppress
 from time import monotonic
 
 from pydantic import BaseModel, Field
@@ -60,7 +60,8 @@ async def _end(
 ) -> Sandbox:
     try:
         await ctx.ping_store()  # before any process is ended in vain
-        if not await _seal(session, if_idle_for):
+        row = await ctx.db(sandboxes.advance, row)  # a generation that only this stop has
+        if not await _seal(session, row, if_idle_for):
             return row
         if not keep:
             return await delete(ctx, row)
@@ -84,23 +85,24 @@ async def _end(
         )
     except Exception as error:
         with suppress(SandboxdError, LinkLost):
-            await session.link.call("unseal")
+            await session.link.call("unseal", generation=row.generation)
         await note_failure(ctx, session, error)
         raise
 
-    del ctx.sessions[row.name]
-    ctx.needs_reconciling.set()  # for the budget of kept containers
+    ctx.sessions.pop(row.name, None)
+    if ctx.runtime.reusable:
+        ctx.needs_reconciling.set()  # for the budget of kept containers
     log.info("%s: stopped (%s) at snapshot %s", row.name, reason, row.head)
-    try:
+    with closing(session.link):
+        if not ctx.runtime.reusable:
+            return await remove_container(ctx, row)
         assert row.container
         await ctx.runtime.stop(row.container)
-    finally:
-        session.link.close()  # last: the seal ends with it
     return row
 
 
-async def _seal(session: Session, if_idle_for: float | None) -> bool:
+async def _seal(session: Session, row: Sandbox, if_idle_for: float | None) -> bool:
     limits = None if if_idle_for is None else [if_idle_for, session.settings.max_unattended]
-    answer = parse(Seal, await session.link.call("seal", if_idle=limits))
+    answer = parse(Seal, await session.link.call("seal", if_idle=limits, generation=row.generation))
     session.leave_until = monotonic() + answer.ask_again_in
     return answer.sealed or limits is None

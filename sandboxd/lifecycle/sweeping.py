@@ -32,7 +32,7 @@ async def _sweep(
 ) -> None:
     def due_at(session: Session) -> float:
         moment = due_from(session)
-        return float("inf") if moment is None else max(moment, session.retry_at)
+        return float("inf") if moment is None or not session.keeps else max(moment, session.retry_at)
 
     async def attend(session: Session) -> None:
         async def work() -> None:

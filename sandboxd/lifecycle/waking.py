@@ -11,7 +11,7 @@ from ..db.tables import Sandbox
 from ..errors import ConflictError, SandboxdError, ServerError, UnavailableError
 from ..guest.wire import LinkLost
 from ..link import Link
-from ..models import Origin
+from ..models import Origin, Settings
 from ..runtimes import Image
 from ..snapshots.restore import restore
 from .access import check_network
@@ -48,7 +48,7 @@ async def _wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
                     raise
                 log.warning("%s: its kept container did not start, so it is restored: %s", row.name, error)
                 row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
-        if settings_of(row).network.mode != "direct" and (blank := ctx.pool.take(row.image["id"])):
+        if _may_use_pool(ctx, settings_of(row)) and (blank := ctx.pool.take(row.image["id"])):
             try:
                 return await _start_anew(ctx, row, blank)
             except (UnavailableError, LinkLost) as error:
@@ -88,6 +88,10 @@ async def start_kept(ctx: Context, row: Sandbox) -> Sandbox:
     return await _start(ctx, await ctx.db(sandboxes.advance, row, state="starting"), "restarted")
 
 
+def _may_use_pool(ctx: Context, settings: Settings) -> bool:
+    return settings.network.mode != "direct" and (ctx.runtime.reusable or limits_of(settings) == LIMITS)
+
+
 async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbox:
     settings, image = settings_of(row), Image.model_validate(row.image)
     start = image if blank else await ctx.runtime.find_image(image.id)
@@ -97,8 +101,10 @@ async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbo
         start = image = await ctx.runtime.pull_image(image.name)
 
     name = f"sandboxd-{row.id}-{secrets.token_hex(3)}"
+    name = blank.container if blank and not ctx.runtime.reusable else name
     claim = {
         "container": name,
+        "runtime": ctx.runtime.name,
         "container_image": start.id,
         "holds": "restoring",
         "image": image.model_dump(),
@@ -112,10 +118,10 @@ async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbo
     else:
         await ctx.runtime.create(name, start.id, limits_of(settings), direct=direct)
         row = await _start(ctx, row, origin)
-    if start.id == image.id and not direct:
+    if start.id == image.id and _may_use_pool(ctx, settings):
         ctx.pool.want(image)
     if origin == "created" and settings.persistent:
-        ctx.in_background(f"read the image {settings.image}", ctx.images.get(start.id))
+        ctx.in_background(f"read the image {settings.image}", ctx.images.get(start.id, name))
     return row
 
 
@@ -141,7 +147,7 @@ async def _start_pooled(ctx: Context, row: Sandbox, origin: Origin, blank: Blank
     assert row.container
     if (limits := limits_of(settings_of(row))) != LIMITS:
         await ctx.runtime.set_limits(blank.container, limits)
-    claiming = ctx.keep(ctx.runtime.rename(blank.container, row.container))
+    claiming = ctx.keep(ctx.runtime.claim(blank.container, row.container))
     try:
         return await _begin(ctx, row, origin, blank.link, claiming)
     except Exception:
@@ -160,7 +166,7 @@ async def _begin(
         await configure(ctx.gateway, link, row, session_id, check_user=origin == "created")
         if claiming:
             await claiming
-        row = await ctx.db(sandboxes.begin_session, row, session_id, origin)
+        row = await ctx.db(sandboxes.begin_session, row, session_id, origin, ctx.peers.key)
     except BaseException:
         link.close()
         raise
@@ -172,7 +178,7 @@ async def _begin(
 async def _restore(ctx: Context, row: Sandbox, link: Link) -> None:
     assert row.head and row.container_image
     head = await ctx.db(snapshots.get, row.head)
-    image = await ctx.images.get(row.container_image)
+    image = await ctx.images.get(row.container_image, row.container)
     try:
         await restore(link, ctx.repository, image.tree, head.tree)
     except ServerError as error:

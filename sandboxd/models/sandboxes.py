@@ -115,7 +115,7 @@ class SessionInfo(CurrentSession):
     started_at: datetime
     ended_at: datetime | None
     end_reason: str | None
-    """`stopped`, `idle`, `capacity`, `rollback`, `recovered`, `crashed`, or `lost` with its files."""
+    """`stopped`, `idle`, `capacity`, `rollback`, `drained`, `recovered`, `crashed`, or `lost`."""
     lost_since: datetime | None
     """If lost: what happened from then until `ended_at` is in no snapshot."""
     cpu_seconds: float | None

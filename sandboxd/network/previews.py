@@ -40,9 +40,11 @@ class Previews:
         finally:
             del self._visits[channel]
 
-    def cut_off(self, origin: Origin) -> None:
+    def revoke(self, sandbox_id: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        """Cut off the visitors of the ports that no longer admit them."""
+        closed = {Origin(sandbox_id, int(port)) for port in before if not still_admits(before[port], now.get(port))}
         for channel, visited in self._visits.items():
-            if visited == origin:
+            if visited in closed:
                 channel.fail(Refusal("port_closed", "The preview was closed, or made private."))
 
     def origin_of(self, host: str) -> Origin | None:

@@ -8,6 +8,20 @@ from typing import Protocol
 from pydantic import BaseModel
 
 POOL_PREFIX = "sandboxd-pool-"
+INSTALLATION = "sandboxd.installation"  # a label
+HOSTNAME = "sandbox"
+# What apt and sudo need, and the guest to act for every user.
+CAPABILITIES = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "SETFCAP",
+    "SETGID",
+    "SETUID",
+]
 
 
 class Image(BaseModel, frozen=True):
@@ -33,6 +47,8 @@ class Container:
     running: bool
     scratch: bool  # made for the daemon's own use, or its pool; holds nobody's files
     outdated: bool  # has an earlier guest
+    ending: bool = False  # is being deleted, and has only a little time left
+    abandoned: bool = False  # its node has been silent past the deadline
 
 
 class Runtime(Protocol):
@@ -41,6 +57,11 @@ class Runtime(Protocol):
     Every method touches only this installation's containers, and is safe to repeat.
     """
 
+    name: str
+    place: str
+    """The same for two daemons only if they see the same containers."""
+    reusable: bool
+    """Whether a container keeps its files when it stops, and can be renamed and resized at once."""
     architecture: str
     default_image: str
     folder: Path | None
@@ -59,15 +80,19 @@ class Runtime(Protocol):
 
     async def empty_image(self) -> Image: ...
 
-    async def image_copy(self, image_id: str) -> str:
-        """A key that changes when the image is unpacked anew, and so gets other inodes."""
+    async def image_copy(self, image_id: str, beside: str | None) -> str:
+        """A key that changes when the image is unpacked anew, and so gets other inodes.
+
+        It is of the copy that the container `beside` runs on.
+        """
 
     async def create(
-        self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False
+        self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False, beside: str | None = None
     ) -> None:
         """It has only loopback, unless `direct`."""
 
-    async def rename(self, name: str, new: str) -> None: ...
+    async def claim(self, name: str, new: str) -> None:
+        """It is the pool's no longer. `new` is another name only if containers are `reusable`."""
 
     async def start(self, name: str) -> None: ...
 
@@ -77,7 +102,7 @@ class Runtime(Protocol):
     async def set_limits(self, name: str, limits: Limits) -> None: ...
 
     async def stop(self, name: str) -> None:
-        """At once, keeping its files."""
+        """At once, keeping its files if it is `reusable`."""
 
     async def remove(self, name: str) -> None:
         """With its files and volumes, running or not."""

@@ -5,22 +5,22 @@ made is a root by then. Later jobs build on roots, and on blobs that they claim 
 """
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from typing import Protocol
 
 
-@dataclass
-class Recording:
-    blobs: set[str] = field(default_factory=set)
-    trees: set[str] = field(default_factory=set)
+class Job(Protocol):
+    def wait(self, timeout: float, /) -> bool:
+        """Whether it has ended."""
 
 
 class Guard:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        """Held while blobs are claimed, and by a collection while it takes them out of the index."""
-        self._recording: Recording | None = None
+        self._lock = threading.Lock()
+        self._recording = False
+        self._blobs: set[str] = set()
+        self._trees: set[str] = set()
         self._jobs: set[threading.Event] = set()
 
     @contextmanager
@@ -33,21 +33,30 @@ class Guard:
             self._jobs.discard(ended)
             ended.set()
 
+    def jobs(self) -> Sequence[Job]:
+        """Those in flight now."""
+        return list(self._jobs)
+
     def claim(self, blobs: Iterable[str] = (), trees: Iterable[str] = ()) -> None:
-        with self.lock:
+        with self._lock:
             if self._recording:
-                self._recording.blobs.update(blobs)
-                self._recording.trees.update(trees)
+                self._blobs.update(blobs)
+                self._trees.update(trees)
 
     @contextmanager
-    def record(self) -> Iterator[Recording]:
-        self._recording = Recording()
+    def record(self) -> Iterator[None]:
+        self._recording = True
         try:
-            yield self._recording
+            yield
         finally:
-            with self.lock:
-                self._recording = None
+            with self._lock:
+                self._recording, self._blobs, self._trees = False, set(), set()
 
-    def jobs(self) -> set[threading.Event]:
-        """Those in flight now. Each is set when it ends."""
-        return self._jobs.copy()
+    def claimed_trees(self) -> set[str]:
+        return self._trees.copy()
+
+    @contextmanager
+    def claimed_among(self, blobs: Sequence[str]) -> Iterator[set[str]]:
+        """No more are claimed meanwhile, so the rest can be taken out of the index."""
+        with self._lock:
+            yield self._blobs.intersection(blobs)

@@ -16,6 +16,7 @@ from . import packs
 from .cache import PackCache
 from .guard import Guard
 from .records import FORMAT, CollectionsRecord, InstallationRecord, Record, Stored, checksum_holds
+from .shared_guard import SharedGuard
 from .stores import Store
 
 R = TypeVar("R", bound=Record)
@@ -37,7 +38,7 @@ class Repository:
         self.store = store
         self.db = db
         self.cache = cache
-        self.guard = Guard()
+        self.guard = SharedGuard(db, db.lease) if db.lease else Guard()
         self.threads = Threads("snapshots", 16)
         self.transfers = ThreadPoolExecutor(8, "transfers")  # its jobs wait for no others
         self._lookups = ThreadPoolExecutor(32, "lookups")  # thousands of records hold up no transfer

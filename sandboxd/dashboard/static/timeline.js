@@ -9,6 +9,7 @@ const ENDINGS = {
   idle: "Went idle",
   capacity: "Stopped to make room",
   rollback: "Stopped for a rollback",
+  drained: "Stopped, since its pod was being deleted",
   recovered: "Stopped after a recovery",
   crashed: "Its container died, and kept its files",
   lost: "Its container was lost",

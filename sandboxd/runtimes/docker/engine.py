@@ -13,7 +13,6 @@ from ...threads import Threads
 
 T = TypeVar("T")
 
-INSTALLATION = "sandboxd.installation"
 SCRATCH = "sandboxd.scratch"
 GUEST = "sandboxd.guest"
 

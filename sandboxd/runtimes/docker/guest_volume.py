@@ -3,6 +3,8 @@
 import hashlib
 import io
 import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import docker
@@ -11,7 +13,8 @@ from docker.types import Mount
 from ... import guest
 from ...errors import UnavailableError
 from ...guest.layout import PROGRAM
-from .engine import INSTALLATION, SCRATCH
+from .. import INSTALLATION
+from .engine import SCRATCH
 
 SOURCES = {path.name: path.read_bytes() for path in sorted(Path(guest.__file__).parent.glob("*.py"))}
 
@@ -28,13 +31,20 @@ def mount(name: str, *, read_only: bool = True) -> Mount:
 def fill(api: docker.APIClient, name: str, installation: str, image_id: str) -> None:
     """Finishes the job if an earlier attempt was cut off."""
     api.create_volume(name, labels={INSTALLATION: installation})
+    with installed(api, image_id, {INSTALLATION: installation, SCRATCH: "1"}, [mount(name, read_only=False)]):
+        pass
+
+
+@contextmanager
+def installed(api: docker.APIClient, image_id: str, labels: dict[str, str], mounts: list[Mount]) -> Iterator[str]:
+    """A container that has installed the guest, and ended."""
     container = api.create_container(
         image_id,
         ["python3", "-c", "from guest.install import main; main()"],
         user="0:0",
         working_dir="/tmp",
-        labels={INSTALLATION: installation, SCRATCH: "1"},
-        host_config=api.create_host_config(mounts=[mount(name, read_only=False)], network_mode="none"),
+        labels=labels,
+        host_config=api.create_host_config(mounts=mounts, network_mode="none"),
     )["Id"]
     try:
         api.put_archive(container, "/tmp", _archive())
@@ -42,6 +52,7 @@ def fill(api: docker.APIClient, name: str, installation: str, image_id: str) -> 
         if api.wait(container)["StatusCode"]:
             said = api.logs(container).decode(errors="replace")[-1000:]
             raise UnavailableError("image_unavailable", f"The guest could not be installed: {said}")
+        yield container
     finally:
         api.remove_container(container, force=True)
 

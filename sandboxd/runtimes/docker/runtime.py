@@ -11,30 +11,19 @@ from docker.types import LogConfig
 
 from ...errors import ConflictError, UnavailableError
 from ...guest.layout import command_line
-from .. import POOL_PREFIX, Container, Image, Limits
+from .. import CAPABILITIES, HOSTNAME, INSTALLATION, POOL_PREFIX, Container, Image, Limits
 from . import guest_volume, images
-from .engine import GUEST, INSTALLATION, SCRATCH, Engine
+from .engine import GUEST, SCRATCH, Engine
 from .stream import Demultiplexer, open_exec
 
-# What apt and sudo need, and the guest to act for every user.
-CAPABILITIES = [
-    "AUDIT_WRITE",
-    "CHOWN",
-    "DAC_OVERRIDE",
-    "FOWNER",
-    "FSETID",
-    "KILL",
-    "SETFCAP",
-    "SETGID",
-    "SETUID",
-]
 IPV6 = "net.ipv6.conf.all.disable_ipv6"  # or there is no ::1
 SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0", IPV6: "0"}
-HOSTNAME = "sandbox"
 CPU_PERIOD = 100_000
 
 
 class DockerRuntime:
+    name = "docker"
+    reusable = True
     default_image = images.DEFAULT_IMAGE
 
     def __init__(self, base_image: str, pids_limit: int, direct_network: str | None) -> None:
@@ -45,13 +34,13 @@ class DockerRuntime:
         self._engine = Engine()
         self.folder: Path | None = None
         self._building = asyncio.Lock()
-        self._installation = self._engine_id = self._volume = self.architecture = ""
+        self._installation = self.place = self._volume = self.architecture = ""
 
     async def prepare(self, installation: str) -> None:
         self._installation = installation
         self.architecture = (await self._engine(lambda api: api.version()))["Arch"]
         info, local = await self._engine(lambda api: (api.info(), api.base_url == "http+docker://localhost"))
-        self._engine_id, self.folder = info["ID"], Path(info["DockerRootDir"]) if local else None
+        self.place, self.folder = info["ID"], Path(info["DockerRootDir"]) if local else None
         self._volume = ""
         await self._guest_volume()
 
@@ -73,12 +62,12 @@ class DockerRuntime:
         async with self._building:
             return await self._engine(images.ensure_empty)
 
-    async def image_copy(self, image_id: str) -> str:
+    async def image_copy(self, image_id: str, beside: str | None) -> str:
         layers = (await self._engine(lambda api: api.inspect_image(image_id))).get("GraphDriver")
-        return hashlib.sha256(json.dumps([self._engine_id, layers], sort_keys=True).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps([self.place, layers], sort_keys=True).encode()).hexdigest()[:16]
 
     async def create(
-        self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False
+        self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False, beside: str | None = None
     ) -> None:
         volume = await self._guest_volume()
 
@@ -112,7 +101,7 @@ class DockerRuntime:
 
         await self._engine(create)
 
-    async def rename(self, name: str, new: str) -> None:
+    async def claim(self, name: str, new: str) -> None:
         await self._engine(lambda api: api.rename(name, new))
 
     async def start(self, name: str) -> None:

@@ -9,7 +9,6 @@ from ...db.tables import now
 from ...errors import UnavailableError
 from ...models import CollectionReport, Progress
 from .. import packs
-from ..guard import Recording
 from ..pairing import check_not_behind
 from ..records import ImageRecord, Manifest, SandboxRecord
 from ..repository import Repository
@@ -41,16 +40,16 @@ class Plan:
 
 
 def collect(repository: Repository, report: Report, *, dry_run: bool = False) -> CollectionReport:
-    with repository.guard.record() as recording:
+    with repository.guard.record():
         repository.db.claim()
         repository.ping()
         check_not_behind(repository)
         expired = repository.db.run(retention.expired)
         if not dry_run:
             expired = repository.db.run(snapshots.drop_expired, expired)
-        plan = _plan(repository, report, recording, expired)
+        plan = _plan(repository, report, expired)
         if not dry_run:
-            _carry_out(repository, report, recording, plan)
+            _carry_out(repository, report, plan)
         return CollectionReport(
             dry_run=dry_run,
             expired_snapshots=sorted(expired),
@@ -60,7 +59,7 @@ def collect(repository: Repository, report: Report, *, dry_run: bool = False) ->
         )
 
 
-def _carry_out(repository: Repository, report: Report, recording: Recording, plan: Plan) -> None:
+def _carry_out(repository: Repository, report: Report, plan: Plan) -> None:
     # Whatever frees room without needing any comes first.
     doomed = plan.stray_packs + plan.empty_packs + plan.wasteful_packs
     if changes := bool(
@@ -72,7 +71,7 @@ def _carry_out(repository: Repository, report: Report, recording: Recording, pla
     repository.delete(SandboxRecord, plan.tombstones)
     repository.delete(ImageRecord, plan.damaged_images)
     list(repository.transfers.map(repository.store.delete, plan.drafts))
-    sweep = Sweep(repository, plan.live, recording)
+    sweep = Sweep(repository, plan.live)
     for pack in counted(report, "Sweeping packs", doomed, len(doomed)):
         sweep.take(pack, plan.sizes[pack])
     sweep.flush()
@@ -83,7 +82,7 @@ def _carry_out(repository: Repository, report: Report, recording: Recording, pla
         repository.count_collection()
 
 
-def _plan(repository: Repository, report: Report, recording: Recording, expired: set[str]) -> Plan:
+def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
     db = repository.db
     # Listed before the wait: what the database still does not know after it, no job is about to commit.
     tombstones = repository.ids(SandboxRecord) - db.run(sandboxes.ids)
@@ -96,7 +95,7 @@ def _plan(repository: Repository, report: Report, recording: Recording, expired:
         while not job.wait(1):
             report(Progress(step="Waiting for snapshots in progress", done=0, total=len(jobs)))
     trees |= db.run(snapshots.trees, expired)
-    claimed = recording.trees.copy()
+    claimed = repository.guard.claimed_trees()
     images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
     in_use, long_ago = db.run(sandboxes.images_in_use), now() - UNUSED_IMAGE_LIFE
     sizes = db.run(index.packs)

@@ -2,7 +2,6 @@
 
 from ...db import index
 from .. import packs
-from ..guard import Recording
 from ..repository import Repository
 from . import spares
 
@@ -10,10 +9,9 @@ NEW_PACK_BYTES = 4 << 20
 
 
 class Sweep:
-    def __init__(self, repository: Repository, live: set[str], recording: Recording) -> None:
+    def __init__(self, repository: Repository, live: set[str]) -> None:
         self._repository = repository
         self._live = live
-        self._recording = recording
         self._frames: dict[str, bytes] = {}
         self._sources: list[str] = []
         self._size = 0
@@ -23,8 +21,8 @@ class Sweep:
         repository = self._repository
         places = repository.db.run(index.in_pack, pack)
         self._rescue(pack, size, {place.id for place in places})
-        with repository.guard.lock:  # from here on no capture can count on the rest
-            kept = [place for place in places if place.id in self._live or place.id in self._recording.blobs]
+        with repository.guard.claimed_among([place.id for place in places]) as claimed:
+            kept = [place for place in places if place.id in self._live or place.id in claimed]
             repository.db.run(index.forget, pack, [place.id for place in set(places).difference(kept)])
         if not kept:
             repository.db.run(index.drop_packs, [pack])

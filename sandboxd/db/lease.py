@@ -1,0 +1,151 @@
+"""A daemon's standing among several on one PostgreSQL: one connection, which holds all its advisory locks.
+
+The server closes it when the daemon has been silent too long, and so frees them. From then on none of that
+daemon's transactions commits. A lease is never taken twice: the process starts afresh instead.
+"""
+
+import hashlib
+import secrets
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from enum import IntEnum
+from typing import Any
+
+import psycopg
+from sqlalchemy import Connection, Engine
+
+from ..errors import ConflictError, UnavailableError
+
+CHANNEL = "sandboxd"
+OLDEST_SERVER = 14  # for idle_session_timeout
+HOLDERS = """
+    SELECT DISTINCT objid::int FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND granted
+    AND mode = %s AND classid = %s AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+class Kind(IntEnum):
+    """The first half of a lock's key."""
+
+    DAEMON = 0x5B0001
+    PLACE = 0x5B0002
+    NAME = 0x5B0003
+    JOBS = 0x5B0004
+    START = 0x5B0005
+    MAINTENANCE = 0x5B0006
+    RECORDING = 0x5B0007
+    SWEEP = 0x5B0008
+
+
+class LeaseLostError(UnavailableError):
+    def __init__(self) -> None:
+        detail = "This daemon lost touch with the database, and is starting afresh. Try again."
+        super().__init__("not_ready", detail, retry_after=1)
+
+
+def key_of(text: str) -> int:
+    """Two texts with one key only wait for each other."""
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) >> 1
+
+
+class Lease:
+    """Its methods block, and only briefly."""
+
+    def __init__(self, engine: Engine, seconds: float) -> None:
+        self.key = secrets.randbits(31)
+        self.seconds = seconds
+        self._url = engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
+        self._connection: psycopg.Connection[Any] | None = None
+        self._turn = threading.Lock()
+
+    @property
+    def taken(self) -> bool:
+        return self._connection is not None
+
+    def take(self, among: int) -> bool:
+        """False if a process that shares with nobody holds the lock `among`."""
+        if self._connection:
+            return True
+        try:
+            connection = psycopg.connect(self._url, autocommit=True, tcp_user_timeout=round(self.seconds * 1000))
+        except psycopg.Error as error:
+            cause = str(error).splitlines()[0]
+            raise UnavailableError("database_unavailable", f"The database cannot be used: {cause}") from error
+        if connection.info.server_version < OLDEST_SERVER * 10_000:
+            raise ConflictError("invalid_config", f"Several daemons need PostgreSQL {OLDEST_SERVER} or newer.")
+        self._connection = connection
+        self._ask("SELECT set_config('idle_session_timeout', %s, false)", str(round(self.seconds * 1000)))
+        self.lock(Kind.DAEMON, self.key)
+        return bool(self._ask("SELECT pg_try_advisory_lock_shared(%s)", among)[0])
+
+    def holds(self) -> bool:
+        with suppress(LeaseLostError):
+            return bool(self._ask("SELECT true"))
+        return False
+
+    def join(self, place: str) -> None:
+        """Daemons that see other containers would take each other's for lost."""
+        self._ask("SELECT pg_advisory_lock_shared(%s::int, %s::int)", Kind.PLACE, key_of(place))
+        if len(self._ask(HOLDERS, "ShareLock", Kind.PLACE)) > 1:
+            raise ConflictError(
+                "already_running",
+                "Another sandboxd uses this database with another engine, namespace or SANDBOXD_SECRET_KEY.",
+            )
+
+    def fence(self, transaction: Connection) -> None:
+        """The last statement of every transaction. If the commit is then put off, the server refuses it."""
+        statement = (
+            "SELECT pg_try_advisory_xact_lock_shared(%s::int, %s::int), "
+            "set_config('idle_in_transaction_session_timeout', %s, true)"
+        )
+        if transaction.exec_driver_sql(statement, (Kind.DAEMON, self.key, str(round(self.seconds * 500)))).scalar():
+            raise LeaseLostError
+
+    def try_lock(self, kind: Kind, key: int = 0) -> bool:
+        return bool(self._ask("SELECT pg_try_advisory_lock(%s::int, %s::int)", kind, key)[0])
+
+    def lock(self, kind: Kind, key: int = 0) -> None:
+        """For locks that others hold no longer than a transaction."""
+        self._ask("SELECT pg_advisory_lock(%s::int, %s::int)", kind, key)
+
+    def unlock(self, kind: Kind, key: int = 0) -> None:
+        self._ask("SELECT pg_advisory_unlock(%s::int, %s::int)", kind, key)
+
+    @contextmanager
+    def holding(self, kind: Kind) -> Iterator[None]:
+        self.lock(kind)
+        try:
+            yield
+        finally:
+            self.unlock(kind)
+
+    def held(self, kind: Kind) -> set[int]:
+        """By any daemon."""
+        return set(self._ask(HOLDERS, "ExclusiveLock", kind))
+
+    def announce(self, name: str) -> None:
+        """Tell the others that this sandbox may have changed."""
+        self._ask("SELECT pg_notify(%s, %s)", CHANNEL, f"{self.key} {name}")
+
+    async def announcements(self) -> AsyncIterator[str | None]:
+        """The first is None, and says that none is missed from now on."""
+        try:
+            async with await psycopg.AsyncConnection.connect(self._url, autocommit=True, keepalives_idle=30) as ear:
+                await ear.execute(f"LISTEN {CHANNEL}")
+                yield None
+                async for notice in ear.notifies():
+                    sender, _, name = notice.payload.partition(" ")
+                    if sender != str(self.key):
+                        yield name
+        except psycopg.Error as error:
+            raise LeaseLostError from error
+
+    def _ask(self, statement: str, *values: object) -> list[Any]:
+        assert self._connection
+        try:
+            with self._turn:
+                return [row[0] for row in self._connection.execute(statement, values)]
+        except psycopg.Error as error:
+            self._connection.close()
+            raise LeaseLostError from error

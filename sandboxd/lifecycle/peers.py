@@ -1,0 +1,48 @@
+"""The other daemons on this database. A daemon that is alone has none, and asks the database nothing here."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from ..db.lease import Kind, Lease, LeaseLostError, key_of
+from ..threads import Threads
+
+
+class Peers:
+    def __init__(self, lease: Lease | None) -> None:
+        self.lease = lease
+        self.key = lease.key if lease else None
+        self.mark = f"{lease.key:08x}-" if lease else ""
+        """In the names of the containers that this daemon makes for itself."""
+        self.threads = Threads("lease", 2)
+
+    @asynccontextmanager
+    async def lock(self, kind: Kind, name: str = "") -> AsyncIterator[None]:
+        """Against other daemons only. Giving up a name's lock announces it."""
+        if not (lease := self.lease):
+            yield
+            return
+        key, delay = key_of(name), 0.005
+        while not await self.threads(lease.try_lock, kind, key):
+            await asyncio.sleep(delay := min(0.1, 2 * delay))
+        try:
+            yield
+        finally:
+            with suppress(LeaseLostError):
+                await asyncio.shield(self.threads(self._release, lease, kind, name))
+
+    async def announce(self, name: str) -> None:
+        if self.lease:
+            await self.threads(self.lease.announce, name)
+
+    async def others(self) -> set[int]:
+        """The keys of those that are alive."""
+        return await self.threads(self.lease.held, Kind.DAEMON) - {self.key} if self.lease else set()
+
+    async def locked_names(self) -> set[int]:
+        return await self.threads(self.lease.held, Kind.NAME) if self.lease else set()
+
+    def _release(self, lease: Lease, kind: Kind, name: str) -> None:
+        lease.unlock(kind, key_of(name))
+        if name:
+            lease.announce(name)

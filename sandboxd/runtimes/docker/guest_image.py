@@ -1,0 +1,22 @@
+"""The guest with its Python as an image, for runtimes that cannot fill a volume once for all containers."""
+
+import hashlib
+import tempfile
+
+import docker
+
+from ...guest.layout import HOME
+from . import guest_volume, images
+
+_CONTENT = hashlib.sha256(b"\0".join([images.DEFAULT_IMAGE.encode(), *guest_volume.SOURCES.values()]))
+GUEST_IMAGE = f"sandboxd-guest:{_CONTENT.hexdigest()[:12]}"
+
+
+def ensure_guest_image(api: docker.APIClient, base: str) -> None:
+    default = images.ensure_default(api, base)
+    if images.find(api, GUEST_IMAGE):
+        return
+    with guest_volume.installed(api, default.id, {}, []) as container, tempfile.NamedTemporaryFile() as archive:
+        archive.writelines(api.get_archive(container, HOME)[0])
+        archive.flush()
+        api.import_image_from_file(archive.name, *GUEST_IMAGE.split(":"))

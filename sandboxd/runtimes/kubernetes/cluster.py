@@ -1,0 +1,93 @@
+"""The pods of one namespace, as plain JSON, and the cluster's failures in our terms."""
+
+import json
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from kubernetes import client, config
+from kubernetes.client.exceptions import ApiException
+from urllib3.exceptions import HTTPError
+
+from ...errors import AtCapacityError, SandboxdError, UnavailableError
+from ...threads import Threads
+
+Pod = dict[str, Any]
+
+TIMEOUT = 30
+
+
+class Cluster:
+    def __init__(self, namespace: str) -> None:
+        self.namespace = namespace
+        self._api: Any = None
+        self._connecting = threading.Lock()
+        self._threads = Threads("cluster", 16)
+
+    async def get(self, name: str) -> Pod | None:
+        found = await self._ask("read_namespaced_pod", name, self.namespace, absent=True)
+        return json.loads(found) if found else None
+
+    async def select(self, labels: str, **options: object) -> list[Pod]:
+        found = await self._ask("list_namespaced_pod", self.namespace, label_selector=labels, **options)
+        return list(json.loads(found)["items"])
+
+    async def create(self, pod: Pod) -> None:
+        await self._ask("create_namespaced_pod", self.namespace, pod)
+
+    async def patch(self, name: str, changes: Pod, *, resize: bool = False) -> Pod:
+        verb = "patch_namespaced_pod" + "_resize" * resize
+        return dict(json.loads(await self._ask(verb, name, self.namespace, changes)))
+
+    async def delete(self, name: str) -> None:
+        """At once, also if its node does not answer."""
+        await self._ask("delete_namespaced_pod", name, self.namespace, grace_period_seconds=0, absent=True)
+
+    async def log(self, name: str, container: str) -> bytes:
+        return await self._ask("read_namespaced_pod_log", name, self.namespace, container=container, limit_bytes=1 << 20)
+
+    async def configured(self, work: Callable[[Any], Any]) -> Any:
+        """`work` gets the client's configuration, in a thread: renewing its token may run a program."""
+        return await self._threads(lambda: work(self._connect().api_client.configuration))
+
+    async def _ask(self, verb: str, *args: object, absent: bool = False, **options: object) -> bytes:
+        def ask() -> bytes:
+            call = getattr(self._connect(), verb)
+            return bytes(call(*args, **options, _preload_content=False, _request_timeout=TIMEOUT).data)
+
+        try:
+            return await self._threads(ask)
+        except ApiException as error:
+            status = _status(error)
+            if absent and error.status == 404 and status.get("details", {}).get("kind") == "pods":  # not a proxy's
+                return b""
+            raise _translate(error, str(status.get("message") or error.reason)) from error
+        except (HTTPError, OSError, config.ConfigException) as error:
+            detail = f"Cannot reach the cluster ({error}). Outside one, KUBECONFIG says where it is."
+            raise UnavailableError("engine_unavailable", detail) from error
+
+    def _connect(self) -> Any:
+        with self._connecting:
+            if not self._api:
+                settings = client.Configuration()
+                if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+                    config.load_incluster_config(settings)
+                else:
+                    config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=settings)
+                settings.connection_pool_maxsize, settings.retries = 16, 0
+                self._api = client.CoreV1Api(client.ApiClient(settings))
+            return self._api
+
+
+def _status(error: Any) -> dict[str, Any]:
+    try:
+        return dict(json.loads(error.body))
+    except (TypeError, ValueError):
+        return {}
+
+
+def _translate(error: Any, said: str) -> SandboxdError:
+    if "exceeded quota" in said:
+        return AtCapacityError("at_capacity", f"The namespace is full: {said}", retry_after=5)
+    return UnavailableError("engine_unavailable", f"The cluster answered {error.status}: {said}")

@@ -1,0 +1,118 @@
+"""What our pods are like, and what their status means."""
+
+import platform
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+from ...guest.layout import DELIVERY, PROGRAM, command_line
+from .. import CAPABILITIES, HOSTNAME, INSTALLATION, Limits
+from .cluster import Pod
+
+ROLE, NETWORK = "sandboxd.role", "sandboxd.network"
+MAIN, INIT = "sandbox", "guest"
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+
+Role = Literal["sandbox", "scratch", "probe"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    namespace: str
+    registry: str | None
+    pull_policy: str
+    runtime_class: str | None
+    isolation: str
+    request_share: float
+    grace: int
+    node_deadline: int
+
+
+@dataclass(frozen=True)
+class Pods:
+    options: Options
+    installation: str
+    guest_image: str
+
+    def make(self, name: str, image: str, limits: Limits, role: Role, *, direct: bool = False) -> Pod:
+        options = self.options
+        unplug = options.isolation == "interface" and not direct
+        init = self._container(INIT, self.guest_image, [*command_line("delivery"), *["unplug"] * unplug], limits)
+        init |= {"volumeMounts": [{"name": INIT, "mountPath": DELIVERY}]}
+        init |= {"securityContext": _as_root(["NET_ADMIN"] * unplug)}
+        main = self._container(MAIN, image, command_line("server"), limits)
+        main |= {"volumeMounts": [{"name": INIT, "mountPath": PROGRAM, "readOnly": True}]}
+        main |= {"securityContext": _as_root(CAPABILITIES)}
+        if role != "probe":  # which is there to see the image's own
+            main |= {"workingDir": "/", "env": [{"name": "LD_PRELOAD", "value": ""}]}
+        spec = {
+            "restartPolicy": "Never",  # a container that is started again has lost its files
+            "terminationGracePeriodSeconds": options.grace,  # the guest ignores SIGTERM, so we have all of it
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "runtimeClassName": options.runtime_class,
+            "nodeSelector": {"kubernetes.io/os": "linux", "kubernetes.io/arch": ARCHITECTURE},
+            "hostname": HOSTNAME,
+            "hostAliases": [{"ip": "127.0.0.1", "hostnames": [HOSTNAME]}],
+            "securityContext": {
+                "seccompProfile": {"type": "RuntimeDefault"},
+                "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
+            },
+            "tolerations": [  # so that the deadline is ours
+                {"key": f"node.kubernetes.io/{trouble}", "operator": "Exists", "effect": "NoExecute"}
+                | {"tolerationSeconds": options.node_deadline + 60}
+                for trouble in ("unreachable", "not-ready")
+            ],
+            "volumes": [{"name": INIT, "emptyDir": {}}],
+            "initContainers": [init],
+            "containers": [main],
+        }
+        if not direct:
+            spec |= {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}
+        labels = {INSTALLATION: self.installation, ROLE: role, NETWORK: "direct" if direct else "none"}
+        return {"metadata": {"name": name, "labels": labels}, "spec": spec}
+
+    def resources(self, limits: Limits) -> dict[str, dict[str, str]]:
+        def share(part: float) -> dict[str, str]:
+            cpu, memory = max(1, round(limits.cpus * 1000 * part)), max(1, round(limits.memory_mb * part))
+            return {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
+
+        return {"limits": share(1), "requests": share(self.options.request_share)}
+
+    def is_abandoned(self, pod: Pod) -> bool:
+        """We have no probes, so a running container is unready only when its node has fallen silent."""
+        since = condition(pod, "Ready").get("lastTransitionTime")
+        silent = "running" in status(pod).get("state", {}) and condition(pod, "Ready").get("status") != "True"
+        return bool(silent and since and age(since) > timedelta(seconds=self.options.node_deadline))
+
+    def _container(self, name: str, image: str, command: list[str], limits: Limits) -> dict[str, Any]:
+        policy = "Never" if image.startswith("sha256:") else self.options.pull_policy  # no registry knows an id
+        return {
+            "name": name,
+            "image": image,
+            "imagePullPolicy": policy,
+            "command": command,
+            "resources": self.resources(limits),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+
+
+def status(pod: Pod, container: str = MAIN) -> dict[str, Any]:
+    found = pod["status"].get("containerStatuses", []) + pod["status"].get("initContainerStatuses", [])
+    return next((each for each in found if each["name"] == container), {})
+
+
+def condition(pod: Pod, kind: str) -> dict[str, Any]:
+    return next((each for each in pod["status"].get("conditions", []) if each["type"] == kind), {})
+
+
+def has_ended(pod: Pod) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in status(pod).get("state", {})
+
+
+def age(moment: str) -> timedelta:
+    return datetime.now(UTC) - datetime.fromisoformat(moment)
+
+
+def _as_root(capabilities: list[str]) -> dict[str, Any]:
+    return {"runAsUser": 0, "runAsGroup": 0, "capabilities": {"drop": ["ALL"], "add": capabilities}}

@@ -1,0 +1,141 @@
+import asyncio
+import hashlib
+import time
+from datetime import timedelta
+
+from ...errors import ConflictError, InvalidRequestError, UnavailableError
+from ...guest.layout import command_line
+from .. import INSTALLATION, POOL_PREFIX, Container, Image, Limits
+from ..docker.guest_image import GUEST_IMAGE
+from ..docker.images import DEFAULT_IMAGE
+from . import pods, probing
+from .cluster import Cluster, Pod
+from .pods import MAIN, ROLE, Options, Pods
+from .starting import START_SECONDS, started
+from .stream import open_exec
+
+IMAGE_SECONDS = 300  # for which what a tag names is believed
+
+
+class KubernetesRuntime:
+    name = "kubernetes"
+    reusable = False
+    architecture = pods.ARCHITECTURE
+    default_image = DEFAULT_IMAGE
+    folder = None
+
+    def __init__(self, options: Options) -> None:
+        self.place = options.namespace
+        self._options = options
+        self._cluster = Cluster(options.namespace)
+        self._images: dict[str, tuple[asyncio.Task[Image], float]] = {}
+
+    async def prepare(self, installation: str) -> None:
+        self._pods = Pods(self._options, installation, self._reference(GUEST_IMAGE))
+        self._ours = f"{INSTALLATION}={installation}"
+        await probing.check_cluster(self._cluster, self._pods)
+
+    async def ping(self) -> None:
+        await self._cluster.select("", limit=1)
+
+    async def find_image(self, reference: str) -> Image | None:
+        """Here that does pull, since each node has images of its own."""
+        try:
+            return await self.pull_image(reference)
+        except InvalidRequestError:
+            return None
+
+    async def pull_image(self, reference: str) -> Image:
+        now = time.monotonic()
+        self._images = {key: known for key, known in self._images.items() if known[1] > now}
+        if reference not in self._images:
+            asking = probing.describe(self._cluster, self._pods, self._reference(reference), reference)
+            self._images[reference] = asyncio.create_task(asking), now + IMAGE_SECONDS
+        known = self._images[reference]
+        try:
+            image = await asyncio.shield(known[0])
+        except Exception:
+            self._images.pop(reference, None)
+            raise
+        self._images.setdefault(image.id, known)
+        return image
+
+    async def empty_image(self) -> Image:
+        return await self.pull_image(GUEST_IMAGE)
+
+    async def image_copy(self, image_id: str, beside: str | None) -> str:
+        return hashlib.sha256(f"node {await self._node(beside)}".encode()).hexdigest()[:16]
+
+    async def create(
+        self,
+        name: str,
+        image_id: str,
+        limits: Limits,
+        *,
+        scratch: bool = False,
+        direct: bool = False,
+        beside: str | None = None,
+    ) -> None:
+        role: pods.Role = "scratch" if scratch or name.startswith(POOL_PREFIX) else "sandbox"
+        pod = self._pods.make(name, image_id, limits, role, direct=direct)
+        pod["spec"]["nodeName"] = await self._node(beside)
+        await self._cluster.create(pod)
+
+    async def claim(self, name: str, new: str) -> None:
+        pod = await self._cluster.patch(name, {"metadata": {"labels": {ROLE: "sandbox"}}})
+        if (found := self._container(pod)).ending or not found.running:
+            raise UnavailableError("engine_unavailable", f"The pod {name} is on its way out.")
+
+    async def start(self, name: str) -> None:
+        await started(self._cluster, name)
+
+    async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
+        return await open_exec(self._cluster, name, MAIN, command_line("relay"), protocol)
+
+    async def set_limits(self, name: str, limits: Limits) -> None:
+        containers = [{"name": MAIN, "resources": self._pods.resources(limits)}]
+        try:
+            await self._cluster.patch(name, {"spec": {"containers": containers}}, resize=True)
+        except UnavailableError as error:
+            await self.ping()
+            detail = f"The running pod cannot be given those limits. Stop the sandbox first. {error}"
+            raise ConflictError("cannot_resize", detail) from error
+
+    async def stop(self, name: str) -> None:
+        await self.remove(name)
+
+    async def remove(self, name: str) -> None:
+        await self._cluster.delete(name)
+
+    async def inspect(self, name: str) -> Container | None:
+        return self._container(pod) if (pod := await self._cluster.get(name)) else None
+
+    async def containers(self) -> list[Container]:
+        def may_be_in_use(pod: Pod) -> bool:
+            young = pods.age(pod["metadata"]["creationTimestamp"]) < timedelta(seconds=2 * START_SECONDS)
+            return pod["metadata"]["labels"].get(ROLE) == "probe" and young
+
+        return [self._container(pod) for pod in await self._cluster.select(self._ours) if not may_be_in_use(pod)]
+
+    async def tidy(self) -> None:
+        """A pod leaves nothing behind."""
+
+    def _reference(self, name: str) -> str:
+        """Our own two have the same names on every runtime, whichever registry has them."""
+        ours = self._options.registry and name.startswith(("sandboxd-default:", "sandboxd-guest:"))
+        return f"{self._options.registry}/{name}" if ours else name
+
+    async def _node(self, name: str | None) -> str | None:
+        pod = await self._cluster.get(name) if name else None
+        return pod["spec"].get("nodeName") if pod else None
+
+    def _container(self, pod: Pod) -> Container:
+        about = pod["metadata"]
+        return Container(
+            about["name"],
+            running=not pods.has_ended(pod) and not self._pods.is_abandoned(pod),
+            scratch=about["labels"].get(ROLE) != "sandbox",
+            outdated=False,
+            abandoned=self._pods.is_abandoned(pod),
+            ending="deletionTimestamp" in about,
+        )

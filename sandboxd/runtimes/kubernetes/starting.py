@@ -1,0 +1,43 @@
+"""Waiting for a pod to start, and saying why it does not."""
+
+import asyncio
+import time
+
+from ...errors import AtCapacityError, InvalidRequestError, UnavailableError
+from .cluster import Cluster, Pod
+from .pods import INIT, MAIN, condition, has_ended, status
+
+START_SECONDS = 600  # an image may have to be pulled
+ROOM_SECONDS = 180  # a node may have to be added
+NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+
+
+async def started(cluster: Cluster, name: str, *, to_its_end: bool = False) -> Pod:
+    began = time.monotonic()
+    while pod := await cluster.get(name):
+        state, waited = status(pod).get("state", {}), time.monotonic() - began
+        if pod["metadata"].get("deletionTimestamp"):
+            break
+        if state.get("terminated", {}).get("exitCode") == 0 if to_its_end else "running" in state:
+            return pod
+        _check(pod, waited)
+        await asyncio.sleep(min(1, 0.05 + waited / 20))
+    raise UnavailableError("engine_unavailable", f"The pod {name} was deleted as it started.", retry_after=1)
+
+
+def _check(pod: Pod, waited: float) -> None:
+    said = [pod["status"].get("message", "")]
+    for container in (INIT, MAIN):
+        for state in status(pod, container).get("state", {}).values():
+            said.append(state.get("message", ""))
+            if state.get("reason") in NO_IMAGE:
+                detail = f"The cluster cannot get the image {status(pod, container)['image']}: {said[-1]}"
+                if container == INIT:
+                    advice = "Run `sandboxd build-images`, and check SANDBOXD_KUBERNETES_REGISTRY."
+                    raise UnavailableError("image_unavailable", f"{detail}. {advice}")
+                raise InvalidRequestError("image_not_found", detail)
+    if waited > ROOM_SECONDS and (placing := condition(pod, "PodScheduled")).get("status") == "False":
+        raise AtCapacityError("at_capacity", f"No node has room: {placing.get('message')}", retry_after=10)
+    if has_ended(pod) or waited > START_SECONDS:
+        why = " ".join(filter(None, said))[-1000:] or "see its events"
+        raise UnavailableError("engine_unavailable", f"The pod {pod['metadata']['name']} did not start: {why}")

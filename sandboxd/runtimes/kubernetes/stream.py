@@ -1,0 +1,103 @@
+"""The byte stream of a pod's exec. The client's own blocks, and keeps a copy of all that it has read."""
+
+import asyncio
+import ssl
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import WebSocketException
+from websockets.typing import Subprotocol
+
+from ...errors import UnavailableError
+from .cluster import Cluster
+
+STDIN, STDOUT = b"\0", 1
+BLOCK = 256 << 10
+
+
+async def open_exec(
+    cluster: Cluster, pod: str, container: str, command: list[str], protocol: asyncio.Protocol
+) -> asyncio.WriteTransport:
+    host, headers, options = await cluster.configured(_way_in)
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), "true")
+    query = urlencode({"container": container, "command": command} | streams, doseq=True)
+    url = f"ws{host.removeprefix('http')}/api/v1/namespaces/{cluster.namespace}/pods/{pod}/exec?{query}"
+    try:
+        socket = await connect(
+            url,
+            additional_headers=headers,
+            subprotocols=[Subprotocol("v4.channel.k8s.io")],
+            compression=None,
+            max_size=4 << 20,
+            ping_timeout=60,
+            **options,
+        )
+    except (OSError, WebSocketException) as error:
+        said = bytes(getattr(getattr(error, "response", None), "body", b"")).decode(errors="replace")[:300]
+        detail = f"Cannot reach the pod {pod}: {error or 'no answer'}. {said}".strip()
+        raise UnavailableError("engine_unavailable", detail, retry_after=2) from error
+    return _Transport(socket, protocol)
+
+
+def _way_in(settings: Any) -> tuple[str, dict[str, str], dict[str, Any]]:
+    headers = {each["key"]: each["value"] for each in settings.auth_settings().values() if each["value"]}
+    options: dict[str, Any] = {"proxy": settings.proxy or None}
+    if settings.host.startswith("https"):
+        options["ssl"] = _tls(settings.verify_ssl, settings.ssl_ca_cert, settings.cert_file, settings.key_file)
+        options |= {"server_hostname": settings.tls_server_name} if settings.tls_server_name else {}
+    return settings.host.rstrip("/"), headers, options
+
+
+@cache
+def _tls(verify: bool, authority: str | None, certificate: str | None, key: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=authority)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which many clusters' own authorities fail
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if certificate:
+        context.load_cert_chain(certificate, key)
+    return context
+
+
+class _Transport(asyncio.WriteTransport):
+    """The link's windows bound what waits here."""
+
+    def __init__(self, socket: ClientConnection, protocol: asyncio.Protocol) -> None:
+        super().__init__()
+        self._socket, self._protocol = socket, protocol
+        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._tasks = [asyncio.create_task(self._send()), asyncio.create_task(self._receive())]
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        for start in range(0, len(data), BLOCK):
+            self._outbox.put_nowait(STDIN + data[start : start + BLOCK])
+
+    def is_closing(self) -> bool:
+        return self._socket.transport.is_closing()
+
+    def abort(self) -> None:
+        self._socket.transport.abort()
+
+    async def _send(self) -> None:
+        try:
+            while True:
+                await self._socket.send(await self._outbox.get())
+        except WebSocketException:
+            self.abort()
+
+    async def _receive(self) -> None:
+        said = b""
+        try:
+            while True:
+                message = await self._socket.recv(decode=False)
+                if message and message[0] == STDOUT:
+                    self._protocol.data_received(message[1:])
+                else:
+                    said = (said + message[1:])[-500:]
+        except WebSocketException as error:
+            self._protocol.connection_lost(ConnectionError(said.decode(errors="replace").strip() or str(error)))
+        finally:
+            self._tasks[0].cancel()
+            self.abort()
