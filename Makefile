@@ -2,7 +2,7 @@
 BIN := .venv/bin
 MARKS := not slow
 
-.PHONY: run up down test test-all lint bench environment
+.PHONY: run up down test test-all test-cluster lint bench environment
 
 run: environment
 	@bash scripts/system.sh
@@ -21,7 +21,11 @@ test: environment
 	$(BIN)/pytest -n 4 --dist worksteal -m '$(MARKS)' $(ARGS)
 
 test-all:
-	@$(MAKE) test MARKS=
+	@$(MAKE) test test-cluster MARKS=
+
+test-cluster: environment
+	@bash scripts/system.sh --cluster
+	$(BIN)/pytest --runtime kubernetes -m '$(MARKS)' $(or $(ARGS),tests/runtimes tests/cluster)
 
 lint: environment
 	$(BIN)/ruff check .

@@ -66,7 +66,9 @@ def _runtime(config: Config) -> Runtime:
         raise InvalidRequestError("invalid_config", detail)
     from .runtimes.kubernetes import KubernetesRuntime, Options
 
-    return KubernetesRuntime(Options(**{f.name: getattr(config, f"kubernetes_{f.name}") for f in fields(Options)}))
+    return KubernetesRuntime(
+        Options(**{f.name: getattr(config, f"kubernetes_{f.name}") for f in fields(Options)})
+    )
 
 
 class _Server(uvicorn.Server):

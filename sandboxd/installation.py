@@ -24,7 +24,8 @@ def open_installation(config: Config, lease_seconds: float | None = None) -> Ite
         for folder in (config.data_dir, store.folder):
             tend_ballast(folder, only_release=True)  # SQLite needs room even to open
         db = Database(
-            config.database_url or URL.create("sqlite", database=str(config.data_dir / "sandboxd.db")), lease_seconds
+            config.database_url or URL.create("sqlite", database=str(config.data_dir / "sandboxd.db")),
+            lease_seconds,
         )
         cache = None if store.folder else PackCache(store, config.data_dir / "cache", config.cache_mb << 20)
         yield Repository(store, db, cache)

@@ -19,9 +19,10 @@ apt_install() {
         fail "Could not install $1. apt-get says why, above."
 }
 
-# conda_install PACKAGE WHAT: for programs that Debian lacks, or has too old.
+# conda_install NAME WHAT [PACKAGE...]: for programs that Debian lacks, or has too old.
 conda_install() {
-    local command="micromamba create -y -p .tools/$1 --override-channels -c conda-forge $1"
+    local packages="${*:3}"
+    local command="micromamba create -y -p .tools/$1 --override-channels -c conda-forge ${packages:-$1}"
     if ! can_install || ! have micromamba; then
         fail "$2 is missing. Put it on PATH, or get micromamba and run: $command"
     fi

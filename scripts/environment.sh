@@ -46,6 +46,6 @@ pwd -P > $FOLDER
 wanted=$(cat pyproject.toml requirements.lock | cksum)
 if [ -f $STAMP ] && [ "$(cat $STAMP)" = "$wanted" ]; then exit 0; fi
 say "Installing sandboxd and its dependencies into .venv."
-.venv/bin/python -m pip install --quiet --disable-pip-version-check -c requirements.lock -e '.[dev]' ||
+.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c requirements.lock -e '.[dev]' ||
     fail "Could not install the dependencies. pip says why, above."
 echo "$wanted" > $STAMP

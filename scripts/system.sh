@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Sees to a running Docker engine and the programs that make images. --tests adds what the tests need,
-# and --bench what the benchmarks do.
+# --cluster what those on Kubernetes do, and --bench what the benchmarks do.
 # --compose sees to the engine and Compose alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -119,15 +119,27 @@ ensure_test_services() {
     ensure_compose
 }
 
+ensure_cluster_programs() {
+    have ip || apt_install iproute2
+    have containerd || apt_install containerd
+    [ -x /usr/lib/cni/bridge ] || apt_install containernetworking-plugins
+    [ -x .tools/kubernetes/bin/kubelet ] ||
+        conda_install kubernetes "Kubernetes" kubernetes-{server,node,client}=1.34 etcd
+}
+
 ensure_engine
 if [ "${1:-}" = --compose ]; then
     ensure_compose
     exit
 fi
 ensure_optional mmdebstrap mmdebstrap "the default image's base"
-if [ "${1:-}" = --tests ] || [ "${1:-}" = --bench ]; then
+if [ -n "${1:-}" ]; then
     ensure_test_programs
     ensure_test_services
+fi
+if [ "${1:-}" = --cluster ]; then
+    can_install || fail "The tests start a cluster of their own, which needs root on Debian or Ubuntu."
+    ensure_cluster_programs
 fi
 if [ "${1:-}" = --bench ] && ! have restic; then
     can_install || fail "The benchmarks need restic. $(how_to_install restic)"

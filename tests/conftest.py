@@ -7,10 +7,24 @@ import pytest
 
 from sandboxd import NotFoundError
 from tests.support import images
-from tests.support.backends import minio, postgres  # noqa: F401
+from tests.support.backends import cluster, minio, postgres  # noqa: F401
+from tests.support.cluster import leave_the_network
 from tests.support.daemon import Daemon
 from tests.support.proxy import engine_proxy
 from tests.support.sites import Sites
+
+
+def pytest_addoption(parser):
+    parser.addoption("--runtime", choices=("docker", "kubernetes"), default="docker")
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("runtime") == "kubernetes":
+        leave_the_network()
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "cluster" and config.getoption("runtime") != "kubernetes") or None
 
 
 @pytest.fixture(scope="session")
@@ -20,9 +34,11 @@ def sites(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def daemon(tmp_path_factory, sites):
+def daemon(tmp_path_factory, sites, cluster):  # noqa: F811
     """Shared by all tests that do it no harm."""
-    daemon = Daemon(tmp_path_factory.mktemp("daemon"), pool_size=1, **sites.settings)
+    if cluster:
+        cluster.load(images.default())
+    daemon = Daemon(tmp_path_factory.mktemp("daemon"), cluster, pool_size=1, **sites.settings)
     try:
         yield daemon.start()
         assert "Traceback" not in daemon.log, daemon.log
@@ -31,12 +47,14 @@ def daemon(tmp_path_factory, sites):
 
 
 @pytest.fixture
-def new_daemon(tmp_path):
+def new_daemon(tmp_path, cluster):  # noqa: F811
     """Makes daemons of a test's own, not yet started. Their sandboxes are busybox, which is quick."""
     with ExitStack() as stack:
 
-        def make(**settings):
-            daemon = Daemon(tmp_path / uuid.uuid4().hex[:6], **{"image": images.busybox(), **settings})
+        def make(cluster=cluster, **settings):
+            daemon = Daemon(
+                tmp_path / uuid.uuid4().hex[:6], cluster, **{"image": images.busybox(), **settings}
+            )
             stack.callback(lambda: print(daemon.log if daemon.process else ""))
             stack.callback(daemon.close)
             return daemon

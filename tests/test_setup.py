@@ -41,7 +41,9 @@ FAKES = {
     "service": 'touch "$STATE/engine"',
     "dockerd": 'touch "$STATE/engine"',
     "setsid": '"$@"',
-    **dict.fromkeys(("git", "openssl", "tmux", "ldd", "busybox", "mmdebstrap", "initdb", "minio"), ""),
+    **dict.fromkeys(
+        ("git", "openssl", "tmux", "chromium", "ldd", "busybox", "mmdebstrap", "initdb", "minio"), ""
+    ),
 }
 SERVICES = ("initdb", "minio", "docker-compose")
 
@@ -60,7 +62,7 @@ class Machine:
             fake = folder / "fakes" / name
             fake.write_text(f'#!/bin/sh\necho "${{0##*/}} $*" >> "$STATE/calls"\n{body}\n')
             fake.chmod(0o755)
-        self.has("uname", "id", "git", "openssl", "tmux", "python3")
+        self.has("uname", "id", "git", "openssl", "tmux", "chromium", "python3")
 
     def has(self, *things):
         """Programs, or states that the fakes look for."""

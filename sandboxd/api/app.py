@@ -28,6 +28,7 @@ def create_app(ctx: Context, token: str, door: Door) -> FastAPI:
     for resource in (commands, files, sandboxes, stats, services, terminals, network, snapshots, store):
         app.include_router(resource.router, prefix="/v1")
     app.get("/healthz", openapi_extra={"security": []})(health)
+    app.get("/livez", openapi_extra={"security": []})(alive)
     app.add_middleware(Gate, ctx=ctx, door=door)
     app.add_middleware(Previews, ctx=ctx, token=token)
     problems.install(app)
@@ -41,6 +42,11 @@ def create_app(ctx: Context, token: str, door: Door) -> FastAPI:
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app
+
+
+async def alive() -> dict[str, str]:
+    """200 as long as the daemon answers at all."""
+    return {"status": "ok"}
 
 
 async def health(ctx: Ctx) -> dict[str, str]:

@@ -10,7 +10,9 @@ from .streams import show
 
 
 def build_images(
-    registry: Annotated[str | None, typer.Option(help="Push them there, such as registry.example.com/team.")] = None,
+    registry: Annotated[
+        str | None, typer.Option(help="Push them there, such as registry.example.com/team.")
+    ] = None,
 ) -> None:
     """Build the default image and the guest's with Docker, for a cluster, and print their names."""
     import asyncio

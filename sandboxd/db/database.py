@@ -63,7 +63,9 @@ class Database:
                 self.lease.fence(transaction.connection())
             return result
 
-    def run_unfenced(self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def run_unfenced(
+        self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """For what does no harm from a daemon that has lost its lease."""
         with self._translated(), self._transactions.begin() as transaction:
             return query(transaction, *args, **kwargs)

@@ -21,7 +21,8 @@ CHANNEL = "sandboxd"
 OLDEST_SERVER = 14  # for idle_session_timeout
 HOLDERS = """
     SELECT DISTINCT objid::int FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND granted
-    AND mode = %s AND classid = %s AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND mode = %s AND classid = %s
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 
 
@@ -68,12 +69,16 @@ class Lease:
         if self._connection:
             return True
         try:
-            connection = psycopg.connect(self._url, autocommit=True, tcp_user_timeout=round(self.seconds * 1000))
+            connection = psycopg.connect(
+                self._url, autocommit=True, tcp_user_timeout=round(self.seconds * 1000)
+            )
         except psycopg.Error as error:
             cause = str(error).splitlines()[0]
             raise UnavailableError("database_unavailable", f"The database cannot be used: {cause}") from error
         if connection.info.server_version < OLDEST_SERVER * 10_000:
-            raise ConflictError("invalid_config", f"Several daemons need PostgreSQL {OLDEST_SERVER} or newer.")
+            raise ConflictError(
+                "invalid_config", f"Several daemons need PostgreSQL {OLDEST_SERVER} or newer."
+            )
         self._connection = connection
         self._ask("SELECT set_config('idle_session_timeout', %s, false)", str(round(self.seconds * 1000)))
         self.lock(Kind.DAEMON, self.key)
@@ -99,7 +104,9 @@ class Lease:
             "SELECT pg_try_advisory_xact_lock_shared(%s::int, %s::int), "
             "set_config('idle_in_transaction_session_timeout', %s, true)"
         )
-        if transaction.exec_driver_sql(statement, (Kind.DAEMON, self.key, str(round(self.seconds * 500)))).scalar():
+        if transaction.exec_driver_sql(
+            statement, (Kind.DAEMON, self.key, str(round(self.seconds * 500)))
+        ).scalar():
             raise LeaseLostError
 
     def try_lock(self, kind: Kind, key: int = 0) -> bool:
@@ -131,7 +138,9 @@ class Lease:
     async def announcements(self) -> AsyncIterator[str | None]:
         """The first is None, and says that none is missed from now on."""
         try:
-            async with await psycopg.AsyncConnection.connect(self._url, autocommit=True, keepalives_idle=30) as ear:
+            async with await psycopg.AsyncConnection.connect(
+                self._url, autocommit=True, keepalives_idle=30
+            ) as ear:
                 await ear.execute(f"LISTEN {CHANNEL}")
                 yield None
                 async for notice in ear.notifies():

@@ -81,7 +81,9 @@ def unpublish(db: Transaction, sandbox_id: str) -> bool:
     return bool(db.scalar(change.values(published=False, generation=Sandbox.generation + 1)))
 
 
-def begin_session(db: Transaction, row: Sandbox, session_id: str, origin: Origin, keeper: int | None) -> Sandbox:
+def begin_session(
+    db: Transaction, row: Sandbox, session_id: str, origin: Origin, keeper: int | None
+) -> Sandbox:
     db.add(Session(id=session_id, sandbox_id=row.id, origin=origin))
     since = row.unsaved_since if row.holds == "dirty" else now()
     return advance(

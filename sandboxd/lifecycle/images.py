@@ -50,7 +50,9 @@ class ImageTrees:
             "Reading image %.19s into the store. Its sandboxes' first snapshots wait for that.", image_id
         )
         try:
-            await self._runtime.create(name, image_id, Limits(cpus=2, memory_mb=2048), scratch=True, beside=beside)
+            await self._runtime.create(
+                name, image_id, Limits(cpus=2, memory_mb=2048), scratch=True, beside=beside
+            )
             await self._runtime.start(name)
             link, _ = await connect(self._runtime, name)
             with closing(link), repository.guard.job():

@@ -59,7 +59,9 @@ class Reconciler:
                 ctx.pool.discard(container.name)
 
         claimed = {row.container for row in rows} | ctx.images.containers | ctx.pool.containers
-        unknown = {name for name in containers.keys() - claimed if not any(f"-{key:08x}-" in name for key in others)}
+        unknown = {
+            name for name in containers.keys() - claimed if not any(f"-{key:08x}-" in name for key in others)
+        }
         for name in unknown & self._unknown:  # seen twice, so not one that is just being made or removed
             if containers[name].scratch:
                 await ctx.runtime.remove(name)
@@ -94,7 +96,7 @@ class Reconciler:
 
 
 def _cut_if_dead(ctx: Context, row: Sandbox, container: Container | None) -> None:
-    """The link to a node that has fallen silent does not end by itself, and a call on it may hold the lock."""
+    """The link to a silent node does not end by itself, and a call on it may hold the lock."""
     session = ctx.live(row.name)
     if session and container and container.abandoned and session.id == row.session_id:
         session.link.close()
@@ -128,7 +130,12 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
         raise
     settings = settings_of(row)
     restarted = row.session_id not in (None, before)
-    if row.container and not ctx.runtime.reusable and (found := await ctx.runtime.inspect(row.container)) and found.ending:
+    if (
+        row.container
+        and not ctx.runtime.reusable
+        and (found := await ctx.runtime.inspect(row.container))
+        and found.ending
+    ):
         await stop(ctx, row, "drained")
     elif settings.persistent and (was_stopping or (restarted and settings.idle_timeout is not None)):
         await stop(ctx, row, "recovered")

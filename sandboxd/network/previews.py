@@ -42,7 +42,9 @@ class Previews:
 
     def revoke(self, sandbox_id: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         """Cut off the visitors of the ports that no longer admit them."""
-        closed = {Origin(sandbox_id, int(port)) for port in before if not still_admits(before[port], now.get(port))}
+        closed = {
+            Origin(sandbox_id, int(port)) for port in before if not still_admits(before[port], now.get(port))
+        }
         for channel, visited in self._visits.items():
             if visited in closed:
                 channel.fail(Refusal("port_closed", "The preview was closed, or made private."))

@@ -87,7 +87,14 @@ class Runtime(Protocol):
         """
 
     async def create(
-        self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False, beside: str | None = None
+        self,
+        name: str,
+        image_id: str,
+        limits: Limits,
+        *,
+        scratch: bool = False,
+        direct: bool = False,
+        beside: str | None = None,
     ) -> None:
         """It has only loopback, unless `direct`."""
 

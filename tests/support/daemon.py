@@ -36,7 +36,7 @@ def free_port():
 class Daemon:
     """`settings` are those of Config. `env` is what a client or a command line needs to reach it."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, cluster=None, **settings):
         folder.mkdir(parents=True, exist_ok=True)
         self.data_dir = folder / "data"
         self.store = self.data_dir / "store"
@@ -45,7 +45,10 @@ class Daemon:
         self.url = f"http://127.0.0.1:{port}"
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("SANDBOXD_")}
         self.env |= {"SANDBOXD_URL": self.url, "SANDBOXD_DATA_DIR": str(self.data_dir)}
+        self.env |= cluster.env if cluster else {}
+        self.cluster = cluster
         self.settings = {
+            **(cluster.settings if cluster else {}),
             "port": port,
             "base_image": images.BASE_IMAGE,
             "reconcile_interval": 1,
@@ -67,7 +70,7 @@ class Daemon:
         wait_for(lambda: self.is_ready() if ready else self._health(), timeout=300)
         if ready:
             assert self.installation  # remembered, in case a test takes the database away
-        self.token = (self.data_dir / "token").read_text().strip()
+        self.token = self.settings.get("token") or (self.data_dir / "token").read_text().strip()
         self.client = Client(self.url, self.token)
         headers = {"authorization": f"Bearer {self.token}"}
         self.http = httpx2.Client(base_url=f"{self.url}/v1", headers=headers, timeout=300, trust_env=False)
@@ -124,7 +127,10 @@ class Daemon:
         with suppress(exc.DBAPIError, ValueError):
             assert self.installation
         for installation in self._installations:
-            wait_for(lambda installation=installation: remove_all(installation))
+            if self.cluster:
+                self.cluster.clear(installation)
+            else:
+                wait_for(lambda installation=installation: remove_all(installation))
 
     def is_ready(self):
         return self._health() == 200

@@ -1,4 +1,4 @@
-"""A real PostgreSQL and a real MinIO, each on a loopback port, with its files in a temporary folder."""
+"""A real PostgreSQL and a real MinIO, each on a port of `host`, with its files in a temporary folder."""
 
 import os
 import pwd
@@ -40,6 +40,9 @@ class Service:
     """A context manager. Inside it, `stop` and `start` make an outage that keeps the port and the data."""
 
     stop_signal = signal.SIGKILL
+
+    def __init__(self, host="127.0.0.1"):
+        self.host = host
 
     def __enter__(self):
         # Not pytest's folder, which only its owner may enter.
@@ -85,7 +88,7 @@ class Postgres(Service):
         return self._url(name)
 
     def _url(self, database):
-        return f"postgresql://sandboxd:{self.password}@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://sandboxd:{self.password}@{self.host}:{self.port}/{database}"
 
     def _prepare(self):
         self._programs, self._user = postgres_programs(), {}
@@ -101,9 +104,10 @@ class Postgres(Service):
             command += ["--locale-provider=icu", "--icu-locale=en-US"]  # few servers sort text by its bytes
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self._user)
         assert done.returncode == 0, done.stderr
+        (self.folder / "data/pg_hba.conf").write_text("host all all all scram-sha-256\n")
 
     def _spawn(self, **options):
-        command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port)]
+        command = [self._programs / "postgres", "-D", "data", "-h", self.host, "-p", str(self.port)]
         command += ["--unix_socket_directories=", "--fsync=off", "--max_connections=300"]
         return subprocess.Popen(command, **self._user, **options)
 
@@ -117,14 +121,14 @@ class Minio(Service):
     def __enter__(self):
         super().__enter__()
         self.env = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ENDPOINT_URL": f"http://{self.host}:{self.port}",
             "AWS_ACCESS_KEY_ID": "sandboxd",
             "AWS_SECRET_ACCESS_KEY": self.password,
             "AWS_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "no_proxy": "127.0.0.1",
+            "no_proxy": self.host,
         }
         self.client = boto3.Session("sandboxd", self.password, region_name="us-east-1").client(
             "s3", endpoint_url=self.env["AWS_ENDPOINT_URL"], config=Config(proxies={})
@@ -141,11 +145,11 @@ class Minio(Service):
     def _spawn(self, **options):
         env = {"MINIO_ROOT_USER": "sandboxd", "MINIO_ROOT_PASSWORD": self.password, "HOME": str(self.folder)}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "PATH": os.defpath}
-        command = [self._program, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"]
+        command = [self._program, "server", "--quiet", "--address", f"{self.host}:{self.port}", "data"]
         return subprocess.Popen(command, env=env, **options)
 
     def _answers(self):
-        url = f"http://127.0.0.1:{self.port}/minio/health/cluster"
+        url = f"http://{self.host}:{self.port}/minio/health/cluster"
         with suppress(httpx2.TransportError):
             return httpx2.get(url, trust_env=False, verify=False).status_code == 200
         return False

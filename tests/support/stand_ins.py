@@ -115,6 +115,7 @@ def wheels():
     """A folder with all that the Dockerfile installs, for the default image's Python. It is kept."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wanted = project["build-system"]["requires"] + project["project"]["dependencies"]
+    wanted += project["project"]["optional-dependencies"]["kubernetes"]
     digest = hashlib.sha256(repr(wanted).encode() + (ROOT / "requirements.lock").read_bytes())
     folder = services.TOOLS / f"test-wheels-{digest.hexdigest()[:12]}"
     if not folder.exists():

@@ -36,7 +36,9 @@ def fill(api: docker.APIClient, name: str, installation: str, image_id: str) -> 
 
 
 @contextmanager
-def installed(api: docker.APIClient, image_id: str, labels: dict[str, str], mounts: list[Mount]) -> Iterator[str]:
+def installed(
+    api: docker.APIClient, image_id: str, labels: dict[str, str], mounts: list[Mount]
+) -> Iterator[str]:
     """A container that has installed the guest, and ended."""
     container = api.create_container(
         image_id,

@@ -67,7 +67,14 @@ class DockerRuntime:
         return hashlib.sha256(json.dumps([self.place, layers], sort_keys=True).encode()).hexdigest()[:16]
 
     async def create(
-        self, name: str, image_id: str, limits: Limits, *, scratch: bool = False, direct: bool = False, beside: str | None = None
+        self,
+        name: str,
+        image_id: str,
+        limits: Limits,
+        *,
+        scratch: bool = False,
+        direct: bool = False,
+        beside: str | None = None,
     ) -> None:
         volume = await self._guest_volume()
 

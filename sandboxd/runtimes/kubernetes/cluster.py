@@ -29,8 +29,8 @@ class Cluster:
         found = await self._ask("read_namespaced_pod", name, self.namespace, absent=True)
         return json.loads(found) if found else None
 
-    async def select(self, labels: str, **options: object) -> list[Pod]:
-        found = await self._ask("list_namespaced_pod", self.namespace, label_selector=labels, **options)
+    async def select(self, labels: str, limit: int | None = None) -> list[Pod]:
+        found = await self._ask("list_namespaced_pod", self.namespace, label_selector=labels, limit=limit)
         return list(json.loads(found)["items"])
 
     async def create(self, pod: Pod) -> None:
@@ -45,7 +45,9 @@ class Cluster:
         await self._ask("delete_namespaced_pod", name, self.namespace, grace_period_seconds=0, absent=True)
 
     async def log(self, name: str, container: str) -> bytes:
-        return await self._ask("read_namespaced_pod_log", name, self.namespace, container=container, limit_bytes=1 << 20)
+        return await self._ask(
+            "read_namespaced_pod_log", name, self.namespace, container=container, limit_bytes=1 << 20
+        )
 
     async def configured(self, work: Callable[[Any], Any]) -> Any:
         """`work` gets the client's configuration, in a thread: renewing its token may run a program."""
@@ -60,7 +62,9 @@ class Cluster:
             return await self._threads(ask)
         except ApiException as error:
             status = _status(error)
-            if absent and error.status == 404 and status.get("details", {}).get("kind") == "pods":  # not a proxy's
+            if (
+                absent and error.status == 404 and status.get("details", {}).get("kind") == "pods"
+            ):  # not a proxy's
                 return b""
             raise _translate(error, str(status.get("message") or error.reason)) from error
         except (HTTPError, OSError, config.ConfigException) as error:

@@ -37,7 +37,9 @@ class Pods:
     def make(self, name: str, image: str, limits: Limits, role: Role, *, direct: bool = False) -> Pod:
         options = self.options
         unplug = options.isolation == "interface" and not direct
-        init = self._container(INIT, self.guest_image, [*command_line("delivery"), *["unplug"] * unplug], limits)
+        init = self._container(
+            INIT, self.guest_image, [*command_line("delivery"), *["unplug"] * unplug], limits
+        )
         init |= {"volumeMounts": [{"name": INIT, "mountPath": DELIVERY}]}
         init |= {"securityContext": _as_root(["NET_ADMIN"] * unplug)}
         main = self._container(MAIN, image, command_line("server"), limits)
@@ -86,7 +88,9 @@ class Pods:
         return bool(silent and since and age(since) > timedelta(seconds=self.options.node_deadline))
 
     def _container(self, name: str, image: str, command: list[str], limits: Limits) -> dict[str, Any]:
-        policy = "Never" if image.startswith("sha256:") else self.options.pull_policy  # no registry knows an id
+        policy = (
+            "Never" if image.startswith("sha256:") else self.options.pull_policy
+        )  # no registry knows an id
         return {
             "name": name,
             "image": image,
@@ -107,7 +111,9 @@ def condition(pod: Pod, kind: str) -> dict[str, Any]:
 
 
 def has_ended(pod: Pod) -> bool:
-    return pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in status(pod).get("state", {})
+    return pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in status(pod).get(
+        "state", {}
+    )
 
 
 def age(moment: str) -> timedelta:

@@ -32,7 +32,9 @@ async def describe(cluster: Cluster, pods: Pods, reference: str, name: str) -> I
     """Only a process that starts as the image says can see its user, directory and environment."""
     pod, facts = await _ask(cluster, pods, reference)
     image_id = status(pod)["imageID"].rpartition("://")[2]
-    return Image(id=image_id, name=name, architecture=ARCHITECTURE, **facts.model_dump(include={"user", "cwd", "env"}))
+    return Image(
+        id=image_id, name=name, architecture=ARCHITECTURE, **facts.model_dump(include={"user", "cwd", "env"})
+    )
 
 
 async def check_cluster(cluster: Cluster, pods: Pods) -> None:
@@ -54,8 +56,8 @@ async def check_cluster(cluster: Cluster, pods: Pods) -> None:
         log.warning("Sandboxes can reach the cluster's network, past their own network settings.")
     if facts.dies_whole:
         log.warning(
-            "When one process of a sandbox runs out of memory, this cluster kills all of it, and what was not "
-            "saved is lost. Set singleProcessOOMKill: true in the kubelets' configuration."
+            "When one process of a sandbox runs out of memory, this cluster kills all of it, and what "
+            "was not saved is lost. Set singleProcessOOMKill: true in the kubelets' configuration."
         )
 
 
@@ -66,11 +68,15 @@ async def _ask(cluster: Cluster, pods: Pods, image: str, *words: str) -> tuple[P
     try:
         return pod, Facts.model_validate_json(said.strip().rpartition(b"\n")[2])
     except ValidationError as error:
-        raise InvalidRequestError("invalid_request", f"The guest cannot run in {image}: {said[-300:]!r}") from error
+        raise InvalidRequestError(
+            "invalid_request", f"The guest cannot run in {image}: {said[-300:]!r}"
+        ) from error
 
 
 @asynccontextmanager
-async def _probe(cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False) -> AsyncIterator[str]:
+async def _probe(
+    cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
+) -> AsyncIterator[str]:
     pod = pods.make(name := f"sandboxd-probe-{secrets.token_hex(8)}", image, LIMITS, "probe", direct=direct)
     pod["spec"]["containers"][0] |= {
         "command": [*command_line("probe"), *words],

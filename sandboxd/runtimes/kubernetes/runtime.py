@@ -2,6 +2,7 @@ import asyncio
 import hashlib
 import time
 from datetime import timedelta
+from pathlib import Path
 
 from ...errors import ConflictError, InvalidRequestError, UnavailableError
 from ...guest.layout import command_line
@@ -22,7 +23,7 @@ class KubernetesRuntime:
     reusable = False
     architecture = pods.ARCHITECTURE
     default_image = DEFAULT_IMAGE
-    folder = None
+    folder: Path | None = None
 
     def __init__(self, options: Options) -> None:
         self.place = options.namespace
@@ -115,7 +116,9 @@ class KubernetesRuntime:
             young = pods.age(pod["metadata"]["creationTimestamp"]) < timedelta(seconds=2 * START_SECONDS)
             return pod["metadata"]["labels"].get(ROLE) == "probe" and young
 
-        return [self._container(pod) for pod in await self._cluster.select(self._ours) if not may_be_in_use(pod)]
+        return [
+            self._container(pod) for pod in await self._cluster.select(self._ours) if not may_be_in_use(pod)
+        ]
 
     async def tidy(self) -> None:
         """A pod leaves nothing behind."""

@@ -40,4 +40,6 @@ def _check(pod: Pod, waited: float) -> None:
         raise AtCapacityError("at_capacity", f"No node has room: {placing.get('message')}", retry_after=10)
     if has_ended(pod) or waited > START_SECONDS:
         why = " ".join(filter(None, said))[-1000:] or "see its events"
-        raise UnavailableError("engine_unavailable", f"The pod {pod['metadata']['name']} did not start: {why}")
+        raise UnavailableError(
+            "engine_unavailable", f"The pod {pod['metadata']['name']} did not start: {why}"
+        )

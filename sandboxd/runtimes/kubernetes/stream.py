@@ -45,7 +45,9 @@ def _way_in(settings: Any) -> tuple[str, dict[str, str], dict[str, Any]]:
     headers = {each["key"]: each["value"] for each in settings.auth_settings().values() if each["value"]}
     options: dict[str, Any] = {"proxy": settings.proxy or None}
     if settings.host.startswith("https"):
-        options["ssl"] = _tls(settings.verify_ssl, settings.ssl_ca_cert, settings.cert_file, settings.key_file)
+        options["ssl"] = _tls(
+            settings.verify_ssl, settings.ssl_ca_cert, settings.cert_file, settings.key_file
+        )
         options |= {"server_hostname": settings.tls_server_name} if settings.tls_server_name else {}
     return settings.host.rstrip("/"), headers, options
 
@@ -97,7 +99,9 @@ class _Transport(asyncio.WriteTransport):
                 else:
                     said = (said + message[1:])[-500:]
         except WebSocketException as error:
-            self._protocol.connection_lost(ConnectionError(said.decode(errors="replace").strip() or str(error)))
+            self._protocol.connection_lost(
+                ConnectionError(said.decode(errors="replace").strip() or str(error))
+            )
         finally:
             self._tasks[0].cancel()
             self.abort()

@@ -1,0 +1,109 @@
+"""What only happens on a cluster."""
+
+import sys
+
+import pytest
+
+from sandboxd import ConflictError, InvalidRequestError
+from tests.support import images, launcher
+from tests.support.boxes import end_reasons, fails, run, survey, wait_until_stopped
+from tests.support.daemon import Daemon, wait_for
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory, cluster):
+    daemon = Daemon(tmp_path_factory.mktemp("daemon"), cluster, image=images.busybox(), pool_size=1)
+    try:
+        yield daemon.start()
+        assert "Traceback" not in daemon.log
+    finally:
+        print(daemon.log)
+        daemon.close()
+
+
+def test_a_sandbox_goes_from_docker_to_kubernetes_and_back(new_daemon):
+    on_docker, on_cluster = new_daemon(cluster=None), new_daemon()
+    on_cluster.data_dir = on_docker.data_dir
+    on_cluster.env["SANDBOXD_DATA_DIR"] = str(on_docker.data_dir)
+    box = on_docker.start().client.sandbox("box")
+    run(box, "mkdir /work; cd /work; seq 100000 > a; ln a b; mkfifo c; chmod 4711 a; rm /bin/vi", shell="s")
+    files = survey(box, "/work", "/bin")
+    box.stop()
+    on_docker.client.sandbox("left").write_file("/note", "unsaved")
+    on_docker.stop()
+
+    box = on_cluster.start().client.sandbox("box")
+    assert survey(box, "/work", "/bin") == files
+    with fails(ConflictError, "other_runtime", "Stop it there first"):
+        on_cluster.client.sandbox("left")
+    run(box, "rm b; echo more >> a", shell="s")
+    files = survey(box, "/work", "/bin")
+    box.stop()
+    on_cluster.stop()
+
+    client = on_docker.start().client
+    assert survey(client.sandbox("box"), "/work", "/bin") == files
+    assert client.sandbox("left").read_file("/note") == b"unsaved"
+
+
+def test_a_pod_comes_from_the_pool_once_and_has_what_it_was_promised(daemon, cluster, name):
+    def waiting():
+        pods = cluster.pods(f"sandboxd.installation={daemon.installation},sandboxd.role=scratch")
+        names = [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] == "Running"]
+        return [
+            n
+            for n in names
+            if "-pool-" in n
+            and cluster.kubectl("exec", "-n", "sandboxes", n, "--", "pidof", "sh", check=False)
+        ]
+
+    [blank] = wait_for(waiting)
+    box = daemon.client.sandbox(name)
+    pod = cluster.pod_of(daemon, box)
+    assert pod["metadata"]["name"] == blank and wait_for(waiting) != [blank]
+    assert pod["spec"]["restartPolicy"] == "Never" and pod["status"]["qosClass"] == "Burstable"
+    assert pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] == f"{box.info().cpus:g}"
+    box.stop()
+    assert blank not in [pod["metadata"]["name"] for pod in cluster.pods()]
+
+
+def test_a_missing_image_is_named(daemon, name):
+    with fails(InvalidRequestError, "image_not_found", "example.com/none"):
+        daemon.client.sandbox(name, image="example.com/none")
+
+
+def test_a_deleted_pod_loses_nothing(daemon, cluster, name):
+    box = daemon.client.sandbox(name, snapshot_interval=None)
+    box.spawn("trap 'echo last words >> /note; exit' TERM; echo unsaved > /note; sleep 1000 & wait")
+    wait_for(lambda: box.exec("test -s /note").exit_code == 0)
+    cluster.kubectl("delete", "pod", "-n", "sandboxes", cluster.pod_of(daemon, box)["metadata"]["name"])
+    assert box.read_file("/note") == b"unsaved\nlast words\n"
+    assert end_reasons(box) == [None, "drained"]
+
+
+def test_a_cluster_that_ignores_its_network_policy_is_refused(new_daemon):
+    daemon = new_daemon(kubernetes_isolation="policy")
+    env = daemon.env | {f"SANDBOXD_{key.upper()}": str(value) for key, value in daemon.settings.items()}
+    done = launcher.run([sys.executable, "-m", "sandboxd", "serve"], env=env)
+    assert done.returncode and "would not be cut off" in done.stderr
+    assert "can reach the cluster's network" in new_daemon(kubernetes_isolation="none").start().log
+
+
+def test_a_killed_node_loses_no_more_than_the_interval_and_says_so(daemon, cluster, name):
+    box = daemon.client.sandbox(name, snapshot_interval=2)
+    box.write_file("/note", "saved")
+    wait_for(lambda: box.info().snapshot)
+    box.update(snapshot_interval=None)
+    saved_at = box.info().saved_at
+    box.write_file("/note", "unsaved")
+    [node] = [node for node in cluster.nodes if node.name == cluster.pod_of(daemon, box)["spec"]["nodeName"]]
+    node.kill()
+    try:
+        wait_until_stopped(box)
+        assert box.read_file("/note") == b"saved"
+        assert cluster.pod_of(daemon, box)["spec"]["nodeName"] != node.name
+        _, lost = box.sessions()
+        assert (lost.end_reason, lost.lost_since) == ("lost", saved_at)
+    finally:
+        node.boot(cluster.pause)
+        node.join()
