@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import images
 
-from . import agent, chart, latency, memory, network, pages, report, scale, starts, storage
+from . import agent, chart, cluster, latency, memory, network, pages, report, scale, starts, storage
 from .bench import Bench
 
 BENCHMARKS = {
@@ -22,6 +22,7 @@ BENCHMARKS = {
     "pages": pages.run,
     "tenfold": scale.tenfold,
     "crowded": scale.crowded,
+    "cluster": cluster.run,
 }
 
 

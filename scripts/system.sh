@@ -140,6 +140,8 @@ fi
 if [ "${1:-}" = --cluster ]; then
     can_install || fail "The tests start a cluster of their own, which needs root on Debian or Ubuntu."
     ensure_cluster_programs
+elif [ "${1:-}" = --bench ] && can_install; then
+    ensure_cluster_programs
 fi
 if [ "${1:-}" = --bench ] && ! have restic; then
     can_install || fail "The benchmarks need restic. $(how_to_install restic)"
