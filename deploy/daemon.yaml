@@ -36,6 +36,7 @@ spec:
       containers:
         - name: sandboxd
           image: sandboxd
+          imagePullPolicy: IfNotPresent
           env:
             - {name: SANDBOXD_RUNTIME, value: kubernetes}
             - {name: SANDBOXD_SHARED, value: "true"}

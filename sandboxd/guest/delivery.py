@@ -12,7 +12,7 @@ SIOCSIFFLAGS = 0x8914
 
 
 def main() -> None:
-    shutil.copytree(PROGRAM, DELIVERY, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.opt-?.pyc"))
+    shutil.copytree(PROGRAM, DELIVERY, dirs_exist_ok=True)
     if "unplug" in sys.argv:  # for good: the sandbox lacks the capability to undo it
         with socket.socket(type=socket.SOCK_DGRAM) as handle:
             for _, name in socket.if_nameindex():

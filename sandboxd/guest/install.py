@@ -1,19 +1,19 @@
 """Copies the running Python and this package into the guest's volume. Runs in the default image."""
 
-import compileall
 import os
+import py_compile
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from .layout import PROGRAM
 
-UNUSED = (
-    "*.so config-* curses distutils email ensurepip http lib2to3 multiprocessing pydoc_data test unittest xml"
-)
+UNUSED = {"__pycache__", "curses", "distutils", "email", "ensurepip", "http", "lib2to3", "multiprocessing"}
+UNUSED |= {"pydoc_data", "test", "unittest", "xml"}
 # Without _ssl and _hashlib, importing asyncio does not load OpenSSL into every container.
 EXTENSIONS = ("_asyncio", "_contextvars", "_ctypes", "_json", "_queue", "_typing", "resource", "termios")
 
@@ -24,9 +24,10 @@ def main() -> None:
         return
     source = Path(sysconfig.get_path("stdlib"))
     stdlib = root / "lib" / source.name
-    shutil.copytree(source, stdlib, ignore=shutil.ignore_patterns(*UNUSED.split()), dirs_exist_ok=True)
-    shutil.copytree(Path(__file__).parent, stdlib / "guest", dirs_exist_ok=True)
-    (root / "bin").mkdir(exist_ok=True)
+    _copy_compiled(source, stdlib)
+    _copy_compiled(Path(__file__).parent, stdlib / "guest")
+    for folder in (root / "bin", stdlib / "lib-dynload"):
+        folder.mkdir(exist_ok=True)
     binaries = [shutil.copy(sys.executable, root / "bin" / "sandboxd")]
     for name in EXTENSIONS:
         binaries += [shutil.copy(p, stdlib / "lib-dynload") for p in source.glob(f"lib-dynload/{name}.*")]
@@ -37,6 +38,16 @@ def main() -> None:
         shutil.copy(library, root / "lib" / ("ld.so" if name.startswith("ld") else name))
         if name.startswith("libc.so"):  # glibc loads this one late, when a thread exits
             shutil.copy(Path(library).with_name("libgcc_s.so.1"), root / "lib")
-
-    compileall.compile_dir(stdlib, quiet=1)
     (root / "complete").touch()
+
+
+def _copy_compiled(source: Path, target: Path) -> None:
+    """Without the sources, since every pod copies all this again."""
+    for name in os.listdir(source):
+        if name.endswith(".py"):
+            if not os.path.exists(compiled := cache_from_source(source / name)):
+                py_compile.compile(str(source / name), doraise=True)
+            target.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(compiled, target / f"{name}c")
+        elif name.isidentifier() and name not in UNUSED and (source / name).is_dir():
+            _copy_compiled(source / name, target / name)

@@ -71,7 +71,10 @@ eval @COMMAND@
 { __sandboxd_report && :; } 2>/dev/null
 """
 
-STATEMENT = re.compile(r"""(?:\$'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\n])++""", re.DOTALL)
+# Its first branch is only for speed.
+STATEMENT = re.compile(
+    r"""(?:[^\n'"\\$]++|\$'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|'[^']*+'|\\.|[^\n])++""", re.DOTALL
+)
 VARIABLE = re.compile(r"(?:declare -(\S+) |export )?(\w+)(?==|$)")
 ALIAS = re.compile(r"(?:alias )?(?:-- )?([^=]+)=")
 FUNCTION_START = re.compile(r"^(?=\S+ \(\) \n\{ \n)", re.MULTILINE)

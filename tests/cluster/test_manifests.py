@@ -23,6 +23,7 @@ def overlay(env):
     container = {
         "name": "sandboxd",
         "command": [sys.executable, "-m", "sandboxd", "serve"],
+        "imagePullPolicy": "Never",
         "workingDir": str(ROOT),
         "volumeMounts": [
             {"name": name, "mountPath": path, "readOnly": True} for name, path in mounted.items()
