@@ -38,17 +38,27 @@ export function toast(text, tone = "") {
   setTimeout(() => note.remove(), tone ? 12000 : 4000);
 }
 
+/** Disables a button until the result is called. That takes the keyboard's focus away, so it is given back. */
+function occupy(element) {
+  const focused = document.activeElement === element;
+  Object.assign(element, { disabled: true, ariaBusy: "true" });
+  return () => {
+    Object.assign(element, { disabled: false, ariaBusy: null });
+    if (focused && document.activeElement === document.body) element.focus({ preventScroll: true });
+  };
+}
+
 /** It is disabled while its work lasts, and shows a failure. */
 export function button(spec, label, work) {
   const element = h(`button${spec}`, { type: "button", onclick }, label);
   async function onclick() {
-    element.disabled = true;
+    const release = occupy(element);
     try {
       await work();
     } catch (error) {
       toast(error.message, "bad");
     }
-    element.disabled = false;
+    release();
   }
   return element;
 }
@@ -65,7 +75,7 @@ export function ask({ title, body, verb, danger, submit }) {
   const dialog = h("dialog.card", { "aria-label": title, onclose: () => dialog.remove() }, form);
   async function onsubmit(event) {
     event.preventDefault();
-    go.disabled = true;
+    const release = occupy(go);
     try {
       await submit(Object.fromEntries(new FormData(form)));
       dialog.close();
@@ -73,7 +83,7 @@ export function ask({ title, body, verb, danger, submit }) {
       if (dialog.open) fill(failure, error.message);
       else toast(error.message, "bad");
     }
-    go.disabled = false;
+    release();
   }
   document.body.appendChild(dialog).showModal();
 }

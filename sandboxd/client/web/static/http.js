@@ -14,7 +14,7 @@ export async function request(path, { method = "GET", query = {}, body, ...optio
   }
   if (response.ok) return response;
   const said = await response.json().catch(() => ({}));
-  if (response.status === 401) location.assign("/sign-in");
+  if (response.status === 401) location.assign(`/sign-in${location.hash}`);
   throw Object.assign(new Error(said.detail ?? `The server answered ${response.status}.`), { code: said.code });
 }
 
