@@ -1,7 +1,7 @@
 // The difference between two snapshots.
 import { badge, button, empty, fill, h } from "./dom.js";
 import { moment } from "./format.js";
-import { api, go, link, paged } from "./parts.js";
+import { api, go, link, paged, prose, snapshotLink } from "./parts.js";
 
 const TONES = { added: "good", modified: "warn", deleted: "bad" };
 const LINE_TONES = { "+": "good", "-": "bad", "@": "hunk" };
@@ -26,19 +26,29 @@ function change(base, { path, change, type, patch }, open) {
   return element;
 }
 
+/** The console shows the start of an id, so that is what people type. */
+async function whole(id, known) {
+  if (!id || id.length >= known[0].id.length) return id;
+  const among = (snapshots) => snapshots.filter((each) => each.id.startsWith(id));
+  const found = among(known).length ? among(known) : among((await api("snapshots", { query: { limit: 1000 } })).items);
+  return new Set(found.map((each) => each.id)).size === 1 ? found[0].id : id;
+}
+
 export async function changesTab({ snapshot, path: base, query: { against, path }, signal }) {
   const others = await api("snapshots", { query: { sandbox: snapshot.sandbox, limit: 100 } });
+  against = await whole(against, [snapshot, ...others.items]);
   const option = (each) => h("option", { value: each.id }, [each.label, moment(each.created_at)].filter(Boolean).join(", "));
   function onsubmit(event) {
     event.preventDefault();
     const form = new FormData(event.target);
     go(`${base}/changes`, { against: form.get("against").trim(), path: form.get("path") });
   }
-  const first = snapshot.parent ? "its parent, or any snapshot's id" : "its image, or any snapshot's id";
+  const from = against || snapshot.parent;
+  const sides = h("p.hint", "From ", from ? snapshotLink(encodeURIComponent(from)) : "its image", !against && from && ", its parent,", " to this snapshot");
   const form = h(
     "form.row",
     { onsubmit },
-    h("input.title", { name: "against", value: against, list: "others", placeholder: `Against ${first}`, "aria-label": "Against", autocomplete: "off" }),
+    h("input.title", { name: "against", value: against, list: "others", placeholder: "Against another snapshot's id", "aria-label": "Against", autocomplete: "off" }),
     h("datalist", { id: "others" }, others.items.filter((each) => each.id !== snapshot.id).map(option)),
     h("input.title", { name: "path", value: path, placeholder: "Below any path", "aria-label": "Below the path" }),
     h("button", "Compare"),
@@ -49,5 +59,5 @@ export async function changesTab({ snapshot, path: base, query: { against, path 
     return h(".card.list", { "data-from": items[0].path }, items.map((each) => change(base, each, opened.includes(each))));
   }
   const load = (cursor) => api(`${base}/diff`, { query: { against, path, cursor, patch: true, limit: 100 } });
-  return [form, await paged(signal, 0, load, render).catch((error) => h("p.problem", { role: "alert" }, error.message))];
+  return [form, await paged(signal, 0, load, render).then((list) => [sides, list], (error) => h("p.problem", { role: "alert" }, prose(error.message)))];
 }

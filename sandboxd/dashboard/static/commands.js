@@ -2,7 +2,7 @@
 import { badge, button, empty, fill, h, problem } from "./dom.js";
 import { ago, duration, following, plain } from "./format.js";
 import { lines, poll, request } from "./http.js";
-import { api } from "./parts.js";
+import { action, api } from "./parts.js";
 
 const SHOWN = 200_000; // characters of output
 const LISTED = 50;
@@ -19,6 +19,8 @@ export function showOutput(box, text) {
 }
 
 export const terminal = (label) => h("pre.terminal", { tabindex: 0, "aria-label": label });
+
+const kill = (path, id) => api(`${path}/commands/${encodeURIComponent(id)}/signal`, { method: "POST", body: { signal: "SIGKILL" } });
 
 function runner(path, signal, done) {
   const input = h("textarea.grow.mono", { rows: 1, placeholder: "ls -la", "aria-label": "Command", spellcheck: "false", onkeydown });
@@ -45,13 +47,13 @@ function runner(path, signal, done) {
       const response = await request(`/v1/${path}/exec`, { method: "POST", body, signal, headers: { accept: "application/x-ndjson" } });
       for await (const line of lines(response)) {
         const event = JSON.parse(line);
-        const kill = () => api(`${path}/commands/${event.id}/signal`, { method: "POST", body: { signal: "SIGKILL" } });
-        if (event.type === "start") fill(status, badge("running", "warn"), button(".small", "Kill", kill));
+        if (event.type === "start") fill(status, badge("running", "warn"), button(".small", "Kill", () => kill(path, event.id)));
         else if (event.type === "error") throw new Error(event.detail);
         else if (event.type === "exit") fill(status, outcome(event), h("span.hint", [duration(event.duration), ...event.notices].join(" · ")));
         else output = (output + (event.data ?? "")).slice(-SHOWN - 1);
       }
-      input.select();
+      // Not if the user has gone on to something else, or is typing the next command.
+      if (input.value === body.command && [input, document.body].includes(document.activeElement)) input.select();
     } catch (error) {
       fill(status, problem(error));
     }
@@ -67,7 +69,9 @@ function runner(path, signal, done) {
 
 function commandRow(path, id) {
   const [summary, box] = [h("summary"), terminal("Output")];
-  const row = h("details", { ontoggle: load }, summary, box);
+  // A command outlives the view that ran it.
+  const killer = h(".row.padded", action(".small", "Kill", "this command", () => kill(path, id)));
+  const row = h("details", { ontoggle: load }, summary, box, killer);
   let state;
   async function load() {
     if (!row.open) return;
@@ -77,16 +81,19 @@ function commandRow(path, id) {
   }
   row.update = (command) => {
     const took = command.duration != null && h("span.hint.optional", duration(command.duration));
-    fill(summary, h("code.grow.clip", command.command), took, h("span.hint", ago(command.started_at)), outcome(command));
+    const fresh = h("summary", h("code.grow.clip", command.command), took, h("span.hint", ago(command.started_at)), outcome(command));
+    if (fresh.textContent !== summary.textContent) fill(summary, [...fresh.children]);
     if (state === "running") load();
     state = command.state;
+    killer.hidden = state !== "running";
   };
   return row;
 }
 
 export async function commandsTab(context) {
   const { path, signal } = context;
-  const [rows, list, below] = [new Map(), h(".card.list"), h(".row")];
+  const [rows, list, failure] = [new Map(), h(".card.list"), h("p.problem", { role: "alert", hidden: true })];
+  const older = Object.assign(button(".small", "Show older", () => ((limit = Math.min(1000, limit * 4)), refresh())), { hidden: true });
   let limit = LISTED;
   let seen;
 
@@ -98,17 +105,22 @@ export async function commandsTab(context) {
       return rows.get(command.id);
     });
     if (!wanted.length) fill(list, empty("No commands in the last day", h("p", "They appear here, whoever runs them.")));
-    else if (wanted.length !== list.children.length || wanted[0] !== list.firstChild) fill(list, wanted);
-    fill(below, page.next_cursor && limit < 1000 && button(".small", "Show older", () => ((limit = Math.min(1000, limit * 4)), refresh())));
+    else {
+      // A row that stays is not moved: that would lose the focus, and the place in its output.
+      for (const child of [...list.children]) if (!wanted.includes(child)) child.remove();
+      wanted.forEach((row, n) => list.children[n] === row || list.insertBefore(row, list.children[n]));
+    }
+    older.hidden = !page.next_cursor || limit >= 1000;
+    failure.hidden = true;
   }
-  const quietly = () => refresh().catch((error) => fill(below, problem(error)));
+  const quietly = () => refresh().catch((error) => (fill(failure, error.message).hidden = false));
 
   await quietly();
   poll(signal, 2000, async () => {
     const { state, snapshot } = context.sandbox;
     const head = state === "stopped" ? snapshot : {}; // a stopped one changes only with its head
-    if (head !== seen) await quietly();
+    if (head !== seen || !failure.hidden) await quietly();
     seen = head;
   });
-  return [runner(path, signal, quietly), list, below];
+  return [runner(path, signal, quietly), failure, list, h(".row", older)];
 }

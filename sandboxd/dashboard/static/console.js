@@ -13,7 +13,9 @@ async function show() {
   leaving?.abort();
   const { signal } = (leaving = new AbortController());
   const [path, search] = location.hash.slice(2).split("?");
-  const [section, id, tab] = (path || "sandboxes").split("/");
+  const [section, id, tab] = (path || "sandboxes").replaceAll("%40", "@").split("/"); // as mail and chat write it
+  main.ariaBusy = "true";
+  document.querySelector("dialog")?.close(); // it asked about the view that is being left
   const back = h("a", { href: "#/" }, "Back to the sandboxes");
   for (const link of document.querySelectorAll(".top nav a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
@@ -28,7 +30,7 @@ async function show() {
     content = empty("This cannot be shown", problem(error), back);
   }
   if (signal.aborted) return;
-  fill(main, content);
+  fill(main, content).ariaBusy = null;
   document.title = `${main.querySelector("h1")?.textContent ?? "Console"} · sandboxd`;
   (main.querySelector(".tabs [aria-current]") ?? main).focus({ preventScroll: true, focusVisible: false });
   scrollTo(0, 0);

@@ -21,7 +21,7 @@ export async function filesTab({ snapshot, path: base, query: { path = "/" }, si
   const crumbs = h(
     "nav.crumbs.mono.grow",
     { "aria-label": "Path" },
-    to("/", "root"),
+    to("/", "All files"),
     names.map((name, n) => [" / ", n + 1 < names.length ? to(`/${names.slice(0, n + 1).join("/")}`, name) : name]),
   );
   const load = (cursor) => api(`${base}/tree`, { query: { path, cursor, limit: 200 } });
@@ -33,7 +33,7 @@ export async function filesTab({ snapshot, path: base, query: { path = "/" }, si
   }
   const row = (entry) => [
     [to(entry.path, entry.name + (entry.type === "directory" ? "/" : "")), entry.target && h("span.muted", ` → ${entry.target}`)],
-    bytes(entry.size),
+    entry.type === "file" && bytes(entry.size),
     h("code.muted", `${entry.mode} ${entry.uid}:${entry.gid}`),
     ago(entry.modified_at),
   ];

@@ -1,7 +1,7 @@
 // The ways into a sandbox, and where it has connected.
 import { ask, badge, button, empty, field, h, outward } from "./dom.js";
 import { ago } from "./format.js";
-import { action, api, live, paged, table } from "./parts.js";
+import { action, api, live, paged, prose, table } from "./parts.js";
 
 export async function previewsTab({ path, signal }) {
   const expose = () =>
@@ -26,7 +26,7 @@ export async function previewsTab({ path, signal }) {
   ];
   const list = await live(signal, 4000, async () => {
     const { items } = await api(`${path}/ports`);
-    if (items.length) return table(["Port", "URL.wide", "Access", ""], items.map(row));
+    if (items.length) return table(["Port.optional", "URL.wide", "Access", ""], items.map(row));
     return h(".card", empty("No previews", h("p", "An exposed port gets a URL of its own. Opening it wakes the sandbox.")));
   });
   return [list, h(".row", button("", "Expose a port", expose))];
@@ -35,7 +35,7 @@ export async function previewsTab({ path, signal }) {
 export async function networkTab({ path, signal, sandbox: { network, secrets } }) {
   const tones = { allowed: "good", refused: "bad", failed: "warn" };
   const row = (each) => [
-    [h("code", `${each.host}:${each.port}`), h("p.hint", each.reason, each.secrets.map((name) => `; with the secret ${name}`))],
+    [h("code", `${each.host}:${each.port}`), h("p.hint", prose(each.reason), each.secrets.map((name) => `; with the secret ${name}`))],
     badge(each.outcome, tones[each.outcome]),
     ago(each.at),
   ];

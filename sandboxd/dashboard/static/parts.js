@@ -18,6 +18,11 @@ export const link = (path, query, ...children) => h("a", { href: address(path, q
 export const snapshotLink = (id) => link(`snapshots/${id}`, {}, h("code", id.slice(0, 8)));
 export const stateBadge = (state) => badge(state, { running: "good", stopped: "muted" }[state] ?? "warn");
 
+export const example = (command) => h("pre.example", command);
+
+/** The server marks the names of settings with backticks. */
+export const prose = (text) => (text ?? "").split("`").map((part, n) => (n % 2 ? h("code", part) : part));
+
 export const heading = (title, besides, ...actions) =>
   h(".row", h(".row.title", h("h1", title), besides), h(".row", actions));
 
@@ -42,6 +47,7 @@ export function table(columns, rows) {
 /** Makes `old` like `fresh` by changing only what differs, so that focus and selection outlive a refresh. */
 function mend(old, fresh) {
   if (old.isEqualNode(fresh)) return;
+  if (old.ariaBusy && old.ariaLabel === fresh.ariaLabel) return; // a button whose work goes on
   const alike = old.cloneNode().isEqualNode(fresh.cloneNode()) && old.childNodes.length === fresh.childNodes.length;
   if (!alike) return old.replaceWith(fresh);
   [...fresh.childNodes].forEach((child, n) => mend(old.childNodes[n], child));
@@ -78,11 +84,19 @@ export async function paged(signal, ms, load, render) {
     await element.refresh();
   };
   const step = (label, possible, to) =>
-    h("button.small", { disabled: !possible, onclick: () => turn(to()).then(() => refocus(label)) }, label);
-  const refocus = (label) => [...element.querySelectorAll(".pager button")].find((b) => b.textContent === label)?.focus();
+    h("button.small", { disabled: !possible, onclick: () => turn(to()).then(() => turned(label)) }, label);
+  function turned(label) {
+    const usable = [...element.querySelectorAll(".pager button:enabled")];
+    (usable.find((each) => each.textContent === label) ?? usable[0])?.focus({ preventScroll: true });
+    if (element.getBoundingClientRect().top < 0) element.scrollIntoView();
+  }
   const element = await live(signal, ms, async () => {
-    const at = cursors;
-    const page = await load(at.at(-1));
+    let at = cursors;
+    let page = await load(at.at(-1));
+    while (!page.items.length && !page.next_cursor && at.length > 1 && at === cursors) {
+      at = cursors = at.slice(0, -1); // the last page has lost its last item
+      page = await load(at.at(-1));
+    }
     if (at === cursors) next = page.next_cursor;
     const pager = h(
       ".row.pager",

@@ -2,7 +2,7 @@
 import { sandboxActions } from "./actions.js";
 import { commandsTab } from "./commands.js";
 import { badge, h, toast } from "./dom.js";
-import { ago, bytes } from "./format.js";
+import { ago, bytes, count } from "./format.js";
 import { networkTab, previewsTab } from "./network.js";
 import { action, api, facts, go, heading, live, stateBadge, tabs } from "./parts.js";
 import { cpu } from "./sandboxes.js";
@@ -11,10 +11,15 @@ import { timelineTab } from "./timeline.js";
 
 const TABS = { timeline: timelineTab, commands: commandsTab, services: servicesTab, previews: previewsTab, network: networkTab };
 
+// Kept between views, so that the figures do not go blank at each change of tab.
+let sampled = {};
+
+const limit = (mib) => (mib % 1024 ? `${mib.toLocaleString()} MiB` : `${mib / 1024} GiB`);
+
 export async function sandboxView({ id: name, tab, signal }) {
   const path = `sandboxes/${name}`;
   const context = { name, path, signal, sandbox: await api(path) };
-  let figures = {};
+  let sampledAt = 0;
 
   async function snapshot() {
     const taken = await api(`${path}/snapshots`, { method: "POST" });
@@ -22,13 +27,25 @@ export async function sandboxView({ id: name, tab, signal }) {
     await Promise.all([summary.refresh(), content.refresh?.()]);
   }
   const changed = (gone) => (gone ? go("sandboxes") : summary.refresh());
-  const within = (used, most) => [used, " ", h("span.hint", most)];
+  const within = (used, show, most) =>
+    used == null ? h("span.hint", most ? `up to ${most}` : "no limit") : [show(used), " ", most && h("span.hint", `of ${most}`)];
+
+  // Figures take a moment to sample, so the view does not wait for them.
+  async function sample({ id }) {
+    if (Date.now() < sampledAt + 1000) return;
+    const first = sampled.id !== id;
+    sampledAt = Infinity;
+    const all = await api("stats", { query: { sandbox: name } }).catch(() => ({}));
+    if (signal.aborted) return;
+    [sampled, sampledAt] = [{ ...all[name], id }, Date.now()];
+    if (first) (await showing).refresh();
+  }
 
   async function render() {
     const sandbox = (context.sandbox = await api(path));
     const running = sandbox.state === "running";
-    if (running) api("stats", { query: { sandbox: name } }).then((all) => (figures = all[name] ?? {}), () => {});
-    const now = running ? figures : {};
+    if (running) sample(sandbox);
+    const now = running && sampled.id === sandbox.id ? sampled : {};
     const labels = Object.entries(sandbox.labels).map(([key, value]) => badge(`${key}=${value}`));
     return [
       heading(name, [stateBadge(sandbox.state), labels], action("", "Snapshot", name, snapshot), sandboxActions(sandbox, "", changed)),
@@ -36,15 +53,16 @@ export async function sandboxView({ id: name, tab, signal }) {
       facts({
         "Last use": ago(sandbox.last_used_at),
         Saved: ago(sandbox.saved_at),
-        CPU: within(cpu(now.cpu), `of ${cpu(sandbox.cpus)}`),
-        Memory: within(bytes(now.memory_bytes), `of ${sandbox.memory_mb.toLocaleString()} MiB`),
-        Disk: within(bytes(now.disk_bytes), sandbox.disk_mb && `of ${sandbox.disk_mb.toLocaleString()} MiB`),
-        Image: sandbox.image,
+        CPU: within(now.cpu, cpu, now.cpu == null ? count(sandbox.cpus, "core") : cpu(sandbox.cpus)),
+        Memory: within(now.memory_bytes, bytes, limit(sandbox.memory_mb)),
+        Disk: within(now.disk_bytes, bytes, sandbox.disk_mb && limit(sandbox.disk_mb)),
+        Image: h("code.clip", { title: sandbox.image }, sandbox.image),
       }),
     ];
   }
 
   tab = Object.hasOwn(TABS, tab) ? tab : "timeline";
-  const [summary, content] = await Promise.all([live(signal, 1500, render), TABS[tab](context)]);
+  const showing = live(signal, 1500, render);
+  const [summary, content] = await Promise.all([showing, TABS[tab](context)]);
   return [summary, tabs(path, Object.keys(TABS), tab), content];
 }

@@ -2,7 +2,7 @@
 import { create, sandboxActions } from "./actions.js";
 import { badge, button, empty, h } from "./dom.js";
 import { ago, bytes } from "./format.js";
-import { address, api, heading, link, paged, stateBadge, table } from "./parts.js";
+import { address, api, example, heading, link, paged, stateBadge, table } from "./parts.js";
 
 const COLUMNS = ["Name.wide", "State", "Last use", "CPU.figure.optional", "Memory.figure.optional", "Disk.figure.optional", ".optional"];
 
@@ -48,7 +48,7 @@ export async function sandboxesView({ query, signal }) {
     sample(sandboxes);
     if (sandboxes.length) return table(COLUMNS, sandboxes.map(row));
     if (filters().search || filters().state) return h(".card", empty("No sandbox matches", h("p", "Try another name or state.")));
-    const how = h("p", "Make one above, or from a terminal: ", h("code", "sandboxd exec demo -- echo hello"));
+    const how = [h("p", "Make one above, or from a terminal:"), example("sandboxd exec demo -- echo hi")];
     return h(".card", empty("No sandboxes yet", how));
   }
 

@@ -3,7 +3,7 @@ import { showOutput, terminal } from "./commands.js";
 import { badge, empty, h } from "./dom.js";
 import { count } from "./format.js";
 import { lines, poll, request } from "./http.js";
-import { action, api, live } from "./parts.js";
+import { action, api, example, live } from "./parts.js";
 
 const TONES = { running: "good", starting: "warn", restarting: "bad" };
 
@@ -28,14 +28,14 @@ async function card({ path, signal }, name, { command }) {
     showOutput(box, log);
   }
   const quietly = () => read().catch((error) => showOutput(box, `${log}[${error.message}]`));
-  setTimeout(quietly); // once it is on the page, and so can scroll to its end
-  poll(signal, 2000, quietly);
+  // Once it is on the page, and so can scroll to its end. Two reads at once would show the same lines twice.
+  setTimeout(() => quietly().then(() => poll(signal, 2000, quietly)));
   return h(".card", status, box);
 }
 
 export async function servicesTab(context) {
   const services = Object.entries(context.sandbox.services);
   if (services.length) return Promise.all(services.map(([name, service]) => card(context, name, service)));
-  const how = h("code", `sandboxd update ${context.name} --service 'web=npm start'`);
+  const how = example(`sandboxd update ${context.name} --service 'web=npm start'`);
   return h(".card", empty("No services", h("p", "A service starts at every wake, and again after a crash."), how));
 }

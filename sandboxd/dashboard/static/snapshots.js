@@ -12,7 +12,8 @@ function plot(snapshots) {
   const sum = (key) => bytes(snapshots.reduce((total, each) => total + each[key], 0));
   function bar(kind, n, size) {
     const height = Math.min(100, (100 * Math.log10(Math.max(1, size))) / (3 * steps));
-    return h(`svg:rect.${kind}`, { x: `${(n + 0.15) * slot}%`, width: `${0.7 * slot}%`, y: `${100 - height}%`, height: `${height}%`, rx: 2 });
+    const left = kind === "logical" ? 0.14 : 0.51; // side by side, since on this scale a part is not its share
+    return h(`svg:rect.${kind}`, { x: `${(n + left) * slot}%`, width: `${0.35 * slot}%`, y: `${100 - height}%`, height: `${height}%`, rx: 2 });
   }
   const bars = snapshots.toReversed().map((each, n) => {
     const title = h("svg:title", `${each.id.slice(0, 8)}: ${bytes(each.size_bytes)} of files, ${bytes(each.stored_bytes)} stored`);
@@ -23,7 +24,7 @@ function plot(snapshots) {
   const legend = [badge(`Logical size: ${sum("size_bytes")}`, "logical"), badge(`Added to the store: ${sum("stored_bytes")}`, "stored")];
   return h(
     ".stack.card.padded",
-    h(".row", h("h2.title", `${count(snapshots.length, "snapshot")} on this page, oldest first`), legend),
+    h(".row", h(".title", h("h2", count(snapshots.length, "snapshot")), h("p.hint", "This page, oldest first. The scale is logarithmic.")), legend),
     h(".plot", h(".scale", units.map((unit) => h("span", unit))), h("svg:svg", { role: "img", "aria-label": "Logical and stored size" }, grid, bars)),
   );
 }
@@ -33,7 +34,7 @@ async function measure(place) {
   const row = (each) => [[each.name, " ", each.deleted && badge("deleted")], each.snapshots, bytes(each.purge_frees_bytes)];
   fill(
     place,
-    facts({ Snapshots: usage.snapshots.toLocaleString(), "As full copies": bytes(usage.size_bytes), "In the store": bytes(usage.stored_bytes), Shared: bytes(usage.shared_bytes) }),
+    facts({ Snapshots: usage.snapshots.toLocaleString(), "As full copies": bytes(usage.size_bytes), "In the store, with images": bytes(usage.stored_bytes), Shared: bytes(usage.shared_bytes) }),
     table(["Largest sandboxes.wide", "Snapshots.figure", "Only theirs.figure"], usage.sandboxes.slice(0, 10).map(row)),
   ).hidden = false;
 }
