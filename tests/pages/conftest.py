@@ -1,3 +1,5 @@
+from urllib.parse import urlsplit
+
 import pytest
 
 from tests.agent.conftest import cli, database_url, model, user_env  # noqa: F401
@@ -9,8 +11,13 @@ def browser():
     """Fails the test on any error in a page, but those that it has listed in `expected`."""
     with chromium() as context:
         errors, context.expected = [], []
+
+        def note(message):
+            if message.type == "error":
+                errors.append(f"{message.text} at {urlsplit(message.location['url']).path}")
+
         context.on("weberror", lambda failure: errors.append(str(failure.error)))
-        context.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        context.on("console", note)
         context.on("request", lambda sent: "//127.0.0.1:" in sent.url or errors.append(sent.url))
         yield context
     assert [error for error in errors if not any(text in error for text in context.expected)] == []

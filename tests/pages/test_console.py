@@ -13,13 +13,15 @@ def visit(page, name):
 
 
 @pytest.fixture
-def page(browser, daemon):
+def page(browser, daemon, name):
+    """Closed before the sandboxes of `name` are deleted under it."""
     page = browser.new_page()
-    page.goto(daemon.url)
+    page.goto(f"{daemon.url}/#/snapshots")
     page.get_by_label("Token").fill(daemon.token)
     page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Sandboxes", exact=True)).to_be_visible()
-    return page
+    expect(page.get_by_role("heading", name="Snapshots", exact=True)).to_be_visible()
+    yield page
+    page.close()
 
 
 def test_from_the_printed_link_through_the_list(browser, new_daemon):
@@ -31,11 +33,11 @@ def test_from_the_printed_link_through_the_list(browser, new_daemon):
     look_at(page, "empty")
 
     press(page, "New sandbox")
-    page.get_by_label("Name").fill(MARKUP)
+    (box := page.get_by_role("dialog").get_by_label("Name")).fill(MARKUP)
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("A name is 1 to 128")
     look_at(page, "create")
-    page.get_by_label("Name").fill(" Nico ")
+    box.fill(" Nico ")
     page.keyboard.press("Enter")
     expect(page.get_by_text("Started in a new container")).to_be_visible()
 
@@ -45,6 +47,7 @@ def test_from_the_printed_link_through_the_list(browser, new_daemon):
     expect(page.locator("tbody tr")).to_have_count(50)
     press(page, "Next")
     expect(page.locator("tbody tr")).to_have_count(6)
+    expect(page.get_by_role("button", name="Previous")).to_be_focused()
     expect(row := page.get_by_role("row", name="Nico")).to_contain_text("MB")
     expect(page.get_by_text(f"team={MARKUP}")).to_have_count(5)
     look_at(page, "sandboxes")
@@ -56,14 +59,17 @@ def test_from_the_printed_link_through_the_list(browser, new_daemon):
 
     browser.expected += ["409", "401", "ERR_CONNECTION_REFUSED"]
     press(page, "New sandbox")
-    page.get_by_label("Name", exact=False).last.fill("Nico")
+    box.fill("Nico")
     press(page, "Create")
     expect(page.get_by_role("dialog")).to_contain_text("named 'Nico' already")
+    expect(page.get_by_role("button", name="Create")).to_be_focused()
     page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="New sandbox")).to_be_focused()
     press(page, "Fork Nico")
     page.get_by_label("Name of the fork").fill("copy")
     press(page, "Fork")
     expect(page.get_by_role("heading", name="copy")).to_be_visible()
+    browser.expected.append("(Not Found) at /v1/sandboxes/copy")  # the view may ask once more as it goes
     press(page, "Delete copy")
     press(page, "Delete")
     expect(page.get_by_role("heading", name="Sandboxes")).to_be_visible()
@@ -77,24 +83,41 @@ def test_from_the_printed_link_through_the_list(browser, new_daemon):
     page.goto(link)
     expect(page.get_by_role("alert")).to_contain_text("has been used")
     look_at(page, "sign-in")
+    page.get_by_label("Token").fill(daemon.token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Sandboxes")).to_be_visible()
+    browser.expected.append("(Not Found) at /v1/sandboxes/no@body")
+    page.goto(f"{daemon.url}/#/sandboxes/no%40body")
+    expect(page.get_by_role("alert")).to_contain_text("no sandbox named 'no@body'")
+    look_at(page, "missing")
+    page.close()
 
 
 def test_looking_at_a_sandbox_neither_keeps_it_awake_nor_wakes_it(page, daemon, small):
     small.update(services={"web": {"command": f"echo '{MARKUP}'; sleep 999"}}, network={"mode": "none"})
     small.exec("wget -q http://refused.test/")
     page.goto(f"{daemon.url}/#/sandboxes/{small.name}/commands")
-    page.get_by_label("Command").fill(f"cd /tmp; printf '1%%\\r\\033[1m%s\\n' '{MARKUP}'; exit 3")
+    box = page.get_by_label("Command", exact=True)
+    box.fill(f"cd /tmp; printf '1%%\\r\\033[1m%s\\n' '{MARKUP}'; exit 3")
     page.keyboard.press("Enter")
     expect(page.get_by_label("Output").first).to_have_text(MARKUP)
-    expect(page.get_by_text("exit 3")).to_have_count(2)
-    page.get_by_label("Command").fill("pwd; sleep 999")
+    expect(page.get_by_text("exit 3", exact=True)).to_have_count(2)
+    box.fill("pwd; sleep 999")
     press(page, "Run")
     expect(page.get_by_label("Output").first).to_have_text("/tmp")
     press(page, "Kill")
     expect(page.get_by_text("exit 137")).to_have_count(2)
+    small.spawn("sleep 888")
+    page.get_by_text("sleep 888").click()
+    press(page, "Kill this command")
 
+    other = page.context.new_page()
+    other.goto(f"{daemon.url}/#/sandboxes/{small.name}/services")
+    expect(other.get_by_label("Log of web")).to_contain_text(MARKUP)
+    expect(page.get_by_text("exit 137")).to_have_count(3)
     small.update(idle_timeout=4)  # longer than the page takes between looks
     expect(page.get_by_text("stopped", exact=True)).to_be_visible()
+    other.close()
     page.reload()
     page.get_by_text("cd /tmp; printf").click()
     expect(page.locator("details[open] pre")).to_contain_text(f"exit 3\n{MARKUP}")
@@ -133,8 +156,9 @@ def test_snapshots(page, daemon, small, name):
     expect(page.locator(".patch .bad")).to_have_text("---old")
     expect(page.locator(".patch .good")).to_have_text(f"+{MARKUP}")
     look_at(page, "changes")
-    page.goto(f"{daemon.url}/#/snapshots/{first.id}")
-    page.get_by_label("Against").fill(fork)
+    visit(page, first.id[:8])  # its parent
+    expect(page.get_by_role("heading", name=first.id[:8])).to_be_visible()
+    page.get_by_label("Against").fill(fork[:8])
     page.keyboard.press("Enter")
     expect(page.locator(".patch .bad")).to_have_text(f"-{MARKUP}")
 
