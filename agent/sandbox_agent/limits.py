@@ -45,7 +45,8 @@ class Budget:
     def take_round(self) -> None:
         """Before the request, so that subagents working at once cannot overdraw."""
         if self.rounds == self.limits.max_rounds:
-            raise Stop("max_rounds", f"The limit of {self.rounds} rounds was reached.")
+            rounds = "1 round" if self.rounds == 1 else f"{self.rounds} rounds"
+            raise Stop("max_rounds", f"The limit of {rounds} was reached.")
         self.check_cost()
         self.rounds += 1
 
@@ -64,10 +65,10 @@ class Budget:
         found = {}
         if limits.max_rounds and self.rounds > limits.max_rounds - min(10, math.ceil(limits.max_rounds / 5)):
             left = limits.max_rounds - self.rounds + 1
-            found["max_rounds"] = f"Of the limit of {limits.max_rounds} rounds, {left} left."
+            found["max_rounds"] = f"The limit of rounds is near: {left} left."
         if limits.max_cost and (cost >= NEAR * limits.max_cost or cost + last_cost >= limits.max_cost):
-            found["max_cost"] = f"Of the cost limit of ${limits.max_cost:g}, ${cost:.4g} is spent."
+            found["max_cost"] = f"The cost limit of ${limits.max_cost:g} is near: ${cost:.4g} spent."
         if limits.max_time and elapsed >= NEAR * limits.max_time:
             left = max(0, round(limits.max_time - elapsed))
-            found["max_time"] = f"Of the time limit of {limits.max_time:g} s, {left} s left."
+            found["max_time"] = f"The time limit of {limits.max_time:g} s is near: {left} s left."
         return found
