@@ -26,7 +26,12 @@ def http(daemon, new_agent, idle_box):
             raise HTTPException(401)
         return Visitor(owner=user, sandbox=box)
 
-    asking = Bash(needs_approval=lambda call, context: "ask" in call.input["command"])
+    def needs_approval(call, context):
+        if call.input["command"] == "boom":
+            raise RuntimeError("The app's password.")
+        return "ask" in call.input["command"]
+
+    asking = Bash(needs_approval=needs_approval)
     agent, app = new_agent(tools=[asking, Task(), WebSearch()], undo_window=None), FastAPI()
     app.include_router(router := chat_router(agent, visitor, client=AsyncClient(daemon.url, daemon.token)))
     server, listener = (
@@ -142,7 +147,7 @@ def test_each_owner_has_their_own_on_every_route(http, model, idle_box):
     assert http.delete("/api/chat/c").status_code == 204 and http.get("/api/chat/c").status_code == 404
 
 
-def test_what_cannot_be_done_is_named(http):
+def test_what_cannot_be_done_is_named(http, model):
     for body, words in [
         (user(" "), "not empty"),
         (user("x", id="../x"), "An id is"),
@@ -154,3 +159,8 @@ def test_what_cannot_be_done_is_named(http):
     ]:
         assert words in http.post("/api/chat", json=body).json()["detail"]
     assert "Content-Type" in http.post("/api/chat", content=json.dumps(user("x"))).json()["detail"]
+
+    model.script(bash("boom"))
+    live = http.post("/api/chat", json=user("Go."))
+    assert chunks_of(live)[-1]["finishReason"] == "error"
+    assert "password" not in live.text + http.get("/api/chat/c").text

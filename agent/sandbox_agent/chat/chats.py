@@ -122,6 +122,7 @@ class Chats:
             )
 
         number, turn = await asyncio.to_thread(prepare)
+        turn.chunks += turn.questions(approvals)  # or whoever joins would take those calls to be running
         sandbox = await self.client.sandbox(name, create=bool(prompt), wake=False)
         return self.runs.start(key, LiveRun(name, number, turn), work)
 

@@ -1,5 +1,6 @@
 """A run's events as chunks of the UI message stream, version 1. Its clients refuse unknown fields."""
 
+import secrets
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..results import ToolCall, Usage
 
 Chunk = dict[str, Any]
 
+FAILED = "The run failed. The server's log has the cause."
 FINISH_REASONS = {
     "completed": "stop",
     "needs_approval": "tool-calls",
@@ -29,7 +31,6 @@ class Translator:
         self.usage = Usage()
         self._calls: set[str] = set()
         self._sources: set[str] = set()
-        self._count = 0
         self._words: tuple[str, str] | None = None  # the kind and id of the open part
         self._in_step = self._replied = False
 
@@ -83,10 +84,11 @@ class Translator:
     def cite(self, url: str, title: str) -> Iterator[Chunk]:
         if url not in self._sources:
             self._sources.add(url)
-            yield {"type": "source-url", "sourceId": self._new_id("source"), "url": url, "title": title}
+            yield {"type": "source-url", "sourceId": _new_id("source"), "url": url, "title": title}
 
     def finish(self, status: str, detail: str | None) -> Iterator[Chunk]:
         yield from self.end_step()
+        detail = FAILED if status == "error" else detail  # the app's own exception is not for its visitors
         metadata = {"status": status, "detail": detail, "usage": usage_of(self.usage)}
         yield {
             "type": "finish",
@@ -111,7 +113,7 @@ class Translator:
         yield from self._step()
         if not self._words or self._words[0] != kind:
             yield from self._hush()
-            self._words = kind, self._new_id(kind)
+            self._words = kind, _new_id(kind)
             yield {"type": f"{kind}-start", "id": self._words[1]}
         yield {"type": f"{kind}-delta", "id": self._words[1], "delta": delta}
 
@@ -124,7 +126,7 @@ class Translator:
         if not parent:
             yield from self._step()
             yield from self._hush()
-        call = ToolCall(self._new_id("search"), "web_search", {"query": search.query})
+        call = ToolCall(_new_id("search"), "web_search", {"query": search.query})
         yield from self.announce(call, parent, providerExecuted=True)
         if search.error:
             yield {"type": "tool-output-error", "toolCallId": call.id, "errorText": search.error}
@@ -132,9 +134,10 @@ class Translator:
             output = {"sources": [vars(source) for source in search.sources]}
             yield {"type": "tool-output-available", "toolCallId": call.id, "output": output}
 
-    def _new_id(self, kind: str) -> str:
-        self._count += 1
-        return f"{kind}-{self._count}"
+
+def _new_id(kind: str) -> str:
+    """Not counted: a later run of the turn lacks the replies that were void, and would use an id again."""
+    return f"{kind}-{secrets.token_hex(6)}"
 
 
 def usage_of(usage: Usage) -> dict[str, float | None]:

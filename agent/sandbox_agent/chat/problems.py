@@ -45,6 +45,8 @@ def problem(error: Exception) -> Response:
     status, code = KNOWN.get(type(error), (422, "invalid_request"))
     if isinstance(error, SandboxdError):
         status, code = error.status, error.code
+    if status == 401:  # the daemon refused our token, which signing in again would not mend
+        status, code = 502, "daemon_refused"
     detail = f"{faults(error)}." if isinstance(error, ValidationError) else str(error)
     body = {"title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
     return as_json(body, status, "application/problem+json")

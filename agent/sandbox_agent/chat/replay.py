@@ -1,6 +1,6 @@
 """Stored turns, told again as the events that they were."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -25,9 +25,14 @@ class Turn:
     detail: str | None = None
     waiting: dict[str, tuple[ToolCall, str | None]] = field(default_factory=dict)
 
+    def questions(self, answered: Container[str] = ()) -> Iterator[Chunk]:
+        for call, parent in self.waiting.values():
+            if call.id not in answered:
+                yield from self.translator.ask(call, parent)
+
     def ending(self) -> Iterator[Chunk]:
-        for call, parent in self.waiting.values() if self.status == "needs_approval" else ():
-            yield from self.translator.ask(call, parent)
+        if self.status == "needs_approval":
+            yield from self.questions()
         yield from self.translator.finish(self.status, self.detail)
 
 
@@ -65,10 +70,6 @@ def _retell(
     def tell(event: events.Event) -> None:
         turn.chunks += turn.translator.translate(event, parent)
 
-    def end(call: ToolCall, result: entries.Result) -> None:
-        turn.waiting.pop(call.id, None)
-        tell(events.ToolEnd(call, result.text, result.summary, result.is_error, result.exit_code))
-
     match entry:
         case entries.Reply():
             for event in _said(entry.content):
@@ -76,11 +77,10 @@ def _retell(
             tell(events.UsageUpdate(Usage(), Usage()))
             for source in sources_of(entry.content):
                 turn.chunks += turn.translator.cite(source.url, source.title)
-            for use in conversation.round:
-                if use.result:  # a reply that was cut off
-                    end(use.call, use.result)
         case entries.Progress(state="waiting"):
-            turn.waiting[entry.call] = conversation.uses[entry.call].call, parent
+            call = conversation.uses[entry.call].call
+            turn.waiting[call.id] = call, parent
+            turn.chunks += turn.translator.announce(call, parent)  # so that the next run does not
         case entries.Progress():
             turn.waiting.pop(entry.call, None)
             tell(events.ToolStart(call := conversation.uses[entry.call].call))
@@ -88,7 +88,9 @@ def _retell(
                 for inner, theirs in _walk(database, conversation_of(call.id)):
                     _retell(database, turn, inner, theirs, call.id)
         case entries.Result():
-            end(conversation.uses[entry.call].call, entry)
+            turn.waiting.pop(entry.call, None)
+            call = conversation.uses[entry.call].call
+            tell(events.ToolEnd(call, entry.text, entry.summary, entry.is_error, entry.exit_code))
 
 
 def _said(content: list[entries.Json]) -> Iterator[events.Event]:

@@ -10,7 +10,7 @@ from sandboxd import SandboxdError
 
 from .. import events, leaving
 from ..errors import AgentError
-from .chunks import Chunk
+from .chunks import FAILED, Chunk
 from .messages import start
 from .replay import Turn
 
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 Work = Callable[[events.Emit], Awaitable[object]]
 
 DONE: Chunk = {"type": "[DONE]"}
-FAILED = "The run failed. The server's log has the cause."
 
 
 class LiveRun:
@@ -56,7 +55,7 @@ class LiveRun:
             self._ending = self._ending or [{"type": "error", "errorText": str(error)}]
         except Exception:
             log.exception("A run failed")
-            self._ending = [{"type": "error", "errorText": FAILED}]
+            self._ending = self._ending or [{"type": "error", "errorText": FAILED}]
 
     def end(self, *, for_good: bool) -> None:
         """Last, so that whoever hears of it finds the conversation free."""
@@ -72,8 +71,7 @@ class LiveRun:
             self._ending += [
                 c for call in result.pending for c in translator.ask(call, self._parents.get(call.id))
             ]
-            detail = FAILED if result.status == "error" else result.detail
-            self._ending += translator.finish(result.status, detail)
+            self._ending += translator.finish(result.status, result.detail)
         elif event.type == "subagent" and event.event.type == "finish":
             self._parents |= {call.id: event.call.id for call in event.event.result.pending}
         else:
