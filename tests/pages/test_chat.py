@@ -3,9 +3,9 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from tests.agent.helpers import count, exists, sleeping, times_run, until
+from tests.agent.helpers import exists, sleeping, times_run, until
 from tests.support.browser import MARKUP, look_at, press, printed_link
-from tests.support.daemon import free_port
+from tests.support.daemon import free_port, wait_for
 from tests.support.model import Reply, bash, cited, found, search, thinking, tool_use
 
 ANSWER = f"""## Plan {MARKUP}
@@ -44,13 +44,16 @@ def say(page, words):
     page.keyboard.press("Enter")
 
 
-def enter(browser, server, box):
+def enter(browser, server, box, look=False):
     page = browser.new_page()
     page.goto(server.link)
-    look_at(page, "chat-start")
+    if look:
+        look_at(page, "chat-start")
     page.get_by_label("Sandbox").fill(box.name)
     page.keyboard.press("Enter")
     expect(page.get_by_text("What shall we do")).to_be_visible()
+    if look:
+        look_at(page, "chat-empty")
     return page
 
 
@@ -69,7 +72,7 @@ def test_a_turn_with_all_its_parts_live_and_read_again(browser, serve, model, sm
         Reply(ANSWER),
     )
     model.script(bash("echo inner"), Reply("**Summed** up."), thread=MARKUP)
-    page = enter(browser, serve("--tool", "task", "--tool", "web_search"), small)
+    page = enter(browser, serve("--tool", "task", "--tool", "web_search"), small, look=True)
     say(page, f"Do {MARKUP}")
     for _ in ("live", "stored"):
         expect(page.locator(".ending")).to_contain_text("Finished · $0.")
@@ -129,15 +132,15 @@ def test_the_run_outlasts_a_reload_and_the_server(browser, serve, model, small):
     model.script(bash("echo asleep; sleep 611"))
     say(page, "Sleep.")
     expect(other.locator(".terminal").last).to_have_text("asleep")
+    look_at(other, "chat-running")
     press(other, "Stop")
-    expect(page.locator(".ending.notice")).to_contain_text("Stopped.")
+    expect(page.locator(".ending.notice")).to_contain_text("Its commands were killed.")
     assert not sleeping(small)
 
 
 def test_approvals_and_a_limit(browser, serve, model, small):
-    model.script(
-        Reply(count(), bash("touch /tmp/no #\u202e")), Reply(bash("true"), stop="max_tokens"), Reply("Done.")
-    )
+    calls = bash(f"echo x >> /tmp/ran; {until('/tmp/go')}"), bash("touch /tmp/no #\u202e")
+    model.script(Reply(*calls), Reply(bash("true"), stop="max_tokens"), Reply("Done."))
     page = enter(browser, serve("--ask", "--max-rounds", "1"), small)
     say(page, "Go.")
     expect(page.get_by_role("button", name="Approve")).to_have_count(2)
@@ -145,18 +148,33 @@ def test_approvals_and_a_limit(browser, serve, model, small):
     expect(page.get_by_text("#\\u{202e}")).to_be_visible()
     look_at(page, "chat-approval")
     page.get_by_role("button", name="Approve").first.click()
-    expect(page.get_by_text("exit 0")).to_be_visible()
+    cards = page.locator(".call .badge")
+    expect(cards).to_have_text(["running", "needs approval"])
+    wait_for(lambda: times_run(small))
+    page.reload()
+    expect(cards).to_have_text(["running", "needs approval"])
+    small.write_file("/tmp/go", "")
+    expect(cards).to_have_text(["exit 0", "needs approval"])
     expect(page.get_by_role("button", name="Approve")).to_have_count(1)
     page.get_by_label("Reason").fill(MARKUP)
     press(page, "Deny")
-    expect(page.locator(".ending.notice")).to_contain_text("Stopped at the limit of rounds")
-    expect(page.get_by_text("denied", exact=True)).to_be_visible()
+    expect(page.locator(".ending.notice")).to_contain_text("The limit of 1 round was reached.")
+    expect(cards).to_have_text(["exit 0", "denied"])
     assert MARKUP in model.told and times_run(small) == 1 and not exists(small, "/tmp/no")
     look_at(page, "chat-limit")
+    page.reload()
+    expect(cards).to_have_text(["exit 0", "denied"])
     press(page, "Continue")
     expect(page.locator(".ending")).to_contain_text("Finished")
+
+    model.script(bash("touch /tmp/no"), Reply("As you wish."))
+    say(page, "More.")
+    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    say(page, "Never mind.")
+    expect(page.get_by_text("As you wish.")).to_be_visible()
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
 
     browser.expected += ["422"]
     say(page, long := "x" * 2_000_001)
     expect(page.locator(".composer .problem")).to_contain_text("over 2,000,000 characters")
-    assert page.get_by_label("Message", exact=True).input_value() == long
+    wait_for(lambda: page.get_by_label("Message", exact=True).input_value() == long)

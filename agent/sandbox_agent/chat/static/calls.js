@@ -5,11 +5,11 @@ import { markdown } from "./markdown.js";
 
 export const SHOWN = 100_000; // characters of live output
 
-function outcome({ state, output }, running) {
+function outcome({ state, output, approval }, running) {
   if (state === "approval-requested") return badge("needs approval", "warn");
-  if (state === "output-denied") return badge("denied", "bad");
+  if (state === "output-denied" || approval?.approved === false) return badge("denied", "bad");
   if (state === "output-error") return badge("failed", "bad");
-  if (!output) return badge(running ? "running" : "not ended", "warn");
+  if (!output) return running ? badge("running", "working") : badge("not ended", "warn");
   if (output.sources) return h("span.hint", count(output.sources.length, "page"));
   return output.exitCode == null ? badge("done", "good") : badge(`exit ${output.exitCode}`, output.exitCode ? "bad" : "good");
 }
@@ -25,9 +25,12 @@ function title({ type, input }) {
 }
 
 function approval(part, answer) {
-  const reason = h("input.grow", { placeholder: "If not, say what to do instead", "aria-label": "Reason" });
-  const reply = (approved) => answer({ ...part, state: "approval-responded", approval: { ...part.approval, approved, reason: reason.value } });
-  return h(".row.approval", button(".primary", "Approve", () => reply(true)), button("", "Deny", () => reply(false)), reason);
+  const reason = h("input.grow", { placeholder: "If you deny it, say why (optional)", "aria-label": "Reason", maxlength: 10_000, onkeydown });
+  const reply = (approved) => answer({ id: part.approval.id, approved, reason: reason.value });
+  function onkeydown(event) {
+    if (event.key === "Enter" && !event.isComposing && reason.value.trim()) reply(false);
+  }
+  return h("fieldset.row.approval", button(".primary", "Approve", () => reply(true)), button("", "Deny", () => reply(false)), reason);
 }
 
 /** `inside` is for the cards of a subagent's calls. `update` draws what has changed in `part`. */
@@ -53,7 +56,7 @@ export function callCard(part, answer) {
       box.hidden = !text;
       following(box, () => fill(box, plain(text)));
     }
-    const waits = part.state === "approval-requested" && !running;
+    const waits = part.state === "approval-requested";
     if (waits !== Boolean(asking)) asking = waits ? element.appendChild(approval(part, answer)) : asking.remove();
     element.classList.toggle("asking", waits);
     if (waits) element.parentElement.closest("details")?.setAttribute("open", "");

@@ -6,7 +6,7 @@ import { call, poll } from "./http.js";
 
 const NAME = /^[\w@][\w.@-]{0,127}$/;
 const MARKS = { running: ["running", "good"], needs_approval: ["waiting", "warn"], completed: null, empty: null };
-const [main, list, chooser] = ["main", "#conversations", "#sandbox"].map((each) => document.querySelector(each));
+const [main, list, chooser, back, how] = ["main", "#conversations", "#sandbox", "#back", "#how"].map((each) => document.querySelector(each));
 let leaving;
 
 const newId = () => [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
@@ -27,6 +27,7 @@ async function show() {
   const [sandbox, id] = location.hash.slice(2).split("/").map((part) => (NAME.test(part) ? part : undefined));
   chooser.value = sandbox ?? "";
   document.body.classList.toggle("choosing", !sandbox);
+  [back.hidden, how.hidden] = [!sandbox, Boolean(sandbox)];
   document.title = `${sandbox ?? "Chat"} · sandboxd`;
   let view;
 
@@ -51,7 +52,7 @@ async function show() {
     view.input.focus();
     if (id) view.thread.load();
   } else {
-    fill(main, empty("Choose a sandbox", h("p", "Type a name on the left. If there is no such sandbox, your first message makes it.")));
+    fill(main, empty("Choose a sandbox", h("p", how.textContent)));
     chooser.focus();
     refresh();
   }
@@ -80,6 +81,6 @@ chooser.form.addEventListener("submit", (event) => {
   if (NAME.test(chooser.value.trim())) open(`#/${chooser.value.trim()}`);
   else toast("A name is 1 to 128 of A-Z a-z 0-9 . _ - @, and does not start with a dot or a dash.", "bad");
 });
-list.addEventListener("click", () => document.body.classList.remove("choosing"));
+for (const each of [list, back]) each.addEventListener("click", () => back.hidden || document.body.classList.remove("choosing"));
 addEventListener("hashchange", show);
 show();

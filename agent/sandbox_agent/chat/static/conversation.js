@@ -24,12 +24,13 @@ async function offerUndo(thread, input) {
   });
   const verbs = { added: "remove ", modified: "revert ", deleted: "restore" };
   const paths = plan.changes.map(({ change, path }) => `${verbs[change]} ${path}`);
+  if (plan.changeCount > paths.length) paths.push(`and ${(plan.changeCount - paths.length).toLocaleString()} more`);
   ask({
     title: "Undo the last turn?",
     body: [
       warning,
-      h("p", `Its messages go, and ${count(plan.changeCount, "path")} will be as before it.`),
-      paths.length > 0 && h("pre", paths.join("\n")),
+      h("p", plan.changeCount ? `Its messages are removed, and ${count(plan.changeCount, "path")} taken back:` : "Its messages are removed. No file has changed."),
+      paths.length > 0 && h("pre", { tabindex: 0 }, paths.join("\n")),
       h("p.hint", "Processes are ended. Effects outside the sandbox, such as commits pushed, remain."),
     ],
     verb: "Undo",
@@ -58,11 +59,11 @@ function offerDelete(thread) {
 
 export function conversationView(sandbox, id, signal, changed) {
   const input = h("textarea", { rows: 1, placeholder: "Give the agent a task", "aria-label": "Message", onkeydown });
-  const [spent, trouble] = [h("span.hint.clip"), h("p.problem", { role: "alert" })];
+  const [spent, trouble] = [h("span.hint.clip.spent"), h("p.problem", { role: "alert" })];
   const send = h("button.primary", "Send");
   const stop = button("", "Stop", () => call(`${thread.path}/stop`, { method: "POST" }));
   const undo = button(".quiet.small", "Undo", () => offerUndo(thread, input));
-  const remove = button(".quiet.small.optional", "Delete", () => offerDelete(thread));
+  const remove = button(".quiet.small", "Delete", () => offerDelete(thread));
   const form = h("form.composer", { onsubmit }, trouble, h(".card", input, send, stop));
 
   function update(problem) {
@@ -89,8 +90,11 @@ export function conversationView(sandbox, id, signal, changed) {
   }
 
   const thread = new Thread(sandbox, id, signal, update);
-  const menu = button(".quiet.small.menu", "Menu", () => document.body.classList.add("choosing"));
+  const menu = button(".quiet.small.menu", "Menu", () => {
+    document.body.classList.add("choosing");
+    document.querySelector("#back").focus();
+  });
   const memory = button(".quiet.small", "Memory", () => showMemory(sandbox));
   update();
-  return { thread, input, elements: [h("header.row", menu, h("h1.clip", sandbox), h(".grow"), spent, memory, undo, remove), thread.element, form] };
+  return { thread, input, elements: [h("header.row", menu, h("h1.clip.grow", sandbox), spent, memory, undo, remove), thread.element, form] };
 }

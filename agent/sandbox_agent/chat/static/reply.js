@@ -3,15 +3,9 @@ import { callCard, SHOWN } from "./calls.js";
 import { button, fill, h, outward } from "./dom.js";
 import { markdown } from "./markdown.js";
 
-const LIMITS = {
-  max_rounds: "Stopped at the limit of rounds",
-  max_cost: "Stopped at the limit of cost",
-  max_time: "Stopped at the limit of time",
-  max_tokens: "Cut off at the limit of tokens",
-  repetition: "Stopped for repeating itself",
-  interrupted: "Stopped",
-  unfinished: "Cut off",
-};
+// Endings that are no fault. The run's `detail` names the limit.
+const STOPS = ["max_rounds", "max_cost", "max_time", "max_tokens", "repetition", "interrupted", "unfinished"];
+const DETAILS = { interrupted: "Its commands were killed.", unfinished: "It was cut off, or goes on in another program." };
 const STATES = {
   "tool-approval-request": "approval-requested",
   "tool-output-available": "output-available",
@@ -59,7 +53,6 @@ export class Reply {
     } else if (type === "data-output") {
       const part = this.#change(chunk.data.toolCallId);
       part.live = ((part.live ?? "") + chunk.data.delta).slice(-SHOWN);
-      part.state = "input-available";
     } else if (type === "source-url") this.#add(chunk);
     else if (type === "data-notice") this.#parts.append(h("p.hint", chunk.data.message));
     else if (type === "data-retry") {
@@ -69,16 +62,35 @@ export class Reply {
     if (type === "start" || type === "finish") this.settle(this.metadata.status);
   }
 
+  /** The stream says nothing of an approved call until it prints or ends. */
+  answered(parts) {
+    for (const { state, approval } of parts) Object.assign(this.#change(approval.id), { state, approval });
+  }
+
   settle(status) {
     this.metadata.status = status;
     for (const view of this.#views.values()) if (view.part.toolCallId) this.#stale.add(view);
   }
 
-  /** Only the last turn can go on. */
-  draw(isLast) {
-    const { status, detail, usage } = this.metadata;
-    for (const view of this.#stale) view.update(status === "running");
+  /** Only the last turn can go on, and not while the thread is `busy`. */
+  draw(isLast, busy) {
+    if (!isLast && this.metadata.status === "needs_approval") this.#dropQuestions();
+    for (const view of this.#stale) view.update(this.metadata.status === "running");
     this.#stale.clear();
+    this.#drawEnding(isLast);
+    // Disabled rather than removed, which would lose a reason that is half typed.
+    if (isLast) for (const control of this.element.querySelectorAll("fieldset, .ending button")) control.disabled = busy;
+  }
+
+  /** As the server does when a new message comes instead of an answer. */
+  #dropQuestions() {
+    for (const [id, { part }] of this.#views) {
+      if (part.state === "approval-requested") Object.assign(this.#change(id), { state: "output-error", errorText: "Not run: a new message came instead." });
+    }
+  }
+
+  #drawEnding(isLast) {
+    const { status, detail, usage } = this.metadata;
     const look = JSON.stringify([status, usage, isLast]);
     if (look === this.look) return;
     this.look = look;
@@ -87,9 +99,9 @@ export class Reply {
     if (status === "running") ending = h("p.hint.working", { role: "status" }, ["Working", spent].filter(Boolean).join(" · "));
     else if (status === "needs_approval") ending = h("p.hint", { role: "status" }, isLast ? "Waiting for you." : "Left unanswered.");
     else if (status !== "completed") {
-      const title = h("strong", LIMITS[status] ?? `Failed (${status})`);
-      const words = h("p", title, ". ", status !== "interrupted" && detail, " The task is not finished.");
-      ending = h(`.ending.notice.${status in LIMITS ? "" : "problem"}`, { role: "status" }, words, isLast && button(".small", "Continue", () => this.#goOn([])));
+      const failed = !STOPS.includes(status);
+      const words = h(".grow", h("strong", failed ? "Failed before it finished" : "Stopped before it finished"), h("p", DETAILS[status] ?? detail));
+      ending = h(`.row.ending.notice.${failed ? "problem" : ""}`, { role: "status" }, words, isLast && button(".small", "Continue", () => this.#goOn([])));
     }
     fill(this.#ending, ending);
   }
@@ -109,7 +121,7 @@ export class Reply {
       const text = h("p");
       view = { element: h("details.thought", h("summary", "Thinking"), text), update: () => fill(text, part.text) };
     } else if (part.toolCallId) {
-      view = callCard(part, (answered) => this.#goOn([{ type: answered.type, state: answered.state, approval: answered.approval }]));
+      view = callCard(part, (approval) => this.#goOn([{ type: part.type, state: "approval-responded", approval }]));
     } else return;
     this.#views.set(id, Object.assign(view, { part }));
     this.#stale.add(view);

@@ -108,11 +108,17 @@ export class Thread {
 
   #setBusy(busy, trouble) {
     this.busy = busy;
+    following(this.element, () => this.#drawNow());
     this.changed(trouble);
   }
 
   #reply(message) {
-    const reply = new Reply((parts) => this.busy || void this.#post({ role: "assistant", parts }, reply), message);
+    const reply = new Reply((parts) => {
+      if (this.busy) return;
+      reply.answered(parts);
+      this.element.focus({ preventScroll: true }); // the button that has it is about to go
+      this.#post({ role: "assistant", parts }, reply);
+    }, message);
     this.#replies.push(reply);
     this.#messages.append(reply.element);
     return reply;
@@ -136,6 +142,6 @@ export class Thread {
 
   #drawNow() {
     this.#drawing = 0;
-    for (const reply of this.#replies) reply.draw(reply === this.#replies.at(-1));
+    for (const reply of this.#replies) reply.draw(reply === this.#replies.at(-1), this.busy);
   }
 }
