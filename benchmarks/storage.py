@@ -90,7 +90,7 @@ def _edit(restic: Restic, box: Sandbox) -> bool:
         return timed(box.snapshot)
 
     times = interleave({"docker commit": commit}, 2, pause=1) | interleave(
-        {"restic backup": backup, "sandboxd": snapshot}, 8, pause=1
+        {"restic backup": backup, "sandboxd": snapshot}, 6, pause=1
     )
     committed, backed_up, ours = table("a snapshot after a one-line edit", times).values()
     verdicts = [
@@ -102,14 +102,15 @@ def _edit(restic: Restic, box: Sandbox) -> bool:
 
 def _restore(bench: Bench, restic: Restic, box: Sandbox) -> bool:
     boxes = {"folder": (bench.daemon, box), "MinIO": (bench.on_s3, _large(bench.on_s3))}
-    restic.restic("backup /workspace", "MinIO")
+    for place in boxes:
+        restic.restic("backup /workspace", place)
     digests = {place: each.exec(workspace.DIGEST).stdout for place, (_, each) in boxes.items()}
     expected = restic.run(workspace.DIGEST)
 
     def theirs(place: str, _: int) -> float:
         restic.run("rm -rf /restored", user="root")
         took = timed(partial(restic.restic, "restore latest --target /restored", place))
-        assert restic.run(f"cd /restored/workspace; {workspace.DIGEST}") == expected
+        assert restic.run(f"cd /restored/workspace; {workspace.DIGEST}", user="root") == expected
         return took
 
     def ours(place: str, _: int) -> float:

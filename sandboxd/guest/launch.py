@@ -66,9 +66,10 @@ class Launcher:
         child, script, report = self._take_spare(plan) or self._start_shell(plan)
         self._hold_to_disk(child, plan.user)
         command = shlex.join(request["argv"]) if request["argv"] else request["command"]
+        given = None if "BASH_ENV" in plan.env else plan[:3]
         with open(script, "wb") as file:  # not argv, which is limited in size and shown by `ps`
             file.write(b"" if has_input else b"exec </dev/null\n")
-            file.write(plan.shell.script(plan.program, plan.cwd, command, request["env"], report))
+            file.write(plan.shell.script(plan.program, plan.cwd, command, request["env"], report, given))
             file.seek(0)
         with suppress(BrokenPipeError):
             os.write(child.stdin, b"\n")
@@ -92,7 +93,7 @@ class Launcher:
         processes.ours.add(self._spare[1].child.pid)
 
     def prepare_first(self) -> None:
-        """For a container that waits in the pool. It changes no file, since a restore may follow."""
+        """It changes no file, since a restore may follow."""
         with suppress(Refusal):
             user = self._defaults.find_user(None)
             self.prepare_another(

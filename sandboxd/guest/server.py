@@ -166,6 +166,9 @@ class Guest:
 
     async def _warm(self, channel: Channel, request: Json) -> Json:
         self._defaults.user, self._defaults.env = request["user"], request["env"]
+        files = self._defaults.proxy_files  # which are in no snapshot
+        files.in_use, files.certificates = True, request["certificates"]
+        files.refresh()
         self._egress.start()
         self._launcher.prepare_first()
         return {}
@@ -180,6 +183,7 @@ class Guest:
         if self._defaults.session != request["session"]:
             self._defaults.session = request["session"]
             self._activity.note_use()  # however long the restore took
+            asyncio.get_running_loop().call_later(0.001, self._launcher.prepare_first)  # after the answer
         self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
         self._defaults.env = request["env"]
         files = self._defaults.proxy_files

@@ -1,7 +1,8 @@
 """Shells as saved state: every command is a fresh bash that loads the state and reports what it changed.
 
 The script reports twice, before the command and from an EXIT trap. Only the difference is stored, so a
-later change to the sandbox's `env` still reaches a shell that never set that variable.
+later change to the sandbox's `env` still reaches a shell that never set that variable. A command that starts
+exactly as the last one did needs no first report.
 """
 
 import json
@@ -52,7 +53,7 @@ builtin eval -- @STATE@ 2>/dev/null || builtin printf broken >&@FD@
 builtin shopt -u extglob
 builtin shopt -s expand_aliases
 builtin unset __sandboxd_setup
-__sandboxd_report
+__sandboxd_report # first
 builtin trap -- "$__sandboxd_exit" EXIT
 """
 
@@ -87,23 +88,37 @@ SHELL_OWNED = re.compile(
 class Shell:
     """One command's use of a shell. Without a name, nothing is loaded or stored."""
 
+    _last_start: tuple[object, State] | None = None
+
     def __init__(self, name: str | None, notices: list[str]) -> None:
         self.name = name
         self._notices = notices
         self._report: int | None = None
+        self._start: object = None
+        self._before: State | None = None
         self.state = self._load()
 
-    def script(self, program: str, cwd: str, command: str, overridden: Container[str], report: int) -> bytes:
-        """What `loader` reads. The descriptor `report` is ours from here on."""
+    def script(
+        self, program: str, cwd: str, command: str, overridden: Container[str], report: int, given: object
+    ) -> bytes:
+        """What `loader` reads. The descriptor `report` is ours from here on.
+
+        `given` is all else that decides how the shell starts, or None if that cannot be known.
+        """
+        statements = self._statements(overridden)
+        self._start = given and _is_bash(program) and (given, cwd, statements)
+        if self._start and self._last_start and self._last_start[0] == self._start:
+            self._before = self._last_start[1]
         if self.name:
             self._report = report
         else:
             os.close(report)
         if _is_bash(program):
-            template = f"{START}SECONDS=0\n{BASH_SETUP if self.name else 'exec @FD@>&-'}\0@TEXT@\0"
+            setup = BASH_SETUP.replace("__sandboxd_report # first", "") if self._before else BASH_SETUP
+            template = f"{START}SECONDS=0\n{setup if self.name else 'exec @FD@>&-'}\0@TEXT@\0"
         else:
             template = START + (SH_SCRIPT if self.name else "eval @COMMAND@")
-        values = {"CWD": cwd, "FD": str(report), "STATE": self._statements(overridden), "COMMAND": command}
+        values = {"CWD": cwd, "FD": str(report), "STATE": statements, "COMMAND": command}
         return os.fsencode(
             re.sub("@([A-Z]+)@", lambda m: command if m[1] == "TEXT" else quote(values[m[1]]), template)
         )
@@ -118,9 +133,10 @@ class Shell:
         if status == "broken":
             self._reset()
         reports = [report for report in reports if report.endswith("\0end") and report.count("\0") == 5]
-        if len(reports) < 2:
+        if len(reports) < (1 if self._before else 2):
             return  # killed, or replaced by `exec`
-        before, after = _parse(reports[0]), _parse(reports[-1])
+        before, after = self._before or _parse(reports[0]), _parse(reports[-1])
+        Shell._last_start = self._start, before
         changes = {key: value for key, value in after.items() if before.get(key) != value}
         for key in before.keys() - after.keys():
             kind, _, name = key.partition(" ")

@@ -13,7 +13,7 @@ from .capacity import admit
 from .context import Context
 from .copying import copy
 from .disk import check_reserve
-from .saving import publish
+from .saving import publish, write_record
 
 
 def name_taken(name: str) -> ConflictError:
@@ -44,6 +44,8 @@ async def create(
         row.image, row.settings = image.model_dump(), settings.model_dump() | {"image": image.name}
         row = await ctx.db(sandboxes.add, row, None)
     try:
+        if wake and row.set_up:
+            return await _wake_and_publish(ctx, row)
         row = await publish(ctx, row)
         return await waking.wake(ctx, row, admit) if wake else row
     except Exception:
@@ -51,3 +53,13 @@ async def create(
             row = await deleting.mark_deleted(ctx, await ctx.db(sandboxes.get, name), purge=True)
             await deleting.finish_deleting(ctx, row)
         raise
+
+
+async def _wake_and_publish(ctx: Context, row: Sandbox) -> Sandbox:
+    """At the same time: with no set-up to run, a wake changes nothing that the store's record holds."""
+    writing = ctx.keep(write_record(ctx, row))
+    try:
+        row = await waking.wake(ctx, row, admit)
+    finally:
+        await writing
+    return await ctx.db(sandboxes.advance, row, published=True)

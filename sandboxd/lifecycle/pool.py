@@ -81,7 +81,7 @@ class Pool:
             await self._runtime.start(name)
             link, _ = await connect(self._runtime, name)
             env = environment_of(self._gateway, image, Settings())
-            await link.call("warm", user=image.user, env=env)
+            await link.call("warm", user=image.user, env=env, certificates=self._gateway.dialer.certificates)
         except Exception:
             self.containers.discard(name)  # which leaves it to reconciliation
             raise

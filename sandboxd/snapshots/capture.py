@@ -65,8 +65,10 @@ async def capture(
         async for message in repository.threads.iterate(iter(spool)):
             await repository.threads(intake.take, message)
     tree, root = await repository.threads(intake.finish)
+    captured = Captured(tree, root.size, intake.writer.stored_bytes, str(pulse)[:64] if pulse else None)
+    del intake
     await repository.threads(allocator.trim)
-    return Captured(tree, root.size, intake.writer.stored_bytes, str(pulse)[:64] if pulse else None)
+    return captured
 
 
 async def store_listing(link: Link, repository: Repository) -> str:

@@ -15,14 +15,15 @@ Step = tuple[list[Any], str | None, int]  # a record, with the id and greatest s
 
 def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
     """Reads chunks in batches, so that neighbours in a pack cost one request."""
-    steps = _steps(trees, changes)
+    steps, most = _steps(trees, changes), CHUNK  # small at first, so that the reader has work at once
     while True:
         batch, size = [], 0
         for step in steps:
             batch.append(step)
             size += step[2] + 512
-            if size >= READ_AHEAD:
+            if size >= most:
                 break
+        most = min(READ_AHEAD, 3 * most)
         if not batch:
             return
         chunks = trees.repository.read(chunk for _, chunk, _ in batch if chunk)
