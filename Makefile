@@ -1,6 +1,7 @@
 # Each target first does whatever set-up is missing. ARGS is passed on: make run ARGS="--port 7451"
 BIN := .venv/bin
 MARKS := not slow
+unexport PYTHONDONTWRITEBYTECODE # .venv is compiled as it is used
 
 .PHONY: run up down test test-all test-cluster lint bench environment
 
@@ -17,7 +18,6 @@ down:
 
 test: environment
 	@bash scripts/system.sh --tests
-	@$(BIN)/python -m compileall -q sandboxd agent # tests start hundreds of processes
 	$(BIN)/pytest -n 4 --dist worksteal -m '$(MARKS)' $(ARGS)
 
 test-all:

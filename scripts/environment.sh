@@ -48,4 +48,6 @@ if [ -f $STAMP ] && [ "$(cat $STAMP)" = "$wanted" ]; then exit 0; fi
 say "Installing sandboxd and its dependencies into .venv."
 .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c requirements.lock -e '.[dev]' ||
     fail "Could not install the dependencies. pip says why, above."
+# Compiling all of it would take minutes, so this compiles what our two programs load.
+PYTHONDONTWRITEBYTECODE='' .venv/bin/python -c 'import sandboxd.cli.app, sandboxd.daemon, sandbox_agent.cli.app'
 echo "$wanted" > $STAMP

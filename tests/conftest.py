@@ -38,7 +38,9 @@ def daemon(tmp_path_factory, sites, cluster):  # noqa: F811
     """Shared by all tests that do it no harm."""
     if cluster:
         cluster.load(images.default())
-    daemon = Daemon(tmp_path_factory.mktemp("daemon"), cluster, pool_size=1, **sites.settings)
+    daemon = Daemon(
+        tmp_path_factory.mktemp("daemon"), cluster, pool_size=1, reconcile_interval=10, **sites.settings
+    )
     try:
         yield daemon.start()
         assert "Traceback" not in daemon.log, daemon.log

@@ -132,6 +132,7 @@ def test_interrupt_the_first_of_two_calls_then_continue(model, daemon, small, bl
     assert not sleeping(small)
 
 
+@pytest.mark.slow
 def test_a_command_outlasts_a_killed_daemon_and_runs_once(run, model, new_daemon):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a")

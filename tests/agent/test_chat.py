@@ -47,6 +47,7 @@ def terminal():
     os.close(terminal.theirs)
 
 
+@pytest.mark.slow
 def test_a_chat_on_a_terminal(cli, model, daemon, small, terminal):
     env = {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "NO_COLOR": None}
     process = cli(daemon, "chat", small.name, "--ask", stdio=terminal.theirs, **env)
@@ -81,6 +82,7 @@ def test_a_chat_on_a_terminal(cli, model, daemon, small, terminal):
     assert not sleeping(small)
 
 
+@pytest.mark.slow
 def test_a_chat_resumes_with_the_call_that_was_waiting(cli, model, daemon, idle_box):
     model.script(Reply("May I?", bash("touch /tmp/made")), "Made.", "A file.")
     _, err = cli(daemon, "chat", idle_box.name, "--ask").communicate("/nonsense\nMake it.\n")
@@ -90,6 +92,7 @@ def test_a_chat_resumes_with_the_call_that_was_waiting(cli, model, daemon, idle_
     assert exists(idle_box, "/tmp/made")
 
 
+@pytest.mark.slow
 def test_the_limits_hold_once_all_is_approved(cli, model, daemon, idle_box):
     model.script(*[bash("true") for _ in range(9)])
     _, err = cli(daemon, "chat", idle_box.name, "--ask").communicate("/continue\nGo.\na\n")

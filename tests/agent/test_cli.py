@@ -35,6 +35,7 @@ def test_an_agent_finds_the_computer_as_it_was_left(cli, model, new_daemon):
     assert "Created" not in err
 
 
+@pytest.mark.slow
 def test_it_creates_the_sandbox_and_shows_the_work_as_inert_text(cli, model, daemon, name):
     tricks = "[bold]b[/bold] [/oops] :smile: \x1b]0;title\x07 \x9b2J"
     command = r"printf '[red]%s\033[2J\n' live; until [ -e go ]; do sleep .05; done; seq 9999"
@@ -69,6 +70,7 @@ def test_json_and_a_limit(cli, model, daemon, small):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_ends_the_run_and_its_command(cli, model, daemon, small, number):
     model.script(bash("sleep 611"))
     process = cli(daemon, "run", small.name, "Go.", "--json")
@@ -109,6 +111,7 @@ def test_a_wrong_key_gets_one_line(cli, model, daemon, small):
     assert model.refusals.pop() == "invalid API key"
 
 
+@pytest.mark.slow
 def test_approve_undo_list_and_delete(cli, model, daemon, small):
     def call(*words):
         out, err = (process := cli(daemon, *words)).communicate()

@@ -77,6 +77,7 @@ def test_polling_that_gets_somewhere_is_no_repetition(run, idle_box):
     assert run(idle_box, *steps, "Done.").status == "completed"
 
 
+@pytest.mark.slow
 def test_the_defaults_admit_316_calls(run, idle_box):
     assert Limits().max_time > 104 * 60
     assert run(idle_box, *[count() for _ in range(316)], "Done.").status == "completed"

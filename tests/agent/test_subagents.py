@@ -73,6 +73,7 @@ def test_a_subagents_call_waits_for_approval(run, model, idle_box):
 
 
 @pytest.mark.parametrize("undo", [True, False])
+@pytest.mark.slow
 def test_a_waiting_subagents_fork_goes_with_its_turn(run, new_agent, model, daemon, small, undo):
     model.script(bash("true"), thread="a")
     assert run(

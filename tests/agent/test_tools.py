@@ -110,12 +110,14 @@ def test_a_notice_goes_inside_a_result_while_a_search_is_pending(run, model, idl
 @pytest.mark.parametrize(
     "last", [Reply(thinking("Hm."), search("a"), stop="pause_turn"), Reply(search("a"), count())]
 )
+@pytest.mark.slow
 def test_a_new_message_gives_up_a_pending_search(run, idle_box, last):
     tools = [bash_tool, WebSearch()]
     stopped = run(idle_box, last, tools=tools, limits=Limits(max_rounds=1))
     assert run(idle_box, "Fine.", conversation=stopped.conversation, tools=tools).status == "completed"
 
 
+@pytest.mark.slow
 def test_stored_tools_are_replayed_until_a_call_would_need_new_ones(run, model, idle_box):
     run(idle_box, Reply(thinking("Hm."), "One."), conversation="c", tools=[bash_tool, fail])
     run(idle_box, tool_use("fail", {"how": "kindly"}), "Two.", conversation="c")

@@ -59,6 +59,7 @@ def test_undo_refuses_if_anyone_else_has_used_the_sandbox(run, new_agent, model,
     assert daemon.client.snapshot(undone.replaced_snapshot).read_file("/tmp/theirs") == b""
 
 
+@pytest.mark.slow
 def test_a_turns_snapshot_outlasts_retention_but_not_the_sandbox(run, new_agent, daemon, small):
     small.update(retention={"all": 0, "hourly": 0, "daily": 0})
     run(small, bash("touch /tmp/a"), "One.", conversation="c")

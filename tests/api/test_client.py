@@ -39,6 +39,7 @@ def test_the_async_client(daemon, name):
     asyncio.run(main())
 
 
+@pytest.mark.slow
 def test_lists_go_through_every_page(daemon, name):
     for n in range(105):
         daemon.client.sandbox(f"{name}-{n}", wake=False)

@@ -16,7 +16,8 @@ def problem(reply, status, code):
 
 def test_every_route_needs_the_token(daemon):
     paths = daemon.http.get(f"{daemon.url}/openapi.json").json()["paths"]
-    routes = [(method, path) for path, methods in paths.items() for method in methods if path != "/healthz"]
+    routes = [(method, path) for path, methods in paths.items() for method in methods]
+    routes = [route for route in routes if route[1] not in ("/healthz", "/livez")]
     assert len(routes) > 10
     for method, path in routes:
         for header in (b"", b"Bearer wrong", b"Bearer \xff", b"Basic " + daemon.token.encode()):

@@ -1,10 +1,13 @@
 """The commands for the network, services and background work."""
 
+import pytest
+
 from tests.support import images, packages
 from tests.support.browsing import visitor
 from tests.support.sites import GIT_LOGIN, GIT_PASSWORD
 
 
+@pytest.mark.slow
 def test_from_a_tarball_to_a_link(cli, name, sites):
     sites.publish("page.tgz", packages.tar({"top/index.html": "page"}))
     flags = ["--image", images.busybox(), "--tarball", "http://plain.test/page.tgz", "--strip-components", 1]

@@ -26,6 +26,7 @@ def test_options_end_where_the_command_starts(cli, small):
     assert ran.stdout == b"-u --json\n"
 
 
+@pytest.mark.slow
 def test_user_directory_variables_and_shell(cli, box):
     options = ("-u", "root", "--cwd", "/etc", "-e", "A=b=c")
     assert cli("exec", box.name, *options, "--", "echo $(id -un) $PWD $A").stdout == b"root /etc b=c\n"
@@ -62,6 +63,7 @@ def test_no_stdin_leaves_the_input_to_the_next_program(cli, small, tmp_path):
         assert file.read() == "mine"
 
 
+@pytest.mark.slow
 def test_closed_stdin_is_empty(cli, small):
     command = ["sh", "-c", '"$0" -m sandboxd exec "$1" -- wc -c <&-', sys.executable, small.name]
     assert subprocess.check_output(command, env=cli.env, timeout=60).strip() == b"0"
@@ -75,6 +77,7 @@ def test_a_terminal_is_passed_on(cli, small):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_signals_reach_the_command(cli, small, number):
     script = f"trap 'echo caught; exit 9' {int(number)}; echo up; while :; do sleep .1; done"
     process = cli.start("exec", small.name, "--", script)
@@ -100,12 +103,14 @@ def test_a_closed_stdout_ends_the_command_quietly(cli, small):
     wait_for(lambda: small.command("flood").state == "finished")
 
 
+@pytest.mark.slow
 def test_timeouts_and_lack_of_memory_are_named(cli, box):
     assert b"timed out" in cli("exec", box.name, "--timeout", ".2", "--", "sleep", "600", code=137).stderr
     box.update(memory_mb=128)
     assert b"out of memory" in cli("exec", box.name, "--", "python3", "-c", "b'x' * 2**30", code=137).stderr
 
 
+@pytest.mark.slow
 def test_a_repeated_id_replays_and_says_what_it_skipped(cli, small):
     words = (
         "exec",
@@ -128,6 +133,7 @@ def test_json_holds_the_result(cli, small):
     assert (result["stdout"], result["exit_code"]) == ("hi", 3)
 
 
+@pytest.mark.slow
 def test_a_background_command_is_written_to_read_and_signalled(cli, small):
     started = cli("exec", small.name, "--background", "--stdin", "--", "cat; echo end; sleep 600")
     command = started.stdout.decode().strip()

@@ -1,6 +1,8 @@
 import json
 from importlib.metadata import version
 
+import pytest
+
 from tests.support import images
 from tests.support.daemon import free_port
 
@@ -14,6 +16,7 @@ def test_create_takes_settings_and_warns_of_ignored_ones(cli, name):
     assert again.stderr.decode() == f"sandboxd: Sandbox {name!r} already exists, and keeps its own cpus.\n"
 
 
+@pytest.mark.slow
 def test_update_changes_only_what_is_named(cli, small):
     small.update(env={"A": "1", "B": "2"}, labels={"team": "x"})
     cli("update", small.name, "-e", "C=3", "--unset-env", "A", "--idle-timeout", "77")
@@ -24,6 +27,7 @@ def test_update_changes_only_what_is_named(cli, small):
     assert b"at least one" in cli("update", small.name, code=2).stderr
 
 
+@pytest.mark.slow
 def test_stop_show_and_rm(cli, small, daemon):
     cli("stop", small.name)
     assert len(daemon.containers(small)) == 1
@@ -37,6 +41,7 @@ def test_stop_show_and_rm(cli, small, daemon):
     assert list(daemon.client.sandboxes(prefix=small.name)) == []
 
 
+@pytest.mark.slow
 def test_ls_filters(cli, daemon, name):
     for suffix, labels in {"a": {"team": "x"}, "b": {"team": "y"}, "c": {}}.items():
         daemon.client.sandbox(name + suffix, wake=False, labels=labels)

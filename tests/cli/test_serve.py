@@ -26,6 +26,7 @@ def test_a_second_daemon_is_refused_in_one_line(cli):
 
 
 @pytest.mark.parametrize(("token", "ending"), [(None, signal.SIGINT), ("my 'own' token", signal.SIGTERM)])
+@pytest.mark.slow
 def test_the_commands_to_try_work_and_a_signal_ends_it_cleanly(cli, new_daemon, tmp_path, token, ending):
     own = new_daemon()  # only to clean up after the one started here
     own.data_dir = tmp_path / "it's my data"

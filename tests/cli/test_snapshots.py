@@ -20,6 +20,7 @@ def box(daemon, name):
         daemon.client.sandbox(info.name, create=False).delete(purge=True)
 
 
+@pytest.mark.slow
 def test_a_deleted_file_comes_back_in_two_commands(cli, box):
     path = f"/work/{HOSTILE}"
     for text in ("draft", "final"):
@@ -45,6 +46,7 @@ def test_a_deleted_file_comes_back_in_two_commands(cli, box):
     assert b"has /never" in cli("snapshot", "restore", box.name, "/never", code=1).stderr
 
 
+@pytest.mark.slow
 def test_looking_inside_and_taking_out(cli, box, daemon, tmp_path):
     binary = os.urandom(100) + b"\0"
     before = {"a b.txt": b"one\r\n\ttwo\n", "gone": b"old\n", "binary": binary}
@@ -92,6 +94,7 @@ def test_looking_inside_and_taking_out(cli, box, daemon, tmp_path):
     assert daemon.containers(box) == []
 
 
+@pytest.mark.slow
 def test_rollback_fork_template_and_what_outlives_a_sandbox(cli, box, daemon):
     name, fork, copy = box.name, f"{box.name}-fork", f"{box.name}-copy"
     assert b"no snapshot yet" in cli("snapshot", "show", name, code=1).stderr

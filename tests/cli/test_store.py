@@ -1,10 +1,13 @@
 import os
 import shutil
 
+import pytest
+
 from sandboxd.cli import progress
 from sandboxd.models import Progress
 
 
+@pytest.mark.slow
 def test_the_store_with_a_daemon_without_one_and_without_a_database(cli, new_daemon, tmp_path):
     daemon = new_daemon().start()
     cli.env = daemon.env

@@ -150,6 +150,7 @@ def test_a_cut_splits_no_character(box):
     assert result.stdout == "😀😀\n[... 379 bytes omitted ...]\n😀😀"
 
 
+@pytest.mark.slow
 def test_every_call_gets_its_own_output(box):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda n: run(box, f"echo {n}"), range(500))) == [f"{n}\n" for n in range(500)]
@@ -179,6 +180,7 @@ def test_the_guest_outlives_the_user(box, user):
     assert box.info().session == session
 
 
+@pytest.mark.slow
 def test_at_the_limit_of_processes(box):
     filler = (
         "import os, time\ntry:\n    while os.fork(): pass\n    time.sleep(600)\nexcept OSError: print('full')"
@@ -199,6 +201,7 @@ def test_orphans_are_reaped(box):
     wait_for(lambda: box.exec("ps -C sleep").exit_code == 1)  # which would list zombies too
 
 
+@pytest.mark.slow
 def test_abandoned_streams_leak_nothing(new_daemon):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a")

@@ -4,6 +4,8 @@ import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from sandboxd import CommandInterruptedError, ConflictError, NotFoundError
 from tests.support.boxes import cycle, fails, run
 from tests.support.daemon import wait_for
@@ -80,6 +82,7 @@ def test_a_stream_goes_on_across_a_broken_link(small):
     assert "".join(e.data for e in events if e.type == "stdout").split() == [*map(str, range(1, 2001)), "x"]
 
 
+@pytest.mark.slow
 def test_a_command_outlasts_any_number_of_broken_links(small):
     assert run(small, "for n in $(seq 9); do sleep 1.5; kill -9 -1; done; echo $n") == "9\n"
 

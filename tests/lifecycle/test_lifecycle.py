@@ -71,6 +71,7 @@ def test_every_use_wakes_and_no_look_does(daemon, small):
         assert small.info().state == "running"
 
 
+@pytest.mark.slow
 def test_changed_settings_reach_a_live_and_a_kept_container(daemon, small):
     small.update(env={"A": "1"}, memory_mb=200)
     assert run(small, "echo $A") == "1\n"
@@ -123,6 +124,7 @@ def test_twenty_callers_get_one_container(daemon, name):
     assert sorted(map(int, run(box, "cat log").split())) == list(range(40))
 
 
+@pytest.mark.slow
 def test_callers_racing_the_sweeper_lose_nothing(small):
     small.update(idle_timeout=0.01)
     for n in range(8):
@@ -140,6 +142,7 @@ def test_a_call_in_flight_is_not_idle(small):
 
 
 @pytest.mark.parametrize("kind", ["command", "cpu"])
+@pytest.mark.slow
 def test_unattended_work_keeps_it_awake_for_a_while(small, kind):
     if kind == "command":
         small.spawn("sleep 4; touch done")
@@ -155,6 +158,7 @@ def test_unattended_work_keeps_it_awake_for_a_while(small, kind):
     assert small.command(endless.id).state == "interrupted"
 
 
+@pytest.mark.slow
 def test_the_cap_on_running_sandboxes(new_daemon):
     daemon = new_daemon(max_running=3).start()
     client = Client(daemon.url, daemon.token, retries=0)
@@ -180,6 +184,7 @@ def test_the_cap_on_running_sandboxes(new_daemon):
     assert [box.info().state for box in (pinned, passing, a)] == ["running", "running", "stopped"]
 
 
+@pytest.mark.slow
 def test_kept_containers_stay_within_their_budget(new_daemon):
     daemon = new_daemon(max_kept=2, max_kept_mb=5).start()
     boxes = [daemon.client.sandbox(name) for name in "abc"]

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support import images
 from tests.support.boxes import cycle, run
 from tests.support.daemon import wait_for
@@ -36,6 +38,7 @@ def test_a_container_is_used_once_and_takes_on_its_sandbox(new_daemon):
     assert run(daemon.client.sandbox("other"), "echo $A; ls /note /bin/vi 2>/dev/null; :") == "\n/bin/vi\n"
 
 
+@pytest.mark.slow
 def test_the_pool_follows_use_and_leaves_with_the_daemon(new_daemon):
     daemon = new_daemon(pool_size=1).start()
     [dead] = waiting(daemon, 1).values()

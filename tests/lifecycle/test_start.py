@@ -71,6 +71,7 @@ def test_migrations_make_the_tables_that_the_code_expects(tmp_path):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
+@pytest.mark.slow
 def test_the_engine_is_found_through_the_docker_context(new_daemon, engine, tmp_path):
     meta = tmp_path / "docker/contexts/meta" / hashlib.sha256(b"other").hexdigest()
     meta.mkdir(parents=True)

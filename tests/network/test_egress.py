@@ -199,6 +199,7 @@ def docker_network(tmp_path):
     network.remove()
 
 
+@pytest.mark.slow
 def test_what_an_operator_sets_up(docker_network, new_daemon, sites, upstream):
     port, heads = upstream
     more = {"egress_proxy": f"http://me:p%40ss@127.0.0.1:{port}", "egress_no_proxy": "other.test"}

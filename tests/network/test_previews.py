@@ -197,6 +197,7 @@ def test_a_request_wakes_it_and_after_a_delete_starts_nothing(daemon, small, bro
         heir.expose(70000)
 
 
+@pytest.mark.slow
 def test_an_app_is_cloned_installed_served_and_evicted_and_one_get_shows_it_again(
     daemon, name, sites, browser
 ):

@@ -113,6 +113,7 @@ def test_a_value_stays_only_with_its_rule_and_goes_to_a_fork_only_on_request(dae
     assert header_at(sites, heir, "https://site.test/echo/", header="x-key") == ["kept"]
 
 
+@pytest.mark.slow
 def test_with_another_key_the_value_is_asked_for_again(new_daemon, sites):
     daemon = new_daemon(**sites.settings).start()
     secrets = {"key": {"domain": "site.test", "value": "x"}}

@@ -21,6 +21,7 @@ def test_appended_lines(small, by):
     assert [session.origin for session in small.sessions()] == ["restored"] * 3 + ["created"]
 
 
+@pytest.mark.slow
 def test_changes_to_the_images_own_files(box):
     run(
         box,
@@ -39,6 +40,7 @@ def test_changes_to_the_images_own_files(box):
 
 
 @pytest.mark.parametrize("cycles", [10, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_many_cycles_make_no_chain(daemon, small, cycles):
     for n in range(cycles):
         assert run(small, f"cat file 2>/dev/null; echo {n} > file") == (f"{n - 1}\n" if n else "")
@@ -108,6 +110,7 @@ def test_a_lost_listing_costs_nothing(small):
     assert run(small, "cat a c; ls b /bin/vi 2>&1 | wc -l") == "one\nthree\n2\n"
 
 
+@pytest.mark.slow
 def test_a_small_edit_stores_little(daemon, small):
     run(small, "mkdir many; cd many; seq 5000 | xargs touch; head -c 20000000 /dev/urandom > big")
     cycle(small)
@@ -116,6 +119,7 @@ def test_a_small_edit_stores_little(daemon, small):
     assert head.stored_bytes < 16_000 and head.size_bytes > 40_000_000
 
 
+@pytest.mark.slow
 def test_more_files_than_the_sandboxs_memory_could_list(daemon, name):
     box = daemon.client.sandbox(name, image=images.opinionated(), memory_mb=64, snapshot_interval=None)
     python(box, "import os; [os.mknod(f'/data/{n:0100}') for n in range(80_000)]")
@@ -126,6 +130,7 @@ def test_more_files_than_the_sandboxs_memory_could_list(daemon, name):
     assert end_reasons(box) == [None, "stopped"]
 
 
+@pytest.mark.slow
 def test_a_tree_that_is_too_deep_fails_by_name(daemon, name):
     box = daemon.client.sandbox(name, image=images.opinionated())
     dig = "import os; os.chdir('/data'); [(os.mkdir('d'), os.chdir('d')) for _ in range({})]"

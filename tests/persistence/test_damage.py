@@ -25,6 +25,7 @@ def stored_packs(daemon):
     return {key for key, _ in daemon.objects.list("packs")}
 
 
+@pytest.mark.slow
 def test_no_container_goes_while_its_head_is_known_to_be_damaged(new_daemon):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a", snapshot_interval=None)
@@ -62,6 +63,7 @@ def test_no_container_goes_while_its_head_is_known_to_be_damaged(new_daemon):
     assert box.read_file("/f") == SMALL
 
 
+@pytest.mark.slow
 def test_a_running_sandbox_outlives_the_loss_of_its_head(new_daemon):
     daemon = new_daemon().start()
     client = daemon.client
@@ -92,6 +94,7 @@ def test_a_running_sandbox_outlives_the_loss_of_its_head(new_daemon):
 
 
 @pytest.mark.parametrize("collect_first", [True, False])
+@pytest.mark.slow
 def test_a_damaged_image_is_read_again(new_daemon, collect_first):
     daemon = new_daemon().start()
     client = daemon.client
@@ -113,6 +116,7 @@ def test_a_damaged_image_is_read_again(new_daemon, collect_first):
     assert run(box, "echo hi") == "hi\n"
 
 
+@pytest.mark.slow
 def test_a_path_that_cannot_be_put_back_stays_as_it_was(new_daemon):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a", snapshot_interval=None)
@@ -127,6 +131,7 @@ def test_a_path_that_cannot_be_put_back_stays_as_it_was(new_daemon):
     assert run(box, "cat /d/f; stat -c %u /d/f") == "good\n7\n"
 
 
+@pytest.mark.slow
 def test_a_store_that_was_recovered_by_mistake_is_taken_back_with_unsaved_files(new_daemon, tmp_path):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a", snapshot_interval=None)

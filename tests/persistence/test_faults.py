@@ -1,6 +1,7 @@
 """Whatever fails, nothing is lost, and nothing is lost silently."""
 
 import socket
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -46,6 +47,7 @@ def test_the_store_fails_during_a_restore(new_daemon):
     assert run(box, "md5sum big*") == sums
 
 
+@pytest.mark.slow
 def test_the_engine_fails_during_a_restore(new_daemon, engine):
     daemon = new_daemon().start(env=engine.env)
     box = Client(daemon.url, daemon.token, retries=0).sandbox("a")
@@ -59,6 +61,7 @@ def test_the_engine_fails_during_a_restore(new_daemon, engine):
     assert len(daemon.containers(box)) == 1
 
 
+@pytest.mark.slow
 def test_the_daemon_is_killed_during_a_restore(new_daemon, engine):
     daemon = new_daemon().start(env=engine.env)
     box = Client(daemon.url, daemon.token, retries=0).sandbox("a")
@@ -110,6 +113,7 @@ def test_a_failed_upload_hides_no_change(new_daemon):
     assert box.info().save_error is None
 
 
+@pytest.mark.slow
 def test_an_idle_stop_waits_for_the_store(new_daemon):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a", idle_timeout=3)
@@ -139,6 +143,7 @@ def test_a_restart_adopts_what_runs(new_daemon):
     wait_until_stopped(box)
 
 
+@pytest.mark.slow
 def test_a_call_rides_out_a_restart(new_daemon):
     daemon = new_daemon().start()
     box = Client(daemon.url, daemon.token, retries=10).sandbox("a")
@@ -151,6 +156,7 @@ def test_a_call_rides_out_a_restart(new_daemon):
         assert call.result() == "x\n"
 
 
+@pytest.mark.slow
 def test_a_shutdown_tells_a_stream_how_to_go_on(new_daemon):
     daemon = new_daemon().start()
     events = daemon.client.sandbox("a").stream("sleep 100", id="long")
@@ -196,6 +202,7 @@ def test_a_kept_container_is_only_a_cache(daemon, small):
     assert end_reasons(small) == [None, "stopped"]
 
 
+@pytest.mark.slow
 def test_a_failed_set_up_leaves_nothing(new_daemon):
     daemon = new_daemon().start()
     with fails(InvalidRequestError, "unknown_user", "'ghost'"):
@@ -217,7 +224,9 @@ def test_a_slow_pull_stalls_no_other_sandbox(daemon, name, small):
     assert daemon.client.sandbox(name, image=images.busybox()).created
 
 
-def test_an_image_that_moved_or_went(daemon, name):
+@pytest.mark.slow
+def test_an_image_that_moved_or_went(new_daemon):
+    daemon, name = new_daemon().start(), uuid.uuid4().hex[:8]  # with no pool, which would hold the image
     tag = f"sandboxd-test:{name}"
 
     def build(version):
@@ -244,6 +253,7 @@ def test_an_image_that_moved_or_went(daemon, name):
         box.exec("true")
 
 
+@pytest.mark.slow
 def test_a_pruned_guest_volume_is_made_again(new_daemon):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a")

@@ -29,6 +29,7 @@ def fill(path):
             pass
 
 
+@pytest.mark.slow
 def test_a_full_disk(disk, tmp_path):
     daemon = Daemon(tmp_path, image=images.busybox(), min_free_mb=50)
     daemon.data_dir.symlink_to(disk)

@@ -34,6 +34,7 @@ for line in sys.stdin.buffer:
 
 
 @pytest.mark.parametrize("count", [5, pytest.param(30, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_database_under_constant_writes_is_intact(daemon, box, tmp_path, count):
     box.update(cpus=1, snapshot_interval=None)
     writers = [box.spawn(["python3", "-c", BANK, mode]) for mode in ("wal", "delete")]

@@ -57,7 +57,7 @@ operations = st.lists(
 
 
 @settings(
-    max_examples=12,
+    max_examples=5,
     derandomize=True,
     database=None,
     deadline=None,

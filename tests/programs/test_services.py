@@ -1,3 +1,5 @@
+import pytest
+
 from sandboxd import NotFoundError
 from tests.support.boxes import cycle, end_reasons, fails, run, wait_until_stopped
 from tests.support.daemon import wait_for
@@ -21,6 +23,7 @@ def test_it_stops_gracefully_before_the_snapshot_and_starts_at_each_wake(daemon,
     assert log(small, offset=6).startswith("you\n") and small.services()[0].state == "running"
 
 
+@pytest.mark.slow
 def test_after_a_crash_it_starts_again_without_what_it_left(small):
     crash = "echo run >> /runs; [ $(wc -l < /runs) = 3 ] && exec sleep 999; sleep 998 & echo oops >&2; exit 7"
     small.update(

@@ -33,7 +33,10 @@ def test_it_runs_once_however_many_race_and_nobody_gets_in_before(daemon, name):
 
 
 def test_a_step_that_fails_leaves_nothing(daemon, name):
-    before = {container.name for container in daemon.containers() if "image" not in container.name}
+    def of_sandboxes():
+        return {each.name for each in daemon.containers() if each.name.split("-")[1] not in ("image", "pool")}
+
+    before = of_sandboxes()
     command = "echo working; wget -q http://other.example.com; echo broken >&2; exit 3"
     with fails(InvalidRequestError, "setup_failed", "`on_create` did not succeed") as caught:
         daemon.client.sandbox(name, image=images.busybox(), on_create=command, network=ONLY_SITES)
@@ -41,7 +44,7 @@ def test_a_step_that_fails_leaves_nothing(daemon, name):
         part in caught.value.detail
         for part in ("code was 3", "working", "broken", "example.com:80 was refused")
     )
-    assert {container.name for container in daemon.containers() if "image" not in container.name} <= before
+    assert of_sandboxes() <= before
     box = daemon.client.sandbox(name, image=images.busybox(), on_create="false", wake=False)
     with fails(InvalidRequestError, "setup_failed"):
         box.exec("true")
@@ -60,6 +63,7 @@ def test_a_delete_cuts_it_short(daemon, name, when):
         assert creation.exception().code == "setup_failed"
 
 
+@pytest.mark.slow
 def test_it_is_joined_after_the_daemon_is_killed(new_daemon):
     daemon = new_daemon().start()
     command = "echo began >> /made; until [ -e /go ]; do sleep .1; done; echo ended >> /made"
@@ -75,6 +79,7 @@ def test_it_is_joined_after_the_daemon_is_killed(new_daemon):
 
 
 @pytest.mark.parametrize("by", ["tag", "commit"])
+@pytest.mark.slow
 def test_a_revision(daemon, name, sites, by):
     url = sites.repository(f"{name}.git", {"version": "1"}, {"version": "2"}, {"version": "3"})
     revision = "v2" if by == "tag" else sites.git(f"{name}.git", "rev-parse", "v2")
@@ -83,6 +88,7 @@ def test_a_revision(daemon, name, sites, by):
     assert run(box, "cat version; git rev-list --count HEAD", cwd="it's $here") == "21\n"
 
 
+@pytest.mark.slow
 def test_a_tarball(daemon, name, sites):
     sites.publish("app.tar.gz", packages.tar({"app-1/run": "echo ran"}))
     source = {"url": "http://plain.test/app.tar.gz?a='b'&c=$(d)", "strip_components": 1, "path": "/app"}

@@ -32,6 +32,7 @@ def test_a_shell_with_job_control_a_size_and_an_exit_code(box):
         assert b"exit" in b"".join(terminal) and terminal.exit_code == 5
 
 
+@pytest.mark.slow
 def test_it_goes_on_while_detached_and_ends_with_the_session(small):
     assert small.open_terminal("main").created
     with small.attach("main") as first:

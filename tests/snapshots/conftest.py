@@ -1,4 +1,4 @@
-"""This folder's tests run on both stores and both databases."""
+"""This folder's tests run on both stores and both databases. `make test` leaves out most on the second."""
 
 import uuid
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ import pytest
 from tests.support import images
 from tests.support.daemon import Daemon
 
-BACKENDS = ["folder-sqlite", "s3-postgres"]
+BACKENDS = ["folder-sqlite", pytest.param("s3-postgres", marks=pytest.mark.slow)]
 
 
 def on_backend(request, folder, backend, **settings):
@@ -28,7 +28,7 @@ def _shared(request, tmp_path_factory):
 
         def get(backend):
             if backend not in started:
-                daemon = on_backend(request, tmp_path_factory.mktemp(backend), backend)
+                daemon = on_backend(request, tmp_path_factory.mktemp(backend), backend, reconcile_interval=10)
                 stack.callback(daemon.close)
                 started[backend] = daemon.start()
             return started[backend]
@@ -38,7 +38,7 @@ def _shared(request, tmp_path_factory):
 
 
 @pytest.fixture(params=BACKENDS)
-def backend(request, minio, postgres):
+def backend(request):
     return request.param
 
 

@@ -86,6 +86,7 @@ def test_diff(daemon, frozen):
         list(second.diff(path="/nothing"))
 
 
+@pytest.mark.slow
 def test_patches_apply(small, frozen, tmp_path):
     numbers = [b"%d\n" % n for n in range(30_000)]
     old = {

@@ -15,6 +15,8 @@ from tests.support.boxes import cycle
 from tests.support.daemon import wait_for
 
 MORTAL = Path(__file__).parents[1] / "support" / "mortal.py"
+SLOW = [("folder-sqlite", name) for name in ("restore", "rollback", "delete", "collect")]
+SLOW += [("s3-postgres", name) for name in ("snapshot", "collect")]
 
 
 class World:
@@ -91,8 +93,10 @@ class World:
 
 @pytest.mark.parametrize(
     ("backend", "operation"),
-    [("folder-sqlite", name) for name in ("stop", "restore", "rollback", "delete", "collect")]
-    + [("s3-postgres", "snapshot"), pytest.param("s3-postgres", "collect", marks=pytest.mark.slow)],
+    [
+        ("folder-sqlite", "stop"),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW),
+    ],
 )
 def test_killed_at_each_step(new_daemon, operation):
     daemon = new_daemon(cache_mb=0, reconcile_interval=60).start((sys.executable, MORTAL))

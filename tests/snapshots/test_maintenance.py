@@ -64,6 +64,7 @@ def test_collection_frees_what_usage_and_a_dry_run_promise(new_daemon):
     assert b.read_file("both") == noise(2) and client.snapshot(versions[0]).read_file("f") == noise(10, MB)
 
 
+@pytest.mark.slow
 def test_collection_runs_by_itself_beside_snapshots_and_restores(new_daemon):
     """Content comes back after it has become garbage, which is when a collection could take it."""
     daemon = new_daemon(gc_interval=1, cache_mb=1).start()

@@ -21,10 +21,9 @@ def lose_the_host(daemon, postgres):
 
 
 def everything(client):
-    """The store does not know who called last."""
-    return [info.model_dump(exclude={"caller_since"}) for info in client.sandboxes()], list(
-        client.snapshots()
-    )
+    """The store does not know who called last, or when."""
+    sandboxes = [info.model_dump(exclude={"caller_since", "last_used_at"}) for info in client.sandboxes()]
+    return sandboxes, list(client.snapshots())
 
 
 def recover(daemon):
@@ -41,6 +40,7 @@ def refusal(daemon):
     return daemon.log.splitlines()[-1]
 
 
+@pytest.mark.parametrize("backend", [pytest.param("folder-sqlite", marks=pytest.mark.slow), "s3-postgres"])
 def test_with_only_the_store_left(new_daemon, postgres, tmp_path):
     tag = f"sandboxd-test:{tmp_path.name[-20:]}-{id(tmp_path)}"
     images.build(f"FROM {images.opinionated()}\nLABEL for={tag}", tag=tag)
@@ -79,6 +79,7 @@ def test_with_only_the_store_left(new_daemon, postgres, tmp_path):
     assert daemon.containers(box)[0].image.tags == ["sandboxd-empty:1"]
 
 
+@pytest.mark.slow
 def test_from_a_damaged_store(new_daemon, postgres):
     daemon = new_daemon().start()
     store, heads = daemon.objects, {}
@@ -100,6 +101,7 @@ def test_from_a_damaged_store(new_daemon, postgres):
 
 
 @pytest.mark.parametrize("backend", ["folder-sqlite"])
+@pytest.mark.slow
 def test_a_database_from_a_backup_is_refused(new_daemon, postgres, tmp_path):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a")
@@ -120,6 +122,7 @@ def test_a_database_from_a_backup_is_refused(new_daemon, postgres, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["s3-postgres"])
+@pytest.mark.slow
 def test_one_daemon_a_database(new_daemon):
     first, second = new_daemon().start(), new_daemon()
     second.settings |= {key: first.settings[key] for key in ("database_url", "store_url")}

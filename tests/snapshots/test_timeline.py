@@ -115,6 +115,7 @@ def test_a_fork_has_the_present_files_and_its_own_future(daemon, name):
     assert run(fork, "cat f") == "unsaved\nforked\n"
 
 
+@pytest.mark.slow
 def test_a_labelled_snapshot_outlives_its_sandbox_as_a_template(daemon, name):
     box = daemon.client.sandbox(name, image=images.opinionated())
     run(box, "echo tool > /data/tool")
@@ -175,6 +176,7 @@ def test_a_file_that_is_gone_comes_back(daemon, small):
 
 
 @pytest.mark.parametrize("backend", ["s3-postgres"])
+@pytest.mark.slow
 def test_an_s3_store_that_stalls_or_goes_away(new_daemon, minio):
     proxy = Proxy(socket.AF_INET, ("127.0.0.1", minio.port))
     daemon = new_daemon().start(env={"AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.port}"})

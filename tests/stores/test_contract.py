@@ -63,6 +63,7 @@ def test_a_listing_is_of_one_folder_at_any_depth(store):
     assert dict(store.list("packs")) == wanted
 
 
+@pytest.mark.slow
 def test_many_threads_and_a_listing_of_several_pages(store, caplog):
     keys = [f"packs/{number % 7}/{number:04}" for number in range(1100)]
     with ThreadPoolExecutor(32) as threads:

@@ -21,10 +21,11 @@ from .launcher import Program
 
 def wait_for(condition, timeout=90):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, "the condition never came true"
+        time.sleep(min(0.05 + waited / 10, 0.5))  # asking takes CPU from what is waited for
     return value
 
 
