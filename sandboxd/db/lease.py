@@ -84,9 +84,13 @@ class Lease:
         self.lock(Kind.DAEMON, self.key)
         return bool(self._ask("SELECT pg_try_advisory_lock_shared(%s)", among)[0])
 
+    def renew(self) -> None:
+        self._ask("SELECT true")
+
     def holds(self) -> bool:
         with suppress(LeaseLostError):
-            return bool(self._ask("SELECT true"))
+            self.renew()
+            return True
         return False
 
     def join(self, place: str) -> None:

@@ -22,14 +22,22 @@ class Peers:
         if not (lease := self.lease):
             yield
             return
-        key, delay = key_of(name), 0.005
-        while not await self.threads(lease.try_lock, kind, key):
-            await asyncio.sleep(delay := min(0.1, 2 * delay))
+
+        def attempt() -> asyncio.Task[bool]:
+            return asyncio.create_task(self.threads(lease.try_lock, kind, key_of(name)))
+
+        async def release() -> None:
+            with suppress(LeaseLostError):
+                if await taken:  # a caller that is cancelled may leave an attempt under way
+                    await self.threads(self._release, lease, kind, name)
+
+        delay = 0.005
         try:
+            while not await asyncio.shield(taken := attempt()):
+                await asyncio.sleep(delay := min(0.1, 2 * delay))
             yield
         finally:
-            with suppress(LeaseLostError):
-                await asyncio.shield(self.threads(self._release, lease, kind, name))
+            await asyncio.shield(release())
 
     async def announce(self, name: str) -> None:
         if self.lease:

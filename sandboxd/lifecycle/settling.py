@@ -72,10 +72,11 @@ def _keep(ctx: Context, row: Sandbox, session: Session) -> None:
 
 async def _resume(ctx: Context, row: Sandbox, session: Session) -> Sandbox:
     """Undo a stop that was cut off, and take the place of a keeper that is gone."""
-    if not session.keeps and row.keeper not in await ctx.peers.others():
+    if taking_over := not session.keeps and row.keeper not in await ctx.peers.others():
         row = await ctx.db(sandboxes.advance, row, keeper=ctx.peers.key)
         _keep(ctx, row, session)
-    if parse(Status, await session.link.call("status")).sealed or row.state != "running":
+    # A keeper that has only stalled may be about to seal. The new generation makes the guest refuse that.
+    if taking_over or row.state != "running" or parse(Status, await session.link.call("status")).sealed:
         row = await ctx.db(sandboxes.advance, row, state="running")
         await session.link.call("unseal", generation=row.generation)
     return row

@@ -14,13 +14,12 @@ async def keep_lease(ctx: Context, lease: Lease, guard: SharedGuard) -> None:
     """From the event loop, so that a daemon whose loop hangs loses its lease."""
     while True:
         await asyncio.sleep(lease.seconds / 10)
+        await ctx.peers.threads(lease.renew)  # during a long job the guard has nothing to say
         await ctx.peers.threads(guard.turn_over)
         for name, session in list(ctx.sessions.items()):
             unused = not session.calls and time.monotonic() - session.last_used > UNUSED_LINK_SECONDS
-            if (
-                unused and not session.keeps and not ctx.is_locked(name)
-            ):  # each link costs the sandbox a relay
-                ctx.release(name)
+            if unused and not session.keeps and not ctx.is_locked(name):
+                ctx.release(name)  # each link costs the sandbox a relay
 
 
 async def follow_others(ctx: Context, lease: Lease) -> None:

@@ -65,30 +65,25 @@ async def _end(
             return row
         if not keep:
             return await delete(ctx, row)
-        row = await save(
-            ctx,
-            await ctx.db(sandboxes.advance, row, state="stopping"),
-            session,
-            reason,
-            "differs",
-            sealed=True,
-        )
+        row = await ctx.db(sandboxes.advance, row, state="stopping")
+        row = await save(ctx, row, session, reason, "differs", sealed=True)
         usage = parse(Status, await session.link.call("status"))
-        ending = {"end_reason": reason, **usage.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
-        row = await ctx.db(
-            sandboxes.end_session,
-            row,
-            ending,
-            holds="clean",
-            clean_at=row.head,
-            last_used_at=session.last_used_at,
-        )
     except Exception as error:
         with suppress(SandboxdError, LinkLost):
             await session.link.call("unseal", generation=row.generation)
         await note_failure(ctx, session, error)
         raise
 
+    # If this fails it may yet have been committed, so the seal stays until the row has been read again.
+    ending = {"end_reason": reason, **usage.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
+    row = await ctx.db(
+        sandboxes.end_session,
+        row,
+        ending,
+        holds="clean",
+        clean_at=row.head,
+        last_used_at=session.last_used_at,
+    )
     ctx.sessions.pop(row.name, None)
     if ctx.runtime.reusable:
         ctx.needs_reconciling.set()  # for the budget of kept containers
