@@ -42,6 +42,10 @@ spec:
             - {name: SANDBOXD_SHARED, value: "true"}
             - {name: SANDBOXD_HOST, value: 0.0.0.0}
             - {name: SANDBOXD_DATA_DIR, value: /data}
+            # Named, so that no pod starts without them: each daemon would make its own, and lose it.
+            - {name: SANDBOXD_TOKEN, valueFrom: {secretKeyRef: {name: sandboxd, key: SANDBOXD_TOKEN}}}
+            - {name: SANDBOXD_SECRET_KEY, valueFrom: {secretKeyRef: {name: sandboxd, key: SANDBOXD_SECRET_KEY}}}
+            - {name: SANDBOXD_STORE_URL, valueFrom: {secretKeyRef: {name: sandboxd, key: SANDBOXD_STORE_URL}}}
           envFrom:
             - secretRef: {name: sandboxd}
           ports:
@@ -83,5 +87,6 @@ kind: PodDisruptionBudget
 metadata: {name: sandboxd, namespace: sandboxd}
 spec:
   minAvailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow # or an outage of the database would block every drain
   selector:
     matchLabels: {app: sandboxd}

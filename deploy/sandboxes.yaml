@@ -12,6 +12,7 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]} # the link
   - {apiGroups: [""], resources: [pods/log], verbs: [get]} # what a probe found
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]} # a change of cpus or memory_mb
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]} # only this one, whose uid tells clusters apart
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

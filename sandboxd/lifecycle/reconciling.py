@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from ..db import sandboxes
@@ -11,14 +11,15 @@ from ..db.tables import Sandbox
 from ..errors import SandboxdError
 from ..guest.wire import LinkLost
 from ..runtimes import Container
+from .capacity import admit
 from .context import Context
 from .damage import head_is_damaged
 from .deleting import finish_deleting
 from .disk import below_reserve
 from .saving import publish
-from .session import settings_of
+from .session import Session, settings_of
 from .stopping import evict, stop
-from .waking import revive
+from .waking import revive, wake
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +44,23 @@ class Reconciler:
     async def run(self) -> list[asyncio.Task[None]]:
         """One pass. Returns the work that it started, which goes on beside later passes."""
         ctx = self._ctx
+        sessions = ctx.sessions.copy()  # before the list, which must then have their containers
         containers = {container.name: container for container in await ctx.runtime.containers()}
         others = await ctx.peers.others()  # before the rows: one that is gone can claim nothing more
         rows, locked = await ctx.db(sandboxes.unsettled), await ctx.peers.locked_names()
         self._mending = {key: task for key, task in self._mending.items() if not task.done()}
         for row in rows:
             container = containers.get(row.container or "")
-            _cut_if_dead(ctx, row, container)
-            if ctx.is_locked(row.name) or key_of(row.name) in locked or row.id in self._mending:
-                continue
-            if not _agrees(ctx, row, container, others):
-                self._mending[row.id] = ctx.in_background(f"reconcile {row.name}", self._mend(row))
+            if (session := sessions.get(row.name)) and session.id == row.session_id:
+                _check_session(ctx, row, session, container)
+            urgent = bool(container and container.ending)  # it queues for the lock, and for nothing else
+            busy = ctx.is_locked(row.name) or key_of(row.name) in locked
+            if (
+                row.id not in self._mending
+                and (urgent or not busy)
+                and not _agrees(ctx, row, container, others)
+            ):
+                self._mending[row.id] = ctx.in_background(f"reconcile {row.name}", self._mend(row, urgent))
         for container in containers.values():
             if container.ending or not container.running:
                 ctx.pool.discard(container.name)
@@ -74,8 +81,8 @@ class Reconciler:
         await ctx.runtime.tidy()
         return list(self._mending.values())
 
-    async def _mend(self, seen: Sandbox) -> None:
-        async with self._slots:
+    async def _mend(self, seen: Sandbox, urgent: bool) -> None:
+        async with nullcontext() if urgent else self._slots:
             await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
 
     async def _keep_to_budget(self) -> None:
@@ -95,11 +102,11 @@ class Reconciler:
                     await eviction()
 
 
-def _cut_if_dead(ctx: Context, row: Sandbox, container: Container | None) -> None:
-    """The link to a silent node does not end by itself, and a call on it may hold the lock."""
-    session = ctx.live(row.name)
-    if session and container and container.abandoned and session.id == row.session_id:
-        session.link.close()
+def _check_session(ctx: Context, row: Sandbox, session: Session, container: Container | None) -> None:
+    if container.abandoned if container else not ctx.runtime.reusable:
+        session.link.close()  # one to a silent node takes long to end, and a call on it may hold the lock
+    elif ctx.peers.lease and row.generation > session.generation:  # its author may have died unannounced
+        ctx.in_background(f"catch up with {row.name}", ctx.catch_up(row.name))
 
 
 def _agrees(ctx: Context, row: Sandbox, container: Container | None, others: set[int]) -> bool:
@@ -130,16 +137,19 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
         raise
     settings = settings_of(row)
     restarted = row.session_id not in (None, before)
-    if (
-        row.container
-        and not ctx.runtime.reusable
-        and (found := await ctx.runtime.inspect(row.container))
-        and found.ending
-    ):
-        await stop(ctx, row, "drained")
+    if await _is_ending(ctx, row):
+        row = await stop(ctx, row, "drained")
     elif settings.persistent and (was_stopping or (restarted and settings.idle_timeout is not None)):
-        await stop(ctx, row, "recovered")
+        row = await stop(ctx, row, "recovered")
+    always_on = settings.persistent and settings.idle_timeout is None and row.set_up
+    if always_on and before and not was_stopping and not row.session_id and not ctx.runtime.reusable:
+        await wake(ctx, row, admit)  # as a container that keeps its files is started again
     return None
+
+
+async def _is_ending(ctx: Context, row: Sandbox) -> bool:
+    found = await ctx.runtime.inspect(row.container) if row.container and not ctx.runtime.reusable else None
+    return bool(found and found.ending)
 
 
 async def _evict(ctx: Context, seen: Sandbox) -> None:

@@ -25,6 +25,10 @@ class Cluster:
         self._connecting = threading.Lock()
         self._threads = Threads("cluster", 16)
 
+    async def identity(self) -> str:
+        """Of the namespace. Another cluster may have one of the same name."""
+        return str(json.loads(await self._ask("read_namespace", self.namespace))["metadata"]["uid"])
+
     async def get(self, name: str) -> Pod | None:
         found = await self._ask("read_namespaced_pod", name, self.namespace, absent=True)
         return json.loads(found) if found else None
@@ -62,10 +66,8 @@ class Cluster:
             return await self._threads(ask)
         except ApiException as error:
             status = _status(error)
-            if (
-                absent and error.status == 404 and status.get("details", {}).get("kind") == "pods"
-            ):  # not a proxy's
-                return b""
+            if absent and error.status == 404 and status.get("details", {}).get("kind") == "pods":
+                return b""  # the cluster's own word, and not that of a proxy before it
             raise _translate(error, str(status.get("message") or error.reason)) from error
         except (HTTPError, OSError, config.ConfigException) as error:
             detail = f"Cannot reach the cluster ({error}). Outside one, KUBECONFIG says where it is."

@@ -11,9 +11,10 @@ from .cluster import Pod
 
 ROLE, NETWORK = "sandboxd.role", "sandboxd.network"
 MAIN, INIT = "sandbox", "guest"
+KUBELETS_REASONS = ("ContainersNotReady", "ReadinessGatesNotReady")  # such as a sidecar that a webhook added
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 
-Role = Literal["sandbox", "scratch", "probe"]
+Role = Literal["sandbox", "starting", "scratch", "probe"]  # only the first can hold somebody's files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,16 @@ class Pods:
     installation: str
     guest_image: str
 
-    def make(self, name: str, image: str, limits: Limits, role: Role, *, direct: bool = False) -> Pod:
+    def make(
+        self,
+        name: str,
+        image: str,
+        limits: Limits,
+        role: Role,
+        *,
+        direct: bool = False,
+        node: str | None = None,
+    ) -> Pod:
         options = self.options
         unplug = options.isolation == "interface" and not direct
         init = self._container(
@@ -69,6 +79,10 @@ class Pods:
             "initContainers": [init],
             "containers": [main],
         }
+        if node:  # which may be full, and would turn away a pod that requests anything
+            spec["nodeName"] = node
+            for container in (init, main):
+                container["resources"]["requests"] = {"cpu": "0", "memory": "0"}
         if not direct:
             spec |= {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}
         labels = {INSTALLATION: self.installation, ROLE: role, NETWORK: "direct" if direct else "none"}
@@ -82,19 +96,19 @@ class Pods:
         return {"limits": share(1), "requests": share(self.options.request_share)}
 
     def is_abandoned(self, pod: Pod) -> bool:
-        """We have no probes, so a running container is unready only when its node has fallen silent."""
-        since = condition(pod, "Ready").get("lastTransitionTime")
-        silent = "running" in status(pod).get("state", {}) and condition(pod, "Ready").get("status") != "True"
-        return bool(silent and since and age(since) > timedelta(seconds=self.options.node_deadline))
+        """Its node has not reported on it, or not ended it when that was due, for the whole deadline."""
+        ready = condition(pod, "Ready")
+        running = "running" in status(pod).get("state", {})
+        silent = running and ready.get("status") == "False" and ready.get("reason") not in KUBELETS_REASONS
+        moments = [silent and ready.get("lastTransitionTime"), pod["metadata"].get("deletionTimestamp")]
+        return any(moment and age(moment).total_seconds() > self.options.node_deadline for moment in moments)
 
     def _container(self, name: str, image: str, command: list[str], limits: Limits) -> dict[str, Any]:
-        policy = (
-            "Never" if image.startswith("sha256:") else self.options.pull_policy
-        )  # no registry knows an id
+        by_id = image.startswith("sha256:")  # which no registry knows
         return {
             "name": name,
             "image": image,
-            "imagePullPolicy": policy,
+            "imagePullPolicy": "Never" if by_id else self.options.pull_policy,
             "command": command,
             "resources": self.resources(limits),
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -111,9 +125,8 @@ def condition(pod: Pod, kind: str) -> dict[str, Any]:
 
 
 def has_ended(pod: Pod) -> bool:
-    return pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in status(pod).get(
-        "state", {}
-    )
+    state = status(pod).get("state", {})
+    return "terminated" in state or pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
 def age(moment: str) -> timedelta:

@@ -1,6 +1,5 @@
 """Short-lived pods that find out what the API cannot say."""
 
-import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator
@@ -12,8 +11,8 @@ from ...errors import ConflictError, InvalidRequestError, UnavailableError
 from ...guest.layout import command_line
 from .. import Image, Limits
 from .cluster import Cluster, Pod
-from .pods import ARCHITECTURE, MAIN, Pods, status
-from .starting import START_SECONDS, started
+from .pods import ARCHITECTURE, MAIN, NETWORK, Pods, status
+from .starting import started
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +23,7 @@ class Facts(BaseModel):
     user: str
     cwd: str
     env: dict[str, str]
+    interfaces: list[str]  # those that are up, but for loopback
     reached: bool
     dies_whole: bool
 
@@ -38,22 +38,15 @@ async def describe(cluster: Cluster, pods: Pods, reference: str, name: str) -> I
 
 
 async def check_cluster(cluster: Cluster, pods: Pods) -> None:
-    """A pod like a sandbox's tries to reach one that is known to listen."""
-    async with _probe(cluster, pods, pods.guest_image, "listen", direct=True) as name:
-        witness = await started(cluster, name)
-        async with asyncio.timeout(START_SECONDS):
-            while not await cluster.log(name, MAIN):
-                await asyncio.sleep(0.1)
-        _, facts = await _ask(cluster, pods, pods.guest_image, witness["status"]["podIP"])
-    if facts.reached and pods.options.isolation != "none":
+    _, facts = await _ask(cluster, pods, pods.guest_image)
+    if facts.interfaces and pods.options.isolation == "none":
+        log.warning("Sandboxes may reach the cluster's network, past their own network settings.")
+    elif facts.interfaces and (fault := await _find_leak(cluster, pods)):
         raise ConflictError(
             "not_isolated",
-            "A pod like a sandbox's reached another pod, so sandboxes would not be cut off. "
-            "The cluster may accept a NetworkPolicy and ignore it. Set SANDBOXD_KUBERNETES_ISOLATION to "
-            "`interface`, which needs none, or to `none` to serve all the same.",
+            f"{fault} Set SANDBOXD_KUBERNETES_ISOLATION to `interface`, which needs no NetworkPolicy, "
+            "or to `none` to serve all the same.",
         )
-    if facts.reached:
-        log.warning("Sandboxes can reach the cluster's network, past their own network settings.")
     if facts.dies_whole:
         log.warning(
             "When one process of a sandbox runs out of memory, this cluster kills all of it, and what "
@@ -61,8 +54,32 @@ async def check_cluster(cluster: Cluster, pods: Pods) -> None:
         )
 
 
-async def _ask(cluster: Cluster, pods: Pods, image: str, *words: str) -> tuple[Pod, Facts]:
-    async with _probe(cluster, pods, image, *words) as name:
+async def _find_leak(cluster: Cluster, pods: Pods) -> str | None:
+    """A pod like a sandbox's must not reach a witness that another reaches before and after."""
+    async with _probe(cluster, pods, pods.guest_image, "listen", direct=True) as name:
+        address = (await started(cluster, name))["status"]["podIP"]
+
+        async def reaches(*, direct: bool) -> bool:
+            return (await _ask(cluster, pods, pods.guest_image, address, direct=direct))[1].reached
+
+        before = await reaches(direct=True)
+        if await reaches(direct=False):
+            return (
+                "A pod like a sandbox's reached another pod, so sandboxes would not be cut off. "
+                "The cluster may accept a NetworkPolicy and ignore it."
+            )
+        if not before or not await reaches(direct=True):
+            return (
+                "Nothing shows that sandboxes would be cut off, since even the pods labelled "
+                f"{NETWORK}=direct cannot reach each other. Another NetworkPolicy may be in the way."
+            )
+    return None
+
+
+async def _ask(
+    cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
+) -> tuple[Pod, Facts]:
+    async with _probe(cluster, pods, image, *words, direct=direct) as name:
         pod = await started(cluster, name, to_its_end=True)
         said = await cluster.log(name, MAIN)
     try:

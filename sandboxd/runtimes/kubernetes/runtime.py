@@ -15,7 +15,7 @@ from .pods import MAIN, ROLE, Options, Pods
 from .starting import START_SECONDS, started
 from .stream import open_exec
 
-IMAGE_SECONDS = 300  # for which what a tag names is believed
+TAG_SECONDS, ID_SECONDS = 300, 86400  # for which what they name is believed
 
 
 class KubernetesRuntime:
@@ -26,7 +26,7 @@ class KubernetesRuntime:
     folder: Path | None = None
 
     def __init__(self, options: Options) -> None:
-        self.place = options.namespace
+        self.place = ""
         self._options = options
         self._cluster = Cluster(options.namespace)
         self._images: dict[str, tuple[asyncio.Task[Image], float]] = {}
@@ -34,6 +34,7 @@ class KubernetesRuntime:
     async def prepare(self, installation: str) -> None:
         self._pods = Pods(self._options, installation, self._reference(GUEST_IMAGE))
         self._ours = f"{INSTALLATION}={installation}"
+        self.place = await self._cluster.identity()
         await probing.check_cluster(self._cluster, self._pods)
 
     async def ping(self) -> None:
@@ -51,14 +52,14 @@ class KubernetesRuntime:
         self._images = {key: known for key, known in self._images.items() if known[1] > now}
         if reference not in self._images:
             asking = probing.describe(self._cluster, self._pods, self._reference(reference), reference)
-            self._images[reference] = asyncio.create_task(asking), now + IMAGE_SECONDS
+            self._images[reference] = asyncio.create_task(asking), now + TAG_SECONDS
         known = self._images[reference]
         try:
             image = await asyncio.shield(known[0])
         except Exception:
             self._images.pop(reference, None)
             raise
-        self._images.setdefault(image.id, known)
+        self._images[image.id] = known[0], now + ID_SECONDS
         return image
 
     async def empty_image(self) -> Image:
@@ -77,10 +78,9 @@ class KubernetesRuntime:
         direct: bool = False,
         beside: str | None = None,
     ) -> None:
-        role: pods.Role = "scratch" if scratch or name.startswith(POOL_PREFIX) else "sandbox"
-        pod = self._pods.make(name, image_id, limits, role, direct=direct)
-        pod["spec"]["nodeName"] = await self._node(beside)
-        await self._cluster.create(pod)
+        role: pods.Role = "scratch" if scratch or name.startswith(POOL_PREFIX) else "starting"
+        node = await self._node(beside)
+        await self._cluster.create(self._pods.make(name, image_id, limits, role, direct=direct, node=node))
 
     async def claim(self, name: str, new: str) -> None:
         pod = await self._cluster.patch(name, {"metadata": {"labels": {ROLE: "sandbox"}}})
@@ -88,7 +88,14 @@ class KubernetesRuntime:
             raise UnavailableError("engine_unavailable", f"The pod {name} is on its way out.")
 
     async def start(self, name: str) -> None:
-        await started(self._cluster, name)
+        """A pod is labelled a sandbox's only now, so one that a stalled daemon made too late is removed."""
+        try:
+            pod = await started(self._cluster, name)
+        except InvalidRequestError as error:  # it was there before, so ask anew whether it is gone
+            self._images.clear()
+            raise UnavailableError("image_unavailable", error.detail, retry_after=2) from error
+        if pod["metadata"]["labels"].get(ROLE) == "starting":
+            await self.claim(name, name)
 
     async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
         return await open_exec(self._cluster, name, MAIN, command_line("relay"), protocol)

@@ -5,10 +5,11 @@ import time
 
 from ...errors import AtCapacityError, InvalidRequestError, UnavailableError
 from .cluster import Cluster, Pod
-from .pods import INIT, MAIN, condition, has_ended, status
+from .pods import INIT, MAIN, age, condition, has_ended, status
 
 START_SECONDS = 600  # an image may have to be pulled
 ROOM_SECONDS = 180  # a node may have to be added
+NODE_SECONDS = 60  # for the node that a pod was given to, to take it up
 NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
@@ -38,6 +39,14 @@ def _check(pod: Pod, waited: float) -> None:
                 raise InvalidRequestError("image_not_found", detail)
     if waited > ROOM_SECONDS and (placing := condition(pod, "PodScheduled")).get("status") == "False":
         raise AtCapacityError("at_capacity", f"No node has room: {placing.get('message')}", retry_after=10)
+    placed = condition(pod, "PodScheduled").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
+    node = pod["spec"].get("nodeName")
+    if (
+        node
+        and not pod["status"].get("startTime")
+        and min(waited, age(placed).total_seconds()) > NODE_SECONDS
+    ):
+        raise UnavailableError("engine_unavailable", f"The node {node} does not answer.", retry_after=1)
     if has_ended(pod) or waited > START_SECONDS:
         why = " ".join(filter(None, said))[-1000:] or "see its events"
         raise UnavailableError(

@@ -36,7 +36,7 @@ async def open_exec(
         )
     except (OSError, WebSocketException) as error:
         said = bytes(getattr(getattr(error, "response", None), "body", b"")).decode(errors="replace")[:300]
-        detail = f"Cannot reach the pod {pod}: {error or 'no answer'}. {said}".strip()
+        detail = f"Cannot reach the pod {pod}: {str(error) or 'no answer'}. {said}".strip()
         raise UnavailableError("engine_unavailable", detail, retry_after=2) from error
     return _Transport(socket, protocol)
 
