@@ -18,7 +18,8 @@ ROOT = Path(sandboxd.__file__).parents[1]
 
 
 def overlay(env):
-    folders = {"/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, str(ROOT)}
+    python = [Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve()]
+    folders = {"/usr", "/lib", "/lib64", *map(str, [ROOT, *python])}
     mounted = {f"host-{n}": folder for n, folder in enumerate(filter(os.path.exists, sorted(folders)))}
     container = {
         "name": "sandboxd",
@@ -48,21 +49,17 @@ def overlay(env):
 
 def serving(cluster):
     """The service's ready endpoints."""
-    slices = json.loads(cluster.kubectl("get", "endpointslices", "-n", "sandboxd", "-o", "json"))["items"]
+    slices = cluster.get("/apis/discovery.k8s.io/v1/namespaces/sandboxd/endpointslices")["items"]
     found = [end for each in slices for end in each["endpoints"] or [] if end["conditions"]["ready"]]
     return {end["targetRef"]["name"]: f"http://{end['addresses'][0]}:7450" for end in found}
 
 
-def evict(cluster, pod, folder):
-    (file := folder / "eviction").write_text(
-        json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}})
-    )
-    return "Success" in cluster.kubectl(
-        "create", "--raw", f"/api/v1/namespaces/sandboxd/pods/{pod}/eviction", "-f", file, check=False
-    )
+def evict(cluster, pod):
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    return cluster.api.post(f"/api/v1/namespaces/sandboxd/pods/{pod}/eviction", json=body)
 
 
-def test_two_replicas_serve_and_a_drain_takes_only_one(cluster, postgres, minio, tmp_path, request):
+def test_two_replicas_serve_and_a_drain_takes_only_one(cluster, postgres, minio, request):
     settings = (
         shared_settings(postgres, minio) | cluster.settings | {"image": images.busybox(), "pool_size": 0}
     )
@@ -76,16 +73,16 @@ def test_two_replicas_serve_and_a_drain_takes_only_one(cluster, postgres, minio,
         lambda: print(cluster.kubectl("logs", "-n", "sandboxd", "-l", "app=sandboxd", check=False))
     )
     cluster.apply(**overlay(env | minio.env))
-    urls = wait_for(lambda: len(found := serving(cluster)) == 2 and found, 180)
+    urls = wait_for(lambda: len(found := serving(cluster)) == 2 and found)
     options = {"headers": {"authorization": f"Bearer {settings['token']}"}, "trust_env": False}
     apis = [httpx2.Client(base_url=f"{url}/v1", **options) for url in urls.values()]
     first, second = urls
 
-    def drain(done):
-        wait_for(lambda: done and evict(cluster, first, tmp_path))
-        assert not evict(cluster, second, tmp_path)
+    def drain():
+        wait_for(lambda: evict(cluster, first).is_success)
+        assert "disruption budget" in evict(cluster, second).text
 
-    expected = race(apis, "box", 2, drain)
+    expected = race(apis, "box", drain)
     box = Client(urls[second], settings["token"]).sandbox("box")
     assert logged(box) == expected and len(list(box.sessions())) == 1
     assert httpx2.get(f"{urls[second]}/livez", trust_env=False).status_code == 200
@@ -98,6 +95,7 @@ def test_two_replicas_serve_and_a_drain_takes_only_one(cluster, postgres, minio,
         ("create pods -n sandboxes", "yes"),
         ("create pods -n sandboxd", "no"),
         ("get secrets -n sandboxes", "no"),
+        ("get namespace/sandboxd -n sandboxd", "no"),
         ("get nodes", "no"),
     ],
 )

@@ -1,12 +1,14 @@
 """What only happens on a cluster."""
 
 import sys
+import time
 
 import pytest
 
 from sandboxd import ConflictError, InvalidRequestError
 from tests.support import images, launcher
-from tests.support.boxes import end_reasons, fails, run, survey, wait_until_stopped
+from tests.support.boxes import end_reasons, fails, run, survey
+from tests.support.cluster import PODS
 from tests.support.daemon import Daemon, wait_for
 
 
@@ -72,13 +74,13 @@ def test_a_missing_image_is_named(daemon, name):
         daemon.client.sandbox(name, image="example.com/none")
 
 
-def test_a_deleted_pod_loses_nothing(daemon, cluster, name):
-    box = daemon.client.sandbox(name, snapshot_interval=None)
+def test_a_deleted_pod_loses_nothing_and_one_that_never_idles_runs_again(daemon, cluster, name):
+    box = daemon.client.sandbox(name, snapshot_interval=None, idle_timeout=None)
     box.spawn("trap 'echo last words >> /note; exit' TERM; echo unsaved > /note; sleep 1000 & wait")
     wait_for(lambda: box.exec("test -s /note").exit_code == 0)
-    cluster.kubectl("delete", "pod", "-n", "sandboxes", cluster.pod_of(daemon, box)["metadata"]["name"])
+    cluster.api.delete(f"{PODS}/{cluster.pod_of(daemon, box)['metadata']['name']}").raise_for_status()
+    wait_for(lambda: end_reasons(box) == [None, "drained"])
     assert box.read_file("/note") == b"unsaved\nlast words\n"
-    assert end_reasons(box) == [None, "drained"]
 
 
 def test_a_cluster_that_ignores_its_network_policy_is_refused(new_daemon):
@@ -86,24 +88,27 @@ def test_a_cluster_that_ignores_its_network_policy_is_refused(new_daemon):
     env = daemon.env | {f"SANDBOXD_{key.upper()}": str(value) for key, value in daemon.settings.items()}
     done = launcher.run([sys.executable, "-m", "sandboxd", "serve"], env=env)
     assert done.returncode and "would not be cut off" in done.stderr
-    assert "can reach the cluster's network" in new_daemon(kubernetes_isolation="none").start().log
+
+
+@pytest.mark.slow
+def test_the_operator_can_serve_without_isolation(new_daemon):
+    assert "may reach the cluster's network" in new_daemon(kubernetes_isolation="none").start().log
 
 
 def test_a_killed_node_loses_no_more_than_the_interval_and_says_so(daemon, cluster, name):
-    box = daemon.client.sandbox(name, snapshot_interval=2)
-    box.write_file("/note", "saved")
-    wait_for(lambda: box.info().snapshot)
-    box.update(snapshot_interval=None)
-    saved_at = box.info().saved_at
-    box.write_file("/note", "unsaved")
+    interval = 4
+    box = daemon.client.sandbox(name, snapshot_interval=interval)
+    box.spawn("while :; do date +%s >> /ticks; sleep 0.2; done")
     [node] = [node for node in cluster.nodes if node.name == cluster.pod_of(daemon, box)["spec"]["nodeName"]]
+    wait_for(lambda: len(list(box.snapshots())) > 1)
+    killed_at = time.time()
     node.kill()
     try:
-        wait_until_stopped(box)
-        assert box.read_file("/note") == b"saved"
+        last = int(box.read_file("/ticks").split()[-1])  # which waits for the deadline
         assert cluster.pod_of(daemon, box)["spec"]["nodeName"] != node.name
         _, lost = box.sessions()
-        assert (lost.end_reason, lost.lost_since) == ("lost", saved_at)
+        assert lost.end_reason == "lost" and killed_at - interval <= lost.lost_since.timestamp() <= killed_at
+        assert last >= lost.lost_since.timestamp() - 2  # ticks are in whole seconds
     finally:
         node.boot(cluster.pause)
         node.join()

@@ -20,7 +20,7 @@ HEAVY = "head -c 30000000 /dev/urandom > /heavy"  # so that a stop or a restore 
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, cluster, postgres, minio, sites):
-    settings = shared_settings(postgres, minio) | sites.settings | {"image": images.busybox(), "lease": 6}
+    settings = shared_settings(postgres, minio) | sites.settings | {"image": images.busybox(), "lease": 4}
     with ExitStack() as stack:
         pair = [Daemon(tmp_path_factory.mktemp("daemon"), cluster, **settings) for _ in range(2)]
         for daemon in pair:
@@ -84,22 +84,22 @@ def test_each_sees_what_the_other_does(pair, name):
 def test_fifty_callers_get_one_session_and_lose_no_append(pair, name, fault):
     with ExitStack() as stack:
 
-        def strike(done):
-            wait_for(lambda: done)
+        def strike():
             [victim] = [daemon for daemon in pair if f"{name}: created" in daemon.log]
             before = keeper(victim, name)
             stack.enter_context(struck(victim, fault))
-            assert len(done) < 200
             wait_for(lambda: keeper(victim, name) != before)
 
-        expected = race([daemon.http for daemon in pair], name, 4, strike if fault else lambda done: None)
+        expected = race([daemon.http for daemon in pair], name, strike if fault else lambda: None)
     box = pair[0].client.sandbox(name)
     assert end_reasons(box) == [None]
+    assert logged(box) == expected
     cycle(box)
-    assert logged(pair[1].client.sandbox(name)) == expected
+    saved = pair[1].client.snapshot(box.info().snapshot).read_file("/log")
+    assert sorted(map(int, saved.split())) == expected
 
 
-@pytest.mark.parametrize("state", ["stopping", "starting"])
+@pytest.mark.parametrize("state", ["stopping", pytest.param("starting", marks=pytest.mark.slow)])
 def test_a_stalled_daemon_overwrites_no_head_and_removes_no_container(pair, name, state):
     late, box = (daemon.client.sandbox(name) for daemon in pair)
     run(box, f"{HEAVY}; echo old > /note")
@@ -122,6 +122,7 @@ def test_a_stalled_daemon_overwrites_no_head_and_removes_no_container(pair, name
     assert pair[0].client.verify_store().ok
 
 
+@pytest.mark.slow
 def test_one_collects_while_the_other_stores_the_same_content_again(pair, name):
     fill = "for n in $(seq 40); do seq $n 20000 > /file$n; done"
     box = pair[0].client.sandbox(name)

@@ -6,11 +6,14 @@ import os
 import secrets
 import shutil
 import socket
+import ssl
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+import httpx2
 
 from sandboxd.runtimes.docker.guest_image import GUEST_IMAGE, ensure_guest_image
 
@@ -22,7 +25,12 @@ from .services import TOOLS
 DEPLOY = Path(__file__).parents[2] / "deploy"
 CLONE_NEWNET = 0x40000000
 ADDRESS = "10.96.0.1"  # also that of the service `kubernetes`, so that pods reach it with no kube-proxy
-SILENT_SECONDS = 12
+SILENT_SECONDS = 8
+PODS = "/api/v1/namespaces/sandboxes/pods"
+CONTROLLERS = (
+    "deployment,replicaset,disruption,endpointslice,serviceaccount,root-ca-cert-publisher,"
+    "nodelifecycle,taint-eviction-controller"
+)
 
 
 def leave_the_network():
@@ -71,16 +79,19 @@ class Cluster(ExitStack):
         assert not check or done.returncode == 0, done.stderr
         return done.stdout
 
-    def pods(self, labels="", namespace="sandboxes"):
-        return json.loads(self.kubectl("get", "pods", "-n", namespace, "-l", labels, "-o", "json"))["items"]
+    def get(self, path, **query):
+        return self.api.get(path, params=query).raise_for_status().json()
+
+    def pods(self, labels=""):
+        return self.get(PODS, labelSelector=labels)["items"]
 
     def pod_of(self, daemon, box):
         [(name,)] = daemon.sql("SELECT container FROM sandboxes WHERE id = :id", id=box.info().id)
-        return json.loads(self.kubectl("get", "pod", name, "-n", "sandboxes", "-o", "json"))
+        return self.get(f"{PODS}/{name}")
 
     def clear(self, installation):
-        ours = f"sandboxd.installation={installation}"
-        self.kubectl("delete", "pods", "-n", "sandboxes", "-l", ours, "--force", "--grace-period=0")
+        query = {"labelSelector": f"sandboxd.installation={installation}", "gracePeriodSeconds": 0}
+        self.api.delete(PODS, params=query).raise_for_status()
 
     def apply(self, **overlay):
         """An overlay on deploy/, as an operator would write one."""
@@ -109,12 +120,13 @@ class Cluster(ExitStack):
             node.boot(self.pause)
         self.load(GUEST_IMAGE)
         self.load(images.busybox())
-        wait_for(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok")
+        wait_for(self._answers)
         quiet = [f"--kubeconfig={self.folder}/admin.json", "--leader-elect=false", "--secure-port=0"]
         self._spawn("kube-scheduler", *quiet)
         self._spawn(
             "kube-controller-manager",
             *quiet,
+            f"--controllers={CONTROLLERS}",
             f"--root-ca-file={self.certificate}",
             f"--node-monitor-grace-period={SILENT_SECONDS}s",
             "--node-monitor-period=1s",
@@ -133,6 +145,16 @@ class Cluster(ExitStack):
         subprocess.run([*new, "-keyout", key, "-out", self.certificate], check=True, capture_output=True)
         (self.folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
         self._write_kubeconfig("admin", token)
+        trust, headers = (
+            ssl.create_default_context(cafile=self.certificate),
+            {"authorization": f"Bearer {token}"},
+        )
+        # As the administrator. Polling with kubectl would take a core.
+        self.api = self.enter_context(
+            httpx2.Client(
+                base_url=f"https://{ADDRESS}", verify=trust, headers=headers, timeout=60, trust_env=False
+            )
+        )
         self._spawn("etcd", "--data-dir=etcd", "--unsafe-no-fsync")
         certified = ("tls-cert-file", "kubelet-client-certificate", "service-account-key-file")
         keyed = ("tls-private-key-file", "kubelet-client-key", "service-account-signing-key-file")
@@ -147,6 +169,7 @@ class Cluster(ExitStack):
             f"--service-account-issuer=https://{ADDRESS}",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            "--enable-priority-and-fairness=false",
             "--kubelet-preferred-address-types=InternalIP",
         )
 
@@ -169,7 +192,12 @@ class Cluster(ExitStack):
         self.callback(process.wait, 60)
         self.callback(process.kill)
 
+    def _answers(self):
+        with suppress(httpx2.TransportError):
+            return self.api.get("/readyz").is_success
+        return False
+
     def _is_ready(self):
-        nodes = json.loads(self.kubectl("get", "nodes", "-o", "json"))["items"]
-        account = self.kubectl("get", "serviceaccount", "default", "-n", "sandboxes", check=False)
+        nodes = self.get("/api/v1/nodes")["items"]
+        account = self.api.get("/api/v1/namespaces/sandboxes/serviceaccounts/default").is_success
         return account and sum(not node["spec"].get("taints") for node in nodes) == len(self.nodes)

@@ -1,14 +1,16 @@
 """Several daemons on one database and one bucket, and callers that go from one to the next."""
 
-import itertools
 import secrets
+import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx2
 
-CALLERS = 50
+CALLERS, ROUNDS = 50, 3
+PATIENCE = 5
 
 
 def shared_settings(postgres, minio):
@@ -17,35 +19,47 @@ def shared_settings(postgres, minio):
 
 
 def append(apis, name, number):
-    """As a caller behind a load balancer would: with an id, and again until one daemon answers."""
+    """With an id, and again until one daemon answers. That one is first in `apis` afterwards."""
     body, deadline = {"command": f"echo {number} >> /log", "id": f"append-{number}"}, time.monotonic() + 180
-    for api in itertools.islice(itertools.cycle(apis), number % len(apis), None):
-        assert time.monotonic() < deadline, f"no daemon took append {number}"
+    while time.monotonic() < deadline:
         with suppress(httpx2.TransportError):
-            answer = api.put(f"sandboxes/{name}", timeout=8)
+            answer = apis[0].put(f"sandboxes/{name}", timeout=PATIENCE)
             if answer.is_success:
-                answer = api.post(f"sandboxes/{name}/exec", json=body, timeout=8)
+                answer = apis[0].post(f"sandboxes/{name}/exec", json=body, timeout=PATIENCE)
             if answer.is_success:
                 assert answer.json()["exit_code"] == 0, answer.text
                 return
             assert answer.status_code == 503, answer.text
+        apis.rotate()
         time.sleep(0.2)
+    raise AssertionError(f"no daemon took append {number}")
 
 
-def race(apis, name, rounds=1, meanwhile=lambda done: None):
-    """Returns what the log must hold."""
-    done = []
+def race(apis, name, midway=lambda: None):
+    """Returns what the log must hold. `midway` comes after the first append, and before the last round."""
+    begun, struck = threading.Event(), threading.Event()
 
     def call(caller):
-        for number in range(caller, CALLERS * rounds, CALLERS):
-            append(apis, name, number)
-            done.append(number)
+        own = deque(apis)
+        own.rotate(caller)
+        try:
+            for turn in range(ROUNDS):
+                if turn == ROUNDS - 1:
+                    struck.wait()
+                append(own, name, turn * CALLERS + caller)
+                begun.set()
+        finally:
+            begun.set()
 
     with ThreadPoolExecutor(CALLERS) as pool:
         calls = pool.map(call, range(CALLERS))
-        meanwhile(done)
+        try:
+            begun.wait()
+            midway()
+        finally:
+            struck.set()
         list(calls)
-    return list(range(CALLERS * rounds))
+    return list(range(CALLERS * ROUNDS))
 
 
 def logged(box):
