@@ -48,6 +48,7 @@ def test_a_sandbox_goes_from_docker_to_kubernetes_and_back(new_daemon):
     assert client.sandbox("left").read_file("/note") == b"unsaved"
 
 
+@pytest.mark.slow
 def test_a_pod_comes_from_the_pool_once_and_has_what_it_was_promised(daemon, cluster, name):
     def waiting():
         pods = cluster.pods(f"sandboxd.installation={daemon.installation},sandboxd.role=scratch")
@@ -69,6 +70,7 @@ def test_a_pod_comes_from_the_pool_once_and_has_what_it_was_promised(daemon, clu
     assert blank not in [pod["metadata"]["name"] for pod in cluster.pods()]
 
 
+@pytest.mark.slow
 def test_a_missing_image_is_named(daemon, name):
     with fails(InvalidRequestError, "image_not_found", "example.com/none"):
         daemon.client.sandbox(name, image="example.com/none")

@@ -39,6 +39,7 @@ def test_files_come_back_and_can_be_rolled_back_and_forked(box):
     assert end_reasons(box) == [None, "rollback", "stopped"]
 
 
+@pytest.mark.many_pods
 def test_a_command_outlives_its_link_and_the_daemon(daemon, box):
     assert run(box, "echo once >> /count; kill -9 -1; cat /count", id="a") == "once\n"
     waiting = box.spawn("until [ -e /go ]; do sleep 0.1; done; echo done")
@@ -64,6 +65,7 @@ def test_only_the_proxy_and_previews_lead_out_and_in(daemon, name, sites):
     assert httpx2.get(daemon.url, headers={"host": host}, trust_env=False, timeout=60).text == "outside"
 
 
+@pytest.mark.many_pods
 def test_memory_is_limited_and_the_limit_can_be_raised(daemon, name):
     box, hog = daemon.client.sandbox(name, memory_mb=100), "dd if=/dev/zero of=/dev/null bs=150M count=1"
     assert box.exec(hog).out_of_memory
@@ -72,6 +74,7 @@ def test_memory_is_limited_and_the_limit_can_be_raised(daemon, name):
     assert end_reasons(box) == [None]
 
 
+@pytest.mark.many_pods
 def test_an_image_keeps_its_user_directory_environment_and_volume(daemon, name, cluster):
     image = cluster.load(images.opinionated()) if cluster else images.opinionated()
     box = daemon.client.sandbox(name, image=image)
@@ -83,6 +86,7 @@ def test_an_image_keeps_its_user_directory_environment_and_volume(daemon, name, 
     )
 
 
+@pytest.mark.many_pods
 def test_an_idle_sandbox_stops_and_one_that_is_not_persistent_goes(daemon, name):
     box = daemon.client.sandbox(name)
     passing = daemon.client.sandbox(f"{name}-passing", persistent=False)

@@ -54,6 +54,7 @@ def keeper(daemon, name):
     return daemon.sql("SELECT keeper FROM sandboxes WHERE name = :name", name=name)
 
 
+@pytest.mark.many_pods
 def test_each_sees_what_the_other_does(pair, name):
     one = pair[0].client.sandbox(
         name, network=ONLY_SITES, services={"web": {"command": "httpd -f -p 80 -h /tmp"}}
@@ -80,7 +81,7 @@ def test_each_sees_what_the_other_does(pair, name):
             one.delete()
 
 
-@pytest.mark.parametrize("fault", [None, "killed", "suspended"])
+@pytest.mark.parametrize("fault", [pytest.param(None, marks=pytest.mark.many_pods), "killed", "suspended"])
 def test_fifty_callers_get_one_session_and_lose_no_append(pair, name, fault):
     with ExitStack() as stack:
 
@@ -99,6 +100,7 @@ def test_fifty_callers_get_one_session_and_lose_no_append(pair, name, fault):
     assert sorted(map(int, saved.split())) == expected
 
 
+@pytest.mark.many_pods
 @pytest.mark.parametrize("state", ["stopping", pytest.param("starting", marks=pytest.mark.slow)])
 def test_a_stalled_daemon_overwrites_no_head_and_removes_no_container(pair, name, state):
     late, box = (daemon.client.sandbox(name) for daemon in pair)
@@ -146,6 +148,7 @@ def test_one_collects_while_the_other_stores_the_same_content_again(pair, name):
             pair[1].client.snapshot(last.id).delete()
 
 
+@pytest.mark.many_pods
 @pytest.mark.parametrize("unlike", [{"shared": False}, {"secret_key": "another" * 5}], ids=str)
 def test_a_daemon_that_would_not_fit_in_is_refused(pair, unlike, tmp_path):
     settings = pair[0].settings | unlike | {"port": 0, "data_dir": tmp_path}
