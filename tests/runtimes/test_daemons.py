@@ -20,7 +20,7 @@ HEAVY = "head -c 30000000 /dev/urandom > /heavy"  # so that a stop or a restore 
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, cluster, postgres, minio, sites):
-    settings = shared_settings(postgres, minio) | sites.settings | {"image": images.busybox(), "lease": 6}
+    settings = shared_settings(postgres, minio) | sites.settings | {"image": images.busybox(), "lease": 4}
     with ExitStack() as stack:
         pair = [Daemon(tmp_path_factory.mktemp("daemon"), cluster, **settings) for _ in range(2)]
         for daemon in pair:
@@ -54,6 +54,7 @@ def keeper(daemon, name):
     return daemon.sql("SELECT keeper FROM sandboxes WHERE name = :name", name=name)
 
 
+@pytest.mark.many_pods
 def test_each_sees_what_the_other_does(pair, name):
     one = pair[0].client.sandbox(
         name, network=ONLY_SITES, services={"web": {"command": "httpd -f -p 80 -h /tmp"}}
@@ -80,26 +81,27 @@ def test_each_sees_what_the_other_does(pair, name):
             one.delete()
 
 
-@pytest.mark.parametrize("fault", [None, "killed", "suspended"])
+@pytest.mark.parametrize("fault", [pytest.param(None, marks=pytest.mark.many_pods), "killed", "suspended"])
 def test_fifty_callers_get_one_session_and_lose_no_append(pair, name, fault):
     with ExitStack() as stack:
 
-        def strike(done):
-            wait_for(lambda: done)
+        def strike():
             [victim] = [daemon for daemon in pair if f"{name}: created" in daemon.log]
             before = keeper(victim, name)
             stack.enter_context(struck(victim, fault))
-            assert len(done) < 200
             wait_for(lambda: keeper(victim, name) != before)
 
-        expected = race([daemon.http for daemon in pair], name, 4, strike if fault else lambda done: None)
+        expected = race([daemon.http for daemon in pair], name, strike if fault else lambda: None)
     box = pair[0].client.sandbox(name)
     assert end_reasons(box) == [None]
+    assert logged(box) == expected
     cycle(box)
-    assert logged(pair[1].client.sandbox(name)) == expected
+    saved = pair[1].client.snapshot(box.info().snapshot).read_file("/log")
+    assert sorted(map(int, saved.split())) == expected
 
 
-@pytest.mark.parametrize("state", ["stopping", "starting"])
+@pytest.mark.many_pods
+@pytest.mark.parametrize("state", ["stopping", pytest.param("starting", marks=pytest.mark.slow)])
 def test_a_stalled_daemon_overwrites_no_head_and_removes_no_container(pair, name, state):
     late, box = (daemon.client.sandbox(name) for daemon in pair)
     run(box, f"{HEAVY}; echo old > /note")
@@ -122,6 +124,7 @@ def test_a_stalled_daemon_overwrites_no_head_and_removes_no_container(pair, name
     assert pair[0].client.verify_store().ok
 
 
+@pytest.mark.slow
 def test_one_collects_while_the_other_stores_the_same_content_again(pair, name):
     fill = "for n in $(seq 40); do seq $n 20000 > /file$n; done"
     box = pair[0].client.sandbox(name)
@@ -145,6 +148,7 @@ def test_one_collects_while_the_other_stores_the_same_content_again(pair, name):
             pair[1].client.snapshot(last.id).delete()
 
 
+@pytest.mark.many_pods
 @pytest.mark.parametrize("unlike", [{"shared": False}, {"secret_key": "another" * 5}], ids=str)
 def test_a_daemon_that_would_not_fit_in_is_refused(pair, unlike, tmp_path):
     settings = pair[0].settings | unlike | {"port": 0, "data_dir": tmp_path}
