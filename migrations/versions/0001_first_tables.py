@@ -1,4 +1,4 @@
-"""Sandboxes, sessions, snapshots and the store's index."""
+"""Sandboxes, sessions, snapshots, tokens, the audit trail and the store's index."""
 
 from alembic import op
 from sqlalchemy import JSON, BigInteger, Boolean, Column, DateTime, Double, String, text
@@ -90,6 +90,30 @@ def upgrade() -> None:
         Column("size_bytes", BigInteger, nullable=False),
         Column("stored_bytes", BigInteger, nullable=False),
     )
+    op.create_table(
+        "tokens",
+        Column("id", String, primary_key=True),
+        Column("name", String, nullable=False, index=True, unique=True),
+        Column("digest", String, nullable=False),
+        Column("sandboxes", JSON, nullable=False),
+        Column("read_only", Boolean, nullable=False),
+        Column("created_at", DateTime, nullable=False, index=True),
+        Column("expires_at", DateTime),
+    )
+    op.create_table(
+        "audit_entries",
+        Column("id", String, primary_key=True),
+        Column("at", DateTime, nullable=False, index=True),
+        Column("token", String, nullable=False),
+        Column("token_id", String, nullable=False),
+        Column("address", String),
+        Column("action", String, nullable=False),
+        Column("sandbox", String, index=True),
+        Column("details", JSON, nullable=False),
+        Column("status", BigInteger, nullable=False),
+        Column("routine", Boolean, nullable=False),
+    )
+    op.create_index("ix_audit_entries_token_id", "audit_entries", ["token_id", "routine", "at"])
     op.create_table(
         "claims",
         Column("id", String, primary_key=True),

@@ -8,9 +8,9 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from ..errors import InvalidRequestError
 from .database import Transaction
-from .tables import Connection, Sandbox, Session, Snapshot
+from .tables import AuditEntry, Connection, Sandbox, Session, Snapshot, Token
 
-R = TypeVar("R", Connection, Sandbox, Session, Snapshot)
+R = TypeVar("R", AuditEntry, Connection, Sandbox, Session, Snapshot, Token)
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 MICROSECOND = timedelta(microseconds=1)

@@ -1,6 +1,8 @@
 """Queries on sandboxes and their sessions."""
 
-from sqlalchemy import delete, func, or_, select, update
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, and_, delete, func, or_, select, update
 
 from ..errors import ConflictError, NotFoundError
 from ..models import Origin
@@ -10,6 +12,27 @@ from .tables import Connection, Sandbox, Session, Snapshot, now
 
 LIVE = Sandbox.state != "deleted"
 NO_CONTAINER = {"container": None, "container_image": None, "holds": None, "clean_at": None, "kept_bytes": 0}
+
+# A token's names and patterns.
+Reach = Sequence[str]
+EVERY_NAME: Reach = ("*",)
+
+
+def named(reach: Reach) -> ColumnElement[bool]:
+    """As `Grant.covers`. Without LIKE, which in SQLite ignores case."""
+    length = func.length(Sandbox.name)
+    around = [pattern.split("*") for pattern in reach if "*" in pattern]
+    return or_(
+        Sandbox.name.in_([pattern for pattern in reach if "*" not in pattern]),
+        *(
+            and_(
+                length >= len(start + end),
+                func.substr(Sandbox.name, 1, len(start)) == start,
+                func.substr(Sandbox.name, length - len(end) + 1) == end,
+            )
+            for start, end in around
+        ),
+    )
 
 
 def find(db: Transaction, name: str) -> Sandbox | None:
@@ -143,6 +166,7 @@ def kept(db: Transaction) -> list[Sandbox]:
 
 def search(
     db: Transaction,
+    reach: Reach,
     prefix: str,
     part: str,
     state: str | None,
@@ -151,6 +175,8 @@ def search(
     limit: int,
 ) -> tuple[list[Sandbox], str | None]:
     rows = select(Sandbox).where(Sandbox.state == state if state else LIVE)
+    if "*" not in reach:
+        rows = rows.where(named(reach))
     if prefix:
         rows = rows.where(func.substr(Sandbox.name, 1, len(prefix)) == prefix)  # SQLite's LIKE ignores case
     if part:

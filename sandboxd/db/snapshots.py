@@ -2,21 +2,34 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import Select, delete, select, update
 
 from ..errors import NotFoundError
 from . import sandboxes
 from .database import Transaction
 from .paging import page
+from .sandboxes import EVERY_NAME, LIVE, Reach
 from .tables import Sandbox, Snapshot
 
 
-def find(db: Transaction, snapshot_id: str) -> Snapshot | None:
-    return db.get(Snapshot, snapshot_id)
+def _within(reach: Reach) -> Select[Snapshot]:
+    """What a deleted sandbox left belongs to no name, so whoever gets that name next inherits nothing."""
+    if "*" in reach:
+        return select(Snapshot)
+    owner = select(Sandbox.id).where(Sandbox.id == Snapshot.sandbox_id, LIVE, sandboxes.named(reach))
+    return select(Snapshot).where(owner.exists())
 
 
-def get(db: Transaction, snapshot_id: str) -> Snapshot:
-    if row := find(db, snapshot_id):
+def find(db: Transaction, snapshot_id: str, reach: Reach = EVERY_NAME) -> Snapshot | None:
+    return db.scalar(_within(reach).where(Snapshot.id == snapshot_id))
+
+
+def reached(db: Transaction, snapshot_ids: set[str], reach: Reach) -> set[str]:
+    return set(db.scalars(_within(reach).with_only_columns(Snapshot.id).where(Snapshot.id.in_(snapshot_ids))))
+
+
+def get(db: Transaction, snapshot_id: str, reach: Reach = EVERY_NAME) -> Snapshot:
+    if row := find(db, snapshot_id, reach):
         return row
     raise NotFoundError("snapshot_not_found", f"There is no snapshot with the id {snapshot_id!r}.")
 
@@ -52,9 +65,10 @@ def search(
     *,
     live_only: bool = False,
     parent: str | None = None,
+    reach: Reach = EVERY_NAME,
 ) -> tuple[list[Snapshot], str | None]:
     """Without `live_only`, `name` also finds what deleted sandboxes of that name left."""
-    rows = select(Snapshot)
+    rows = _within(reach)
     if name:
         owner = Snapshot.sandbox_id == sandboxes.get(db, name).id if live_only else Snapshot.sandbox == name
         rows = rows.where(owner)
@@ -65,12 +79,12 @@ def search(
     return page(db, rows, Snapshot.created_at, cursor, limit)
 
 
-def lineage(db: Transaction, snapshot_id: str) -> list[Snapshot]:
-    """The snapshot, its parent and so on, across forks."""
-    line = [get(db, snapshot_id)]
+def lineage(db: Transaction, snapshot_id: str, reach: Reach) -> list[Snapshot]:
+    """The snapshot, its parent and so on, across forks, up to the first that is out of reach."""
+    line = [get(db, snapshot_id, reach)]
     loaded: dict[str, Snapshot] = {}
     while parent_id := line[-1].parent:
-        if not (parent := loaded.get(parent_id) or find(db, parent_id)):
+        if not (parent := loaded.get(parent_id) or find(db, parent_id, reach)):
             break
         if parent_id not in loaded:
             loaded = {row.id: row for row in of_sandbox(db, parent.sandbox_id)}

@@ -151,6 +151,38 @@ class Snapshot(Base):
     stored_bytes: Mapped[int]
 
 
+class Token(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(index=True, unique=True)
+    digest: Mapped[str]
+    """The SHA-256 of its value, which is kept nowhere."""
+    sandboxes: Mapped[list[str]] = mapped_column(JSON)
+    read_only: Mapped[bool]
+    created_at: Mapped[datetime] = mapped_column(index=True, default=now)
+    expires_at: Mapped[datetime | None]
+
+
+class AuditEntry(Base):
+    """It has names, since it outlives both the token and the sandbox."""
+
+    __tablename__ = "audit_entries"
+    __table_args__ = (Index("ix_audit_entries_token_id", "token_id", "routine", "at"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    at: Mapped[datetime] = mapped_column(index=True)
+    token: Mapped[str]
+    token_id: Mapped[str]
+    address: Mapped[str | None]
+    action: Mapped[str]
+    sandbox: Mapped[str | None] = mapped_column(index=True)
+    details: Mapped[dict[str, Any]]
+    status: Mapped[int]
+    routine: Mapped[bool]
+    """Work inside a sandbox, or a call that changed nothing."""
+
+
 class Claim(Base):
     """Used only by several daemons, during a collection."""
 

@@ -1,5 +1,6 @@
 """The bodies of the REST API, shared by the daemon and the client."""
 
+from .access import OPERATOR, AuditEntry, Grant, NewToken, TokenChanges, TokenInfo, TokenRequest
 from .base import Name, Page, Path, Problem, Text, User, check_name
 from .commands import (
     MAX_OUTPUT,
@@ -83,6 +84,8 @@ from .store import (
 __all__ = [
     "MAX_OUTPUT",
     "OCTAL",
+    "OPERATOR",
+    "AuditEntry",
     "Change",
     "ChangeArguments",
     "ChangeKind",
@@ -107,12 +110,14 @@ __all__ = [
     "FileInfo",
     "FileType",
     "ForkRequest",
+    "Grant",
     "MkdirRequest",
     "MoveRequest",
     "Name",
     "Network",
     "NetworkArguments",
     "NetworkMode",
+    "NewToken",
     "Origin",
     "OutputEvent",
     "Page",
@@ -153,6 +158,9 @@ __all__ = [
     "TerminalRequest",
     "TerminalSize",
     "Text",
+    "TokenChanges",
+    "TokenInfo",
+    "TokenRequest",
     "TreeEntry",
     "UsageReport",
     "User",

@@ -1,0 +1,30 @@
+"""Queries on the audit trail."""
+
+import secrets
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import delete, insert, select
+
+from .database import Transaction
+from .paging import page
+from .tables import AuditEntry
+
+
+def add(db: Transaction, entries: list[dict[str, Any]], most: int, oldest: datetime) -> None:
+    """Each token keeps its newest, so no flood pushes out another's, and no routine a change."""
+    db.execute(insert(AuditEntry), [entry | {"id": secrets.token_hex(8)} for entry in entries])
+    for token_id, routine in sorted({(entry["token_id"], entry["routine"]) for entry in entries}):
+        alike = (AuditEntry.token_id == token_id, AuditEntry.routine == routine)
+        newest_first = select(AuditEntry.at).where(*alike).order_by(AuditEntry.at.desc())
+        if too_old := db.scalar(newest_first.offset(most).limit(1)):
+            db.execute(delete(AuditEntry).where(*alike, AuditEntry.at <= too_old))
+    db.execute(delete(AuditEntry).where(AuditEntry.at < oldest))
+
+
+def search(
+    db: Transaction, /, since: datetime, cursor: str | None, limit: int, **equal: str | None
+) -> tuple[list[AuditEntry], str | None]:
+    rows = select(AuditEntry).where(AuditEntry.at >= since)
+    rows = rows.filter_by(**{column: value for column, value in equal.items() if value})
+    return page(db, rows, AuditEntry.at, cursor, limit)

@@ -1,0 +1,50 @@
+"""Queries on tokens."""
+
+from datetime import datetime
+
+from sqlalchemy import delete, exc, select, update
+
+from ..errors import ConflictError, NotFoundError
+from .database import Transaction
+from .paging import page
+from .tables import Token
+
+IDS_AT_ONCE = 1000  # databases limit a statement's parameters
+
+
+def add(db: Transaction, row: Token) -> Token:
+    db.add(row)
+    try:
+        db.flush()
+    except exc.IntegrityError as error:
+        detail = f"There is a token named {row.name!r} already. Revoke it, or choose another name."
+        raise ConflictError("name_taken", detail) from error
+    return row
+
+
+def get(db: Transaction, name: str) -> Token:
+    return _found(db.scalar(select(Token).where(Token.name == name)), name)
+
+
+def by_ids(db: Transaction, ids: list[str]) -> dict[str, Token]:
+    parts = (ids[start : start + IDS_AT_ONCE] for start in range(0, len(ids), IDS_AT_ONCE))
+    return {row.id: row for part in parts for row in db.scalars(select(Token).where(Token.id.in_(part)))}
+
+
+def search(db: Transaction, cursor: str | None, limit: int) -> tuple[list[Token], str | None]:
+    return page(db, select(Token), Token.created_at, cursor, limit)
+
+
+def set_expiry(db: Transaction, name: str, expires_at: datetime | None) -> Token:
+    change = update(Token).where(Token.name == name).values(expires_at=expires_at)
+    return _found(db.scalar(change.returning(Token)), name)
+
+
+def drop(db: Transaction, name: str) -> Token:
+    return _found(db.scalar(delete(Token).where(Token.name == name).returning(Token)), name)
+
+
+def _found(row: Token | None, name: str) -> Token:
+    if row:
+        return row
+    raise NotFoundError("token_not_found", f"There is no token named {name!r}.")
