@@ -18,10 +18,24 @@ from ..models import (
     Name,
     Page,
     SignalRequest,
+    StartEvent,
 )
 from .leaving import while_connected
-from .parameters import BYTES, Ctx, Cursor, Limit, Offset, SandboxName, Wake, context, note_caller
+from .parameters import (
+    BYTES,
+    Ctx,
+    Cursor,
+    Limit,
+    Offset,
+    SandboxName,
+    Wake,
+    context,
+    note_caller,
+    wakes,
+)
+from .recording import record
 from .routing import StrictRoute
+from .rules import reads, uses
 from .streaming import NDJSON, ndjson
 
 router = APIRouter(prefix="/sandboxes/{name}", tags=["commands"], route_class=StrictRoute)
@@ -40,13 +54,16 @@ InputOffset = Annotated[
         202: {"model": CommandInfo, "description": "In the background"},
     },
 )
+@uses
 async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -> Response:
     """Answers 200 whatever the exit code. With `Accept: application/x-ndjson` it streams."""
     ctx = context(request)  # a dependency would add a tenth to our share of a warm command
     await note_caller(request, name)
     if NDJSON in request.headers.get("accept", "") and not body.background:
-        return ndjson(_events(commands.execute(ctx, name, body, follow=True)))
-    await anext(events := commands.execute(ctx, name, body, follow=False))  # it runs, whoever leaves
+        return ndjson(_events(request, commands.execute(ctx, name, body, follow=True)))
+    start = await anext(events := commands.execute(ctx, name, body, follow=False))  # it runs, whoever leaves
+    assert isinstance(start, StartEvent)
+    record(request, id=start.id).close(202 if body.background else 200)
     async with while_connected(request):
         *_, command = [event async for event in events]
     if body.background:
@@ -55,9 +72,11 @@ async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -
 
 
 @router.get("/commands")
+@reads
 async def list_commands(
     ctx: Ctx,
     name: SandboxName,
+    request: Request,
     state: CommandState | None = None,
     background: bool | None = None,
     cursor: Cursor = None,
@@ -65,19 +84,22 @@ async def list_commands(
     wake: Wake = True,
 ) -> Page[CommandSummary]:
     """Those of the last day, newest first."""
-    search = commands.search if wake else looking.commands
+    search = commands.search if wakes(request, wake) else looking.commands
     return await search(ctx, name, state=state, background=background, after=cursor, limit=limit)
 
 
 @router.get("/commands/{id}")
+@reads
 async def read_command(
-    ctx: Ctx, name: SandboxName, id: Name, encoding: Encoding = "utf-8", wake: Wake = True
+    ctx: Ctx, name: SandboxName, id: Name, request: Request, encoding: Encoding = "utf-8", wake: Wake = True
 ) -> CommandInfo:
     """A command of the last day, with its output so far."""
-    return await (commands.read_command if wake else looking.command)(ctx, name, id, encoding)
+    read = commands.read_command if wakes(request, wake) else looking.command
+    return await read(ctx, name, id, encoding)
 
 
 @router.get("/commands/{id}/wait")
+@uses
 async def wait_for_command(
     ctx: Ctx,
     name: SandboxName,
@@ -91,20 +113,23 @@ async def wait_for_command(
 
 
 @router.get("/commands/{id}/output", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
+@uses
 async def read_output(
     ctx: Ctx,
     name: SandboxName,
     id: Name,
+    request: Request,
     stdout_offset: Offset = 0,
     stderr_offset: Offset = 0,
     follow: Annotated[bool, Query(description="Go on with new output until the command ends.")] = False,
     encoding: Encoding = "utf-8",
 ) -> Response:
     since = [stdout_offset, stderr_offset]
-    return ndjson(_events(commands.read_output(ctx, name, id, since, encoding, follow=follow)))
+    return ndjson(_events(request, commands.read_output(ctx, name, id, since, encoding, follow=follow)))
 
 
 @router.post("/commands/{id}/signal")
+@uses
 async def signal_command(
     ctx: Ctx, name: SandboxName, id: Name, request: Request, body: SignalRequest | None = None
 ) -> CommandInfo:
@@ -114,6 +139,7 @@ async def signal_command(
 
 
 @router.post("/commands/{id}/stdin", status_code=204, openapi_extra={"requestBody": BYTES})
+@uses
 async def write_stdin(
     ctx: Ctx, name: SandboxName, id: Name, request: Request, offset: InputOffset = None, close: bool = False
 ) -> None:
@@ -122,7 +148,11 @@ async def write_stdin(
     await commands.write_stdin(ctx, name, id, request.stream(), offset, close)
 
 
-async def _events(events: AsyncGenerator[BaseModel, None]) -> AsyncGenerator[BaseModel, None]:
+async def _events(
+    request: Request, events: AsyncGenerator[BaseModel, None]
+) -> AsyncGenerator[BaseModel, None]:
     async with aclosing(events):
         async for event in events:
+            if isinstance(event, StartEvent):
+                record(request, id=event.id)
             yield parse(ExitEvent, event.model_dump()) if isinstance(event, CommandInfo) else event

@@ -7,7 +7,9 @@ from ..lifecycle.attending import ask
 from ..models import OCTAL, FileInfo, MkdirRequest, MoveRequest, Page, Path, User, WrittenFile
 from .paging import from_cursor, to_cursor
 from .parameters import BYTES, TAR, Ctx, Cursor, Limit, SandboxName, note_caller
+from .recording import record
 from .routing import StrictRoute
+from .rules import uses
 from .streaming import Streamed
 
 router = APIRouter(prefix="/sandboxes/{name}/files", tags=["files"], route_class=StrictRoute)
@@ -16,21 +18,25 @@ Mode = Annotated[str | None, Query(pattern=OCTAL, description="In octal, such as
 
 
 @router.get("", response_class=Response, responses={200: BYTES})
+@uses
 async def read_file(ctx: Ctx, name: SandboxName, path: Path, user: User | None = None) -> Response:
     """A relative path starts at the sandbox's working directory."""
     return Streamed(files.read(ctx, name, "read_file", path, user), "application/octet-stream")
 
 
 @router.put("", openapi_extra={"requestBody": BYTES})
+@uses
 async def write_file(
     ctx: Ctx, name: SandboxName, path: Path, request: Request, mode: Mode = None, user: User | None = None
 ) -> WrittenFile:
     """Makes parent directories. The old content stays until all of the new has arrived."""
     await note_caller(request, name)
+    record(request, path=path)
     return await files.write(ctx, name, path, request.stream(), _octal(mode), user)
 
 
 @router.delete("", status_code=204)
+@uses
 async def delete_file(
     ctx: Ctx,
     name: SandboxName,
@@ -40,10 +46,12 @@ async def delete_file(
     user: User | None = None,
 ) -> None:
     await note_caller(request, name)
+    record(request, path=path)
     await ask(ctx, name, "delete_file", path=path, recursive=recursive, user=user)
 
 
 @router.get("/list")
+@uses
 async def list_files(
     ctx: Ctx,
     name: SandboxName,
@@ -58,6 +66,7 @@ async def list_files(
 
 
 @router.get("/stat")
+@uses
 async def stat_file(
     ctx: Ctx,
     name: SandboxName,
@@ -69,32 +78,39 @@ async def stat_file(
 
 
 @router.post("/mkdir")
+@uses
 async def make_directory(ctx: Ctx, name: SandboxName, body: MkdirRequest, request: Request) -> FileInfo:
     """With its parents. One that exists is no error."""
     await note_caller(request, name)
+    record(request, path=body.path)
     return files.describe(
         await ask(ctx, name, "mkdir", path=body.path, mode=_octal(body.mode), user=body.user)
     )
 
 
 @router.post("/move")
+@uses
 async def move_file(ctx: Ctx, name: SandboxName, body: MoveRequest, request: Request) -> FileInfo:
     await note_caller(request, name)
+    record(request, path=body.path, to=body.to)
     return files.describe(await ask(ctx, name, "move", **body.model_dump()))
 
 
 @router.get("/archive", response_class=Response, responses={200: {"content": {TAR: {}}}})
+@uses
 async def read_archive(ctx: Ctx, name: SandboxName, path: Path, user: User | None = None) -> Response:
     """What is in a directory, as a tar."""
     return Streamed(files.read(ctx, name, "read_archive", path, user), TAR)
 
 
 @router.put("/archive", status_code=204, openapi_extra={"requestBody": {"content": {TAR: {}}}})
+@uses
 async def write_archive(
     ctx: Ctx, name: SandboxName, path: Path, request: Request, user: User | None = None
 ) -> None:
     """Unpacks a tar, plain or gzipped, into a directory, which is made if need be."""
     await note_caller(request, name)
+    record(request, path=path)
     await files.write_archive(ctx, name, path, request.stream(), user)
 
 

@@ -1,18 +1,21 @@
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
 from ..db import connections
 from ..db import sandboxes as queries
 from ..lifecycle import ports, sandboxes
 from ..models import Connection, ExposeRequest, Name, Page, Port, Preview, Secret
-from .parameters import Ctx, Cursor, Limit, SandboxName
+from .parameters import Ctx, Cursor, Limit, SandboxName, grant_of
+from .recording import record
 from .routing import StrictRoute
+from .rules import changes, reads
 
 router = APIRouter(prefix="/sandboxes/{name}", tags=["network"], route_class=StrictRoute)
 
 
 @router.get("/connections")
+@reads
 async def list_connections(
     ctx: Ctx,
     name: SandboxName,
@@ -28,28 +31,41 @@ async def list_connections(
 
 
 @router.put("/secrets/{secret}", status_code=204)
+@changes
 async def set_secret(ctx: Ctx, name: SandboxName, secret: Name, body: Secret) -> None:
     """Adds one, or gives it a new value. It counts from the next request."""
     await sandboxes.change_secret(ctx, name, secret, body)
 
 
 @router.delete("/secrets/{secret}", status_code=204)
+@changes
 async def delete_secret(ctx: Ctx, name: SandboxName, secret: Name) -> None:
     await sandboxes.change_secret(ctx, name, secret, None)
 
 
 @router.get("/ports")
-async def list_ports(ctx: Ctx, name: SandboxName) -> Page[Preview]:
-    return Page(items=ports.describe(ctx, await ctx.db(queries.get, name)), next_cursor=None)
+@reads
+async def list_ports(ctx: Ctx, name: SandboxName, request: Request) -> Page[Preview]:
+    """A reading token gets no keys, since a visit wakes the sandbox."""
+    previews = ports.describe(ctx, await ctx.db(queries.get, name))
+    if grant_of(request).read_only:
+        previews = [each.model_copy(update={"key": None, "link": each.url}) for each in previews]
+    return Page(items=previews, next_cursor=None)
 
 
 @router.put("/ports/{port}")
-async def expose_port(ctx: Ctx, name: SandboxName, port: Port, body: ExposeRequest | None = None) -> Preview:
+@changes
+async def expose_port(
+    ctx: Ctx, name: SandboxName, port: Port, request: Request, body: ExposeRequest | None = None
+) -> Preview:
     """Private unless `public` is given. Wakes nothing."""
-    return await ports.expose(ctx, name, port, public=bool(body and body.public))
+    public = bool(body and body.public)
+    record(request, public="true" if public else None)
+    return await ports.expose(ctx, name, port, public=public)
 
 
 @router.delete("/ports/{port}", status_code=204)
+@changes
 async def close_port(ctx: Ctx, name: SandboxName, port: Port) -> None:
     """Exposed again, it has the same URL and a new key."""
     await ports.close(ctx, name, port)

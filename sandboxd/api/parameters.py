@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 from starlette.requests import HTTPConnection
 
 from ..lifecycle import Context, callers
-from ..models import Text, check_name
+from ..models import Grant, Text, check_name
 
 
 def context(request: HTTPConnection) -> Context:
@@ -17,6 +17,16 @@ def context(request: HTTPConnection) -> Context:
 
 async def _context(request: Request) -> Context:
     return context(request)  # FastAPI would send a plain function to a thread
+
+
+def grant_of(request: HTTPConnection) -> Grant:
+    grant: Grant = request.scope["state"]["grant"]
+    return grant
+
+
+def wakes(request: HTTPConnection, wake: bool) -> bool:
+    """For a reading token, `wake` is always false."""
+    return wake and not grant_of(request).read_only
 
 
 async def note_caller(request: HTTPConnection, name: str) -> None:

@@ -7,20 +7,23 @@ from ..lifecycle import looking, programs
 from ..lifecycle.attending import ask
 from ..link import parse
 from ..models import Encoding, Name, Page, ServiceInfo
-from .parameters import Ctx, Offset, SandboxName, Wake, note_caller
+from .parameters import Ctx, Offset, SandboxName, Wake, grant_of, note_caller, wakes
 from .routing import StrictRoute
+from .rules import check_not_read_only, reads, uses
 from .streaming import NDJSON, ndjson
 
 router = APIRouter(prefix="/sandboxes/{name}/services", tags=["services"], route_class=StrictRoute)
 
 
 @router.get("")
+@reads
 async def list_services(ctx: Ctx, name: SandboxName) -> Page[ServiceInfo]:
     """Wakes nothing. The setting `services` adds, changes and removes them."""
     return Page(items=await programs.list_services(ctx, name), next_cursor=None)
 
 
 @router.post("/{service}/restart")
+@uses
 async def restart_service(ctx: Ctx, name: SandboxName, service: Name, request: Request) -> ServiceInfo:
     await programs.check_service(ctx, name, service)
     await note_caller(request, name)
@@ -28,10 +31,12 @@ async def restart_service(ctx: Ctx, name: SandboxName, service: Name, request: R
 
 
 @router.get("/{service}/logs", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
+@reads
 async def read_service_log(
     ctx: Ctx,
     name: SandboxName,
     service: Name,
+    request: Request,
     offset: Offset = 0,
     follow: Annotated[bool, Query(description="Go on with new output as it comes.")] = False,
     encoding: Encoding = "utf-8",
@@ -39,8 +44,9 @@ async def read_service_log(
 ) -> Response:
     """Both of its streams, as `stdout` events."""
     await programs.check_service(ctx, name, service)
-    if not wake:
+    if not wakes(request, wake):
         if follow:
+            check_not_read_only(grant_of(request))
             raise InvalidRequestError(
                 "invalid_request", "`follow` is a use of the sandbox, so it needs `wake`."
             )

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from ..db import sandboxes
 from ..db import snapshots as queries
@@ -31,8 +31,10 @@ from ..snapshots.patches import patch as unified_diff
 from ..snapshots.repository import DamageError
 from ..snapshots.trees import Trees
 from .paging import from_cursor, page_after, to_cursor
-from .parameters import BYTES, TAR, Ctx, Cursor, Limit, SandboxName
+from .parameters import BYTES, TAR, Ctx, Cursor, Limit, SandboxName, context, grant_of
+from .recording import record
 from .routing import StrictRoute
+from .rules import changes, filters, reads
 from .streaming import Streamed
 
 router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
@@ -41,33 +43,47 @@ PATCHES_PER_PAGE = 8 << 20
 
 
 @router.post("/sandboxes/{name}/snapshots", status_code=201)
-async def take_snapshot(ctx: Ctx, name: SandboxName, body: SnapshotRequest | None = None) -> SnapshotInfo:
+@changes
+async def take_snapshot(
+    ctx: Ctx, name: SandboxName, request: Request, body: SnapshotRequest | None = None
+) -> SnapshotInfo:
     """Without stopping or waking the sandbox. Returns once it is durable."""
-    return _render(await timeline.take(ctx, name, body or SnapshotRequest()))
+    row = await timeline.take(ctx, name, body or SnapshotRequest())
+    record(request, snapshot=row.id)
+    return await _render(request, row)
 
 
 @router.get("/sandboxes/{name}/snapshots")
+@reads
 async def list_sandbox_snapshots(
-    ctx: Ctx, name: SandboxName, label: SnapshotLabel | None = None, cursor: Cursor = None, limit: Limit = 100
+    ctx: Ctx,
+    name: SandboxName,
+    request: Request,
+    label: SnapshotLabel | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
 ) -> Page[SnapshotInfo]:
     rows, next_cursor = await ctx.db(queries.search, name, label, cursor, limit, live_only=True)
-    return Page(items=[_render(row) for row in rows], next_cursor=next_cursor)
+    return Page(items=await _render_all(request, rows), next_cursor=next_cursor)
 
 
 @router.get("/sandboxes/{name}/history")
+@reads
 async def path_history(
-    ctx: Ctx, name: SandboxName, path: Path, cursor: Cursor = None, limit: Limit = 100
+    ctx: Ctx, name: SandboxName, request: Request, path: Path, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[PathVersion]:
     """Every version of one path, and its deletion, newest first. It goes back across forks."""
     head = (await ctx.db(sandboxes.get, name)).head
-    line = await ctx.db(queries.lineage, head) if head else []
+    line = await ctx.db(queries.lineage, head, grant_of(request).sandboxes) if head else []
     versions = await ctx.repository.threads(browsing.history, Trees(ctx.repository), line[::-1], path)
     return page_after(versions[::-1], lambda version: version.snapshot, cursor, limit)
 
 
 @router.get("/snapshots")
+@filters
 async def list_snapshots(
     ctx: Ctx,
+    request: Request,
     sandbox: Name | None = None,
     parent: Name | None = None,
     label: SnapshotLabel | None = None,
@@ -75,37 +91,47 @@ async def list_snapshots(
     limit: Limit = 100,
 ) -> Page[SnapshotInfo]:
     """Across sandboxes, deleted ones too."""
-    rows, next_cursor = await ctx.db(queries.search, sandbox, label, cursor, limit, parent=parent)
-    return Page(items=[_render(row) for row in rows], next_cursor=next_cursor)
+    reach = grant_of(request).sandboxes
+    rows, next_cursor = await ctx.db(
+        queries.search, sandbox, label, cursor, limit, parent=parent, reach=reach
+    )
+    return Page(items=await _render_all(request, rows), next_cursor=next_cursor)
 
 
 @router.get("/snapshots/{id}")
-async def read_snapshot(ctx: Ctx, id: Name) -> SnapshotInfo:
-    return _render(await ctx.db(queries.get, id))
+@reads
+async def read_snapshot(ctx: Ctx, id: Name, request: Request) -> SnapshotInfo:
+    return await _render(request, await ctx.db(queries.get, id))
 
 
 @router.patch("/snapshots/{id}")
-async def label_snapshot(ctx: Ctx, id: Name, body: SnapshotChanges) -> SnapshotInfo:
-    return _render(await timeline.relabel(ctx, id, body.label))
+@changes
+async def label_snapshot(ctx: Ctx, id: Name, body: SnapshotChanges, request: Request) -> SnapshotInfo:
+    row = await timeline.relabel(ctx, id, body.label)
+    record(request).sandbox = row.sandbox
+    return await _render(request, row)
 
 
 @router.delete("/snapshots/{id}", status_code=204)
-async def delete_snapshot(ctx: Ctx, id: Name) -> None:
+@changes
+async def delete_snapshot(ctx: Ctx, id: Name, request: Request) -> None:
     """Never a head."""
+    record(request).sandbox = (await ctx.db(queries.get, id)).sandbox
     await timeline.delete(ctx, id)
 
 
 @router.get("/snapshots/{id}/lineage")
+@reads
 async def snapshot_lineage(
-    ctx: Ctx, id: Name, cursor: Cursor = None, limit: Limit = 100
+    ctx: Ctx, id: Name, request: Request, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[SnapshotInfo]:
     """The snapshot, its parent and so on, across forks."""
-    return page_after(
-        [_render(row) for row in await ctx.db(queries.lineage, id)], lambda s: s.id, cursor, limit
-    )
+    line = await ctx.db(queries.lineage, id, grant_of(request).sandboxes)
+    return page_after(await _render_all(request, line), lambda snapshot: snapshot.id, cursor, limit)
 
 
 @router.get("/snapshots/{id}/tree")
+@reads
 async def snapshot_tree(
     ctx: Ctx, id: Name, path: Path = "/", cursor: Cursor = None, limit: Limit = 1000
 ) -> Page[TreeEntry]:
@@ -128,6 +154,7 @@ async def snapshot_tree(
 
 
 @router.get("/snapshots/{id}/files", response_class=Response, responses={200: BYTES})
+@reads
 async def snapshot_file(ctx: Ctx, id: Name, path: Path) -> Response:
     snapshot, trees = await ctx.db(queries.get, id), Trees(ctx.repository)
 
@@ -141,6 +168,7 @@ async def snapshot_file(ctx: Ctx, id: Name, path: Path) -> Response:
 
 
 @router.get("/snapshots/{id}/export", response_class=Response, responses={200: {"content": {TAR: {}}}})
+@reads
 async def export_snapshot(ctx: Ctx, id: Name, path: Path = "/") -> Response:
     """A tar of one path. That of the root is what `docker import` takes."""
     snapshot, trees = await ctx.db(queries.get, id), Trees(ctx.repository)
@@ -149,9 +177,11 @@ async def export_snapshot(ctx: Ctx, id: Name, path: Path = "/") -> Response:
 
 
 @router.get("/snapshots/{id}/diff")
+@reads
 async def snapshot_diff(
     ctx: Ctx,
     id: Name,
+    request: Request,
     against: Annotated[Name | None, Query(description="By default its parent, or else its image.")] = None,
     path: Path = "/",
     patch: Annotated[bool, Query(description="Add a unified diff for each text file.")] = False,
@@ -161,7 +191,8 @@ async def snapshot_diff(
 ) -> Page[Change]:
     """In order of path."""
     new, trees = await ctx.db(queries.get, id), Trees(ctx.repository)
-    old = await ctx.db(queries.get, against) if against else await ctx.db(queries.find, new.parent or "")
+    reach = grant_of(request).sandboxes
+    old = await ctx.db(queries.get if against else queries.find, against or new.parent or "", reach)
 
     def read() -> Page[Change]:
         (old_path, before), (new_path, after) = (
@@ -192,7 +223,23 @@ async def snapshot_diff(
         raise
 
 
-def _render(row: Snapshot) -> SnapshotInfo:
+async def _render(request: Request, row: Snapshot) -> SnapshotInfo:
+    return (await _render_all(request, [row]))[0]
+
+
+async def _render_all(request: Request, rows: list[Snapshot]) -> list[SnapshotInfo]:
+    """A parent or a source that the token does not reach is null."""
+    items = [_describe(row) for row in rows]
+    if "*" not in (reach := grant_of(request).sandboxes):
+        known = {row.id for row in rows}
+        others = {key for row in rows for key in (row.parent, row.source) if key} - known
+        known |= await context(request).db(queries.reached, others, reach)
+        for item in items:
+            item.parent, item.source = (key if key in known else None for key in (item.parent, item.source))
+    return items
+
+
+def _describe(row: Snapshot) -> SnapshotInfo:
     fields = {
         name: getattr(row, name) for name in SnapshotInfo.model_fields.keys() - {"image", "architecture"}
     }

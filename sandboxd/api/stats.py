@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from ..errors import SandboxdError
 from ..guest.wire import LinkLost
@@ -12,8 +12,9 @@ from ..lifecycle import Context
 from ..lifecycle.attending import look
 from ..link import parse
 from ..models import Name, Stats
-from .parameters import Ctx, SandboxName
+from .parameters import Ctx, SandboxName, grant_of
 from .routing import StrictRoute
+from .rules import filters, reads
 
 router = APIRouter(tags=["sandboxes"], route_class=StrictRoute)
 
@@ -21,23 +22,25 @@ PATIENCE = 3
 
 
 @router.get("/sandboxes/{name}/stats")
+@reads
 async def read_stats(ctx: Ctx, name: SandboxName) -> Stats:
     """Never wakes, and never counts as use."""
     return await _read(ctx, name)
 
 
 @router.get("/stats")
+@filters
 async def read_many_stats(
-    ctx: Ctx, sandbox: Annotated[list[Name], Query(max_length=100)]
+    ctx: Ctx, request: Request, sandbox: Annotated[list[Name], Query(max_length=100)]
 ) -> dict[str, Stats]:
-    """By name. One that is gone, or does not answer within three seconds, is left out."""
+    """By name. Left out is one that is gone, not the token's, or silent for three seconds."""
     found = {}
 
     async def read(name: str) -> None:
         with suppress(SandboxdError, LinkLost, TimeoutError):
             found[name] = await asyncio.wait_for(_read(ctx, name), PATIENCE)
 
-    await asyncio.gather(*map(read, set(sandbox)))
+    await asyncio.gather(*map(read, filter(grant_of(request).covers, set(sandbox))))
     return found
 
 

@@ -17,6 +17,7 @@ from ..snapshots.maintenance.verification import verify
 from ..snapshots.repository import Repository
 from .parameters import Ctx
 from .routing import StrictRoute
+from .rules import administers
 from .streaming import NDJSON, ndjson
 
 router = APIRouter(prefix="/store", tags=["store"], route_class=StrictRoute)
@@ -28,12 +29,14 @@ Work = Callable[[Repository, Report], BaseModel]
 
 
 @router.post("/verify", response_model=VerificationReport, responses=STREAMS)
+@administers
 async def verify_store(ctx: Ctx, request: Request) -> BaseModel | Response:
     """Reads every object, and names the snapshots that each missing or damaged one affects."""
     return await _answer(ctx, request, verify)
 
 
 @router.post("/gc", response_model=CollectionReport, responses=STREAMS)
+@administers
 async def collect_garbage(
     ctx: Ctx, request: Request, body: CollectionRequest | None = None
 ) -> BaseModel | Response:
@@ -42,6 +45,7 @@ async def collect_garbage(
 
 
 @router.get("/usage", response_model=UsageReport, responses=STREAMS)
+@administers
 async def store_usage(ctx: Ctx, request: Request) -> BaseModel | Response:
     """Sandboxes in order of what deleting them would free."""
     return await _answer(ctx, request, usage)

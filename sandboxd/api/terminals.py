@@ -18,6 +18,7 @@ from ..network.streams import cancel
 from .parameters import Ctx, Offset, SandboxName, context, note_caller
 from .problems import problem, problem_response
 from .routing import StrictRoute
+from .rules import reads, uses
 
 router = APIRouter(prefix="/sandboxes/{name}/terminals", tags=["terminals"], route_class=StrictRoute)
 
@@ -30,12 +31,14 @@ class _Resize(TerminalSize):
 
 
 @router.get("")
+@reads
 async def list_terminals(ctx: Ctx, name: SandboxName) -> Page[TerminalInfo]:
     """Wakes nothing."""
     return await programs.list_terminals(ctx, name)
 
 
 @router.put("/{id}", responses={201: {"model": TerminalInfo, "description": "Started"}})
+@uses
 async def open_terminal(
     ctx: Ctx,
     name: SandboxName,
@@ -53,6 +56,7 @@ async def open_terminal(
 
 
 @router.delete("/{id}", status_code=204)
+@uses
 async def close_terminal(ctx: Ctx, name: SandboxName, id: Name, request: Request) -> None:
     """Hangs up on all that it started."""
     await note_caller(request, name)
@@ -60,6 +64,7 @@ async def close_terminal(ctx: Ctx, name: SandboxName, id: Name, request: Request
 
 
 @router.websocket("/{id}/attach")
+@uses
 async def attach_terminal(socket: WebSocket, name: SandboxName, id: Name, offset: Offset = 0) -> None:
     typed: asyncio.Queue[bytes] = asyncio.Queue(8)
     async with aclosing(programs.attach(context(socket), name, id, offset, typed.get)) as output:

@@ -4,13 +4,14 @@ import asyncio
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..db import sandboxes
+from ..db import sandboxes, snapshots
+from ..db.sandboxes import Reach
 from ..db.tables import Sandbox
 from ..errors import CommandInterruptedError, InvalidRequestError, NotFoundError
 from ..guest.wire import LinkLost
 from ..link import Sealed
 from ..models import Changes, Secret, Settings
-from . import deleting, setting_up, stopping, waking
+from . import caps, deleting, setting_up, stopping, waking
 from .access import check_network, encrypt, with_secrets
 from .attending import using
 from .capacity import admit
@@ -26,10 +27,19 @@ class Opened(NamedTuple):
     ignored_settings: list[str]
 
 
-async def get_or_create(ctx: Context, name: str, settings: Settings, *, wake: bool, only_new: bool) -> Opened:
+async def get_or_create(
+    ctx: Context, name: str, settings: Settings, reach: Reach, *, wake: bool, only_new: bool
+) -> Opened:
+    """A template must be within `reach`."""
+
     async def work() -> Opened:
         if not (row := await ctx.db(sandboxes.find, name)):
-            return Opened(await create(ctx, name, settings, wake=wake), True, [])
+            caps.check_resources(ctx, settings)
+            image = settings.image
+            if settings.from_snapshot:
+                image = (await ctx.db(snapshots.get, settings.from_snapshot, reach)).image["name"]
+            caps.check_image(ctx, image)
+            return Opened(await create(ctx, name, caps.lowered(ctx, settings), wake=wake), True, [])
         if only_new:
             raise name_taken(name)
         return existing(await waking.wake(ctx, row, admit) if wake else row)
@@ -61,6 +71,7 @@ async def get_or_create(ctx: Context, name: str, settings: Settings, *, wake: bo
 async def change(ctx: Context, name: str, changes: Changes) -> Sandbox:
     async def work() -> Sandbox:
         row = await ctx.db(sandboxes.get, name)
+        caps.check_resources(ctx, changes)
         given = "secrets" in changes.model_fields_set
         values = encrypt(ctx, changes.secrets, row.secrets) if given else row.secrets
         return await _apply(ctx, row, Settings.model_validate(row.settings | changes.given()), values)

@@ -13,6 +13,7 @@ from ..snapshots.capture import Captured
 from ..snapshots.records import Manifest
 from ..snapshots.restore import put_back
 from ..snapshots.trees import Trees
+from . import caps
 from .access import with_secrets
 from .attending import using
 from .capacity import admit
@@ -46,6 +47,8 @@ async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
         row = await ctx.db(sandboxes.get, name)
         await check_free()
         check_reserve(ctx)
+        caps.check_resources(ctx, request)
+        caps.check_image(ctx, row.image["name"])
         ours = {
             "from_snapshot": (await _snapshot(ctx, row, "fork", "files")).id,
             "image": None,
@@ -53,7 +56,7 @@ async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
         }
         secrets = (settings_of(row).secrets if request.inherit_secrets else {}) | request.secrets
         given = request.given(exclude={"name", "inherit_secrets"})
-        return row, with_secrets(row.settings | given | ours, secrets)
+        return row, caps.lowered(ctx, with_secrets(row.settings | given | ours, secrets))
 
     async def make() -> Sandbox:
         await check_free()

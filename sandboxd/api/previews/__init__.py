@@ -4,12 +4,15 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...errors import SandboxdError, ServerError
+from ...errors import PermissionDeniedError, SandboxdError, ServerError, UnauthorizedError
 from ...guest.wire import LinkLost
 from ...lifecycle import Context, callers, ports
+from ...models import Grant
 from ...network.previews import Origin
 from ...network.streams import BROKEN
+from ..lapsing import while_good
 from ..problems import problem
+from ..rules import check_not_read_only
 from .admission import Visit
 from .requests import pass_request
 from .sockets import pass_socket
@@ -42,12 +45,31 @@ class Previews:
             raise ctx.not_ready.with_traceback(None)
         name, exposed = await ports.find(ctx, origin)
         visit = Visit(scope, ctx.gateway.previews, origin, exposed, self._token)
-        if redirect := visit.admit():
-            return await redirect(scope, receive, send)
+        try:
+            redirect = visit.admit()
+        except (UnauthorizedError, PermissionDeniedError):
+            if not visit.limited_token:
+                raise
+            grant = await self._check_token(visit.limited_token, name)
+            scope["state"]["token"] = grant.name
+            async with while_good(ctx.tokens, grant.id, send, ours=False) as watched:
+                await self._pass(name, visit, receive, watched)
+        else:
+            await (redirect(scope, receive, send) if redirect else self._pass(name, visit, receive, send))
+
+    async def _check_token(self, value: str, name: str) -> Grant:
+        grant = await self._ctx.tokens.verify(value)
+        if not grant.covers(name):  # a URL does not tell whose it is, and neither do we
+            detail = f"The token {grant.name!r} is not for the sandbox of this preview."
+            raise PermissionDeniedError("sandbox_not_allowed", detail)
+        check_not_read_only(grant)
+        return grant
+
+    async def _pass(self, name: str, visit: Visit, receive: Receive, send: Send) -> None:
         if not visit.only_reads:
-            await callers.note(ctx, name, "")
-        passing = pass_request if scope["type"] == "http" else pass_socket
-        return await passing(ctx, name, visit, receive, send)
+            await callers.note(self._ctx, name, "")
+        passing = pass_request if visit.scope["type"] == "http" else pass_socket
+        await passing(self._ctx, name, visit, receive, send)
 
 
 def _failure(origin: Origin, error: BaseException) -> PlainTextResponse:

@@ -8,6 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Scope
 
+from ...access import TOKEN_FORM
 from ...errors import PermissionDeniedError, UnauthorizedError
 from ...network.previews import KEY_NAME, Origin, Previews
 
@@ -24,6 +25,8 @@ class Visit:
         self.only_reads = scope.get("method", "GET") in ("GET", "HEAD", "OPTIONS")
         self._previews, self.exposed, self._given = previews, exposed, Headers(scope=scope)
         self._has_token = False
+        self.limited_token: str | None = None
+        """Any that looks like one of ours, good or not."""
         self._keys: list[bytes] = []
         self._cookies: list[bytes] = []
         query, self._linked = _without_ours(scope["query_string"], b"&")
@@ -39,6 +42,8 @@ class Visit:
                 value.partition(b" ")[2].strip(), token.encode()
             ):
                 self._has_token = True
+            elif name == b"authorization" and (form := TOKEN_FORM.search(value.decode("latin-1"))):
+                self.limited_token = form[0]
             elif value or name != b"cookie":
                 self.headers.append((name, value))
         forwarded = {

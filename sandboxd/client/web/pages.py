@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from ...errors import NotFoundError, TooLargeError
+from ...errors import NotFoundError, TooLargeError, UnauthorizedError
 from .door import Door
 
 COMMON = Path(__file__).with_name("static")
@@ -38,15 +38,15 @@ def add_pages(app: FastAPI, door: Door, folder: Path) -> None:
         page = Template((COMMON / "sign-in.html").read_text("utf-8"))
         return HTMLResponse(page.substitute(name=door.name, problem=escape(problem)), status, HEADERS)
 
-    def admit(request: Request) -> Response:
-        door.sign_in(request, response := RedirectResponse("/", 303, HEADERS))
+    def admit(request: Request, token_id: str = "") -> Response:
+        door.sign_in(request, response := RedirectResponse("/", 303, HEADERS), token_id)
         return response
 
     router = APIRouter(dependencies=[Depends(check_host)], include_in_schema=False)
 
     @router.get("/")
     async def page(request: Request) -> Response:
-        if not door.is_signed_in(request):
+        if not await door.is_signed_in(request):
             return RedirectResponse("/sign-in", 303, HEADERS)
         return HTMLResponse((folder / "index.html").read_bytes(), headers=HEADERS)
 
@@ -60,7 +60,7 @@ def add_pages(app: FastAPI, door: Door, folder: Path) -> None:
     async def follow_link(request: Request, code: str = "") -> Response:
         if door.redeem(code):
             return admit(request)
-        if door.is_signed_in(request):
+        if await door.is_signed_in(request):
             return RedirectResponse("/", 303, HEADERS)
         return form("That link has been used, or is over an hour old.", 401) if code else form()
 
@@ -72,7 +72,10 @@ def add_pages(app: FastAPI, door: Door, folder: Path) -> None:
             if len(body := body + part) > MAX_FORM:
                 raise TooLargeError("body_too_large", "That is too long for a token.")
         [token, *_] = parse_qs(body.decode(errors="replace")).get("token", [""])
-        return admit(request) if door.is_token(token) else form("That is not the daemon's token.", 401)
+        try:
+            return admit(request, await door.identify(token))
+        except UnauthorizedError as error:
+            return form(error.detail, 401)
 
     @router.post("/sign-out")
     async def sign_out(request: Request) -> Response:
