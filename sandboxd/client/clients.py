@@ -18,6 +18,7 @@ from ..models import (
     VerificationReport,
     check_name,
 )
+from .calls.access import AccessCalls
 from .events import OnProgress, with_progress
 from .methods import Awaiting, Blocking, long_call, paged, reply, with_json
 from .sandbox import AsyncSandbox, Sandbox
@@ -29,7 +30,7 @@ class IgnoredSettingsWarning(UserWarning):
     """The sandbox already existed, with other settings than those given."""
 
 
-class _ClientCalls:
+class _ClientCalls(AccessCalls):
     @paged
     def sandboxes(
         self,

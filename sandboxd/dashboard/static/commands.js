@@ -2,7 +2,7 @@
 import { badge, button, empty, fill, h, problem } from "./dom.js";
 import { ago, duration, following, plain } from "./format.js";
 import { lines, poll, request } from "./http.js";
-import { action, api } from "./parts.js";
+import { action, api, grant, ifWriting } from "./parts.js";
 
 const SHOWN = 200_000; // characters of output
 const LISTED = 50;
@@ -85,7 +85,7 @@ function commandRow(path, id) {
     if (fresh.textContent !== summary.textContent) fill(summary, [...fresh.children]);
     if (state === "running") load();
     state = command.state;
-    killer.hidden = state !== "running";
+    killer.hidden = state !== "running" || grant.read_only;
   };
   return row;
 }
@@ -122,5 +122,5 @@ export async function commandsTab(context) {
     if (head !== seen || !failure.hidden) await quietly();
     seen = head;
   });
-  return [runner(path, signal, quietly), failure, list, h(".row", older)];
+  return [ifWriting(runner(path, signal, quietly)), failure, list, h(".row", older)];
 }

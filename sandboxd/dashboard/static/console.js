@@ -1,5 +1,6 @@
 // The address's fragment chooses the view, so every view has a link and the back button works.
-import { empty, fill, h, problem } from "./dom.js";
+import { badge, empty, fill, h, problem } from "./dom.js";
+import { api, grant } from "./parts.js";
 import { sandboxView } from "./sandbox.js";
 import { sandboxesView } from "./sandboxes.js";
 import { snapshotView } from "./snapshot.js";
@@ -8,6 +9,13 @@ import { snapshotsView } from "./snapshots.js";
 const VIEWS = { sandboxes: [sandboxesView, sandboxView], snapshots: [snapshotsView, snapshotView] };
 const main = document.querySelector("main");
 let leaving;
+
+async function learnGrant() {
+  Object.assign(grant, await api("whoami"));
+  const label = badge(grant.read_only ? `${grant.name}, read only` : grant.name);
+  label.title = `This token is for ${grant.sandboxes.join(", ")}`;
+  fill(document.querySelector(".token"), label).hidden = grant.operator;
+}
 
 async function show() {
   leaving?.abort();
@@ -22,6 +30,7 @@ async function show() {
   }
   let content = empty("There is no such page", back);
   try {
+    if (!grant.id) await learnGrant();
     if (Object.hasOwn(VIEWS, section) && /^([\w@][\w.@-]*)?$/.test(id ?? "")) {
       const query = Object.fromEntries(new URLSearchParams(search));
       content = await VIEWS[section][id ? 1 : 0]({ id, tab, query, signal });

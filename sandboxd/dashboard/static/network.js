@@ -1,7 +1,7 @@
 // The ways into a sandbox, and where it has connected.
 import { ask, badge, button, empty, field, h, outward } from "./dom.js";
 import { ago } from "./format.js";
-import { action, api, live, paged, prose, table } from "./parts.js";
+import { action, api, ifWriting, live, paged, prose, table } from "./parts.js";
 
 export async function previewsTab({ path, signal }) {
   const expose = () =>
@@ -20,7 +20,7 @@ export async function previewsTab({ path, signal }) {
   const close = (port) => api(`${path}/ports/${port}`, { method: "DELETE" }).then(list.refresh);
   const row = (preview) => [
     preview.port,
-    outward(preview.link, preview.url),
+    preview.public || preview.key ? outward(preview.link, preview.url) : preview.url,
     preview.public ? badge("public", "warn") : badge("private"),
     h(".row", action(".quiet.small", "Close", `port ${preview.port}`, () => close(preview.port))),
   ];
@@ -29,7 +29,7 @@ export async function previewsTab({ path, signal }) {
     if (items.length) return table(["Port.optional", "URL.wide", "Access", ""], items.map(row));
     return h(".card", empty("No previews", h("p", "An exposed port gets a URL of its own. Opening it wakes the sandbox.")));
   });
-  return [list, h(".row", button("", "Expose a port", expose))];
+  return [list, ifWriting(h(".row", button("", "Expose a port", expose)))];
 }
 
 export async function networkTab({ path, signal, sandbox: { network, secrets } }) {

@@ -4,6 +4,12 @@ import { call, poll } from "./http.js";
 
 export const api = (path, options) => call(`/v1/${path}`, options);
 
+/** What the token of this sign-in grants. It is known before any view is made. */
+export const grant = {};
+
+/** Controls that a reading token has no use for. */
+export const ifWriting = (...controls) => !grant.read_only && controls;
+
 export function address(path, query = {}) {
   const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
   return `#/${path}${search && `?${search}`}`;
@@ -113,9 +119,9 @@ export async function paged(signal, ms, load, render) {
 export const download = (label, path, query, name) =>
   h("a.button", { href: `/v1/${path}?${new URLSearchParams(query)}`, download: name }, label);
 
-/** Its label names its subject, for screen readers and for `live`. */
+/** A button that changes something. Its label names its subject, for screen readers and for `live`. */
 export function action(spec, verb, subject, work) {
   const element = button(spec, verb, work);
   element.ariaLabel = `${verb} ${subject}`;
-  return element;
+  return ifWriting(element);
 }

@@ -2,7 +2,7 @@
 import { create, sandboxActions } from "./actions.js";
 import { badge, button, empty, h } from "./dom.js";
 import { ago, bytes } from "./format.js";
-import { address, api, example, heading, link, paged, stateBadge, table } from "./parts.js";
+import { address, api, example, heading, ifWriting, link, paged, stateBadge, table } from "./parts.js";
 
 const COLUMNS = ["Name.wide", "State", "Last use", "CPU.figure.optional", "Memory.figure.optional", "Disk.figure.optional", ".optional"];
 
@@ -49,7 +49,7 @@ export async function sandboxesView({ query, signal }) {
     if (sandboxes.length) return table(COLUMNS, sandboxes.map(row));
     if (filters().search || filters().state) return h(".card", empty("No sandbox matches", h("p", "Try another name or state.")));
     const how = [h("p", "Make one above, or from a terminal:"), example("sandboxd exec demo -- echo hi")];
-    return h(".card", empty("No sandboxes yet", how));
+    return h(".card", empty("No sandboxes yet", ifWriting(how)));
   }
 
   const list = await paged(signal, 2000, (cursor) => api("sandboxes", { query: { ...filters(), cursor, limit: 50 } }), render);
@@ -57,5 +57,5 @@ export async function sandboxesView({ query, signal }) {
     history.replaceState(null, "", address("sandboxes", filters()));
     list.restart();
   }
-  return [heading("Sandboxes", null, button(".primary", "New sandbox", () => create())), h(".row", { oninput }, search, state), list];
+  return [heading("Sandboxes", null, ifWriting(button(".primary", "New sandbox", () => create()))), h(".row", { oninput }, search, state), list];
 }

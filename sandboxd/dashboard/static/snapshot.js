@@ -4,7 +4,7 @@ import { changesTab } from "./changes.js";
 import { ask, badge, button, field, h, toast } from "./dom.js";
 import { filesTab } from "./files.js";
 import { bytes, moment } from "./format.js";
-import { api, facts, go, heading, link, paged, snapshotLink, tabs } from "./parts.js";
+import { api, facts, go, heading, ifWriting, link, paged, snapshotLink, tabs } from "./parts.js";
 import { describe, entry } from "./timeline.js";
 
 const TABS = { changes: changesTab, files: filesTab, lineage: lineageTab };
@@ -57,8 +57,9 @@ export async function snapshotView({ id, tab, query, signal }) {
 
   tab = Object.hasOwn(TABS, tab) ? tab : "changes";
   const badges = [snapshot.label && badge(snapshot.label, "good"), alive && owner.snapshot === id && badge("head")];
+  const actions = [button("", "Label", label), button("", "New sandbox", () => create(id)), alive && button("", "Roll back", rollBack)];
   return [
-    heading(`Snapshot ${short}`, badges, button("", "Label", label), button("", "New sandbox", () => create(id)), alive && button("", "Roll back", rollBack)),
+    heading(`Snapshot ${short}`, badges, ifWriting(actions)),
     facts({
       Sandbox: alive ? link(`sandboxes/${snapshot.sandbox}`, {}, snapshot.sandbox) : `${snapshot.sandbox} (deleted)`,
       Taken: moment(snapshot.created_at),

@@ -1,7 +1,7 @@
 // Snapshots across sandboxes, and what they take.
 import { badge, button, empty, fill, h } from "./dom.js";
 import { ago, bytes, count } from "./format.js";
-import { api, facts, heading, link, paged, snapshotLink, table } from "./parts.js";
+import { api, facts, grant, heading, link, paged, snapshotLink, table } from "./parts.js";
 
 const UNITS = ["1 B", "1 KB", "1 MB", "1 GB", "1 TB", "1 PB"];
 
@@ -54,7 +54,7 @@ export async function snapshotsView({ query: { sandbox }, signal }) {
       ? [plot(items), table(columns, items.map(row))]
       : h(".card", empty("No snapshots yet", h("p", "One is taken when a sandbox stops, and every minute while its files change.")));
   const usage = h(".stack", { hidden: true });
-  const besides = sandbox ? link("snapshots", {}, "Show all") : button("", "Measure the store", () => measure(usage));
+  const besides = sandbox ? link("snapshots", {}, "Show all") : grant.operator && button("", "Measure the store", () => measure(usage));
   return [
     heading(sandbox ? `Snapshots of ${sandbox}` : "Snapshots", null, besides),
     usage,

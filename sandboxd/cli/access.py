@@ -1,0 +1,110 @@
+"""`token ...` and `audit`."""
+
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from ..client import Client
+from ..models import Grant
+from .failures import for_each
+from .options import Json, group, seconds
+from .rendering import moment, show_json, show_table
+from .streams import say, show
+
+app = group("Make tokens that reach only some sandboxes, or only read.")
+
+TokenName = Annotated[str, typer.Argument(metavar="TOKEN", help="The token's name.")]
+
+
+@app.command("create")
+def create_token(
+    name: TokenName,
+    sandbox: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this name, or a pattern such as 'ci-*'. Repeatable."),
+    ] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Neither change nor wake anything.")] = False,
+    expires_in: Annotated[str, typer.Option(metavar="SECONDS|never", help="How long it lasts.")] = "never",
+    as_json: Json = False,
+) -> None:
+    """Make a token, and print its value, which is never shown again."""
+    lifetime = seconds(expires_in, "--expires-in")
+    made = Client().create_token(name, sandboxes=sandbox or ["*"], read_only=read_only, expires_in=lifetime)
+    if as_json:
+        return show_json(made)
+    say(f"{_summary(made)} Keep it now, since only its hash is stored.")
+    return show(made.token)
+
+
+@app.command("list")
+def list_tokens(as_json: Json = False) -> None:
+    """List tokens, newest first."""
+    found = list(Client().tokens())
+    if as_json:
+        return show_json(found)
+    rows = [(t.name, " ".join(t.sandboxes), t.read_only, t.created_at, _expiry(t)) for t in found]
+    return show_table(("NAME", "SANDBOXES", "READ ONLY", "CREATED", "EXPIRES"), rows)
+
+
+@app.command("show")
+def show_token(
+    name: Annotated[str | None, typer.Argument(metavar="[TOKEN]", help="Your own by default.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a token grants."""
+    grant = Client().whoami() if name is None else Client().token(name)
+    return show_json(grant) if as_json else show(_summary(grant))
+
+
+@app.command("expire")
+def expire_token(
+    name: TokenName,
+    after: Annotated[str, typer.Option("--in", metavar="SECONDS|never", help="From now.")] = "0",
+    as_json: Json = False,
+) -> None:
+    """Have a token expire now, or at another time. It stays listed, and can be given more time."""
+    info = Client().expire_token(name, expires_in=seconds(after, "--in"))
+    return show_json(info) if as_json else show(_summary(info))
+
+
+@app.command("revoke")
+def revoke_tokens(names: Annotated[list[str], typer.Argument(metavar="TOKEN", help="Their names.")]) -> None:
+    """End tokens for good, with their open streams and sign-ins."""
+    for_each(names, Client().revoke_token)
+
+
+def audit(
+    sandbox: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls on this name.")] = None,
+    token: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this token's, or `operator`.")
+    ] = None,
+    action: Annotated[str | None, typer.Option(metavar="NAME", help="Such as delete_sandbox.")] = None,
+    since: Annotated[datetime | None, typer.Option(metavar="TIME", help="Such as 2026-01-31, local.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="Show this many.")] = 100,
+    as_json: Json = False,
+) -> None:
+    """List who changed what, newest first."""
+    entries = Client().audit(sandbox=sandbox, token=token, action=action, since=since)
+    found = list(islice(entries, limit))
+    if as_json:
+        show_json(found)
+    else:
+        rows = [(e.at, e.token, e.action, e.sandbox, e.status, e.details) for e in found]
+        show_table(("TIME", "TOKEN", "ACTION", "SANDBOX", "STATUS", "DETAILS"), rows)
+    if any(entries):
+        say("There are older entries. Raise --limit to see them.")
+
+
+def _summary(grant: Grant) -> str:
+    if grant.operator:
+        return "This is the daemon's own token, which may do everything."
+    names = "every sandbox" if "*" in grant.sandboxes else ", ".join(grant.sandboxes)
+    return f"{grant.name} {'reads' if grant.read_only else 'uses'} {names}. Expires: {_expiry(grant)}."
+
+
+def _expiry(grant: Grant) -> str:
+    if not grant.expires_at:
+        return "never"
+    return moment(grant.expires_at) + " (expired)" * (grant.expires_at <= datetime.now(UTC))

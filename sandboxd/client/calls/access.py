@@ -1,0 +1,65 @@
+"""Tokens and the audit trail. All but `whoami` need the daemon's own token."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from ...models import AuditEntry, Grant, NewToken, Page, TokenInfo, check_name
+from ..methods import call, nothing, paged, reply, with_json
+from ..transport import Call, Request
+
+
+class AccessCalls:
+    @call
+    def whoami(self) -> Call[Grant]:
+        """What this client's token grants."""
+        return Call(Request("GET", "/whoami"), reply(Grant))
+
+    @call
+    def create_token(
+        self,
+        name: str,
+        *,
+        sandboxes: Sequence[str] = ("*",),
+        read_only: bool = False,
+        expires_in: float | None = None,
+    ) -> Call[NewToken]:
+        """`sandboxes` are names, or patterns such as `ci-*`. Only this result has the value, as `token`."""
+        body = {"name": name, "sandboxes": sandboxes, "read_only": read_only, "expires_in": expires_in}
+        return Call(with_json("POST", "/tokens", body, repeatable=False), reply(NewToken))
+
+    @paged
+    def tokens(self) -> Call[Page[TokenInfo]]:
+        """Newest first, expired ones too."""
+        return Call(Request("GET", "/tokens"), reply(Page[TokenInfo]))
+
+    @call
+    def token(self, name: str) -> Call[TokenInfo]:
+        return Call(Request("GET", _path(name)), reply(TokenInfo))
+
+    @call
+    def expire_token(self, name: str, *, expires_in: float | None = 0) -> Call[TokenInfo]:
+        """At once, after that many seconds, or with None never. An expired one can be given more time."""
+        return Call(with_json("PATCH", _path(name), {"expires_in": expires_in}), reply(TokenInfo))
+
+    @call
+    def revoke_token(self, name: str) -> Call[None]:
+        """For good. Its open streams and its sign-ins end."""
+        return Call(Request("DELETE", _path(name), repeatable=False), nothing)
+
+    @paged
+    def audit(
+        self,
+        *,
+        sandbox: str | None = None,
+        token: str | None = None,
+        action: str | None = None,
+        since: datetime | None = None,
+    ) -> Call[Page[AuditEntry]]:
+        """Who changed what, newest first. A `since` without a time zone is local."""
+        start = since and since.astimezone().isoformat()
+        params = {"sandbox": sandbox, "token": token, "action": action, "since": start}
+        return Call(Request("GET", "/audit", params), reply(Page[AuditEntry]))
+
+
+def _path(name: str) -> str:
+    return "/tokens/" + check_name(name, "token's name")
