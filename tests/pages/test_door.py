@@ -49,6 +49,24 @@ def test_a_cookie_counts_only_for_our_own_page(http, daemon, small):
     assert (served["content-disposition"], served["x-content-type-options"]) == ("attachment", "nosniff")
 
 
+def test_a_cookie_has_its_token_s_limits_and_ends_with_it(http, daemon, name):
+    def enter(token):
+        return http.post("/sign-in", data={"token": token}, headers={"origin": daemon.url})
+
+    made = daemon.client.create_token(name, sandboxes=[name])
+    pair = enter(made.token).headers["set-cookie"].partition(";")[0]
+    assert http.get("/").status_code == 200 and http.get("/v1/whoami").json()["name"] == name
+    assert http.get("/v1/tokens").status_code == 403
+    assert http.get("/v1/tokens", headers={"cookie": pair.replace(made.id, "")}).status_code == 401
+
+    daemon.client.expire_token(name)
+    assert http.get("/v1/whoami").status_code == 401 and "expired" in enter(made.token).text
+    daemon.client.revoke_token(name)
+    daemon.client.create_token(name)
+    assert http.get("/v1/whoami").status_code == 401 and http.get("/").headers["location"] == "/sign-in"
+    daemon.client.revoke_token(name)
+
+
 def test_a_link_expires(monkeypatch):
     monkeypatch.setattr(door, "LINK_SECONDS", -1)
     ours = Door("console", "token")
