@@ -13,13 +13,14 @@ from .tables import AuditEntry
 
 def add(db: Transaction, entries: list[dict[str, Any]], most: int, oldest: datetime) -> None:
     """Each token keeps its newest, so no flood pushes out another's, and no routine a change."""
-    db.execute(insert(AuditEntry), [entry | {"id": secrets.token_hex(8)} for entry in entries])
+    plain = db.connection()  # this runs every second, and needs none of the ORM's work
+    plain.execute(insert(AuditEntry), [entry | {"id": secrets.token_hex(8)} for entry in entries])
     for token_id, routine in sorted({(entry["token_id"], entry["routine"]) for entry in entries}):
         alike = (AuditEntry.token_id == token_id, AuditEntry.routine == routine)
         newest_first = select(AuditEntry.at).where(*alike).order_by(AuditEntry.at.desc())
-        if too_old := db.scalar(newest_first.offset(most).limit(1)):
-            db.execute(delete(AuditEntry).where(*alike, AuditEntry.at <= too_old))
-    db.execute(delete(AuditEntry).where(AuditEntry.at < oldest))
+        if too_old := plain.scalar(newest_first.offset(most).limit(1)):
+            plain.execute(delete(AuditEntry).where(*alike, AuditEntry.at <= too_old))
+    plain.execute(delete(AuditEntry).where(AuditEntry.at < oldest))
 
 
 def search(
