@@ -24,6 +24,10 @@ def _names(value: object) -> object:
     )
 
 
+def _words(value: object) -> object:
+    return tuple(_items(value)) if isinstance(value, str) else value
+
+
 def _rules(value: object) -> object:
     return tuple(map(Rule.parse, _items(value))) if isinstance(value, str) else value
 
@@ -93,6 +97,18 @@ class Config(BaseSettings):
     """Seconds of silence after which the other daemons take this one's place."""
     max_running: int = Field(default=200, ge=1)
     """The most sandboxes that run at once."""
+    allowed_images: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
+    """The only images besides the default, such as debian:*, separated by commas; any by default."""
+    max_cpus: float | None = Field(default=None, ge=0.05, le=1024)
+    """The most that a sandbox's `cpus` may be."""
+    max_memory_mb: int | None = Field(default=None, ge=64)
+    """The most that a sandbox's `memory_mb` may be."""
+    max_disk_mb: int | None = Field(default=None, ge=1, le=1 << 30)
+    """The most that a sandbox's `disk_mb` may be."""
+    audit_max_entries: int = Field(default=50_000, ge=1, le=10**9)
+    """How many of a token's changes the audit trail keeps, and as many of its routine calls."""
+    audit_max_age: int = Field(default=90 * 24 * 3600, ge=1, le=10**9)
+    """Seconds for which the audit trail keeps an entry."""
     pool_size: int = Field(default=2, ge=0, le=1000)
     """How many blank containers wait, for each image in use, to make a wake quick."""
     max_kept: int = Field(default=100, ge=0)

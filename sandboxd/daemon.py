@@ -82,7 +82,7 @@ class _Server(uvicorn.Server):
 
 
 async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnReady) -> None:
-    door = Door("console", token, ctx.config.allowed_hosts)
+    door = Door("console", token, ctx.config.allowed_hosts, ctx.tokens)
     add_console(app := create_app(ctx, token, door), door)
     options = uvicorn.Config(
         app,
@@ -156,6 +156,8 @@ async def _work(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
         fill_forever(ctx),
         reconciler.run_forever(),
         ctx.gateway.log.store_forever(),
+        ctx.audit.store_forever(),
+        ctx.tokens.reread_forever(),
     )
 
 

@@ -7,7 +7,19 @@ from ..client.web import Door
 from ..db import index
 from ..lifecycle import Context
 from ..models import Problem
-from . import commands, files, network, problems, sandboxes, services, snapshots, stats, store, terminals
+from . import (
+    access,
+    commands,
+    files,
+    network,
+    problems,
+    sandboxes,
+    services,
+    snapshots,
+    stats,
+    store,
+    terminals,
+)
 from .gate import Gate
 from .parameters import Ctx
 from .previews import Previews
@@ -25,7 +37,18 @@ def create_app(ctx: Context, token: str, door: Door) -> FastAPI:
         responses={"default": {"model": Problem, "description": "An error"}},
     )
     app.state.ctx = ctx
-    for resource in (commands, files, sandboxes, stats, services, terminals, network, snapshots, store):
+    for resource in (
+        commands,
+        files,
+        sandboxes,
+        stats,
+        services,
+        terminals,
+        network,
+        snapshots,
+        store,
+        access,
+    ):
         app.include_router(resource.router, prefix="/v1")
     app.get("/healthz", openapi_extra={"security": []})(health)
     app.get("/livez", openapi_extra={"security": []})(alive)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from . import (
+    access,
     browsing,
     building,
     commands,
@@ -73,12 +74,14 @@ app.command("expose")(network.expose)
 app.command("unexpose")(network.unexpose)
 app.command("ports")(network.list_ports)
 app.command("connections")(network.list_connections)
+app.command("audit")(access.audit)
 app.command("build-images")(building.build_images)
 app.add_typer(commands.app, name="command")
 app.add_typer(files.app, name="file")
 app.add_typer(secrets.app, name="secret")
 app.add_typer(services.app, name="service")
 app.add_typer(shell.app, name="terminal")
+app.add_typer(access.app, name="token")
 
 snapshot = group("Take snapshots, look inside them, and put files back.")
 snapshot.command("create")(snapshots.create)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from .. import allocator
+from ..access import AuditTrail, Tokens
 from ..config import Config
 from ..db import Database, sandboxes
 from ..db.lease import Kind
@@ -37,6 +38,8 @@ class Context:
         self.db = db
         self.runtime = runtime
         self.repository = repository
+        self.tokens = Tokens(db)
+        self.audit = AuditTrail(db, config.audit_max_entries, config.audit_max_age)
         self.peers = Peers(db.lease)
         self.images = ImageTrees(runtime, repository, self.peers.mark)
         self.pool = Pool(runtime, gateway, config.pool_size, self.peers.mark)
@@ -147,6 +150,8 @@ class Context:
             session.link.close(_shutting_down())
         with suppress(SandboxdError):
             await self.gateway.log.store()
+        with suppress(SandboxdError):
+            await self.audit.store()
         with suppress(SandboxdError):
             await self.pool.close()
 

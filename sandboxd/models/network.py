@@ -113,6 +113,6 @@ class Preview(Reply):
     """The same for the sandbox's whole life."""
     public: bool
     key: str | None
-    """Opens this preview, and nothing else, until the port is closed. Null if it is public."""
+    """Opens this preview, and nothing else, until the port is closed. Null if public or withheld."""
     link: str
     """For a browser: the URL, with the key if it needs one."""
