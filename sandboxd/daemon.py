@@ -6,6 +6,7 @@ import os
 import secrets
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
@@ -51,16 +52,16 @@ def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
     with open_installation(config, config.lease_seconds()) as repository:
         token = config.token or _stored_key(config.data_dir / "token")
         secret_key = config.secret_key or _stored_key(config.data_dir / "secret-key")
-        runtime = _runtime(config)
+        runtime = _runtime(config, repository.db.lease.mark if repository.db.lease else "")
         with _listen(config.host, config.port) as listener:
             gateway = Gateway(config, repository.db, secret_key, listener.getsockname()[1])
             ctx = Context(config, repository.db, runtime, repository, gateway)
             uvloop.run(run(ctx, token, listener, on_ready))
 
 
-def _runtime(config: Config) -> Runtime:
+def _runtime(config: Config, mark: str) -> Runtime:
     if config.runtime == "docker":
-        return DockerRuntime(config.base_image, config.pids_limit, config.direct_network)
+        return DockerRuntime(config.base_image, config.pids_limit, config.direct_network, mark)
     if not find_spec("kubernetes"):
         detail = "The Kubernetes client is not installed. Install sandboxd with its extra: '.[kubernetes]'."
         raise InvalidRequestError("invalid_config", detail)
@@ -134,9 +135,10 @@ async def _get_ready(ctx: Context, reconciler: Reconciler) -> None:
         for step in (connect, pair):
             await repository.threads(step, repository)
     await repository.threads(check_not_behind, repository)
-    await ctx.runtime.prepare(repository.identity.id)
+    async with ctx.peers.lock(Kind.START) if ctx.runtime.reusable else nullcontext():  # one volume serves all
+        await ctx.runtime.prepare(repository.identity.id)
     if ctx.db.lease:
-        place = ctx.gateway.keys.derive("place", ctx.runtime.name, ctx.runtime.place)
+        place = ctx.gateway.keys.derive("place", ctx.runtime.name, ctx.runtime.place, ctx.config.token or "")
         await ctx.peers.threads(ctx.db.lease.join, place.hex())
     if mending := await reconciler.run():
         await asyncio.wait(mending, timeout=ADOPTION_SECONDS)  # so that the cap counts what runs

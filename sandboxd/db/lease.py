@@ -10,12 +10,14 @@ import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import psycopg
 from sqlalchemy import Connection, Engine
 
 from ..errors import ConflictError, UnavailableError
+
+if TYPE_CHECKING:
+    import psycopg
 
 CHANNEL = "sandboxd"
 OLDEST_SERVER = 14  # for idle_session_timeout
@@ -55,7 +57,10 @@ class Lease:
 
     def __init__(self, engine: Engine, seconds: float) -> None:
         self.key = secrets.randbits(31)
+        self.mark = f"{self.key:08x}-"
+        """In the names of the containers that this daemon makes for itself."""
         self.seconds = seconds
+        self._driver: Any = engine.dialect.loaded_dbapi  # psycopg, which a daemon on SQLite never loads
         self._url = engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
         self._connection: psycopg.Connection[Any] | None = None
         self._turn = threading.Lock()
@@ -69,10 +74,10 @@ class Lease:
         if self._connection:
             return True
         try:
-            connection = psycopg.connect(
+            connection = self._driver.connect(
                 self._url, autocommit=True, tcp_user_timeout=round(self.seconds * 1000)
             )
-        except psycopg.Error as error:
+        except self._driver.Error as error:
             cause = str(error).splitlines()[0]
             raise UnavailableError("database_unavailable", f"The database cannot be used: {cause}") from error
         if connection.info.server_version < OLDEST_SERVER * 10_000:
@@ -99,7 +104,8 @@ class Lease:
         if len(self._ask(HOLDERS, "ShareLock", Kind.PLACE)) > 1:
             raise ConflictError(
                 "already_running",
-                "Another sandboxd uses this database with another engine, namespace or SANDBOXD_SECRET_KEY.",
+                "Another sandboxd uses this database with another engine, namespace, SANDBOXD_TOKEN or "
+                "SANDBOXD_SECRET_KEY.",
             )
 
     def fence(self, transaction: Connection) -> None:
@@ -142,7 +148,7 @@ class Lease:
     async def announcements(self) -> AsyncIterator[str | None]:
         """The first is None, and says that none is missed from now on."""
         try:
-            async with await psycopg.AsyncConnection.connect(
+            async with await self._driver.AsyncConnection.connect(
                 self._url, autocommit=True, keepalives_idle=30
             ) as ear:
                 await ear.execute(f"LISTEN {CHANNEL}")
@@ -151,7 +157,7 @@ class Lease:
                     sender, _, name = notice.payload.partition(" ")
                     if sender != str(self.key):
                         yield name
-        except psycopg.Error as error:
+        except self._driver.Error as error:
             raise LeaseLostError from error
 
     def _ask(self, statement: str, *values: object) -> list[Any]:
@@ -159,6 +165,6 @@ class Lease:
         try:
             with self._turn:
                 return [row[0] for row in self._connection.execute(statement, values)]
-        except psycopg.Error as error:
+        except self._driver.Error as error:
             self._connection.close()
             raise LeaseLostError from error

@@ -5,7 +5,7 @@ import logging
 from ..db import sandboxes, snapshots
 from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox
-from ..errors import SandboxdError
+from ..errors import ConflictError, SandboxdError
 from ..snapshots.records import Manifest
 from .context import Context
 from .saving import write_record
@@ -16,6 +16,9 @@ log = logging.getLogger(__name__)
 async def delete(ctx: Context, row: Sandbox, *, purge: bool = False) -> Sandbox:
     """Its labelled snapshots stay, unless `purge`."""
     await ctx.ping_store()
+    if row.container and row.runtime != ctx.runtime.name:
+        detail = f"{row.name!r} has a container on {row.runtime}. Delete it there, or stop it with `evict`."
+        raise ConflictError("other_runtime", detail)
     if row.container:
         await ctx.runtime.ping()
     row = await mark_deleted(ctx, row, purge)

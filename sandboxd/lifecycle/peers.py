@@ -12,8 +12,7 @@ class Peers:
     def __init__(self, lease: Lease | None) -> None:
         self.lease = lease
         self.key = lease.key if lease else None
-        self.mark = f"{lease.key:08x}-" if lease else ""
-        """In the names of the containers that this daemon makes for itself."""
+        self.mark = lease.mark if lease else ""
         self.threads = Threads("lease", 2)
 
     @asynccontextmanager

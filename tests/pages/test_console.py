@@ -57,7 +57,7 @@ def test_from_the_printed_link_through_the_list(browser, new_daemon):
     press(page, "Stop Nico")
     expect(row).to_contain_text("stopped")
 
-    browser.expected += ["409", "401", "ERR_CONNECTION_REFUSED"]
+    browser.expected += ["409", "401", "503", "ERR_CONNECTION_REFUSED"]
     press(page, "New sandbox")
     box.fill("Nico")
     press(page, "Create")

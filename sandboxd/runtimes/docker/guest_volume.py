@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import secrets
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,21 +29,26 @@ def mount(name: str, *, read_only: bool = True) -> Mount:
     return Mount(PROGRAM, name, read_only=read_only, no_copy=True)
 
 
-def fill(api: docker.APIClient, name: str, installation: str, image_id: str) -> None:
+def fill(api: docker.APIClient, name: str, installation: str, image_id: str, mark: str) -> None:
     """Finishes the job if an earlier attempt was cut off."""
     api.create_volume(name, labels={INSTALLATION: installation})
-    with installed(api, image_id, {INSTALLATION: installation, SCRATCH: "1"}, [mount(name, read_only=False)]):
+    labels, container = (
+        {INSTALLATION: installation, SCRATCH: "1"},
+        f"sandboxd-guest-{mark}{secrets.token_hex(8)}",
+    )
+    with installed(api, image_id, labels, [mount(name, read_only=False)], container):
         pass
 
 
 @contextmanager
 def installed(
-    api: docker.APIClient, image_id: str, labels: dict[str, str], mounts: list[Mount]
+    api: docker.APIClient, image_id: str, labels: dict[str, str], mounts: list[Mount], name: str | None = None
 ) -> Iterator[str]:
     """A container that has installed the guest, and ended."""
     container = api.create_container(
         image_id,
         ["python3", "-c", "from guest.install import main; main()"],
+        name=name,
         user="0:0",
         working_dir="/tmp",
         labels=labels,

@@ -26,7 +26,8 @@ class DockerRuntime:
     reusable = True
     default_image = images.DEFAULT_IMAGE
 
-    def __init__(self, base_image: str, pids_limit: int, direct_network: str | None) -> None:
+    def __init__(self, base_image: str, pids_limit: int, direct_network: str | None, mark: str = "") -> None:
+        self._mark = mark
         self._direct_network = direct_network
         self._sysctls = SYSCTLS
         self._base_image = base_image
@@ -192,7 +193,8 @@ class DockerRuntime:
             in_use = {"label": f"{GUEST}={name}"}  # then it is complete, and cannot have been pruned
             if not await self._engine(lambda api: api.containers(all=True, filters=in_use)):
                 await self._engine(
-                    lambda api: guest_volume.fill(api, name, self._installation, image.id), slow=True
+                    lambda api: guest_volume.fill(api, name, self._installation, image.id, self._mark),
+                    slow=True,
                 )
             self._volume = name
         return name
