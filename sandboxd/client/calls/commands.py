@@ -6,19 +6,23 @@ from collections.abc import Sequence
 from signal import Signals
 from typing import Any, TypedDict, Unpack
 
+from ...errors import CommandInterruptedError, SandboxdError
 from ...models import (
     CommandInfo,
     CommandState,
     CommandSummary,
     Encoding,
     ExecEvent,
+    ExecRequest,
     ExecResult,
     Page,
     check_name,
 )
 from ..events import exec_events, followed_events
-from ..methods import Data, as_content, call, nothing, paged, reply, streamed, with_json
+from ..methods import Data, Steps, as_content, call, nothing, paged, reply, stepwise, streamed, with_json
 from ..transport import Call, Request, Stream
+
+MAX_INLINE_STDIN = 1 << 20  # even if all of it is escaped, it fits in a JSON body
 
 
 class ExecOptions(TypedDict, total=False):
@@ -37,10 +41,13 @@ class ExecOptions(TypedDict, total=False):
 class CommandCalls:
     _path: str
 
-    @call
-    def exec(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Call[ExecResult]:
+    @stepwise
+    def exec(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Steps[ExecResult]:
         """Run bash text, or a program with its arguments. A non-zero exit code is no error: see `check`."""
-        return Call(self._exec(command, {**options}), reply(ExecResult))
+        if isinstance(stdin := options.get("stdin"), str | bytes) and len(stdin) > MAX_INLINE_STDIN:
+            return (yield from self._exec_feeding(command, {**options}))
+        result: ExecResult = yield Call(self._exec(command, {**options}), reply(ExecResult))
+        return result
 
     @streamed
     def stream(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Stream[ExecEvent]:
@@ -72,8 +79,7 @@ class CommandCalls:
         self, id: str, data: Data, *, close: bool = False, offset: int | None = None
     ) -> Call[None]:
         """For a command with `keep_stdin_open`. With `offset`, bytes that it has had are skipped."""
-        path, params = f"{self._command(id)}/stdin", {"close": close, "offset": offset}
-        return Call(Request("POST", path, params, as_content(data), repeatable=offset is not None), nothing)
+        return self._write_stdin(id, data, close, offset)
 
     @paged
     def commands(
@@ -88,8 +94,7 @@ class CommandCalls:
         self, id: str, *, timeout: float | None = None, encoding: Encoding = "utf-8"
     ) -> Call[CommandInfo]:
         """The command once it has ended, or as it is after `timeout`. Outlasts a restart of the daemon."""
-        params = {"timeout": timeout, "encoding": encoding}
-        return Call(Request("GET", f"{self._command(id)}/wait", params, patient=True), reply(CommandInfo))
+        return self._wait(id, timeout, encoding)
 
     @streamed
     def output(
@@ -117,6 +122,32 @@ class CommandCalls:
         elif isinstance(stdin, bytes):
             body["stdin"] = stdin.decode(errors="surrogateescape")  # the daemon names what is not UTF-8
         return with_json("POST", f"{self._path}/exec", body)
+
+    def _exec_feeding(self, command: str | Sequence[str], body: dict[str, Any]) -> Steps[ExecResult]:
+        """Input that no JSON body could hold follows the command as raw bytes."""
+        if isinstance(stdin := body.pop("stdin"), bytes):
+            body.setdefault("encoding", "base64")
+        data, close = as_content(stdin), not body.get("keep_stdin_open")
+        body.setdefault("timeout", ExecRequest.model_fields["timeout"].default)
+        body |= {"background": True, "keep_stdin_open": True}
+        info: CommandInfo = yield Call(self._exec(command, body), reply(CommandInfo))
+        try:
+            yield self._write_stdin(info.id, data, close, 0)
+        except SandboxdError as error:
+            if error.code != "stdin_closed":  # a command need not read its input
+                raise
+        info = yield self._wait(info.id, None, info.encoding)
+        if info.state != "finished":
+            raise CommandInterruptedError("interrupted", "The command was cut off by the end of its session.")
+        return ExecResult.model_validate(info, from_attributes=True)
+
+    def _write_stdin(self, id: str, data: Data, close: bool, offset: int | None) -> Call[None]:
+        path, params = f"{self._command(id)}/stdin", {"close": close, "offset": offset}
+        return Call(Request("POST", path, params, as_content(data), repeatable=offset is not None), nothing)
+
+    def _wait(self, id: str, timeout: float | None, encoding: Encoding) -> Call[CommandInfo]:
+        params = {"timeout": timeout, "encoding": encoding}
+        return Call(Request("GET", f"{self._command(id)}/wait", params, patient=True), reply(CommandInfo))
 
     def _command(self, id: str) -> str:
         return f"{self._path}/commands/{check_name(id, 'command id')}"
