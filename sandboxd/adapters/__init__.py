@@ -1,0 +1,1 @@
+"""Sandboxes for other agents' frameworks. Each adapter knows only the client, and is imported by itself."""

@@ -1,0 +1,50 @@
+"""Commands as frameworks expect them: killed when their call is cancelled, and failures explained."""
+
+import asyncio
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Unpack
+
+import anyio
+
+from ..client import AsyncSandbox
+from ..client.calls.commands import ExecOptions
+from ..errors import SandboxdError
+from ..models import ExecResult
+
+KILL_WAIT = 30
+KILL_AGAIN = 0.2
+
+
+async def run(box: AsyncSandbox, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> ExecResult:
+    """As `box.exec`. To the daemon, a caller that leaves is no reason to end a command, so we end it."""
+    options["id"] = command_id = uuid.uuid4().hex
+    running = asyncio.create_task(box.exec(command, **options))
+    running.add_done_callback(lambda task: task.cancelled() or task.exception())  # or asyncio logs it
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        with anyio.move_on_after(KILL_WAIT, shield=True):
+            while not running.done():
+                with suppress(SandboxdError):  # the request to start it may still be on its way
+                    await box.signal(command_id, "SIGKILL")
+                await asyncio.wait([running], timeout=KILL_AGAIN)
+        raise
+    finally:
+        running.cancel()
+
+
+def remarks(result: ExecResult) -> list[str]:
+    """What a model cannot tell from a command's output and exit code."""
+    facts = {
+        "The command timed out, and was killed.": result.timed_out,
+        "The sandbox ran out of memory, and a process was killed.": result.out_of_memory,
+    }
+    return [fact for fact, holds in facts.items() if holds] + result.notices
+
+
+def joined(*parts: str) -> str:
+    """Each part on lines of its own."""
+    *first, last = [part for part in parts if part] or [""]
+    return "".join(part.removesuffix("\n") + "\n" for part in first) + last

@@ -1,0 +1,5 @@
+"""An MCP server that gives its client one named sandbox."""
+
+from .server import serve
+
+__all__ = ["serve"]

@@ -1,0 +1,71 @@
+"""The server: its table of tools, and its life on standard input and output."""
+
+import asyncio
+import inspect
+import os
+import signal
+from importlib.metadata import version
+from typing import Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+from .tools import Tools
+
+INSTRUCTIONS = """\
+These tools work in {name!r}, a Linux sandbox apart from the user's computer. Its files and installed \
+programs are still there in later conversations. Its processes end once it has been idle for a while."""
+
+READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+ADDS = ToolAnnotations(destructive_hint=False, open_world_hint=False)
+CHANGES = ToolAnnotations(destructive_hint=True, open_world_hint=False)
+ANYTHING = ToolAnnotations(destructive_hint=True, open_world_hint=True)
+
+
+class _Server(MCPServer):
+    async def call_tool(self, name: str, arguments: dict[str, Any], *args: Any, **options: Any) -> Any:
+        """The SDK drops an argument that it does not know, and a model would believe that it had effect."""
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := arguments.keys() - known):
+                takes = ", ".join(known) or "no arguments"
+                raise ToolError(f"Unknown argument {min(unknown)[:100]!r}: {name} takes {takes}.")
+        return await super().call_tool(name, arguments, *args, **options)
+
+
+def build(tools: Tools) -> MCPServer:
+    instructions = INSTRUCTIONS.format(name=tools.name)
+    server = _Server("sandboxd", version=version("sandboxd"), instructions=instructions, log_level="WARNING")
+    for tool, hints in (
+        (tools.bash, ANYTHING),
+        (tools.read_file, READS),
+        (tools.write_file, CHANGES),
+        (tools.edit_file, CHANGES),
+        (tools.snapshot, ADDS),
+        (tools.list_snapshots, READS),
+        (tools.rollback, CHANGES),
+        (tools.expose, ADDS),
+    ):
+        server.add_tool(tool, description=inspect.getdoc(tool), annotations=hints, structured_output=False)
+    return server
+
+
+async def serve(name: str, shell: str) -> None:
+    """Until standard input ends or a signal comes. Either way, commands that still run are killed."""
+    tools = Tools(name, shell)
+    signalled: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.put_nowait, number)
+
+    async def leave_at_a_signal() -> None:
+        number = await signalled.get()
+        await tools.close()
+        os._exit(128 + number)  # the SDK's thread that reads standard input cannot be interrupted
+
+    leaving = asyncio.create_task(leave_at_a_signal())
+    try:
+        await build(tools).run_stdio_async()
+    finally:
+        await tools.close()
+        leaving.cancel()

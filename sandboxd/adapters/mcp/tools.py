@@ -1,0 +1,182 @@
+"""The tools. Their docstrings and those of their arguments are what a model reads."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Annotated, Any
+
+from mcp.server.mcpserver import Context, Image
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, TextContent
+from pydantic import Field
+
+from ...client import AsyncClient, AsyncSandbox
+from ...errors import NotFoundError, SandboxdError
+from ..commands import joined, remarks, run
+from . import reading
+
+MAX_OUTPUT = 16 << 10  # of each stream
+MAX_TIMEOUT = 24 * 3600
+LISTED_SNAPSHOTS = 50
+PROGRESS_INTERVAL = 2
+
+FilePath = Annotated[
+    str,
+    Field(
+        description="Best absolute. A relative one starts at the sandbox's first directory, whatever `cd`."
+    ),
+]
+
+
+class Tools:
+    def __init__(self, name: str, shell: str) -> None:
+        self.name = name
+        self._shell = shell
+        self._client: AsyncClient | None = None
+        self._box: AsyncSandbox | None = None
+        self._commands: set[asyncio.Task[Any]] = set()
+        self._writing = asyncio.Lock()  # clients call in parallel, and one edit must not undo another
+
+    async def bash(
+        self,
+        command: Annotated[str, Field(min_length=1, description="The text for bash.")],
+        context: Context,
+        timeout: Annotated[float, Field(gt=0, le=MAX_TIMEOUT, description="In seconds.")] = 300,
+    ) -> CallToolResult:
+        """Run a command with bash in the sandbox, and get its output and exit code.
+
+        - The directory, variables and functions carry over to later calls. Shell options and jobs do not.
+        - There is no terminal, and stdin is empty. Start a server with &, and send its output to a file.
+        - After `timeout` the command and all that it started are killed.
+        - Of long output you get the start and the end. For the rest, send it to a file and read that.
+        """
+        async with self._sandbox() as box, self._attended(context):
+            result = await run(box, command, shell=self._shell, timeout=timeout, max_output=MAX_OUTPUT)
+        ending = " ".join([f"Exit code {result.exit_code}.", *remarks(result)])
+        text = joined(result.stdout, result.stderr and f"[stderr]\n{result.stderr}", f"[{ending}]")
+        return CallToolResult(content=[TextContent(type="text", text=text)], is_error=result.exit_code != 0)
+
+    async def read_file(
+        self,
+        path: FilePath,
+        start_line: Annotated[int, Field(ge=1, description="The first line is 1.")] = 1,
+        max_lines: Annotated[int, Field(ge=1)] = 2000,
+    ) -> str | Image:
+        """Read a text file in the sandbox, a page at a time, or look at a PNG, JPEG, GIF or WebP image."""
+        async with self._sandbox() as box, aclosing(box.stream_file(path)) as parts:
+            return await reading.show(parts, start_line, max_lines)
+
+    async def write_file(self, path: FilePath, content: str) -> str:
+        """Create or replace a text file in the sandbox. Missing directories are made."""
+        async with self._sandbox() as box, self._writing:
+            written = await box.write_file(path, content)
+        return f"Wrote {written.size} bytes to {written.path}."
+
+    async def edit_file(
+        self,
+        path: FilePath,
+        old_text: Annotated[str, Field(min_length=1, description="Exactly as in the file.")],
+        new_text: str,
+        replace_all: bool = False,
+    ) -> str:
+        """Replace text in a file in the sandbox. Unless `replace_all`, `old_text` must occur only once."""
+        old, new = old_text.encode(), new_text.encode()  # so the rest stays as it is, in whatever encoding
+        async with self._sandbox() as box, self._writing:
+            async with aclosing(box.stream_file(path)) as parts:
+                content = await reading.whole(parts, reading.MAX_EDITED)
+            if not (count := content.count(old)):
+                raise ToolError("`old_text` is not in the file. Spaces and line ends must match too.")
+            if count > 1 and not replace_all:
+                raise ToolError(f"`old_text` occurs {count} times. Give more of it, or set `replace_all`.")
+            reading.check_size(len(content) + count * (len(new) - len(old)), reading.MAX_EDITED)
+            written = await box.write_file(path, content.replace(old, new))
+        return f"Replaced {count} in {written.path}."
+
+    async def snapshot(
+        self,
+        label: Annotated[
+            str | None, Field(description="Keeps it until it is deleted. Without one, it expires in time.")
+        ] = None,
+    ) -> str:
+        """Save all of the sandbox's files, so that `rollback` can return to them. Processes keep running."""
+        async with self._sandbox() as box:
+            return f"Took snapshot {(await box.snapshot(label)).id}."
+
+    async def list_snapshots(self) -> str:
+        """List the sandbox's latest snapshots, automatic ones too: id, time, reason and label."""
+        lines: list[str] = []
+        async with self._sandbox() as box, aclosing(box.snapshots()) as snapshots:
+            async for found in snapshots:
+                if len(lines) == LISTED_SNAPSHOTS:
+                    lines.append("[Older ones are left out.]")
+                    break
+                label = f" {found.label!r}" if found.label else ""
+                lines.append(
+                    f"{found.id} {found.created_at.isoformat(timespec='seconds')} {found.reason}{label}"
+                )
+        return "\n".join(lines) or "There are no snapshots yet."
+
+    async def rollback(self, snapshot: Annotated[str, Field(description="A snapshot's id.")]) -> str:
+        """Put all of the sandbox's files back as they are in a snapshot, and end its processes.
+
+        The present files are saved first, so this can be undone.
+        """
+        async with self._sandbox() as box:
+            replaced = (await box.rollback(snapshot)).replaced_snapshot
+        return f"Rolled back to {snapshot}." + (
+            f" To undo that, roll back to {replaced}." if replaced else ""
+        )
+
+    async def expose(self, port: Annotated[int, Field(ge=1, le=65535)]) -> str:
+        """Get a private link by which the user's browser reaches a web server on a port in the sandbox."""
+        async with self._sandbox() as box:
+            known = [preview for preview in await box.ports() if preview.port == port]  # it may be public
+            return (known[0] if known else await box.expose(port)).link
+
+    async def close(self) -> None:
+        """Kill the commands that still run."""
+        for task in self._commands:
+            task.cancel()
+        await asyncio.gather(*self._commands, return_exceptions=True)
+        if self._client:
+            await self._client.close()
+
+    @asynccontextmanager
+    async def _sandbox(self) -> AsyncIterator[AsyncSandbox]:
+        """Found at the first call: clients start their servers long before, perhaps before the daemon."""
+        try:
+            self._client = self._client or AsyncClient()
+            self._box = self._box or await _get_or_create(self._client, self.name)
+            yield self._box
+        except SandboxdError as error:
+            if error.code == "sandbox_not_found":
+                self._box = None
+                detail = f"Sandbox {self.name!r} has been deleted. The next call makes an empty one."
+                raise ToolError(detail) from error
+            raise ToolError(error.detail) from error
+
+    @asynccontextmanager
+    async def _attended(self, context: Context) -> AsyncIterator[None]:
+        """Around a command. Clients give up on a call that reports no progress."""
+
+        async def report() -> None:
+            for seconds in itertools.count(PROGRESS_INTERVAL, PROGRESS_INTERVAL):
+                await asyncio.sleep(PROGRESS_INTERVAL)
+                await context.report_progress(seconds, message="The command is still running.")
+
+        reporting, call = asyncio.create_task(report()), asyncio.current_task()
+        assert call
+        self._commands.add(call)
+        try:
+            yield
+        finally:
+            self._commands.remove(call)
+            reporting.cancel()
+
+
+async def _get_or_create(client: AsyncClient, name: str) -> AsyncSandbox:
+    try:
+        return await client.sandbox(name, create=False)  # all that a token for reading may do
+    except NotFoundError:
+        return await client.sandbox(name)
