@@ -1,0 +1,220 @@
+"""A sandbox environment for Inspect AI, which finds it by our entry point: `sandbox="sandboxd"`."""
+
+import errno
+import re
+import shlex
+import uuid
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import yaml
+
+from ..client import AsyncClient, AsyncSandbox
+from ..client.calls.commands import ExecOptions
+from ..errors import (
+    AtCapacityError,
+    CommandInterruptedError,
+    ConnectionFailedError,
+    InvalidRequestError,
+    NotFoundError,
+    SandboxdError,
+    TooLargeError,
+    UnavailableError,
+)
+from ..models import MAX_OUTPUT
+from .commands import joined, remarks, run
+from .extras import needing
+
+with needing("inspect"):
+    from inspect_ai.util import (
+        ExecResult,
+        OutputLimitExceededError,
+        SandboxConnection,
+        SandboxEnvironment,
+        SandboxEnvironmentConfigType,
+        SandboxEnvironmentLimits,
+        SandboxTimeoutError,
+        SandboxUnavailableError,
+        SandboxUserUnsupportedError,
+        sandboxenv,
+    )
+
+Config = SandboxEnvironmentConfigType | None
+
+RUN_LABEL = "inspect/run"
+# A sample's processes must outlast a slow model, and its files are rarely worth saving.
+DEFAULTS: dict[str, Any] = {"idle_timeout": 3600, "snapshot_interval": None}
+CANNOT_START = 126  # as from a shell
+
+OUT_OF_REACH = (ConnectionFailedError, UnavailableError, AtCapacityError, CommandInterruptedError)
+# Inspect shows the model these three kinds of OSError. Any other ends the sample.
+FILE_ERRORS = {
+    "file_not_found": errno.ENOENT,
+    "invalid_path": errno.ENOENT,
+    "invalid_request": errno.ENOENT,
+    "permission_denied": errno.EACCES,
+    "not_a_file": errno.EISDIR,
+}
+
+_run: ContextVar[str] = ContextVar("sandboxd_inspect_run", default="none")
+
+
+@sandboxenv(name="sandboxd")
+class SandboxdEnvironment(SandboxEnvironment):
+    """One sample's sandbox. Its config is an image's name, or the path of a YAML file of settings."""
+
+    def __init__(self, client: AsyncClient, sandbox: AsyncSandbox) -> None:
+        super().__init__()
+        self._client = client
+        self.sandbox = sandbox
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return ["sandboxd.yaml"]
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: Config) -> None:
+        _settings(config)
+        _run.set(uuid.uuid4().hex)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: Config, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        settings = DEFAULTS | _settings(config)
+        sample = str(metadata.get("__sample_id__", ""))
+        ours = {RUN_LABEL: _run.get(), "inspect/task": task_name[:1024], "inspect/sample": sample[:1024]}
+        settings["labels"] = settings.get("labels", {}) | ours
+        name = f"inspect-{re.sub(r'[^A-Za-z0-9_]+', '-', task_name)[:40]}-{uuid.uuid4().hex[:12]}"
+        client = AsyncClient()
+        try:
+            return {"default": cls(client, await client.sandbox(name, **settings))}
+        except BaseException:
+            await client.close()  # a sandbox that is made nonetheless falls to `task_cleanup`
+            raise
+
+    @classmethod
+    async def sample_cleanup(
+        cls, task_name: str, config: Config, environments: dict[str, SandboxEnvironment], interrupted: bool
+    ) -> None:
+        for environment in environments.values():
+            ours = environment.as_type(cls)
+            async with ours._client:
+                with suppress(NotFoundError):
+                    await ours.sandbox.delete()
+
+    @classmethod
+    async def task_cleanup(cls, task_name: str, config: Config, cleanup: bool) -> None:
+        async with AsyncClient() as client:
+            for name in await _names(client, _run.get()):
+                if cleanup:
+                    await _delete(client, name)
+                else:
+                    print(f"Kept a sandbox. To enter it: sandboxd shell {name}")
+
+    @classmethod
+    async def cli_cleanup(cls, id: str | None) -> None:
+        async with AsyncClient() as client:
+            names = await _names(client, None)
+            if id is not None and id not in names:
+                raise NotFoundError("sandbox_not_found", f"Inspect has left no sandbox named {id!r}.")
+            for name in names if id is None else [id]:
+                await _delete(client, name)
+                print(f"Deleted {name}.")
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        limit = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, MAX_OUTPUT)
+        options = ExecOptions(stdin=input or "", cwd=cwd or None, env=env or {}, user=user, max_output=limit)
+        options["timeout"] = timeout or None
+        try:
+            with _translated():
+                result = await run(self.sandbox, cmd, **options)
+        except (InvalidRequestError, TooLargeError) as error:  # such as a `cwd` that does not exist
+            return ExecResult(False, CANNOT_START, "", error.detail)
+        stdout, stderr = (out.decode(errors="replace") for out in (result.stdout_bytes, result.stderr_bytes))
+        if result.timed_out:
+            message = f"The command timed out after {timeout} seconds."
+            raise SandboxTimeoutError(message, joined(stdout, stderr), reason="command")
+        if result.truncated:
+            limit_text = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
+            raise OutputLimitExceededError(limit_text, joined(stdout, stderr))
+        if result.exit_code == CANNOT_START and stderr == f"{cmd[0]}: Permission denied\n":
+            raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
+        if result.exit_code:
+            stderr = joined(stderr, *remarks(result))
+        return ExecResult(result.exit_code == 0, result.exit_code, stdout, stderr)
+
+    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        with _translated(file):
+            await self.sandbox.write_file(file, contents, user=user)
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+    @overload
+    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        content = bytearray()
+        with _translated(file):
+            async with aclosing(self.sandbox.stream_file(file, user=user)) as parts:
+                async for part in parts:
+                    content += part
+                    if len(content) > SandboxEnvironmentLimits.MAX_READ_FILE_SIZE:
+                        raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+        return content.decode() if text else bytes(content)
+
+    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+        words = ["sandboxd", "shell", self.sandbox.name, *(("--user", user) if user else ())]
+        return SandboxConnection(type="sandboxd", command=shlex.join(words))
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """The daemon checks their names and values."""
+    if config is None:
+        return {}
+    if isinstance(config, str) and config.endswith((".yaml", ".yml", ".json")):
+        with open(config, "rb") as file:
+            settings = yaml.safe_load(file) or {}
+        if isinstance(settings, dict) and isinstance(settings.get("labels", {}), dict):
+            return settings
+    elif isinstance(config, str) and not Path(config).is_file():
+        return {"image": config}
+    raise ValueError(
+        f"sandboxd's config is an image's name or a YAML file of settings. {config!r} is neither."
+    )
+
+
+async def _names(client: AsyncClient, run_id: str | None) -> list[str]:
+    """The sandboxes of one run, or of all."""
+    return [info.name async for info in client.sandboxes(labels={RUN_LABEL: run_id})]
+
+
+async def _delete(client: AsyncClient, name: str) -> None:
+    with suppress(NotFoundError):
+        await (await client.sandbox(name, create=False)).delete()
+
+
+@contextmanager
+def _translated(file: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except SandboxdError as error:
+        if error.code == "unknown_user":
+            raise SandboxUserUnsupportedError(error.detail) from error
+        if isinstance(error, OUT_OF_REACH) or error.code == "sandbox_not_found":
+            raise SandboxUnavailableError(error.detail) from error
+        if file is not None and error.code in FILE_ERRORS:
+            raise OSError(FILE_ERRORS[error.code], error.detail, file) from error  # becomes its subclass
+        raise
