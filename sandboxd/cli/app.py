@@ -11,6 +11,7 @@ from . import (
     copying,
     files,
     listing,
+    mcp,
     network,
     running,
     sandboxes,
@@ -73,6 +74,7 @@ app.command("expose")(network.expose)
 app.command("unexpose")(network.unexpose)
 app.command("ports")(network.list_ports)
 app.command("connections")(network.list_connections)
+app.command("mcp")(mcp.serve_mcp)
 app.command("build-images")(building.build_images)
 app.add_typer(commands.app, name="command")
 app.add_typer(files.app, name="file")

@@ -9,12 +9,12 @@ import json
 import os
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from dataclasses import replace
-from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
 import httpx2
 from pydantic import BaseModel
 
-from ..errors import InvalidRequestError
+from ..errors import InvalidRequestError, SandboxdError
 from ..models import Page
 from .transport import AsyncTransport, Call, Content, Request, Stream, Transport
 
@@ -23,6 +23,8 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 Data = str | Content | IO[bytes]
+Steps = Generator[Call[Any], Any, T]
+"""Yields calls, and is given the result or the error of each."""
 
 
 class Blocking:
@@ -37,6 +39,19 @@ class Blocking:
     def _only(self, stream: Stream[T]) -> T:
         [result] = self._stream(stream)
         return result
+
+    def _steps(self, steps: Steps[T]) -> T:
+        try:
+            call = next(steps)
+            while True:
+                try:
+                    result = self._call(call)
+                except SandboxdError as error:
+                    call = steps.throw(error)
+                else:
+                    call = steps.send(result)
+        except StopIteration as end:
+            return cast(T, end.value)
 
     def _pages(self, call: Call[Page[T]] | None) -> Generator[T, None, None]:
         while call:
@@ -57,6 +72,19 @@ class Awaiting:
     async def _only(self, stream: Stream[T]) -> T:
         [result] = [item async for item in self._stream(stream)]
         return result
+
+    async def _steps(self, steps: Steps[T]) -> T:
+        try:
+            call = next(steps)
+            while True:
+                try:
+                    result = await self._call(call)
+                except SandboxdError as error:
+                    call = steps.throw(error)
+                else:
+                    call = steps.send(result)
+        except StopIteration as end:
+            return cast(T, end.value)
 
     async def _pages(self, call: Call[Page[T]] | None) -> AsyncGenerator[T, None]:
         while call:
@@ -102,6 +130,10 @@ def call(describe: Callable[Concatenate[Any, P], Call[T]]) -> _Single[P, T]:
 
 def long_call(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _Single[P, T]:
     return _Single(describe, "_only")
+
+
+def stepwise(describe: Callable[Concatenate[Any, P], Steps[T]]) -> _Single[P, T]:
+    return _Single(describe, "_steps")
 
 
 def streamed(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _Iteration[P, T]:

@@ -1,6 +1,7 @@
 """Sending calls over HTTP: retries, and turning every failure into one of our errors."""
 
 import asyncio
+import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
@@ -68,6 +69,8 @@ class _Transport:
             "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32),
             "trust_env": not self.is_local,  # a proxy's loopback is not ours
         }
+        if self.is_local and self.url.startswith("http:"):  # loading authorities can take 70 ms: trust none
+            self._options["verify"] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     def _build(self, http: httpx2.Client | httpx2.AsyncClient, request: Request) -> httpx2.Request:
         params = {key: value for key, value in request.params.items() if value is not None}

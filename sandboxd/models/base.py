@@ -56,7 +56,8 @@ class Reply(BaseModel):
     model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True)
 
 
-class Page(Reply, Generic[T]):
+# Seeking the source of a Page[X] would scan every loaded module for each frame of the stack.
+class Page(Reply, Generic[T], use_attribute_docstrings=False):
     items: list[T]
     next_cursor: str | None
 
