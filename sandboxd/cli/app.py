@@ -12,6 +12,7 @@ from . import (
     copying,
     files,
     listing,
+    mcp,
     network,
     running,
     sandboxes,
@@ -75,6 +76,7 @@ app.command("unexpose")(network.unexpose)
 app.command("ports")(network.list_ports)
 app.command("connections")(network.list_connections)
 app.command("audit")(access.audit)
+app.command("mcp")(mcp.serve_mcp)
 app.command("build-images")(building.build_images)
 app.add_typer(commands.app, name="command")
 app.add_typer(files.app, name="file")
