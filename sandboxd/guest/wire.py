@@ -37,6 +37,10 @@ class LinkLost(Exception):
     """The stream ended. What was asked may or may not have happened."""
 
 
+class Stalled(LinkLost):
+    """The other end is there, but does not go on. Asking again would take as long."""
+
+
 def encode(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="surrogatepass")
 
@@ -47,6 +51,8 @@ class Channel:
         self._window = window
         self.number = number
         self.on_failure: Callable[[], object] | None = None
+        self.patience: float | None = None
+        """How long it may wait for a message, or for credit."""
         self._inbox: deque[bytes] = deque()
         self._credit = window
         self._owed = 0  # received, and not yet credited back
@@ -123,6 +129,8 @@ class Channel:
         self.close()
 
     def deliver(self, kind: int, payload: bytes) -> None:
+        if kind in (END, ERROR) and (self._error or self._result is not None):
+            return
         if kind == DATA:
             if self._owed >= self._window or len(payload) > 2 * self._window:
                 raise ValueError("a message came past the window")
@@ -143,7 +151,14 @@ class Channel:
 
     async def _wait(self) -> None:
         self._changed.clear()
-        await self._changed.wait()
+        if self.patience is None:
+            await self._changed.wait()
+            return
+        try:
+            async with asyncio.timeout(self.patience):
+                await self._changed.wait()
+        except TimeoutError:
+            self.fail(Stalled(f"the guest was silent for {self.patience} s"))
 
 
 class Peer(asyncio.Protocol):
@@ -199,13 +214,17 @@ class Peer(asyncio.Protocol):
                 if length > (MAX_MESSAGE if self.opens else MAX_REQUEST):
                     raise ValueError(f"a frame of {length} bytes is too long")
                 end = HEADER.size + length
-                if len(self._buffer) < end:
+                if len(self._buffer) < end or not self.admits(kind, length):
                     return
                 payload = bytes(memoryview(self._buffer)[HEADER.size : end])
                 del self._buffer[:end]
                 self._dispatch(kind, number, payload)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             self.close(LinkLost(f"the other end broke the protocol: {error}"))
+
+    def admits(self, kind: int, length: int) -> bool:
+        """If not, the frame waits for the next `data_received`."""
+        return True
 
     def _dispatch(self, kind: int, number: int, payload: bytes) -> None:
         if kind == OPEN and self._accept:
@@ -214,3 +233,5 @@ class Peer(asyncio.Protocol):
             self._accept(channel, request)
         elif number in self.channels:
             self.channels[number].deliver(kind, payload)
+        elif self.opens and not 0 < number <= self._last_number:
+            raise ValueError(f"channel {number} was never opened")

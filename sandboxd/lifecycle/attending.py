@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..db import sandboxes
 from ..errors import CommandInterruptedError, NotFoundError, UnavailableError
-from ..guest.wire import Channel, Json, LinkLost
+from ..guest.wire import Channel, Json, LinkLost, Stalled
 from ..link import Link, Sealed
 from .capacity import admit
 from .context import Context
@@ -39,7 +39,7 @@ async def attend(
 ) -> AsyncGenerator[T, None]:
     """Do `work` on the live session; again on the next, if the guest was sealed or the link broke."""
     session = await ready_session(ctx, name)
-    failures = 0
+    failures, stalled = 0, False
     while failures < ATTEMPTS:
         began = time.monotonic()
         try:
@@ -48,6 +48,10 @@ async def attend(
                     async for item in items:
                         yield item
             return
+        except Stalled:
+            if stalled:
+                raise
+            stalled = True  # a new link mends it, if the engine's stream was at fault
         except (Sealed, LinkLost):
             failures = 1 if time.monotonic() - began > 1 else failures + 1
         try:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
 
-from ..errors import CommandInterruptedError, UnavailableError
+from ..errors import AtCapacityError, CommandInterruptedError, UnavailableError
 from ..guest.wire import LinkLost
 from ..link import Link, parse
 from ..link.commands import Execution, Transcript
@@ -30,11 +30,12 @@ async def execute(
         async with aclosing(attend(ctx, name, execution.run)) as events:
             async for event in events:
                 yield event
-    except (UnavailableError, LinkLost) as error:
+    except (UnavailableError, AtCapacityError, LinkLost) as error:
         if not execution.sent:
             raise
         # Without the id, trying again would run it twice.
-        detail = f"{error} The command may be running: repeat it with the id {execution.id} to join it."
+        cause = f"The link to the sandbox broke: {error}." if isinstance(error, LinkLost) else error
+        detail = f"{cause} The command may be running: repeat it with the id {execution.id} to join it."
         code = getattr(error, "code", "link_lost")
         wait = getattr(error, "retry_after", 1) if request.id else None
         raise UnavailableError(code, detail, retry_after=wait) from error

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 When = Literal["always", "differs", "files"]
 
 EXTRA_MEMORY_MB = 8192
+MAX_EXCESS_MB = 32 << 10  # of one capture over `disk_mb`, so that no guest can send for ever
 
 
 async def save(
@@ -51,17 +52,16 @@ async def save(
         last = head.tree if head else image.tree
         bases = [Base(last), Base(last, image.listing, restored=True)] if head else []
         bases.append(Base(image.tree, image.listing))
-        async with ctx.captures:
-            began, started = now(), time.monotonic()
-            if sealed:
-                captured = await _capture_sealed(ctx, row, session, bases, last)
-            else:
-                # Most of the data goes while processes run, so that the freeze has little left to read.
-                captured = await _capture(ctx, session, bases, last, "running")
-                if not captured.pulse and await _differs(ctx, last, captured.tree, when):
-                    began, first = now(), captured
-                    captured = await _capture(ctx, session, [Base(first.tree), *bases], last, "frozen")
-                    captured = captured._replace(stored_bytes=first.stored_bytes + captured.stored_bytes)
+        began, started = now(), time.monotonic()
+        if sealed:
+            captured = await _capture_sealed(ctx, row, session, bases, last)
+        else:
+            # Most of the data goes while processes run, so that the freeze has little left to read.
+            captured = await _capture(ctx, session, bases, last, "running")
+            if not captured.pulse and await _differs(ctx, last, captured.tree, when):
+                began, first = now(), captured
+                captured = await _capture(ctx, session, [Base(first.tree), *bases], last, "frozen")
+                captured = captured._replace(stored_bytes=first.stored_bytes + captured.stored_bytes)
 
         saved = {
             "saved_at": began,
@@ -176,8 +176,12 @@ async def _capture_changes(
     ctx: Context, session: Session, bases: list[Base], processes: Processes
 ) -> Captured:
     """Against the first of `bases` that the guest has a listing for."""
+    disk_mb = session.settings.disk_mb
+    most_bytes = (disk_mb + MAX_EXCESS_MB) << 20 if disk_mb and bases[0].tree else None
     try:
-        return await capture(session.link, ctx.repository, bases[0], processes, ctx.config.data_dir)
+        return await capture(
+            session.link, ctx.repository, bases[0], processes, ctx.config.data_dir, ctx.captures, most_bytes
+        )
     except SandboxdError as error:
         if error.code != "no_listing" or not bases[1:]:
             raise

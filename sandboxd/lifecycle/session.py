@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, Field
 
@@ -16,6 +17,8 @@ from ..models import Settings
 from ..network.gateway import Gateway
 from ..network.routes import Routes
 from ..runtimes import Image, Limits, Runtime
+
+_links: WeakKeyDictionary[Link, str] = WeakKeyDictionary()  # also those that no session has yet
 
 
 class Status(BaseModel, allow_inf_nan=False):
@@ -86,6 +89,7 @@ def limits_of(settings: Settings) -> Limits:
 async def connect(runtime: Runtime, container: str) -> tuple[Link, Status]:
     link = Link()
     link.transport = await runtime.connect(container, link)
+    _links[link] = container
     try:
         status = parse(Status, await link.call("status"))
         if status.protocol > PROTOCOL:
@@ -93,7 +97,12 @@ async def connect(runtime: Runtime, container: str) -> tuple[Link, Status]:
     except BaseException:
         link.close()
         raise
+    link.watch()
     return link, status
+
+
+def links_to(container: str | None) -> list[Link]:
+    return [link for link, name in _links.items() if name == container]
 
 
 async def configure(

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from ..db import sandboxes
 from ..errors import SandboxdError
 from ..guest.wire import LinkLost
+from ..snapshots.turns import TURN_SECONDS
 from .context import Context
 from .saving import note_failure, save
 from .session import Session
@@ -46,22 +47,25 @@ async def _sweep(
                 session.back_off(error)
             raise
 
+    def has_room() -> bool:
+        """A slow one gives up its place, unless snapshots are what is scarce: then more would only queue."""
+        since = 0 if ctx.captures.locked() else time.monotonic() - TURN_SECONDS
+        return sum(began[name] >= since for name in under_way) < AT_ONCE
+
     under_way: dict[str, asyncio.Task[None]] = {}
+    began: dict[str, float] = {}
     while True:
         if under_way:
             await asyncio.wait(under_way.values(), timeout=TICK, return_when=asyncio.FIRST_COMPLETED)
         else:
             await asyncio.sleep(TICK)
         under_way = {name: task for name, task in under_way.items() if not task.done()}
+        began = {name: began[name] for name in under_way}
         now = time.monotonic()
         for session in sorted((s for s in ctx.sessions.values() if due_at(s) <= now), key=due_at):
             name = session.name
-            if (
-                len(under_way) < AT_ONCE
-                and name not in under_way
-                and ctx.live(name)
-                and not ctx.is_locked(name)
-            ):
+            if name not in under_way and has_room() and ctx.live(name) and not ctx.is_locked(name):
+                began[name] = now
                 under_way[name] = ctx.in_background(f"{what} {name}", attend(session))
 
 
@@ -74,6 +78,7 @@ async def _stop_if_idle(ctx: Context, session: Session) -> None:
     await stop(
         ctx, await ctx.db(sandboxes.get, session.name), "idle", if_idle_for=session.settings.idle_timeout
     )
+    session.leave_until = max(session.leave_until, time.monotonic() + TICK)  # whatever its guest asks for
 
 
 def _save_from(session: Session) -> float | None:

@@ -1,5 +1,6 @@
 """The daemon's end of the stream to a guest. Whatever comes from there is untrusted."""
 
-from .link import Link, Sealed, parse
+from .answers import Sealed, parse
+from .link import Link
 
 __all__ = ["Link", "Sealed", "parse"]

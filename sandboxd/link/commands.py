@@ -10,7 +10,8 @@ from ..errors import ServerError
 from ..guest.output import PIECE, Output
 from ..guest.wire import Channel, Json, encode
 from ..models import MAX_OUTPUT, CommandInfo, Encoding, ExecRequest, OutputEvent, StartEvent
-from .link import Link, parse
+from .answers import parse
+from .link import Link
 
 CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _decoder = codecs.getincrementaldecoder("utf-8")
@@ -73,9 +74,8 @@ class Transcript:
             "encoding": self._encoding,
             "truncated": any(output.omitted for output in self.outputs),
         }
-        notices = [
-            str(note).encode(errors="backslashreplace").decode() for note in summary.get("notices") or []
-        ]
+        if isinstance(notices := summary.get("notices") or [], list):
+            notices = [str(note).encode(errors="backslashreplace").decode() for note in notices]
         return parse(CommandInfo, unfinished | summary | ours | {"notices": notices})
 
     def _render(self, output: Output) -> str:

@@ -1,82 +1,124 @@
+"""A link as the daemon holds it, with bounds on what its guest can keep waiting, open or busy."""
+
 import asyncio
+import time
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, cast
 
-from pydantic import BaseModel, ValidationError
+from ..errors import AtCapacityError, SandboxdError
+from ..guest.wire import END, ERROR, Channel, Json, LinkLost, Peer, Refusal, Stalled
+from .answers import Sealed, error_of
 
-from ..errors import ServerError, from_problem
-from ..guest.wire import Channel, Json, LinkLost, Peer, Refusal
+MAX_STREAMS = 512
+MAX_UNSENT = 256 << 20
+# A guest's frames are charged for the event loop's time, which all sandboxes share.
+FRAME_SECONDS = 50e-6
+JSON_BYTE_SECONDS = 40e-9
+BURST_SECONDS = 0.01
 
-M = TypeVar("M", bound=BaseModel)
-
-ANSWER_SECONDS = 120
-
-# A guest can pick only from these; any other code is its own failure.
-STATUSES = {
-    "permission_denied": 403,
-    "command_not_found": 404,
-    "file_not_found": 404,
-    "service_not_found": 404,
-    "terminal_not_found": 404,
-    "file_exists": 409,
-    "too_many_terminals": 409,
-    "invalid_archive": 422,
-    "port_closed": 502,
-    "connection_reset": 502,
-    "directory_not_empty": 409,
-    "guest_outdated": 409,
-    "id_conflict": 409,
-    "interrupted": 409,
-    "out_of_memory": 409,
-    "stdin_closed": 409,
-    "stdin_gap": 409,
-    "invalid_path": 422,
-    "no_shell": 422,
-    "not_a_file": 422,
-    "unknown_user": 422,
-    "no_listing": 500,
-    "restore_failed": 500,
-    "scan_failed": 500,
-    "disk_full": 507,
-}
+# These wait for the user's programs, which may be silent for ever.
+UNHURRIED = {"exec", "read_command", "read_output", "write_stdin", "attach_terminal", "read_service_log"}
+UNHURRIED |= {"connect", "announce", "carry"}
+# The daemon's own are bounded elsewhere, so a sandbox that is at its limit can still be saved and stopped.
+OWN = {"status", "warm", "configure", "seal", "unseal", "announce", "carry", "pulse"}
+OWN |= {"capture", "file_listing", "send_listing", "restore", "put_back"}
+SHORT = {"use", "signal", "close_terminal"}
 
 
-class Sealed(Exception):
-    """The guest is stopping, and did not start the work."""
+class Patience(NamedTuple):
+    """Seconds that a guest may say nothing."""
+
+    quiet: float = 30  # then it is asked whether it is still there
+    answer: float = 120
+    work: float = 1800  # it is silent while it scans, or reads through a hole
 
 
 class Link(Peer):
+    patience = Patience()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._open = Counter[str]()
+        self._heard = time.monotonic()
+        self._charged_until = 0.0
+        self._resting = False
+        self._watching: asyncio.Task[None] | None = None
+
     @property
     def is_open(self) -> bool:
         return not self.lost.done()
 
     @contextmanager
     def channel(self, op: str, **arguments: object) -> Iterator[Channel]:
+        kind = _counted_as(op, looking := bool(arguments.get("looking")))
+        if kind and self._open[kind] >= MAX_STREAMS:
+            detail = f"The sandbox has {MAX_STREAMS} {kind} open. Close some, or try again when one ends."
+            raise AtCapacityError("too_many_streams", detail, retry_after=1)
+        self._open[kind] += 1
         try:
             with self.open({"op": op, **arguments}) as channel:
+                channel.patience = None if op in UNHURRIED else self.patience.work
                 yield channel
         except Refusal as refusal:
-            if refusal.code == "sealed":
+            if refusal.code == "sealed" and op not in OWN and not looking:
                 raise Sealed from refusal
-            code = refusal.code if refusal.code in STATUSES else "guest_failed"
-            detail = refusal.detail.encode(errors="backslashreplace").decode().replace("\0", "")
-            raise from_problem(STATUSES.get(code, 500), code, detail) from refusal
+            raise error_of(refusal) from refusal
+        finally:
+            self._open[kind] -= 1
 
     async def call(self, op: str, **arguments: object) -> Json:
         """For requests that are answered promptly."""
         with self.channel(op, **arguments) as channel:
+            channel.patience = None
             try:
-                return await asyncio.wait_for(channel.result(), ANSWER_SECONDS)
+                return await asyncio.wait_for(channel.result(), self.patience.answer)
             except TimeoutError:
-                self.close(LinkLost(f"the guest did not answer within {ANSWER_SECONDS} s"))
+                self.close(Stalled(f"the guest did not answer within {self.patience.answer} s"))
                 raise self.lost.result() from None
 
+    def watch(self) -> None:
+        """Close the link if the guest stops answering. A quiet command alone would never show that."""
 
-def parse(model: type[M], answer: Json) -> M:
-    try:
-        return model.model_validate(answer)
-    except ValidationError as error:
-        raise ServerError(
-            "guest_failed", "The sandbox's guest gave an answer that makes no sense."
-        ) from error
+        async def ask_when_quiet() -> None:
+            while not (await asyncio.wait([self.lost], timeout=self.patience.quiet))[0]:
+                if time.monotonic() - self._heard >= self.patience.quiet:
+                    with suppress(LinkLost, SandboxdError):
+                        await self.call("status")
+
+        self._watching = asyncio.create_task(ask_when_quiet())
+
+    def flush(self) -> None:
+        """Windows alone do not bound what waits to be sent: a guest can give credit without reading."""
+        super().flush()
+        if self.transport and self.is_open and self.transport.get_write_buffer_size() > MAX_UNSENT:
+            self.close(Stalled(f"the guest left {MAX_UNSENT >> 20} MiB unread"))
+
+    def admits(self, kind: int, length: int) -> bool:
+        now = self._heard = time.monotonic()
+        if self._resting:
+            return False
+        if self.transport and self._charged_until > now + BURST_SECONDS:
+            self._resting = True
+            cast(asyncio.ReadTransport, self.transport).pause_reading()
+            asyncio.get_running_loop().call_later(self._charged_until - now, self._read_on)
+            return False
+        cost = FRAME_SECONDS + (length * JSON_BYTE_SECONDS if kind in (END, ERROR) else 0)
+        self._charged_until = max(self._charged_until, now) + cost
+        return True
+
+    def _read_on(self) -> None:
+        self._resting = False
+        self.data_received(b"")
+        if self.is_open and not self._resting:
+            cast(asyncio.ReadTransport, self.transport).resume_reading()
+
+
+def _counted_as(op: str, looking: bool) -> str:
+    """Visitors cannot shut the owner out, and what fills the limit can still be looked at and ended."""
+    if op in OWN:
+        return ""
+    if op == "connect":
+        return "connections to its previews"
+    return "short calls" if looking or op in SHORT else "calls, streams and sockets"

@@ -1,20 +1,22 @@
 """Reading a container's filesystem into a tree."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from .. import allocator
-from ..errors import ServerError
-from ..guest.wire import Channel, LinkLost
+from ..errors import ServerError, TooLargeError
+from ..guest.changes import MESSAGE_SIZE
+from ..guest.wire import Channel
 from ..link import Link
 from .intake import Intake
 from .repository import Repository
 from .spool import Spool
+from .turns import Turn
 from .writer import Writer
 
-STALL_SECONDS = 1800  # a guest says nothing while it scans, or reads through a hole
 MAX_LISTING = 128 << 20
 
 Processes = Literal["gone", "frozen", "running"]
@@ -43,28 +45,34 @@ async def capture(
     base: Base,
     processes: Processes = "gone",
     spool_in: Path | None = None,
+    places: asyncio.Semaphore | None = None,
+    most_bytes: int | None = None,
 ) -> Captured:
     """Raises the error `no_listing` if the guest cannot compare with `base`.
 
     With no tree to compare with it reads everything, and relies on nothing in the store unchecked.
+    It takes its turn among `places`, which bound the daemon's memory.
     """
-    listing = await repository.threads(repository.read_one, base.listing) if base.listing else b""
     intake = Intake(repository, base.tree)
-    with closing(Spool(spool_in)) as spool:
-        with link.channel(
-            "capture", base=base.tree, listing_size=len(listing), restored=base.restored, processes=processes
-        ) as channel:
-            for start in range(0, len(listing), 1 << 20):
-                await channel.send(listing[start : start + (1 << 20)])
-            while (message := await _receive(channel)) is not None:
-                if processes == "frozen":  # not the repository's threads, which a slow store may hold
-                    await asyncio.to_thread(spool.add, message)
-                else:
-                    await repository.threads(intake.take, message)
-            pulse = (await channel.result()).get("pulse")
-        async for message in repository.threads.iterate(iter(spool)):
-            await repository.threads(intake.take, message)
-    tree, root = await repository.threads(intake.finish)
+    async with Turn(places or asyncio.Semaphore()) as turn:
+        listing = await repository.threads(repository.read_one, base.listing) if base.listing else b""
+        asked = {"base": base.tree, "listing_size": len(listing), "restored": base.restored}
+        with closing(Spool(spool_in)) as spool:
+            with link.channel("capture", processes=processes, **asked) as channel:
+                with turn.waiting():
+                    for start in range(0, len(listing), 1 << 20):
+                        await channel.send(listing[start : start + (1 << 20)])
+                async for message in _messages(channel, turn, most_bytes):
+                    if processes == "frozen":  # needs no turn, nor threads that a slow store may hold
+                        await asyncio.to_thread(spool.add, message)
+                    else:
+                        await turn.take()
+                        await repository.threads(intake.take, message)
+                pulse = (await channel.result()).get("pulse")
+            await turn.take()
+            async for message in repository.threads.iterate(iter(spool)):
+                await repository.threads(intake.take, message)
+        tree, root = await repository.threads(intake.finish)
     await repository.threads(allocator.trim)
     return Captured(tree, root.size, intake.writer.stored_bytes, str(pulse)[:64] if pulse else None)
 
@@ -73,7 +81,7 @@ async def store_listing(link: Link, repository: Repository) -> str:
     """Keep the listing of the last capture as a blob. Only guests ever read it."""
     listing = bytearray()
     with link.channel("send_listing") as channel:
-        while (message := await _receive(channel)) is not None:
+        while (message := await channel.receive()) is not None:
             listing += message
             if len(listing) > MAX_LISTING:
                 raise ServerError("guest_failed", "The image has too many files.")
@@ -83,9 +91,17 @@ async def store_listing(link: Link, repository: Repository) -> str:
     return blob
 
 
-async def _receive(channel: Channel) -> bytes | None:
-    try:
-        async with asyncio.timeout(STALL_SECONDS):
-            return await channel.receive()
-    except TimeoutError:
-        raise LinkLost(f"the guest was silent for {STALL_SECONDS} s") from None
+async def _messages(channel: Channel, turn: Turn, most_bytes: int | None) -> AsyncIterator[bytes]:
+    """Only the last is short, so a bound on their bytes is one on their number."""
+    size, short = 0, False
+    while True:
+        with turn.waiting():
+            if (message := await channel.receive()) is None:
+                return
+        if short:
+            raise ServerError("guest_failed", "The guest sent a snapshot in pieces that are too small.")
+        size, short = size + len(message), len(message) < MESSAGE_SIZE
+        if most_bytes and size > most_bytes:
+            detail = "The changes are far more than the sandbox's `disk_mb`. Delete files, or raise that."
+            raise TooLargeError("snapshot_too_large", detail)
+        yield message

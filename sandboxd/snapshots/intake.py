@@ -19,6 +19,7 @@ from .writer import Writer
 MAX_CHANGES = 2_000_000
 MAX_HELD = 512 << 20  # of their names and attributes
 MAX_CHUNKS = 4_000_000  # of one file: about 1 TB
+MAX_XATTRS = 256 << 10  # of one file
 KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 PATH = re.compile(rf"(/(?!\.\.?(/|\Z))[^/\0]{{1,255}}){{0,{MAX_DEPTH}}}")
 
@@ -55,8 +56,10 @@ class Intake:
                 self._held += len(repr(record))
                 if record[0] == "gone":
                     self._edits.remove(_checked_path(record[1]))
-                else:
+                elif record[0] == "put":
                     self._put(_checked_path(record[1]), _checked(Attributes(*record[2:])))
+                else:
+                    raise ValueError("a record is of an unknown kind")
                 if self._edits.count > MAX_CHANGES or self._held > MAX_HELD:
                     detail = f"{self._edits.count:,} changed paths are too many for a snapshot. Delete some."
                     raise TooLargeError("too_many_files", detail)
@@ -123,8 +126,10 @@ def _checked(given: Attributes) -> Attributes:
     if given.link is not None and (kind == stat.S_IFDIR or not re.fullmatch("[0-9a-f]{24}", given.link)):
         raise ValueError("a hard link has a wrong name")
     if given.xattrs is not None:
-        size = sum(len(name) + len(bytes.fromhex(value)) for name, value in given.xattrs.items())
-        if size > 256 << 10 or not all(_is_name(name, 255) for name in given.xattrs):
+        if any(bytes.fromhex(value).hex() != value for value in given.xattrs.values()):
+            raise ValueError("an extended attribute is not in plain hex")
+        size = sum(len(name) + len(value) // 2 for name, value in given.xattrs.items())
+        if size > MAX_XATTRS or not all(_is_name(name, 255) for name in given.xattrs):
             raise ValueError("extended attributes are out of bounds")
     return given
 

@@ -28,6 +28,8 @@ class Writer:
         self._uploads: deque[tuple[Future[int], set[str]]] = deque()
 
     def add(self, data: bytes) -> str:
+        if len(data) > packs.MAX_BLOB:  # it would read as damage, which stops collection for everyone
+            raise ValueError(f"a blob of {len(data):,} bytes is too large to be read again")
         blob = packs.blob_id(data)
         if blob not in self._batch and not any(blob in ids for _, ids in self._uploads):
             self._batch[blob] = data

@@ -4,14 +4,15 @@ import stat
 
 import pytest
 
-from sandboxd import ServerError
+from sandboxd import ServerError, TooLargeError
 from sandboxd.db import Database
-from sandboxd.guest.changes import CHUNK, Attributes, pack
+from sandboxd.guest.changes import CHUNK, pack
 from sandboxd.snapshots.intake import Intake
 from sandboxd.snapshots.pairing import pair
 from sandboxd.snapshots.repository import Repository
 from sandboxd.snapshots.stores import open_store
 from sandboxd.snapshots.trees import Trees
+from tests.fuzz.seeds import put
 from tests.support.boxes import fails
 
 
@@ -21,10 +22,6 @@ def repository(tmp_path):
     repository.db.migrate()
     pair(repository)
     return repository
-
-
-def put(path, kind=stat.S_IFREG, **given):
-    return ["put", path, *Attributes(kind | 0o755, 0, 0, 0, 0, None, None, None)._replace(**given)], b""
 
 
 def take(repository, *records, base=None):
@@ -62,6 +59,8 @@ def test_a_tree_is_the_same_however_it_came_about(repository):
         [put("/a", stat.S_IFDIR, target="0" * 64)],
         [put("/a", stat.S_IFLNK)],
         [put("/a", xattrs={"user.a": "not hex"})],
+        [put("/a", xattrs={"user.a": "00  00"})],
+        [(["meta", *put("/a")[0][1:]], b"")],
         [(["data", 0, 1], b"x")],
         [put("/a", size=1), (["data", 0, 2], b"xx")],
         [put("/a", size=CHUNK * 3), (["data", CHUNK, 1], b"x"), (["data", 0, 1], b"x")],
@@ -72,3 +71,15 @@ def test_a_tree_is_the_same_however_it_came_about(repository):
 def test_what_no_filesystem_could_hold_is_refused(repository, records):
     with fails(ServerError, "guest_failed"):
         take(repository, *records)
+
+
+def test_too_many_changes_are_refused_by_name(repository, monkeypatch):
+    monkeypatch.setattr("sandboxd.snapshots.intake.MAX_CHANGES", 10)
+    with fails(TooLargeError, "too_many_files", "Delete some"):
+        take(repository, *(put(f"/{n}") for n in range(20)))
+
+
+def test_a_directory_that_could_not_be_read_again_is_refused(repository, monkeypatch):
+    monkeypatch.setattr("sandboxd.snapshots.packs.MAX_BLOB", 1000)
+    with fails(ServerError, "guest_failed", "too large"):
+        take(repository, put("/a", xattrs={"user.a": "00" * 1000}))

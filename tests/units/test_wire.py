@@ -1,11 +1,14 @@
 import asyncio
+import socket
+from contextlib import closing
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandboxd.guest.output import Output
-from sandboxd.guest.wire import DATA, END, HEADER, MAX_MESSAGE, WINDOW, LinkLost
+from sandboxd.guest.wire import CREDIT, DATA, END, HEADER, MAX_MESSAGE, WINDOW, LinkLost
 from sandboxd.link import Link
 from sandboxd.runtimes.docker.stream import Demultiplexer
 
@@ -59,3 +62,17 @@ def test_output_keeps_the_start_and_the_end(parts, limit):
     expected = whole if len(whole) <= limit else whole[: limit // 2] + whole[limit // 2 - limit :]
     for kept in (output, output.cut_to(limit)):
         assert (kept.head + kept.tail, kept.omitted) == (expected, len(whole) - len(expected))
+
+
+def test_a_flood_of_frames_leaves_the_loop_to_others():
+    async def main():
+        loop, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
+        link = Link()
+        link.transport, _ = await loop.create_connection(lambda: link, sock=ours)
+        with theirs, closing(link), link.channel("stat") as channel:
+            with mock.patch("sandboxd.link.link.time", monotonic=lambda: 0):
+                link.data_received(frame(CREDIT, b"") * 300 + frame(END, b'{"a":1}'))
+            assert not channel.answered and not link.transport.is_reading()
+            assert await channel.result() == {"a": 1} and link.transport.is_reading()
+
+    asyncio.run(main())
