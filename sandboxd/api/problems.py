@@ -54,6 +54,8 @@ def _known(error: Exception) -> SandboxdError:
         case HTTPException(status_code=404 | 405):
             detail = "There is no such route, or not with this method. /openapi.json lists them."
             return from_problem(error.status_code, "no_route", detail)
+        case HTTPException(__cause__=RecursionError()):
+            return InvalidRequestError("invalid_request", "The body is nested deeper than any call takes.")
         case HTTPException() | ClientDisconnect():
             return InvalidRequestError("invalid_request", "The body could not be read. Send JSON in UTF-8.")
     return ServerError("internal_error", "sandboxd failed unexpectedly. Its log has the cause.")

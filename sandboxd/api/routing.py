@@ -11,6 +11,8 @@ from starlette.datastructures import MutableHeaders
 from ..errors import InvalidRequestError, TooLargeError
 
 MAX_JSON = 16 << 20
+MAX_VALUES = 100_000  # each costs far more memory and time than its few bytes
+INSTEAD = "Send large input as a file, or to stdin."
 
 
 class StrictRoute(APIRoute):
@@ -38,13 +40,27 @@ def _check_query(query: bytes, known: set[str]) -> None:
 
 
 async def _with_json(request: Request) -> Request:
+    _check_size(int(request.headers.get("content-length", 0)))
     body = bytearray()
     async for part in request.stream():
         body += part
-        if len(body) > MAX_JSON:
-            detail = f"A JSON body may have {MAX_JSON >> 20} MiB. Send large input as a file, or to stdin."
-            raise TooLargeError("body_too_large", detail)
+        _check_size(len(body))
+    if len(body) > MAX_VALUES and _has_too_many_values(body):
+        raise TooLargeError("body_too_large", f"A JSON body may have {MAX_VALUES:,} values. {INSTEAD}")
     MutableHeaders(scope=request.scope)["content-type"] = "application/json"  # `curl -d` says it is a form
     request = Request(request.scope, request.receive)
     request._body = bytes(body)
     return request
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_JSON:
+        raise TooLargeError("body_too_large", f"A JSON body may have {MAX_JSON >> 20} MiB. {INSTEAD}")
+
+
+def _has_too_many_values(body: bytearray) -> bool:
+    """Without parsing: outside strings, each value but the first follows a comma or an opening bracket."""
+    if b"\0" not in body:  # else it may be UTF-16, in which other characters hold a quote's byte
+        parts = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_VALUES)
+        body = bytearray().join(parts[::2])
+    return sum(map(body.count, b",[{")) > MAX_VALUES

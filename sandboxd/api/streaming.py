@@ -60,7 +60,7 @@ class Streamed(Response):
         try:
             async for part in self._parts:
                 await send({"type": "http.response.body", "body": part, "more_body": True})
-        except SandboxdError as error:
+        except (SandboxdError, LinkLost) as error:
             log.warning("A reply broke off: %s", error)  # the client sees a body with no end
         else:
             await send({"type": "http.response.body"})

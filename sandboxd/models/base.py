@@ -11,6 +11,10 @@ T = TypeVar("T")
 
 NAME_RULE = "1 to 128 of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash"
 YEAR = 365 * 24 * 3600
+# Linux starts no program with one string of 128 KiB, or with 2 MiB of them, so no command could mend that.
+MAX_ARGUMENT = 128 << 10
+MAX_ENV = 1 << 20
+MAX_VARIABLES = 10_000
 
 
 def matching(pattern: str, rule: str) -> AfterValidator:
@@ -31,12 +35,25 @@ def check_name(name: str, what: str = "sandbox name") -> str:
     return name
 
 
+def _startable(env: dict[str, str]) -> dict[str, str]:
+    sizes = {name: len(f"{name}={value}".encode()) for name, value in env.items()}
+    for name, size in sizes.items():
+        if size >= MAX_ARGUMENT:
+            raise ValueError(
+                f"{name[:100]} with its value must be under {MAX_ARGUMENT >> 10} KiB. Use a file"
+            )
+    if sum(sizes.values()) > MAX_ENV:
+        raise ValueError(f"may have {MAX_ENV >> 20} MiB in all. Put large values in files")
+    return env
+
+
 Name = Annotated[str, matching(_NAME, NAME_RULE)]
 Text = Annotated[str, matching(r"[^\x00\ud800-\udfff]*", "Unicode text without NUL characters")]
-Argument = Annotated[Text, Field(max_length=128 << 10)]
+Argument = Annotated[Text, Field(max_length=MAX_ARGUMENT)]
 Path = Annotated[Text, Field(min_length=1, max_length=4096)]
 User = Annotated[Text, Field(min_length=1, max_length=256)]
-Env = dict[Annotated[Argument, matching(r"[^=]+", "a variable's name, without =")], Argument]
+Variable = Annotated[Argument, matching(r"[^=]+", "a variable's name, without =")]
+Env = Annotated[dict[Variable, Argument], Field(max_length=MAX_VARIABLES), AfterValidator(_startable)]
 LabelKey = Annotated[str, matching(r"[A-Za-z0-9._/@-]{1,128}", "1 to 128 of A-Z a-z 0-9 . _ - @ /")]
 Labels = Annotated[dict[LabelKey, Annotated[Text, Field(max_length=1024)]], Field(max_length=64)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR)]
@@ -58,7 +75,7 @@ class Reply(BaseModel):
 
 class Page(Reply, Generic[T]):
     items: list[T]
-    next_cursor: str | None
+    next_cursor: Text | None
 
 
 class Problem(Reply):

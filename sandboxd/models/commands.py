@@ -97,7 +97,7 @@ class ExecResult(_Output):
 
 
 class CommandSummary(Reply):
-    id: str
+    id: Text
     command: Text = ""
     """Its first 500 characters."""
     background: bool = False
