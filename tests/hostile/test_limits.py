@@ -1,0 +1,131 @@
+"""The limits in docs/limits.md are those in the code, and past one comes a refusal that loses nothing."""
+
+import json
+import re
+import socket
+from contextlib import ExitStack
+from http.client import HTTPResponse
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from sandboxd import models
+from sandboxd.api import routing
+from sandboxd.api.previews import sockets
+from sandboxd.guest import changes, terminals, wire
+from sandboxd.lifecycle import ports, saving
+from sandboxd.link import link
+from sandboxd.models import base
+from sandboxd.network import egress, streams
+from sandboxd.snapshots import intake
+from tests.support.boxes import run
+from tests.support.daemon import wait_for
+
+UNITS = {"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "min": 60}
+
+
+def most(model, field):
+    """The least upper bound that the schema gives for a field."""
+    schema = json.dumps(model.model_json_schema()["properties"][field])
+    return min(map(int, re.findall(r'"max(?:Length|Items|Properties|imum)": (\d+)', schema)))
+
+
+def test_the_table_is_true():
+    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    rows = re.findall(r"^\| ([^|]+) \| ([\d,]+) ?(\w*) \|", page, re.MULTILINE)
+    assert {what: int(number.replace(",", "")) * UNITS.get(unit, 1) for what, number, unit in rows} == {
+        "A request's line and headers": streams.MAX_HEAD,
+        "A JSON body, and so a `command` with its `stdin`": routing.MAX_JSON,
+        "Values in a JSON body": routing.MAX_VALUES,
+        "One item of `argv`, or a terminal's `command`": most(models.ExecRequest, "argv"),
+        "One variable with its name": base.MAX_ARGUMENT,
+        "One `env` in all": base.MAX_ENV,
+        "Variables in one `env`": most(models.ExecRequest, "env"),
+        "`on_create`, or a service's `command`": most(models.Settings, "on_create"),
+        "A path": most(models.MkdirRequest, "path"),
+        "`max_output`": most(models.ExecRequest, "max_output"),
+        "Labels": most(models.Settings, "labels"),
+        "Secrets": most(models.Settings, "secrets"),
+        "Services": most(models.Settings, "services"),
+        "Rules in `network.allow`": most(models.Network, "allow"),
+        "Open calls, streams and sockets": link.MAX_STREAMS,
+        "Open connections to previews": link.MAX_STREAMS,
+        "A preview's WebSocket message": sockets.MAX_MESSAGE,
+        "Open connections out": egress.MAX_CONNECTIONS,
+        "Terminals": terminals.MAX_TERMINALS,
+        "Exposed ports": ports.MAX_PORTS,
+        "Changed paths in one snapshot": intake.MAX_CHANGES,
+        "Their names and attributes": intake.MAX_HELD,
+        "Their bytes, beyond `disk_mb`": saving.MAX_EXCESS_MB << 20,
+        "Data in one file": intake.MAX_CHUNKS * changes.CHUNK >> 30 << 30,
+        "Extended attributes of one file": intake.MAX_XATTRS,
+        "Depth of directories": changes.MAX_DEPTH,
+        "A frame from a guest": wire.MAX_MESSAGE,
+        "Frames from a guest in a second": round(1 / link.FRAME_SECONDS),
+        "Bytes that a guest leaves unread": link.MAX_UNSENT,
+        "Silence before a guest is asked for a sign of life": link.Patience().quiet,
+        "Waiting for that, or for another short answer": link.Patience().answer,
+        "Silence in a snapshot, a restore or a call on files": link.Patience().work,
+    }
+
+
+def send_head(daemon, line, *headers):
+    """Gives the connection, with no body sent."""
+    address = urlsplit(daemon.url)
+    connection = socket.create_connection((address.hostname, address.port))
+    head = [f"{line} HTTP/1.1", "host: localhost", f"authorization: Bearer {daemon.token}", *headers]
+    connection.sendall("\r\n".join(head).encode())
+    return connection
+
+
+def problem_on(connection):
+    with connection, HTTPResponse(connection) as reply:
+        reply.begin()
+        return json.load(reply)
+
+
+def test_a_request_is_refused_before_all_of_it_has_come(daemon):
+    length = f"content-length: {routing.MAX_JSON + 1}\r\n\r\n"
+    assert problem_on(send_head(daemon, "POST /v1/sandboxes/a/exec", length))["code"] == "body_too_large"
+    endless = "x: " + "a" * (streams.MAX_HEAD - 40)
+    assert problem_on(send_head(daemon, "GET /v1/sandboxes", endless))["code"] == "headers_too_large"
+    assert daemon.http.get("/sandboxes", headers={"x": "a" * (streams.MAX_HEAD - 1000)}).status_code == 200
+
+
+def test_bodies_and_environments(daemon, small):
+    def refused(naming, status=422, call="POST /exec", **body):
+        method, path = call.split(" ")
+        reply = daemon.http.request(method, f"/sandboxes/{small.name}{path}", **body)
+        assert reply.status_code == status and naming in reply.json()["detail"], reply.text
+
+    refused("16 MiB", 413, content=(b" " * (1 << 20) for _ in range(17)))
+    refused("nested deeper", content='{"env":' * 5000)
+    for encoding in ("utf-8", "utf-16"):
+        body = json.dumps({"id": '\\"\u2200', "argv": [0] * routing.MAX_VALUES}, ensure_ascii=False)
+        refused("100,000 values", 413, content=body.encode(encoding))
+    assert run(small, "wc -c", stdin='\\",[{' * routing.MAX_VALUES) == f"{5 * routing.MAX_VALUES}\n"
+
+    longest = "v" * (base.MAX_ARGUMENT - len("A=") - 1)
+    fullest = dict.fromkeys("ABCDEFGH", longest)
+    small.update(env=fullest)
+    refused("A with its value", call="PATCH ", json={"env": {"A": longest[1:] + "é"}})
+    refused("1 MiB in all", call="PATCH ", json={"env": fullest | {"I": "one too many"}})
+    refused("10000", json={"command": "true", "env": {f"V{n}": "" for n in range(base.MAX_VARIABLES + 1)}})
+    assert run(small, "echo ${#H}") == f"{len(longest)}\n"
+
+
+def test_a_sandbox_full_of_streams_starves_no_other(daemon, small, name):
+    other = daemon.client.sandbox(f"{name}-other", image=small.info().image)
+    url = f"/sandboxes/{small.name}"
+    daemon.http.post(f"{url}/exec", json={"command": "sleep 600", "background": True, "id": "long"})
+    with ExitStack() as held:
+        for _ in range(link.MAX_STREAMS):
+            follower = send_head(daemon, f"GET /v1{url}/commands/long/output?follow=true", "\r\n")
+            assert held.enter_context(follower).recv(12) == b"HTTP/1.1 200"
+        reply = daemon.http.post(f"{url}/exec", json={"command": "touch /ran"})
+        assert (reply.status_code, reply.json()["code"]) == (429, "too_many_streams")
+        assert "retry-after" in reply.headers
+        assert run(other, "echo fine") == "fine\n"
+        small.snapshot()
+        assert daemon.http.post(f"{url}/commands/long/signal", json={"signal": "SIGCONT"}).is_success
+        follower.close()
+        wait_for(lambda: daemon.http.get(f"{url}/files/stat?path=/ran").status_code == 404)
