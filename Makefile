@@ -2,7 +2,7 @@
 BIN := .venv/bin
 MARKS := not slow
 
-.PHONY: run up down test test-all test-cluster lint bench environment
+.PHONY: run up down test test-all test-cluster lint bench fuzz environment
 
 run: environment
 	@bash scripts/system.sh
@@ -37,6 +37,10 @@ bench: environment
 	@bash scripts/system.sh --bench
 	@$(BIN)/pip install --quiet -c requirements.lock -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: environment
+	@$(BIN)/pip install --quiet -c requirements.lock -e '.[fuzz]'
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 environment:
 	@bash scripts/environment.sh

@@ -15,6 +15,7 @@ import uvloop
 
 from . import allocator
 from .api import create_app
+from .api.heads import BoundedHttp
 from .client.web import Door
 from .config import Config
 from .dashboard import add_console
@@ -86,6 +87,7 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnRea
     add_console(app := create_app(ctx, token, door), door)
     options = uvicorn.Config(
         app,
+        http=BoundedHttp,
         lifespan="off",
         log_config=None,
         access_log=False,

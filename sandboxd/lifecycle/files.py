@@ -83,7 +83,7 @@ async def list_folder(
     found = parse(
         _Listing, await ask(ctx, name, "list_files", path=path, after=after, limit=limit, user=user)
     )
-    return [_describe(status) for status in found.items], found.last and str(found.last)
+    return [_describe(status) for status in found.items], str(found.last) if found.last else None
 
 
 def describe(answer: Json) -> FileInfo:
@@ -101,7 +101,7 @@ def _describe(status: _Status) -> FileInfo:
         uid=status.uid,
         gid=status.gid,
         modified_at=datetime.fromtimestamp(max(-(2**35), min(2**37, status.mtime)), UTC),
-        target=status.target and _shown(status.target),
+        target=_shown(status.target) if status.target else None,
     )
 
 

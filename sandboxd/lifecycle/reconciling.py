@@ -11,6 +11,7 @@ from ..db.tables import Sandbox
 from ..errors import SandboxdError
 from ..guest.wire import LinkLost
 from ..runtimes import Container
+from ..snapshots.turns import Turn
 from .context import Context
 from .damage import head_is_damaged
 from .deleting import finish_deleting
@@ -75,8 +76,9 @@ class Reconciler:
         return list(self._mending.values())
 
     async def _mend(self, seen: Sandbox) -> None:
-        async with self._slots:
-            await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
+        async with Turn(self._slots) as turn:
+            with turn.waiting():
+                await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
 
     async def _keep_to_budget(self) -> None:
         ctx, size = self._ctx, 0

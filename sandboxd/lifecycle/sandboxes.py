@@ -16,6 +16,7 @@ from .attending import using
 from .capacity import admit
 from .context import Context
 from .creating import create, name_taken
+from .cutting import cut_off
 from .saving import publish
 from .session import configure, limits_of, settings_of
 
@@ -104,15 +105,17 @@ async def delete(ctx: Context, name: str, *, purge: bool) -> None:
 
     async def work() -> None:
         cutting.cancel()
+        unblocking.cancel()
         row = await ctx.db(sandboxes.find, name)
         if row or not cut_short:  # a set-up that fails deletes it
             await deleting.delete(ctx, row or await ctx.db(sandboxes.get, name), purge=purge)
 
-    cutting = ctx.keep(keep_cutting())
+    cutting, unblocking = ctx.keep(keep_cutting()), ctx.keep(cut_off(ctx, name))
     try:
         await ctx.exclusively(name, work)
     finally:
         cutting.cancel()
+        unblocking.cancel()
 
 
 async def _apply(ctx: Context, row: Sandbox, new: Settings, values: dict[str, str]) -> Sandbox:

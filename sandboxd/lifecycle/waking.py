@@ -9,7 +9,7 @@ from contextlib import suppress
 from ..db import sandboxes, snapshots
 from ..db.tables import Sandbox
 from ..errors import ConflictError, SandboxdError, ServerError, UnavailableError
-from ..guest.wire import LinkLost
+from ..guest.wire import LinkLost, Stalled
 from ..link import Link
 from ..models import Origin, Settings
 from ..runtimes import Image
@@ -76,9 +76,9 @@ async def revive(ctx: Context, row: Sandbox) -> Sandbox:
             if row.holds == "dirty" and not ctx.live(row.name):
                 row = await _start(ctx, row, "restarted")
             return row
-        except (UnavailableError, LinkLost):
+        except (UnavailableError, LinkLost) as error:
             await ctx.runtime.ping()
-            if not delays:
+            if not delays or isinstance(error, Stalled):
                 raise
         await asyncio.sleep(delays.pop(0))
         row = await ctx.db(sandboxes.get, row.name)

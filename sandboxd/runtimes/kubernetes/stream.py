@@ -63,36 +63,50 @@ def _tls(verify: bool, authority: str | None, certificate: str | None, key: str 
     return context
 
 
-class _Transport(asyncio.WriteTransport):
-    """The link's windows bound what waits here."""
+class _Transport(asyncio.Transport):
+    """The link bounds what waits here."""
 
     def __init__(self, socket: ClientConnection, protocol: asyncio.Protocol) -> None:
         super().__init__()
         self._socket, self._protocol = socket, protocol
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._unsent, self._reading = 0, asyncio.Event()
+        self._reading.set()
         self._tasks = [asyncio.create_task(self._send()), asyncio.create_task(self._receive())]
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
+        self._unsent += len(data)
         for start in range(0, len(data), BLOCK):
             self._outbox.put_nowait(STDIN + data[start : start + BLOCK])
+
+    def get_write_buffer_size(self) -> int:
+        return self._unsent
+
+    def pause_reading(self) -> None:
+        self._reading.clear()
+
+    def resume_reading(self) -> None:
+        self._reading.set()
 
     def is_closing(self) -> bool:
         return self._socket.transport.is_closing()
 
     def abort(self) -> None:
         self._socket.transport.abort()
+        self._reading.set()
 
     async def _send(self) -> None:
         try:
             while True:
-                await self._socket.send(await self._outbox.get())
+                await self._socket.send(message := await self._outbox.get())
+                self._unsent -= len(message) - len(STDIN)
         except WebSocketException:
             self.abort()
 
     async def _receive(self) -> None:
         said = b""
         try:
-            while True:
+            while await self._reading.wait():
                 message = await self._socket.recv(decode=False)
                 if message and message[0] == STDOUT:
                     self._protocol.data_received(message[1:])
