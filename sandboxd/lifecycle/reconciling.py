@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 
 from ..db import sandboxes
@@ -11,6 +11,7 @@ from ..db.tables import Sandbox
 from ..errors import SandboxdError
 from ..guest.wire import LinkLost
 from ..runtimes import Container
+from ..snapshots.turns import Turn
 from .capacity import admit
 from .context import Context
 from .damage import head_is_damaged
@@ -82,8 +83,9 @@ class Reconciler:
         return list(self._mending.values())
 
     async def _mend(self, seen: Sandbox, urgent: bool) -> None:
-        async with nullcontext() if urgent else self._slots:
-            await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
+        async with Turn(asyncio.Semaphore() if urgent else self._slots) as turn:
+            with turn.waiting():
+                await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
 
     async def _keep_to_budget(self) -> None:
         ctx, size = self._ctx, 0
