@@ -149,6 +149,7 @@ async def _get_ready(ctx: Context, reconciler: Reconciler) -> None:
 async def _work(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
     reconciler = Reconciler(ctx)
     await _patiently(ctx, lambda: _get_ready(ctx, reconciler))
+    allocator.settle()
     ctx.not_ready = None
     log.info("Ready at %s, with its data in %s", url, ctx.config.data_dir)
     on_ready()

@@ -39,7 +39,11 @@ class Database:
             self._is_sqlite = url.get_backend_name() == "sqlite"
             if not (url.database if self._is_sqlite else url.get_backend_name() == "postgresql"):
                 raise ValueError("it must name a SQLite file or a PostgreSQL database")
-            self.engine = create_engine(url, pool_size=8, max_overflow=32, pool_pre_ping=not self._is_sqlite)
+            # A statement with thousands of ids takes megabytes, and is never the same again.
+            uncached = {"cached_statements": 0} if self._is_sqlite else {}
+            self.engine = create_engine(
+                url, pool_size=8, max_overflow=32, pool_pre_ping=not self._is_sqlite, connect_args=uncached
+            )
         except (exc.ArgumentError, ValueError, TypeError, ImportError) as error:
             raise InvalidRequestError(
                 "invalid_config", f"SANDBOXD_DATABASE_URL is not usable: {error}"
