@@ -15,10 +15,13 @@ import typer
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from .. import logs
 from ..config import Config
-from ..errors import InvalidRequestError
+from ..errors import InvalidRequestError, SandboxdError
 from .options import group
 from .welcome import welcome
+
+log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 3
 
@@ -30,16 +33,27 @@ def serve(**flags: Any) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _leave)
     config = configure(flags)
-    logging.basicConfig(
-        level="WARNING", format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
-    )
-    logging.getLogger("sandboxd").setLevel("INFO")
+    logs.start(config.log_format, config.log_level)
     allow_many_files()
     from .. import daemon  # after the settings are checked, since it is slow to load
     from ..db.lease import LeaseLostError
 
+    if config.log_format == "json":  # whatever collects it reads stdout too, so nothing else is printed
+        with _logging_failure(), _afresh_after(LeaseLostError):
+            daemon.serve(config)
+        return
     with ExitStack() as until_exit, _afresh_after(LeaseLostError):
         daemon.serve(config, on_ready=lambda url, link: until_exit.enter_context(welcome(config, url, link)))
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        known = isinstance(error, SandboxdError)
+        log.error("%s", error if known else "sandboxd failed unexpectedly.", exc_info=not known)
+        sys.exit(1)
 
 
 @contextmanager
@@ -47,7 +61,7 @@ def _afresh_after(kind: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kind as error:
-        logging.getLogger(__name__).error("%s", error)
+        log.error("%s", error)
         os.execv(sys.executable, [sys.executable, "-m", "sandboxd", *sys.argv[1:]])
 
 

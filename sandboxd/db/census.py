@@ -1,0 +1,34 @@
+"""Counts of what the database holds, for the metrics."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from .database import Transaction
+from .sandboxes import LIVE
+from .tables import Pack, Sandbox
+
+
+class Census(NamedTuple):
+    states: dict[str, int]
+    kept: int
+    unsaved: int
+    unsaved_since: datetime | None
+    stored_bytes: int
+
+
+def take(db: Transaction) -> Census:
+    states = db.execute(select(Sandbox.state, func.count()).where(LIVE).group_by(Sandbox.state))
+    kept = select(func.count()).where(LIVE, Sandbox.holds == "clean")
+    failing = select(func.count(), func.min(Sandbox.unsaved_since)).where(
+        LIVE, Sandbox.save_error.is_not(None)
+    )
+    unsaved, since = db.execute(failing).one()
+    return Census(
+        states={state: count for state, count in states},  # noqa: C416
+        kept=db.scalar(kept) or 0,
+        unsaved=unsaved,
+        unsaved_since=since,
+        stored_bytes=int(db.scalar(select(func.sum(Pack.size))) or 0),
+    )

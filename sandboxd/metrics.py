@@ -1,0 +1,28 @@
+"""What the daemon counts as it happens. What can be read at any time is in `api.metrics`.
+
+A label takes only values from a set that our code fixes, so callers cannot add series without end.
+"""
+
+from typing import get_args
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+from .models import Origin
+
+# From a warm command to a first snapshot, or a command's default timeout.
+SECONDS = (0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+REQUESTS = Counter("sandboxd_requests_total", "Requests that were answered.", ["method", "route", "status"])
+REQUEST_SECONDS = Histogram(
+    "sandboxd_request_duration_seconds", "Time until the answer began.", ["method", "route"], buckets=SECONDS
+)
+IN_FLIGHT = Gauge("sandboxd_requests_in_flight", "Open requests, streams and WebSockets.")
+WAKES = Counter("sandboxd_wakes_total", "Sessions that began.", ["origin"])
+LOST_SESSIONS = Counter("sandboxd_sessions_lost_total", "Sessions whose container was removed unsaved.")
+SNAPSHOTS = Counter("sandboxd_snapshots_total", "Snapshots that were written to the store.", ["reason"])
+SNAPSHOT_FAILURES = Counter("sandboxd_snapshot_failures_total", "Failed attempts to save a running sandbox.")
+
+for _origin in get_args(Origin):  # or a rate would miss the first of each
+    WAKES.labels(_origin)
