@@ -4,8 +4,12 @@ from typing import Annotated
 
 import typer
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The sandbox.")]
-Names = Annotated[list[str], typer.Argument(metavar="NAME", help="The sandboxes.")]
+from .completion import sandbox_names
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The sandbox.", autocompletion=sandbox_names)]
+Names = Annotated[
+    list[str], typer.Argument(metavar="NAME", help="The sandboxes.", autocompletion=sandbox_names)
+]
 InnerPath = Annotated[
     str, typer.Argument(metavar="PATH", help="A relative one starts at the sandbox's working directory.")
 ]
@@ -18,11 +22,11 @@ Env = Annotated[
 ]
 
 
-def group(help: str) -> typer.Typer:
+def group(help: str, *, completion: bool = False) -> typer.Typer:
     return typer.Typer(
         help=help,
         no_args_is_help=True,
-        add_completion=False,
+        add_completion=completion,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -9,12 +9,15 @@ import typer
 from ..client import Client, Sandbox, Snapshot
 from ..errors import ConflictError, InvalidRequestError, NotFoundError
 from ..models import SnapshotInfo, check_name
+from .completion import sandbox_names
 from .rendering import moment
 
 FORMS = "an id, a sandbox's name for its head, or NAME:LABEL"
 CHOICES_SHOWN = 5
 
-Reference = Annotated[str, typer.Argument(metavar="SNAPSHOT", help=f"The snapshot: {FORMS}.")]
+Reference = Annotated[
+    str, typer.Argument(metavar="SNAPSHOT", help=f"The snapshot: {FORMS}.", autocompletion=sandbox_names)
+]
 
 
 def open_snapshot(reference: str) -> Snapshot:
