@@ -1,0 +1,17 @@
+"""Checks of what a daemon with these settings needs. They only read, and take no lock."""
+
+from collections.abc import Iterator
+
+from ..config import Config
+from . import containers, folders, service, storage
+from .findings import Finding
+
+__all__ = ["Finding", "examine"]
+
+
+def examine(config: Config) -> Iterator[Finding]:
+    yield folders.check_data_folder(config.data_dir)
+    engine_folder = yield from containers.check(config)
+    store_folder = yield from storage.check(config)
+    yield folders.check_disk([config.data_dir, store_folder, engine_folder], config.min_free_mb)
+    yield service.check(config)

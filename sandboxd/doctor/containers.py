@@ -1,0 +1,84 @@
+"""The engine or the cluster, and the images."""
+
+import asyncio
+import shlex
+import shutil
+from collections.abc import Generator
+from importlib.util import find_spec
+from pathlib import Path
+
+import docker
+
+from ..config import Config
+from ..errors import SandboxdError
+from ..runtimes.docker import images
+from ..runtimes.docker.engine import Engine
+from .findings import Finding, fault
+
+PATIENCE = 10
+
+
+def check(config: Config) -> Generator[Finding, None, Path | None]:
+    """Returns where containers' files are, if that is on this machine."""
+    if config.runtime == "kubernetes":
+        yield _check_cluster(config.kubernetes_namespace)
+        yield Finding("image", "skipped", "Only starting a pod shows whether the nodes can get an image.")
+        return None
+
+    def ask(api: docker.APIClient) -> tuple[Finding, Finding, Path | None]:
+        folder = Path(api.info()["DockerRootDir"]) if api.base_url == "http+docker://localhost" else None
+        return _check_engine(api, config), _check_images(api, config), folder
+
+    try:
+        engine, image, folder = asyncio.run(Engine(timeout=PATIENCE)(ask))
+    except SandboxdError as error:
+        engine, folder = (
+            fault("engine", error, "See whether `docker info` works, and the engine's log."),
+            None,
+        )
+        image = Finding("image", "skipped", "It needs the engine.")
+    yield engine
+    yield image
+    return folder
+
+
+def _check_engine(api: docker.APIClient, config: Config) -> Finding:
+    if network := config.direct_network:
+        try:
+            api.inspect_network(network)
+        except docker.errors.NotFound:
+            remedy = f"Run `docker network create {shlex.quote(network)}`, or unset SANDBOXD_DIRECT_NETWORK."
+            return Finding("engine", "fault", f"The engine has no network {network!r}.", remedy)
+    version = api.version()
+    return Finding("engine", "ok", f"Docker {version['Version']} answers, on {version['Arch']}.")
+
+
+def _check_images(api: docker.APIClient, config: Config) -> Finding:
+    name = config.image or images.DEFAULT_IMAGE
+    if name != images.DEFAULT_IMAGE and not images.find(api, name):
+        remedy = f"Run `docker pull {shlex.quote(name)}`, or correct SANDBOXD_IMAGE."
+        return Finding("image", "fault", f"The engine has no image {name!r}.", remedy)
+    if images.find(api, images.DEFAULT_IMAGE):  # the guest's Python comes from it, whatever sandboxes use
+        return Finding("image", "ok", f"The engine has {name}.")
+    detail = f"The default image, {images.DEFAULT_IMAGE}, is not built yet"
+    if config.base_image == images.BOOTSTRAP and not shutil.which("mmdebstrap"):
+        remedy = "Install that, or set SANDBOXD_BASE_IMAGE to a Debian image that the engine can get."
+        return Finding("image", "fault", f"{detail}, and making its base needs mmdebstrap.", remedy)
+    return Finding("image", "warning", f"{detail}.", "`sandboxd serve` builds it, in a few minutes.")
+
+
+def _check_cluster(namespace: str) -> Finding:
+    if not find_spec("kubernetes"):
+        remedy = "Install sandboxd with its extra: '.[kubernetes]'."
+        return Finding("cluster", "fault", "The Kubernetes client is not installed.", remedy)
+    from ..runtimes.kubernetes.cluster import Cluster
+
+    try:
+        asyncio.run(Cluster(namespace).select("", limit=1))
+    except SandboxdError as error:
+        remedy = (
+            "Check KUBECONFIG and SANDBOXD_KUBERNETES_NAMESPACE, "
+            "and that this account has the role in deploy/sandboxes.yaml."
+        )
+        return Finding("cluster", "fault", error.detail, remedy)
+    return Finding("cluster", "ok", f"The cluster answers, and lists the pods of {namespace}.")

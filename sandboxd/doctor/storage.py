@@ -1,0 +1,131 @@
+"""The database, the store, and whether they belong together."""
+
+import os
+import sqlite3
+from collections.abc import Generator
+from pathlib import Path
+
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import event, select, text
+
+from ..config import Config
+from ..db.database import MIGRATIONS, Database, Transaction
+from ..db.tables import Installation
+from ..errors import ConflictError, InvalidRequestError, SandboxdError, UnavailableError
+from ..installation import database_url
+from ..snapshots.pairing import RECOVER, check_not_behind, pair
+from ..snapshots.records import SandboxRecord
+from ..snapshots.repository import Repository
+from ..snapshots.stores import Store, open_store
+from .findings import Finding, fault
+from .folders import why_unwritable
+
+MEND_SERVER = "Start the server, and check the host, user, password and database in SANDBOXD_DATABASE_URL."
+MEND_FILE = f"Let the daemon's user write to it. If it is damaged, move it away. {RECOVER}"
+MEND_FOLDER = "Mount its disk and let the daemon's user write to it, or correct SANDBOXD_STORE_URL."
+MEND_BUCKET = "Check SANDBOXD_STORE_URL, AWS_ENDPOINT_URL and the keys, and that the server runs."
+
+
+def check(config: Config) -> Generator[Finding, None, Path | None]:
+    """Returns the store's folder, if it has one."""
+    db, paired, finding = _check_database(config)
+    yield finding
+    store = None
+    try:
+        store = open_store(config.store_url, config.data_dir)
+        finding = _check_store(store, db, paired)
+    except ConflictError as error:
+        finding = fault("store", error, "Check SANDBOXD_STORE_URL and SANDBOXD_DATABASE_URL.")
+    except SandboxdError as error:
+        finding = Finding(
+            "store", "fault", error.detail, MEND_FOLDER if store and store.folder else MEND_BUCKET
+        )
+    yield finding
+    if db:
+        db.engine.dispose()
+    return store.folder if store else None
+
+
+def _check_database(config: Config) -> tuple[Database | None, bool, Finding]:
+    """The database, unless it has a fault, and whether it has taken a store."""
+    try:
+        db = Database(database_url(config))
+    except InvalidRequestError as error:
+        remedy = "Give it as postgresql://user:password@host/database, or unset it for SQLite."
+        return None, False, Finding("database", "fault", error.detail, remedy)
+    url = db.engine.url
+    file = Path(url.database or "").absolute() if url.get_backend_name() == "sqlite" else None
+    name = file or url.set(drivername="postgresql", query={})
+    try:
+        if file:
+            _check_writable(file)
+            event.listen(db.engine, "do_connect", lambda *_: _open_to_read(file))
+        else:
+            db.engine.update_execution_options(postgresql_readonly=True)
+        paired = (not file or file.exists()) and db.run(_is_paired)
+    except ConflictError as error:
+        return None, False, Finding("database", "fault", f"{name} {error}", "Upgrade sandboxd.")
+    except UnavailableError as error:
+        return None, False, Finding("database", "fault", error.detail, MEND_FILE if file else MEND_SERVER)
+    detail = f"{name} answers." if paired else f"{name} is new, and the first start sets it up."
+    return db, paired, Finding("database", "ok", detail)
+
+
+def _check_writable(file: Path) -> None:
+    why = why_unwritable(file.parent)
+    if not why and file.exists() and not os.access(file, os.R_OK | os.W_OK):
+        why = "this user may not write to it"
+    if why:
+        raise UnavailableError("database_unavailable", f"The database {file} cannot be used: {why}.")
+
+
+def _open_to_read(file: Path) -> sqlite3.Connection:
+    """With no write-ahead log nobody has it open, and an ordinary reader would leave one behind."""
+    mode = "mode=ro" if Path(f"{file.resolve()}-wal").exists() else "immutable=1"
+    return sqlite3.connect(f"{file.as_uri()}?{mode}", uri=True, check_same_thread=False)
+
+
+def _is_paired(db: Transaction) -> bool:
+    connection = db.connection()
+    if connection.dialect.name == "sqlite" and (said := db.scalar(text("PRAGMA quick_check(1)"))) != "ok":
+        raise UnavailableError("database_unavailable", f"The database is damaged: {said.splitlines()[-1]}.")
+    if not (revision := MigrationContext.configure(connection).get_current_revision()):
+        return False
+    if revision not in {script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()}:
+        raise ConflictError("database_too_new", "was written by a newer sandboxd, or another program.")
+    return bool(db.scalar(select(Installation.paired)))
+
+
+def _check_store(store: Store, db: Database | None, paired: bool) -> Finding:
+    if store.folder and (why := why_unwritable(store.folder)):
+        return Finding("store", "fault", f"The store {store.url} cannot be used: {why}.", MEND_FOLDER)
+    if not paired and _is_absent(store):
+        if not db:
+            return Finding(
+                "store", "skipped", f"{store.url} is absent. Only the database knows if it is new."
+            )
+        return Finding("store", "ok", f"The first start makes {store.url}.")
+    if not db:
+        return Finding("store", "ok", f"{store.url} answers.")
+    repository = Repository(store, db)
+    if paired:
+        pair(repository, create=False)
+        check_not_behind(repository)
+        return Finding("store", "ok", f"{store.url} answers, and belongs to this database.")
+    if repository.read_identity() or repository.ids(SandboxRecord):
+        detail = f"The store {store.url} is in use, but the database is new."
+        return Finding("store", "fault", detail, f"Check SANDBOXD_DATABASE_URL. {RECOVER}")
+    return Finding("store", "ok", f"{store.url} answers, and is empty.")
+
+
+def _is_absent(store: Store) -> bool:
+    if store.folder:
+        return not store.folder.exists()
+    try:
+        next(store.list(SandboxRecord.folder), None)
+    except UnavailableError as error:
+        if "(NoSuchBucket)" not in error.detail:
+            raise
+        return True
+    return False
