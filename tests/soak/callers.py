@@ -1,0 +1,174 @@
+"""Random use. Each caller has names of its own, so that its models know the order of their calls."""
+
+import random
+import time
+from collections import Counter, defaultdict, deque
+
+from sandboxd import (
+    CommandInterruptedError,
+    ConnectionFailedError,
+    NotFoundError,
+    SandboxdError,
+    UnavailableError,
+)
+
+from .model import Model, Violation, digests_of
+
+FOLDER = "/soak"
+FILES = [f"f{number}" for number in range(6)]
+SIZES = (0, 100, 5000, 300_000)
+KEPT_SNAPSHOTS = 3
+SETTINGS = {"idle_timeout": 15, "snapshot_interval": 4}
+EXCUSED = (ConnectionFailedError, UnavailableError, CommandInterruptedError)
+KILLED = 128 + 9
+WEIGHTS = {
+    "write": 20,
+    "append": 20,
+    "delete_file": 8,
+    "check": 20,
+    "stop": 5,
+    "evict": 5,
+    "snapshot": 6,
+    "rollback": 5,
+    "fork": 4,
+    "delete": 4,
+    "idle": 2,
+}
+
+
+class Caller:
+    def __init__(self, client, names, images, seed):
+        self.models = [Model(name) for name in names]
+        self.acknowledged, self.failed = Counter(), Counter()
+        self._client, self._images, self._random = client, images, random.Random(seed)
+        self._calls = defaultdict(lambda: deque(maxlen=8))
+
+    def run(self, over):
+        while not over.is_set():
+            model = self._random.choice(self.models)
+            for _ in range(self._random.randint(1, 8)):
+                if not self.attempt(self._next_step(model), model):
+                    over.wait(0.2)
+                    break
+
+    def attempt(self, step, model):
+        """Whether it was acknowledged. Only what a fault explains may fail."""
+        calls = self._calls[model.name]
+        calls.append(f"{time.strftime('%H:%M:%S')} {step}")
+        try:
+            done = getattr(self, step)(model) is not False
+        except EXCUSED as error:
+            calls[-1] += f" ({error.code})"
+            self.failed[step] += 1
+            return False
+        except (SandboxdError, Violation) as error:
+            raise Violation(
+                f"{step} of {model.name}: {error}\n  Its last calls: {', '.join(calls)}"
+            ) from None
+        self.acknowledged[step] += done
+        return True
+
+    def _next_step(self, model):
+        if not model.is_certain:
+            return "check"
+        if model.state is None:
+            return self._random.choices(["create", "check"], [4, 1])[0]
+        return self._random.choices(list(WEIGHTS), WEIGHTS.values())[0]
+
+    # The steps. One that finds nothing to do returns False.
+
+    def create(self, model):
+        with model.becoming({}):
+            self._client.sandbox(model.name, image=self._random.choice(self._images), **SETTINGS)
+
+    def check(self, model):
+        try:
+            listed = self._run(model, f'for f in {FOLDER}/*; do [ ! -e "$f" ] || sha256sum "$f"; done')
+        except NotFoundError:
+            return model.observe(None)
+        lines = map(str.split, listed.splitlines())
+        return model.observe({path.removeprefix(f"{FOLDER}/"): digest for digest, path in lines})
+
+    def write(self, model):
+        file, content = self._random.choice(FILES), self._random.randbytes(self._random.choice(SIZES))
+        with model.becoming(model.state | {file: content}):
+            self._box(model).write_file(f"{FOLDER}/{file}", content)
+
+    def append(self, model):
+        file, text = self._random.choice(FILES), self._random.randbytes(8).hex()
+        before = model.state.get(file, b"")
+        with model.becoming(model.state | {file: before + text.encode()}, model.state | {file: before}):
+            self._run(model, f"mkdir -p {FOLDER} && printf {text} >> {FOLDER}/{file}")
+
+    def delete_file(self, model):
+        if not model.state:
+            return False
+        file = self._random.choice(sorted(model.state))
+        with model.becoming({other: content for other, content in model.state.items() if other != file}):
+            try:
+                return self._box(model).delete_file(f"{FOLDER}/{file}")
+            except NotFoundError as error:
+                if error.code == "sandbox_not_found":
+                    raise
+                # The daemon asks again if the container dies before it answers, and then finds no file.
+                raise CommandInterruptedError(error.code, error.detail) from error
+
+    def stop(self, model):
+        self._box(model).stop()
+
+    def evict(self, model):
+        self._box(model).stop(evict=True)
+
+    def snapshot(self, model):
+        taken = self._box(model).snapshot(keep_for=7 * 86400)  # past retention, however long we run
+        model.snapshots[taken.id] = model.state
+        if len(model.snapshots) > KEPT_SNAPSHOTS:  # which gives the collections something to do
+            del model.snapshots[oldest := next(iter(model.snapshots))]
+            self._client.snapshot(oldest).delete()
+
+    def rollback(self, model):
+        if not model.snapshots:
+            return False
+        snapshot = self._random.choice(list(model.snapshots))
+        with model.becoming(model.snapshots[snapshot]):
+            self._box(model).rollback(snapshot)
+        return True
+
+    def fork(self, model):
+        if not (free := [other for other in self.models if other.possible == [None]]):
+            return False
+        target = self._random.choice(free)
+        self._calls[target.name].append(f"{time.strftime('%H:%M:%S')} forked from {model.name}")
+        with target.becoming(model.state):
+            self._box(model).fork(target.name)
+        return True
+
+    def delete(self, model):
+        with model.becoming(None):
+            self._box(model).delete()
+
+    def idle(self, model):
+        box, deadline = self._box(model), time.monotonic() + 5
+        was_running = box.update(idle_timeout=0.5).state == "running"
+        while (state := box.info().state) != "stopped" and time.monotonic() < deadline:
+            time.sleep(0.1)
+        box.update(idle_timeout=SETTINGS["idle_timeout"])
+        return was_running and state == "stopped"
+
+    def check_snapshots(self, model):
+        for snapshot_id, state in model.snapshots.items():
+            snapshot = self._client.snapshot(snapshot_id)
+            has_folder = FOLDER[1:] in [entry.name for entry in snapshot.tree("/")]
+            files = [entry.name for entry in snapshot.tree(FOLDER)] if has_folder else []
+            found = {file: snapshot.read_file(f"{FOLDER}/{file}") for file in files if file[0] != "."}
+            if found != state:
+                raise Violation(f"snapshot {snapshot_id} holds {digests_of(found)}, not {digests_of(state)}")
+
+    def _box(self, model):
+        return self._client.sandbox(model.name, create=False)
+
+    def _run(self, model, command):
+        result = self._box(model).exec(command)
+        if result.exit_code == KILLED:
+            raise CommandInterruptedError("killed", "Its container was killed.")
+        return result.check().stdout

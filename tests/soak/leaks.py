@@ -1,0 +1,56 @@
+"""What must not pile up: containers, volumes, descriptors and memory."""
+
+import os
+import statistics
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+
+from sandboxd.runtimes import POOL_PREFIX
+from tests.support import images
+
+from .rig import POOL_SIZE
+
+# Connections to the engine, the store and the database are pooled, and a pool may still be filling.
+MORE_DESCRIPTORS = {"files": 0, "local sockets": 12, "network sockets": 24}
+MORE_MEMORY_MB = 8
+
+
+def strays(rig):
+    """With every sandbox deleted, only the pool and the guest's volume may be left."""
+    containers, api = rig.containers(), images.engine().api
+    names = sorted(each["Names"][0][1:] for each in containers if each["Names"])
+    pool = [name for name in names if name.startswith(POOL_PREFIX)][: POOL_SIZE * len(rig.images)]
+    labelled = {volume["Name"] for volume in api.volumes({"label": rig.label})["Volumes"] or []}
+    unused = {volume["Name"] for volume in api.volumes({"dangling": True})["Volumes"] or []}
+    volumes = (unused & rig.volumes) - labelled | set(sorted(labelled)[1:])
+    return [f"container {name}" for name in names if name not in pool] + [f"volume {v}" for v in volumes]
+
+
+def descriptors(pid):
+    kinds, process = Counter(dict.fromkeys(MORE_DESCRIPTORS, 0)), psutil.Process(pid)
+    local = {connection.fd for connection in process.net_connections("unix")}
+    for fd in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            is_socket = os.readlink(f"/proc/{pid}/fd/{fd}").startswith("socket:")
+            kinds["local sockets" if int(fd) in local else "network sockets" if is_socket else "files"] += 1
+    return kinds
+
+
+def leaked_descriptors(before, after):
+    return [
+        f"{kind} went from {before[kind]} to {after[kind]}"
+        for kind, more in MORE_DESCRIPTORS.items()
+        if after[kind] > before[kind] + more
+    ]
+
+
+def memory_mb(pid):
+    return psutil.Process(pid).memory_info().rss / 1e6
+
+
+def first_and_last(samples):
+    """The medians of the first and the last quarter, which a passing peak does not move."""
+    quarter = max(1, len(samples) // 4)
+    return statistics.median(samples[:quarter]), statistics.median(samples[-quarter:])
