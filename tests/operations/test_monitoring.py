@@ -85,7 +85,8 @@ def test_metrics_and_the_log_follow_a_sandboxs_life(new_daemon):
     wait_for(lambda: box.info().state == "stopped")
 
     daemon.sql("UPDATE sandboxes SET settings = :broken", broken=json.dumps({"cpus": private}))
-    assert http.get("/sandboxes/nico", headers={"x-request-id": "broken"}).headers["x-request-id"] == "broken"
+    headers = {"x-request-id": "broken", "connection": "close"}  # as the server does after a crash
+    assert http.get("/sandboxes/nico", headers=headers).headers["x-request-id"] == "broken"
     daemon.sql("ALTER TABLE packs RENAME TO away")
     without = scrape(daemon)
     assert (without["database_up"], without["ready"]) == (0, 1) and "sandboxes running" not in without

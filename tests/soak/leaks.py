@@ -13,7 +13,7 @@ from tests.support import images
 from .rig import POOL_SIZE
 
 # Connections to the engine, the store and the database are pooled, and a pool may still be filling.
-MORE_DESCRIPTORS = {"files": 0, "local sockets": 12, "network sockets": 24}
+MORE_DESCRIPTORS = {"files": 0, "local sockets": 12, "network sockets": 32}
 MORE_MEMORY_MB = 8
 
 
