@@ -2,7 +2,7 @@
 BIN := .venv/bin
 MARKS := not slow
 
-.PHONY: run up down test test-all test-cluster lint bench environment
+.PHONY: run up down test test-all test-cluster lint soak bench environment
 
 run: environment
 	@bash scripts/system.sh
@@ -32,6 +32,10 @@ lint: environment
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: environment
+	@bash scripts/system.sh --tests
+	$(BIN)/python -m tests.soak $(ARGS)
 
 bench: environment
 	@bash scripts/system.sh --bench

@@ -91,6 +91,10 @@ class Config(BaseSettings):
     """Whether other daemons may use the same PostgreSQL and store; by default on Kubernetes only."""
     lease: float = Field(default=20, ge=2, le=3600)
     """Seconds of silence after which the other daemons take this one's place."""
+    log_format: Literal["text", "json"] = "text"
+    """How the log is written: text or json."""
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+    """The least that is logged: debug, which has a line for each request, info, warning or error."""
     max_running: int = Field(default=200, ge=1)
     """The most sandboxes that run at once."""
     pool_size: int = Field(default=2, ge=0, le=1000)

@@ -15,6 +15,7 @@ import uvloop
 
 from . import allocator
 from .api import create_app
+from .api.observing import Observer
 from .client.web import Door
 from .config import Config
 from .dashboard import add_console
@@ -85,7 +86,7 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnRea
     door = Door("console", token, ctx.config.allowed_hosts)
     add_console(app := create_app(ctx, token, door), door)
     options = uvicorn.Config(
-        app,
+        Observer(app),
         lifespan="off",
         log_config=None,
         access_log=False,

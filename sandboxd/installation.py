@@ -23,12 +23,13 @@ def open_installation(config: Config, lease_seconds: float | None = None) -> Ite
         store = open_store(config.store_url, config.data_dir)
         for folder in (config.data_dir, store.folder):
             tend_ballast(folder, only_release=True)  # SQLite needs room even to open
-        db = Database(
-            config.database_url or URL.create("sqlite", database=str(config.data_dir / "sandboxd.db")),
-            lease_seconds,
-        )
+        db = Database(database_url(config), lease_seconds)
         cache = None if store.folder else PackCache(store, config.data_dir / "cache", config.cache_mb << 20)
         yield Repository(store, db, cache)
+
+
+def database_url(config: Config) -> str | URL:
+    return config.database_url or URL.create("sqlite", database=str(config.data_dir / "sandboxd.db"))
 
 
 def connect(repository: Repository) -> None:

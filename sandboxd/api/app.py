@@ -9,6 +9,7 @@ from ..lifecycle import Context
 from ..models import Problem
 from . import commands, files, network, problems, sandboxes, services, snapshots, stats, store, terminals
 from .gate import Gate
+from .metrics import add_metrics
 from .parameters import Ctx
 from .previews import Previews
 
@@ -32,6 +33,7 @@ def create_app(ctx: Context, token: str, door: Door) -> FastAPI:
     app.add_middleware(Gate, ctx=ctx, door=door)
     app.add_middleware(Previews, ctx=ctx, token=token)
     problems.install(app)
+    add_metrics(app, ctx, token)
 
     generate = app.openapi
 

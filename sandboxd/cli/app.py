@@ -8,7 +8,9 @@ from . import (
     browsing,
     building,
     commands,
+    completion,
     copying,
+    doctor,
     files,
     listing,
     network,
@@ -26,7 +28,8 @@ from .streams import show
 
 app = group(
     "Named, persistent sandboxes. Commands find the daemon by SANDBOXD_URL, and its token "
-    "in SANDBOXD_TOKEN or in the data folder, SANDBOXD_DATA_DIR."
+    "in SANDBOXD_TOKEN or in the data folder, SANDBOXD_DATA_DIR.",
+    completion=True,
 )
 
 
@@ -48,7 +51,9 @@ def _common(
 
 
 @app.command(
-    add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+    cls=completion.ServeCommand,
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
 )
 def serve(ctx: typer.Context) -> None:
     """Run the daemon."""
@@ -57,6 +62,7 @@ def serve(ctx: typer.Context) -> None:
     serving.app(ctx.args, prog_name=ctx.command_path)
 
 
+app.command("doctor")(doctor.doctor)
 app.command("create")(sandboxes.create)
 app.command("exec", cls=running.ExecCommand)(running.execute)
 app.command("shell")(shell.shell)

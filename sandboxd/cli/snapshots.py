@@ -6,6 +6,7 @@ import typer
 
 from ..client import Client
 from ..models import SnapshotInfo, check_name
+from .completion import sandbox_names
 from .failures import for_each
 from .options import Json, Name
 from .references import FORMS, Reference, open_snapshot, resolve
@@ -28,7 +29,10 @@ def create(
 
 def list_snapshots(
     name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="Only this sandbox's, even if it is deleted.")
+        str | None,
+        typer.Argument(
+            metavar="NAME", help="Only this sandbox's, even if it is deleted.", autocompletion=sandbox_names
+        ),
     ] = None,
     label: Annotated[
         str | None, typer.Option("--label", "-l", metavar="LABEL", help="Only those with this label.")

@@ -19,8 +19,8 @@ def find_url() -> str:
     return os.environ.get("SANDBOXD_URL") or DEFAULT_URL
 
 
-def find_token() -> str:
-    path = data_dir() / "token"
+def find_token(folder: Path | None = None) -> str:
+    path = (folder or data_dir()) / "token"
     try:
         return os.environ.get("SANDBOXD_TOKEN") or path.read_text(encoding="utf-8-sig")
     except OSError as error:

@@ -36,6 +36,9 @@ class Database:
                     drivername="postgresql+psycopg",
                     query={"connect_timeout": "10", "client_encoding": "utf8", **url.query},
                 )
+            if isinstance(password := url.query.get("password"), str):  # errors would show it there
+                url = url.set(username=url.username or "", password=password)
+                url = url.difference_update_query(["password"])
             self._is_sqlite = url.get_backend_name() == "sqlite"
             if not (url.database if self._is_sqlite else url.get_backend_name() == "postgresql"):
                 raise ValueError("it must name a SQLite file or a PostgreSQL database")
@@ -107,6 +110,7 @@ class Database:
                     self._claim.execute(select(1))
                     return True
                 self._claim.close()
+                self._claim = None  # the server may still be away
             self._claim = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
             if not self._claim.scalar(select(func.pg_try_advisory_lock(LOCK))):
                 self._claim.close()

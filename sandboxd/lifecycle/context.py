@@ -13,6 +13,7 @@ from ..db import Database, sandboxes
 from ..db.lease import Kind
 from ..errors import CommandInterruptedError, SandboxdError, UnavailableError
 from ..guest.wire import LinkLost
+from ..logs import request_id
 from ..models import Progress
 from ..network.gateway import Gateway
 from ..runtimes import Runtime
@@ -106,6 +107,7 @@ class Context:
 
     def in_background(self, what: str, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
         async def logged() -> None:
+            request_id.set(None)  # a request may have begun it, but does not wait for it
             try:
                 await work
             except (SandboxdError, LinkLost) as error:

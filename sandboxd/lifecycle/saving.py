@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
+from .. import metrics
 from ..db import sandboxes, snapshots
 from ..db.lease import LeaseLostError
 from ..db.tables import Sandbox, now
@@ -109,11 +110,13 @@ async def write_manifest(
         stored_bytes=captured.stored_bytes,
     )
     await ctx.repository.threads(ctx.repository.save, manifest)
+    metrics.SNAPSHOTS.labels(reason).inc()
     return manifest
 
 
 async def note_failure(ctx: Context, session: Session, error: Exception) -> None:
     """The container has the newest files, so it stays, and its status says why they are not saved."""
+    metrics.SNAPSHOT_FAILURES.inc()
     session.back_off(error)
     with suppress(SandboxdError):
         row = await ctx.db(sandboxes.get, session.name)

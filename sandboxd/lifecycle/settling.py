@@ -3,6 +3,7 @@
 import logging
 import time
 
+from .. import metrics
 from ..db import sandboxes
 from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox, now
@@ -94,6 +95,7 @@ async def _settle_dirty(ctx: Context, row: Sandbox) -> Sandbox:
         log.warning("%s: its container is gone, with the changes since %s", row.name, row.unsaved_since)
         ending: dict[str, object] = {"end_reason": "lost", "lost_since": row.unsaved_since}
         row = await ctx.db(sandboxes.end_session, row, ending, save_error=None, holds="restoring")
+        metrics.LOST_SESSIONS.inc()
         return await remove_container(ctx, row)
     if row.session_id:
         return await ctx.db(sandboxes.end_session, row, {"end_reason": "crashed"})

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from .. import metrics
 from ..db import sandboxes, snapshots
 from ..db.tables import Sandbox
 from ..errors import ConflictError, SandboxdError, ServerError, UnavailableError
@@ -171,6 +172,7 @@ async def _begin(
         link.close()
         raise
     hold(ctx, row, link)
+    metrics.WAKES.labels(origin).inc()
     log.info("%s: %s", row.name, origin)
     return row
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 from ..db import Database, index
 from ..db.index import Place
 from ..errors import ConflictError, ServerError, UnavailableError
-from ..threads import Threads
+from ..threads import Executor, Threads
 from . import packs
 from .cache import PackCache
 from .guard import Guard
@@ -40,8 +39,8 @@ class Repository:
         self.cache = cache
         self.guard = SharedGuard(db, db.lease) if db.lease else Guard()
         self.threads = Threads("snapshots", 16)
-        self.transfers = ThreadPoolExecutor(8, "transfers")  # its jobs wait for no others
-        self._lookups = ThreadPoolExecutor(32, "lookups")  # thousands of records hold up no transfer
+        self.transfers = Executor(8, "transfers")  # its jobs wait for no others
+        self._lookups = Executor(32, "lookups")  # thousands of records hold up no transfer
         self.identity = InstallationRecord(id="")  # set by pairing
 
     def read_identity(self) -> InstallationRecord | None:

@@ -22,6 +22,7 @@ class Previews:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not (origin := self._ctx.gateway.previews.origin_of(Headers(scope=scope).get("host", ""))):
             return await self._app(scope, receive, send)
+        scope["preview"] = True  # for the Observer
         begun = False
 
         async def watched(message: Message) -> None:

@@ -18,7 +18,8 @@ GUEST = "sandboxd.guest"
 
 
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, timeout: int = 300) -> None:
+        self._timeout = timeout
         self._api: docker.APIClient | None = None
         self._connecting = threading.Lock()
         self._quick = Threads("engine", 16)
@@ -34,7 +35,7 @@ class Engine:
     def _connect(self) -> docker.APIClient:
         with self._connecting:
             # As the docker CLI does: DOCKER_HOST, then DOCKER_CONTEXT, then the current context.
-            self._api = self._api or docker.from_env(timeout=300, max_pool_size=32).api
+            self._api = self._api or docker.from_env(timeout=self._timeout, max_pool_size=32).api
             return self._api
 
 
