@@ -17,6 +17,7 @@ import uvloop
 from . import allocator
 from .api import create_app
 from .api.heads import BoundedHttp
+from .api.observing import Observer
 from .client.web import Door
 from .config import Config
 from .dashboard import add_console
@@ -87,7 +88,7 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnRea
     door = Door("console", token, ctx.config.allowed_hosts, ctx.tokens)
     add_console(app := create_app(ctx, token, door), door)
     options = uvicorn.Config(
-        app,
+        Observer(app),
         http=BoundedHttp,
         lifespan="off",
         log_config=None,

@@ -32,7 +32,8 @@ def welcome(config: Config, url: str, link: str) -> Iterator[None]:
         start = " ".join([*_variables(config, url, token_file), _program()])
         steps = "".join(f"  {start} {step}\n" for step in TOUR)
         show(f"\nTry these in another terminal:\n\n{steps}")
-        show(f"The console (this link signs you in once): {link}\n")
+        if config.runtime == "docker":  # a pod's log has more readers than its secrets do
+            show(f"The console (this link signs you in once): {link}\n")
     except OSError as error:  # no reason to stop serving
         log.warning("Cannot print commands to try: %s", error)
     try:
