@@ -12,7 +12,7 @@ from .bench import Bench, settled
 from .peers import PEERS, Docker
 from .report import echo, faster, interleave, table, timed
 
-ROUNDS, CROWD = 12, 40
+ROUNDS, CROWD = 9, 40
 SMALL = "for n in $(seq 50); do head -c 100000 /dev/urandom > file$n; done; cat file* | sha256sum"
 
 

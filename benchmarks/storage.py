@@ -16,7 +16,7 @@ from .bench import Bench, settled
 from .peers import Docker
 from .report import Times, faster, interleave, table, timed, verdict
 
-ROUNDS, FORKS = 3, 100
+ROUNDS, FORKS = 2, 100
 
 
 class Restic(Docker):
@@ -144,10 +144,12 @@ def _restore(bench: Bench, restic: Restic, box: Sandbox) -> bool:
 def _sizes(daemon: Daemon, box: Sandbox) -> bool:
     box.snapshot()
     box.exec(workspace.EDIT).check()
-    before, _, edited = daemon.stored_bytes(), box.snapshot(), daemon.stored_bytes()
+    before, _, after = daemon.stored_bytes(), box.snapshot(), daemon.stored_bytes()
+    box.stop()
+    stopped = daemon.stored_bytes()
     forks: list[Sandbox] = []
     took = timed(lambda: forks.extend(box.fork(f"fork-{n}") for n in range(FORKS)))
-    edit, forked = edited - before, daemon.stored_bytes() - edited
+    edit, forked = after - before, daemon.stored_bytes() - stopped
     print(
         f"An edit adds {edit / 1000:.0f} KB. {FORKS} forks add {forked / 1000:.0f} KB in {took / 1000:.0f} s."
     )

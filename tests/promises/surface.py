@@ -47,7 +47,7 @@ def _schema(api, schema):
                 if each["in"] != "path":
                     yield f"{route} {each['in']} {each['name']}{_needed(each['required'])}"
             for body in call.get("requestBody", {}).get("content", {}).values():
-                yield f"{route} takes {_type(body['schema'])}"
+                yield f"{route} takes {_type(body.get('schema', {})) or 'bytes'}"
             for status, answer in call["responses"].items():
                 if status.startswith("2"):
                     shape = answer.get("content", {}).get("application/json", {}).get("schema", {})
