@@ -15,6 +15,7 @@ import uvicorn
 import uvloop
 
 from . import allocator
+from .access import TOKEN_FORM
 from .api import create_app
 from .api.heads import BoundedHttp
 from .api.observing import Observer
@@ -50,6 +51,12 @@ def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
 
     `on_ready` is given the daemon's URL, and a link to its console, once sandboxes can be made.
     """
+    if TOKEN_FORM.fullmatch(config.token or ""):  # clients take theirs from the same variable
+        detail = (
+            "SANDBOXD_TOKEN holds a limited token, which would become the operator's. "
+            "Unset it, or set the daemon's own."
+        )
+        raise InvalidRequestError("invalid_config", detail)
     allocator.tune()
     with open_installation(config, config.lease_seconds()) as repository:
         token = config.token or _stored_key(config.data_dir / "token")

@@ -8,6 +8,8 @@ import httpx2
 import pytest
 
 from sandboxd import Client, ConflictError, InvalidRequestError, NotFoundError, UnauthorizedError
+from sandboxd.config import Config
+from sandboxd.daemon import serve
 from tests.support.boxes import fails, run
 from tests.support.browsing import visitor
 from tests.support.daemon import wait_for
@@ -98,3 +100,8 @@ def test_the_command_line(cli, name):
     shown = cli("audit", "--token", "operator", "--since", "2020-01-31", "--limit", "1", "--json")
     [entry] = json.loads(shown.stdout)
     assert (entry["action"], entry["details"]["name"]) == ("revoke_token", name) and b"older" in shown.stderr
+
+
+def test_a_limited_token_cannot_become_the_operators(tmp_path):
+    with fails(InvalidRequestError, "invalid_config", "limited token"):
+        serve(Config(data_dir=tmp_path, token=f"sandboxd_{'0' * 16}_{'0' * 48}"))
