@@ -42,8 +42,8 @@ class Pool:
             image,
             float("inf") if always else max(until, time.monotonic() + UNUSED_SECONDS),
         )
-        for key in list(self._wanted)[:-MAX_IMAGES]:
-            del self._wanted[key]
+        if len(self._wanted) > MAX_IMAGES:
+            del self._wanted[min(self._wanted, key=lambda key: self._wanted[key][1])]
         self.changed.set()
 
     def forget(self, image: Image) -> None:

@@ -1,5 +1,7 @@
 import pytest
 
+from sandboxd.lifecycle.pool import Pool
+from sandboxd.runtimes import Image
 from tests.support import images
 from tests.support.boxes import cycle, run
 from tests.support.daemon import wait_for
@@ -55,3 +57,10 @@ def test_the_pool_follows_use_and_leaves_with_the_daemon(new_daemon):
     waiting(daemon, 1)
     daemon.stop()
     assert [container.name for container in daemon.containers() if "-pool-" in container.name] == []
+
+
+def test_other_images_never_push_out_the_default():
+    pool = Pool(runtime=None, gateway=None, size=1, mark="")
+    for name in ("default", "a", "b", "c", "d"):
+        pool.want(Image(id=name, name=name, architecture="amd64"), always=name == "default")
+    assert [image.name for image in pool.lacking()] == ["d", "c", "b", "default"]
