@@ -56,7 +56,7 @@ def create_app(ctx: Context, token: str, door: Door) -> FastAPI:
     app.add_middleware(Gate, ctx=ctx, door=door)
     app.add_middleware(Previews, ctx=ctx, token=token)
     problems.install(app)
-    add_metrics(app, ctx, token)
+    add_metrics(app, ctx, door)
 
     generate = app.openapi
 

@@ -1,7 +1,6 @@
 """`GET /metrics`, for Prometheus."""
 
 import asyncio
-import hmac
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, Metric, genera
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from ..client.web import Door, bearer
 from ..db import census
 from ..db.tables import now
 from ..errors import UnauthorizedError, UnavailableError
@@ -21,10 +21,10 @@ from ..models import State
 PATIENCE = 3  # Prometheus waits for ten seconds
 
 
-def add_metrics(app: FastAPI, ctx: Context, token: str) -> None:
+def add_metrics(app: FastAPI, ctx: Context, door: Door) -> None:
     @app.get("/metrics", include_in_schema=False)
     async def read_metrics(request: Request) -> Response:
-        _check_token(request, token)
+        _check_token(request, door)
         counts = None
         if not ctx.not_ready:
             with suppress(UnavailableError, TimeoutError):  # the rest matters most when something is away
@@ -33,9 +33,8 @@ def add_metrics(app: FastAPI, ctx: Context, token: str) -> None:
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _check_token(request: Request, token: str) -> None:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), token.encode()):
+def _check_token(request: Request, door: Door) -> None:
+    if not door.is_token(bearer(request)):
         detail = (
             "Metrics need the daemon's own token. Send `Authorization: Bearer TOKEN` with SANDBOXD_TOKEN."
         )
