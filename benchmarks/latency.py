@@ -44,12 +44,17 @@ def run(bench: Bench) -> bool:
         }
         times = interleave(ways, ROUNDS, pause=0.04)
     times["REST, named shell, with no pause"] = [ways["REST, named shell"](n) for n in range(ROUNDS)]
+    times["REST, named shell, changing it"] = interleave(
+        {"": lambda n: timed(partial(echo, lambda text: rest(f"N={n}; {text}", shell="s"), n))},
+        ROUNDS,
+        pause=0.04,
+    )[""]
     box.delete()
 
     medians = table("a warm command", times)
-    named = medians["REST, named shell"]
+    named, client = medians["REST, named shell"], medians["Python client, named shell"]
     verdicts = [
         faster("a warm command", named, medians["docker exec"], "docker exec", 10),
-        verdict("it is ahead of every peer", named < min(medians[label] for label in theirs)),
+        verdict("its client is ahead of every peer", client < min(medians[label] for label in theirs)),
     ]
     return all(verdicts)

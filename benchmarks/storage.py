@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from sandboxd import Sandbox
+from sandboxd import Client, Sandbox
 from tests.support.daemon import Daemon
 
 from . import workspace
@@ -42,11 +42,13 @@ class Restic(Docker):
 
 def run(bench: Bench) -> bool:
     print(f"The large workspace: {workspace.describe()}")
+    bench.daemon.client.collect_garbage()
     first: Times = {"restic backup": [], "sandboxd": []}
     for n in range(ROUNDS):  # each time into an empty store
         with _filled(bench) as (restic, box):
             first["restic backup"].append(timed(partial(restic.restic, "backup /workspace")))
             first["sandboxd"].append(timed(box.snapshot))
+            assert next(box.snapshots()).stored_bytes > 50e6
             if n == ROUNDS - 1:
                 theirs, ours = table("a first snapshot", first).values()
                 met = faster("a first snapshot", ours, theirs, "restic", 1)
@@ -87,7 +89,10 @@ def _edit(restic: Restic, box: Sandbox) -> bool:
 
     def snapshot(_: int) -> float:
         box.exec(workspace.EDIT).check()
-        return timed(box.snapshot)
+        took = timed(box.snapshot)
+        head = Client.of(box).snapshot(next(box.snapshots()).id)
+        assert head.read_file(workspace.EDITED) == box.read_file(workspace.EDITED)
+        return took
 
     times = interleave({"docker commit": commit}, 2, pause=1) | interleave(
         {"restic backup": backup, "sandboxd": snapshot}, 6, pause=1

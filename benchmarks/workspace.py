@@ -11,7 +11,8 @@ FILES, BYTES, LARGE = 13_500, 400_000_000, 500_000
 ROOT = Path(sysconfig.get_path("purelib"))
 
 DIGEST = "find . -type f | LC_ALL=C sort | xargs -d '\\n' cat | sha256sum"
-EDIT = "sed -i '1i # edited' copy0/0/alembic/config.py"
+EDITED = "copy0/0/edited.py"
+EDIT = f"sed -i '1i # edited' {EDITED}"
 
 
 def tar(copies: int = 1) -> Iterator[bytes]:
@@ -25,7 +26,9 @@ def tar(copies: int = 1) -> Iterator[bytes]:
             member = tarfile.TarInfo(f"copy{copy}/{repeat}/{path.relative_to(ROOT)}")
             member.size, member.uid, member.gid = len(data), 1000, 1000
             yield member.tobuf() + data + bytes(-len(data) % tarfile.BLOCKSIZE)
-    yield bytes(2 * tarfile.BLOCKSIZE)
+    member, data = tarfile.TarInfo(EDITED), Path(tarfile.__file__).read_bytes()[: 48 * tarfile.BLOCKSIZE]
+    member.size, member.uid, member.gid = len(data), 1000, 1000
+    yield member.tobuf() + data + bytes(2 * tarfile.BLOCKSIZE)
 
 
 def describe() -> str:

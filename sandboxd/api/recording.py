@@ -29,9 +29,7 @@ class Record:
         first, self._closed = not self._closed, True
         if not first or (self._scope.get("method") == "GET" and status != 403):
             return
-        refused = (
-            400 <= status < 500 and status != 401
-        )  # one whose token ended midway may have had its effect
+        refused = 400 <= status < 500 and status != 401  # one whose token ended may have had its effect
         sandbox = None
         with suppress(InvalidRequestError):
             sandbox = self.sandbox and check_name(self.sandbox)

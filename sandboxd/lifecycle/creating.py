@@ -1,5 +1,6 @@
 """Making a new sandbox, from an image or from a snapshot."""
 
+import asyncio
 import secrets
 from contextlib import suppress
 
@@ -8,11 +9,11 @@ from ..db.tables import Sandbox
 from ..errors import ConflictError, InvalidRequestError, SandboxdError
 from ..models import Settings
 from . import deleting, waking
-from .access import check_network, encrypt
 from .capacity import admit
 from .context import Context
 from .copying import copy
 from .disk import check_reserve
+from .networking import check_network, encrypt
 from .saving import publish, write_record
 
 
@@ -61,5 +62,8 @@ async def _wake_and_publish(ctx: Context, row: Sandbox) -> Sandbox:
     try:
         row = await waking.wake(ctx, row, admit)
     finally:
-        await writing
-    return await ctx.db(sandboxes.advance, row, published=True)
+        await asyncio.wait([writing])
+    with suppress(SandboxdError):  # others may have used it by now, so it stays. Reconciliation publishes it.
+        writing.result()
+        row = await ctx.db(sandboxes.advance, row, published=True)
+    return row

@@ -12,11 +12,12 @@ from .disk import below_reserve
 log = logging.getLogger(__name__)
 
 PAUSE = 0.25  # lets the caller who emptied a place have their first result
+DEFER = 2  # at most, or steady wakes would keep the pool empty
 LOOK_AGAIN = 10
 
 
 async def fill_forever(ctx: Context) -> None:
-    pool = ctx.pool
+    pool, deferred = ctx.pool, 0.0
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(pool.changed.wait(), LOOK_AGAIN)
@@ -28,8 +29,9 @@ async def fill_forever(ctx: Context) -> None:
         if short or not (image := next(pool.lacking(), None)):
             continue
         pool.changed.set()
-        if ctx.starting:
+        if ctx.starting and (deferred := deferred + PAUSE) < DEFER:
             continue
+        deferred = 0
         try:
             await pool.add(image)
         except (SandboxdError, LinkLost) as error:

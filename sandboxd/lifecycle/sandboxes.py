@@ -12,12 +12,12 @@ from ..guest.wire import LinkLost
 from ..link import Sealed
 from ..models import Changes, Secret, Settings
 from . import caps, deleting, setting_up, stopping, waking
-from .access import check_network, encrypt, with_secrets
 from .attending import using
 from .capacity import admit
 from .context import Context
 from .creating import create, name_taken
 from .cutting import cut_off
+from .networking import check_network, encrypt, with_secrets
 from .saving import publish
 from .session import configure, limits_of, settings_of
 

@@ -14,7 +14,6 @@ from ..snapshots.records import Manifest
 from ..snapshots.restore import put_back
 from ..snapshots.trees import Trees
 from . import caps
-from .access import with_secrets
 from .attending import using
 from .capacity import admit
 from .context import Context
@@ -22,6 +21,7 @@ from .copying import copy
 from .creating import create, name_taken
 from .deleting import finish_deleting
 from .disk import check_reserve
+from .networking import with_secrets
 from .saving import When, note_failure, publish, save, write_manifest
 from .session import settings_of
 from .settling import settle

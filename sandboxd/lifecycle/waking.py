@@ -15,9 +15,9 @@ from ..link import Link
 from ..models import Origin, Settings
 from ..runtimes import Image
 from ..snapshots.restore import restore
-from .access import check_network
 from .context import Context
 from .damage import head_is_damaged
+from .networking import check_network
 from .pool import LIMITS, Blank
 from .session import configure, connect, limits_of, settings_of
 from .setting_up import set_up
