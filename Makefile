@@ -18,7 +18,7 @@ down:
 
 test: environment
 	@bash scripts/system.sh --tests
-	$(BIN)/pytest -n 4 --dist worksteal -m '$(MARKS)' $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m '$(MARKS)' $(ARGS)
 
 test-all:
 	@$(MAKE) test test-cluster MARKS=

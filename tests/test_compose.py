@@ -127,6 +127,7 @@ def test_a_sandbox_outlives_every_container(live):
 
 
 @pytest.mark.parametrize("missing", SECRETS)
+@pytest.mark.slow
 def test_no_secret_has_a_default(stack, missing):
     stack.env |= {name: "a secret" for name in SECRETS if name != missing}
     said = stack.compose("config", ok=False)

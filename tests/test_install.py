@@ -50,6 +50,7 @@ def do_the_main_job(prefix, daemon):
     assert call("sandbox-agent", "conversations", "list", "--json") == "[]\n"  # needs the agent's migrations
 
 
+@pytest.mark.slow
 def test_a_wheel(source, tmp_path, new_daemon):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source, cwd=tmp_path)
     shutil.rmtree(source)

@@ -1,11 +1,13 @@
 """The console, in a browser that has signed in with a reading token."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.pages.conftest import browser  # noqa: F401
 from tests.support.browser import look_at
 
 
+@pytest.mark.slow
 def test_a_reader_sees_its_own_and_no_button_that_would_fail(browser, daemon, issue, theirs, name):  # noqa: F811
     theirs.fork(name)
     reader, page = issue(theirs.name, read_only=True), browser.new_page()

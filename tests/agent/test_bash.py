@@ -91,6 +91,7 @@ def test_an_agent_can_have_its_calls_run_in_order(run, model, idle_box):
     assert "one after another" in model.requests[0]["tools"][0]["description"]
 
 
+@pytest.mark.slow
 def test_each_conversation_has_its_own_shell(model, box):
     agent, context = Agent(client=model.client()), RunContext(box)
 

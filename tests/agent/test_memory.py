@@ -147,6 +147,7 @@ def test_a_broken_skill_is_named_with_the_cause(saved, cause):
         parse(PurePath("a/SKILL.md"), saved, in_sandbox=True)
 
 
+@pytest.mark.slow
 def test_the_model_is_told_of_a_restore_and_of_a_lost_interval(run, model, daemon, small):
     run(small, "One.", conversation="c")
     small.stop(evict=True)

@@ -118,6 +118,7 @@ def test_streamed_events(box):
     assert isinstance(end, ExitEvent) and (end.exit_code, end.stdout) == (0, "one\n")
 
 
+@pytest.mark.slow
 def test_huge_output_keeps_both_ends(daemon, name):
     box = daemon.client.sandbox(name, memory_mb=64)  # far too little to hold it
     result = box.exec("echo START; head -c 500M /dev/zero | tr '\\0' x; echo END")
@@ -191,6 +192,7 @@ def test_at_the_limit_of_processes(box):
     assert run(box, "pgrep -c python3 || true") == "0\n"
 
 
+@pytest.mark.slow
 def test_a_quiet_minute_is_no_timeout(small):
     assert run(small, "sleep 70; echo ok", timeout=120) == "ok\n"
 

@@ -8,6 +8,8 @@ from http.client import HTTPResponse
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+
 from sandboxd import models
 from sandboxd.api import routing
 from sandboxd.api.previews import sockets
@@ -113,6 +115,7 @@ def test_bodies_and_environments(daemon, small):
     assert run(small, "echo ${#H}") == f"{len(longest)}\n"
 
 
+@pytest.mark.slow
 def test_a_sandbox_full_of_streams_starves_no_other(daemon, small, name):
     other = daemon.client.sandbox(f"{name}-other", image=small.info().image)
     url = f"/sandboxes/{small.name}"

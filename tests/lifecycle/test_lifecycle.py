@@ -197,6 +197,7 @@ def test_kept_containers_stay_within_their_budget(new_daemon):
     assert run(boxes[0], "wc -c < big") == "6000000\n"
 
 
+@pytest.mark.slow
 def test_containers_that_are_not_ours_to_remove(new_daemon, daemon, small):
     other = new_daemon().start()
     stray = images.engine().containers.create(

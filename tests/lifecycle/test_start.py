@@ -45,6 +45,7 @@ def test_a_second_daemon_on_the_same_database_is_refused(daemon, tmp_path):
     assert "Another sandboxd is using the database" in refused(second)
 
 
+@pytest.mark.slow
 def test_a_store_and_a_database_that_do_not_belong_together(daemon, new_daemon, tmp_path):
     assert f"belongs to installation {daemon.installation}" in refused(new_daemon(store_url=daemon.store))
     own = new_daemon().start()
@@ -54,6 +55,7 @@ def test_a_store_and_a_database_that_do_not_belong_together(daemon, new_daemon, 
     assert "is empty or has lost" in refused(own)
 
 
+@pytest.mark.slow
 def test_data_from_a_newer_release_is_refused(new_daemon):
     daemon = new_daemon().start()
     daemon.stop()

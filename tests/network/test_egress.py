@@ -97,6 +97,7 @@ for place in sys.argv[1:]:
     )
 
 
+@pytest.mark.slow
 def test_a_refusal_names_its_rule_in_the_result_and_the_log(daemon, name):
     box = daemon.client.sandbox(name, network={"allow": ["plain.test:80", "closed.test"]})
     result = box.exec(f"curl -s plain.test/echo/ https://other.test closed.test >/dev/null; {FETCH}")

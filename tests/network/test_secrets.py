@@ -11,6 +11,7 @@ def header_at(sites, box, url, options="", header="authorization"):
     return sites.requests[-1][1].get_all(header)
 
 
+@pytest.mark.slow
 def test_a_private_clone_and_push_with_the_token_nowhere(daemon, name, sites):
     url = sites.repository(f"private/{name}.git", {"README": "private\n"})
     with fails(InvalidRequestError, "setup_failed", "could not read Username"):

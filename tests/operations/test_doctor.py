@@ -158,6 +158,7 @@ def test_sqlite_and_a_folder(settings, tmp_path):
     assert_only("database", "postgresql://")
 
 
+@pytest.mark.slow
 def test_postgresql_and_s3(settings, postgres, minio):
     proxy = Proxy(socket.AF_INET, (postgres.host, postgres.port))
     url = postgres.new_url().replace(f"{postgres.host}:{postgres.port}", f"127.0.0.1:{proxy.port}")

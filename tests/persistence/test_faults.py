@@ -33,6 +33,7 @@ def after(size, act):
     return inspect
 
 
+@pytest.mark.slow
 def test_the_store_fails_during_a_restore(new_daemon):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("a")
@@ -76,6 +77,7 @@ def test_the_daemon_is_killed_during_a_restore(new_daemon, engine):
     assert len(daemon.containers(box)) == 1
 
 
+@pytest.mark.slow
 def test_an_absent_engine_is_not_an_empty_one(new_daemon, engine):
     daemon = new_daemon().start(env=engine.env)
     box = daemon.client.sandbox("a")

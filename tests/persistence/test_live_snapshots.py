@@ -54,6 +54,7 @@ def test_a_database_under_constant_writes_is_intact(daemon, box, tmp_path, count
     assert len(seen) > 1.6 * count  # the writers kept going
 
 
+@pytest.mark.slow
 def test_writes_through_memory_are_seen(daemon, box):
     box.write_file("mapped", "-" * 5000)
     mapper = box.spawn(["python3", "-c", MAPPER], keep_stdin_open=True)

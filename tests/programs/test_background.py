@@ -54,6 +54,7 @@ def test_a_reader_that_stalls_skips_and_does_not_slow_the_command(small):
     )
 
 
+@pytest.mark.slow
 def test_all_of_it_goes_on_across_a_restart_of_the_daemon(new_daemon, sites):
     daemon = new_daemon(**sites.settings).start()
     box = daemon.client.sandbox("box", services={"app": {"command": "echo $$; exec sleep 999"}})

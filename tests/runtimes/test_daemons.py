@@ -82,6 +82,7 @@ def test_each_sees_what_the_other_does(pair, name):
 
 
 @pytest.mark.parametrize("fault", [pytest.param(None, marks=pytest.mark.many_pods), "killed", "suspended"])
+@pytest.mark.racing
 def test_fifty_callers_get_one_session_and_lose_no_append(pair, name, fault):
     with ExitStack() as stack:
 

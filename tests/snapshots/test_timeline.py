@@ -77,6 +77,7 @@ def test_a_rollback_can_be_undone(daemon, small):
     assert survey(small, "/w") == later
 
 
+@pytest.mark.slow
 def test_a_rollback_that_cannot_be(daemon, name, small):
     other = daemon.client.sandbox(name, image=images.opinionated(), persistent=False)
     with fails(NotFoundError, "snapshot_not_found", "'nope'"):

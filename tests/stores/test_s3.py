@@ -119,6 +119,7 @@ def test_an_outage_is_named_and_passes(wire):
 
 
 @pytest.mark.parametrize("size", [1, 32 << 20], ids=["waiting", "sending"])
+@pytest.mark.slow
 def test_a_silent_server_is_given_up_on(open_s3, monkeypatch, size):
     monkeypatch.setattr(s3, "SILENCE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -140,6 +141,7 @@ def test_a_silent_server_is_given_up_on(open_s3, monkeypatch, size):
         ("AWS_SESSION_TOKEN", "hush\nhush", "newline"),
     ],
 )
+@pytest.mark.slow
 def test_bad_credentials_are_named_but_not_shown(open_s3, minio, name, value, cause):
     url = minio.new_url()
     open_s3(url).create()
@@ -157,6 +159,7 @@ def test_a_password_in_the_endpoint_is_not_shown(open_s3, wire):
     assert "hush" not in caught.value.detail
 
 
+@pytest.mark.slow
 def test_a_busy_server_is_tried_again_and_a_full_one_is_not(scripted):
     scripted.replies = [refusal(503, "SlowDown"), (502, b"<html>Bad gateway"), (200, b"")]
     scripted.open().put("packs/one", b"1")
@@ -197,6 +200,7 @@ def test_a_bucket_is_made_only_if_absent_and_in_the_region(scripted):
 
 
 @pytest.mark.parametrize("inner", ["snapshots", "packs", "drafts", "packs/ab"])
+@pytest.mark.slow
 def test_a_store_inside_the_folders_of_another(open_s3, minio, inner):
     bucket = minio.new_url().rpartition("/")[0]
     stores = [open_s3(bucket), open_s3(f"{bucket}/{inner}/")]
