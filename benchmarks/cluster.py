@@ -12,7 +12,7 @@ from tests.support.services import Minio, Postgres
 from .bench import Bench
 from .report import echo, faster, interleave, table, timed
 
-ROUNDS, STARTS = 100, 8
+ROUNDS, STARTS = 100, 4
 
 
 def run(bench: Bench) -> bool:
