@@ -46,7 +46,9 @@ pwd -P > $FOLDER
 wanted=$(cat pyproject.toml requirements.lock | cksum)
 if [ -f $STAMP ] && [ "$(cat $STAMP)" = "$wanted" ]; then exit 0; fi
 say "Installing sandboxd and its dependencies into .venv."
-.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c requirements.lock -e '.[dev]' ||
+# uv takes seconds where pip takes minutes, but knows nothing of pip's configuration.
+{ have uv && uv pip install --quiet --python .venv/bin/python -c requirements.lock -e '.[dev]'; } ||
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c requirements.lock -e '.[dev]' ||
     fail "Could not install the dependencies. pip says why, above."
 # Compiling all of it would take minutes, so this compiles what our two programs load.
 PYTHONDONTWRITEBYTECODE='' .venv/bin/python -c 'import sandboxd.cli.app, sandboxd.daemon, sandbox_agent.cli.app'
