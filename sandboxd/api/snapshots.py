@@ -1,7 +1,7 @@
 """Snapshots and what is in them. Nothing here but taking one needs a container."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -28,6 +28,7 @@ from ..snapshots import browsing
 from ..snapshots.contents import file_bytes
 from ..snapshots.export import export
 from ..snapshots.patches import patch as unified_diff
+from ..snapshots.patches import read_small
 from ..snapshots.repository import DamageError
 from ..snapshots.trees import Trees
 from .paging import from_cursor, page_after, to_cursor
@@ -145,8 +146,8 @@ async def snapshot_tree(
                 items=[browsing.describe(*browsing.get(trees, snapshot, path, follow=False))],
                 next_cursor=None,
             )
-        children = list(trees.children(entry).values())
-        rest = children[bisect_right(children, from_cursor(cursor), key=lambda child: child.name) :]
+        last = from_cursor(cursor)
+        rest = list(islice((child for child in trees.in_order(entry) if child.name > last), limit + 1))
         items = [browsing.describe(f"{where}/{child.name}", child) for child in rest[:limit]]
         return Page(items=items, next_cursor=to_cursor(rest[limit - 1].name) if rest[limit:] else None)
 
@@ -203,12 +204,13 @@ async def snapshot_diff(
             browsing.get(trees, new, path, follow=False)  # says that it is missing
         top, hide = new_path if after else old_path, None if internal else HOME
         items, size, last = list[Change](), 0, ""
-        for change, where, *sides in browsing.changes(
-            trees, before, after, top, after=from_cursor(cursor), hide=hide
-        ):
+        changes = browsing.changes(trees, before, after, top, after=from_cursor(cursor), hide=hide)
+        found = list(islice(changes, limit + 1))
+        known = read_small(trees, (side for each in found[:limit] for side in each[2:])) if patch else {}
+        for change, where, *sides in found:
             if len(items) == limit or size > PATCHES_PER_PAGE:
                 return Page(items=items, next_cursor=to_cursor(last))
-            change.patch = unified_diff(trees, change.path, sides[0], sides[1]) if patch else None
+            change.patch = unified_diff(trees, change.path, sides[0], sides[1], known) if patch else None
             items.append(change)
             size, last = size + len(change.patch or ""), where
         return Page(items=items, next_cursor=None)

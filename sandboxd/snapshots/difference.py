@@ -1,9 +1,12 @@
 """The difference between two trees. It reads only the directories that differ."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from .trees import Entry, Trees
+
+BATCH = 256
 
 
 class Difference(NamedTuple):
@@ -22,21 +25,36 @@ def differences(
     skip: Callable[[str], bool] = lambda path: False,
 ) -> Iterator[Difference]:
     """Parents before children, in order of name. A skipped path is left out with all below it."""
-    stack = [Difference(path, old, new)] if old != new else []
-    while stack:
-        yield (difference := stack.pop())
-        path, old, new = difference
-        if _node(old) != _node(new) and (_node(new) or into_removed):
-            before, after = trees.children(old), trees.children(new)
-            below = [
-                Difference(f"{path}/{name}", before.get(name), after.get(name))
-                for name in sorted(before.keys() | after.keys())
-                if before.get(name) != after.get(name) and not skip(f"{path}/{name}")
-            ]
+
+    def below(parent: Difference) -> Iterator[Difference]:
+        differing = (
+            Difference(f"{parent.path}/{name}", before, after)
+            for name, before, after in _paired(trees.in_order(parent.old), trees.in_order(parent.new))
+            if before != after and not skip(f"{parent.path}/{name}")
+        )
+        while batch := list(islice(differing, BATCH)):
             trees.prefetch(
-                side for each in below if each.new or into_removed for side in (each.old, each.new)
+                side for each in batch if each.new or into_removed for side in (each.old, each.new)
             )
-            stack += reversed(below)
+            yield from batch
+
+    stack = [iter([Difference(path, old, new)])] if old != new else []
+    while stack:
+        if not (difference := next(stack[-1], None)):
+            stack.pop()
+            continue
+        yield difference
+        if _node(difference.old) != _node(difference.new) and (_node(difference.new) or into_removed):
+            stack.append(below(difference))
+
+
+def _paired(olds: Iterator[Entry], news: Iterator[Entry]) -> Iterator[tuple[str, Entry | None, Entry | None]]:
+    old, new = next(olds, None), next(news, None)
+    while old or new:
+        name = min(entry.name for entry in (old, new) if entry)
+        before, after = (entry if entry and entry.name == name else None for entry in (old, new))
+        yield name, before, after
+        old, new = next(olds, None) if before else old, next(news, None) if after else new
 
 
 def _node(entry: Entry | None) -> str | None:

@@ -2,19 +2,28 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import Match, SequenceMatcher
 
 from .contents import file_bytes
 from .trees import Entry, Trees
 
+SMALL = 8 << 10
 MAX_TEXT = 1 << 20
 EFFORT = 50  # passes over the file
 
 
-def patch(trees: Trees, path: str, old: Entry | None, new: Entry | None) -> str | None:
+def read_small(trees: Trees, entries: Iterable[Entry | None]) -> dict[str, bytes]:
+    """In one request, for `patch` to know."""
+    files = (entry for entry in entries if entry and entry.is_file and entry.size <= SMALL)
+    return trees.repository.read(file.content for file in files if file.content)
+
+
+def patch(
+    trees: Trees, path: str, old: Entry | None, new: Entry | None, known: Mapping[str, bytes]
+) -> str | None:
     """None unless both sides are absent or text: UTF-8 without NUL, of at most 1 MiB."""
-    before, after = _lines(trees, old), _lines(trees, new)
+    before, after = _lines(trees, old, known), _lines(trees, new, known)
     if before is None or after is None:
         return None
     if before == after:
@@ -59,10 +68,14 @@ def _label(side: str, path: str, entry: Entry | None) -> str:
     return side + path + "\t" * (" " in path)  # the tab tells `patch` where the name ends
 
 
-def _lines(trees: Trees, entry: Entry | None) -> list[str] | None:
+def _lines(trees: Trees, entry: Entry | None, known: Mapping[str, bytes]) -> list[str] | None:
     if not entry:
         return []
-    if not entry.is_file or entry.size > MAX_TEXT or b"\0" in (data := b"".join(file_bytes(trees, entry))):
+    if not entry.is_file or entry.size > MAX_TEXT:
+        return None
+    if len(data := known.get(entry.content or "", b"")) != entry.size:
+        data = b"".join(file_bytes(trees, entry))
+    if b"\0" in data:
         return None
     try:
         return io.StringIO(data.decode(), newline="\n").readlines()

@@ -4,7 +4,7 @@ import json
 import stat
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..guest.changes import CHUNK, Attributes
@@ -84,6 +84,17 @@ class Trees:
     def children(self, entry: Entry | None) -> dict[str, Entry]:
         """In order of name. Empty for all but a directory."""
         return self.entries(entry.content) if entry and entry.is_dir and entry.content else {}
+
+    def in_order(self, entry: Entry | None) -> Iterator[Entry]:
+        """As `children`, but a large directory's pages are read only as they are reached."""
+        if not (entry and entry.is_dir and entry.content):
+            return
+        node = self.nodes([entry.content])[entry.content]
+        yield from (Entry(*row) for row in node.get("entries", ()))
+        pages, start = node.get("pages", ()), 0
+        while some := pages[start : 2 * start + 8]:
+            start += len(some)
+            yield from (Entry(*row) for page in self.nodes(some).values() for row in page["entries"])
 
     def entries(self, node_id: str) -> dict[str, Entry]:
         node = self.nodes([node_id])[node_id]
