@@ -52,13 +52,17 @@ def key_of(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) >> 1
 
 
+def mark_of(key: int) -> str:
+    """In the names of the containers that the daemon with this lease makes for itself."""
+    return f"{key:08x}-"
+
+
 class Lease:
     """Its methods block, and only briefly."""
 
     def __init__(self, engine: Engine, seconds: float) -> None:
         self.key = secrets.randbits(31)
-        self.mark = f"{self.key:08x}-"
-        """In the names of the containers that this daemon makes for itself."""
+        self.mark = mark_of(self.key)
         self.seconds = seconds
         self._driver: Any = engine.dialect.loaded_dbapi  # psycopg, which a daemon on SQLite never loads
         self._url = engine.url.set(drivername="postgresql").render_as_string(hide_password=False)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from ..db import sandboxes
-from ..db.lease import key_of
+from ..db.lease import key_of, mark_of
 from ..db.tables import Sandbox
 from ..errors import SandboxdError
 from ..guest.wire import LinkLost
@@ -67,9 +67,8 @@ class Reconciler:
                 ctx.pool.discard(container.name)
 
         claimed = {row.container for row in rows} | ctx.images.containers | ctx.pool.containers
-        unknown = {
-            name for name in containers.keys() - claimed if not any(f"-{key:08x}-" in name for key in others)
-        }
+        theirs = [f"-{mark_of(key)}" for key in others]
+        unknown = {name for name in containers.keys() - claimed if not any(mark in name for mark in theirs)}
         for name in unknown & self._unknown:  # seen twice, so not one that is just being made or removed
             if containers[name].scratch:
                 await ctx.runtime.remove(name)
