@@ -41,11 +41,8 @@ def daemon(tmp_path_factory, sites, cluster):  # noqa: F811
     daemon = Daemon(
         tmp_path_factory.mktemp("daemon"), cluster, pool_size=1, reconcile_interval=10, **sites.settings
     )
-    try:
-        yield daemon.start()
-        assert "Traceback" not in daemon.log, daemon.log
-    finally:
-        daemon.close()
+    with daemon.serving():
+        yield daemon
 
 
 @pytest.fixture

@@ -9,18 +9,14 @@ from sandboxd import ConflictError, InvalidRequestError
 from tests.support import images, launcher
 from tests.support.boxes import end_reasons, fails, run, survey
 from tests.support.cluster import PODS
-from tests.support.daemon import Daemon, wait_for
+from tests.support.daemon import Daemon, variables, wait_for
 
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory, cluster):
     daemon = Daemon(tmp_path_factory.mktemp("daemon"), cluster, image=images.busybox(), pool_size=1)
-    try:
-        yield daemon.start()
-        assert "Traceback" not in daemon.log
-    finally:
-        print(daemon.log)
-        daemon.close()
+    with daemon.serving():
+        yield daemon
 
 
 def test_a_sandbox_goes_from_docker_to_kubernetes_and_back(new_daemon):
@@ -87,7 +83,7 @@ def test_a_deleted_pod_loses_nothing_and_one_that_never_idles_runs_again(daemon,
 
 def test_a_cluster_that_ignores_its_network_policy_is_refused(new_daemon):
     daemon = new_daemon(kubernetes_isolation="policy")
-    env = daemon.env | {f"SANDBOXD_{key.upper()}": str(value) for key, value in daemon.settings.items()}
+    env = daemon.env | variables(daemon.settings)
     done = launcher.run([sys.executable, "-m", "sandboxd", "serve"], env=env)
     assert done.returncode and "would not be cut off" in done.stderr
 

@@ -17,12 +17,8 @@ from tests.support.sites import ONLY_SITES
 def daemon(tmp_path_factory, sites, cluster):
     settings = {"image": images.busybox(), "pool_size": 1, **sites.settings}
     daemon = Daemon(tmp_path_factory.mktemp("daemon"), cluster, **settings)
-    try:
-        yield daemon.start()
-        assert "Traceback" not in daemon.log
-    finally:
-        print(daemon.log)
-        daemon.close()
+    with daemon.serving():
+        yield daemon
 
 
 def test_files_come_back_and_can_be_rolled_back_and_forked(box):

@@ -11,7 +11,7 @@ import pytest
 from sandboxd import CommandInterruptedError
 from tests.support import images, launcher
 from tests.support.boxes import cycle, end_reasons, fails, run, wait_until_stopped
-from tests.support.daemon import Daemon, wait_for
+from tests.support.daemon import Daemon, variables, wait_for
 from tests.support.fleet import logged, race, shared_settings
 from tests.support.sites import ONLY_SITES
 
@@ -153,6 +153,6 @@ def test_one_collects_while_the_other_stores_the_same_content_again(pair, name):
 @pytest.mark.parametrize("unlike", [{"shared": False}, {"secret_key": "another" * 5}], ids=str)
 def test_a_daemon_that_would_not_fit_in_is_refused(pair, unlike, tmp_path):
     settings = pair[0].settings | unlike | {"port": 0, "data_dir": tmp_path}
-    env = pair[0].env | {f"SANDBOXD_{key.upper()}": str(value) for key, value in settings.items()}
+    env = pair[0].env | variables(settings)
     done = launcher.run([sys.executable, "-m", "sandboxd", "serve"], env=env)
     assert done.returncode and "Another sandboxd" in done.stderr

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from unittest import mock
 
@@ -32,6 +32,10 @@ def wait_for(condition, timeout=90):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def variables(settings):
+    return {f"SANDBOXD_{key.upper()}": str(value) for key, value in settings.items()}
 
 
 class Daemon:
@@ -64,9 +68,8 @@ class Daemon:
         self, command=(sys.executable, "-m", "sandboxd", "serve"), env=None, ready=True, launch=Program
     ):
         images.default()
-        settings = {f"SANDBOXD_{key.upper()}": str(value) for key, value in self.settings.items()}
         with self.log_file.open("a") as log:
-            env = self.env | settings | (env or {})
+            env = self.env | variables(self.settings) | (env or {})
             self.process = launch(command, env=env, stdout=log, stderr=log, cwd=self.log_file.parent)
         wait_for(lambda: self.is_ready() if ready else self._health(), timeout=300)
         if ready:
@@ -76,6 +79,16 @@ class Daemon:
         headers = {"authorization": f"Bearer {self.token}"}
         self.http = httpx2.Client(base_url=f"{self.url}/v1", headers=headers, timeout=300, trust_env=False)
         return self
+
+    @contextmanager
+    def serving(self):
+        """For a fixture that tests share. Its log must have no traceback at the end."""
+        try:
+            yield self.start()
+            assert "Traceback" not in self.log, self.log
+        finally:
+            print(self.log if self.process else "")
+            self.close()
 
     def stop(self):
         self.process.terminate()
