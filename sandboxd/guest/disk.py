@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 
 from . import listings, processes
 from .activity import Activity
+from .layers import Layers
 from .layout import LOCAL, UNSAVED
 from .walking import Cursor
 from .workers import Workers
@@ -157,8 +158,13 @@ def _status(folder: int, name: str, born: int) -> os.stat_result:
     return status
 
 
+def _ctime(folder: int, name: str) -> int:
+    return os.lstat(name, dir_fd=folder).st_ctime_ns
+
+
 def _used_bytes(born: int) -> int:
     used, linked, folders = 0, dict[tuple[int, int], int](), [""]
+    layers = Layers()
     with closing(Cursor()) as cursor:
         while folders:
             folder = folders.pop()
@@ -168,6 +174,9 @@ def _used_bytes(born: int) -> int:
                         continue
                     try:
                         status = _status(fd, name, born)
+                        old = stat.S_ISDIR(status.st_mode) and status.st_ctime_ns < born
+                        if old and layers.refresh(fd, path, status) and _ctime(fd, name) < born:
+                            continue
                     except OSError:
                         continue
                     size = status.st_blocks * 512 if status.st_ctime_ns >= born else 0

@@ -20,6 +20,7 @@ Listing = dict[str, dict[str, bytes]]
 FOLDER = f"{LOCAL}/listings"
 UNSURE = b""  # matches nothing
 SIGNATURE = struct.Struct("qqIQ")
+AS_IN_IMAGE = b"="  # after the signature of a directory that looks as it does in the image
 
 
 class Budget:
@@ -38,6 +39,20 @@ class Budget:
 def signature(status: os.stat_result, link: str | None = None) -> bytes:
     packed = SIGNATURE.pack(status.st_ctime_ns, status.st_size, status.st_mode, status.st_ino)
     return packed + link.encode() if link else packed
+
+
+def of_image(data: bytes | bytearray) -> Listing:
+    """Directories that hold a hard link go unmarked, since a scan must come upon all names of a file."""
+    listing: Listing = dict(marshal.loads(data))
+    plain = {SIGNATURE.size, SIGNATURE.size + len(AS_IN_IMAGE)}
+    unmarked = set()
+    for folder in sorted(listing, reverse=True)[:-1]:  # children first, and not the root
+        parent, _, name = folder.rpartition("/")
+        if folder in unmarked or not plain.issuperset(map(len, listing[folder].values())):
+            unmarked.add(parent)
+        elif listing.get(parent, {}).get(name):
+            listing[parent][name] += AS_IN_IMAGE
+    return listing
 
 
 def stamp() -> int:

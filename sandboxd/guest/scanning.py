@@ -11,8 +11,9 @@ from hashlib import blake2b
 
 from . import listings
 from .changes import CHUNK, MAX_DEPTH, Attributes, Record
+from .layers import Layers
 from .layout import UNSAVED, UPLOAD_PREFIX
-from .listings import SIGNATURE, UNSURE, Listing, signature
+from .listings import AS_IN_IMAGE, SIGNATURE, UNSURE, Listing, signature
 from .walking import Cursor
 from .wire import Refusal
 
@@ -27,7 +28,8 @@ SECOND = 10**9
 class Scan:
     """`quiet` promises that nothing else runs meanwhile; `mapped` files are read whatever they look like.
 
-    A directory that looks the same has the same names. Only a `thorough` scan makes sure of that.
+    A directory that looks the same has the same names, and one that is still the image's has no change below
+    it. Only a `thorough` scan makes sure of those.
     """
 
     def __init__(self, old: Listing, mapped: set[str], *, quiet: bool, thorough: bool) -> None:
@@ -59,7 +61,7 @@ class Scan:
 
     def _walk(self, cursor: Cursor) -> None:
         linked: defaultdict[tuple[int, ...], list[tuple[str, str, os.stat_result]]] = defaultdict(list)
-        folders = [("", False)]
+        folders, layers, passed = [("", False)], Layers(), set[str]()
         pack, lstat, is_folder = SIGNATURE.pack, os.lstat, stat.S_ISDIR  # this loop is most of a snapshot
         while folders:
             folder, same = folders.pop()
@@ -74,7 +76,16 @@ class Scan:
                 mark = pack(status.st_ctime_ns, status.st_size, mode := status.st_mode, status.st_ino)
                 same = old.get(name) == mark
                 if is_folder(mode):
-                    folders.append((f"{folder}/{name}", same))
+                    path = f"{folder}/{name}"
+                    if old.get(name) == mark + AS_IN_IMAGE:
+                        layered = not self._thorough and layers.refresh(fd, path, status)
+                        with suppress(FileNotFoundError):
+                            status = lstat(name, dir_fd=fd)
+                        if signature(status) == mark:
+                            names[name] = old[name]
+                            passed.add(path) if layered else folders.append((path, True))
+                            continue
+                    folders.append((path, same))
                 elif not (same or _is_kept(status)):
                     continue
                 elif status.st_nlink > 1:
@@ -87,6 +98,10 @@ class Scan:
                     names[name] = UNSURE
                     self._compare(folder, name, status, None)
             self._gone += [f"{folder}/{name}" for name in old.keys() - names.keys()]
+        for folder in sorted(self._old) if passed else ():  # parents first
+            if folder in passed or folder.rpartition("/")[0] in passed:
+                passed.add(folder)
+                self.listing[folder] = self._old[folder]
         for group in linked.values():
             # Named by its members, not its inode: the name survives a restore, and changes with any member.
             paths = sorted(f"{folder}/{name}" for folder, name, _ in group)

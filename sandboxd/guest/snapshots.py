@@ -90,7 +90,7 @@ class Snapshots:
             data = bytearray()
             while len(data) < request["listing_size"]:
                 data += await channel.receive() or b""
-            listing = dict(marshal.loads(data))
+            listing = await self._worker.run(listings.of_image, data)
             if request["restored"]:
                 listing = await self._worker.run(listings.patched, request["base"], listing)
         elif request["base"]:
