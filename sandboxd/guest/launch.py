@@ -12,7 +12,7 @@ from typing import NamedTuple
 from . import processes
 from .defaults import Defaults
 from .disk import Disk
-from .shells import Shell, loader
+from .shells import Shell, Start, loader, prelude
 from .spawning import Child, Spawner
 from .users import User, acting_as, spawning_as
 from .wire import Json, Refusal
@@ -42,13 +42,14 @@ class Launcher:
         self._defaults = defaults
         self._spawner = spawner
         self._disk = disk
+        self._last_start = Start()
         self._spare: tuple[Plan, _Waiting] | None = None
 
     def plan(self, request: Json, notices: list[str]) -> Plan:
         """Checks the request, and starts nothing."""
         self._defaults.proxy_files.refresh()
         user = self._defaults.find_user(request["user"])
-        shell = Shell(request["shell"], notices)
+        shell = Shell(request["shell"], notices, self._last_start)
         cwd = self._directory(request["cwd"], user, shell, notices)
         program = None
         if (shell.name or not request["argv"]) and not (program := _find_shell()):
@@ -67,10 +68,11 @@ class Launcher:
         self._hold_to_disk(child, plan.user)
         command = shlex.join(request["argv"]) if request["argv"] else request["command"]
         given = None if "BASH_ENV" in plan.env else plan[:3]
-        with open(script, "wb") as file:  # not argv, which is limited in size and shown by `ps`
-            file.write(b"" if has_input else b"exec </dev/null\n")
-            file.write(plan.shell.script(plan.program, plan.cwd, command, request["env"], report, given))
-            file.seek(0)
+        text = plan.shell.script(plan.program, plan.cwd, command, request["env"], report, given)
+        try:  # not argv, which is limited in size and shown by `ps`
+            _append(script, text if has_input else b"exec </dev/null\n" + text)
+        finally:
+            os.close(script)
         with suppress(BrokenPipeError):
             os.write(child.stdin, b"\n")
         return child
@@ -96,9 +98,8 @@ class Launcher:
         """It changes no file, since a restore may follow."""
         with suppress(Refusal):
             user = self._defaults.find_user(None)
-            self.prepare_another(
-                Plan(_find_shell(), user, self._defaults.environment(user), "/", Shell(None, []))
-            )
+            shell = Shell(None, [], self._last_start)
+            self.prepare_another(Plan(_find_shell(), user, self._defaults.environment(user), "/", shell))
 
     def drop_spare(self) -> None:
         if self._spare:
@@ -125,6 +126,7 @@ class Launcher:
     def _start_shell(self, plan: Plan) -> _Waiting:
         assert plan.program
         fds = script, report = _memory_file(), _memory_file()
+        _append(script, prelude(plan.program, report))
         argv = [plan.program, "-c", loader(plan.program, script), os.path.basename(plan.program)]
         return _Waiting(self._spawner.spawn(argv, plan.user, "/", plan.env, fds), script, report)
 
@@ -161,6 +163,11 @@ def _discard(spare: _Waiting) -> None:
     processes.ours.discard(spare.child.pid)
     for fd in (spare.child.stdin, *spare.child.outputs, spare.script, spare.report):
         os.close(fd)  # it exits at the end of its stdin
+
+
+def _append(fd: int, data: bytes) -> None:
+    """The offset stays, since the shell reads by it."""
+    os.pwrite(fd, data, os.fstat(fd).st_size)
 
 
 def _memory_file() -> int:

@@ -16,16 +16,22 @@ from .layout import SHELLS
 
 # Keys are "cwd", "umask", and "var", "alias" or "function" with a name. Values, but for cwd, are shell text.
 State = dict[str, str]
+# What statements that declare a variable come to: its key and value, or nothing for one of the shell's own.
+Parsed = dict[str, tuple[str, str] | None]
+
+MAX_REPORT = 16 << 20
 
 # One line, so that error messages count lines from the start of the command.
 BASH_LOADER = (
-    'read -r || exit; IFS= read -rd "" __sandboxd_setup <&{fd}; IFS= read -rd "" __sandboxd_command <&{fd}; '
+    'IFS= read -rd "" __sandboxd_setup <&{fd}; eval "$__sandboxd_setup"; read -r || exit; '
+    'IFS= read -rd "" __sandboxd_setup <&{fd}; IFS= read -rd "" __sandboxd_command <&{fd}; '
     'exec {fd}<&-; eval "$__sandboxd_setup"; builtin eval -- "$__sandboxd_command"'
 )
 SH_LOADER = "read -r REPLY || exit; . /proc/self/fd/{fd}"
 START = "cd -- @CWD@ || exit 126; unset OLDPWD REPLY; export OLDPWD\n"
 
-BASH_SETUP = r"""
+# Read while the shell waits for its command.
+BASH_PRELUDE = r"""
 __sandboxd_report() {
   builtin local __sandboxd_status=$?
   builtin printf '\0\0\0%s\0' "${PWD-}"; builtin umask; builtin printf '.\0'; builtin declare -p
@@ -48,6 +54,9 @@ trap() {
   done
 }
 builtin declare -ft trap
+"""
+BASH_UNNAMED = "unset -f trap __sandboxd_report; exec @FD@>&-"
+BASH_SETUP = r"""
 shopt -s extglob
 builtin eval -- @STATE@ 2>/dev/null || builtin printf broken >&@FD@
 builtin shopt -u extglob
@@ -85,13 +94,21 @@ SHELL_OWNED = re.compile(
 )
 
 
+class Start:
+    """How a shell last started, with what it first reported."""
+
+    def __init__(self) -> None:
+        self.conditions: object = None
+        self.state: State | None = None
+        self.parsed: Parsed = {}
+
+
 class Shell:
     """One command's use of a shell. Without a name, nothing is loaded or stored."""
 
-    _last_start: tuple[object, State] | None = None
-
-    def __init__(self, name: str | None, notices: list[str]) -> None:
+    def __init__(self, name: str | None, notices: list[str], last: Start) -> None:
         self.name = name
+        self._last = last
         self._notices = notices
         self._report: int | None = None
         self._start: object = None
@@ -107,15 +124,15 @@ class Shell:
         """
         statements = self._statements(overridden)
         self._start = given and _is_bash(program) and (given, cwd, statements)
-        if self._start and self._last_start and self._last_start[0] == self._start:
-            self._before = self._last_start[1]
+        if self._start and self._last.conditions == self._start:
+            self._before = self._last.state
         if self.name:
             self._report = report
         else:
             os.close(report)
         if _is_bash(program):
             setup = BASH_SETUP.replace("__sandboxd_report # first", "") if self._before else BASH_SETUP
-            template = f"{START}SECONDS=0\n{setup if self.name else 'exec @FD@>&-'}\0@TEXT@\0"
+            template = f"{START}SECONDS=0\n{setup if self.name else BASH_UNNAMED}\0@TEXT@\0"
         else:
             template = START + (SH_SCRIPT if self.name else "eval @COMMAND@")
         values = {"CWD": cwd, "FD": str(report), "STATE": statements, "COMMAND": command}
@@ -127,16 +144,19 @@ class Shell:
         """Store what the command changed, on top of what overlapping commands have stored meanwhile."""
         if self._report is None:
             return
-        with open(self._report, errors="surrogateescape", newline="") as file:
-            file.seek(0)
-            status, *reports = file.read(16 << 20).split("\0\0\0")
+        with open(self._report, "rb", buffering=0) as file:  # room for the most would take long to make
+            data = os.pread(file.fileno(), min(file.seek(0, os.SEEK_END), MAX_REPORT), 0)
+        status, *reports = os.fsdecode(data).split("\0\0\0")
         if status == "broken":
             self._reset()
         reports = [report for report in reports if report.endswith("\0end") and report.count("\0") == 5]
         if len(reports) < (1 if self._before else 2):
             return  # killed, or replaced by `exec`
-        before, after = self._before or _parse(reports[0]), _parse(reports[-1])
-        Shell._last_start = self._start, before
+        last = self._last
+        if not (before := self._before):
+            before, last.parsed = _parse(reports[0], last.parsed)
+            last.conditions, last.state = self._start, before
+        after, _ = _parse(reports[-1], last.parsed)
         changes = {key: value for key, value in after.items() if before.get(key) != value}
         for key in before.keys() - after.keys():
             kind, _, name = key.partition(" ")
@@ -185,23 +205,37 @@ def loader(program: str, script: int) -> str:
     return (BASH_LOADER if _is_bash(program) else SH_LOADER).format(fd=script)
 
 
+def prelude(program: str, report: int) -> bytes:
+    """What `script` comes after."""
+    return f"{BASH_PRELUDE.replace('@FD@', str(report))}\0".encode() if _is_bash(program) else b""
+
+
 def _is_bash(program: str) -> bool:
     return program.endswith("/bash")
 
 
-def _parse(report: str) -> State:
+def _parse(report: str, known: Parsed) -> tuple[State, Parsed]:
     cwd, *sections, _ = report.split("\0")
     umask, variables, aliases, functions = (section.removesuffix(".") for section in sections)
     state = {"cwd": cwd, "umask": f"umask {umask.strip()}"}
     for text in FUNCTION_START.split(functions):
         if (name := text.partition(" ")[0]) not in ("", "trap", "__sandboxd_report"):
             state[f"function {name}"] = state.get(f"function {name}", "") + text
-    for statement in STATEMENT.findall(variables):
-        if (match := VARIABLE.match(statement)) and not SHELL_OWNED.fullmatch(match[2]):
-            if match[1]:
-                statement = f"declare -{match[1].replace('r', '') or '-'} {statement[match.start(2) :]}"
-            state[f"var {match[2]}"] = statement
+    parsed = {
+        text: known[text] if text in known else _variable(text) for text in STATEMENT.findall(variables)
+    }
+    state.update(filter(None, parsed.values()))
     for statement in STATEMENT.findall(aliases):
         if match := ALIAS.match(statement):
             state[f"alias {match[1]}"] = statement if statement.startswith("alias ") else f"alias {statement}"
-    return state
+    return state, {
+        text: found for text, found in parsed.items() if found or len(text) < 1000
+    }  # no long command
+
+
+def _variable(statement: str) -> tuple[str, str] | None:
+    if not (match := VARIABLE.match(statement)) or SHELL_OWNED.fullmatch(match[2]):
+        return None
+    if match[1]:
+        statement = f"declare -{match[1].replace('r', '') or '-'} {statement[match.start(2) :]}"
+    return f"var {match[2]}", statement
