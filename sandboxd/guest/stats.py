@@ -13,9 +13,12 @@ SAMPLE_SECONDS = 0.2
 class Stats:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
+        self._walk: asyncio.Task[int] | None = None
 
     async def read(self, channel: Channel, request: Json) -> Json:
-        disk = await self._disk.figure()
+        if not self._walk or self._walk.done():
+            self._walk = asyncio.create_task(self._disk.figure())
+        disk = await asyncio.shield(self._walk)  # or one that takes longer than its callers wait never ends
         began, before = time.monotonic(), cgroup.user_cpu_seconds()
         await asyncio.sleep(SAMPLE_SECONDS)
         return {
