@@ -14,21 +14,15 @@ Step = tuple[list[Any], str | None, int]  # a record, with the id and greatest s
 
 
 def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
-    """Reads chunks in batches, so that neighbours in a pack cost one request."""
-    steps, most = _steps(trees, changes), CHUNK  # small at first, so that the reader has work at once
-    while True:
-        batch, size = [], 0
-        for step in steps:
-            batch.append(step)
-            size += step[2] + 512
-            if size >= most:
-                break
-        most = min(READ_AHEAD, 3 * most)
-        if not batch:
-            return
-        chunks = trees.repository.read(chunk for _, chunk, _ in batch if chunk)
-        for record, chunk, _ in batch:
-            yield ([*record, len(chunks[chunk])], chunks[chunk]) if chunk else (record, b"")
+    """While the reader takes one batch, the next is being fetched."""
+    repository = trees.repository
+    ready: Iterable[Record] = ()
+    for batch in _batches(_steps(trees, changes)):
+        reading = repository.ahead.submit(repository.read, [chunk for _, chunk, _ in batch if chunk])
+        yield from ready
+        chunks = reading.result()
+        ready = [([*record, len(chunks[id])], chunks[id]) if id else (record, b"") for record, id, _ in batch]
+    yield from ready
 
 
 def refuse_known_damage(trees: Trees, changes: Iterable[Difference]) -> None:
@@ -53,6 +47,19 @@ def file_bytes(trees: Trees, file: Entry) -> Iterator[bytes]:
 def zeros(count: int) -> Iterator[bytes]:
     for start in range(0, count, CHUNK):
         yield bytes(min(CHUNK, count - start))
+
+
+def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
+    """So that neighbours in a pack cost one request. Small at first, so that the reader has work at once."""
+    batch, size, most = list[Step](), 0, CHUNK
+    for step in steps:
+        batch.append(step)
+        size += step[2] + 512
+        if size >= most:
+            yield batch
+            batch, size, most = [], 0, min(READ_AHEAD, 3 * most)
+    if batch:
+        yield batch
 
 
 def _steps(trees: Trees, changes: Iterable[Difference]) -> Iterator[Step]:

@@ -41,6 +41,7 @@ class Repository:
         self.threads = Threads("snapshots", 16)
         self.transfers = Executor(8, "transfers")  # its jobs wait for no others
         self._lookups = Executor(32, "lookups")  # thousands of records hold up no transfer
+        self.ahead = Executor(16, "read-ahead")
         self.identity = InstallationRecord(id="")  # set by pairing
 
     def read_identity(self) -> InstallationRecord | None:
