@@ -12,6 +12,7 @@ from .tables import Connection, Sandbox, Session, Snapshot, now
 
 LIVE = Sandbox.state != "deleted"
 NO_CONTAINER = {"container": None, "container_image": None, "holds": None, "clean_at": None, "kept_bytes": 0}
+UNTRACKED = {"synchronize_session": False, "populate_existing": True}
 
 # A token's names and patterns.
 Reach = Sequence[str]
@@ -84,7 +85,7 @@ def advance(db: Transaction, /, row: Sandbox, **values: object) -> Sandbox:
     """The only way in which a sandbox's state changes: it fails if anyone has changed it since `row`."""
     unchanged = (Sandbox.id == row.id, Sandbox.generation == row.generation)
     change = update(Sandbox).where(*unchanged).values(generation=row.generation + 1, **values)
-    changed: Sandbox | None = db.scalar(change.returning(Sandbox))
+    changed: Sandbox | None = db.scalar(change.returning(Sandbox), execution_options=UNTRACKED)
     if changed:
         return changed
     raise ConflictError(
@@ -96,6 +97,12 @@ def set_caller(db: Transaction, name: str, caller: str) -> bool:
     """Whether it was another."""
     other = update(Sandbox).where(Sandbox.name == name, LIVE, Sandbox.caller != caller)
     return bool(db.scalar(other.values(caller=caller, caller_since=now()).returning(Sandbox.id)))
+
+
+def mark_published(db: Transaction, row: Sandbox) -> None:
+    """Unless it has changed since `row`. This fails nobody's `advance`, so it needs no lock."""
+    unchanged = (Sandbox.id == row.id, Sandbox.generation == row.generation)
+    db.execute(update(Sandbox).where(*unchanged).values(published=True))
 
 
 def unpublish(db: Transaction, sandbox_id: str) -> bool:

@@ -14,6 +14,7 @@ from .context import Context
 from .copying import copy
 from .disk import check_reserve
 from .networking import check_network, encrypt
+from .pool import PAUSE
 from .saving import publish, write_record
 
 
@@ -65,5 +66,11 @@ async def _wake_and_publish(ctx: Context, row: Sandbox) -> Sandbox:
         await asyncio.wait([writing])
     with suppress(SandboxdError):  # others may have used it by now, so it stays. Reconciliation publishes it.
         writing.result()
-        row = await ctx.db(sandboxes.advance, row, published=True)
+        ctx.in_background(f"note the record of {row.name}", _note_published(ctx, row))
     return row
+
+
+async def _note_published(ctx: Context, row: Sandbox) -> None:
+    """No caller waits for this: without it, the same record is only written again."""
+    await asyncio.sleep(PAUSE)
+    await ctx.db(sandboxes.mark_published, row)

@@ -16,6 +16,7 @@ from ..network.gateway import Gateway
 from ..runtimes import POOL_PREFIX, Image, Runtime
 from .session import connect, environment_of, limits_of
 
+PAUSE = 0.25  # before work that can wait, so that a new sandbox has its first result
 MAX_IMAGES = 4
 UNUSED_SECONDS = 3600
 LIMITS = limits_of(Settings())

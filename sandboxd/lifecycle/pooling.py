@@ -8,10 +8,10 @@ from ..errors import SandboxdError
 from ..guest.wire import LinkLost
 from .context import Context
 from .disk import below_reserve
+from .pool import PAUSE
 
 log = logging.getLogger(__name__)
 
-PAUSE = 0.25  # lets the caller who emptied a place have their first result
 DEFER = 2  # at most, or steady wakes would keep the pool empty
 LOOK_AGAIN = 10
 

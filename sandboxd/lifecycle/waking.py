@@ -18,7 +18,7 @@ from ..snapshots.restore import restore
 from .context import Context
 from .damage import head_is_damaged
 from .networking import check_network
-from .pool import LIMITS, Blank
+from .pool import LIMITS, PAUSE, Blank
 from .session import configure, connect, limits_of, settings_of
 from .setting_up import set_up
 from .settling import hold, remove_container, settle
@@ -122,8 +122,13 @@ async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbo
     if start.id == image.id and _may_use_pool(ctx, settings):
         ctx.pool.want(image)
     if origin == "created" and settings.persistent:
-        ctx.in_background(f"read the image {settings.image}", ctx.images.get(start.id, name))
+        ctx.in_background(f"read the image {settings.image}", _read_image(ctx, start.id, name))
     return row
+
+
+async def _read_image(ctx: Context, image_id: str, beside: str) -> None:
+    await asyncio.sleep(PAUSE)
+    await ctx.images.get(image_id, beside)
 
 
 async def _substitute(ctx: Context, row: Sandbox, gone: Image) -> Image:
