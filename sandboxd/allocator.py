@@ -1,10 +1,12 @@
-"""Giving back what a snapshot needed only for a while. Of C libraries, only glibc needs telling."""
+"""Giving back what was needed only for a while. Of C libraries, only glibc needs telling."""
 
+import asyncio
 import ctypes
 import gc
 import platform
 
 M_ARENA_MAX = -8
+TRIM_SECONDS = 5
 
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
@@ -21,6 +23,8 @@ def settle() -> None:
     gc.freeze()
 
 
-def trim() -> None:
-    if _libc:
+async def trim_forever() -> None:
+    """Freed memory in the midst of the heap stays with the process otherwise."""
+    while _libc:
+        await asyncio.sleep(TRIM_SECONDS)
         _libc.malloc_trim(0)

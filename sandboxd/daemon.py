@@ -171,6 +171,7 @@ async def _work(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
         ctx.gateway.log.store_forever(),
         ctx.audit.store_forever(),
         ctx.tokens.reread_forever(),
+        allocator.trim_forever(),
     )
 
 

@@ -1,6 +1,7 @@
 """The guest's main program: accepts links and answers their calls."""
 
 import asyncio
+import fcntl
 import os
 import resource
 import signal
@@ -18,6 +19,7 @@ from .disk import Disk
 from .egress import Egress
 from .files import Files
 from .folders import Folders
+from .heap import Heap
 from .launch import Launcher
 from .layout import SOCKET
 from .pipes import readable
@@ -38,6 +40,7 @@ GRACE_SECONDS = 5
 
 class Guest:
     def __init__(self) -> None:
+        self._heap = Heap()  # before any thread starts
         defaults, activity = self._defaults, self._activity = Defaults(), Activity()
         workers, spawner = Workers(2), Spawner()
         disk = self._disk = Disk(activity, workers, lambda notice: self._commands.notify(notice))
@@ -115,6 +118,8 @@ class Guest:
             incoming, outgoing = socket.recv_fds(relay, 1, 2)[1]
             for fd in (incoming, outgoing):
                 os.set_inheritable(fd, False)
+                with suppress(OSError):  # a whole message in one write. It may be a socket, or past a quota.
+                    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1 << 20)
             processes.ours.add(pid)
             link = Peer(self._accept)
             # The transports own these files.
@@ -153,6 +158,7 @@ class Guest:
         finally:
             channel.on_failure = None
             channel.close()
+            self._heap.trim_when_quiet()
 
     async def _status(self, channel: Channel, request: Json) -> Json:
         return {

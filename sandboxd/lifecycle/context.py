@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from .. import allocator
 from ..access import AuditTrail, Tokens
 from ..config import Config
 from ..db import Database, sandboxes
@@ -137,7 +136,6 @@ class Context:
             return await asyncio.shield(self.keep(alone()))
         finally:
             abandoned = True
-            allocator.trim()
 
     async def ping_store(self) -> None:
         await self.repository.threads(self.repository.ping)

@@ -6,7 +6,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .. import allocator
 from ..errors import ServerError, TooLargeError
 from ..guest.changes import MESSAGE_SIZE
 from ..guest.wire import Channel
@@ -73,10 +72,7 @@ async def capture(
             async for message in repository.threads.iterate(iter(spool)):
                 await repository.threads(intake.take, message)
         tree, root = await repository.threads(intake.finish)
-    captured = Captured(tree, root.size, intake.writer.stored_bytes, str(pulse)[:64] if pulse else None)
-    del intake
-    await repository.threads(allocator.trim)
-    return captured
+    return Captured(tree, root.size, intake.writer.stored_bytes, str(pulse)[:64] if pulse else None)
 
 
 async def store_listing(link: Link, repository: Repository) -> str:
