@@ -39,10 +39,7 @@ def crowded(bench: Bench) -> bool:
     time.sleep(REST_SECONDS)
     cpu, megabytes = process.cpu_percent(), process.memory_info().rss / 1e6
 
-    def memory_of(container) -> float:
-        return container.stats(stream=False, one_shot=True)["memory_stats"]["usage"] / 1e6
-
-    idle = statistics.median(map(memory_of, daemon.containers()[:: RUNNING // 20]))
+    idle, with_cache = map(statistics.median, zip(*map(_memory, daemon.containers()[::10]), strict=True))
 
     def page(query: str) -> None:
         assert len(daemon.http.get(f"sandboxes?{query}").json()["items"]) == 100
@@ -55,7 +52,7 @@ def crowded(bench: Bench) -> bool:
     print(
         f"{RUNNING} running, {STOPPED:,} stopped: the daemon has {megabytes:.0f} MB and {cpu:.1f}% of a core."
     )
-    print(f"An idle container has {idle:.1f} MB.")
+    print(f"An idle container has {idle:.1f} MB, and {with_cache:.1f} MB with its cache of files.")
     console = {"all sandboxes": ("", "tbody tr", 50), "a search": ("sandboxes?search=D-999", "tbody tr", 11)}
     opened = open_pages(daemon, console)
     daemon.close()
@@ -66,6 +63,13 @@ def crowded(bench: Bench) -> bool:
         verdict("a page in under 50 ms", slowest < 50),
     ]
     return all(verdicts)
+
+
+def _memory(container) -> tuple[float, float]:
+    """MB as `docker stats` counts them, and with the cache that it leaves out."""
+    memory = container.stats(stream=False, one_shot=True)["memory_stats"]
+    cache = memory["stats"].get("total_inactive_file", memory["stats"]["inactive_file"])
+    return (memory["usage"] - cache) / 1e6, memory["usage"] / 1e6
 
 
 def loaded(bench: Bench) -> bool:

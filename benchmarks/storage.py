@@ -3,6 +3,7 @@
 restic runs in a container too, so that both read and write through the engine's filesystem.
 """
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from .bench import Bench, settled
 from .peers import Docker
 from .report import Times, faster, interleave, table, timed, verdict
 
-ROUNDS, FORKS = 2, 100
+ROUNDS, FORKS = 3, 100
 
 
 class Restic(Docker):
@@ -70,6 +71,7 @@ def _filled(bench: Bench) -> Iterator[tuple[Restic, Sandbox]]:
 def _large(daemon: Daemon) -> Sandbox:
     box = daemon.client.sandbox("storage", snapshot_interval=None)
     box.write_archive(".", workspace.tar())
+    os.sync()  # or whoever syncs first pays for all that was written
     time.sleep(2)  # or the next snapshot reads the newest files once more
     settled(daemon)
     return box
