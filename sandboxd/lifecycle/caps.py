@@ -8,7 +8,9 @@ import re
 
 from ..errors import PermissionDeniedError
 from ..models import Changes, Settings
+from ..runtimes import Limits
 from .context import Context
+from .session import limits_of
 
 WILDCARDS = {"**": ".*", "*": "[^/]*"}  # or `debian:*` would let in the registry in `debian:5000/other`
 
@@ -22,6 +24,10 @@ def check_resources(ctx: Context, asked: Changes) -> None:
 
 def lowered(ctx: Context, settings: Settings) -> Settings:
     return settings.model_copy(update=_exceeded(ctx, settings))
+
+
+def default_limits(ctx: Context) -> Limits:
+    return limits_of(lowered(ctx, Settings()))
 
 
 def check_image(ctx: Context, image: str | None) -> None:

@@ -13,13 +13,12 @@ from typing import NamedTuple
 from ..link import Link
 from ..models import Settings
 from ..network.gateway import Gateway
-from ..runtimes import POOL_PREFIX, Image, Runtime
-from .session import connect, environment_of, limits_of
+from ..runtimes import POOL_PREFIX, Image, Limits, Runtime
+from .session import connect, environment_of
 
 PAUSE = 0.25  # before work that can wait, so that a new sandbox has its first result
 MAX_IMAGES = 4
 UNUSED_SECONDS = 3600
-LIMITS = limits_of(Settings())
 
 
 class Blank(NamedTuple):
@@ -74,11 +73,11 @@ class Pool:
             if sum(blank.image_id == image.id for blank in self._blanks) < self._size:
                 yield image
 
-    async def add(self, image: Image) -> None:
+    async def add(self, image: Image, limits: Limits) -> None:
         name = self._prefix + secrets.token_hex(8)
         self.containers.add(name)
         try:
-            await self._runtime.create(name, image.id, LIMITS)
+            await self._runtime.create(name, image.id, limits)
             await self._runtime.start(name)
             link, _ = await connect(self._runtime, name)
             env = environment_of(self._gateway, image, Settings())

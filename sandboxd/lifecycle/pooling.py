@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ..errors import SandboxdError
 from ..guest.wire import LinkLost
+from .caps import default_limits
 from .context import Context
 from .disk import below_reserve
 from .pool import PAUSE
@@ -33,7 +34,7 @@ async def fill_forever(ctx: Context) -> None:
             continue
         deferred = 0
         try:
-            await pool.add(image)
+            await pool.add(image, default_limits(ctx))
         except (SandboxdError, LinkLost) as error:
             log.warning("Could not add a container of %s to the pool: %s", image.name, error)
             with suppress(SandboxdError):

@@ -15,10 +15,11 @@ from ..link import Link
 from ..models import Origin, Settings
 from ..runtimes import Image
 from ..snapshots.restore import restore
+from .caps import default_limits
 from .context import Context
 from .damage import head_is_damaged
 from .networking import check_network
-from .pool import LIMITS, PAUSE, Blank
+from .pool import PAUSE, Blank
 from .session import configure, connect, limits_of, settings_of
 from .setting_up import set_up
 from .settling import hold, remove_container, settle
@@ -90,7 +91,8 @@ async def start_kept(ctx: Context, row: Sandbox) -> Sandbox:
 
 
 def _may_use_pool(ctx: Context, settings: Settings) -> bool:
-    return settings.network.mode != "direct" and (ctx.runtime.reusable or limits_of(settings) == LIMITS)
+    fits = ctx.runtime.reusable or limits_of(settings) == default_limits(ctx)
+    return fits and settings.network.mode != "direct"
 
 
 async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbox:
@@ -151,7 +153,7 @@ async def _start(ctx: Context, row: Sandbox, origin: Origin) -> Sandbox:
 
 async def _start_pooled(ctx: Context, row: Sandbox, origin: Origin, blank: Blank) -> Sandbox:
     assert row.container
-    if (limits := limits_of(settings_of(row))) != LIMITS:
+    if (limits := limits_of(settings_of(row))) != default_limits(ctx):
         await ctx.runtime.set_limits(blank.container, limits)
     claiming = ctx.keep(ctx.runtime.claim(blank.container, row.container))
     try:

@@ -59,6 +59,26 @@ def test_the_pool_follows_use_and_leaves_with_the_daemon(new_daemon):
     assert [container.name for container in daemon.containers() if "-pool-" in container.name] == []
 
 
+@pytest.mark.slow
+def test_the_pool_keeps_to_the_operators_caps(new_daemon):
+    daemon = new_daemon(pool_size=1, max_memory_mb=100).start()
+    [blank] = waiting(daemon, 1).values()
+    assert blank.attrs["HostConfig"]["Memory"] == 100 << 20
+    assert daemon.containers(daemon.client.sandbox("box"))[0].id == blank.id
+
+
+@pytest.mark.slow
+def test_a_record_that_could_not_be_written_at_creation_is_written_later(new_daemon):
+    daemon = new_daemon().start()
+    (obstacle := daemon.store / "sandboxes").touch()
+    box = daemon.client.sandbox("box")
+    assert run(box, "echo usable") == "usable\n"
+    wait_for(lambda: "Could not reconcile box" in daemon.log)
+    obstacle.unlink()
+    wait_for(lambda: daemon.sql("SELECT published FROM sandboxes") == [(1,)])
+    assert box.info().id in "".join(key for key, _ in daemon.objects.list("sandboxes"))
+
+
 def test_other_images_never_push_out_the_default():
     pool = Pool(runtime=None, gateway=None, size=1, mark="")
     for name in ("default", "a", "b", "c", "d"):

@@ -19,6 +19,7 @@ CHANGES = {
     "linked": "echo more >> a/b/twin",
     "volume with space": "echo more >> a/b/file",
 }
+LOOK = "find /trees -exec stat {} +"  # so that the kernel remembers how each was
 SURVEY = """
     find /second-name /trees -type f -exec sh -c 'echo $(stat -c "%n %a %u" "$1") $(cat "$1")' - {} ';' | sort
 """
@@ -26,11 +27,13 @@ SURVEY = """
 
 @pytest.fixture(scope="module")
 def image():
+    """Listing a directory refreshes what the kernel knows of its first few entries, so /trees has many."""
     folders = " ".join(f'"{name}"' for name in (*CHANGES, "untouched"))
     return images.build(f"""
         FROM {images.busybox()}
         RUN for n in {folders}; do mkdir -p "/trees/$n/a/b" && echo old > "/trees/$n/a/b/file"; done \\
-            && ln /trees/linked/a/b/file /trees/linked/a/b/twin && echo old > /trees/file
+            && ln /trees/linked/a/b/file /trees/linked/a/b/twin && echo old > /trees/file \\
+            && cd /trees && mkdir $(seq 500)
         VOLUME ["/trees/volume with space/a/b"]
     """)
 
@@ -41,15 +44,14 @@ def test_a_live_snapshot_has_every_change(daemon, name, image, past):
     if past == "restored":
         run(box, "echo edited > /trees/file")
         box.stop(evict=True)
-    run(box, "find /trees -exec stat {} +")  # the kernel now knows how each looked
+    run(box, LOOK)
     if past != "new":
         box.snapshot()
     for tree, change in CHANGES.items():
         run(box, f"cd '/trees/{tree}'; {change}")
-    present = run(box, SURVEY)
 
     copy = daemon.client.sandbox(f"{name}-copy", from_snapshot=box.snapshot().id)
-    assert run(copy, SURVEY) == present
+    assert run(copy, SURVEY) == (present := run(box, SURVEY))
     assert "/trees/untouched/a/b/file 644 0 old\n" in present
 
 
@@ -64,7 +66,7 @@ def test_a_later_change_beside_an_earlier_one_is_seen(daemon, name, image):
 
 def test_what_grows_in_the_images_directories_counts_as_disk(daemon, name, image):
     box = daemon.client.sandbox(name, image=image)
-    run(box, "find /trees -exec stat {} +")
+    run(box, LOOK)
     for tree in ("append", "volume with space"):
         run(box, f"head -c 3000000 /dev/urandom >> '/trees/{tree}/a/b/file'")
     assert 6_000_000 < box.stats().disk_bytes < 7_000_000
