@@ -2,12 +2,15 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import psutil
 
 from sandboxd import Sandbox
+from sandboxd.config import Config
+from sandboxd.lifecycle.collecting import FIRST_AFTER
 from tests.support.daemon import Daemon
 
 from . import workspace
@@ -23,6 +26,7 @@ REST_SECONDS = 60
 def crowded(bench: Bench) -> bool:
     daemon = bench.new_daemon("crowded")
     client, process = daemon.client, psutil.Process(daemon.process.pid)
+    collects_at = time.monotonic() + FIRST_AFTER
 
     def start(n: int) -> Sandbox:
         box = client.sandbox(f"running-{n}", idle_timeout=None)
@@ -34,10 +38,13 @@ def crowded(bench: Bench) -> bool:
         boxes = list(pool.map(start, range(RUNNING)))
         list(pool.map(Sandbox.snapshot, boxes))
     settled(daemon)
-    time.sleep(REST_SECONDS)  # until each has had its first look for changes
-    process.cpu_percent()
-    time.sleep(REST_SECONDS)
-    cpu, megabytes = process.cpu_percent(), process.memory_info().rss / 1e6
+    # Until each has had its first look for changes, and the daemon's first collection has begun.
+    time.sleep(max(REST_SECONDS, collects_at - time.monotonic()))
+    client.collect_garbage()  # which waits for that one
+    collecting = _cpu_seconds(process, client.collect_garbage)
+    resting = _cpu_seconds(process, partial(time.sleep, REST_SECONDS))
+    cpu = 100 * (resting / REST_SECONDS + collecting / Config.model_fields["gc_interval"].default)
+    megabytes = process.memory_info().rss / 1e6
 
     idle, with_cache = map(statistics.median, zip(*map(_memory, daemon.containers()[::10]), strict=True))
 
@@ -52,6 +59,7 @@ def crowded(bench: Bench) -> bool:
     print(
         f"{RUNNING} running, {STOPPED:,} stopped: the daemon has {megabytes:.0f} MB and {cpu:.1f}% of a core."
     )
+    print(f"That includes the hourly collection, which takes {collecting:.1f} s of CPU.")
     print(f"An idle container has {idle:.1f} MB, and {with_cache:.1f} MB with its cache of files.")
     console = {"all sandboxes": ("", "tbody tr", 50), "a search": ("sandboxes?search=D-999", "tbody tr", 11)}
     opened = open_pages(daemon, console)
@@ -63,6 +71,12 @@ def crowded(bench: Bench) -> bool:
         verdict("a page in under 50 ms", slowest < 50),
     ]
     return all(verdicts)
+
+
+def _cpu_seconds(process: psutil.Process, work: Callable[[], object]) -> float:
+    before = sum(process.cpu_times()[:2])
+    work()
+    return sum(process.cpu_times()[:2]) - before
 
 
 def _memory(container) -> tuple[float, float]:
