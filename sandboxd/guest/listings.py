@@ -8,6 +8,7 @@ Losing one only costs time.
 import marshal
 import os
 import struct
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -44,11 +45,16 @@ def signature(status: os.stat_result, link: str | None = None) -> bytes:
 def of_image(data: bytes | bytearray) -> Listing:
     """Directories that hold a hard link go unmarked, since a scan must come upon all names of a file."""
     listing: Listing = dict(marshal.loads(data))
-    plain = {SIGNATURE.size, SIGNATURE.size + len(AS_IN_IMAGE)}
-    unmarked = set()
+    # fuse-overlayfs may count one link for a file that has several, so they are told by looking alike.
+    alike = Counter(mark[: SIGNATURE.size] for names in listing.values() for mark in names.values())
+    unmarked = {
+        folder
+        for folder, names in listing.items()
+        if any(alike[mark] != 1 or mark == UNSURE for mark in names.values())
+    }
     for folder in sorted(listing, reverse=True)[:-1]:  # children first, and not the root
         parent, _, name = folder.rpartition("/")
-        if folder in unmarked or not plain.issuperset(map(len, listing[folder].values())):
+        if folder in unmarked:
             unmarked.add(parent)
         elif listing.get(parent, {}).get(name):
             listing[parent][name] += AS_IN_IMAGE

@@ -16,7 +16,8 @@ CHANGES = {
     "rename": "mv a/b/file a/b/moved",
     "replace": "rm -r a/b; mkdir a/b; echo other > a/b/other",
     "link": "ln a/b/file /second-name; echo through >> /second-name",
-    "linked": "echo more >> a/b/twin",
+    "linked": "echo more >> a/b/file",
+    "twin": "echo more >> a/b/twin",
     "volume with space": "echo more >> a/b/file",
 }
 LOOK = "find /trees -exec stat {} +"  # so that the kernel remembers how each was
@@ -32,8 +33,8 @@ def image():
     return images.build(f"""
         FROM {images.busybox()}
         RUN for n in {folders}; do mkdir -p "/trees/$n/a/b" && echo old > "/trees/$n/a/b/file"; done \\
-            && ln /trees/linked/a/b/file /trees/linked/a/b/twin && echo old > /trees/file \\
-            && cd /trees && mkdir $(seq 500)
+            && cd /trees && mkdir -p $(seq 500) far/a && echo old > file \\
+            && ln linked/a/b/file far/a/twin && ln twin/a/b/file far/a/other && ln far/a/other twin/a/b/twin
         VOLUME ["/trees/volume with space/a/b"]
     """)
 
