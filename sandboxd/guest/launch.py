@@ -68,7 +68,7 @@ class Launcher:
         self._hold_to_disk(child, plan.user)
         command = shlex.join(request["argv"]) if request["argv"] else request["command"]
         given = None if "BASH_ENV" in plan.env else plan[:3]
-        text = plan.shell.script(plan.program, plan.cwd, command, request["env"], report, given)
+        text = plan.shell.script(plan.program, plan.env, plan.cwd, command, request["env"], report, given)
         try:  # not argv, which is limited in size and shown by `ps`
             _append(script, text if has_input else b"exec </dev/null\n" + text)
         finally:
@@ -126,7 +126,7 @@ class Launcher:
     def _start_shell(self, plan: Plan) -> _Waiting:
         assert plan.program
         fds = script, report = _memory_file(), _memory_file()
-        _append(script, prelude(plan.program, report))
+        _append(script, prelude(plan.program, plan.env, report))
         argv = [plan.program, "-c", loader(plan.program, script), os.path.basename(plan.program)]
         return _Waiting(self._spawner.spawn(argv, plan.user, "/", plan.env, fds), script, report)
 
@@ -167,7 +167,8 @@ def _discard(spare: _Waiting) -> None:
 
 def _append(fd: int, data: bytes) -> None:
     """The offset stays, since the shell reads by it."""
-    os.pwrite(fd, data, os.fstat(fd).st_size)
+    while data:
+        data = data[os.pwrite(fd, data, os.fstat(fd).st_size) :]
 
 
 def _memory_file() -> int:

@@ -30,7 +30,7 @@ BASH_LOADER = (
 SH_LOADER = "read -r REPLY || exit; . /proc/self/fd/{fd}"
 START = "cd -- @CWD@ || exit 126; unset OLDPWD REPLY; export OLDPWD\n"
 
-# Read while the shell waits for its command.
+# Read while the shell waits for its command, unless its environment could make that show.
 BASH_PRELUDE = r"""
 __sandboxd_report() {
   builtin local __sandboxd_status=$?
@@ -39,6 +39,7 @@ __sandboxd_report() {
   builtin return $__sandboxd_status
 } >&@FD@
 __sandboxd_exit='{ __sandboxd_report && :; } 2>/dev/null'
+shopt -qo posix || { # which forbids the name
 trap() {
   [[ ${1-} == -- ]] && builtin shift
   [[ $# == 0 || $1 == -[lpP]* ]] && { builtin trap "$@"; builtin return; }
@@ -54,8 +55,9 @@ trap() {
   done
 }
 builtin declare -ft trap
+}
 """
-BASH_UNNAMED = "unset -f trap __sandboxd_report; exec @FD@>&-"
+BASH_UNDO = "unset -f trap __sandboxd_report; unset __sandboxd_exit; "
 BASH_SETUP = r"""
 shopt -s extglob
 builtin eval -- @STATE@ 2>/dev/null || builtin printf broken >&@FD@
@@ -116,7 +118,14 @@ class Shell:
         self.state = self._load()
 
     def script(
-        self, program: str, cwd: str, command: str, overridden: Container[str], report: int, given: object
+        self,
+        program: str,
+        env: Container[str],
+        cwd: str,
+        command: str,
+        overridden: Container[str],
+        report: int,
+        given: object,
     ) -> bytes:
         """What `loader` reads. The descriptor `report` is ours from here on.
 
@@ -132,7 +141,11 @@ class Shell:
             os.close(report)
         if _is_bash(program):
             setup = BASH_SETUP.replace("__sandboxd_report # first", "") if self._before else BASH_SETUP
-            template = f"{START}SECONDS=0\n{setup if self.name else BASH_UNNAMED}\0@TEXT@\0"
+            if self.name:
+                setup = setup if _is_plain(env) else BASH_PRELUDE + setup
+            else:
+                setup = f"{BASH_UNDO if _is_plain(env) else ''}exec @FD@>&-"
+            template = f"{START}SECONDS=0\n{setup}\0@TEXT@\0"
         else:
             template = START + (SH_SCRIPT if self.name else "eval @COMMAND@")
         values = {"CWD": cwd, "FD": str(report), "STATE": statements, "COMMAND": command}
@@ -205,9 +218,14 @@ def loader(program: str, script: int) -> str:
     return (BASH_LOADER if _is_bash(program) else SH_LOADER).format(fd=script)
 
 
-def prelude(program: str, report: int) -> bytes:
+def prelude(program: str, env: Container[str], report: int) -> bytes:
     """What `script` comes after."""
-    return f"{BASH_PRELUDE.replace('@FD@', str(report))}\0".encode() if _is_bash(program) else b""
+    text = BASH_PRELUDE.replace("@FD@", str(report)) if _is_plain(env) else ""
+    return f"{text}\0".encode() if _is_bash(program) else b""
+
+
+def _is_plain(env: Container[str]) -> bool:
+    return "SHELLOPTS" not in env and "BASH_ENV" not in env
 
 
 def _is_bash(program: str) -> bool:

@@ -107,3 +107,17 @@ def test_among_overlapping_calls_the_last_to_finish_wins(box, sh):
     box.write_stdin(slow.id, "\n")
     wait_for(lambda: box.command(slow.id).state == "finished")
     assert sh("echo $A $B; f; g") == "slow quick\nf\ng\n"
+
+
+@pytest.mark.parametrize("env", [{"POSIXLY_CORRECT": "1"}, {"SHELLOPTS": "posix"}, {"BASH_ENV": "/tmp/env"}])
+def test_bash_in_posix_mode_runs_commands_and_keeps_its_state(box, env):
+    box.write_file("/tmp/env", "set -o posix\n")
+    assert box.exec("shopt -qo posix && echo plain", env=env).stdout == "plain\n"
+    box.exec("KEPT=yes", env=env, shell="s").check()
+    assert box.exec("echo $KEPT", env=env, shell="s").stdout == "yes\n"
+
+
+def test_a_command_with_no_shell_has_nothing_of_a_named_one(box):
+    assert box.exec("declare -F; echo ${__sandboxd_exit-}").stdout == "\n"
+    box.write_file("/tmp/env", "trap() { echo mine; }\n")
+    assert box.exec("trap", env={"BASH_ENV": "/tmp/env"}).stdout == "mine\n"
