@@ -140,8 +140,10 @@ class Disk:
         )
 
     def _save(self, most: int | None) -> None:
-        with suppress(OSError), open(STATE, "w") as file:
-            json.dump([self._born, most], file)
+        with suppress(OSError):
+            with open(f"{STATE}.new", "w") as file:
+                json.dump([self._born, most], file)
+            os.replace(f"{STATE}.new", STATE)
 
 
 def _free_bytes() -> int:

@@ -1,7 +1,6 @@
 """The guest's main program: accepts links and answers their calls."""
 
 import asyncio
-import fcntl
 import os
 import resource
 import signal
@@ -118,8 +117,6 @@ class Guest:
             incoming, outgoing = socket.recv_fds(relay, 1, 2)[1]
             for fd in (incoming, outgoing):
                 os.set_inheritable(fd, False)
-                with suppress(OSError):  # a whole message in one write. It may be a socket, or past a quota.
-                    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1 << 20)
             processes.ours.add(pid)
             link = Peer(self._accept)
             # The transports own these files.
