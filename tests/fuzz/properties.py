@@ -2,6 +2,7 @@
 
 import json
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from sandboxd.errors import SandboxdError
@@ -57,6 +58,8 @@ async def _outcome(channel):
 
 class _Blobs(dict):
     """Stands in for both the writer and the repository, which need a database."""
+
+    ahead = ThreadPoolExecutor(1)
 
     def add(self, data):
         self[blob := packs.blob_id(data)] = data
