@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from .database import Transaction
@@ -14,6 +14,9 @@ from .tables import Blob, Installation, Pack
 BATCH = 5000  # both databases limit the parameters of a statement
 NOWHERE = ""  # the pack of a blob that is needed, and that none holds
 PLACES = select(Blob.id, Blob.pack, Blob.start, Blob.length).where(Blob.pack != NOWHERE)
+# Built once, since every read and write of the store begins with one.
+AMONG = Blob.id.in_(bindparam("ids", expanding=True))
+PLACES_AMONG, INTACT_AMONG = PLACES.where(AMONG), select(Blob.id).where(~Blob.damaged, AMONG)
 
 
 class Place(NamedTuple):
@@ -46,15 +49,14 @@ def locate(db: Transaction, ids: Sequence[str]) -> list[Place]:
     return [
         Place(*row)
         for some in _batches(ids)
-        for row in db.connection().execute(PLACES.where(Blob.id.in_(some)))
+        for row in db.connection().execute(PLACES_AMONG, {"ids": some})
     ]
 
 
 def intact(db: Transaction, ids: Sequence[str]) -> set[str]:
     """Those that need not be stored again."""
-    known = select(Blob.id).where(~Blob.damaged)
     return {
-        blob for some in _batches(ids) for blob in db.connection().scalars(known.where(Blob.id.in_(some)))
+        blob for some in _batches(ids) for blob in db.connection().scalars(INTACT_AMONG, {"ids": some})
     }
 
 

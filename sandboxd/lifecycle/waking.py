@@ -186,8 +186,9 @@ async def _begin(
 
 async def _restore(ctx: Context, row: Sandbox, link: Link) -> None:
     assert row.head and row.container_image
-    head = await ctx.db(snapshots.get, row.head)
-    image = await ctx.images.get(row.container_image, row.container)
+    head, image = await asyncio.gather(
+        ctx.db(snapshots.get, row.head), ctx.images.get(row.container_image, row.container)
+    )
     try:
         await restore(link, ctx.repository, image.tree, head.tree)
     except ServerError as error:

@@ -18,7 +18,9 @@ async def restore(link: Link, repository: Repository, base: str, tree: str) -> N
     """Turn `base` into `tree`. Nothing may be running. After a failure the container holds neither."""
 
     def changes(trees: Trees) -> Iterator[Difference]:
-        return differences(trees, trees.root(base), trees.root(tree))
+        trees.nodes([base, tree])  # both sides in one request
+        trees.prefetch(roots := (trees.root(base), trees.root(tree)))
+        return differences(trees, *roots)
 
     with link.channel("restore", tree=tree) as channel:
         await _send(channel, repository, changes)
