@@ -47,17 +47,13 @@ def count_collection(db: Transaction) -> int:
 
 def locate(db: Transaction, ids: Sequence[str]) -> list[Place]:
     return [
-        Place(*row)
-        for some in _batches(ids)
-        for row in db.connection().execute(PLACES_AMONG, {"ids": some})
+        Place(*row) for some in _batches(ids) for row in db.connection().execute(PLACES_AMONG, {"ids": some})
     ]
 
 
 def intact(db: Transaction, ids: Sequence[str]) -> set[str]:
     """Those that need not be stored again."""
-    return {
-        blob for some in _batches(ids) for blob in db.connection().scalars(INTACT_AMONG, {"ids": some})
-    }
+    return {blob for some in _batches(ids) for blob in db.connection().scalars(INTACT_AMONG, {"ids": some})}
 
 
 def damaged(db: Transaction) -> dict[str, str]:
