@@ -37,7 +37,7 @@ class Bench:
 
     @cached_property
     def on_s3(self) -> Daemon:
-        return self.new_daemon("s3", self.minio.env, store_url=self.minio.new_url())
+        return self.new_daemon("s3", self.minio.env, store_url=self.minio.new_url(), cache_mb=0)
 
     def new_daemon(self, name: str, env: dict[str, str] | None = None, **settings: object) -> Daemon:
         settings = {"reconcile_interval": 10, "pool_size": POOL_SIZE, "image": self.image} | settings

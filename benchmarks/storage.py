@@ -123,8 +123,6 @@ def _restore(bench: Bench, restic: Restic, box: Sandbox) -> bool:
     def ours(place: str, _: int) -> float:
         daemon, box = boxes[place]
         box.stop(evict=True)
-        for block in daemon.data_dir.glob("cache/*"):  # so that all comes from the store
-            block.unlink()
         settled(daemon)
         took = timed(lambda: box.exec("true").check())
         assert box.exec(workspace.DIGEST).stdout == digests[place]
