@@ -14,6 +14,8 @@ from .session import Session
 from .stopping import stop
 
 TICK = 0.25
+LONGEST_TICK = 1
+SECONDS_PER_SESSION = 0.005  # each tick looks at them all, so with many there are fewer
 AT_ONCE = 4
 
 
@@ -54,19 +56,23 @@ async def _sweep(
 
     under_way: dict[str, asyncio.Task[None]] = {}
     began: dict[str, float] = {}
+    left_waiting = False
     while True:
-        if under_way:
-            await asyncio.wait(under_way.values(), timeout=TICK, return_when=asyncio.FIRST_COMPLETED)
+        tick = min(LONGEST_TICK, max(TICK, SECONDS_PER_SESSION * len(ctx.sessions)))
+        if under_way and left_waiting:
+            await asyncio.wait(under_way.values(), timeout=tick, return_when=asyncio.FIRST_COMPLETED)
         else:
-            await asyncio.sleep(TICK)
+            await asyncio.sleep(tick)
         under_way = {name: task for name, task in under_way.items() if not task.done()}
         began = {name: began[name] for name in under_way}
         now = time.monotonic()
-        for session in sorted((s for s in ctx.sessions.values() if due_at(s) <= now), key=due_at):
+        due = sorted((s for s in ctx.sessions.values() if due_at(s) <= now), key=due_at)
+        for session in due:
             name = session.name
             if name not in under_way and has_room() and ctx.live(name) and not ctx.is_locked(name):
                 began[name] = now
                 under_way[name] = ctx.in_background(f"{what} {name}", attend(session))
+        left_waiting = any(session.name not in under_way for session in due)
 
 
 def _idle_from(session: Session) -> float | None:

@@ -73,7 +73,8 @@ class Link(Peer):
         with self.channel(op, **arguments) as channel:
             channel.patience = None
             try:
-                return await asyncio.wait_for(channel.result(), self.patience.answer)
+                async with asyncio.timeout(self.patience.answer):
+                    return await channel.result()
             except TimeoutError:
                 self.close(Stalled(f"the guest did not answer within {self.patience.answer} s"))
                 raise self.lost.result() from None
