@@ -246,9 +246,8 @@ def _parse(report: str, known: Parsed) -> tuple[State, Parsed]:
     for statement in STATEMENT.findall(aliases):
         if match := ALIAS.match(statement):
             state[f"alias {match[1]}"] = statement if statement.startswith("alias ") else f"alias {statement}"
-    return state, {
-        text: found for text, found in parsed.items() if found or len(text) < 1000
-    }  # no long command
+    # One of the shell's own holds the command, which may be too long to keep.
+    return state, {text: found for text, found in parsed.items() if found or len(text) < 1000}
 
 
 def _variable(statement: str) -> tuple[str, str] | None:
