@@ -21,3 +21,13 @@ def browser():
         context.on("request", lambda sent: "//127.0.0.1:" in sent.url or errors.append(sent.url))
         yield context
     assert [error for error in errors if not any(text in error for text in context.expected)] == []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Pages close before any fixture ends, or they would go on asking a server that has gone."""
+    try:
+        return (yield)
+    finally:
+        for page in item.funcargs["browser"].pages if "browser" in item.funcargs else ():
+            page.close()
