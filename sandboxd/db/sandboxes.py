@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, and_, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Update, and_, delete, func, or_, select, update
 
 from ..errors import ConflictError, NotFoundError
 from ..models import Origin
@@ -83,8 +83,7 @@ def add(db: Transaction, row: Sandbox, head: Snapshot | None) -> Sandbox:
 
 def advance(db: Transaction, /, row: Sandbox, **values: object) -> Sandbox:
     """The only way in which a sandbox's state changes: it fails if anyone has changed it since `row`."""
-    unchanged = (Sandbox.id == row.id, Sandbox.generation == row.generation)
-    change = update(Sandbox).where(*unchanged).values(generation=row.generation + 1, **values)
+    change = _if_unchanged(row).values(generation=row.generation + 1, **values)
     changed: Sandbox | None = db.scalar(change.returning(Sandbox), execution_options=UNTRACKED)
     if changed:
         return changed
@@ -101,8 +100,11 @@ def set_caller(db: Transaction, name: str, caller: str) -> bool:
 
 def mark_published(db: Transaction, row: Sandbox) -> None:
     """Unless it has changed since `row`. This fails nobody's `advance`, so it needs no lock."""
-    unchanged = (Sandbox.id == row.id, Sandbox.generation == row.generation)
-    db.execute(update(Sandbox).where(*unchanged).values(published=True))
+    db.execute(_if_unchanged(row).values(published=True))
+
+
+def _if_unchanged(row: Sandbox) -> Update:
+    return update(Sandbox).where(Sandbox.id == row.id, Sandbox.generation == row.generation)
 
 
 def unpublish(db: Transaction, sandbox_id: str) -> bool:

@@ -83,7 +83,10 @@ class Scan:
                             status = lstat(name, dir_fd=fd)
                         if signature(status) == mark:
                             names[name] = old[name]
-                            passed.add(path) if layered else folders.append((path, True))
+                            if layered:
+                                passed.add(path)
+                            else:
+                                folders.append((path, True))
                             continue
                     folders.append((path, same))
                 elif not (same or _is_kept(status)):
