@@ -141,26 +141,27 @@ class DockerRuntime:
     async def stop(self, name: str) -> None:
         def stop(api: docker.APIClient) -> None:
             with suppress(NotFound):
-                api.stop(name, timeout=10)
+                api.stop(self._find_own(api, name)["Id"], timeout=10)
 
         await self._engine(stop)
 
     async def remove(self, name: str) -> None:
         def remove(api: docker.APIClient) -> None:
             with suppress(NotFound):
+                container_id = self._find_own(api, name)["Id"]
                 try:
-                    api.remove_container(name, v=True, force=True)
+                    api.remove_container(container_id, v=True, force=True)
                 except APIError as error:
                     if "already in progress" not in str(error.explanation):
                         raise
-                    api.wait(name, condition="removed")
+                    api.wait(container_id, condition="removed")
 
         await self._engine(remove)
 
     async def inspect(self, name: str) -> Container | None:
         def inspect(api: docker.APIClient) -> Container | None:
             try:
-                found = api.inspect_container(name)
+                found = self._find_own(api, name)
             except NotFound:
                 return None
             return self._container(name, found["State"]["Status"], found["Config"]["Labels"])
@@ -170,13 +171,15 @@ class DockerRuntime:
     async def containers(self) -> list[Container]:
         found = await self._engine(lambda api: api.containers(all=True, filters=self._ours()))
         return [
-            self._container(c["Names"][0].lstrip("/"), c["State"], c["Labels"]) for c in found if c["Names"]
+            self._container(each["Names"][0].lstrip("/"), each["State"], each["Labels"])
+            for each in found
+            if each["Names"] and self._owns(each["Labels"])
         ]
 
     async def tidy(self) -> None:
         def tidy(api: docker.APIClient) -> None:
             for volume in api.volumes(self._ours() | {"dangling": True})["Volumes"] or []:
-                if volume["Name"] != self._volume:
+                if self._owns(volume["Labels"]) and volume["Name"] != self._volume:
                     api.remove_volume(volume["Name"])
 
         async with self._building:
@@ -201,6 +204,17 @@ class DockerRuntime:
 
     def _ours(self) -> dict[str, Any]:
         return {"label": f"{INSTALLATION}={self._installation}"}
+
+    def _owns(self, labels: dict[str, str] | None) -> bool:
+        """The engine's filters are not enough: Podman ignores `label` when it is given `dangling` too."""
+        return (labels or {}).get(INSTALLATION) == self._installation
+
+    def _find_own(self, api: docker.APIClient, name: str) -> dict[str, Any]:
+        """Inspect our container of that name. Raises NotFound if there is none, or it is someone else's."""
+        found = api.inspect_container(name)
+        if not self._owns(found["Config"]["Labels"]):
+            raise NotFound(f"{name} is not a container of this installation")
+        return dict(found)
 
     def _container(self, name: str, status: str, labels: dict[str, str]) -> Container:
         running = status in ("running", "paused", "restarting")

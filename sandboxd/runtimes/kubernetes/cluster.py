@@ -12,6 +12,7 @@ from urllib3.exceptions import HTTPError
 
 from ...errors import AtCapacityError, SandboxdError, UnavailableError
 from ...threads import Threads
+from .. import INSTALLATION
 
 Pod = dict[str, Any]
 
@@ -44,9 +45,13 @@ class Cluster:
         verb = "patch_namespaced_pod" + "_resize" * resize
         return dict(json.loads(await self._ask(verb, name, self.namespace, changes)))
 
-    async def delete(self, name: str) -> None:
-        """At once, also if its node does not answer."""
-        await self._ask("delete_namespaced_pod", name, self.namespace, grace_period_seconds=0, absent=True)
+    async def delete(self, name: str, installation: str) -> None:
+        """Delete a pod at once, even if its node does not answer. Another installation's is left alone."""
+        pod = await self.get(name)
+        if pod and pod["metadata"].get("labels", {}).get(INSTALLATION) == installation:
+            await self._ask(
+                "delete_namespaced_pod", name, self.namespace, grace_period_seconds=0, absent=True
+            )
 
     async def log(self, name: str, container: str) -> bytes:
         return await self._ask(

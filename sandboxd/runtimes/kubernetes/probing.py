@@ -104,4 +104,4 @@ async def _probe(
         yield name
     finally:
         with suppress(UnavailableError):  # then reconciliation removes it
-            await cluster.delete(name)
+            await cluster.delete(name, pods.installation)

@@ -113,7 +113,7 @@ class KubernetesRuntime:
         await self.remove(name)
 
     async def remove(self, name: str) -> None:
-        await self._cluster.delete(name)
+        await self._cluster.delete(name, self._pods.installation)
 
     async def inspect(self, name: str) -> Container | None:
         return self._container(pod) if (pod := await self._cluster.get(name)) else None
