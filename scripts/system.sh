@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Sees to a running Docker engine and the programs that make images. --tests adds what the tests need,
-# --cluster what those on Kubernetes do, and --bench what the benchmarks do.
+# --cluster what those on Kubernetes do, --engines what those on other engines do, and --bench what the
+# benchmarks do.
 # --compose sees to the engine and Compose alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -127,6 +128,22 @@ ensure_cluster_programs() {
         conda_install kubernetes "Kubernetes" kubernetes-{server,node,client}=1.34 etcd
 }
 
+# A Debian 13 root with the engines that tests/support/engines.py starts, and the kernel and emulator of its VM.
+ensure_engine_root() {
+    local root=.tools/engines
+    local packages="docker.io docker-cli podman crun catatonit uidmap rootlesskit slirp4netns docker-registry"
+    packages="$packages iproute2 procps linux-image-cloud-amd64 systemd-sysv udev dbus-user-session apparmor"
+    packages="$packages qemu-system-x86"
+    if [ "$(cat $root/packages 2> /dev/null)" = "$packages" ]; then return; fi
+    say "Making a Debian root with other engines in $root. This takes a few minutes."
+    rm -rf --one-file-system $root
+    mkdir -p .tools
+    mmdebstrap --quiet --variant=minbase --include="$packages" \
+        --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' trixie $root >&2 < /dev/null ||
+        fail "Could not make $root. mmdebstrap says why, above."
+    echo "$packages" > $root/packages
+}
+
 ensure_engine
 if [ "${1:-}" = --compose ]; then
     ensure_compose
@@ -140,6 +157,9 @@ fi
 if [ "${1:-}" = --cluster ]; then
     can_install || fail "The tests start a cluster of their own, which needs root on Debian or Ubuntu."
     ensure_cluster_programs
+elif [ "${1:-}" = --engines ]; then
+    can_install || fail "The tests start engines of their own, which needs root on Debian or Ubuntu."
+    ensure_engine_root
 elif [ "${1:-}" = --bench ] && can_install; then
     ensure_cluster_programs
 fi
