@@ -21,8 +21,7 @@ def open_installation(config: Config, lease_seconds: float | None = None) -> Ite
     """Holds the data folder. The database and the store are not reached yet: see `connect`."""
     with _claim(config.data_dir):
         store = open_store(config.store_url, config.data_dir)
-        for folder in (config.data_dir, store.folder):
-            tend_ballast(folder, only_release=True)  # SQLite needs room even to open
+        tend_ballast(config.data_dir, only_release=True)  # SQLite needs room even to open
         db = Database(database_url(config), lease_seconds)
         cache = None if store.folder else PackCache(store, config.data_dir / "cache", config.cache_mb << 20)
         yield Repository(store, db, cache)
@@ -33,6 +32,7 @@ def database_url(config: Config) -> str | URL:
 
 
 def connect(repository: Repository) -> None:
+    tend_ballast(repository.store.folder, only_release=True)
     repository.db.claim()
     repository.db.migrate()
 

@@ -1,10 +1,11 @@
 """Bounded threads for blocking work. Each kind of work has its own, so that a slow kind stalls no other."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import ParamSpec, TypeVar
+from typing import Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,3 +29,23 @@ class Threads:
     async def iterate(self, items: Iterator[T]) -> AsyncGenerator[T, None]:
         while (item := await self(next, items, None)) is not None:
             yield item
+
+
+class Check(Generic[T]):
+    """A repeated call that may hang, as any call on an NFS mount can.
+
+    Callers share the call that is under way, so a hang costs one thread however many ask.
+    """
+
+    def __init__(self, name: str, work: Callable[[], T]) -> None:
+        self._thread, self._work = Executor(1, name), work
+        self._call: asyncio.Future[T] | None = None
+        self._began = 0.0
+
+    async def within(self, seconds: float) -> T:
+        """Raises TimeoutError once the call is `seconds` old, and from then on at once, until it returns."""
+        if not self._call or self._call.done():
+            self._call, self._began = asyncio.wrap_future(self._thread.submit(self._work)), time.monotonic()
+            self._call.add_done_callback(lambda call: call.exception())  # every caller may have left
+        async with asyncio.timeout(self._began + seconds - time.monotonic()):
+            return await asyncio.shield(self._call)

@@ -12,6 +12,7 @@ from tests.support.cluster import leave_the_network
 from tests.support.daemon import Daemon
 from tests.support.proxy import engine_proxy
 from tests.support.sites import Sites
+from tests.support.tampering import TamperedDaemon
 
 
 def pytest_addoption(parser):
@@ -43,6 +44,22 @@ def daemon(tmp_path_factory, sites, cluster):  # noqa: F811
     )
     with daemon.serving():
         yield daemon
+
+
+@pytest.fixture(scope="session")
+def _tampered(tmp_path_factory):
+    settings = {"image": images.busybox(), "max_running": 3, "max_kept": 1}
+    with TamperedDaemon(tmp_path_factory.mktemp("tampered"), **settings).serving() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def tampered(_tampered):
+    """Shared by tests that inject faults and undo them. It runs three sandboxes at most, and keeps one."""
+    yield _tampered
+    print(_tampered.log[-3000:])
+    for info in list(_tampered.client.sandboxes()):
+        _tampered.client.sandbox(info.name, create=False).delete()
 
 
 @pytest.fixture

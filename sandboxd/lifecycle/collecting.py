@@ -5,9 +5,7 @@ import logging
 import time
 
 from ..snapshots.maintenance.collection import collect
-from ..snapshots.space import tend_ballast
 from .context import Context
-from .disk import below_reserve
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +20,11 @@ async def collect_forever(ctx: Context) -> None:
     collection: asyncio.Task[None] | None = None
     while True:
         await asyncio.sleep(TICK)
-        for folder in (ctx.config.data_dir, ctx.repository.store.folder):
-            await asyncio.to_thread(tend_ballast, folder)
+        await ctx.disks.tend_ballasts()
         if collection and not collection.done():
             continue
         now = time.monotonic()
-        if now >= urgent_from and (folder := below_reserve(ctx)):
+        if now >= urgent_from and (folder := await ctx.disks.below_reserve()):
             log.warning("The disk of %s is below the reserve. Removing kept containers and garbage.", folder)
             ctx.needs_reconciling.set()
             due, urgent_from = now, now + SHORT_DISK_INTERVAL

@@ -19,7 +19,8 @@ from ..network.gateway import Gateway
 from ..runtimes import Runtime
 from ..snapshots.maintenance import Report
 from ..snapshots.repository import Repository
-from ..threads import Threads
+from ..threads import Check, Threads
+from .disk import Disks
 from .images import ImageTrees
 from .peers import Peers
 from .pool import Pool
@@ -27,6 +28,8 @@ from .session import Session
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+
+STORE_PATIENCE = 30  # seconds of silence after which the store counts as absent
 
 
 class Context:
@@ -43,6 +46,7 @@ class Context:
         self.peers = Peers(db.lease)
         self.images = ImageTrees(runtime, repository, self.peers.mark)
         self.pool = Pool(runtime, gateway, config.pool_size, self.peers.mark)
+        self.disks = Disks(config, repository.store.folder, runtime)
         self.sessions: dict[str, Session] = {}
         self.starting: set[str] = set()
         self.captures = asyncio.Semaphore(4)  # each holds some tens of MB
@@ -53,6 +57,7 @@ class Context:
         )
         self._closed = False
         self._maintenance = Threads("maintenance", 1)
+        self._store_check = Check("store-check", repository.ping)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -138,7 +143,11 @@ class Context:
             abandoned = True
 
     async def ping_store(self) -> None:
-        await self.repository.threads(self.repository.ping)
+        try:
+            await self._store_check.within(STORE_PATIENCE)
+        except TimeoutError:
+            detail = f"The store {self.repository.store.url} has not answered for {STORE_PATIENCE} s."
+            raise UnavailableError("store_unavailable", detail) from None
 
     async def close(self) -> None:
         """Sandboxes keep running. The next start finishes or undoes what was under way."""

@@ -12,7 +12,6 @@ from . import deleting, waking
 from .capacity import admit
 from .context import Context
 from .copying import copy
-from .disk import check_reserve
 from .networking import check_network, encrypt
 from .pool import PAUSE
 from .saving import publish, write_record
@@ -25,7 +24,7 @@ def name_taken(name: str) -> ConflictError:
 async def create(
     ctx: Context, name: str, settings: Settings, *, wake: bool, fork_of: Sandbox | None = None
 ) -> Sandbox:
-    check_reserve(ctx)
+    await ctx.disks.check_reserve()
     check_network(ctx, settings)
     values = encrypt(ctx, settings.secrets, fork_of.secrets if fork_of else {})
     await ctx.ping_store()

@@ -1,24 +1,43 @@
-"""The reserve of free disk."""
+"""The reserve of free disk. A disk that does not answer is passed over, so it holds nobody up."""
 
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
+from ..config import Config
 from ..errors import DiskFullError
-from ..snapshots.space import free_bytes
-from .context import Context
+from ..runtimes import Runtime
+from ..snapshots.space import free_bytes, tend_ballast
+from ..threads import Check
+
+PATIENCE = 2
 
 
-def below_reserve(ctx: Context) -> Path | None:
-    """A folder of ours or the engine's whose disk is short of room."""
-    for folder in (ctx.config.data_dir, ctx.repository.store.folder, ctx.runtime.folder):
-        if (free := free_bytes(folder)) is not None and free < ctx.config.min_free_mb << 20:
-            return folder
-    return None
+class Disks:
+    def __init__(self, config: Config, store: Path | None, runtime: Runtime) -> None:
+        self._min_free_mb, self._runtime = config.min_free_mb, runtime
+        self._ours = [folder for folder in (config.data_dir, store) if folder]
+        self._ballasts = [Check("ballast", partial(tend_ballast, folder)) for folder in self._ours]
+        self._free_bytes = cache(lambda folder: Check("free-space", partial(free_bytes, folder)))
 
+    async def below_reserve(self) -> Path | None:
+        """A folder of ours or the engine's whose disk is short of room."""
+        for folder in filter(None, (*self._ours, self._runtime.folder)):
+            with suppress(TimeoutError):
+                free = await self._free_bytes(folder).within(PATIENCE)
+                if free is not None and free < self._min_free_mb << 20:
+                    return folder
+        return None
 
-def check_reserve(ctx: Context) -> None:
-    if folder := below_reserve(ctx):
-        raise DiskFullError(
-            "disk_full",
-            f"The disk of {folder} has less than {ctx.config.min_free_mb} MB free (SANDBOXD_MIN_FREE_MB), "
-            "so no sandbox can be created. `sandboxd store usage` shows what deleting others would free.",
-        )
+    async def check_reserve(self) -> None:
+        if folder := await self.below_reserve():
+            raise DiskFullError(
+                "disk_full",
+                f"The disk of {folder} has less than {self._min_free_mb} MB free (SANDBOXD_MIN_FREE_MB), "
+                "so no sandbox can be created. `sandboxd store usage` shows what deleting others would free.",
+            )
+
+    async def tend_ballasts(self) -> None:
+        for ballast in self._ballasts:
+            with suppress(TimeoutError):
+                await ballast.within(PATIENCE)

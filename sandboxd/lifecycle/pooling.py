@@ -8,7 +8,6 @@ from ..errors import SandboxdError
 from ..guest.wire import LinkLost
 from .caps import default_limits
 from .context import Context
-from .disk import below_reserve
 from .pool import PAUSE
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ async def fill_forever(ctx: Context) -> None:
             await asyncio.wait_for(pool.changed.wait(), LOOK_AGAIN)
         pool.changed.clear()
         await asyncio.sleep(PAUSE)
-        short = bool(below_reserve(ctx))
+        short = bool(await ctx.disks.below_reserve())
         with suppress(SandboxdError):
             await pool.shed(everything=short)
         if short or not (image := next(pool.lacking(), None)):

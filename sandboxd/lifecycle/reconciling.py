@@ -12,14 +12,13 @@ from ..errors import SandboxdError
 from ..guest.wire import LinkLost
 from ..runtimes import Container
 from ..snapshots.turns import Turn
+from .budget import Budget
 from .capacity import admit
 from .context import Context
-from .damage import head_is_damaged
 from .deleting import finish_deleting
-from .disk import below_reserve
 from .saving import publish
 from .session import Session, settings_of
-from .stopping import evict, stop
+from .stopping import stop
 from .waking import revive, wake
 
 log = logging.getLogger(__name__)
@@ -29,6 +28,7 @@ class Reconciler:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._mending: dict[str, asyncio.Task[None]] = {}
+        self._budget = Budget(ctx)
         self._slots = asyncio.Semaphore(8)
         self._unknown: set[str] = set()
         self._reported: set[str] = set()
@@ -77,7 +77,7 @@ class Reconciler:
                 log.warning("Container %s has our label, but no sandbox has it. It is left alone.", name)
         self._unknown = unknown
         if ctx.runtime.reusable:
-            await self._keep_to_budget()
+            await self._budget.enforce()
         await ctx.runtime.tidy()
         return list(self._mending.values())
 
@@ -85,22 +85,6 @@ class Reconciler:
         async with Turn(asyncio.Semaphore() if urgent else self._slots) as turn:
             with turn.waiting():
                 await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
-
-    async def _keep_to_budget(self) -> None:
-        ctx, size = self._ctx, 0
-        short = below_reserve(ctx)
-        most = 0 if short else ctx.config.max_kept
-        if short and ctx.repository.cache:
-            await ctx.repository.threads(ctx.repository.cache.shrink_to, 0)
-        for count, row in enumerate(await ctx.db(sandboxes.kept), 1):
-            size += row.kept_bytes
-            if (count > most or size > ctx.config.max_kept_mb << 20) and not ctx.is_locked(row.name):
-                size -= row.kept_bytes
-                eviction = partial(ctx.exclusively, row.name, partial(_evict, ctx, row))
-                if await head_is_damaged(ctx, row):  # it is read first, which is slow and may fail
-                    ctx.in_background(f"evict {row.name}", eviction())
-                else:
-                    await eviction()
 
 
 def _check_session(ctx: Context, row: Sandbox, session: Session, container: Container | None) -> None:
@@ -130,7 +114,9 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
         return await finish_deleting(ctx, row)
     was_stopping, before = row.state == "stopping", row.session_id
     try:
-        row = await publish(ctx, await revive(ctx, row))
+        if not (row := await revive(ctx, row)).published:
+            await ctx.ping_store()  # which gives up on a hung store, and so frees the lock
+            row = await publish(ctx, row)
     except (SandboxdError, LinkLost) as error:
         row = await ctx.db(sandboxes.get, row.name)
         if row.holds == "dirty" and row.save_error != str(error):
@@ -151,9 +137,3 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
 async def _is_ending(ctx: Context, row: Sandbox) -> bool:
     found = await ctx.runtime.inspect(row.container) if row.container and not ctx.runtime.reusable else None
     return bool(found and found.ending)
-
-
-async def _evict(ctx: Context, seen: Sandbox) -> None:
-    row = await ctx.db(sandboxes.by_id, seen.id)
-    if row and row.generation == seen.generation:
-        await evict(ctx, row)

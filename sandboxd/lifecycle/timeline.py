@@ -20,7 +20,6 @@ from .context import Context
 from .copying import copy
 from .creating import create, name_taken
 from .deleting import finish_deleting
-from .disk import check_reserve
 from .networking import with_secrets
 from .saving import When, note_failure, publish, save, write_manifest
 from .session import settings_of
@@ -46,7 +45,7 @@ async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
     async def present() -> tuple[Sandbox, Settings]:
         row = await ctx.db(sandboxes.get, name)
         await check_free()
-        check_reserve(ctx)
+        await ctx.disks.check_reserve()
         caps.check_resources(ctx, request)
         caps.check_image(ctx, row.image["name"])
         ours = {

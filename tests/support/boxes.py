@@ -47,6 +47,17 @@ def moved_away(path):
         away.rename(path)
 
 
+@contextmanager
+def refusing_writes(store):
+    """The store's folder can still be read. Every write begins with a file in `drafts`, and so fails."""
+    with moved_away(drafts := store / "drafts"):
+        drafts.touch()
+        try:
+            yield
+        finally:
+            drafts.unlink()
+
+
 def python(box, program, *arguments):
     """Run a program as root on the guest's Python, which every image has."""
     return run(box, [*command_line("")[:-1], program, *arguments], user="root", max_output=16 << 20)
