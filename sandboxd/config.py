@@ -89,6 +89,8 @@ class Config(BaseSettings):
     """The image of sandboxes that name none; the one built at first start by default."""
     base_image: str = "debian:bookworm-slim"
     """What the default image is built on; `bootstrap` makes it from Debian's packages instead."""
+    gone_engines: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
+    """Ids of engines that are gone for good, separated by commas. Their sandboxes wake from snapshots."""
     runtime: Literal["docker", "kubernetes"] = "docker"
     """What starts containers: docker or kubernetes."""
     shared: bool | None = None

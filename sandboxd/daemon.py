@@ -77,7 +77,8 @@ def _runtime(config: Config, mark: str) -> Runtime:
     from .runtimes.kubernetes import KubernetesRuntime, Options
 
     return KubernetesRuntime(
-        Options(**{f.name: getattr(config, f"kubernetes_{f.name}") for f in fields(Options)})
+        Options(**{f.name: getattr(config, f"kubernetes_{f.name}") for f in fields(Options)}),
+        config.base_image,
     )
 
 

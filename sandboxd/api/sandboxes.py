@@ -164,6 +164,7 @@ def render(ctx: Context, row: Sandbox) -> SandboxInfo:
         else None,
         caller=row.caller or None,
         caller_since=row.caller_since,
+        unenforced_limits=list(ctx.runtime.unenforced_limits),
         **row.settings,
     )
 

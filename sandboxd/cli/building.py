@@ -19,12 +19,12 @@ def build_images(
 
     from ..runtimes.docker.engine import Engine
     from ..runtimes.docker.guest_image import GUEST_IMAGE, ensure_guest_image
-    from ..runtimes.docker.images import DEFAULT_IMAGE
+    from ..runtimes.docker.images import default_name
     from .serving import configure
 
     def build(api: Any) -> None:
-        ensure_guest_image(api, configure({}).base_image)
-        for name in (DEFAULT_IMAGE, GUEST_IMAGE):
+        ensure_guest_image(api, base := configure({}).base_image)
+        for name in (default_name(base), GUEST_IMAGE):
             if registry:
                 api.tag(name, name := f"{registry.rstrip('/')}/{name}")
                 for event in api.push(name, stream=True, decode=True):

@@ -11,7 +11,10 @@ from .paging import page
 from .tables import Connection, Sandbox, Session, Snapshot, now
 
 LIVE = Sandbox.state != "deleted"
-NO_CONTAINER = {"container": None, "container_image": None, "holds": None, "clean_at": None, "kept_bytes": 0}
+NO_CONTAINER: dict[str, object] = {
+    **dict.fromkeys(("container", "container_image", "engine", "sync_token", "holds", "clean_at")),
+    "kept_bytes": 0,
+}
 UNTRACKED = {"synchronize_session": False, "populate_existing": True}
 
 # A token's names and patterns.
@@ -114,7 +117,7 @@ def unpublish(db: Transaction, sandbox_id: str) -> bool:
 
 
 def begin_session(
-    db: Transaction, row: Sandbox, session_id: str, origin: Origin, keeper: int | None
+    db: Transaction, /, row: Sandbox, session_id: str, origin: Origin, keeper: int | None, **values: object
 ) -> Sandbox:
     db.add(Session(id=session_id, sandbox_id=row.id, origin=origin))
     since = row.unsaved_since if row.holds == "dirty" else now()
@@ -128,6 +131,7 @@ def begin_session(
         session_origin=origin,
         keeper=keeper,
         last_used_at=now(),
+        **values,
     )
 
 

@@ -84,6 +84,10 @@ class Sandbox(Base):
     container: Mapped[str | None] = mapped_column(index=True)
     runtime: Mapped[str | None]
     """The kind that has its container."""
+    engine: Mapped[str | None]
+    """The engine or cluster that has its container. A row from before this column has none."""
+    sync_token: Mapped[str | None]
+    """What its guest must have stored, for the container to be trusted after a reboot."""
     container_image: Mapped[str | None]
     holds: Mapped[Holds | None] = mapped_column(String)
     clean_at: Mapped[str | None]

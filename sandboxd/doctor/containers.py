@@ -11,7 +11,7 @@ import docker
 
 from ..config import Config
 from ..errors import SandboxdError
-from ..runtimes.docker import images
+from ..runtimes.docker import host, images
 from ..runtimes.docker.engine import Engine
 from .findings import Finding, fault
 
@@ -25,42 +25,49 @@ def check(config: Config) -> Generator[Finding, None, Path | None]:
         yield Finding("image", "skipped", "Only starting a pod shows whether the nodes can get an image.")
         return None
 
-    def ask(api: docker.APIClient) -> tuple[Finding, Finding, Path | None]:
-        folder = Path(api.info()["DockerRootDir"]) if api.base_url == "http+docker://localhost" else None
-        return _check_engine(api, config), _check_images(api, config), folder
+    def ask(api: docker.APIClient) -> tuple[list[Finding], Path | None]:
+        found = host.describe(api)
+        return [
+            _check_engine(api, found, config),
+            _check_limits(found),
+            _check_images(api, config),
+        ], found.folder
 
     try:
-        engine, image, folder = asyncio.run(Engine(timeout=PATIENCE)(ask))
+        findings, folder = asyncio.run(Engine(timeout=PATIENCE)(ask))
     except SandboxdError as error:
-        engine, folder = (
-            fault("engine", error, "See whether `docker info` works, and the engine's log."),
-            None,
-        )
-        image = Finding("image", "skipped", "It needs the engine.")
-    yield engine
-    yield image
+        yield fault("engine", error, "See whether `docker info` works, and the engine's log.")
+        yield from (Finding(name, "skipped", "It needs the engine.") for name in ("limits", "image"))
+        return None
+    yield from findings
     return folder
 
 
-def _check_engine(api: docker.APIClient, config: Config) -> Finding:
+def _check_engine(api: docker.APIClient, found: host.Host, config: Config) -> Finding:
     if network := config.direct_network:
         try:
             api.inspect_network(network)
         except docker.errors.NotFound:
             remedy = f"Run `docker network create {shlex.quote(network)}`, or unset SANDBOXD_DIRECT_NETWORK."
             return Finding("engine", "fault", f"The engine has no network {network!r}.", remedy)
-    version = api.version()
-    return Finding("engine", "ok", f"Docker {version['Version']} answers, on {version['Arch']}.")
+    return Finding("engine", "ok", f"The engine is {found}.")
+
+
+def _check_limits(found: host.Host) -> Finding:
+    if missing := ", ".join(found.unenforced_limits):
+        return Finding("limits", "warning", f"The engine cannot enforce {missing}.", host.DELEGATE)
+    return Finding("limits", "ok", f"The engine enforces {', '.join(host.CONTROLLERS)}.")
 
 
 def _check_images(api: docker.APIClient, config: Config) -> Finding:
-    name = config.image or images.DEFAULT_IMAGE
-    if name != images.DEFAULT_IMAGE and not images.find(api, name):
+    default = images.default_name(config.base_image)
+    name = config.image or default
+    if name != default and not images.find(api, name):
         remedy = f"Run `docker pull {shlex.quote(name)}`, or correct SANDBOXD_IMAGE."
         return Finding("image", "fault", f"The engine has no image {name!r}.", remedy)
-    if images.find(api, images.DEFAULT_IMAGE):  # the guest's Python comes from it, whatever sandboxes use
+    if images.find(api, default):  # the guest's Python comes from it, whatever sandboxes use
         return Finding("image", "ok", f"The engine has {name}.")
-    detail = f"The default image, {images.DEFAULT_IMAGE}, is not built yet"
+    detail = f"The default image, {default}, is not built yet"
     if config.base_image == images.BOOTSTRAP and not shutil.which("mmdebstrap"):
         remedy = "Install that, or set SANDBOXD_BASE_IMAGE to a Debian image that the engine can get."
         return Finding("image", "fault", f"{detail}, and making its base needs mmdebstrap.", remedy)

@@ -5,12 +5,14 @@ import os
 import stat
 import time
 from collections import defaultdict
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 from . import listings
 from .changes import Attributes, unpack
-from .layout import UPLOAD_PREFIX
+from .layout import ENGINE_MOUNTS, UPLOAD_PREFIX
 from .listings import Listing, signature
+from .mounts import unsaved
 from .scanning import read_xattrs
 from .walking import Cursor, remove_tree
 from .wire import Refusal
@@ -30,6 +32,8 @@ class Application:
         self._folders: list[tuple[str, Attributes]] = []
         self._links: defaultdict[str, list[str]] = defaultdict(list)
         self._at = ""
+        # Snapshots from another engine, or from an earlier release, can have these paths.
+        self._engines_own = tuple(f"{path}/" for path in ENGINE_MOUNTS & unsaved())
 
     def apply(self, message: bytes | None) -> None:
         """None comes after the last message."""
@@ -37,12 +41,14 @@ class Application:
             if message is None:
                 return self._finish()
             for record, data in unpack(message):
+                if record[0] != "data":
+                    self._close_file()
+                    self._at = record[1]
+                if f"{self._at}/".startswith(self._engines_own):
+                    continue
                 if record[0] == "data":
                     self._write(record[1], data)
-                    continue
-                self._close_file()
-                self._at = record[1]
-                if record[0] == "gone":
+                elif record[0] == "gone":
                     self._remove(self._at)
                 elif record[0] == "meta":
                     self._set_existing(self._at, Attributes(*record[2:]))
@@ -85,7 +91,8 @@ class Application:
                 os.mkfifo(name, dir_fd=parent)
             else:
                 os.symlink(entry.target, name, dir_fd=parent)
-            os.chown(name, entry.uid, entry.gid, dir_fd=parent, follow_symlinks=False)
+            with _explaining_owner(entry):
+                os.chown(name, entry.uid, entry.gid, dir_fd=parent, follow_symlinks=False)
             if entry.target is None:
                 os.chmod(name, stat.S_IMODE(entry.mode), dir_fd=parent)
             os.utime(name, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=parent, follow_symlinks=False)
@@ -147,7 +154,7 @@ class Application:
             time.sleep(0.001)
 
     def _note(self, path: str, link: str | None = None) -> None:
-        if self.listed_all and not self._budget.allows(1):
+        if self.listed_all and not self._budget.allows(1, len(path)):
             self.listed_all = False
             self.listing.clear()
         if path and self.listed_all:
@@ -192,9 +199,23 @@ class LiveApplication(Application):
             os.close(parent)
 
 
+@contextmanager
+def _explaining_owner(entry: Attributes) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.EINVAL:
+            error.strerror = (
+                f"its owner, {entry.uid}:{entry.gid}, is outside the range of ids that this engine can use. "
+                "Widen the rootless engine's range in /etc/subuid and /etc/subgid, or use a rootful engine"
+            )
+        raise
+
+
 def _set_attributes(fd: int, entry: Attributes) -> None:
     # In this order: chown clears setuid bits and file capabilities.
-    os.fchown(fd, entry.uid, entry.gid)
+    with _explaining_owner(entry):
+        os.fchown(fd, entry.uid, entry.gid)
     os.fchmod(fd, stat.S_IMODE(entry.mode))
     for name, value in (entry.xattrs or {}).items():
         os.setxattr(fd, name, bytes.fromhex(value))

@@ -1,8 +1,16 @@
-"""The container's own counters, on cgroup v1 or v2. One that the runtime hides reads as None."""
+"""The container's own counters, on cgroup v1 or v2. One that the runtime hides reads as None.
+
+A rootless engine may give the container no cgroup. CPU and memory are then added up over its processes.
+"""
 
 import os
 import time
 from functools import cache
+
+from . import processes
+from .layout import NO_CGROUP
+
+HAS_CGROUP = not os.environ.get(NO_CGROUP)  # without one, /sys/fs/cgroup shows the host's figures
 
 
 def oom_kills() -> int:
@@ -15,6 +23,9 @@ def dies_whole() -> bool:
 
 
 def cpu_seconds() -> float:
+    if not HAS_CGROUP:
+        ended, running = os.times(), sum(process.cpu_seconds for process in processes.user_processes())
+        return time.process_time() + ended.children_user + ended.children_system + running
     if (microseconds := _read("cpu.stat", "usage_usec")) is not None:
         return microseconds / 1e6
     return (_read("cpuacct/cpuacct.usage") or 0) / 1e9
@@ -26,6 +37,8 @@ def user_cpu_seconds() -> float:
 
 def memory_used() -> int:
     """As `docker stats` counts it: without the cache that is first to go."""
+    if not HAS_CGROUP:
+        return processes.resident_bytes()
     whole = _read("memory.current") or _read("memory/memory.usage_in_bytes") or 0
     cache = _read("memory.stat", "inactive_file") or _read("memory/memory.stat", "total_inactive_file") or 0
     return max(0, whole - cache)
@@ -42,7 +55,15 @@ def memory_limit() -> int | None:
 def memory_left() -> int | None:
     """Caches count as free."""
     limit = memory_limit()
-    return limit and limit - (_read("memory.stat", "anon") or _read("memory/memory.stat", "total_rss") or 0)
+    return limit and limit - memory_held()
+
+
+def memory_held() -> int:
+    """The memory that the kernel can take back only by killing a process."""
+    return sum(
+        _read("memory.stat", new) or _read("memory/memory.stat", old) or 0
+        for new, old in (("anon", "total_rss"), ("shmem", "total_shmem"))
+    )
 
 
 def free_pids() -> int | None:
@@ -55,8 +76,8 @@ def free_pids() -> int | None:
 @cache
 def _open(name: str) -> int | None:
     try:
-        return os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY)
-    except OSError:
+        return os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY) if HAS_CGROUP else None
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
 
 

@@ -3,11 +3,14 @@
 import asyncio
 import fcntl
 import os
+import signal
 import time
 from binascii import a2b_base64, b2a_base64
 from collections import deque
+from typing import Any
 
 from . import cgroup, processes
+from .failures import describe
 from .logs import Log
 from .output import PIECE, Output
 from .pipes import Input, readable
@@ -51,6 +54,16 @@ class Command:
             self.summary["state"] = "interrupted"
         self.log.end()
 
+    def fail(self, error: Exception) -> None:
+        """End the command because of an error in the guest itself."""
+        self.summary["failure"] = (
+            f"The sandbox's guest failed with {describe(error)}, so the command was ended."
+        )
+        self.notice(self.summary["failure"])
+        self.interrupt()
+        if self._child:
+            processes.send(processes.command_tree(self._child.pid, self._child.mark), signal.SIGKILL)
+
     def notice(self, text: str) -> None:
         if text not in self.summary["notices"] and len(self.summary["notices"]) < MAX_NOTICES:
             self.summary["notices"].append(text)
@@ -69,7 +82,14 @@ class Command:
         child, began, oom_kills = self._child, time.monotonic(), cgroup.oom_kills()
         assert child and self.stdin
         pumps = [asyncio.create_task(self._pump(stream, child)) for stream in (0, 1)]
-        if not (await asyncio.wait([child.exit_code], timeout=timeout))[0]:
+        try:
+            async with asyncio.timeout(timeout):
+                waiting: set[asyncio.Future[Any]] = {child.exit_code, *pumps}
+                while not child.exit_code.done():
+                    ended, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                    for each in ended:
+                        each.result()  # if a pump has failed, the process would block on its pipe for ever
+        except TimeoutError:
             self.summary["timed_out"] = True
             await processes.kill_tree(child.pid, child.mark)
         self.summary["exit_code"] = code = await child.exit_code

@@ -59,6 +59,8 @@ class Commands:
             await command.follow(channel, request["since"])
         else:
             await command.ended.wait()
+        if failure := command.summary.get("failure"):
+            raise Refusal("guest_failed", failure)
         if command.summary["state"] == "interrupted":
             raise _interrupted(request["id"])
         if not request["follow"]:
@@ -162,9 +164,15 @@ class Commands:
         }
         self._journal.write(request["id"], summary)
         affordable = (cgroup.memory_limit() or 1 << 40) // 64  # output is kept in the sandbox's memory
-        command = self._running[request["id"]] = Command(summary, min(request["max_output"], affordable))
-        child = self._launcher.start(plan, request)
-        command.attach(child, a2b_base64(request["stdin"]), request["keep_stdin_open"])
+        command = Command(summary, min(request["max_output"], affordable))
+        try:
+            child = self._launcher.start(plan, request)
+            command.attach(child, a2b_base64(request["stdin"]), request["keep_stdin_open"])
+        except Exception as error:
+            self._remember(request["id"], command)
+            command.fail(error)
+            raise
+        self._running[request["id"]] = command
         self._activity.running_commands += 1
         self._keep(asyncio.create_task(self._finish(request["id"], command, plan, request["timeout"])))
         return command
@@ -178,6 +186,9 @@ class Commands:
                 command.notice(notice)
             if not command.ended.is_set():
                 command.summary["state"] = "finished"
+        except Exception as error:
+            command.fail(error)
+            raise
         finally:
             command.interrupt()
             self._activity.running_commands -= 1

@@ -15,8 +15,10 @@ from contextlib import closing, suppress
 
 from . import listings, processes
 from .activity import Activity
+from .failures import log
 from .layers import Layers
-from .layout import LOCAL, UNSAVED
+from .layout import LOCAL
+from .mounts import unsaved
 from .walking import Cursor
 from .workers import Workers
 
@@ -110,6 +112,14 @@ class Disk:
         return self._most
 
     async def _watch(self) -> None:
+        while True:
+            try:
+                return await self._watch_processes()
+            except Exception:
+                log.exception("Watching the disk")
+                await asyncio.sleep(5)
+
+    async def _watch_processes(self) -> None:
         while self.limit is not None:
             await asyncio.sleep(min(5, max(0.05, (self.limit - self._at_most()) / FASTEST)))
             if self.limit is None or not processes.user_processes():
@@ -172,7 +182,7 @@ def _used_bytes(born: int) -> int:
             folder = folders.pop()
             with suppress(OSError):
                 for name in os.listdir(fd := cursor.open(folder)):
-                    if (path := f"{folder}/{name}") in UNSAVED:
+                    if (path := f"{folder}/{name}") in unsaved():
                         continue
                     try:
                         status = _status(fd, name, born)

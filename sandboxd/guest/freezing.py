@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from .processes import Process, send, user_processes
+from .processes import GONE, Process, send, user_processes
 
 PATIENCE = 10  # for a process that is stuck in the kernel
 THREAD = re.compile(rb"^State:\t(.).*^voluntary_ctxt_switches:\t(\d+).*?(\d+)", re.S | re.M)
@@ -49,9 +49,9 @@ def _has_stopped(pid: int) -> bool:
 def _threads(pid: int) -> list[tuple[bytes, ...]]:
     """The state of each, and how often it has left a CPU."""
     found = []
-    with suppress(OSError):
+    with suppress(*GONE):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/status", "rb") as file:
+            with suppress(*GONE), open(f"/proc/{pid}/task/{thread}/status", "rb") as file:
                 match = THREAD.search(file.read())
                 found.append(match.groups() if match else (b"?",))
     return found

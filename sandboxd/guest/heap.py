@@ -20,9 +20,9 @@ class Heap:
     def trim_when_quiet(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(QUIET_SECONDS, _trim)
+        self._timer = asyncio.get_running_loop().call_later(QUIET_SECONDS, trim)
 
 
-def _trim() -> None:
+def trim() -> None:
     gc.collect()  # which also empties Python's lists of spare objects
     libc.malloc_trim(0)

@@ -38,6 +38,7 @@ def main() -> None:
         shutil.copy(library, root / "lib" / ("ld.so" if name.startswith("ld") else name))
         if name.startswith("libc.so"):  # glibc loads this one late, when a thread exits
             shutil.copy(Path(library).with_name("libgcc_s.so.1"), root / "lib")
+    os.sync()  # so that no power cut leaves the marker without the files
     (root / "complete").touch()
 
 

@@ -14,6 +14,8 @@ from .wire import Json
 
 KEEP_SECONDS = 24 * 3600
 SEGMENT_BYTES = 64 << 10
+# Root may delete or replace the journal's files. After any other error, an id might run twice.
+TAMPERED = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 class Journal:
@@ -35,7 +37,7 @@ class Journal:
             with open(place[0], "rb") as file:
                 file.seek(place[1])
                 return dict(json.loads(file.readline().partition(b"\t")[2]))
-        except (OSError, ValueError):
+        except (*TAMPERED, ValueError):
             return None
 
     def write(self, command_id: str, entry: Json) -> None:
@@ -74,19 +76,20 @@ class Journal:
 
     def _places(self) -> dict[str, tuple[str, int]]:
         if self._index is None:
-            self._index = {}
+            index = {}
             for path in _segments():
-                with suppress(OSError), open(path, "rb") as file:
+                with suppress(*TAMPERED), open(path, "rb") as file:
                     offset = 0
                     for line in file:
                         if line.endswith(b"\n"):
-                            self._index[line.partition(b"\t")[0].decode(errors="replace")] = (path, offset)
+                            index[line.partition(b"\t")[0].decode(errors="replace")] = (path, offset)
                         offset += len(line)
+            self._index = index
         return self._index
 
 
 def _segments() -> list[str]:
     try:
         return [f"{COMMANDS}/{name}" for name in sorted(os.listdir(COMMANDS))]
-    except OSError:
+    except TAMPERED:
         return []

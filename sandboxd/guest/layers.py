@@ -6,29 +6,23 @@ each has a new ctime. So one that has the ctime that it had in the image has not
 
 import ctypes
 import os
-import re
-from contextlib import suppress
 
+from .mounts import mounts
 from .users import libc
 
-OVERLAYS = (b"overlay", b"fuse.fuse-overlayfs")
+OVERLAYS = ("overlay", "fuse.fuse-overlayfs")
 AT_SYMLINK_NOFOLLOW, AT_STATX_FORCE_SYNC, STATX_CTIME = 0x100, 0x2000, 0x80
 
 
 class Layers:
     def __init__(self) -> None:
-        self._is_overlay = False
+        self._is_overlay = mounts().get("/") in OVERLAYS
         self._above_mounts: set[str] = set()  # a write to a volume copies nothing
         self._device = os.stat("/").st_dev
-        with suppress(OSError), open("/proc/self/mountinfo", "rb") as file:
-            mounts = [line.split(b" ") for line in file]
-            for fields in mounts:
-                path = os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), fields[4]))
-                if path == "/":
-                    self._is_overlay = fields[fields.index(b"-") + 1] in OVERLAYS
-                while path:
-                    self._above_mounts.add(path)
-                    path = path.rpartition("/")[0]
+        for path in mounts():
+            while path:
+                self._above_mounts.add(path)
+                path = path.rpartition("/")[0]
 
     def refresh(self, parent: int, path: str, status: os.stat_result) -> bool:
         """Whether the directory's ctime, when it is next looked at, shows if anything below has changed.

@@ -11,6 +11,8 @@ DELIVERY = "/delivery"  # where a pod's init container has that volume
 
 SUDOERS = "/etc/sudoers.d/sandboxd-proxy"
 
+NO_CGROUP = "SANDBOXD_NO_CGROUP"  # an environment variable of the guest
+
 PROXY = ("127.0.0.1", 7449)
 SOCKET = "\0sandboxd"
 UPLOAD_PREFIX = ".sandboxd-upload-"
@@ -30,6 +32,8 @@ UNSAVED = frozenset(
         LOCAL,
     }
 )
+# Podman's. They are left out only where they are mount points, since elsewhere they are the user's files.
+ENGINE_MOUNTS = frozenset({"/run/.containerenv", "/run/secrets"})
 
 
 def command_line(module: str) -> list[str]:

@@ -14,11 +14,13 @@ from typing import Any
 
 from . import cgroup
 from .layout import LOCAL
+from .wire import Refusal
 
 # Directory path -> name -> signature.
 Listing = dict[str, dict[str, bytes]]
 
 FOLDER = f"{LOCAL}/listings"
+LOADED_FACTOR = 5
 UNSURE = b""  # matches nothing
 SIGNATURE = struct.Struct("qqIQ")
 AS_IN_IMAGE = b"="  # after the signature of a directory that looks as it does in the image
@@ -28,13 +30,33 @@ class Budget:
     """Keeps a growing listing from running the container out of memory, which would kill processes."""
 
     def __init__(self) -> None:
-        self._entries = 0
+        self._needed = self._checked = 0
 
-    def allows(self, more: int) -> bool:
-        self._entries += more
-        if self._entries % 2000 >= more or (left := cgroup.memory_left()) is None:
+    def allows(self, count: int, characters: int) -> bool:
+        """Whether there is room to list, sort and save `count` more paths of that total length."""
+        self._needed += 400 * count + 3 * characters
+        if self._needed - self._checked < 1 << 19:
             return True
-        return left > (8 << 20) + 400 * self._entries  # sorting and saving it take more again
+        self._checked = self._needed
+        return _has_room(self._needed)
+
+    def spend(self, count: int, characters: int) -> None:
+        if not self.allows(count, characters):
+            raise _out_of_memory()
+
+
+def check_room_to_load(size: int) -> None:
+    """A listing takes several times its stored size in memory."""
+    if not _has_room(LOADED_FACTOR * size):
+        raise _out_of_memory()
+
+
+def _has_room(size: int) -> bool:
+    return (left := cgroup.memory_left()) is None or left > (8 << 20) + size
+
+
+def _out_of_memory() -> Refusal:
+    return Refusal("out_of_memory", "Listing its files needs more than the sandbox's `memory_mb` leaves.")
 
 
 def signature(status: os.stat_result, link: str | None = None) -> bytes:
@@ -114,6 +136,7 @@ def save(tree: str, listing: Listing, keep: list[str]) -> None:
 
 def _read(name: str) -> Any:
     with open(f"{FOLDER}/{name}", "rb") as file:
+        check_room_to_load(os.fstat(file.fileno()).st_size)
         return marshal.loads(file.read())
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from .users import file_identity
 
 TICKS = os.sysconf("SC_CLK_TCK")
+GONE = (FileNotFoundError, ProcessLookupError)  # from /proc, for a process that has just ended
 
 ours: set[int] = set()  # relays, and the shell that waits for the next command
 
@@ -78,7 +79,7 @@ def deleted_open_bytes() -> int:
     """The space of files that have no name, and are still open."""
     sizes, device = {}, os.stat("/").st_dev
     for process in user_processes():
-        with suppress(OSError), _as_owner(process):
+        with suppress(OSError), as_owner(process):
             for fd in os.listdir(f"/proc/{process.pid}/fd"):
                 with suppress(OSError):
                     path = f"/proc/{process.pid}/fd/{fd}"
@@ -90,18 +91,16 @@ def deleted_open_bytes() -> int:
     return sum(sizes.values())
 
 
-def shared_mappings() -> set[str]:
-    """Files that can change through memory, which leaves their ctime as it was."""
-    paths = set()
-    for process in user_processes():
-        with suppress(OSError):
-            with _as_owner(process), open(f"/proc/{process.pid}/maps", errors="surrogateescape") as maps:
-                rows = [line.rstrip("\n").split(maxsplit=5) for line in maps]
-            paths |= {row[5] for row in rows if len(row) == 6 and row[1][1::2] == "ws"}
-    return paths
+def resident_bytes() -> int:
+    """The memory of the guest and all user processes. Shared pages count once for each process."""
+    pages = 0
+    for pid in (1, *(process.pid for process in user_processes())):
+        with suppress(*GONE), open(f"/proc/{pid}/statm") as file:
+            pages += int(file.read().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE")
 
 
-def _as_owner(process: Process) -> AbstractContextManager[None]:
+def as_owner(process: Process) -> AbstractContextManager[None]:
     """Without CAP_SYS_PTRACE, only a process's own user may look into it."""
     owner = os.stat(f"/proc/{process.pid}")
     return file_identity(owner.st_uid, owner.st_gid)
@@ -121,7 +120,7 @@ def _inspect(pid: int) -> Process | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
-    except OSError:
+    except GONE:
         return None
     if not fields or (fields[0] in b"ZX" and fields[17] == b"1"):  # a zombie with threads still runs
         return None
@@ -134,5 +133,5 @@ def _has_mark(pid: int, mark: int) -> bool:
     try:
         with open(f"/proc/{pid}/limits") as file:
             return f" {mark} " in file.read()
-    except OSError:
+    except GONE:
         return False

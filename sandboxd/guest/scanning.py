@@ -8,12 +8,15 @@ from collections import defaultdict
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, suppress
 from hashlib import blake2b
+from itertools import islice
 
 from . import listings
 from .changes import CHUNK, MAX_DEPTH, Attributes, Record
 from .layers import Layers
-from .layout import UNSAVED, UPLOAD_PREFIX
+from .layout import UPLOAD_PREFIX
 from .listings import AS_IN_IMAGE, SIGNATURE, UNSURE, Listing, signature
+from .mappings import Mappings
+from .mounts import flush, unsaved
 from .walking import Cursor
 from .wire import Refusal
 
@@ -32,13 +35,13 @@ class Scan:
     it. Only a `thorough` scan makes sure of those.
     """
 
-    def __init__(self, old: Listing, mapped: set[str], *, quiet: bool, thorough: bool) -> None:
+    def __init__(self, old: Listing, mapped: Mappings, *, quiet: bool, thorough: bool) -> None:
         self._thorough = thorough
         self.listing: Listing = {}
         self._old = old
         self._budget = listings.Budget()
         self._quiet = quiet
-        self._mapped = mapped
+        self._mapped, self._knows_mappings = mapped
         self._changed: list[tuple[str, str | None]] = [("", None)]
         self._gone: list[str] = []
         self._links_read: set[str] = set()
@@ -47,6 +50,8 @@ class Scan:
     def records(self) -> Generator[Record, None, None]:
         self._began = listings.stamp()
         try:
+            if not self._knows_mappings:
+                self._allow_for_hidden_mappings()
             with closing(Cursor(readable=False)) as cursor:
                 self._walk(cursor)
                 for path in self._gone:
@@ -58,6 +63,16 @@ class Scan:
             raise Refusal(
                 "scan_failed", f"Cannot read {self._at[-500:] or '/'}: {error.strerror}."
             ) from error
+
+    def _allow_for_hidden_mappings(self) -> None:
+        """A write through memory sets a file's ctime only if its page was clean, and a flush cleans them all.
+
+        Frozen processes should not wait for a flush, so the next scan reads each changed file again instead.
+        """
+        if self._quiet:
+            self._began = 0
+        else:
+            flush()
 
     def _walk(self, cursor: Cursor) -> None:
         linked: defaultdict[tuple[int, ...], list[tuple[str, str, os.stat_result]]] = defaultdict(list)
@@ -121,16 +136,30 @@ class Scan:
             raise Refusal("scan_failed", f"{folder[:200]}... is more than {MAX_DEPTH} directories deep.")
         try:
             fd = cursor.open(folder)
-            names = _list(fd, folder) if known is None else known
+            if known is None:
+                return fd, self._list(fd, folder)
         except OSError as error:
             if error.errno not in VANISHED:
                 raise
             return -1, ()
-        if not self._budget.allows(len(names)):
-            raise Refusal(
-                "out_of_memory", "Listing its files needs more than the sandbox's `memory_mb` leaves."
-            )
-        return fd, names
+        self._spend(folder, known)
+        return fd, known
+
+    def _list(self, parent: int, folder: str) -> list[str]:
+        """In batches, since the names of one directory may be more than memory holds."""
+        names: list[str] = []
+        left_out, fd = unsaved(), os.open(".", os.O_RDONLY, dir_fd=parent)
+        try:
+            with os.scandir(fd) as entries:
+                while batch := [entry.name for entry in islice(entries, 1000)]:
+                    self._spend(folder, batch)
+                    names += [n for n in batch if f"{folder}/{n}" not in left_out and not DRAFT.fullmatch(n)]
+        finally:
+            os.close(fd)
+        return names
+
+    def _spend(self, folder: str, names: Collection[str]) -> None:
+        self._budget.spend(len(names), len(names) * len(folder) + sum(map(len, names)))
 
     def _compare(self, folder: str, name: str, status: os.stat_result, link: str | None) -> None:
         mark = signature(status, link)
@@ -194,16 +223,6 @@ def read_xattrs(fd: int) -> dict[str, str] | None:
 
 def _is_kept(status: os.stat_result) -> bool:
     return stat.S_IFMT(status.st_mode) in KEPT_KINDS
-
-
-def _list(parent: int, folder: str) -> list[str]:
-    fd = os.open(".", os.O_RDONLY, dir_fd=parent)
-    try:
-        return [
-            name for name in os.listdir(fd) if f"{folder}/{name}" not in UNSAVED and not DRAFT.fullmatch(name)
-        ]
-    finally:
-        os.close(fd)
 
 
 def _content(fd: int, status: os.stat_result) -> Iterator[Record]:

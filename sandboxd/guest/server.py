@@ -8,7 +8,7 @@ import socket
 import struct
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 from . import cgroup, processes, tunnels
 from .activity import Activity
@@ -16,6 +16,7 @@ from .commands import Commands
 from .defaults import Defaults
 from .disk import Disk
 from .egress import Egress
+from .failures import FailureLog, log, record_crash
 from .files import Files
 from .folders import Folders
 from .heap import Heap
@@ -26,6 +27,7 @@ from .services import Services
 from .snapshots import Snapshots
 from .spawning import Spawner
 from .stats import Stats
+from .syncing import Syncer, boot_id
 from .terminals import Terminals
 from .users import find_user, libc
 from .wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
@@ -40,6 +42,7 @@ GRACE_SECONDS = 5
 class Guest:
     def __init__(self) -> None:
         self._heap = Heap()  # before any thread starts
+        failures, self._syncer = FailureLog(), Syncer()
         defaults, activity = self._defaults, self._activity = Defaults(), Activity()
         workers, spawner = Workers(2), Spawner()
         disk = self._disk = Disk(activity, workers, lambda notice: self._commands.notify(notice))
@@ -86,6 +89,7 @@ class Guest:
             "stats": Stats(disk).read,
             "list_terminals": terminals.describe,
             "list_services": services.describe,
+            "read_failures": failures.read,
             "announce": egress.announce,
             "carry": egress.carry,
             "seal": self._seal,
@@ -103,9 +107,12 @@ class Guest:
         listener.listen()
         listener.setblocking(False)
         while True:
-            with suppress(OSError):
+            try:
                 relay, _ = await asyncio.get_running_loop().sock_accept(listener)
                 self._keep(asyncio.create_task(self._serve_link(relay)))
+            except OSError:
+                log.exception("Accepting a link")
+                await asyncio.sleep(1)
 
     async def _serve_link(self, relay: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -151,6 +158,7 @@ class Guest:
         except LinkLost:
             pass
         except Exception as error:
+            log.exception("The call %s", request["op"])
             channel.refuse(Refusal("guest_failed", f"{request['op']} failed in the guest: {error!r}"))
         finally:
             channel.on_failure = None
@@ -165,6 +173,10 @@ class Guest:
             "unused_for": time.monotonic() - self._activity.last_use,
             "cpu_seconds": cgroup.cpu_seconds(),
             "peak_memory_bytes": cgroup.peak_memory(),
+            "memory_limit": cgroup.memory_limit(),
+            "memory_held": cgroup.memory_held(),
+            "boot": boot_id(),
+            "synced": self._syncer.synced,
         }
 
     async def _warm(self, channel: Channel, request: Json) -> Json:
@@ -189,6 +201,7 @@ class Guest:
             asyncio.get_running_loop().call_later(0.001, self._launcher.prepare_first)  # after the answer
         self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
         self._defaults.env = request["env"]
+        self._syncer.sync_soon(request.get("sync_token"))
         files = self._defaults.proxy_files
         files.in_use, files.certificates = request["proxied"], request["certificates"]
         if request["proxied"]:
@@ -248,4 +261,8 @@ def main() -> None:
     os.umask(0o022)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
-    asyncio.run(_run())
+    try:
+        asyncio.run(_run())
+    except Exception as error:
+        record_crash(error)
+        raise

@@ -8,6 +8,7 @@ from contextlib import suppress
 from . import processes
 from .activity import Activity
 from .disk import Disk
+from .failures import describe, log
 from .launch import Launcher
 from .layout import SERVICES
 from .logs import Log
@@ -71,22 +72,36 @@ class Service:
     async def _keep_up(self) -> None:
         delay = FIRST_DELAY
         while True:
-            if self._disk.over:
-                self._say("The service waits, since the sandbox is over its `disk_mb`.")
-                await self._disk.within_limit()
-            await self._activity.thaw()
             began = time.monotonic()
-            if await self._run_once() == 0:
-                self.summary["state"] = "exited"  # what it left running may be the server
-                return
-            self.summary["state"] = "restarting"
-            if self.child:
-                await processes.kill_tree(self.child.pid, self.child.mark)
+            try:
+                await self._get_ready()
+                began = time.monotonic()
+                if await self._run_once() == 0:
+                    self.summary["state"] = "exited"  # what it left running may be the server
+                    return
+                self.summary["state"] = "restarting"
+                await self._kill_leftovers()
+            except Exception as error:
+                log.exception("Supervising a service")
+                self._say(f"The sandbox's guest failed with {describe(error)}, and will try again.")
+                self.summary["state"] = "restarting"
             delay = (
                 FIRST_DELAY if time.monotonic() - began > STEADY_SECONDS else min(2 * delay, LONGEST_DELAY)
             )
             await asyncio.sleep(delay)
             self.summary["restarts"] += 1
+
+    async def _get_ready(self) -> None:
+        await self._kill_leftovers()
+        if self._disk.over:
+            self._say("The service waits, since the sandbox is over its `disk_mb`.")
+            await self._disk.within_limit()
+        await self._activity.thaw()
+
+    async def _kill_leftovers(self) -> None:
+        if self.child:
+            await processes.kill_tree(self.child.pid, self.child.mark)
+            self.child = None
 
     async def _run_once(self) -> int | None:
         request, notices = self.spec | PLAIN, list[str]()

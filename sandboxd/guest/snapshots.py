@@ -10,8 +10,9 @@ from .activity import Activity
 from .applying import Application, LiveApplication
 from .changes import pack
 from .disk import Disk
+from .heap import trim
 from .listings import Listing
-from .processes import shared_mappings
+from .mappings import shared_mappings
 from .scanning import Scan
 from .wire import Channel, Json, Peer, Refusal
 from .workers import Workers
@@ -53,6 +54,9 @@ class Snapshots:
         if not self._activity.sealed:
             channel.end()  # nobody need wait, since the worker does this before the next capture
         await self._worker.run(listings.save, request["tree"], listing, request["keep"])
+        if self._activity.sealed:  # the daemon may now take back the memory that it lent for the stop
+            del listing
+            trim()
         return {}
 
     async def send_listing(self, channel: Channel, request: Json) -> Json:
@@ -87,6 +91,7 @@ class Snapshots:
     async def _baseline(self, channel: Channel, request: Json) -> Listing:
         listing: Listing | None = {}
         if request["listing_size"]:
+            listings.check_room_to_load(request["listing_size"])
             data = bytearray()
             while len(data) < request["listing_size"]:
                 data += await channel.receive() or b""

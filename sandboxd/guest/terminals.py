@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 
 from . import processes
+from .failures import describe
 from .launch import Launcher
 from .logs import Log
 from .output import Output
@@ -50,6 +51,17 @@ class Terminal:
             fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, 0, 0))
 
     async def _read(self) -> None:
+        try:
+            await self._read_until_exit()
+        except Exception as error:
+            self.log.add(0, f"\r\nsandboxd: The sandbox's guest failed with {describe(error)}.\r\n".encode())
+            raise
+        finally:
+            self.keys.close()
+            os.close(self._master)
+            self.log.end()
+
+    async def _read_until_exit(self) -> None:
         exited, output, left = self.child.exit_code, self.log.outputs[0], SCROLLBACK // 2
         with suppress(OSError):  # when all have closed the other end
             while left > 0:
@@ -67,9 +79,6 @@ class Terminal:
                         break
                     await self.log.change()
         self.summary["exit_code"] = await exited
-        self.keys.close()
-        os.close(self._master)
-        self.log.end()
 
 
 class Terminals:

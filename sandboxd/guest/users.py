@@ -12,7 +12,7 @@ from .wire import Refusal
 # The C library's functions of these names change every thread; the system calls, only one.
 SETRESUID_SETRESGID = {"x86_64": (117, 119), "aarch64": (147, 149)}
 
-libc = ctypes.CDLL(None)
+libc = ctypes.CDLL(None, use_errno=True)
 _tables: dict[str, tuple[tuple[int, int], list[list[str]]]] = {}
 
 

@@ -8,6 +8,7 @@ from ..db.tables import Sandbox
 from ..errors import ConflictError, SandboxdError
 from ..snapshots.records import Manifest
 from .context import Context
+from .engines import is_elsewhere
 from .saving import write_record
 
 log = logging.getLogger(__name__)
@@ -40,10 +41,16 @@ async def mark_deleted(ctx: Context, row: Sandbox, purge: bool) -> Sandbox:
 async def finish_deleting(ctx: Context, row: Sandbox) -> None:
     repository = ctx.repository
     await write_record(ctx, row)  # the tombstone, which collection removes once no manifest is left
+    # A container on another engine stays in the row, and is removed when the daemon meets that engine again.
+    waits = bool(
+        row.container and not await ctx.runtime.inspect(row.container) and await is_elsewhere(ctx, row)
+    )
     if row.container:
         await ctx.runtime.remove(row.container)
     await repository.threads(repository.delete, Manifest, await ctx.db(snapshots.drop_unlabelled, row.id))
-    if await ctx.db(snapshots.labels, row.id):
+    if waits:
+        await ctx.db(sandboxes.advance, row, published=True)
+    elif await ctx.db(snapshots.labels, row.id):
         await ctx.db(sandboxes.advance, row, published=True, **NO_CONTAINER)
     else:
         await ctx.db(sandboxes.drop, row)

@@ -6,6 +6,7 @@ import secrets
 from contextlib import closing, suppress
 
 from ..db.tables import now
+from ..errors import UnavailableError
 from ..runtimes import Limits, Runtime
 from ..snapshots.capture import Base, capture, store_listing
 from ..snapshots.maintenance.walking import image_refs, is_damaged
@@ -32,18 +33,41 @@ class ImageTrees:
             self._reading[key].add_done_callback(lambda _: self._reading.pop(key))
         return await asyncio.shield(self._reading[key])
 
+    async def find(self, image_id: str, beside: str | None) -> ImageRecord | None:
+        """As `get`, but None if the engine cannot read the image, as when someone has removed it."""
+        try:
+            return await self.get(image_id, beside)
+        except UnavailableError as error:
+            if error.code not in ("engine_unavailable", "image_unavailable"):
+                raise
+            return None
+
+    async def stored(self, image_id: str) -> ImageRecord | None:
+        """From the store alone. Its tree is right, but its listing may be of another copy of the image."""
+        for key in await self._repository.threads(self._repository.ids, ImageRecord):
+            if key.startswith(image_id.rpartition(":")[2]) and (record := await self._load(key)):
+                return record
+        return None
+
     async def close(self) -> None:
         for task in self._reading.values():
             task.cancel()
         await asyncio.gather(*self._reading.values(), return_exceptions=True)
 
-    async def _load_or_read(self, key: str, image_id: str, beside: str | None) -> ImageRecord:
+    async def _load(self, key: str) -> ImageRecord | None:
+        """None if it is missing or damaged."""
         repository = self._repository
-        with suppress(DamageError):  # then it is read again
+        with suppress(DamageError):
             if record := await repository.threads(repository.load, ImageRecord, key):
                 await repository.threads(repository.read_one, record.tree)
                 if not await repository.threads(is_damaged, repository, image_refs(record)):
                     return record
+        return None
+
+    async def _load_or_read(self, key: str, image_id: str, beside: str | None) -> ImageRecord:
+        repository = self._repository
+        if record := await self._load(key):
+            return record
         name = f"sandboxd-image-{self._mark}{secrets.token_hex(8)}"
         self.containers.add(name)
         log.info(

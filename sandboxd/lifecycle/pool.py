@@ -14,7 +14,7 @@ from ..link import Link
 from ..models import Settings
 from ..network.gateway import Gateway
 from ..runtimes import POOL_PREFIX, Image, Limits, Runtime
-from .session import connect, environment_of
+from .session import Status, connect, environment_of
 
 PAUSE = 0.25  # before work that can wait, so that a new sandbox has its first result
 MAX_IMAGES = 4
@@ -25,6 +25,7 @@ class Blank(NamedTuple):
     container: str
     image_id: str
     link: Link
+    status: Status
 
 
 class Pool:
@@ -79,13 +80,13 @@ class Pool:
         try:
             await self._runtime.create(name, image.id, limits)
             await self._runtime.start(name)
-            link, _ = await connect(self._runtime, name)
+            link, status = await connect(self._runtime, name)
             env = environment_of(self._gateway, image, Settings())
             await link.call("warm", user=image.user, env=env, certificates=self._gateway.dialer.certificates)
         except Exception:
             self.containers.discard(name)  # which leaves it to reconciliation
             raise
-        self._blanks.append(Blank(name, image.id, link))
+        self._blanks.append(Blank(name, image.id, link, status))
         link.lost.add_done_callback(lambda _: self.changed.set())
 
     async def shed(self, *, everything: bool = False) -> None:

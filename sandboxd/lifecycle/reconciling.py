@@ -17,6 +17,7 @@ from .context import Context
 from .damage import head_is_damaged
 from .deleting import finish_deleting
 from .disk import below_reserve
+from .engines import other_engine, was_made_elsewhere
 from .saving import publish
 from .session import Session, settings_of
 from .stopping import evict, stop
@@ -92,7 +93,8 @@ class Reconciler:
         most = 0 if short else ctx.config.max_kept
         if short and ctx.repository.cache:
             await ctx.repository.threads(ctx.repository.cache.shrink_to, 0)
-        for count, row in enumerate(await ctx.db(sandboxes.kept), 1):
+        kept = [row for row in await ctx.db(sandboxes.kept) if not was_made_elsewhere(ctx, row)]
+        for count, row in enumerate(kept, 1):
             size += row.kept_bytes
             if (count > most or size > ctx.config.max_kept_mb << 20) and not ctx.is_locked(row.name):
                 size -= row.kept_bytes
@@ -115,6 +117,8 @@ def _agrees(ctx: Context, row: Sandbox, container: Container | None, others: set
         return False
     if row.container and row.runtime != ctx.runtime.name:
         return True  # as far as we can know
+    if not container and was_made_elsewhere(ctx, row):
+        return row.state == "deleted" or row.holds == "clean" or row.save_error == str(other_engine(row))
     if row.state == "running":
         session = ctx.live(row.name)
         looked_after = session and session.keeps and container and container.running and not container.ending

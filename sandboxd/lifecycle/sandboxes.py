@@ -7,10 +7,11 @@ from typing import NamedTuple
 from ..db import sandboxes, snapshots
 from ..db.sandboxes import Reach
 from ..db.tables import Sandbox
-from ..errors import CommandInterruptedError, InvalidRequestError, NotFoundError
+from ..errors import CommandInterruptedError, ConflictError, InvalidRequestError, NotFoundError
 from ..guest.wire import LinkLost
-from ..link import Sealed
+from ..link import Sealed, parse
 from ..models import Changes, Secret, Settings
+from ..runtimes import Limits
 from . import caps, deleting, setting_up, stopping, waking
 from .attending import using
 from .capacity import admit
@@ -19,7 +20,10 @@ from .creating import create, name_taken
 from .cutting import cut_off
 from .networking import check_network, encrypt, with_secrets
 from .saving import publish
-from .session import configure, limits_of, settings_of
+from .session import Status, configure, limits_of, settings_of
+from .settling import remove_container, settle
+
+MEMORY_MARGIN = 8 << 20  # for the kernel's own structures
 
 
 class Opened(NamedTuple):
@@ -129,6 +133,20 @@ async def delete(ctx: Context, name: str, *, purge: bool) -> None:
         unblocking.cancel()
 
 
+async def _set_limits(ctx: Context, row: Sandbox, limits: Limits) -> Sandbox:
+    row = await settle(ctx, row)
+    if session := ctx.live(row.name):  # cgroup v2 would take a lower limit, and kill processes to meet it
+        held = parse(Status, await session.link.call("status")).memory_held
+        if limits.memory_mb < session.settings.memory_mb and held + MEMORY_MARGIN > limits.memory_mb << 20:
+            detail = f"The sandbox uses {held >> 20} MB now, and needs more than that. Stop it first."
+            raise ConflictError("memory_in_use", detail)
+    if row.container and await ctx.runtime.inspect(row.container):
+        await ctx.runtime.set_limits(row.container, limits)
+    elif row.holds == "clean":  # on another engine, where it would keep its old limits
+        row = await remove_container(ctx, row)
+    return row
+
+
 async def _apply(ctx: Context, row: Sandbox, new: Settings, values: dict[str, str]) -> Sandbox:
     old = settings_of(row)
     if (old.network.mode == "direct") != (new.network.mode == "direct"):
@@ -137,8 +155,8 @@ async def _apply(ctx: Context, row: Sandbox, new: Settings, values: dict[str, st
     if new.secrets:
         check_network(ctx, new)
     await ctx.ping_store()
-    if row.container and limits_of(new) != limits_of(old) and await ctx.runtime.inspect(row.container):
-        await ctx.runtime.set_limits(row.container, limits_of(new))
+    if row.container and limits_of(new) != limits_of(old):
+        row = await _set_limits(ctx, row, limits_of(new))
     row = await ctx.db(sandboxes.advance, row, settings=new.model_dump(), secrets=values, published=False)
     if session := ctx.live(row.name):
         session.follow(row)

@@ -12,13 +12,13 @@ from typing import Literal
 from .. import metrics
 from ..db import sandboxes, snapshots
 from ..db.lease import LeaseLostError
-from ..db.tables import Sandbox, now
+from ..db.tables import Sandbox, Snapshot, now
 from ..errors import ConflictError, SandboxdError
 from ..guest.layout import COMMANDS
 from ..runtimes import Image
 from ..snapshots.browsing import changes
 from ..snapshots.capture import Base, Captured, Processes, capture
-from ..snapshots.records import Manifest, SandboxRecord
+from ..snapshots.records import ImageRecord, Manifest, SandboxRecord
 from ..snapshots.repository import DamageError, Repository
 from ..snapshots.trees import Trees
 from .context import Context
@@ -49,10 +49,10 @@ async def save(
     assert row.container_image
     with ctx.repository.guard.job():
         head = await ctx.db(snapshots.get, row.head) if row.head else None
-        image = await ctx.images.get(row.container_image, row.container)
-        last = head.tree if head else image.tree
-        bases = [Base(last), Base(last, image.listing, restored=True)] if head else []
-        bases.append(Base(image.tree, image.listing))
+        image = await ctx.images.find(row.container_image, row.container)
+        bases = _bases(head, image)
+        image = image or await ctx.images.stored(row.container_image)
+        last = head.tree if head else image.tree if image else None
         began, started = now(), time.monotonic()
         if sealed:
             captured = await _capture_sealed(ctx, row, session, bases, last)
@@ -68,13 +68,12 @@ async def save(
             "saved_at": began,
             "unsaved_since": began,
             "save_error": None,
-            "kept_bytes": max(0, captured.size_bytes - image.size_bytes),
+            "kept_bytes": max(0, captured.size_bytes - (image.size_bytes if image else 0)),
         }
         wanted = when == "always" or (when == "differs" and not head)
         if wanted or await _differs(ctx, last, captured.tree, when):
-            manifest = await write_manifest(
-                ctx, row, captured, head.base if head else image.tree, reason, began, keep_until=keep_until
-            )
+            base = head.base if head else last or captured.tree
+            manifest = await write_manifest(ctx, row, captured, base, reason, began, keep_until=keep_until)
             row = await ctx.db(sandboxes.commit, row, manifest.row(label), **saved)
         else:
             row = await ctx.db(sandboxes.advance, row, **saved)
@@ -159,8 +158,17 @@ def _save_record(repository: Repository, record: SandboxRecord) -> None:
         raise LeaseLostError
 
 
+def _bases(head: Snapshot | None, image: ImageRecord | None) -> list[Base]:
+    """What the guest can compare its files with, cheapest first. With no image, it may read them all."""
+    bases = [Base(head.tree)] if head else []
+    if not image:
+        return [*bases, Base(None)]
+    bases += [Base(head.tree, image.listing, restored=True)] if head else []
+    return [*bases, Base(image.tree, image.listing)]
+
+
 async def _capture(
-    ctx: Context, session: Session, bases: list[Base], keep: str, processes: Processes
+    ctx: Context, session: Session, bases: list[Base], keep: str | None, processes: Processes
 ) -> Captured:
     """A tree with no known damage. Reading the container in full mends what it shares with other trees."""
     captured = None
@@ -171,7 +179,7 @@ async def _capture(
         stored = captured.stored_bytes if captured else 0
         captured = await _capture_changes(ctx, session, [Base(None)], processes)
         captured = captured._replace(stored_bytes=stored + captured.stored_bytes)
-    await session.link.call("file_listing", tree=captured.tree, keep=[keep])
+    await session.link.call("file_listing", tree=captured.tree, keep=[keep] if keep else [])
     return captured
 
 
@@ -192,7 +200,7 @@ async def _capture_changes(
 
 
 async def _capture_sealed(
-    ctx: Context, row: Sandbox, session: Session, bases: list[Base], keep: str
+    ctx: Context, row: Sandbox, session: Session, bases: list[Base], keep: str | None
 ) -> Captured:
     try:
         return await _capture(ctx, session, bases, keep, "gone")
@@ -216,7 +224,10 @@ async def _more_memory(ctx: Context, row: Sandbox, session: Session) -> AsyncIte
             await ctx.runtime.set_limits(row.container, limits)
 
 
-async def _differs(ctx: Context, old: str, new: str, when: When) -> bool:
+async def _differs(ctx: Context, old: str | None, new: str, when: When) -> bool:
+    if old is None:
+        return True
+
     def files_differ() -> bool:
         trees = Trees(ctx.repository)
         try:

@@ -1,6 +1,7 @@
 """The daemon's hold on a running guest."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -28,6 +29,11 @@ class Status(BaseModel, allow_inf_nan=False):
     unused_for: float = Field(ge=0)
     cpu_seconds: float
     peak_memory_bytes: int | None = Field(ge=0, lt=2**63)
+    # A guest of the first release reports none of these.
+    memory_limit: int | None = None
+    memory_held: int = 0
+    boot: str | None = Field(None, pattern="^[0-9a-f-]{1,36}$")
+    synced: str | None = None
 
 
 @dataclass
@@ -101,12 +107,30 @@ async def connect(runtime: Runtime, container: str) -> tuple[Link, Status]:
     return link, status
 
 
+async def correct_limits(runtime: Runtime, row: Sandbox, status: Status) -> None:
+    """Take back the memory that was lent for a stop, if that stop was cut off before it could."""
+    limits = limits_of(settings_of(row))
+    if (
+        row.container
+        and status.memory_limit
+        and status.memory_limit > limits.memory_mb << 20 > status.memory_held
+    ):
+        with suppress(ConflictError):
+            await runtime.set_limits(row.container, limits)
+
+
 def links_to(container: str | None) -> list[Link]:
     return [link for link, name in _links.items() if name == container]
 
 
 async def configure(
-    gateway: Gateway, link: Link, row: Sandbox, session_id: str, *, check_user: bool = False
+    gateway: Gateway,
+    link: Link,
+    row: Sandbox,
+    session_id: str,
+    *,
+    check_user: bool = False,
+    sync_token: str | None = None,
 ) -> None:
     image, settings = Image.model_validate(row.image), settings_of(row)
     await link.call(
@@ -116,6 +140,7 @@ async def configure(
         cwd=image.cwd,
         env=environment_of(gateway, image, settings),
         check_user=check_user,
+        sync_token=sync_token or row.sync_token,
         proxied=settings.network.mode != "direct",
         certificates=_certificates(gateway, settings),
         disk_bytes=settings.disk_mb and settings.disk_mb << 20,

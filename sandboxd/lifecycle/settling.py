@@ -8,12 +8,13 @@ from ..db import sandboxes
 from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox, now
 from ..errors import ConflictError
-from ..link import Link, parse
+from ..link import Link, parse, relay_failures
 from ..network import egress
 from ..network.routes import Routes
 from .context import Context
 from .damage import head_is_damaged
-from .session import Session, Status, configure, connect, settings_of
+from .engines import is_elsewhere, other_engine
+from .session import Session, Status, configure, connect, correct_limits, settings_of
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +28,15 @@ async def settle(ctx: Context, row: Sandbox) -> Sandbox:
     if row.container:
         ctx.release(row.name)
         container = await ctx.runtime.inspect(row.container) if ctx.runtime.reusable else None
-        if not container or row.holds != "clean" or row.clean_at != row.head:
+        if (
+            row.holds != "clean"
+            or row.clean_at != row.head
+            or not (container or await is_elsewhere(ctx, row))
+        ):
             return await remove_container(ctx, row)
-        if container.outdated and not await head_is_damaged(ctx, row):
+        if container and container.outdated and not await head_is_damaged(ctx, row):
             return await remove_container(ctx, row)
-        if container.running:
+        if container and container.running:
             await ctx.runtime.stop(row.container)
     return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
 
@@ -44,6 +49,14 @@ async def remove_container(ctx: Context, row: Sandbox) -> Sandbox:
             row = await ctx.db(sandboxes.advance, row, holds="restoring")
         await ctx.runtime.remove(container)
     return await ctx.db(sandboxes.advance, row, state="stopped", **NO_CONTAINER)
+
+
+async def record_loss(ctx: Context, row: Sandbox) -> Sandbox:
+    """Give up the changes since the head, and remove what is left of the container."""
+    ending: dict[str, object] = {"end_reason": "lost", "lost_since": row.unsaved_since}
+    row = await ctx.db(sandboxes.end_session, row, ending, save_error=None, holds="restoring")
+    metrics.LOST_SESSIONS.inc()
+    return await remove_container(ctx, row)
 
 
 def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
@@ -67,6 +80,7 @@ def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
 def _keep(ctx: Context, row: Sandbox, session: Session) -> None:
     session.keeps = True
     ctx.in_background(f"carry the connections of {row.name}", egress.serve(session.link, session.routes))
+    ctx.in_background(f"read the guest's log of {row.name}", relay_failures(session.link, row.name))
     if row.unsaved_since:  # a restart of the daemon or the container does not put off the next snapshot
         session.saved = time.monotonic() - (now() - row.unsaved_since).total_seconds()
 
@@ -89,15 +103,16 @@ async def _settle_dirty(ctx: Context, row: Sandbox) -> Sandbox:
         detail = f"The newest files of {row.name!r} are in a container on {row.runtime}. Stop it there first."
         raise ConflictError("other_runtime", detail)
     container = await ctx.runtime.inspect(row.container)
+    if not container and await is_elsewhere(ctx, row):
+        raise other_engine(row)
+    if container and (row.engine != ctx.runtime.engine or row.save_error == str(other_engine(row))):
+        row = await ctx.db(sandboxes.advance, row, engine=ctx.runtime.engine, save_error=None)
     if container and container.running and row.session_id and await _adopt(ctx, row):
         return await settle(ctx, row)
     ctx.release(row.name)
     if not container or not ctx.runtime.reusable:
         log.warning("%s: its container is gone, with the changes since %s", row.name, row.unsaved_since)
-        ending: dict[str, object] = {"end_reason": "lost", "lost_since": row.unsaved_since}
-        row = await ctx.db(sandboxes.end_session, row, ending, save_error=None, holds="restoring")
-        metrics.LOST_SESSIONS.inc()
-        return await remove_container(ctx, row)
+        return await record_loss(ctx, row)
     if row.session_id:
         return await ctx.db(sandboxes.end_session, row, {"end_reason": "crashed"})
     return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
@@ -110,6 +125,7 @@ async def _adopt(ctx: Context, row: Sandbox) -> bool:
         if status.session != row.session_id:  # restarted behind our back
             link.close()
             return False
+        await correct_limits(ctx.runtime, row, status)
         await configure(ctx.gateway, link, row, row.session_id)
     except BaseException:
         link.close()

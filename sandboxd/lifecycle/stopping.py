@@ -14,6 +14,7 @@ from ..link import parse
 from .context import Context
 from .damage import head_is_damaged
 from .deleting import delete
+from .power_cuts import new_token
 from .saving import note_failure, publish, save
 from .session import Session, Status, settings_of
 from .settling import remove_container, settle
@@ -82,6 +83,7 @@ async def _end(
         ending,
         holds="clean",
         clean_at=row.head,
+        sync_token=new_token(usage),
         last_used_at=session.last_used_at,
     )
     ctx.sessions.pop(row.name, None)

@@ -154,6 +154,10 @@ async def _snapshot(
     """A head with the present files, whether the sandbox runs or not."""
     await ctx.ping_store()
     row = await revive(ctx, row) if row.holds == "dirty" else await mend_head(ctx, row)
+    if not (row.head or ctx.live(row.name) or await ctx.runtime.find_image(row.image["id"])):
+        row = await wake(
+            ctx, row, admit
+        )  # it has never run, and a wake takes the image that has that name now
     if session := ctx.sessions.get(row.name):
         try:
             when = when if row.head else "always"

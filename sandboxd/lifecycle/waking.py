@@ -20,9 +20,10 @@ from .context import Context
 from .damage import head_is_damaged
 from .networking import check_network
 from .pool import PAUSE, Blank
-from .session import configure, connect, limits_of, settings_of
+from .power_cuts import Unsynced, is_unsynced, new_token, unsynced
+from .session import Status, configure, connect, correct_limits, limits_of, settings_of
 from .setting_up import set_up
-from .settling import hold, remove_container, settle
+from .settling import hold, record_loss, remove_container, settle
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,8 @@ async def _wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
                     raise
                 log.warning("%s: its kept container did not start, so it is restored: %s", row.name, error)
                 row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
-        if _may_use_pool(ctx, settings_of(row)) and (blank := ctx.pool.take(row.image["id"])):
+        native = await _check_architecture(ctx, row)
+        if native and _may_use_pool(ctx, settings_of(row)) and (blank := ctx.pool.take(row.image["id"])):
             try:
                 return await _start_anew(ctx, row, blank)
             except (UnavailableError, LinkLost) as error:
@@ -78,6 +80,9 @@ async def revive(ctx: Context, row: Sandbox) -> Sandbox:
             if row.holds == "dirty" and not ctx.live(row.name):
                 row = await _start(ctx, row, "restarted")
             return row
+        except Unsynced as error:
+            log.warning("%s: its changes since %s are given up. %s", row.name, row.unsaved_since, error)
+            return await record_loss(ctx, await ctx.db(sandboxes.get, row.name))
         except (UnavailableError, LinkLost) as error:
             await ctx.runtime.ping()
             if not delays or isinstance(error, Stalled):
@@ -99,15 +104,19 @@ async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbo
     settings, image = settings_of(row), Image.model_validate(row.image)
     start = image if blank else await ctx.runtime.find_image(image.id)
     if not start and row.head:
-        start = await _substitute(ctx, row, image)
+        # A snapshot holds every file, so any image will do. The nearer, the less there is to write.
+        start = await ctx.runtime.find_image(image.name) or await ctx.runtime.empty_image()
     elif not start:
         start = image = await ctx.runtime.pull_image(image.name)
+    elif not row.head:
+        image = image.model_copy(update={"architecture": start.architecture})
 
     name = f"sandboxd-{row.id}-{secrets.token_hex(3)}"
     name = blank.container if blank and not ctx.runtime.reusable else name
     claim = {
         "container": name,
         "runtime": ctx.runtime.name,
+        "engine": ctx.runtime.engine,
         "container_image": start.id,
         "holds": "restoring",
         "image": image.model_dump(),
@@ -133,22 +142,29 @@ async def _read_image(ctx: Context, image_id: str, beside: str) -> None:
     await ctx.images.get(image_id, beside)
 
 
-async def _substitute(ctx: Context, row: Sandbox, gone: Image) -> Image:
-    """A snapshot holds every file, so any image will do. The nearer, the less there is to write."""
-    if gone.architecture != ctx.runtime.architecture:
+async def _check_architecture(ctx: Context, row: Sandbox) -> bool:
+    """Whether its files are for the engine's own architecture. If not, the engine must emulate their image.
+
+    The image's id alone does not tell: in the containerd store, one id covers several architectures.
+    """
+    image = Image.model_validate(row.image)
+    if image.architecture == ctx.runtime.architecture:
+        return True
+    found = await ctx.runtime.find_image(image.id)
+    if row.head and not (found and found.architecture == image.architecture):
         raise ConflictError(
             "wrong_architecture",
-            f"Snapshot {row.head} of {row.name!r} is for {gone.architecture}, "
-            f"and this engine runs {ctx.runtime.architecture}. Wake it on {gone.architecture}.",
+            f"Snapshot {row.head} of {row.name!r} is for {image.architecture}, "
+            f"and this engine runs {ctx.runtime.architecture}. Wake it on {image.architecture}.",
         )
-    return await ctx.runtime.find_image(gone.name) or await ctx.runtime.empty_image()
+    return False
 
 
 async def _start(ctx: Context, row: Sandbox, origin: Origin) -> Sandbox:
     assert row.container
     await ctx.runtime.start(row.container)
-    link, _ = await connect(ctx.runtime, row.container)
-    return await _begin(ctx, row, origin, link)
+    link, status = await connect(ctx.runtime, row.container)
+    return await _begin(ctx, row, origin, link, status)
 
 
 async def _start_pooled(ctx: Context, row: Sandbox, origin: Origin, blank: Blank) -> Sandbox:
@@ -157,24 +173,36 @@ async def _start_pooled(ctx: Context, row: Sandbox, origin: Origin, blank: Blank
         await ctx.runtime.set_limits(blank.container, limits)
     claiming = ctx.keep(ctx.runtime.claim(blank.container, row.container))
     try:
-        return await _begin(ctx, row, origin, blank.link, claiming)
+        return await _begin(ctx, row, origin, blank.link, blank.status, claiming)
     except Exception:
         await asyncio.wait([claiming])  # or we could look for the container under the wrong name
         raise
 
 
 async def _begin(
-    ctx: Context, row: Sandbox, origin: Origin, link: Link, claiming: Awaitable[None] | None = None
+    ctx: Context,
+    row: Sandbox,
+    origin: Origin,
+    link: Link,
+    status: Status,
+    claiming: Awaitable[None] | None = None,
 ) -> Sandbox:
     try:
+        if origin == "restarted":
+            if is_unsynced(row, status) and not await head_is_damaged(ctx, row):
+                raise unsynced()
+            await correct_limits(ctx.runtime, row, status)
+        from_head = row.head and row.holds != "dirty" and ctx.runtime.reusable
+        token = new_token(status) if from_head else row.sync_token
         if origin == "restored":
             with ctx.repository.guard.job():
                 await _restore(ctx, row, link)
         session_id = secrets.token_hex(8)
-        await configure(ctx.gateway, link, row, session_id, check_user=origin == "created")
+        await configure(ctx.gateway, link, row, session_id, check_user=origin == "created", sync_token=token)
         if claiming:
             await claiming
-        row = await ctx.db(sandboxes.begin_session, row, session_id, origin, ctx.peers.key)
+        place = {"engine": ctx.runtime.engine, "sync_token": token}
+        row = await ctx.db(sandboxes.begin_session, row, session_id, origin, ctx.peers.key, **place)
     except BaseException:
         link.close()
         raise

@@ -20,10 +20,10 @@ BURST_SECONDS = 0.01
 
 # These wait for the user's programs, which may be silent for ever.
 UNHURRIED = {"exec", "read_command", "read_output", "write_stdin", "attach_terminal", "read_service_log"}
-UNHURRIED |= {"connect", "announce", "carry"}
+UNHURRIED |= {"connect", "announce", "carry", "read_failures"}
 # The daemon's own are bounded elsewhere, so a sandbox that is at its limit can still be saved and stopped.
 OWN = {"status", "warm", "configure", "seal", "unseal", "announce", "carry", "pulse"}
-OWN |= {"capture", "file_listing", "send_listing", "restore", "put_back"}
+OWN |= {"capture", "file_listing", "send_listing", "restore", "put_back", "read_failures"}
 SHORT = {"use", "signal", "close_terminal"}
 
 

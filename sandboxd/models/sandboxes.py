@@ -107,6 +107,8 @@ class SandboxInfo(Reply, Settings):
     """The `Sandboxd-Caller` header of the last call that could change files."""
     caller_since: datetime
     """Since then, all such calls have had that header."""
+    unenforced_limits: list[str] = []
+    """Those of `memory_mb`, `cpus` and the daemon's `pids_limit` that its engine cannot enforce."""
     ignored_settings: list[str] = []
     """In reply to PUT: the settings given that differ from those in force."""
 

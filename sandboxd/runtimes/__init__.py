@@ -60,6 +60,9 @@ class Runtime(Protocol):
     name: str
     place: str
     """The same for two daemons only if they see the same containers."""
+    engine: str
+    """Names the engine or cluster, as `identify` last found it."""
+    unenforced_limits: tuple[str, ...]
     reusable: bool
     """Whether a container keeps its files when it stops, and can be renamed and resized at once."""
     architecture: str
@@ -71,6 +74,9 @@ class Runtime(Protocol):
         """Make all that containers need. Called before any other method."""
 
     async def ping(self) -> None: ...
+
+    async def identify(self) -> None:
+        """Ask again which engine this is."""
 
     async def find_image(self, reference: str) -> Image | None:
         """Without pulling."""

@@ -18,7 +18,7 @@ from tests.support.boxes import moved_away
 from tests.support.daemon import free_port, wait_for
 from tests.support.proxy import Proxy
 
-CHECKS = ["folder", "engine", "image", "database", "store", "disk", "daemon"]
+CHECKS = ["folder", "engine", "limits", "image", "database", "store", "disk", "daemon"]
 
 
 @pytest.fixture

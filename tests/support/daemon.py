@@ -85,7 +85,7 @@ class Daemon:
         """For a fixture that tests share. Its log must have no traceback at the end."""
         try:
             yield self.start()
-            assert "Traceback" not in self.log, self.log
+            assert "Traceback" not in self.log and "its guest reports" not in self.log, self.log
         finally:
             print(self.log if self.process else "")
             self.close()

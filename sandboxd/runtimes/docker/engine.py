@@ -8,7 +8,7 @@ import docker
 from docker.errors import APIError, DockerException
 from urllib3.exceptions import HTTPError
 
-from ...errors import DiskFullError, SandboxdError, UnavailableError
+from ...errors import DiskFullError, InvalidRequestError, SandboxdError, UnavailableError
 from ...threads import Threads
 
 T = TypeVar("T")
@@ -34,9 +34,16 @@ class Engine:
 
     def _connect(self) -> docker.APIClient:
         with self._connecting:
-            # As the docker CLI does: DOCKER_HOST, then DOCKER_CONTEXT, then the current context.
-            self._api = self._api or docker.from_env(timeout=self._timeout, max_pool_size=32).api
+            self._api = self._api or connect(self._timeout)
             return self._api
+
+
+def connect(timeout: int) -> docker.APIClient:
+    """As the docker CLI does: DOCKER_HOST, then DOCKER_CONTEXT, then the current context."""
+    api = docker.from_env(timeout=timeout, max_pool_size=32).api
+    # Before a build, the library asks every credential helper. Our builds start from a local image.
+    api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
+    return api
 
 
 def _translate(error: BaseException) -> SandboxdError:
@@ -46,6 +53,9 @@ def _translate(error: BaseException) -> SandboxdError:
         return UnavailableError(
             "engine_unavailable", f"The Docker engine failed: {error.explanation or error}"
         )
+    if "paramiko" in str(error):
+        detail = "An engine at ssh:// needs paramiko. Install sandboxd with its extra: '.[ssh]'."
+        return InvalidRequestError("invalid_config", detail)
     while cause := error.__cause__ or error.__context__:
         error = cause
     if isinstance(error, PermissionError):

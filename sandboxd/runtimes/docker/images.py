@@ -10,7 +10,8 @@ from collections import deque
 from pathlib import Path
 
 import docker
-from docker.errors import APIError, NotFound
+from docker.credentials import StoreError
+from docker.errors import APIError, DockerException, NotFound
 
 from ...errors import InvalidRequestError, UnavailableError
 from ...guest.proxying import SUDO_RULE
@@ -27,6 +28,14 @@ DOCKERFILE = DOCKERFILE.replace("@PACKAGES@", PACKAGES).replace("@SUDO_RULE@", S
 DEFAULT_IMAGE = "sandboxd-default:" + hashlib.sha256(DOCKERFILE.encode()).hexdigest()[:12]
 EMPTY_IMAGE = "sandboxd-empty:1"
 BOOTSTRAP = "bootstrap"
+DEFAULT_BASE = "debian:bookworm-slim"
+
+
+def default_name(base: str) -> str:
+    """The default image's tag. The default base and `bootstrap` are the same Debian, and share a tag."""
+    if base in (DEFAULT_BASE, BOOTSTRAP):
+        return DEFAULT_IMAGE
+    return "sandboxd-default:" + hashlib.sha256(f"{DOCKERFILE}{base}".encode()).hexdigest()[:12]
 
 
 def find(api: docker.APIClient, reference: str) -> Image | None:
@@ -49,9 +58,18 @@ def find(api: docker.APIClient, reference: str) -> Image | None:
 
 def pull(api: docker.APIClient, reference: str) -> Image:
     log.info("Pulling %s", reference)
-    failure = "the engine gave no reason"
+    failure, hint = "the engine gave no reason", ""
     try:
-        for event in api.pull(reference, stream=True, decode=True):
+        try:
+            events = api.pull(reference, stream=True, decode=True)
+        except DockerException as error:
+            if not isinstance(error.__cause__, StoreError):
+                raise
+            hint = (
+                f" It was tried without a login, because Docker's credential helper failed: {error.__cause__}"
+            )
+            events = api.pull(reference, stream=True, decode=True, auth_config={})
+        for event in events:
             failure = event.get("error", failure)
     except APIError as error:
         failure = str(error.explanation)
@@ -59,7 +77,7 @@ def pull(api: docker.APIClient, reference: str) -> Image:
         failure = str(error)
     if image := find(api, reference):
         return image
-    detail = f"The engine has no image {reference!r}, and could not pull it: {failure}"
+    detail = f"The engine has no image {reference!r}, and could not pull it: {failure}{hint}"
     raise InvalidRequestError("image_not_found", detail)
 
 
@@ -70,21 +88,29 @@ def ensure_empty(api: docker.APIClient) -> Image:
 
 
 def ensure_default(api: docker.APIClient, base: str) -> Image:
-    if image := find(api, DEFAULT_IMAGE):
+    if image := find(api, name := default_name(base)):
         return image
-    log.info("Building the default image, %s. This happens once, and takes a few minutes.", DEFAULT_IMAGE)
-    try:
-        base_id = _bootstrap(api) if base == BOOTSTRAP else (find(api, base) or pull(api, base)).id
-    except InvalidRequestError as error:
-        log.info("%s", error)
-        base_id = _bootstrap(api)
-    recipe = io.BytesIO(DOCKERFILE.replace("@BASE@", base_id).encode())
-    for event in api.build(fileobj=recipe, tag=DEFAULT_IMAGE, forcerm=True, decode=True):
-        if "error" in event:
-            raise _build_failed(event["error"])
-        if line := event.get("stream", "").strip():
+    log.info("Building the default image, %s. This happens once, and takes a few minutes.", name)
+    recipe = io.BytesIO(DOCKERFILE.replace("@BASE@", _base_id(api, base)).encode())
+    said: deque[str] = deque(maxlen=5)
+    for event in api.build(fileobj=recipe, tag=name, forcerm=True, decode=True):
+        if "error" in event:  # it quotes the whole instruction, and ends with the exit code
+            raise _build_failed(" ".join([*said, f"(...{event['error'].strip()[-100:]})"]))
+        for line in filter(None, map(str.strip, event.get("stream", "").splitlines())):
+            said.append(line[:300])
             log.info("  %s", line[:120])
-    return _must_find(api, DEFAULT_IMAGE)
+    return _must_find(api, name)
+
+
+def _base_id(api: docker.APIClient, base: str) -> str:
+    if base != BOOTSTRAP:
+        try:
+            return (find(api, base) or pull(api, base)).id
+        except InvalidRequestError as error:
+            if base != DEFAULT_BASE:
+                raise _build_failed(f"SANDBOXD_BASE_IMAGE is {base!r}. {error.detail}") from error
+            log.info("%s", error)
+    return _bootstrap(api)
 
 
 def _bootstrap(api: docker.APIClient) -> str:

@@ -1,6 +1,7 @@
 import asyncio
 import hashlib
 import json
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,13 @@ from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
 from ...errors import ConflictError, UnavailableError
-from ...guest.layout import command_line
+from ...guest.layout import NO_CGROUP, command_line
 from .. import CAPABILITIES, HOSTNAME, INSTALLATION, POOL_PREFIX, Container, Image, Limits
-from . import guest_volume, images
+from . import guest_volume, host, images
 from .engine import GUEST, SCRATCH, Engine
 from .stream import Demultiplexer, open_exec
+
+log = logging.getLogger(__name__)
 
 IPV6 = "net.ipv6.conf.all.disable_ipv6"  # or there is no ::1
 SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0", IPV6: "0"}
@@ -24,9 +27,10 @@ CPU_PERIOD = 100_000
 class DockerRuntime:
     name = "docker"
     reusable = True
-    default_image = images.DEFAULT_IMAGE
+    unenforced_limits: tuple[str, ...] = ()
 
     def __init__(self, base_image: str, pids_limit: int, direct_network: str | None, mark: str = "") -> None:
+        self.default_image = images.default_name(base_image)
         self._mark = mark
         self._direct_network = direct_network
         self._sysctls = SYSCTLS
@@ -35,18 +39,24 @@ class DockerRuntime:
         self._engine = Engine()
         self.folder: Path | None = None
         self._building = asyncio.Lock()
-        self._installation = self.place = self._volume = self.architecture = ""
+        self._installation = self.place = self.engine = self._volume = self.architecture = ""
 
     async def prepare(self, installation: str) -> None:
         self._installation = installation
-        self.architecture = (await self._engine(lambda api: api.version()))["Arch"]
-        info, local = await self._engine(lambda api: (api.info(), api.base_url == "http+docker://localhost"))
-        self.place, self.folder = info["ID"], Path(info["DockerRootDir"]) if local else None
+        await self.identify()
+        log.info("The engine is %s.", self._host)
+        if self.unenforced_limits:
+            log.warning("The engine cannot enforce %s. %s", ", ".join(self.unenforced_limits), host.DELEGATE)
         self._volume = ""
         await self._guest_volume()
 
     async def ping(self) -> None:
         await self._engine(lambda api: api.ping())
+
+    async def identify(self) -> None:
+        found = self._host = await self._engine(host.describe)
+        self.place, self.engine, self.folder = found.place, found.engine, found.folder
+        self.architecture, self.unenforced_limits = found.architecture, found.unenforced_limits
 
     async def find_image(self, reference: str) -> Image | None:
         return await self._engine(lambda api: images.find(api, reference))
@@ -64,7 +74,10 @@ class DockerRuntime:
             return await self._engine(images.ensure_empty)
 
     async def image_copy(self, image_id: str, beside: str | None) -> str:
-        layers = (await self._engine(lambda api: api.inspect_image(image_id))).get("GraphDriver")
+        found = await self._engine(lambda api: api.inspect_image(image_id))
+        layers = found.get("GraphDriver") or {}
+        if not layers.get("Data"):  # the containerd store names no folders, but a new pull is tagged anew
+            layers = found.get("Metadata")
         return hashlib.sha256(json.dumps([self.place, layers], sort_keys=True).encode()).hexdigest()[:16]
 
     async def create(
@@ -80,17 +93,17 @@ class DockerRuntime:
         volume = await self._guest_volume()
 
         def create(api: docker.APIClient) -> None:
-            host = api.create_host_config(
+            options = api.create_host_config(
                 mounts=[guest_volume.mount(volume)],
                 network_mode=(direct and self._direct_network) or "none",
                 sysctls=self._sysctls,
                 extra_hosts={HOSTNAME: "127.0.0.1"},  # or sudo warns, and Java throws
                 cap_drop=["ALL"],
                 cap_add=CAPABILITIES,
-                pids_limit=self._pids_limit,
+                pids_limit=None if "pids_limit" in self.unenforced_limits else self._pids_limit,
                 init=False,  # the guest is PID 1, whatever the engine's default
                 log_config=LogConfig(type="none"),
-                **_resources(limits),
+                **self._resources(limits),
             )
             api.create_container(
                 image_id,
@@ -99,11 +112,12 @@ class DockerRuntime:
                 hostname=HOSTNAME,
                 user="0:0",
                 working_dir="/",
-                environment={"LD_PRELOAD": ""},  # the image's is for its own programs
+                # The image's LD_PRELOAD is for its own programs.
+                environment={"LD_PRELOAD": "", NO_CGROUP: "" if self._host.has_cgroups else "1"},
                 healthcheck={"test": ["NONE"]},
                 stop_signal="SIGKILL",  # the guest handles no other
                 labels={INSTALLATION: self._installation, GUEST: volume, SCRATCH: "1" if scratch else ""},
-                host_config=host,
+                host_config=options,
                 use_config_proxy=False,
             )
 
@@ -129,14 +143,15 @@ class DockerRuntime:
     async def set_limits(self, name: str, limits: Limits) -> None:
         def update(api: docker.APIClient) -> None:
             try:
-                api.update_container(name, **_resources(limits))
+                api.update_container(name, **resources)
             except APIError as error:
                 if "memory" not in str(error.explanation):
                     raise
                 detail = f"The sandbox uses more than {limits.memory_mb} MB now. Stop it first."
                 raise ConflictError("memory_in_use", detail) from error
 
-        await self._engine(update)
+        if resources := self._resources(limits):
+            await self._engine(update)
 
     async def stop(self, name: str) -> None:
         def stop(api: docker.APIClient) -> None:
@@ -221,8 +236,11 @@ class DockerRuntime:
         scratch = bool(labels.get(SCRATCH)) or name.startswith(POOL_PREFIX)
         return Container(name, running, scratch, labels.get(GUEST) != self._volume)
 
-
-def _resources(limits: Limits) -> dict[str, Any]:
-    memory = limits.memory_mb << 20
-    quota = round(limits.cpus * CPU_PERIOD)
-    return {"mem_limit": memory, "memswap_limit": memory, "cpu_period": CPU_PERIOD, "cpu_quota": quota}
+    def _resources(self, limits: Limits) -> dict[str, Any]:
+        """Only those that the engine can enforce, since it refuses some of the others."""
+        memory, resources = limits.memory_mb << 20, dict[str, int]()
+        if "memory_mb" not in self.unenforced_limits:
+            resources |= {"mem_limit": memory, "memswap_limit": memory}
+        if "cpus" not in self.unenforced_limits:
+            resources |= {"cpu_period": CPU_PERIOD, "cpu_quota": round(limits.cpus * CPU_PERIOD)}
+        return resources

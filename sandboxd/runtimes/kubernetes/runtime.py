@@ -8,7 +8,7 @@ from ...errors import ConflictError, InvalidRequestError, UnavailableError
 from ...guest.layout import command_line
 from .. import INSTALLATION, POOL_PREFIX, Container, Image, Limits
 from ..docker.guest_image import GUEST_IMAGE
-from ..docker.images import DEFAULT_IMAGE
+from ..docker.images import DEFAULT_BASE, default_name
 from . import pods, probing
 from .cluster import Cluster, Pod
 from .pods import MAIN, ROLE, Options, Pods
@@ -22,11 +22,12 @@ class KubernetesRuntime:
     name = "kubernetes"
     reusable = False
     architecture = pods.ARCHITECTURE
-    default_image = DEFAULT_IMAGE
+    unenforced_limits: tuple[str, ...] = ()
     folder: Path | None = None
 
-    def __init__(self, options: Options) -> None:
-        self.place = ""
+    def __init__(self, options: Options, base_image: str = DEFAULT_BASE) -> None:
+        self.default_image = default_name(base_image)
+        self.place = self.engine = ""
         self._options = options
         self._cluster = Cluster(options.namespace)
         self._images: dict[str, tuple[asyncio.Task[Image], float]] = {}
@@ -34,11 +35,14 @@ class KubernetesRuntime:
     async def prepare(self, installation: str) -> None:
         self._pods = Pods(self._options, installation, self._reference(GUEST_IMAGE))
         self._ours = f"{INSTALLATION}={installation}"
-        self.place = await self._cluster.identity()
+        await self.identify()
         await probing.check_cluster(self._cluster, self._pods)
 
     async def ping(self) -> None:
         await self._cluster.select("", limit=1)
+
+    async def identify(self) -> None:
+        self.place = self.engine = await self._cluster.identity()
 
     async def find_image(self, reference: str) -> Image | None:
         """Here that does pull, since each node has images of its own."""

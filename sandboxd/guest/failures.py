@@ -1,0 +1,101 @@
+"""The guest's own log: its unexpected exceptions, kept until the daemon reads them."""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+import traceback
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from .layout import LOCAL
+from .wire import Channel, Json, LinkLost, Refusal
+
+MAX_ENTRIES = 100
+MAX_ENTRY = 1000  # characters
+CRASH_FILE = f"{LOCAL}/crash"
+
+log = logging.getLogger("guest")
+
+
+class FailureLog(logging.Handler):
+    """Takes what is logged, and every exception that ends a task, a callback or a thread."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self._entries: deque[str] = deque()
+        self._dropped = 0
+        self._arrived = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._reader: Channel | None = None
+        logging.getLogger().addHandler(self)
+        self._loop.set_task_factory(_watched_task)
+        self._loop.set_exception_handler(
+            lambda _, event: log.error("A callback", exc_info=event.get("exception"))
+        )
+        threading.excepthook = lambda event: log.error("A thread", exc_info=event.exc_value)
+        sys.unraisablehook = lambda event: log.error("A finalizer", exc_info=event.exc_value)
+        with suppress(FileNotFoundError), open(CRASH_FILE, errors="replace") as file:
+            self._add(file.read(MAX_ENTRY))
+            os.unlink(CRASH_FILE)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        self._loop.call_soon_threadsafe(self._add, _entry(record.getMessage(), error))
+
+    async def read(self, channel: Channel, request: Json) -> Json:
+        """Send each entry once, to the daemon that asked last."""
+        self._reader = channel
+        self._arrived.set()  # so that an earlier reader leaves
+        while self._reader is channel:
+            if self._entries:
+                await channel.send(self._entries.popleft().encode(errors="replace"))
+            elif self._dropped:
+                self._add(f"{self._dropped} more entries were dropped, because the log was full")
+                self._dropped = 0
+            else:
+                self._arrived.clear()
+                await self._arrived.wait()
+        return {}
+
+    def _add(self, entry: str) -> None:
+        if len(self._entries) < MAX_ENTRIES:  # the first failures are the likeliest cause of the rest
+            self._entries.append(entry)
+        else:
+            self._dropped += 1
+        self._arrived.set()
+
+
+def record_crash(error: BaseException) -> None:
+    """The guest is about to end. If its container is started again, the new guest logs this."""
+    with open(CRASH_FILE, "w") as file:
+        file.write(_entry("The previous guest", error))
+
+
+def describe(error: BaseException) -> str:
+    """Without the exception's own text, which may quote a command or a secret."""
+    reason = getattr(error, "strerror", None)
+    return type(error).__name__ + (f" ({reason})" if reason else "")
+
+
+def _entry(subject: str, error: BaseException | None) -> str:
+    if not error:
+        return f"{subject} failed"[:MAX_ENTRY]
+    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+    places = (f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames)
+    return f"{subject} failed with {describe(error)} at {' < '.join(places)}"[:MAX_ENTRY]
+
+
+def _watched_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+    """asyncio itself reports a task's exception only when the task is freed, which may be never."""
+    task = asyncio.Task(work, loop=loop, **options)
+    task.add_done_callback(_report)
+    return task
+
+
+def _report(task: asyncio.Task[Any]) -> None:
+    error = None if task.cancelled() else task.exception()
+    if error and not isinstance(error, Refusal | LinkLost):
+        log.error("A background task", exc_info=error)

@@ -1,0 +1,25 @@
+"""Telling a container that is gone from a container that is on another engine."""
+
+from ..db.tables import Sandbox
+from ..errors import ConflictError
+from .context import Context
+
+
+def was_made_elsewhere(ctx: Context, row: Sandbox) -> bool:
+    """Whether the row names another engine than the one that the daemon last saw."""
+    return row.engine not in (None, ctx.runtime.engine, *ctx.config.gone_engines)
+
+
+async def is_elsewhere(ctx: Context, row: Sandbox) -> bool:
+    """For a container that was not found. Another engine may have taken over the socket since the start."""
+    await ctx.runtime.identify()
+    return was_made_elsewhere(ctx, row)
+
+
+def other_engine(row: Sandbox) -> ConflictError:
+    return ConflictError(
+        "other_engine",
+        f"The newest files of {row.name!r} are in a container on another engine ({row.engine}). "
+        "Start the daemon against that engine. If that engine is gone for good, start the daemon with "
+        f"SANDBOXD_GONE_ENGINES={row.engine}, and the sandbox returns to its last snapshot.",
+    )

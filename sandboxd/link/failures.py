@@ -1,0 +1,25 @@
+"""Copying a guest's log into the daemon's."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from ..errors import SandboxdError
+from ..guest.failures import MAX_ENTRIES, MAX_ENTRY
+from ..guest.wire import LinkLost
+from .link import Link
+
+log = logging.getLogger(__name__)
+
+SECONDS_PER_ENTRY = 10  # after the first MAX_ENTRIES, so that no guest can flood the log
+
+
+async def relay_failures(link: Link, name: str) -> None:
+    """Runs until the link ends. A guest from before this call existed refuses it."""
+    count = 0
+    with suppress(LinkLost, SandboxdError), link.channel("read_failures") as channel:
+        while (entry := await channel.receive()) is not None:
+            log.error("%s: its guest reports: %s", name, entry[:MAX_ENTRY].decode(errors="replace"))
+            count += 1
+            if count > MAX_ENTRIES and (await asyncio.wait([link.lost], timeout=SECONDS_PER_ENTRY))[0]:
+                return

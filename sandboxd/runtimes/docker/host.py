@@ -1,0 +1,76 @@
+"""What an engine is, and which limits it can enforce."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import docker
+
+# For each limit: its cgroup controller, and the key in Docker's info that says whether the engine has that.
+CONTROLLERS = {
+    "memory_mb": ("memory", "MemoryLimit"),
+    "cpus": ("cpu", "CpuCfsQuota"),
+    "pids_limit": ("pids", "PidsLimit"),
+}
+DELEGATE = (
+    "Use cgroup v2, and for a rootless engine have systemd delegate the controllers to its user: "
+    "`Delegate=cpu memory pids` in /etc/systemd/system/user@.service.d/delegate.conf."
+)
+
+
+@dataclass(frozen=True)
+class Host:
+    product: str
+    architecture: str
+    store: str
+    cgroup_version: str
+    has_cgroups: bool
+    """Whether each container gets a cgroup of its own."""
+    unenforced_limits: tuple[str, ...]
+    place: str
+    engine: str
+    """Unlike `place`, this changes when the engine switches to another store, which hides its containers."""
+    folder: Path | None
+
+    def __str__(self) -> str:
+        cgroups = f"cgroup v{self.cgroup_version}" + ("" if self.has_cgroups else ", which it cannot use")
+        return f"{self.product} on {self.architecture}, with {self.store} and {cgroups}"
+
+
+def describe(api: docker.APIClient) -> Host:
+    version, info = api.version(), api.info()
+    podman = any("Podman" in component["Name"] for component in version.get("Components") or [])
+    rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
+    root, driver = info["DockerRootDir"], info["Driver"]
+    place = _digest(info["Name"], root) if podman else info["ID"]  # Podman makes up a new id at each call
+    enforced = _podman_limits(api) if podman else _docker_limits(info)
+    containerd = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
+    return Host(
+        product=f"{'Podman' if podman else 'Docker'} {version['Version']}{' (rootless)' if rootless else ''}",
+        architecture=version["Arch"],
+        store=f"the containerd image store ({driver})" if containerd else f"the {driver} storage driver",
+        cgroup_version=info.get("CgroupVersion") or "1",
+        has_cgroups=bool(enforced),
+        unenforced_limits=tuple(limit for limit in CONTROLLERS if limit not in enforced),
+        place=place,
+        engine=_digest(place, root, driver),
+        folder=Path(root) if api.base_url == "http+docker://localhost" else None,
+    )
+
+
+def _docker_limits(info: dict[str, Any]) -> set[str]:
+    usable = info.get("CgroupDriver") != "none"
+    return {limit for limit, (_, key) in CONTROLLERS.items() if usable and info.get(key)}
+
+
+def _podman_limits(api: docker.APIClient) -> set[str]:
+    """Podman's own API lists the controllers that its user may use."""
+    answer = api.get(f"{api.base_url}/v4.0.0/libpod/info", timeout=api.timeout)
+    answer.raise_for_status()
+    controllers = answer.json()["host"]["cgroupControllers"] or []
+    return {limit for limit, (controller, _) in CONTROLLERS.items() if controller in controllers}
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]
