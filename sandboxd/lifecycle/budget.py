@@ -7,6 +7,7 @@ from ..db import sandboxes
 from ..db.tables import Sandbox
 from ..snapshots.turns import Turn
 from .context import Context
+from .engines import was_made_elsewhere
 from .stopping import evict
 
 AT_ONCE = 2
@@ -26,7 +27,8 @@ class Budget:
         if short and ctx.repository.cache:
             await asyncio.to_thread(ctx.repository.cache.shrink_to, 0)
         self._evicting = {key: task for key, task in self._evicting.items() if not task.done()}
-        for count, row in enumerate(await ctx.db(sandboxes.kept), 1):
+        kept = [row for row in await ctx.db(sandboxes.kept) if not was_made_elsewhere(ctx, row)]
+        for count, row in enumerate(kept, 1):
             size += row.kept_bytes
             if (count > most or size > ctx.config.max_kept_mb << 20) and not ctx.is_locked(row.name):
                 size -= row.kept_bytes

@@ -16,6 +16,7 @@ from .budget import Budget
 from .capacity import admit
 from .context import Context
 from .deleting import finish_deleting
+from .engines import other_engine, was_made_elsewhere
 from .saving import publish
 from .session import Session, settings_of
 from .stopping import stop
@@ -99,6 +100,8 @@ def _agrees(ctx: Context, row: Sandbox, container: Container | None, others: set
         return False
     if row.container and row.runtime != ctx.runtime.name:
         return True  # as far as we can know
+    if not container and was_made_elsewhere(ctx, row):
+        return row.state == "deleted" or row.holds == "clean" or row.save_error == str(other_engine(row))
     if row.state == "running":
         session = ctx.live(row.name)
         looked_after = session and session.keeps and container and container.running and not container.ending
@@ -114,7 +117,7 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
         return await finish_deleting(ctx, row)
     was_stopping, before = row.state == "stopping", row.session_id
     try:
-        if not (row := await revive(ctx, row)).published:
+        if not (row := await revive(ctx, row, to_stop=was_stopping)).published:
             await ctx.ping_store()  # which gives up on a hung store, and so frees the lock
             row = await publish(ctx, row)
     except (SandboxdError, LinkLost) as error:
