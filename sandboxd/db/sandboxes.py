@@ -143,6 +143,12 @@ def end_session(db: Transaction, /, row: Sandbox, ending: dict[str, object], **v
     return advance(db, row, state="stopped", session_id=None, session_origin=None, **values)
 
 
+def replace_session(db: Transaction, row: Sandbox, session_id: str, end_reason: str) -> Sandbox:
+    """In the same container, with the same keeper."""
+    row = end_session(db, row, {"end_reason": end_reason})
+    return begin_session(db, row, session_id, "restarted", row.keeper)
+
+
 def commit(db: Transaction, /, row: Sandbox, snapshot: Snapshot, **values: object) -> Sandbox:
     db.add(snapshot)
     return advance(db, row, head=snapshot.id, published=False, **values)

@@ -92,6 +92,7 @@ class Guest:
             "read_failures": failures.read,
             "announce": egress.announce,
             "carry": egress.carry,
+            "check_idle": self._check_idle,
             "seal": self._seal,
             "unseal": self._unseal,
             "capture": snapshots.capture,
@@ -213,6 +214,9 @@ class Guest:
         self._services.wanted = request["services"]
         await asyncio.shield(self._services.apply())
         return {}
+
+    async def _check_idle(self, channel: Channel, request: Json) -> Json:
+        return {"ask_again_in": self._activity.idle_in(*request["limits"])}
 
     async def _seal(self, channel: Channel, request: Json) -> Json:
         """Refuse new work and end all processes. Given `if_idle`, only if idle by those limits."""

@@ -14,7 +14,10 @@ log = logging.getLogger(__name__)
 
 
 async def admit(ctx: Context, name: str) -> None:
-    """Count `name` as starting. At the cap, stop the longest idle sandbox first, or refuse."""
+    """Count `name` as starting. At the cap, stop the longest idle sandbox first, or refuse.
+
+    One whose last save failed is tried only after all the others.
+    """
     asked: set[str] = set()
     while len({s.name for s in ctx.sessions.values() if s.keeps} | ctx.starting) >= ctx.config.max_running:
         idle = [
@@ -29,7 +32,7 @@ async def admit(ctx: Context, name: str) -> None:
                 "Try again, stop one, or raise SANDBOXD_MAX_RUNNING.",
                 retry_after=5,
             )
-        longest = min(idle, key=lambda session: session.last_used)
+        longest = min(idle, key=lambda session: (session.failures > 0, session.last_used))
         asked.add(longest.id)
         await ctx.exclusively(longest.name, partial(_make_room, ctx, longest, name))
         if name in ctx.starting:

@@ -68,7 +68,7 @@ class Context:
     def ready(self, name: str) -> Session | None:
         """A live session that callers may use."""
         session = self.live(name)
-        return session if session and session.set_up else None
+        return session if session and session.set_up and not session.withheld else None
 
     def release(self, name: str, *, deleted: bool = False) -> None:
         """Let go of its session. Calls in flight try again, unless it is `deleted`."""
@@ -103,7 +103,11 @@ class Context:
             async with self._locks.setdefault(name, asyncio.Lock()), self.peers.lock(Kind.NAME, name):
                 if self.peers.lease:
                     await self.catch_up(name)
-                return await work()
+                try:
+                    return await work()
+                finally:
+                    if session := self.sessions.get(name):
+                        session.withheld = False
 
         if self._closed:
             raise _shutting_down()

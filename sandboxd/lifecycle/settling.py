@@ -8,15 +8,17 @@ from ..db import sandboxes
 from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import Sandbox, now
 from ..errors import ConflictError
-from ..link import Link, parse, relay_failures
+from ..link import Link, relay_failures
 from ..network import egress
 from ..network.routes import Routes
 from .context import Context
 from .damage import head_is_damaged
 from .engines import is_elsewhere, other_engine
-from .session import Session, Status, configure, connect, correct_limits, settings_of
+from .session import Session, configure, connect, correct_limits, settings_of
 
 log = logging.getLogger(__name__)
+
+NEVER = 1e12  # seconds
 
 
 async def settle(ctx: Context, row: Sandbox) -> Sandbox:
@@ -86,14 +88,13 @@ def _keep(ctx: Context, row: Sandbox, session: Session) -> None:
 
 
 async def _resume(ctx: Context, row: Sandbox, session: Session) -> Sandbox:
-    """Undo a stop that was cut off, and take the place of a keeper that is gone."""
-    if taking_over := not session.keeps and row.keeper not in await ctx.peers.others():
+    """Take the place of a keeper that is gone."""
+    if not session.keeps and row.keeper not in await ctx.peers.others():
         row = await ctx.db(sandboxes.advance, row, keeper=ctx.peers.key)
         _keep(ctx, row, session)
-    # A keeper that has only stalled may be about to seal. The new generation makes the guest refuse that.
-    if taking_over or row.state != "running" or parse(Status, await session.link.call("status")).sealed:
-        row = await ctx.db(sandboxes.advance, row, state="running")
-        await session.link.call("unseal", generation=row.generation)
+        # The old keeper may only have stalled, and be about to seal. A seal that can never apply gives the
+        # guest our generation, so that it refuses that one.
+        await session.link.call("seal", if_idle=[NEVER, NEVER], generation=row.generation)
     return row
 
 

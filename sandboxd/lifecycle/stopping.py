@@ -1,7 +1,7 @@
 """Ending a session: seal, end the user's processes, capture, commit, exit."""
 
 import logging
-from contextlib import closing, suppress
+from contextlib import closing
 from time import monotonic
 
 from pydantic import BaseModel, Field
@@ -15,7 +15,8 @@ from .context import Context
 from .damage import head_is_damaged
 from .deleting import delete
 from .power_cuts import new_token
-from .saving import note_failure, publish, save
+from .reopening import reopen
+from .saving import note_failure, publish, save, write_record
 from .session import Session, Status, settings_of
 from .settling import remove_container, settle
 from .waking import revive, start_kept
@@ -23,9 +24,12 @@ from .waking import revive, start_kept
 log = logging.getLogger(__name__)
 
 
-class Seal(BaseModel, allow_inf_nan=False):
-    sealed: bool
+class Idleness(BaseModel, allow_inf_nan=False):
     ask_again_in: float = Field(0, ge=0)
+
+
+class Seal(Idleness):
+    sealed: bool
 
 
 async def stop(ctx: Context, row: Sandbox, reason: str, *, if_idle_for: float | None = None) -> Sandbox:
@@ -33,7 +37,7 @@ async def stop(ctx: Context, row: Sandbox, reason: str, *, if_idle_for: float | 
     persistent = settings_of(row).persistent
     if not persistent and if_idle_for is None:
         return await delete(ctx, row)
-    row = await revive(ctx, row)
+    row = await revive(ctx, row, to_stop=if_idle_for is None)
     if not (session := ctx.sessions.get(row.name)):
         return await publish(ctx, await mend_head(ctx, row))
     return await _end(ctx, row, session, reason, if_idle_for, keep=persistent)
@@ -59,9 +63,15 @@ async def mend_head(ctx: Context, row: Sandbox) -> Sandbox:
 async def _end(
     ctx: Context, row: Sandbox, session: Session, reason: str, if_idle_for: float | None, *, keep: bool
 ) -> Sandbox:
+    may_be_sealed = row.state == "stopping"
     try:
         await ctx.ping_store()  # before any process is ended in vain
+        if keep and if_idle_for is not None:
+            if not await _seems_idle(session, if_idle_for):
+                return row
+            row = await _save_before_killing(ctx, row, session, reason)
         row = await ctx.db(sandboxes.advance, row)  # a generation that only this stop has
+        may_be_sealed = True
         if not await _seal(session, row, if_idle_for):
             return row
         if not keep:
@@ -70,8 +80,8 @@ async def _end(
         row = await save(ctx, row, session, reason, "differs", sealed=True)
         usage = parse(Status, await session.link.call("status"))
     except Exception as error:
-        with suppress(SandboxdError, LinkLost):
-            await session.link.call("unseal", generation=row.generation)
+        if may_be_sealed:
+            await _go_on(ctx, session, reason)
         await note_failure(ctx, session, error)
         raise
 
@@ -96,6 +106,40 @@ async def _end(
         assert row.container
         await ctx.runtime.stop(row.container)
     return row
+
+
+async def _seems_idle(session: Session, idle_for: float) -> bool:
+    """The seal asks again, so a caller may still come in between."""
+    try:
+        answer = await session.link.call("check_idle", limits=[idle_for, session.settings.max_unattended])
+    except SandboxdError as error:
+        if error.code != "guest_outdated":
+            raise
+        return True
+    wait = parse(Idleness, answer).ask_again_in
+    session.leave_until = monotonic() + wait
+    return not wait
+
+
+async def _save_before_killing(ctx: Context, row: Sandbox, session: Session, reason: str) -> Sandbox:
+    """Nobody asked for this stop, so it ends no process until a save has worked."""
+    await write_record(ctx, row)  # tries a write even if no file has changed yet
+    try:
+        return await save(ctx, row, session, reason, "files", sealed=False)
+    except SandboxdError as error:
+        if error.code != "out_of_memory":  # only the stop frees the memory that the scan needs
+            raise
+        return row
+
+
+async def _go_on(ctx: Context, session: Session, reason: str) -> None:
+    """After a failed stop. If this fails too, closing the link hands it to reconciliation."""
+    try:
+        row = await ctx.db(sandboxes.get, session.name)
+        if row.session_id == session.id:
+            await reopen(ctx, row, session, reason)
+    except (SandboxdError, LinkLost):
+        session.link.close()
 
 
 async def _seal(session: Session, row: Sandbox, if_idle_for: float | None) -> bool:

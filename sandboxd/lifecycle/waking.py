@@ -21,6 +21,7 @@ from .damage import head_is_damaged
 from .networking import check_network
 from .pool import PAUSE, Blank
 from .power_cuts import Unsynced, is_unsynced, new_token, unsynced
+from .reopening import reopen
 from .session import Status, configure, connect, correct_limits, limits_of, settings_of
 from .setting_up import set_up
 from .settling import hold, record_loss, remove_container, settle
@@ -70,8 +71,11 @@ async def _wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
         ctx.starting.discard(row.name)
 
 
-async def revive(ctx: Context, row: Sandbox) -> Sandbox:
-    """Settle it. If its container then holds unsaved files, give it a live session, whatever the cap."""
+async def revive(ctx: Context, row: Sandbox, *, to_stop: bool = False) -> Sandbox:
+    """Settle it. If its container then holds unsaved files, give it a live session, whatever the cap.
+
+    With `to_stop`, a guest that an earlier stop has sealed stays sealed.
+    """
     # For a moment after a container dies or is removed, the engine still reports its earlier state.
     delays = [0.05, 0.2, 0.5, 1, 2]
     while True:
@@ -79,7 +83,8 @@ async def revive(ctx: Context, row: Sandbox) -> Sandbox:
             row = await settle(ctx, row)
             if row.holds == "dirty" and not ctx.live(row.name):
                 row = await _start(ctx, row, "restarted")
-            return row
+            session = ctx.live(row.name)
+            return await reopen(ctx, row, session) if session and not to_stop else row
         except Unsynced as error:
             log.warning("%s: its changes since %s are given up. %s", row.name, row.unsaved_since, error)
             return await record_loss(ctx, await ctx.db(sandboxes.get, row.name))
@@ -206,7 +211,7 @@ async def _begin(
     except BaseException:
         link.close()
         raise
-    hold(ctx, row, link)
+    hold(ctx, row, link).withheld = True
     metrics.WAKES.labels(origin).inc()
     log.info("%s: %s", row.name, origin)
     return row

@@ -22,7 +22,7 @@ BURST_SECONDS = 0.01
 UNHURRIED = {"exec", "read_command", "read_output", "write_stdin", "attach_terminal", "read_service_log"}
 UNHURRIED |= {"connect", "announce", "carry", "read_failures"}
 # The daemon's own are bounded elsewhere, so a sandbox that is at its limit can still be saved and stopped.
-OWN = {"status", "warm", "configure", "seal", "unseal", "announce", "carry", "pulse"}
+OWN = {"status", "warm", "configure", "check_idle", "seal", "unseal", "announce", "carry", "pulse"}
 OWN |= {"capture", "file_listing", "send_listing", "restore", "put_back", "read_failures"}
 SHORT = {"use", "signal", "close_terminal"}
 
