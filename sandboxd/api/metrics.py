@@ -59,7 +59,7 @@ class _Present(Collector):
         for state in get_args(State):
             states.add_metric([state], counts.states.get(state, 0))
         yield states
-        age = (now() - counts.unsaved_since).total_seconds() if counts.unsaved_since else 0
+        age = max(0, (now() - counts.unsaved_since).total_seconds()) if counts.unsaved_since else 0
         yield _gauge("unsaved_sandboxes", "Sandboxes whose last attempt to save failed.", counts.unsaved)
         yield _gauge("unsaved_seconds", "The longest that one of those has gone without a save.", age)
         yield _gauge("kept_containers", "Stopped containers that are kept for a quick wake.", counts.kept)

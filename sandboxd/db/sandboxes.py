@@ -119,7 +119,7 @@ def unpublish(db: Transaction, sandbox_id: str) -> bool:
 def begin_session(
     db: Transaction, /, row: Sandbox, session_id: str, origin: Origin, keeper: int | None, **values: object
 ) -> Sandbox:
-    db.add(Session(id=session_id, sandbox_id=row.id, origin=origin))
+    db.add(Session(id=session_id, sandbox_id=row.id, origin=origin, started_at=(began := now())))
     since = row.unsaved_since if row.holds == "dirty" else now()
     return advance(
         db,
@@ -130,17 +130,22 @@ def begin_session(
         session_id=session_id,
         session_origin=origin,
         keeper=keeper,
-        last_used_at=now(),
+        last_used_at=began,
         **values,
     )
 
 
 def end_session(db: Transaction, /, row: Sandbox, ending: dict[str, object], **values: object) -> Sandbox:
     """With no session open, `ending` corrects the last one: its container was lost after it crashed."""
-    last = select(Session.id).where(Session.sandbox_id == row.id).order_by(Session.started_at.desc()).limit(1)
-    if session_id := row.session_id or db.scalar(last):
+    if session_id := row.session_id or _crashed_session(db, row):
         db.execute(update(Session).where(Session.id == session_id).values(ended_at=now(), **ending))
-    return advance(db, row, state="stopped", session_id=None, session_origin=None, **values)
+    return advance(db, row, **{"state": "stopped", "session_id": None, "session_origin": None} | values)
+
+
+def _crashed_session(db: Transaction, row: Sandbox) -> str | None:
+    """The one that began at the last wake. If the clock went back, that is not the latest."""
+    since = select(Session.id).where(Session.sandbox_id == row.id, Session.started_at >= row.last_used_at)
+    return db.scalar(since.order_by(Session.started_at).limit(1))
 
 
 def replace_session(db: Transaction, row: Sandbox, session_id: str, end_reason: str) -> Sandbox:

@@ -61,14 +61,14 @@ class Journal:
             self._fd = None
         os.makedirs(COMMANDS, 0o700, exist_ok=True)
         self._expire()
-        self._segment, self._size = f"{COMMANDS}/{time.time_ns()}", 0
+        self._segment, self._size = _next_segment(), 0
         self._fd = os.open(self._segment, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         return self._fd
 
     def _expire(self) -> None:
-        if time.time() < self._next_expiry:
+        if time.monotonic() < self._next_expiry:
             return
-        self._next_expiry = time.time() + 3600
+        self._next_expiry = time.monotonic() + 3600
         old = {path for path in _segments() if os.stat(path).st_mtime < time.time() - KEEP_SECONDS}
         self._index = {key: place for key, place in self._places().items() if place[0] not in old}
         for path in old:
@@ -86,6 +86,12 @@ class Journal:
                         offset += len(line)
             self._index = index
         return self._index
+
+
+def _next_segment() -> str:
+    """Named by the time, but after all others even if the clock went back."""
+    taken = [int(name) for name in os.listdir(COMMANDS) if name.isdecimal()]
+    return f"{COMMANDS}/{max(time.time_ns(), max(taken, default=0) + 1)}"
 
 
 def _segments() -> list[str]:

@@ -56,6 +56,7 @@ class Guest:
         egress = self._egress = Egress(commands.notify)
         self._tasks: set[asyncio.Task[None]] = set()
         self._generation = 0
+        self._sealing = asyncio.Lock()  # or a seal under way could kill what starts after an unseal
         # These count as use, and a seal keeps them out, unless the daemon is only looking.
         self._work: dict[str, Handler] = {
             "use": self._status,
@@ -220,27 +221,29 @@ class Guest:
 
     async def _seal(self, channel: Channel, request: Json) -> Json:
         """Refuse new work and end all processes. Given `if_idle`, only if idle by those limits."""
-        self._fence(request)
-        if request["if_idle"] and (wait := self._activity.idle_in(*request["if_idle"])):
-            return {"sealed": False, "ask_again_in": wait}
-        self._activity.sealed = True
-        self._commands.interrupt_all()
-        for call in self._activity.calls:
-            call.cancel()
-        await self._services.stop_all()  # first, since one may need a helper to shut down
-        await processes.end_all(GRACE_SECONDS)
-        await self._commands.settled()
-        if self._activity.calls:
-            await asyncio.wait(self._activity.calls)
-        self._disk.note_stop()
-        return {"sealed": True}
+        async with self._sealing:
+            self._fence(request)
+            if request["if_idle"] and (wait := self._activity.idle_in(*request["if_idle"])):
+                return {"sealed": False, "ask_again_in": wait}
+            self._activity.sealed = True
+            self._commands.interrupt_all()
+            for call in self._activity.calls:
+                call.cancel()
+            await self._services.stop_all()  # first, since one may need a helper to shut down
+            await processes.end_all(GRACE_SECONDS)
+            await self._commands.settled()
+            if self._activity.calls:
+                await asyncio.wait(self._activity.calls)
+            self._disk.note_stop()
+            return {"sealed": True}
 
     async def _unseal(self, channel: Channel, request: Json) -> Json:
-        self._fence(request)
-        if self._activity.sealed:
-            self._activity.sealed = False
-            await asyncio.shield(self._services.apply())
-        return {}
+        async with self._sealing:
+            self._fence(request)
+            if self._activity.sealed:
+                self._activity.sealed = False
+                await asyncio.shield(self._services.apply())
+            return {}
 
     def _fence(self, request: Json) -> None:
         """A seal outlasts its link, since other daemons have links too. A stalled one must not change it."""

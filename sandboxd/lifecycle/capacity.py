@@ -19,7 +19,7 @@ async def admit(ctx: Context, name: str) -> None:
     One whose last save failed is tried only after all the others.
     """
     asked: set[str] = set()
-    while len({s.name for s in ctx.sessions.values() if s.keeps} | ctx.starting) >= ctx.config.max_running:
+    while ctx.is_full():
         idle = [
             s
             for s in ctx.sessions.values()

@@ -70,6 +70,11 @@ class Context:
         session = self.live(name)
         return session if session and session.set_up and not session.withheld else None
 
+    def is_full(self) -> bool:
+        """Whether this daemon is at its cap on running sandboxes."""
+        kept = {session.name for session in self.sessions.values() if session.keeps}
+        return len(kept | self.starting) >= self.config.max_running
+
     def release(self, name: str, *, deleted: bool = False) -> None:
         """Let go of its session. Calls in flight try again, unless it is `deleted`."""
         if session := self.sessions.pop(name, None):

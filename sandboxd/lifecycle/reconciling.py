@@ -8,7 +8,7 @@ from functools import partial
 from ..db import sandboxes
 from ..db.lease import key_of, mark_of
 from ..db.tables import Sandbox
-from ..errors import SandboxdError
+from ..errors import AtCapacityError, SandboxdError
 from ..guest.wire import LinkLost
 from ..runtimes import Container
 from ..snapshots.turns import Turn
@@ -54,6 +54,7 @@ class Reconciler:
         for row in rows:
             container = containers.get(row.container or "")
             if (session := sessions.get(row.name)) and session.id == row.session_id:
+                session.orphaned &= row.keeper not in others
                 _check_session(ctx, row, session, container)
             urgent = bool(container and container.ending)  # it queues for the lock, and for nothing else
             busy = ctx.is_locked(row.name) or key_of(row.name) in locked
@@ -115,6 +116,7 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
         return None
     if row.state == "deleted":
         return await finish_deleting(ctx, row)
+    was_orphaned = _is_orphaned(ctx, row)
     was_stopping, before = row.state == "stopping", row.session_id
     try:
         if not (row := await revive(ctx, row, to_stop=was_stopping)).published:
@@ -131,10 +133,27 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
         row = await stop(ctx, row, "drained")
     elif settings.persistent and (was_stopping or (restarted and settings.idle_timeout is not None)):
         row = await stop(ctx, row, "recovered")
+    elif was_orphaned and _is_orphaned(ctx, row):  # a daemon that has room would have taken it by now
+        row = await _make_room_and_take_over(ctx, row)
     always_on = settings.persistent and settings.idle_timeout is None and row.set_up
     if always_on and before and not was_stopping and not row.session_id and not ctx.runtime.reusable:
         await wake(ctx, row, admit)  # as a container that keeps its files is started again
     return None
+
+
+def _is_orphaned(ctx: Context, row: Sandbox) -> bool:
+    session = ctx.live(row.name)
+    return bool(session and session.orphaned)
+
+
+async def _make_room_and_take_over(ctx: Context, row: Sandbox) -> Sandbox:
+    try:
+        await admit(ctx, row.name)
+        return await revive(ctx, row)
+    except AtCapacityError:  # the next pass tries again
+        return row
+    finally:
+        ctx.starting.discard(row.name)
 
 
 async def _is_ending(ctx: Context, row: Sandbox) -> bool:

@@ -49,6 +49,8 @@ class Session:
     generation: int = -1
     keeps: bool = False
     """Whether this daemon is the one that carries its connections, saves it and stops it when idle."""
+    orphaned: bool = False
+    """Its keeper is gone, and we had no room to take over. Meanwhile we save it, and stop it when idle."""
     withheld: bool = False
     """Callers wait for the work that began this session, since that may only want to save and stop it."""
     calls: int = 0

@@ -11,6 +11,7 @@ from ..errors import ConflictError
 from ..link import Link, relay_failures
 from ..network import egress
 from ..network.routes import Routes
+from ..runtimes import Container
 from .context import Context
 from .damage import head_is_damaged
 from .engines import is_elsewhere, other_engine
@@ -24,7 +25,7 @@ NEVER = 1e12  # seconds
 async def settle(ctx: Context, row: Sandbox) -> Sandbox:
     """Afterwards it has a live session, or is stopped with a dirty, a usable clean or no container."""
     if (session := ctx.live(row.name)) and row.session_id:
-        return await _resume(ctx, row, session)
+        return await _take_over(ctx, row, session)
     if row.holds == "dirty":
         return await _settle_dirty(ctx, row)
     if row.container:
@@ -36,11 +37,17 @@ async def settle(ctx: Context, row: Sandbox) -> Sandbox:
             or not (container or await is_elsewhere(ctx, row))
         ):
             return await remove_container(ctx, row)
-        if container and container.outdated and not await head_is_damaged(ctx, row):
+        if container and not _is_reusable(ctx, row, container) and not await head_is_damaged(ctx, row):
             return await remove_container(ctx, row)
         if container and container.running:
             await ctx.runtime.stop(row.container)
     return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
+
+
+def _is_reusable(ctx: Context, row: Sandbox, container: Container) -> bool:
+    """A daemon that left a start or a stop unfinished may only have stalled, and still stop the container."""
+    unfinished = container.running or row.state != "stopped"
+    return not container.outdated and not (ctx.peers.lease and unfinished)
 
 
 async def remove_container(ctx: Context, row: Sandbox) -> Sandbox:
@@ -68,6 +75,8 @@ def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
         row.session_id, row.id, row.name, settings_of(row), link, routes
     )
     session.follow(row)
+    if row.unsaved_since:  # no restart puts off the next snapshot, and neither does a clock that went back
+        session.saved = time.monotonic() - max(0, (now() - row.unsaved_since).total_seconds())
     if row.keeper == ctx.peers.key:
         _keep(ctx, row, session)
 
@@ -83,18 +92,28 @@ def _keep(ctx: Context, row: Sandbox, session: Session) -> None:
     session.keeps = True
     ctx.in_background(f"carry the connections of {row.name}", egress.serve(session.link, session.routes))
     ctx.in_background(f"read the guest's log of {row.name}", relay_failures(session.link, row.name))
-    if row.unsaved_since:  # a restart of the daemon or the container does not put off the next snapshot
-        session.saved = time.monotonic() - (now() - row.unsaved_since).total_seconds()
 
 
-async def _resume(ctx: Context, row: Sandbox, session: Session) -> Sandbox:
-    """Take the place of a keeper that is gone."""
-    if not session.keeps and row.keeper not in await ctx.peers.others():
-        row = await ctx.db(sandboxes.advance, row, keeper=ctx.peers.key)
-        _keep(ctx, row, session)
-        # The old keeper may only have stalled, and be about to seal. A seal that can never apply gives the
-        # guest our generation, so that it refuses that one.
-        await session.link.call("seal", if_idle=[NEVER, NEVER], generation=row.generation)
+async def _take_over(ctx: Context, row: Sandbox, session: Session) -> Sandbox:
+    """Take the place of a keeper that is gone. At the cap, note the session as orphaned instead."""
+    if session.keeps or row.keeper in await ctx.peers.others():
+        return row
+    if row.name in ctx.starting or not ctx.is_full():
+        ctx.starting.add(row.name)  # which holds the place meanwhile
+        try:
+            row = await ctx.db(sandboxes.advance, row, keeper=ctx.peers.key)
+            _keep(ctx, row, session)
+        finally:
+            ctx.starting.discard(row.name)
+    elif session.orphaned:
+        return row
+    else:
+        log.warning("%s: its keeper is gone, and this daemon is at SANDBOXD_MAX_RUNNING", row.name)
+        row = await ctx.db(sandboxes.advance, row)
+    session.orphaned = not session.keeps
+    # The old keeper may only have stalled, and be about to seal. A seal that can never apply gives the guest
+    # our generation, so that it refuses that one.
+    await session.link.call("seal", if_idle=[NEVER, NEVER], generation=row.generation)
     return row
 
 

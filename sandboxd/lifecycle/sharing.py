@@ -18,7 +18,7 @@ async def keep_lease(ctx: Context, lease: Lease, guard: SharedGuard) -> None:
         await ctx.peers.threads(guard.turn_over)
         for name, session in list(ctx.sessions.items()):
             unused = not session.calls and time.monotonic() - session.last_used > UNUSED_LINK_SECONDS
-            if unused and not session.keeps and not ctx.is_locked(name):
+            if unused and not (session.keeps or session.orphaned) and not ctx.is_locked(name):
                 ctx.release(name)  # each link costs the sandbox a relay
 
 

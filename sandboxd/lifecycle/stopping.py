@@ -91,20 +91,21 @@ async def _end(
         sandboxes.end_session,
         row,
         ending,
+        state="stopping",  # until the container has stopped, so that no other daemon starts it again before
         holds="clean",
         clean_at=row.head,
         sync_token=new_token(usage),
         last_used_at=session.last_used_at,
     )
     ctx.sessions.pop(row.name, None)
-    if ctx.runtime.reusable:
-        ctx.needs_reconciling.set()  # for the budget of kept containers
     log.info("%s: stopped (%s) at snapshot %s", row.name, reason, row.head)
     with closing(session.link):
         if not ctx.runtime.reusable:
             return await remove_container(ctx, row)
         assert row.container
         await ctx.runtime.stop(row.container)
+    row = await ctx.db(sandboxes.advance, row, state="stopped")
+    ctx.needs_reconciling.set()  # for the budget of kept containers
     return row
 
 

@@ -34,8 +34,8 @@ async def _sweep(
     act: Callable[[Context, Session], Awaitable[None]],
 ) -> None:
     def due_at(session: Session) -> float:
-        moment = due_from(session)
-        return float("inf") if moment is None or not session.keeps else max(moment, session.retry_at)
+        moment = due_from(session) if session.keeps or session.orphaned else None
+        return float("inf") if moment is None else max(moment, session.retry_at)
 
     async def attend(session: Session) -> None:
         async def work() -> None:

@@ -19,6 +19,7 @@ from .keys import Keys
 
 PEM = serialization.Encoding.PEM
 NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "sandboxd proxy")])
+BACKDATED = timedelta(days=365)  # a sandbox's clock may be behind ours, or go back
 SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
 
 
@@ -55,7 +56,7 @@ class Authority:
     ) -> x509.CertificateBuilder:
         now, public = datetime.now(UTC), key.public_key()
         builder = x509.CertificateBuilder(
-            NAME, subject, public, x509.random_serial_number(), now - timedelta(days=1), now + life
+            NAME, subject, public, x509.random_serial_number(), now - BACKDATED, now + life
         )
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)

@@ -111,3 +111,14 @@ def test_a_command_that_arrives_during_recovery_waits_and_runs(tampered, crash):
         wait_for(lambda: call.done() or box.exec("test -e began && touch go").exit_code == 0)
         assert call.result() == "kept\n"
     assert end_reasons(box)[:2] == [None, "recovered"]
+
+
+def test_no_command_runs_in_a_session_whose_end_may_have_been_recorded(tampered):
+    box = tampered.client.sandbox("a")
+    with tampered.at("DockerRuntime.containers", "wait") as reconciliation:
+        reconciliation.wait_until_reached()
+        with tampered.at("Database.__call__", "fail afterwards", "end_session"):
+            assert tampered.http.post("sandboxes/a/stop").status_code == 503
+        run(box, "echo kept > file")
+    cycle(box)
+    assert box.read_file("file") == b"kept\n"

@@ -150,7 +150,9 @@ def test_one_collects_while_the_other_stores_the_same_content_again(pair, name):
 
 
 @pytest.mark.many_pods
-@pytest.mark.parametrize("unlike", [{"shared": False}, {"secret_key": "another" * 5}], ids=str)
+@pytest.mark.parametrize(
+    "unlike", [{"shared": False}, {"secret_key": "another" * 5}, {"token": "another" * 5}], ids=str
+)
 def test_a_daemon_that_would_not_fit_in_is_refused(pair, unlike, tmp_path):
     settings = pair[0].settings | unlike | {"port": 0, "data_dir": tmp_path}
     env = pair[0].env | variables(settings)

@@ -9,6 +9,7 @@ import pytest
 from tests.support import images, launcher
 from tests.support.boxes import cycle, python, run, survey
 from tests.support.daemon import wait_for
+from tests.support.tampering import TamperedDaemon
 
 
 def lose_the_host(daemon, postgres):
@@ -132,3 +133,17 @@ def test_one_daemon_a_database(new_daemon):
     first.sql(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
     wait_for(lambda: first.http.post("/store/gc").status_code == 200)
     assert box.stop().state == "stopped" and "Another sandboxd" in refusal(second)
+
+
+def test_a_lost_record_gives_way_to_the_last_snapshot_even_if_the_clock_went_back(tmp_path):
+    daemon = TamperedDaemon(tmp_path, image=images.busybox())
+    with daemon.serving():
+        box = daemon.client.sandbox("a")
+        box.snapshot()
+        with daemon.clock_moved(-24 * 3600):
+            last = box.snapshot()
+        record = daemon.store / "sandboxes" / box.info().id
+        lose_the_host(daemon, None)
+        record.unlink()
+        assert recover(daemon).returncode == 0
+        assert daemon.start().client.sandbox("a", create=False).info().snapshot == last.id

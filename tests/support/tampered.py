@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from docker import APIClient
+
 from sandboxd.cli import main
 from sandboxd.db import Database, tables
 from sandboxd.db.lease import Lease
@@ -19,14 +21,17 @@ from sandboxd.lifecycle import context
 from sandboxd.link import Link
 from sandboxd.runtimes.docker import DockerRuntime
 from sandboxd.snapshots.repository import Repository
+from sandboxd.snapshots.shared_guard import SharedGuard
 
 STEPS = {
+    APIClient: "start",
     context.Context: "exclusively ping_store",
     Database: "__call__",
-    DockerRuntime: "containers prepare stop",
+    DockerRuntime: "containers start stop remove",
     Lease: "announce",
     Link: "call",
     Repository: "save",
+    SharedGuard: "turn_over",
 }
 STORE = os.path.join(os.environ["SANDBOXD_DATA_DIR"], "store")
 
@@ -70,7 +75,7 @@ def tampering(step, arguments):
         print("reached", file=record)
         try:
             if action != "fail":
-                yield lambda: action == "wait" and told(step) == order
+                yield lambda: action == "wait" and told(step) == order and told(f"{step}.open") is None
             if action.startswith("fail"):
                 raise UnavailableError("store_unavailable", f"The test made {step} fail.")
         finally:
@@ -95,8 +100,8 @@ def tampered(step, original):
     return awaited if inspect.iscoroutinefunction(original) else blocking
 
 
-async def ping_store(ctx, ping=context.Context.ping_store, usual=getattr(context, "STORE_PATIENCE", 30)):
-    context.STORE_PATIENCE = float(told("hanging") or usual)
+async def ping_store(ctx, ping=context.Context.ping_store):
+    context.STORE_PATIENCE = float(told("hanging") or 30)
     await ping(ctx)
 
 

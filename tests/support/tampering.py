@@ -55,6 +55,11 @@ class Gate:
     def __init__(self, record):
         self._record = record
         record.write_text("")
+        record.with_suffix(".open").unlink(missing_ok=True)
+
+    def open(self):
+        """Let the calls that wait go on, before the block ends."""
+        self._record.with_suffix(".open").touch()
 
     def wait_until_reached(self):
         wait_for(lambda: self.count)

@@ -51,7 +51,7 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
     loaded = repository.load_all(SandboxRecord, record_ids | lines.keys())
     records = []
     for key, record in counted(report, "Reading sandboxes' records", loaded, len(record_ids | lines.keys())):
-        lines[key].sort(key=lambda manifest: manifest.created_at)
+        lines[key] = _in_order(lines[key])
         records += [record] if record else _guess(key, lines[key], warnings)
 
     boxes, shots = _rows(records, lines, warnings)
@@ -105,6 +105,18 @@ def _index_packs(repository: Repository, report: Report) -> list[str]:
                 f"{packs.key(pack)} is damaged. `sandboxd store verify` tells whether a snapshot is."
             )
     return warnings
+
+
+def _in_order(line: list[Manifest]) -> list[Manifest]:
+    """Oldest first, but each after its parent even if the clock went back between them."""
+    unplaced, ordered = {manifest.id: manifest for manifest in line}, list[Manifest]()
+    for manifest in sorted(line, key=lambda manifest: manifest.created_at):
+        ancestry, key = [], manifest.id
+        while found := unplaced.pop(key, None):
+            ancestry.append(found)
+            key = found.parent or ""
+        ordered += reversed(ancestry)
+    return ordered
 
 
 def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[SandboxRecord]:
