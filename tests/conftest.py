@@ -24,6 +24,8 @@ def pytest_sessionstart(session):
 
 
 def pytest_ignore_collect(collection_path, config):
+    if collection_path.name in ("engines", "vm"):  # `make test-engines` names these folders
+        return True
     return (collection_path.name == "cluster" and config.getoption("runtime") != "kubernetes") or None
 
 

@@ -1,14 +1,11 @@
 """A node of the tests' cluster. Ending its one process is like cutting its power."""
 
 import json
-import os
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
-from .daemon import wait_for
+from .cgroups import Cgroup
 
-CGROUPS = Path("/sys/fs/cgroup")
 CONTAINERD = """
 version = 2
 root = "{folder}/containerd"
@@ -31,14 +28,14 @@ def ip(words):
 class Node:
     def __init__(self, cluster, number):
         self.name, self.folder = f"node-{number}", cluster.folder / f"node-{number}"
-        self._cluster, self._number, self._cgroup = cluster, number, f"{cluster.folder.name}-{number}"
+        self._cluster, self._number, self._cgroup = cluster, number, Cgroup(f"{cluster.folder.name}-{number}")
         self._images = set()
         self.process = None
 
     def boot(self, pause):
         """As far as containerd, so that images can be loaded before kubelet wants them."""
         self._configure(pause)
-        self._make_cgroups()
+        self._cgroup.make()
         number, address = self._number, self._cluster.address
         apart = ["unshare", "--net", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc"]
         script = [Path(__file__).with_name("node.sh"), str(number), address, self._cluster.program("kubelet")]
@@ -65,7 +62,7 @@ class Node:
         if self.process:
             self.process.kill()
             self.process.wait(60)
-            wait_for(self._remove_cgroups)
+            self._cgroup.remove()
 
     def _configure(self, pause):
         bridge = {"type": "bridge", "bridge": "pods", "isDefaultGateway": True}
@@ -76,7 +73,7 @@ class Node:
             "containerRuntimeEndpoint": f"unix://{self.folder}/containerd.sock",
             "authentication": {"x509": {"clientCAFile": str(self._cluster.certificate)}},
             "cgroupDriver": "cgroupfs",
-            "cgroupRoot": f"/{self._cgroup}",
+            "cgroupRoot": f"/{self._cgroup.name}",
             "failCgroupV1": False,
             "failSwapOn": False,
             "oomScoreAdj": 0,
@@ -91,22 +88,3 @@ class Node:
         (self.folder / "cni/pods.conflist").write_text(json.dumps(network))
         (self.folder / "kubelet.json").write_text(json.dumps(kubelet))
         (self.folder / "containerd.toml").write_text(CONTAINERD.format(folder=self.folder, pause=pause))
-
-    def _cgroups(self):
-        roots = [CGROUPS] if (CGROUPS / "cgroup.procs").exists() else CGROUPS.iterdir()
-        return [root / self._cgroup for root in roots if not root.is_symlink()]
-
-    def _make_cgroups(self):
-        for group in self._cgroups():
-            group.mkdir(exist_ok=True)
-            for name in ("cpuset.cpus", "cpuset.mems"):
-                if (group.parent / name).exists():
-                    (group / name).write_text((group.parent / name).read_text())
-
-    def _remove_cgroups(self):
-        with suppress(OSError):  # until their processes have gone
-            for group in self._cgroups():
-                for folder, _, _ in os.walk(group, topdown=False):
-                    os.rmdir(folder)
-            return True
-        return False
