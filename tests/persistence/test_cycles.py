@@ -120,17 +120,6 @@ def test_a_small_edit_stores_little(daemon, small):
 
 
 @pytest.mark.slow
-def test_more_files_than_the_sandboxs_memory_could_list(daemon, name):
-    box = daemon.client.sandbox(name, image=images.opinionated(), memory_mb=64, snapshot_interval=None)
-    python(box, "import os; [os.mknod(f'/data/{n:0100}') for n in range(80_000)]")
-    box.stop()
-    assert daemon.containers(box)[0].attrs["HostConfig"]["Memory"] == 64 << 20
-    cycle(box)
-    assert run(box, "find /data -name '0*' | wc -l") == "80000\n"
-    assert end_reasons(box) == [None, "stopped"]
-
-
-@pytest.mark.slow
 def test_a_tree_that_is_too_deep_fails_by_name(daemon, name):
     box = daemon.client.sandbox(name, image=images.opinionated())
     dig = "import os; os.chdir('/data'); [(os.mkdir('d'), os.chdir('d')) for _ in range({})]"

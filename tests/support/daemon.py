@@ -90,6 +90,15 @@ class Daemon:
             print(self.log if self.process else "")
             self.close()
 
+    @contextmanager
+    def on_engine(self, url):
+        """Run against another engine for a while, and leave nothing on it."""
+        try:
+            yield self.start(env={"DOCKER_HOST": url})
+        finally:
+            self.kill()
+            wait_for(lambda: remove_all(self.installation, docker.APIClient(url)))
+
     def stop(self):
         self.process.terminate()
         self.process.wait(60)
@@ -156,8 +165,8 @@ class Daemon:
         return None
 
 
-def remove_all(installation):
-    api, ours = images.engine().api, {"label": f"sandboxd.installation={installation}"}
+def remove_all(installation, api=None):
+    api, ours = api or images.engine().api, {"label": f"sandboxd.installation={installation}"}
     with suppress(docker.errors.APIError):  # the engine may still be busy with a killed daemon's call
         for container in api.containers(all=True, filters=ours):
             api.remove_container(container["Id"], force=True, v=True)

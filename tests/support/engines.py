@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import docker
+import pytest
 from requests import RequestException
 
 from sandboxd.runtimes.docker.images import find
@@ -33,6 +34,13 @@ KINDS = (
 REGISTRY = "127.0.0.1:5000"  # on the engine's loopback
 CURRENT = os.environ.get("TEST_ENGINE")
 """The kind that these tests run on. None is the machine's own engine."""
+OTHER = os.environ.get("TEST_OTHER_ENGINE", "")
+"""The address of the machine's own engine, while the tests run on another."""
+UNENFORCED = {"rootless": ["memory_mb", "cpus", "pids_limit"], "no-cpu": ["cpus"]}.get(CURRENT, [])
+
+
+def needs_limit(limit):
+    return pytest.mark.skipif(limit in UNENFORCED, reason=f"this engine cannot enforce {limit}")
 
 
 class Engine(ExitStack):
@@ -48,6 +56,7 @@ class Engine(ExitStack):
         self.folder = Path(tempfile.mkdtemp(prefix="sandboxd-engine-"))
         self.callback(shutil.rmtree, self.folder)
         self.url, self.log = f"unix://{self.folder}/docker.sock", self.folder / "engine.log"
+        self.log.touch()
         try:
             self._start()
             self.client = wait_for(self._connect, timeout=self.BOOT_SECONDS)
@@ -103,5 +112,6 @@ class Engine(ExitStack):
     def _connect(self):
         assert self._process.poll() is None, f"the {self.kind} engine exited"
         with suppress(docker.errors.DockerException, RequestException):
+            docker.DockerClient(self.url, timeout=5).close()  # a VM's port accepts before anything listens
             return docker.DockerClient(self.url, timeout=600)
         return None

@@ -1,0 +1,107 @@
+"""An error in the guest reaches the daemon's log, and whoever was waiting."""
+
+import asyncio
+import logging
+import sys
+import threading
+
+import pytest
+
+from sandboxd import ServerError
+from sandboxd.guest import failures
+from sandboxd.guest.layout import command_line
+from tests.support.boxes import fails, python, run
+from tests.support.daemon import wait_for
+
+# Keeps the guest from opening any file until it gets a line on stdin.
+STARVE = """
+import os, resource, sys
+limits = resource.prlimit(1, resource.RLIMIT_NOFILE)
+resource.prlimit(1, resource.RLIMIT_NOFILE, (0, limits[1]))
+print("starved", flush=True)
+sys.stdin.readline()
+resource.prlimit(1, resource.RLIMIT_NOFILE, limits)
+"""
+
+
+@pytest.fixture
+def own(new_daemon):
+    daemon = new_daemon().start()
+    return daemon, daemon.client.sandbox("a", snapshot_interval=None)
+
+
+def starve(box):
+    """Returns a function that gives the guest its descriptors back."""
+    command = box.spawn([*command_line("")[:-1], STARVE], user="root", keep_stdin_open=True)
+    wait_for(lambda: box.command(command.id).stdout)
+
+    def feed():
+        box.write_stdin(command.id, "\n")
+        box.wait(command.id)
+
+    return feed
+
+
+def test_a_command_that_the_guest_cannot_start_does_not_stay_running(own):
+    daemon, box = own
+    feed = starve(box)
+    with fails(ServerError, "guest_failed", "Too many open files"):
+        box.exec(["echo", "a secret"], id="doomed")
+    feed()
+    assert box.command("doomed").state == "interrupted"
+    wait_for(lambda: "a: its guest reports: The call exec failed with OSError (Too many open" in daemon.log)
+    assert run(box, "echo well") == "well\n" and "a secret" not in daemon.log
+
+
+def test_a_services_supervisor_outlives_an_error(own):
+    daemon, box = own
+    box.update(services={"flaky": {"command": "[ -e /steady ] && sleep 600; exit 1"}})
+    feed = starve(box)
+    wait_for(lambda: "its guest reports: Supervising a service failed with OSError" in daemon.log)
+    feed()
+    assert "will try again" in "".join(event.data for event in box.service_logs("flaky"))
+    run(box, "touch /steady")
+    wait_for(lambda: box.exec("pgrep -x sleep || ps | grep '[s]leep 600$'").exit_code == 0)
+
+
+def test_a_crash_is_reported_by_the_next_guest(own):
+    daemon, box = own
+    python(box, "from guest.failures import record_crash; record_crash(MemoryError())")
+    daemon.containers(box)[0].stop()
+    run(box, "true")
+    wait_for(lambda: "its guest reports: The previous guest failed with MemoryError" in daemon.log)
+
+
+def test_the_log_is_bounded_and_takes_every_kind_of_exception(monkeypatch, tmp_path):
+    monkeypatch.setattr(failures, "CRASH_FILE", tmp_path / "none")
+    for owner, name in (
+        (threading, "excepthook"),
+        (sys, "unraisablehook"),
+        (logging.getLogger(), "handlers"),
+    ):
+        monkeypatch.setattr(owner, name, [] if name == "handlers" else getattr(owner, name))
+
+    class Reader(asyncio.Queue):
+        send = asyncio.Queue.put
+
+    async def fail():
+        raise KeyError("a secret")
+
+    async def main():
+        log, reader = failures.FailureLog(), Reader()
+        asyncio.get_running_loop().call_soon(lambda: 1 / 0)
+        (thread := threading.Thread(target=int, args=["a secret"])).start()
+        thread.join()
+        await asyncio.wait([asyncio.create_task(fail()) for _ in range(150)])
+        reading = asyncio.create_task(log.read(reader, {}))
+        entries = [(await reader.get()).decode() for _ in range(failures.MAX_ENTRIES + 1)]
+        reading.cancel()
+        return entries
+
+    *entries, last = asyncio.run(main())
+    assert {entry.partition(" at ")[0] for entry in entries} == {
+        "A callback failed with ZeroDivisionError",
+        "A thread failed with ValueError",
+        "A background task failed with KeyError",
+    }
+    assert last.startswith("52 more entries") and "a secret" not in str(entries)
