@@ -1,9 +1,12 @@
 # Each target first does whatever set-up is missing. ARGS is passed on: make run ARGS="--port 7451"
 BIN := .venv/bin
 MARKS := not slow
+ENGINES := overlay2,containerd,podman,rootless
+ENGINE_TESTS := tests/engines tests/lifecycle tests/persistence tests/programs/test_limits.py tests/runtimes/test_contract.py
+ON_ENGINE = $(if $(ENGINE),$(BIN)/python -m tests.engines $(ENGINE))
 unexport PYTHONDONTWRITEBYTECODE # .venv is compiled as it is used
 
-.PHONY: run up down test test-all test-cluster lint bench soak fuzz environment
+.PHONY: run up down test test-all test-cluster test-engines lint bench soak fuzz environment
 
 run: environment
 	@bash scripts/system.sh
@@ -27,6 +30,14 @@ test-cluster: environment
 	@bash scripts/system.sh --cluster
 	$(BIN)/pytest --runtime kubernetes -m '$(MARKS)' $(or $(ARGS),tests/runtimes tests/cluster)
 
+test-engines: environment
+	@bash scripts/system.sh --engines
+	$(BIN)/python -m tests.engines $(ENGINES) $(BIN)/pytest -n 3 --dist worksteal $(or $(ARGS),$(ENGINE_TESTS))
+ifndef ARGS
+	$(BIN)/python -m tests.engines no-cpu $(BIN)/pytest tests/engines/test_kinds.py
+	$(BIN)/pytest tests/vm
+endif
+
 lint: environment
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,13 +45,14 @@ lint: environment
 	$(BIN)/lint-imports
 
 soak: environment
-	@bash scripts/system.sh --tests
-	$(BIN)/python -m tests.soak $(ARGS)
+	@bash scripts/system.sh $(if $(ENGINE),--engines,--tests)
+	$(ON_ENGINE) $(BIN)/python -m tests.soak $(ARGS)
 
 bench: environment
 	@bash scripts/system.sh --bench
+	@$(if $(ENGINE),bash scripts/system.sh --engines)
 	@$(BIN)/pip install --quiet -c requirements.lock -e '.[bench]'
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(ON_ENGINE) $(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: environment
 	@$(BIN)/pip install --quiet -c requirements.lock -e '.[fuzz]'
