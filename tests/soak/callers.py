@@ -3,14 +3,18 @@
 import random
 import time
 from collections import Counter, defaultdict, deque
+from contextlib import closing, suppress
+from pathlib import Path
 
 from sandboxd import (
     CommandInterruptedError,
+    ConflictError,
     ConnectionFailedError,
     NotFoundError,
     SandboxdError,
     UnavailableError,
 )
+from sandboxd.guest.layout import command_line
 
 from .model import Model, Violation, digests_of
 
@@ -21,9 +25,11 @@ KEPT_SNAPSHOTS = 3
 SETTINGS = {"idle_timeout": 15, "snapshot_interval": 4}
 EXCUSED = (ConnectionFailedError, UnavailableError, CommandInterruptedError)
 KILLED = 128 + 9
+MAPPED = Path(__file__).with_name("mapped.py").read_text()
 WEIGHTS = {
     "write": 20,
     "append": 20,
+    "write_mapped": 3,
     "delete_file": 8,
     "check": 20,
     "stop": 5,
@@ -34,6 +40,11 @@ WEIGHTS = {
     "delete": 4,
     "idle": 2,
 }
+
+
+def _is_excused(error):
+    """A sandbox with no snapshot yet cannot start while its image is removed."""
+    return isinstance(error, EXCUSED) or getattr(error, "code", None) == "image_not_found"
 
 
 class Caller:
@@ -57,11 +68,11 @@ class Caller:
         calls.append(f"{time.strftime('%H:%M:%S')} {step}")
         try:
             done = getattr(self, step)(model) is not False
-        except EXCUSED as error:
-            calls[-1] += f" ({error.code})"
-            self.failed[step] += 1
-            return False
         except (SandboxdError, Violation) as error:
+            if _is_excused(error):
+                calls[-1] += f" ({error.code})"
+                self.failed[step] += 1
+                return False
             raise Violation(
                 f"{step} of {model.name}: {error}\n  Its last calls: {', '.join(calls)}"
             ) from None
@@ -99,6 +110,24 @@ class Caller:
         before = model.state.get(file, b"")
         with model.becoming(model.state | {file: before + text.encode()}, model.state | {file: before}):
             self._run(model, f"mkdir -p {FOLDER} && printf {text} >> {FOLDER}/{file}")
+
+    def write_mapped(self, model):
+        """Before and after a snapshot. The file is outside the model, so this step checks it itself."""
+        box, (first, second) = self._box(model), (self._random.randbytes(8).hex() for _ in range(2))
+        self._run(model, "rm -f /mapped-*")
+        program = [*command_line("")[:-1], MAPPED, path := f"/mapped-{first}", first, second]
+        with closing(box.stream(program, keep_stdin_open=True, timeout=60)) as events:
+            command_id, _ = next(events).id, next(events)  # it has started, and has written
+            box.snapshot()
+        with suppress(ConflictError):  # it has ended, and its result says why
+            box.write_stdin(command_id, "go", close=True)
+        if (ended := box.wait(command_id)).exit_code in (KILLED, None):
+            raise CommandInterruptedError("killed", "Its container was killed.")
+        if ended.exit_code:
+            raise Violation(f"the program that writes through mmap failed: {ended.stderr}")
+        box.stop(evict=True)
+        if (found := box.read_file(path).decode()) != second:
+            raise Violation(f"{path} holds {found!r}, though {second!r} was written through mmap")
 
     def delete_file(self, model):
         if not model.state:
@@ -167,8 +196,8 @@ class Caller:
     def _box(self, model):
         return self._client.sandbox(model.name, create=False)
 
-    def _run(self, model, command):
-        result = self._box(model).exec(command)
+    def _run(self, model, command, **options):
+        result = self._box(model).exec(command, **options)
         if result.exit_code == KILLED:
             raise CommandInterruptedError("killed", "Its container was killed.")
         return result.check().stdout

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import psutil
 
+from sandboxd.lifecycle.pool import MAX_IMAGES
 from sandboxd.runtimes import POOL_PREFIX
 from tests.support import images
 
@@ -21,7 +22,7 @@ def strays(rig):
     """With every sandbox deleted, only the pool and the guest's volume may be left."""
     containers, api = rig.containers(), images.engine().api
     names = sorted(each["Names"][0][1:] for each in containers if each["Names"])
-    pool = [name for name in names if name.startswith(POOL_PREFIX)][: POOL_SIZE * len(rig.images)]
+    pool = [name for name in names if name.startswith(POOL_PREFIX)][: POOL_SIZE * MAX_IMAGES]
     labelled = {volume["Name"] for volume in api.volumes({"label": rig.label})["Volumes"] or []}
     unused = {volume["Name"] for volume in api.volumes({"dangling": True})["Volumes"] or []}
     volumes = (unused & rig.volumes) - labelled | set(sorted(labelled)[1:])

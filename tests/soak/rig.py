@@ -3,10 +3,12 @@
 import os
 import socket
 import subprocess
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import docker
+import httpx2
 
 from tests.support import images
 from tests.support.daemon import Daemon, wait_for
@@ -14,10 +16,19 @@ from tests.support.proxy import Proxy
 from tests.support.services import Minio, Postgres
 
 from .callers import FOLDER
+from .changing_image import ChangingImage
+from .model import Violation
 
 POOL_SIZE = 1
 DAEMON_FAULTS = ("kill_daemon", "kill_daemon_without_store")
-OTHER_FAULTS = ("kill_container", "kill_container", "kill_container", "cut_store", "cut_database")
+OTHER_FAULTS = (
+    *["kill_container"] * 3,
+    "cut_store",
+    "hang_store",
+    "cut_database",
+    "remove_image",
+    "rebuild_image",
+)
 
 
 @contextmanager
@@ -26,7 +37,7 @@ def rigged(folder):
         del os.environ[name]
     with ExitStack() as stack:
         rig = Rig(folder, stack.enter_context(Postgres()), stack.enter_context(Minio()))
-        for close in (rig.store.down, rig.database.down, rig.daemon.close):
+        for close in (rig.changing.close, rig.store.down, rig.database.down, rig.daemon.close):
             stack.callback(close)
         rig.start()
         rig.label = f"sandboxd.installation={rig.daemon.installation}"
@@ -37,6 +48,8 @@ class Rig:
     def __init__(self, folder, postgres, minio):
         # A VOLUME makes the engine add a volume to each container, which is one more thing to leak.
         self.images = [images.busybox(), images.build(f"FROM {images.busybox()}\nVOLUME {FOLDER}")]
+        self.changing = ChangingImage()
+        self.images.append(self.changing.tag)
         self.store = Proxy(socket.AF_INET, (minio.host, minio.port))
         self.database = Proxy(socket.AF_INET, (postgres.host, postgres.port))
         self.daemon = Daemon(
@@ -80,6 +93,26 @@ class Rig:
     def cut_store(self, random):
         with _cut(self.store, random):
             pass
+
+    def hang_store(self, random):
+        """It takes requests and answers none, at times for longer than the daemon waits."""
+        over = threading.Event()
+        self.store.inspect = lambda data: not over.wait()
+        try:
+            time.sleep(random.uniform(2, 15))
+            httpx2.get(f"{self.daemon.url}/livez", trust_env=False, timeout=30)
+        except httpx2.TimeoutException:
+            raise Violation("The daemon does not answer while the store hangs") from None
+        finally:
+            over.set()
+
+    def remove_image(self, random):
+        self.changing.remove()
+        time.sleep(random.uniform(0.5, 4))
+        self.changing.rebuild()
+
+    def rebuild_image(self, random):
+        self.changing.rebuild()
 
     def cut_database(self, random):
         with _cut(self.database, random):

@@ -8,10 +8,12 @@ from collections import Counter
 from contextlib import suppress
 
 from sandboxd import Client
+from tests.support import images
 from tests.support.daemon import wait_for
 
 from . import leaks
 from .callers import Caller
+from .ledger import LedgerCaller
 from .model import Violation
 from .rig import DAEMON_FAULTS, OTHER_FAULTS
 
@@ -30,6 +32,7 @@ class Soak:
         self.callers = [
             Caller(self._client, NAMES[at::CALLERS], rig.images, f"{seed}-{at}") for at in range(CALLERS)
         ]
+        self.callers.append(LedgerCaller(self._client, images.default(), f"{seed}-ledger"))
 
     def run(self, seconds):
         self._use(seconds * KILLING, DAEMON_FAULTS + OTHER_FAULTS)
@@ -66,7 +69,10 @@ class Soak:
 
         def harm():
             while True:
-                for fault in self._random.sample(faults, len(faults)):  # so that a short run has them all
+                shuffled = self._random.sample(faults, len(faults))
+                for fault in sorted(
+                    shuffled, key=self.faults.__contains__
+                ):  # new ones first, for a short run
                     if over.wait(self._random.uniform(2, 7)):
                         return
                     self.faults[fault] += getattr(self._rig, fault)(self._random) is not False
@@ -96,6 +102,7 @@ class Soak:
             raise Violation(f"The store is damaged: {report}")
         files, snapshots = (sum(len(getattr(m, part)) for m in models) for part in ("state", "snapshots"))
         self.figures["read back"] = f"{len(models)} sandboxes, {files} files, {snapshots} snapshots"
+        self.figures["ledger"] = f"{max(self.callers[-1].transactions.values())} transactions"
 
     def _delete_everything(self):
         self._rig.containers()
