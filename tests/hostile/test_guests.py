@@ -124,6 +124,15 @@ def test_a_guest_that_lies(daemon, scripted, neighbour):
     check_deleted(daemon, guest.box)
 
 
+def test_a_guest_too_old_to_say_whether_it_is_idle_is_still_stopped(daemon, scripted):
+    guest = scripted()
+    guest.script = {"check_idle": refusal("guest_outdated")}
+    guest.box.update(idle_timeout=0.1)
+    wait_until_stopped(guest.box)
+    assert guest.asked["check_idle"] and guest.box.info().save_error is None
+    check_deleted(daemon, guest.box)
+
+
 def test_a_guest_that_floods(daemon, scripted, neighbour):
     def endless_file(call):
         chunks = ((["data", at, CHUNK], bytes(CHUNK)) for at in itertools.count(0, CHUNK))

@@ -38,6 +38,13 @@ def test_it_is_saved_at_a_stop(daemon, name, count, length):
     assert end_reasons(box) == [None, "stopped", "stopped"]
 
 
+def test_it_is_stopped_when_idle_though_it_cannot_be_saved_while_it_runs(daemon, name):
+    box = crowded(daemon, name, 60_000, 200)
+    box.update(idle_timeout=0.5)
+    wait_for(lambda: box.info().state == "stopped", timeout=400)
+    assert end_reasons(box) == ["idle"] and box.info().snapshot
+
+
 def test_memory_that_was_lent_for_a_stop_is_taken_back_after_a_kill(new_daemon, engine):
     daemon = new_daemon().start(env=engine.env)
     box, updates = crowded(daemon, "a", 80_000, 100), threading.Semaphore()
