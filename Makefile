@@ -3,7 +3,9 @@ BIN := .venv/bin
 MARKS := not slow
 ENGINES := overlay2,containerd,podman,rootless
 ENGINE_TESTS := tests/engines tests/lifecycle tests/persistence tests/programs/test_limits.py tests/runtimes/test_contract.py
-ON_ENGINE = $(if $(ENGINE),$(BIN)/python -m tests.engines $(ENGINE))
+# With ENGINE=overlay2, `soak` and `bench` run on that engine. It has no network, so their images are copied to it.
+ON_ENGINE = $(if $(ENGINE),$(BIN)/python -m tests.engines $(1) $(ENGINE))
+BENCH_IMAGE = --image "$$($(BIN)/python -c 'from benchmarks import peers; print(peers.image())')"
 unexport PYTHONDONTWRITEBYTECODE # .venv is compiled as it is used
 
 .PHONY: run up down test test-all test-cluster test-engines lint bench soak fuzz environment
@@ -46,13 +48,13 @@ lint: environment
 
 soak: environment
 	@bash scripts/system.sh $(if $(ENGINE),--engines,--tests)
-	$(ON_ENGINE) $(BIN)/python -m tests.soak $(ARGS)
+	$(call ON_ENGINE) $(BIN)/python -m tests.soak $(ARGS)
 
 bench: environment
 	@bash scripts/system.sh --bench
 	@$(if $(ENGINE),bash scripts/system.sh --engines)
 	@$(BIN)/pip install --quiet -c requirements.lock -e '.[bench]'
-	$(ON_ENGINE) $(BIN)/python -m benchmarks $(ARGS)
+	$(call ON_ENGINE,$(BENCH_IMAGE)) $(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: environment
 	@$(BIN)/pip install --quiet -c requirements.lock -e '.[fuzz]'

@@ -141,7 +141,12 @@ class Daemon:
         """Those of one sandbox, or all of the installation's."""
         filters = {"label": f"sandboxd.installation={self.installation}"}
         filters |= {"name": f"sandboxd-{box.info().id}"} if box else {}
-        return images.engine().containers.list(all=True, filters=filters, ignore_removed=True)
+        while True:
+            try:
+                return images.engine().containers.list(all=True, filters=filters, ignore_removed=True)
+            except docker.errors.APIError as error:
+                if "no such container" not in error.explanation:  # Podman's 500, for one that is being removed
+                    raise
 
     def close(self):
         """End the daemon, and remove its containers and volumes."""

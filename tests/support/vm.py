@@ -8,7 +8,7 @@ from .engines import ROOT, Engine
 
 UNIT = """
 [Unit]
-After=systemd-udevd.service
+Wants=dbus.socket
 [Service]
 ExecStartPre=/bin/sh -c 'until ip link set eth0 up; do sleep 1; done; ip addr replace 10.0.2.15/24 dev eth0'
 ExecStart=/usr/sbin/dockerd --host tcp://0.0.0.0:2375 --tls=false --storage-driver overlay2 \
@@ -25,8 +25,7 @@ mkfs.ext4 -q -d merged disk 6G
 """
 KERNEL_OPTIONS = (
     "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off apparmor=0 "
-    "systemd.mask=docker.service systemd.mask=docker.socket systemd.mask=docker-registry.service "
-    "systemd.wants=engine.service systemd.default_timeout_start_sec=600"
+    "quiet systemd.unit=engine.service systemd.default_timeout_start_sec=600"
 )
 
 
