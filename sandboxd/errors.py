@@ -20,15 +20,21 @@ from typing import Any
 
 
 class SandboxdError(Exception):
-    """`code` is stable, for programs. `detail` says what to do, for people."""
+    """`code` is stable, for programs. `detail` says what to do, for people.
+
+    A failed call on files also has `errno`, the name of the system's error, such as "EISDIR".
+    """
 
     status = 500
 
-    def __init__(self, code: str, detail: str, *, retry_after: float | None = None) -> None:
+    def __init__(
+        self, code: str, detail: str, *, retry_after: float | None = None, errno: str | None = None
+    ) -> None:
         super().__init__(code, detail)
         self.code = code
         self.detail = detail
         self.retry_after = retry_after
+        self.errno = errno
 
     def __str__(self) -> str:
         return self.detail
@@ -91,11 +97,13 @@ class DiskFullError(ServerError):
 _BY_STATUS = {kind.status: kind for kind in (*SandboxdError.__subclasses__(), *ServerError.__subclasses__())}
 
 
-def from_problem(status: int, code: str, detail: str, retry_after: float | None = None) -> SandboxdError:
+def from_problem(
+    status: int, code: str, detail: str, retry_after: float | None = None, errno: str | None = None
+) -> SandboxdError:
     """The error that a problem document stands for."""
     kind = _BY_STATUS.get(status, ServerError if status >= 500 else InvalidRequestError)
     error = (CommandInterruptedError if code == "interrupted" else kind)(
-        code, detail, retry_after=retry_after
+        code, detail, retry_after=retry_after, errno=errno
     )
     error.status = status
     return error

@@ -44,6 +44,13 @@ InputOffset = Annotated[
     int | None,
     Query(ge=0, description="Where the body starts in all input sent this way. No byte then counts twice."),
 ]
+Rejoin = Annotated[
+    bool,
+    Query(
+        description="With `follow`, to go on with an exec whose stream broke. As in exec, a slow reader "
+        "slows the command, and one that was lost with its session is `interrupted`."
+    ),
+]
 
 
 @router.post(
@@ -123,9 +130,11 @@ async def read_output(
     stderr_offset: Offset = 0,
     follow: Annotated[bool, Query(description="Go on with new output until the command ends.")] = False,
     encoding: Encoding = "utf-8",
+    rejoin: Rejoin = False,
 ) -> Response:
     since = [stdout_offset, stderr_offset]
-    return ndjson(_events(request, commands.read_output(ctx, name, id, since, encoding, follow=follow)))
+    events = commands.read_output(ctx, name, id, since, encoding, follow=follow, rejoin=rejoin)
+    return ndjson(_events(request, events))
 
 
 @router.post("/commands/{id}/signal")

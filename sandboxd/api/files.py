@@ -4,6 +4,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ..lifecycle import files
 from ..lifecycle.attending import ask
+from ..lifecycle.repeating import change
 from ..models import OCTAL, FileInfo, MkdirRequest, MoveRequest, Page, Path, User, WrittenFile
 from .paging import from_cursor, to_cursor
 from .parameters import BYTES, TAR, Ctx, Cursor, Limit, SandboxName, note_caller
@@ -47,7 +48,7 @@ async def delete_file(
 ) -> None:
     await note_caller(request, name)
     record(request, path=path)
-    await ask(ctx, name, "delete_file", path=path, recursive=recursive, user=user)
+    await change(ctx, name, "delete_file", path=path, recursive=recursive, user=user)
 
 
 @router.get("/list")
@@ -93,7 +94,7 @@ async def make_directory(ctx: Ctx, name: SandboxName, body: MkdirRequest, reques
 async def move_file(ctx: Ctx, name: SandboxName, body: MoveRequest, request: Request) -> FileInfo:
     await note_caller(request, name)
     record(request, path=body.path, to=body.to)
-    return files.describe(await ask(ctx, name, "move", **body.model_dump()))
+    return files.describe(await change(ctx, name, "move", **body.model_dump()))
 
 
 @router.get("/archive", response_class=Response, responses={200: {"content": {TAR: {}}}})

@@ -8,6 +8,7 @@ from ..lifecycle import ports, sandboxes
 from ..models import Connection, ExposeRequest, Name, Page, Port, Preview, Secret
 from .parameters import Ctx, Cursor, Limit, SandboxName, grant_of
 from .recording import record
+from .repeating import not_repeatable
 from .routing import StrictRoute
 from .rules import changes, reads
 
@@ -39,6 +40,7 @@ async def set_secret(ctx: Ctx, name: SandboxName, secret: Name, body: Secret) ->
 
 @router.delete("/secrets/{secret}", status_code=204)
 @changes
+@not_repeatable
 async def delete_secret(ctx: Ctx, name: SandboxName, secret: Name) -> None:
     await sandboxes.change_secret(ctx, name, secret, None)
 
@@ -66,6 +68,7 @@ async def expose_port(
 
 @router.delete("/ports/{port}", status_code=204)
 @changes
+@not_repeatable
 async def close_port(ctx: Ctx, name: SandboxName, port: Port) -> None:
     """Exposed again, it has the same URL and a new key."""
     await ports.close(ctx, name, port)

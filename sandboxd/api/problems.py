@@ -38,7 +38,8 @@ def problem_response(error: Exception) -> Response:
 def problem(error: Exception) -> Problem:
     known = _known(error)
     detail = known.detail.encode(errors="backslashreplace").decode()
-    return Problem(title=HTTPStatus(known.status).phrase, status=known.status, code=known.code, detail=detail)
+    title = HTTPStatus(known.status).phrase
+    return Problem(title=title, status=known.status, code=known.code, detail=detail, errno=known.errno)
 
 
 def _known(error: Exception) -> SandboxdError:

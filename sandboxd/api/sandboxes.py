@@ -24,6 +24,7 @@ from ..models import (
 )
 from .parameters import Ctx, Cursor, Limit, SandboxName, grant_of, note_caller
 from .recording import record
+from .repeating import not_repeatable
 from .routing import StrictRoute
 from .rules import changes, check_covered, check_reached, filters, reads
 
@@ -95,6 +96,7 @@ async def change_sandbox(ctx: Ctx, name: SandboxName, body: Changes, request: Re
 
 @router.delete("/{name}", status_code=204)
 @changes
+@not_repeatable
 async def delete_sandbox(ctx: Ctx, name: SandboxName, request: Request, purge: bool = False) -> None:
     """With its snapshots, except the labelled ones; `purge` takes those too."""
     record(request, purge="true" if purge else None)
@@ -110,6 +112,7 @@ async def stop_sandbox(ctx: Ctx, name: SandboxName, request: StopRequest | None 
 
 @router.post("/{name}/fork", status_code=201)
 @changes
+@not_repeatable
 async def fork_sandbox(ctx: Ctx, name: SandboxName, body: ForkRequest, request: Request) -> SandboxInfo:
     """A new sandbox with the present files and settings. It starts at its first use."""
     check_covered(grant_of(request), body.name)
@@ -119,6 +122,7 @@ async def fork_sandbox(ctx: Ctx, name: SandboxName, body: ForkRequest, request: 
 
 @router.post("/{name}/rollback")
 @changes
+@not_repeatable
 async def roll_back(ctx: Ctx, name: SandboxName, body: RollbackRequest, request: Request) -> RollbackResult:
     """Stops the sandbox, which snapshots the state that is replaced."""
     await check_reached(ctx.db, grant_of(request), body.snapshot)
@@ -130,6 +134,7 @@ async def roll_back(ctx: Ctx, name: SandboxName, body: RollbackRequest, request:
 
 @router.post("/{name}/restore")
 @changes
+@not_repeatable
 async def restore_path(ctx: Ctx, name: SandboxName, body: RestoreRequest, request: Request) -> RestoreResult:
     """Puts one file or directory back, after a snapshot of what it replaces. Wakes the sandbox."""
     await check_reached(ctx.db, grant_of(request), body.snapshot)

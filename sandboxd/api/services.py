@@ -4,7 +4,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ..errors import InvalidRequestError
 from ..lifecycle import looking, programs
-from ..lifecycle.attending import ask
+from ..lifecycle.repeating import change
 from ..link import parse
 from ..models import Encoding, Name, Page, ServiceInfo
 from .parameters import Ctx, Offset, SandboxName, Wake, grant_of, note_caller, wakes
@@ -27,7 +27,7 @@ async def list_services(ctx: Ctx, name: SandboxName) -> Page[ServiceInfo]:
 async def restart_service(ctx: Ctx, name: SandboxName, service: Name, request: Request) -> ServiceInfo:
     await programs.check_service(ctx, name, service)
     await note_caller(request, name)
-    return parse(ServiceInfo, await ask(ctx, name, "restart_service", name=service))
+    return parse(ServiceInfo, await change(ctx, name, "restart_service", name=service))
 
 
 @router.get("/{service}/logs", response_class=Response, responses={200: {"content": {NDJSON: {}}}})

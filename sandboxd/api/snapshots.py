@@ -34,6 +34,7 @@ from ..snapshots.trees import Trees
 from .paging import from_cursor, page_after, to_cursor
 from .parameters import BYTES, TAR, Ctx, Cursor, Limit, SandboxName, context, grant_of
 from .recording import record
+from .repeating import not_repeatable
 from .routing import StrictRoute
 from .rules import changes, filters, reads
 from .streaming import Streamed
@@ -45,6 +46,7 @@ PATCHES_PER_PAGE = 8 << 20
 
 @router.post("/sandboxes/{name}/snapshots", status_code=201)
 @changes
+@not_repeatable
 async def take_snapshot(
     ctx: Ctx, name: SandboxName, request: Request, body: SnapshotRequest | None = None
 ) -> SnapshotInfo:
@@ -115,6 +117,7 @@ async def label_snapshot(ctx: Ctx, id: Name, body: SnapshotChanges, request: Req
 
 @router.delete("/snapshots/{id}", status_code=204)
 @changes
+@not_repeatable
 async def delete_snapshot(ctx: Ctx, id: Name, request: Request) -> None:
     """Never a head."""
     record(request).sandbox = (await ctx.db(queries.get, id)).sandbox
@@ -162,7 +165,9 @@ async def snapshot_file(ctx: Ctx, id: Name, path: Path) -> Response:
     def read() -> Iterator[bytes]:
         entry = browsing.describe(*(found := browsing.get(trees, snapshot, path, follow=True)))
         if entry.type != "file":
-            raise InvalidRequestError("not_a_file", f"{entry.path} is a {entry.type}, not a regular file.")
+            detail = f"{entry.path} is a {entry.type}, not a regular file."
+            errno = "EISDIR" if entry.type == "directory" else "ENXIO"
+            raise InvalidRequestError("not_a_file", detail, errno=errno)
         yield from file_bytes(trees, found[1])
 
     return Streamed(ctx.repository.threads.iterate(read()), "application/octet-stream")

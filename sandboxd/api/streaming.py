@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -17,6 +18,9 @@ from .problems import problem
 log = logging.getLogger(__name__)
 
 NDJSON = "application/x-ndjson"
+PING_SECONDS = 15
+# The first line fixes the status at 200, so a slow wake gets almost the 300 s that Node waits for headers.
+FIRST_PING_SECONDS = 240
 # The bytes are a sandbox's, and the origin is the console's.
 NEVER_A_PAGE = {
     "x-content-type-options": "nosniff",
@@ -66,19 +70,56 @@ class Streamed(Response):
             await send({"type": "http.response.body"})
 
 
+class _Lines(Streamed):
+    """NDJSON. It gets a `ping` line whenever it has been silent for a while.
+
+    A failure after the first line becomes the last line.
+    """
+
+    def __init__(self, parts: AsyncGenerator[bytes, None]) -> None:
+        super().__init__(parts, NDJSON)
+        self._started = False
+        self._writing = asyncio.Lock()
+        self._ping_at = time.monotonic() + FIRST_PING_SECONDS
+
+    async def _send(self, send: Send) -> None:
+        pinging = asyncio.create_task(self._ping(send))
+        try:
+            async for part in self._parts:
+                await self._write(send, part)
+        except (SandboxdError, LinkLost) as error:
+            if not self._started:
+                raise
+            await self._write(send, _line({"type": "error", **problem(error).model_dump()}))
+        finally:
+            pinging.cancel()
+        await self._write(send, b"", more=False)
+
+    async def _ping(self, send: Send) -> None:
+        while True:
+            await asyncio.sleep(min(PING_SECONDS, self._ping_at - time.monotonic()))
+            if time.monotonic() >= self._ping_at:
+                await self._write(send, _line({"type": "ping"}))
+
+    async def _write(self, send: Send, body: bytes, *, more: bool = True) -> None:
+        async with self._writing:
+            if not self._started:
+                self._started = True
+                await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            await send({"type": "http.response.body", "body": body, "more_body": more})
+            self._ping_at = time.monotonic() + PING_SECONDS
+
+
 def ndjson(events: AsyncGenerator[BaseModel | None, None]) -> Streamed:
-    """A failure after the first event becomes the last line. None starts the reply, and says nothing."""
+    """None starts the reply, and says nothing."""
 
     async def lines() -> AsyncGenerator[bytes, None]:
-        started = False
-        try:
-            async with aclosing(events):
-                async for event in events:
-                    started = True
-                    yield event.model_dump_json().encode() + b"\n" if event else b""
-        except (SandboxdError, LinkLost) as error:
-            if not started:
-                raise
-            yield json.dumps({"type": "error", **problem(error).model_dump()}).encode() + b"\n"
+        async with aclosing(events):
+            async for event in events:
+                yield event.model_dump_json().encode() + b"\n" if event else b""
 
-    return Streamed(lines(), NDJSON)
+    return _Lines(lines())
+
+
+def _line(event: dict[str, object]) -> bytes:
+    return json.dumps(event).encode() + b"\n"

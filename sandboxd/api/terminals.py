@@ -11,7 +11,7 @@ from ..errors import InvalidRequestError, SandboxdError
 from ..guest.terminals import KEYS, RESIZE, SIZE
 from ..guest.wire import LinkLost
 from ..lifecycle import programs
-from ..lifecycle.attending import ask
+from ..lifecycle.repeating import change
 from ..link import parse
 from ..models import Name, Page, TerminalInfo, TerminalRequest, TerminalSize
 from ..network.streams import cancel
@@ -49,7 +49,7 @@ async def open_terminal(
 ) -> TerminalInfo:
     """Starts it, unless it is running. Attach with a WebSocket at `attach` below this path."""
     await note_caller(request, name)
-    answer = await ask(ctx, name, "open_terminal", id=id, **(body or TerminalRequest()).model_dump())
+    answer = await change(ctx, name, "open_terminal", id=id, **(body or TerminalRequest()).model_dump())
     info = parse(TerminalInfo, answer)
     response.status_code = 201 if info.created else 200
     return info
@@ -60,7 +60,7 @@ async def open_terminal(
 async def close_terminal(ctx: Ctx, name: SandboxName, id: Name, request: Request) -> None:
     """Hangs up on all that it started."""
     await note_caller(request, name)
-    await ask(ctx, name, "close_terminal", id=id)
+    await change(ctx, name, "close_terminal", id=id)
 
 
 @router.websocket("/{id}/attach")

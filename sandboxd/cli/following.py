@@ -81,16 +81,16 @@ class _Tether:
 
     def _forward_input(self) -> None:
         try:
-            self._send_input()
-            self._box.write_stdin(self._id, b"", close=True)
+            self._box.write_stdin(self._id, b"", close=True, offset=self._send_input())
         except (SandboxdError, OSError) as error:
             if getattr(error, "code", None) != "stdin_closed":
                 self.input_failure = error
                 self._signals.put(signal.SIGTERM)  # it must not take part of its input for all of it
 
-    def _send_input(self) -> None:
+    def _send_input(self) -> int:
+        """Returns how many bytes it sent."""
+        offset = 0  # so that a repeat of the command, which joins it, feeds it nothing twice
         try:
-            offset = 0  # so that a repeat of the command, which joins it, feeds it nothing twice
             for part in read_stdin():
                 self._box.write_stdin(self._id, part, offset=offset)
                 offset += len(part)
@@ -99,3 +99,4 @@ class _Tether:
             if error.errno != errno.EBADF and not (error.errno == errno.EIO and os.isatty(STDIN)):
                 error.filename = "stdin"
                 raise
+        return offset

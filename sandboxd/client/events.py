@@ -46,6 +46,22 @@ def followed_events(request: Request, started: bool = False) -> Stream[ExecEvent
     return Stream(request, feed, rejoin=lambda: followed_events(request, started=True))
 
 
+def command_events(start: Request, output: Request) -> Stream[ExecEvent]:
+    """Sends `start`. If its stream breaks after the command has started, the rest comes from `output`."""
+    events = exec_events(start)
+
+    def feed(data: bytes) -> Iterator[ExecEvent]:
+        for event in events.feed(data):
+            # Not `start` again: a sandbox that has lost the id with its container would run it twice.
+            stream.rejoin = lambda: followed_events(output, started=True)
+            if isinstance(event, OutputEvent):
+                output.params[f"{event.type}_offset"] = event.next_offset
+            yield event
+
+    stream = Stream(start, feed)
+    return stream
+
+
 def log_events(request: Request) -> Stream[OutputEvent]:
     events = exec_events(request)
 

@@ -35,6 +35,8 @@ class Request:
     """Whether it may be sent again when nobody knows if the daemon acted on it."""
     patient: bool = False
     """It waits for something long, and so also waits for a daemon that is restarting."""
+    patient_once_sent: bool = False
+    """It becomes patient once it has reached a daemon that then went away. One that is absent fails it."""
 
 
 @dataclass
@@ -88,6 +90,8 @@ class _Transport:
             safe = unsent or (resendable and request.repeatable)
         else:
             safe = resendable and error.retry_after is not None
+        if request.patient_once_sent and not unsent and error.code in ("connection_failed", "not_ready"):
+            request.patient = True
         if safe and request.patient and self.retries and attempt < PATIENT_RETRIES:
             return 1
         if not safe or attempt >= self.retries:
@@ -116,10 +120,13 @@ class _Transport:
         wait = response.headers.get("retry-after", "")
         try:
             problem = Problem.model_validate_json(response.content)
-            code, detail = problem.code, problem.detail
+            code, detail, errno = problem.code, problem.detail, problem.errno
         except ValueError:
-            code, detail = "http_error", f"{self.url} answered {response.status_code}: {response.text[:200]}"
-        return from_problem(response.status_code, code, detail, float(wait) if wait.isdecimal() else None)
+            detail = f"{self.url} answered {response.status_code}: {response.text[:200]}"
+            code, errno = "http_error", None
+        return from_problem(
+            response.status_code, code, detail, float(wait) if wait.isdecimal() else None, errno
+        )
 
 
 class Transport(_Transport):

@@ -62,6 +62,12 @@ class Activity:
             self.calls.discard(task)
             self.note_use()
 
+    def count_as_call(self, task: asyncio.Task[Any]) -> None:
+        """For work that may outlive the call that began it."""
+        self.calls.add(task)
+        task.add_done_callback(self.calls.discard)
+        task.add_done_callback(lambda _: self.note_use())
+
     def note_use(self) -> None:
         self.last_use = time.monotonic()
         self.note_work()

@@ -78,7 +78,10 @@ class Commands:
         command = self._get(request["id"])
         await channel.send(b"")
         ended = command.ended.is_set()
-        await command.log.send(channel, request["since"], follow=request["follow"])
+        if request["follow"] and request.get("rejoin"):
+            await command.follow(channel, request["since"])
+        else:
+            await command.log.send(channel, request["since"], follow=request["follow"])
         return {"ended": ended or request["follow"]}
 
     async def search(self, channel: Channel, request: Json) -> Json:
@@ -107,7 +110,7 @@ class Commands:
 
     async def signal(self, channel: Channel, request: Json) -> Json:
         self._get(request["id"]).signal(signal.Signals[request["signal"]])
-        return await self.read(channel, request)
+        return {}
 
     async def write_stdin(self, channel: Channel, request: Json) -> Json:
         stdin = self._get(request["id"]).stdin

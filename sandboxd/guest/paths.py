@@ -18,7 +18,7 @@ CODES = {
     errno.EISDIR: "not_a_file",
     errno.ENXIO: "not_a_file",
     errno.ENOTEMPTY: "directory_not_empty",
-    errno.EALREADY: "file_exists",
+    errno.EALREADY: "file_exists",  # raised by a move, to tell its EEXIST from that of making a directory
     errno.EBADMSG: "invalid_archive",
     errno.ENOSPC: "disk_full",
     errno.EDQUOT: "disk_full",
@@ -44,11 +44,14 @@ def target(defaults: Defaults, verb: str, request: Json) -> Iterator[tuple[str, 
         yield (path := resolve(defaults, path, user)), user
     except OSError as error:
         number, reason = error.errno or 0, error.strerror
-        if number == errno.EEXIST:
+        if number == errno.EEXIST:  # from making a directory where a file is
             reason = "a part of the path is not a directory"
+            if not (verb == "make" and error.filename == path):
+                number = errno.ENOTDIR
         if isinstance(error.filename, str) and error.filename.startswith(path.rstrip("/") + "/"):
             path = os.path.normpath(error.filename)  # within a folder
         advice = " Ask for a recursive delete." if (verb, number) == ("delete", errno.ENOTEMPTY) else ""
         shown = path if len(path) < 500 else f"{path[:200]}...{path[-200:]}"
         detail = f"Cannot {verb} {shown} as {user.name}: {reason}.{ADVICE.get(number, advice)}"
-        raise Refusal(CODES.get(number, "invalid_path"), detail) from error
+        name = errno.errorcode.get(errno.EEXIST if number == errno.EALREADY else number)
+        raise Refusal(CODES.get(number, "invalid_path"), detail, name) from error

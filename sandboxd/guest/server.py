@@ -7,7 +7,6 @@ import signal
 import socket
 import struct
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
 from . import cgroup, processes, tunnels
@@ -21,6 +20,7 @@ from .folders import Folders
 from .heap import Heap
 from .launch import Launcher
 from .layout import SOCKET
+from .outcomes import Handler, Outcomes
 from .pipes import readable
 from .services import Services
 from .snapshots import Snapshots
@@ -30,8 +30,6 @@ from .terminals import Terminals
 from .users import find_user, libc
 from .wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
 from .workers import Workers
-
-Handler = Callable[[Channel, Json], Awaitable[Json]]
 
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
 GRACE_SECONDS = 5
@@ -53,6 +51,8 @@ class Guest:
         egress = self._egress = Egress(commands.notify)
         self._tasks: set[asyncio.Task[None]] = set()
         self._generation = 0
+        self._outcomes = Outcomes(activity)
+        once = self._outcomes.once
         # These count as use, and a seal keeps them out, unless the daemon is only looking.
         self._work: dict[str, Handler] = {
             "use": self._status,
@@ -60,21 +60,21 @@ class Guest:
             "read_command": commands.read,
             "read_output": commands.read_output,
             "list_commands": commands.search,
-            "signal": commands.signal,
+            "signal": self._signal,
             "write_stdin": commands.write_stdin,
             "read_file": files.read,
             "write_file": files.write,
-            "delete_file": files.delete,
+            "delete_file": once(files.delete),
             "stat": folders.stat,
             "list_files": folders.list,
             "mkdir": folders.make,
-            "move": folders.move,
+            "move": once(folders.move),
             "read_archive": folders.pack,
             "write_archive": folders.unpack,
-            "open_terminal": terminals.open,
+            "open_terminal": once(terminals.open),
             "attach_terminal": terminals.attach,
-            "close_terminal": terminals.close,
-            "restart_service": services.restart,
+            "close_terminal": once(terminals.close),
+            "restart_service": once(services.restart),
             "read_service_log": services.read_log,
             "connect": tunnels.connect,
             "put_back": snapshots.put_back,
@@ -160,12 +160,17 @@ class Guest:
     async def _status(self, channel: Channel, request: Json) -> Json:
         return {
             "protocol": PROTOCOL,
+            "guest_id": self._outcomes.guest_id,
             "session": self._defaults.session,
             "sealed": self._activity.sealed,
             "unused_for": time.monotonic() - self._activity.last_use,
             "cpu_seconds": cgroup.cpu_seconds(),
             "peak_memory_bytes": cgroup.peak_memory(),
         }
+
+    async def _signal(self, channel: Channel, request: Json) -> Json:
+        await self._outcomes.once(self._commands.signal)(channel, request)
+        return await self._commands.read(channel, request)
 
     async def _warm(self, channel: Channel, request: Json) -> Json:
         self._defaults.user, self._defaults.env = request["user"], request["env"]

@@ -113,7 +113,8 @@ def check_regular(status: os.stat_result) -> None:
     if not stat.S_ISREG(status.st_mode):
         kinds = {stat.S_IFDIR: "a directory", stat.S_IFIFO: "a FIFO"}
         kind = kinds.get(stat.S_IFMT(status.st_mode), "a special file")
-        raise OSError(errno.EISDIR, f"it is {kind}, not a regular file")
+        number = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ENXIO
+        raise OSError(number, f"it is {kind}, not a regular file")
 
 
 def _write_all(fd: int, data: bytes) -> None:

@@ -27,10 +27,14 @@ Json = dict[str, Any]
 class Refusal(Exception):
     """The other end could not do what was asked; `code` is stable."""
 
-    def __init__(self, code: str, detail: str) -> None:
-        super().__init__(detail)
+    def __init__(self, code: str, detail: str, errno: str | None = None) -> None:
+        super().__init__(code, detail, errno)
         self.code = code
         self.detail = detail
+        self.errno = errno
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 class LinkLost(Exception):
@@ -108,7 +112,8 @@ class Channel:
         self.peer.flush()
 
     def refuse(self, refusal: Refusal) -> None:
-        self.peer.write(ERROR, self.number, encode({"code": refusal.code, "detail": refusal.detail}))
+        problem = {"code": refusal.code, "detail": refusal.detail, "errno": refusal.errno}
+        self.peer.write(ERROR, self.number, encode(problem))
 
     def fail(self, error: Exception) -> None:
         if not self._error:
@@ -142,7 +147,8 @@ class Channel:
             self._result = dict(json.loads(payload))
         elif kind == ERROR:
             problem = json.loads(payload)
-            self.fail(Refusal(str(problem["code"])[:64], str(problem["detail"])[:2000]))
+            code, detail = str(problem["code"])[:64], str(problem["detail"])[:2000]
+            self.fail(Refusal(code, detail, str(problem.get("errno") or "")[:32] or None))
         elif kind == CLOSE:
             self.close()
         else:

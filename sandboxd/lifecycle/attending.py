@@ -37,7 +37,10 @@ async def ready_session(ctx: Context, name: str) -> Session:
 async def attend(
     ctx: Context, name: str, work: Callable[[Link], AsyncGenerator[T, None]]
 ) -> AsyncGenerator[T, None]:
-    """Do `work` on the live session; again on the next, if the guest was sealed or the link broke."""
+    """Do `work` on the live session; again on the next, if the guest was sealed or the link broke.
+
+    So `work` must be safe to repeat. For a call that is not, see `repeating.change`.
+    """
     session = await ready_session(ctx, name)
     failures, stalled = 0, False
     while failures < ATTEMPTS:

@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
+from functools import partial
 
-from ..errors import AtCapacityError, CommandInterruptedError, UnavailableError
+from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, UnavailableError
 from ..guest.wire import LinkLost
 from ..link import Link, parse
 from ..link.commands import Execution, Transcript
@@ -20,6 +21,7 @@ from ..models import (
 )
 from .attending import ask, attend, once, upload
 from .context import Context
+from .repeating import change_and_read, outcome_unknown
 
 
 async def execute(
@@ -52,21 +54,29 @@ async def read_command(
 
 
 async def signal(ctx: Context, name: str, command_id: str, signal: str) -> CommandInfo:
-    async def work(link: Link) -> CommandInfo:
-        with link.channel("signal", id=command_id, signal=signal) as channel:
-            return await read_transcript(channel, command_id, "utf-8")
-
-    return await once(ctx, name, work)
+    read = partial(read_transcript, command_id=command_id, encoding="utf-8")
+    return await change_and_read(ctx, name, "signal", read, {"id": command_id, "signal": signal})
 
 
 async def write_stdin(
     ctx: Context, name: str, command_id: str, data: AsyncIterable[bytes], offset: int | None, close: bool
 ) -> None:
+    sent = False
+
     async def work(link: Link) -> None:
+        nonlocal sent
         with link.channel("write_stdin", id=command_id, offset=offset, close=close) as channel:
+            sent = True
             await upload(channel, data)
 
-    await once(ctx, name, work)
+    try:
+        await once(ctx, name, work)
+    except UnavailableError as error:
+        if not sent:
+            raise
+        if offset is None:  # the command would get the same bytes twice
+            raise outcome_unknown(error) from error
+        raise UnavailableError(error.code, error.detail, retry_after=1) from error
 
 
 async def search(ctx: Context, name: str, **filters: object) -> Page[CommandSummary]:
@@ -74,14 +84,23 @@ async def search(ctx: Context, name: str, **filters: object) -> Page[CommandSumm
     return parse(Page[CommandSummary], answer | {"next_cursor": answer.get("last")})
 
 
-def read_output(
-    ctx: Context, name: str, command_id: str, since: list[int], encoding: Encoding, *, follow: bool
+async def read_output(
+    ctx: Context,
+    name: str,
+    command_id: str,
+    since: list[int],
+    encoding: Encoding,
+    *,
+    follow: bool,
+    rejoin: bool,
 ) -> AsyncGenerator[StartEvent | OutputEvent | EndEvent | CommandInfo, None]:
     transcript, started = Transcript(command_id, encoding, 2, since), False
 
     async def work(link: Link) -> AsyncGenerator[StartEvent | OutputEvent | EndEvent | CommandInfo, None]:
         nonlocal started
-        with link.channel("read_output", id=command_id, since=transcript.ends(), follow=follow) as channel:
+        with link.channel(
+            "read_output", id=command_id, since=transcript.ends(), follow=follow, rejoin=rejoin
+        ) as channel:
             await channel.receive()
             if not started:
                 started = True
@@ -99,4 +118,11 @@ def read_output(
             raise CommandInterruptedError("interrupted", "The command was cut off by the end of its session.")
         yield command
 
-    return attend(ctx, name, work)
+    try:
+        async with aclosing(attend(ctx, name, work)) as events:
+            async for item in events:
+                yield item
+    except NotFoundError as error:
+        if rejoin and error.code == "command_not_found":
+            raise CommandInterruptedError("interrupted", "The command was lost with its session.") from error
+        raise

@@ -23,6 +23,7 @@ _links: WeakKeyDictionary[Link, str] = WeakKeyDictionary()  # also those that no
 
 class Status(BaseModel, allow_inf_nan=False):
     protocol: int
+    guest_id: str | None = Field(default=None, max_length=64)
     session: str | None
     sealed: bool
     unused_for: float = Field(ge=0)
@@ -97,6 +98,7 @@ async def connect(runtime: Runtime, container: str) -> tuple[Link, Status]:
     except BaseException:
         link.close()
         raise
+    link.guest_id = status.guest_id
     link.watch()
     return link, status
 

@@ -1,5 +1,6 @@
 """What a guest's results and refusals may become."""
 
+import re
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -37,6 +38,14 @@ STATUSES = {
     "scan_failed": 500,
     "disk_full": 507,
 }
+# A guest of version 0.1 sends no errno. For these codes, it is nearly always this one.
+ERRNOS = {
+    "file_not_found": "ENOENT",
+    "file_exists": "EEXIST",
+    "directory_not_empty": "ENOTEMPTY",
+    "not_a_file": "EISDIR",
+    "permission_denied": "EACCES",
+}
 
 
 class Sealed(Exception):
@@ -46,7 +55,8 @@ class Sealed(Exception):
 def error_of(refusal: Refusal) -> SandboxdError:
     code = refusal.code if refusal.code in STATUSES else "guest_failed"
     detail = refusal.detail.encode(errors="backslashreplace").decode().replace("\0", "")
-    return from_problem(STATUSES.get(code, 500), code, detail)
+    errno = refusal.errno if re.fullmatch(r"E[A-Z0-9]+", refusal.errno or "") else ERRNOS.get(code)
+    return from_problem(STATUSES.get(code, 500), code, detail, errno=errno)
 
 
 def parse(model: type[M], answer: Json) -> M:

@@ -37,6 +37,8 @@ class Patience(NamedTuple):
 
 class Link(Peer):
     patience = Patience()
+    guest_id: str | None = None
+    """New at each start of the guest. None for a guest of version 0.1."""
 
     def __init__(self) -> None:
         super().__init__()

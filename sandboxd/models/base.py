@@ -86,3 +86,5 @@ class Problem(Reply):
     status: int
     code: str
     detail: str
+    errno: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """Only for a failed call on files: the name of the system's error, such as EISDIR."""

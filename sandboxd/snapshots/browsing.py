@@ -37,7 +37,7 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
             if entry and (target := entry.attributes.target) and (todo or follow):
                 if (links := links + 1) > MAX_LINKS:
                     raise InvalidRequestError(
-                        "invalid_path", f"{path} leads through too many symbolic links."
+                        "invalid_path", f"{path} leads through too many symbolic links.", errno="ELOOP"
                     )
                 todo += target.split("/")[::-1]
                 way = way[:1] if target.startswith("/") else way
@@ -49,7 +49,9 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
 def get(trees: Trees, snapshot: Snapshot, path: str, *, follow: bool) -> tuple[str, Entry]:
     where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=follow)
     if not entry:
-        raise NotFoundError("file_not_found", f"Snapshot {snapshot.id} has no {shown(where)}.")
+        raise NotFoundError(
+            "file_not_found", f"Snapshot {snapshot.id} has no {shown(where)}.", errno="ENOENT"
+        )
     return where, entry
 
 

@@ -38,7 +38,9 @@ async def put_back(
                 yield Difference(parent, None, find(trees, tree, "/", parent, follow=False)[1])
             elif not found.is_dir:
                 raise InvalidRequestError(
-                    "invalid_path", f"{shown(parent)} is no longer a directory. Move it away."
+                    "invalid_path",
+                    f"{shown(parent)} is no longer a directory. Move it away.",
+                    errno="ENOTDIR",
                 )
         yield from differences(trees, None, entry, path)
 

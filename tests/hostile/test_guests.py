@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandboxd import NotFoundError
+from sandboxd import NotFoundError, UnavailableError
 from sandboxd.guest.changes import CHUNK, pack
 from sandboxd.guest.output import PIECE
 from sandboxd.guest.wire import CREDIT, DATA, END, ERROR, HEADER, MAX_MESSAGE, WINDOW
@@ -159,6 +159,15 @@ def test_a_guest_that_floods(daemon, scripted, neighbour):
         check_unharmed(neighbour)
         check_deleted(daemon, guest.box)
         assert stopping.result()[0] == "interrupted"
+
+
+def test_a_guest_that_remembers_no_outcomes_is_not_asked_twice(daemon, scripted):
+    """As a guest of version 0.1, it has no `guest_id`."""
+    guest = scripted()
+    guest.script = {"delete_file": lambda call: guest.hang_up()}
+    with fails(UnavailableError, "link_lost", "may have taken effect"):
+        guest.box.delete_file("a")
+    assert guest.asked["delete_file"] == 1
 
 
 def test_a_guest_that_falls_silent(daemon, scripted):

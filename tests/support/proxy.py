@@ -18,7 +18,13 @@ class Proxy:
         self.port = free_port()
         self._target = family, address
         self._sockets = set()
+        self._marker = self._asked = None
+        self.replies_lost = 0
         self.up()
+
+    def lose_reply(self, marker, then=lambda: None):
+        """Deliver the next request with `marker`. At its reply, call `then` and cut the connection."""
+        self._marker, self._then = marker, then
 
     def up(self):
         listener = socket.create_server(("127.0.0.1", self.port))
@@ -42,6 +48,13 @@ class Proxy:
     def _copy(self, source, target, inspected):
         with suppress(OSError):
             while (data := source.recv(1 << 16)) and not (inspected and self.inspect(data)):
+                if inspected and self._marker and self._marker in data:
+                    self._marker, self._asked = None, target
+                elif source is self._asked:
+                    self._asked = None
+                    self.replies_lost += 1
+                    self._then()
+                    break
                 target.sendall(data)
         self._close(source, target)
 

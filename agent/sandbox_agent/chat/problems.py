@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
-from sandboxd import SandboxdError
+from sandboxd import SandboxdError, UnauthorizedError
 
 from ..errors import (
     AgentError,
@@ -28,6 +28,10 @@ KNOWN: dict[type[Exception], tuple[int, str]] = {
 }
 
 
+class NotSignedInError(UnauthorizedError):
+    """The caller's token is at fault. Any other UnauthorizedError is about the server's own."""
+
+
 class ExplainingRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -45,8 +49,12 @@ def problem(error: Exception) -> Response:
     status, code = KNOWN.get(type(error), (422, "invalid_request"))
     if isinstance(error, SandboxdError):
         status, code = error.status, error.code
-    if status == 401:  # the daemon refused our token, which signing in again would not mend
+    if status == 401 and not isinstance(error, NotSignedInError):
+        # The daemon refused our token, which signing in again would not mend.
         status, code = 502, "daemon_refused"
     detail = f"{faults(error)}." if isinstance(error, ValidationError) else str(error)
     body = {"title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
-    return as_json(body, status, "application/problem+json")
+    response = as_json(body, status, "application/problem+json")
+    if status == 401:
+        response.headers["www-authenticate"] = "Bearer"
+    return response

@@ -8,14 +8,14 @@ from typing import Any
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 
-from sandboxd import AsyncClient, SandboxdError
+from sandboxd import AsyncClient, SandboxdError, UnauthorizedError
 from sandboxd.client.discovery import find_token
 from sandboxd.client.web import Door, add_pages
 
 from ..agent import Agent
 from ..errors import AgentError
 from .chats import Chats
-from .problems import problem
+from .problems import NotSignedInError, problem
 from .router import routes
 from .visitors import Reach
 
@@ -49,7 +49,10 @@ def _app(chats: Chats, door: Door) -> FastAPI:
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
 
     async def operator(request: Request) -> Reach:
-        door.check(request)
+        try:
+            door.check(request)
+        except UnauthorizedError as error:
+            raise NotSignedInError(error.code, error.detail) from error
         return Reach(None)
 
     @app.get("/api/sandboxes", dependencies=[Depends(operator)])

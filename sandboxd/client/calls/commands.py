@@ -18,7 +18,7 @@ from ...models import (
     Page,
     check_name,
 )
-from ..events import exec_events, followed_events
+from ..events import command_events, followed_events
 from ..methods import Data, Steps, as_content, call, nothing, paged, reply, stepwise, streamed, with_json
 from ..transport import Call, Request, Stream
 
@@ -51,8 +51,16 @@ class CommandCalls:
 
     @streamed
     def stream(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Stream[ExecEvent]:
-        """As `exec`, yielding a StartEvent, all output as it comes, and an ExitEvent."""
-        return exec_events(self._exec(command, {**options}))
+        """As `exec`, yielding a StartEvent, all output as it comes, and an ExitEvent.
+
+        Outlasts a restart of the daemon.
+        """
+        body: dict[str, Any] = {**options}
+        start = self._exec(command, body)  # which fills in the id and the encoding
+        start.patient_once_sent = True
+        params = {"follow": True, "rejoin": True, "encoding": body.get("encoding")}
+        output = Request("GET", f"{self._path}/commands/{body['id']}/output", params, patient=True)
+        return command_events(start, output)
 
     @call
     def spawn(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Call[CommandInfo]:
@@ -143,7 +151,9 @@ class CommandCalls:
 
     def _write_stdin(self, id: str, data: Data, close: bool, offset: int | None) -> Call[None]:
         path, params = f"{self._command(id)}/stdin", {"close": close, "offset": offset}
-        return Call(Request("POST", path, params, as_content(data), repeatable=offset is not None), nothing)
+        safe = offset is not None
+        request = Request("POST", path, params, as_content(data), repeatable=safe, patient=safe)
+        return Call(request, nothing)
 
     def _wait(self, id: str, timeout: float | None, encoding: Encoding) -> Call[CommandInfo]:
         params = {"timeout": timeout, "encoding": encoding}

@@ -35,7 +35,7 @@ class ProgramCalls:
 
     @call
     def restart_service(self, name: str) -> Call[ServiceInfo]:
-        return Call(Request("POST", f"{self._service(name)}/restart"), reply(ServiceInfo))
+        return Call(Request("POST", f"{self._service(name)}/restart", repeatable=False), reply(ServiceInfo))
 
     @streamed
     def service_logs(
@@ -54,9 +54,10 @@ class ProgramCalls:
     @call
     def open_terminal(self, id: str | None = None, **options: Unpack[TerminalOptions]) -> Call[TerminalInfo]:
         """Start a shell or a command on a PTY, unless the terminal of that id is running. Then `attach`."""
-        return Call(
-            with_json("PUT", self._terminal(id or uuid.uuid4().hex[:8]), options), reply(TerminalInfo)
-        )
+        path = self._terminal(id or uuid.uuid4().hex[:8])
+        # A command that has ended by the time of a repeat would run again.
+        request = with_json("PUT", path, options, repeatable=not options.get("command"))
+        return Call(request, reply(TerminalInfo))
 
     @call
     def terminals(self) -> Call[list[TerminalInfo]]:

@@ -1,0 +1,60 @@
+"""Running a call only once, even if its link breaks and the daemon sends it again."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from .activity import Activity
+from .wire import Channel, Json, Refusal
+
+Handler = Callable[[Channel, Json], Awaitable[Json]]
+
+KEPT = 256
+
+
+class _Call(NamedTuple):
+    began: float
+    task: "asyncio.Task[Json | Refusal]"
+
+
+class Outcomes:
+    def __init__(self, activity: Activity) -> None:
+        self.guest_id = os.urandom(8).hex()
+        """The daemon repeats a call only to a guest with the same id, since no other knows its outcome."""
+        self._activity = activity
+        self._calls: dict[str, _Call] = {}
+        self._forgotten_until = float("-inf")
+
+    def once(self, handler: Handler) -> Handler:
+        """A request with a `call_id` outlives its link, and a repeat of it gets the first one's outcome.
+
+        The handler must not use its channel.
+        """
+
+        async def answer(channel: Channel, request: Json) -> Json:
+            if "call_id" not in request:
+                return await handler(channel, request)
+            call = self._calls.get(request["call_id"]) or self._start(handler, channel, request)
+            if isinstance(outcome := await asyncio.shield(call.task), Refusal):
+                raise Refusal(*outcome.args)
+            return outcome
+
+        return answer
+
+    def _start(self, handler: Handler, channel: Channel, request: Json) -> _Call:
+        async def run() -> Json | Refusal:
+            try:
+                return await handler(channel, request)
+            except Refusal as refusal:
+                return Refusal(*refusal.args)  # a copy has no traceback, which would keep the link in memory
+
+        now, age = time.monotonic(), request["first_sent_ago"]
+        if age is not None and now - age - 1 <= self._forgotten_until:  # a second for the time in transit
+            raise Refusal("interrupted", "The link broke during the call, which may have taken effect.")
+        call = self._calls[request["call_id"]] = _Call(now, asyncio.create_task(run()))
+        self._activity.count_as_call(call.task)
+        if len(self._calls) > KEPT:
+            self._forgotten_until = self._calls.pop(next(iter(self._calls))).began
+        return call
