@@ -115,6 +115,10 @@ ensure_test_services() {
         can_install || fail "The tests need PostgreSQL's initdb on PATH. $(how_to_install postgresql)"
         apt_install postgresql
     fi
+    if ! have pgbouncer && [ ! -x "${SBIN:-/usr/sbin}/pgbouncer" ]; then
+        can_install || fail "The tests need pgbouncer. $(how_to_install pgbouncer)"
+        apt_install pgbouncer
+    fi
     have minio || [ -x .tools/minio-server/bin/minio ] || conda_install minio-server "MinIO's server"
     ensure_compose
 }

@@ -24,6 +24,7 @@ FAKES = {
             *busybox-static*) cp "$STATE/fakes/busybox" "$STATE/bin" ;;
             *mmdebstrap*) cp "$STATE/fakes/mmdebstrap" "$STATE/bin" ;;
             *postgresql*) mkdir -p "$POSTGRES_ROOT/15/bin"; touch "$POSTGRES_ROOT/15/bin/initdb" ;;
+            *pgbouncer*) cp "$STATE/fakes/pgbouncer" "$STATE/bin" ;;
             *-venv*) rm "$STATE/no-venv" ;;
         esac""",
     "python3": """
@@ -41,6 +42,7 @@ FAKES = {
     "service": 'touch "$STATE/engine"',
     "dockerd": 'touch "$STATE/engine"',
     "setsid": '"$@"',
+    "pgbouncer": "",
     **dict.fromkeys(
         ("git", "openssl", "tmux", "chromium", "ldd", "busybox", "mmdebstrap", "initdb", "minio"), ""
     ),
@@ -62,7 +64,7 @@ class Machine:
             fake = folder / "fakes" / name
             fake.write_text(f'#!/bin/sh\necho "${{0##*/}} $*" >> "$STATE/calls"\n{body}\n')
             fake.chmod(0o755)
-        self.has("uname", "id", "git", "openssl", "tmux", "chromium", "python3")
+        self.has("uname", "id", "git", "openssl", "tmux", "chromium", "python3", "pgbouncer")
 
     def has(self, *things):
         """Programs, or states that the fakes look for."""
@@ -77,6 +79,7 @@ class Machine:
         (self.state / "calls").write_text("")
         base = {"PATH": str(self.state / "bin"), "STATE": str(self.state), "SYSTEM": "Linux"}
         base["POSTGRES_ROOT"] = str(self.state / "postgresql")
+        base["SBIN"] = str(self.state / "sbin")
         env = base | {"USER_ID": "0" if root else "1000"} | env
         done = subprocess.run(["make", *words], cwd=self.checkout, env=env, capture_output=True, text=True)
         assert (done.returncode == 0) == ok, done.stderr
@@ -90,8 +93,9 @@ def machine(tmp_path):
 
 
 def test_root_on_a_bare_debian_gets_everything_once(machine):
+    (machine.state / "bin/pgbouncer").unlink()
     said = machine.has("apt-get", "systemctl", "micromamba", "no-venv").make("test", root=True)
-    for package in ("python3-venv", "docker.io", "mmdebstrap", "busybox-static", "postgresql"):
+    for package in ("python3-venv", "docker.io", "mmdebstrap", "busybox-static", "postgresql", "pgbouncer"):
         assert f"Installing {package}" in said and f"apt-get install -qq -y {package}" in machine.calls
     for package in ("minio-server", "docker-compose"):
         assert f".tools/{package} --override-channels -c conda-forge {package}" in machine.calls

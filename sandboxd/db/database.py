@@ -12,6 +12,7 @@ from alembic.util import CommandError
 from sqlalchemy import URL, Connection, create_engine, event, exc, func, make_url, select
 from sqlalchemy.orm import Session, sessionmaker
 
+from .. import poolers
 from ..errors import ConflictError, InvalidRequestError, UnavailableError
 from ..threads import Threads
 from .lease import Lease
@@ -58,6 +59,7 @@ class Database:
             event.listen(self.engine, "connect", partial(_limit_stalls, lease_seconds))
         self._claim: Connection | None = None
         self._lock: int | None = None
+        self._pooler_checked = False
         self._transactions = sessionmaker(self.engine, expire_on_commit=False)
         self._threads = Threads("database", 8)
 
@@ -105,7 +107,18 @@ class Database:
             raise UnavailableError("database_unavailable", detail) from error
         return True
 
+    def check_pooler(self) -> None:
+        """Refuse one that shares sessions between clients. Advisory locks belong to a session."""
+        if self._is_sqlite or self._pooler_checked:
+            return
+        with self._translated():
+            if poolers.shares_sessions(self.engine.url):
+                detail = f"The database {self.engine.url} {poolers.ADVICE}"
+                raise InvalidRequestError("invalid_config", detail)
+        self._pooler_checked = True
+
     def _claim_server(self) -> bool:
+        self.check_pooler()
         if self.lease:
             return self.lease.take(LOCK)
         with self._translated():

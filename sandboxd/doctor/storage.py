@@ -63,7 +63,10 @@ def _check_database(config: Config) -> tuple[Database | None, bool, Finding]:
             event.listen(db.engine, "do_connect", lambda *_: _open_to_read(file))
         else:
             db.engine.update_execution_options(postgresql_readonly=True)
+        db.check_pooler()
         paired = (not file or file.exists()) and db.run(_is_paired)
+    except InvalidRequestError as error:
+        return None, False, Finding("database", "fault", error.detail, "Correct SANDBOXD_DATABASE_URL.")
     except ConflictError as error:
         return None, False, Finding("database", "fault", f"{name} {error}", "Upgrade sandboxd.")
     except UnavailableError as error:

@@ -1,8 +1,9 @@
-"""Who may call `sandbox-agent serve`."""
+"""Whom `sandbox-agent serve` lets in, and when it refuses to start."""
 
 import httpx2
 
 from tests.support.daemon import free_port
+from tests.support.services import PgBouncer
 
 
 def test_a_caller_without_the_token_gets_401_and_a_server_without_it_502(cli, daemon):
@@ -17,3 +18,10 @@ def test_a_caller_without_the_token_gets_401_and_a_server_without_it_502(cli, da
         for route in ("/sandboxes", "/memory?sandbox=a"):
             reply = http.get(route, headers={"authorization": "Bearer not the daemon's"})
             assert (reply.status_code, reply.json()["code"]) == (502, "daemon_refused")
+
+
+def test_it_does_not_start_behind_a_pooler_in_transaction_mode(cli, daemon, postgres):
+    with PgBouncer(postgres, pool_mode="transaction") as pooler:
+        process = cli(daemon, "serve", "--port", "0", SANDBOXD_AGENT_DATABASE_URL=pooler.new_url())
+        assert process.stdout.readline() == "" and process.wait(60) != 0
+        assert "pool_mode = session" in " ".join(process.stderr.read().split())

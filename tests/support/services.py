@@ -1,4 +1,4 @@
-"""A real PostgreSQL and a real MinIO, each on a port of `host`, with its files in a temporary folder."""
+"""Real PostgreSQL, PgBouncer and MinIO servers, each on a port of `host`, with a temporary folder."""
 
 import os
 import pwd
@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import boto3
@@ -34,6 +34,16 @@ def postgres_programs():
 
 def minio_program():
     return program("minio", TOOLS / "minio-server/bin")
+
+
+def _unprivileged(folder):
+    """Options for starting a server that refuses to run as root. Its user is given the folder."""
+    if os.getuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    for path in (folder, *folder.iterdir()):
+        os.chown(path, nobody.pw_uid, nobody.pw_gid)
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
 class Service:
@@ -91,13 +101,9 @@ class Postgres(Service):
         return f"postgresql://sandboxd:{self.password}@{self.host}:{self.port}/{database}"
 
     def _prepare(self):
-        self._programs, self._user = postgres_programs(), {}
+        self._programs = postgres_programs()
         (self.folder / "password").write_text(self.password)
-        if os.getuid() == 0:  # which PostgreSQL refuses to be
-            nobody = pwd.getpwnam("nobody")
-            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            for path in (self.folder, self.folder / "password"):
-                os.chown(path, nobody.pw_uid, nobody.pw_gid)
+        self._user = _unprivileged(self.folder)
         command = [self._programs / "initdb", "--pgdata=data", "--username=sandboxd", "--pwfile=password"]
         command += ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
         if b"--icu-locale" in subprocess.check_output([command[0], "--help"]):
@@ -113,6 +119,44 @@ class Postgres(Service):
 
     def _answers(self):
         with suppress(psycopg.OperationalError), psycopg.connect(self._url("postgres"), connect_timeout=10):
+            return True
+        return False
+
+
+class PgBouncer(Service):
+    """In front of `postgres`. `settings` are those of its configuration file."""
+
+    def __init__(self, postgres, **settings):
+        super().__init__(postgres.host)
+        self._postgres, self._settings = postgres, settings
+
+    def new_url(self):
+        return self._through(self._postgres.new_url())
+
+    def open_sessions(self, url, count):
+        """Fill the pool with that many connections to the server."""
+        with ExitStack() as stack:
+            for _ in range(count):
+                stack.enter_context(psycopg.connect(url)).execute("SELECT 1")
+
+    def _through(self, url):
+        return url.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def _prepare(self):
+        self._program = program("pgbouncer", "/usr/sbin")
+        (self.folder / "users").write_text(f'"sandboxd" "{self._postgres.password}"\n')
+
+    def _spawn(self, **options):
+        settings = {"listen_addr": self.host, "listen_port": self.port, "unix_socket_dir": ""}
+        settings |= {"auth_type": "scram-sha-256", "auth_file": "users", **self._settings}
+        lines = ["[databases]", f"* = host={self.host} port={self._postgres.port}", "[pgbouncer]"]
+        lines += [f"{key} = {value}" for key, value in settings.items()]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
+        return subprocess.Popen([self._program, "pgbouncer.ini"], **_unprivileged(self.folder), **options)
+
+    def _answers(self):
+        url = self._through(self._postgres._url("postgres"))
+        with suppress(psycopg.OperationalError), psycopg.connect(url, connect_timeout=10):
             return True
         return False
 

@@ -23,6 +23,7 @@ SUGGESTED = 20
 
 
 def serve(agent: Agent[Any, Any, Any], host: str, port: int, allowed_hosts: Sequence[str]) -> None:
+    agent.conversations._database.check_at_start()
     door, chats = Door("chat", find_token(), allowed_hosts), Chats(agent, AsyncClient())
 
     class Server(uvicorn.Server):

@@ -13,6 +13,8 @@ from alembic.util import CommandError
 from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, create_engine, event, exc, func, make_url, select
 
+from sandboxd import poolers
+
 from ..errors import ConversationBusyError, StorageError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
@@ -74,9 +76,19 @@ class Database:
                 with suppress(exc.DBAPIError), connection:  # a broken connection has lost its lock anyway
                     connection.execute(select(func.pg_advisory_unlock_all()))
 
+    def check_at_start(self) -> None:
+        """Refuse an unusable pooler now. A database that is away is left for its first use to report."""
+        with suppress(exc.DBAPIError):
+            self._check_pooler()
+
+    def _check_pooler(self) -> None:
+        if not self._file and poolers.shares_sessions(self._engine.url):
+            raise StorageError(f"The database for conversations, {self._engine.url}, {poolers.ADVICE}")
+
     def _prepare(self) -> None:
         if self._migrated:
             return
+        self._check_pooler()
         with _migrating:
             if self._file:
                 self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
