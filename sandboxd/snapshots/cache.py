@@ -49,9 +49,10 @@ class PackCache:
                 with suppress(OSError):
                     (self._folder / name).write_bytes(block)
 
-    def forget(self, pack: str) -> None:
+    def forget(self, *pack_ids: str) -> None:
+        gone = set(pack_ids)
         with self._lock:
-            for name in [name for name in self._sizes if name.startswith(pack)]:
+            for name in [name for name in self._sizes if name.partition(".")[0] in gone]:
                 self._remove(name)
 
     def shrink_to(self, size: int) -> None:

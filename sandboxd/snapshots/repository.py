@@ -145,9 +145,9 @@ class Repository:
         """Ids and sizes, from the store itself."""
         return {key.rpartition("/")[2]: size for key, size in self.store.list("packs") if packs.is_key(key)}
 
-    def uncache(self, pack: str) -> None:
-        if self.cache:
-            self.cache.forget(pack)
+    def uncache(self, *pack_ids: str) -> None:
+        if self.cache and pack_ids:
+            self.cache.forget(*pack_ids)
 
     def _read_run(self, run: list[Place]) -> dict[str, bytes]:
         """Those of the blobs that are intact."""

@@ -8,6 +8,7 @@ from ...db import index, sandboxes, snapshots
 from ...db.tables import now
 from ...errors import UnavailableError
 from ...models import CollectionReport, Progress
+from ...threads import Executor
 from .. import packs
 from ..pairing import check_not_behind
 from ..records import ImageRecord, Manifest, SandboxRecord
@@ -15,7 +16,7 @@ from ..repository import Repository
 from ..stores.folder import DRAFT_SUFFIX
 from . import Report, counted, retention
 from .marking import mark
-from .sweeping import Sweep
+from .sweeping import CONCURRENT_REQUESTS, Sweep
 from .walking import image_refs, is_damaged, tree_refs
 
 UNUSED_IMAGE_LIFE = timedelta(days=7)
@@ -71,10 +72,10 @@ def _carry_out(repository: Repository, report: Report, plan: Plan) -> None:
     repository.delete(SandboxRecord, plan.tombstones)
     repository.delete(ImageRecord, plan.damaged_images)
     list(repository.transfers.map(repository.store.delete, plan.drafts))
-    sweep = Sweep(repository, plan.live)
-    for pack in counted(report, "Sweeping packs", doomed, len(doomed)):
-        sweep.take(pack, plan.sizes[pack])
-    sweep.flush()
+    with Executor(CONCURRENT_REQUESTS, "sweep") as requests:  # its own, so that no snapshot waits behind it
+        sizes = {pack: plan.sizes[pack] for pack in doomed}
+        swept = Sweep(repository, plan.live, requests).run(sizes, set(plan.wasteful_packs))
+        list(counted(report, "Sweeping packs", swept, len(doomed)))
     repository.db.run(index.forget, index.NOWHERE, list(repository.db.run(index.damaged).keys() - plan.live))
     # Last, since a job may have read one just now. Their blobs go with the next collection.
     repository.delete(ImageRecord, plan.unused_images)

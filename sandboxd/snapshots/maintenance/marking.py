@@ -1,9 +1,11 @@
 """Finding the blobs that collection must leave."""
 
+from itertools import islice
+
 from ...db import index
 from ..repository import DamageError, Repository
 from . import Report, counted
-from .walking import Ref, walk
+from .walking import BATCH, Ref, walk
 
 
 def mark(
@@ -24,8 +26,9 @@ def mark(
         return True
 
     try:
-        for root in counted(report, "Marking what is in use", snapshots, len(snapshots)):
-            walk(repository, [root], enter)
+        roots = counted(report, "Marking what is in use", snapshots, len(snapshots))
+        while batch := list(islice(roots, BATCH)):  # together, so that their packs are read concurrently
+            walk(repository, batch, enter)
     except DamageError as error:
         error.detail += " Nothing can be collected until the snapshots that it names are mended or deleted."
         raise

@@ -1,56 +1,110 @@
-"""Deleting packs, after moving what is still in use into new ones."""
+"""Deleting packs, after moving what is still in use into new ones.
+
+Packs are read and deleted many at a time, since each request to S3 takes tens of milliseconds. All
+decisions, and all changes to the index, are made in order on the calling thread.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Executor
+from typing import NamedTuple
 
 from ...db import index
+from ...db.index import Place
 from .. import packs
 from ..repository import Repository
 from . import spares
 
 NEW_PACK_BYTES = 4 << 20
+CONCURRENT_REQUESTS = 16
+BATCH_PACKS = 64
+BATCH_BYTES = 32 << 20  # of packs that are in memory at once
+
+
+class _Read(NamedTuple):
+    pack: str
+    held: list[Place]
+    """What the pack's own table lists."""
+    data: bytes | None
+    """All of it, if it was expected to have blobs in use."""
 
 
 class Sweep:
-    def __init__(self, repository: Repository, live: set[str]) -> None:
+    def __init__(self, repository: Repository, live: set[str], requests: Executor) -> None:
         self._repository = repository
         self._live = live
+        self._requests = requests
         self._frames: dict[str, bytes] = {}
         self._sources: list[str] = []
         self._size = 0
+        self._unindexed: list[str] = []  # packs that wait to be deleted
 
-    def take(self, pack: str, size: int) -> None:
-        """It need not be in the index."""
-        repository = self._repository
+    def run(self, sizes: Mapping[str, int], partly_used: Collection[str]) -> Iterator[str]:
+        """Sweeps the packs in `sizes` in order, and yields each. They need not be in the index."""
+
+        def read(pack: str) -> _Read:
+            held, _ = spares.contents(self._repository, pack, sizes[pack])
+            return _Read(pack, held, self._get(pack) if pack in partly_used else None)
+
+        for batch in _batches(sizes):
+            for found in self._requests.map(read, batch):
+                self._take(found)
+                yield found.pack
+            self._delete_unindexed()
+        self._flush()
+
+    def _take(self, found: _Read) -> None:
+        repository, pack = self._repository, found.pack
         places = repository.db.run(index.in_pack, pack)
-        self._rescue(pack, size, {place.id for place in places})
+        self._rescue(found.held, {place.id for place in places})
         with repository.guard.claimed_among([place.id for place in places]) as claimed:
             kept = [place for place in places if place.id in self._live or place.id in claimed]
             repository.db.run(index.forget, pack, [place.id for place in set(places).difference(kept)])
         if not kept:
             repository.db.run(index.drop_packs, [pack])
-            return self._delete(pack)
-        data = repository.store.get(packs.key(pack)) or b""
+            self._unindexed.append(pack)
+            return
+        data = found.data or self._get(pack)
         frames = {place.id: packs.frame(data, place) for place in kept}
-        if all(
-            packs.decompress(frame, blob) is not None for blob, frame in frames.items()
-        ):  # else: as evidence
-            self._frames |= frames
-            self._sources.append(pack)
-            self._size += sum(map(len, frames.values()))
-        return self.flush() if self._size >= NEW_PACK_BYTES else None
+        if any(packs.decompress(frame, blob) is None for blob, frame in frames.items()):
+            return  # a damaged pack stays, as evidence
+        self._frames |= frames
+        self._sources.append(pack)
+        self._size += sum(map(len, frames.values()))
+        if self._size >= NEW_PACK_BYTES:
+            self._flush()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         if self._frames:
-            self._repository.write_pack(self._frames, replacing=self._sources)
-            for pack in self._sources:
-                self._delete(pack)
+            self._write(self._frames, self._sources)
+            self._unindexed += self._sources
+            self._delete_unindexed()
         self._frames, self._sources, self._size = {}, [], 0
 
-    def _rescue(self, pack: str, size: int, indexed: set[str]) -> None:
+    def _rescue(self, held: list[Place], indexed: set[str]) -> None:
         """A spare copy goes only once the indexed one has been found intact."""
-        held, _ = spares.contents(self._repository, pack, size)
         others = [place for place in held if place.id in self._live and place.id not in indexed]
         if others and (frames := spares.needed(self._repository, others)):
-            self._repository.write_pack({place.id: frame for place, frame in frames.items()})
+            self._write({place.id: frame for place, frame in frames.items()}, [])
 
-    def _delete(self, pack: str) -> None:
-        self._repository.store.delete(packs.key(pack))
-        self._repository.uncache(pack)
+    def _get(self, pack: str) -> bytes:
+        return self._repository.store.get(packs.key(pack)) or b""
+
+    def _write(self, frames: dict[str, bytes], replacing: list[str]) -> None:
+        self._delete_unindexed()  # first, since the store may be full
+        self._repository.write_pack(frames, replacing)
+
+    def _delete_unindexed(self) -> None:
+        doomed, self._unindexed = self._unindexed, []
+        list(self._requests.map(self._repository.store.delete, map(packs.key, doomed)))
+        self._repository.uncache(*doomed)
+
+
+def _batches(sizes: Mapping[str, int]) -> Iterator[list[str]]:
+    batch, total = list[str](), 0
+    for pack, size in sizes.items():
+        batch.append(pack)
+        total += size
+        if len(batch) == BATCH_PACKS or total >= BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+    yield batch
