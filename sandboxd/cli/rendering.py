@@ -38,7 +38,8 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def attributes(entry: TreeEntry | FileInfo) -> tuple[str, str, str]:
-    return stat.filemode(KINDS[entry.type] | int(entry.mode, 8)), f"{entry.uid}:{entry.gid}", size(entry.size)
+    mode = KINDS.get(entry.type, 0) | int(entry.mode, 8)
+    return stat.filemode(mode), f"{entry.uid}:{entry.gid}", size(entry.size)
 
 
 def entry_name(entry: TreeEntry | FileInfo) -> str:

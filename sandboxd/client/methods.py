@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from ..errors import InvalidRequestError, SandboxdError
 from ..models import Page
+from ..models.base import FROM_DAEMON
 from .transport import AsyncTransport, Call, Content, Request, Stream, Transport
 
 P = ParamSpec("P")
@@ -145,8 +146,8 @@ def paged(describe: Callable[Concatenate[Any, P], Call[Page[T]]]) -> _Iteration[
 
 
 def reply(model: type[M]) -> Callable[[httpx2.Response], M]:
-    """Also within settings, a newer daemon's fields are ignored."""
-    return lambda response: model.model_validate_json(response.content, extra="ignore")
+    """Also within settings, a newer daemon's fields are ignored, and its new values are passed on."""
+    return lambda response: model.model_validate_json(response.content, extra="ignore", context=FROM_DAEMON)
 
 
 def listed(page: type[Page[T]]) -> Callable[[httpx2.Response], list[T]]:

@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from ..errors import InvalidRequestError
 
@@ -25,6 +33,17 @@ def matching(pattern: str, rule: str) -> AfterValidator:
 
     return AfterValidator(check)
 
+
+FROM_DAEMON = "from the daemon"
+"""The context in which the client validates replies."""
+
+
+def _known_or_newer(value: object, check: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
+    return value if info.context == FROM_DAEMON and isinstance(value, str) else check(value)
+
+
+Open = Annotated[T, WrapValidator(_known_or_newer)]
+"""A list of values that a later daemon may add to. Only the client accepts a value that is not listed."""
 
 _NAME = r"[A-Za-z0-9_@][A-Za-z0-9._@-]{0,127}"
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import CommandFailedError
-from .base import Argument, Env, Name, Path, Reply, Request, Seconds, Text, User
+from .base import Argument, Env, Name, Open, Path, Reply, Request, Seconds, Text, User
 
 MAX_OUTPUT = 16 << 20
 
@@ -101,7 +101,7 @@ class CommandSummary(Reply):
     command: Text = ""
     """Its first 500 characters."""
     background: bool = False
-    state: CommandState
+    state: Open[CommandState]
     started_at: datetime
     exit_code: int | None = None
     duration: float | None = None

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .base import Path, Reply, Request, User
+from .base import Open, Path, Reply, Request, User
 
 OCTAL = r"^(0o?)?[0-7]{1,4}$"
 
@@ -22,7 +22,7 @@ class WrittenFile(Reply):
 class FileInfo(Reply):
     name: str
     path: str
-    type: FileType
+    type: Open[FileType]
     size: int
     mode: str
     """In octal."""

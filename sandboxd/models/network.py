@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Literal, NotRequired, Self, TypedDict
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from .base import Name, Reply, Request, matching
+from .base import FROM_DAEMON, Name, Open, Reply, Request, matching
 from .destinations import Rule, host_name, join_port, split_port
 
 NetworkMode = Literal["public", "allowlist", "none", "direct"]
@@ -15,14 +15,16 @@ FRAMING = ("host", "connection", "content-length", "transfer-encoding", "upgrade
 
 
 class Network(Request):
-    mode: NetworkMode = "public"
+    mode: Open[NetworkMode] = "public"
     allow: Annotated[
         list[Annotated[str, AfterValidator(lambda text: Rule.parse(text).text)]], Field(max_length=1000)
     ] = []
     """For `allowlist`: domains, wildcards such as *.example.com, and CIDRs, each with an optional port."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check(self, info: ValidationInfo) -> Self:
+        if info.context == FROM_DAEMON:  # a later mode may take `allow` too
+            return self
         if self.allow and "mode" not in self.model_fields_set:
             self.mode = "allowlist"
         if self.allow and self.mode != "allowlist":
@@ -95,7 +97,7 @@ class Connection(Reply):
     port: int
     address: str | None
     """The one that was judged, unless the name decided."""
-    outcome: Literal["allowed", "refused", "failed"]
+    outcome: Open[Literal["allowed", "refused", "failed"]]
     reason: str
     """The rule that decided, or what went wrong."""
     secrets: list[str]

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from .base import Argument, Env, Name, Path, Reply, Request, Text, User, matching
+from .base import Argument, Env, Name, Open, Path, Reply, Request, Text, User, matching
 
 Script = Annotated[Text, Field(min_length=1, max_length=256 << 10)]
 Cells = Annotated[int, Field(ge=1, le=10_000)]
@@ -16,7 +16,7 @@ class Source(Request):
     """Files that a new sandbox fetches itself, through its own network policy and secrets."""
 
     url: Annotated[str, matching(r"(?i)https?://[^\x00-\x20\ud800-\udfff]{1,4096}", "an http or https URL")]
-    type: Literal["git", "tarball"] = "git"
+    type: Open[Literal["git", "tarball"]] = "git"
     path: Path = "."
     """Where they go. For git it must be empty."""
     revision: Annotated[str, matching(r"(?a)\w[\w./@+-]{0,255}", "a branch, tag or commit")] | None = None
@@ -72,7 +72,7 @@ Services = Annotated[dict[Name, Service], Field(max_length=32)]
 
 class ServiceInfo(Reply):
     name: Name
-    state: Literal["starting", "running", "restarting", "exited", "stopped"]
+    state: Open[Literal["starting", "running", "restarting", "exited", "stopped"]]
     """`restarting` after a crash; `exited` after the exit code 0; `stopped` with the sandbox."""
     restarts: int = 0
     """After crashes, in this session."""
@@ -96,7 +96,7 @@ class TerminalRequest(TerminalSize):
 
 class TerminalInfo(Reply):
     id: Name
-    state: Literal["running", "finished"]
+    state: Open[Literal["running", "finished"]]
     command: Text | None
     cols: int
     rows: int

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypedDict
 
 from pydantic import ConfigDict, Field
 
-from .base import YEAR, Env, Labels, Name, Reply, Request, Seconds, matching
+from .base import YEAR, Env, Labels, Name, Open, Reply, Request, Seconds, matching
 from .network import Network, NetworkArguments, SecretArguments, Secrets
 from .programs import Script, ServiceArguments, Services, Source, SourceArguments
 
@@ -87,7 +87,7 @@ class SettingArguments(ChangeArguments, total=False):
 
 class CurrentSession(Reply):
     id: str
-    origin: Origin
+    origin: Open[Origin]
 
 
 class SandboxInfo(Reply, Settings):
@@ -95,7 +95,7 @@ class SandboxInfo(Reply, Settings):
 
     id: str
     name: str
-    state: State
+    state: Open[State]
     created_at: datetime
     last_used_at: datetime | None
     snapshot: str | None

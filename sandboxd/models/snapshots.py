@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .base import Name, Path, Reply, Request, Seconds, Text
+from .base import Name, Open, Path, Reply, Request, Seconds, Text
 
 SnapshotLabel = Annotated[Text, Field(min_length=1, max_length=256)]
 EntryType = Literal["file", "directory", "symlink", "fifo"]
@@ -55,7 +55,7 @@ class RestoreRequest(Request):
 class TreeEntry(Reply):
     name: str
     path: str
-    type: EntryType
+    type: Open[EntryType]
     size: int
     """For a directory, that of all files below it."""
     mode: str
@@ -75,8 +75,8 @@ class RestoreResult(Reply):
 
 class Change(Reply):
     path: str
-    change: ChangeKind
-    type: EntryType
+    change: Open[ChangeKind]
+    type: Open[EntryType]
     patch: str | None = None
     """If asked for, and it is a text file of at most 1 MiB: a unified diff."""
 
@@ -85,6 +85,6 @@ class PathVersion(Reply):
     snapshot: str
     """The first that has this version, or lacks the path."""
     created_at: datetime
-    change: ChangeKind | Literal["damaged"]
+    change: Open[ChangeKind | Literal["damaged"]]
     """`damaged` if the way to the path cannot be read in that snapshot."""
     entry: TreeEntry | None

@@ -30,7 +30,7 @@ def show_undo(screen: Screen, sandbox: str, undone: UndoResult, *, dry_run: bool
     screen.line(f"{'Would take' if dry_run else 'Took'} back {prompt!r}.", console=screen.out)
     verbs = {"added": "remove ", "modified": "revert ", "deleted": "restore"}
     for change in undone.changes[:LISTED_PATHS]:
-        screen.line(f"  {verbs[change.change]} {change.path}", console=screen.out)
+        screen.line(f"  {verbs.get(change.change, 'undo   ')} {change.path}", console=screen.out)
     if (more := len(undone.changes) - LISTED_PATHS) > 0:
         screen.line(f"  and {more:,} more", console=screen.out)
     screen.line(undone.warning, console=screen.out)
