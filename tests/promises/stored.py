@@ -1,10 +1,13 @@
-"""Data folders that earlier versions wrote. `python -m tests.promises.stored NAME` adds one of today's.
+"""Data folders that earlier versions wrote. `python -m tests.promises.stored NAME` adds two of today's.
 
-Each holds a database, a store, conversations, and in expected.json what that version read from them.
+Each holds a database, a store, conversations, and in expected.json what that version read from them. One has
+SQLite's files, and NAME-postgres has dumps of PostgreSQL.
 """
 
 import hashlib
 import json
+import re
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -15,6 +18,7 @@ from tests.support import images
 from tests.support.boxes import python
 from tests.support.daemon import Daemon
 from tests.support.model import Reply, ScriptedModel, bash, thinking
+from tests.support.services import Postgres, postgres_programs
 
 FOLDER = Path(__file__).with_name("stored")
 KEYS = {"token": "a fixture's token", "secret_key": "a fixture's key, which guards nothing"}
@@ -89,22 +93,44 @@ def _converse(client, conversations):
         agent.run_sync("Say hello.", context=RunContext(client.sandbox("talker")), conversation="first")
 
 
-def _make(name, folder):
+def database_urls(data_dir, postgres):
+    """Those of the daemon and of the agent: new ones on `postgres`, or without it SQLite's."""
+    return {
+        name: postgres.new_url() if postgres else f"sqlite:///{data_dir}/{name}.db"
+        for name in ("sandboxd", "conversations")
+    }
+
+
+def load_dump(file, url):
+    script = re.sub(rb"(?m)^\\(un)?restrict .*", b"", file.read_bytes())  # an older psql lacks these commands
+    command = [postgres_programs() / "psql", "-qX", "--set=ON_ERROR_STOP=1", url]
+    subprocess.run(command, input=script, check=True)
+
+
+def _dump(url, file):
+    subprocess.run([postgres_programs() / "pg_dump", "--no-owner", "-f", file, url], check=True)
+
+
+def _make(name, folder, postgres):
     daemon, other = (
         Daemon(folder / "kept", image=image(), **KEYS),
         Daemon(folder / "other", image=images.busybox()),
     )
+    urls = database_urls(daemon.data_dir, postgres)
+    daemon.settings["database_url"] = urls["sandboxd"]
     try:
         _fill(daemon.start().client)
-        conversations = Conversations(f"sqlite:///{daemon.data_dir}/conversations.db")
+        conversations = Conversations(urls["conversations"])
         _converse(other.start().client, conversations)
         token = daemon.client.create_token("reader", sandboxes=["kept"], read_only=True).token
         expected = read_all(daemon.client, conversations)
         (daemon.data_dir / "expected.json").write_text(json.dumps({"token": token, "read": expected}))
         daemon.stop()
+        for database, url in urls.items() if postgres else ():
+            _dump(url, daemon.data_dir / f"{database}.sql")
         FOLDER.mkdir(exist_ok=True)
         with tarfile.open(FOLDER / f"{name}.tar.xz", "x:xz") as archive:
-            for pattern in ("*.db", "*.db-wal", "store", "expected.json"):
+            for pattern in ("*.db", "*.db-wal", "*.sql", "store", "expected.json"):
                 for path in daemon.data_dir.glob(pattern):
                     archive.add(
                         path, path.name, filter=lambda member: None if "ballast" in member.name else member
@@ -115,5 +141,6 @@ def _make(name, folder):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        _make(sys.argv[1], Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch, Postgres() as server:
+        _make(sys.argv[1], Path(scratch, "sqlite"), None)
+        _make(f"{sys.argv[1]}-postgres", Path(scratch, "postgres"), server)

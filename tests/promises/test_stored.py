@@ -22,13 +22,18 @@ def like(found, expected):
     return found
 
 
-@pytest.mark.parametrize("name", ["0.1"])
-def test_what_an_earlier_version_stored_opens_whole(name, new_daemon, daemon):
+@pytest.mark.parametrize("name", ["0.1", "0.1-postgres"])
+def test_what_an_earlier_version_stored_opens_whole(name, new_daemon, daemon, request):
     old = new_daemon(image=stored.image(), **stored.KEYS)
     with tarfile.open(stored.FOLDER / f"{name}.tar.xz") as archive:
         archive.extractall(old.data_dir, filter="data")
     expected = json.loads((old.data_dir / "expected.json").read_text())
-    client, conversations = old.start().client, Conversations(f"sqlite:///{old.data_dir}/conversations.db")
+    postgres = request.getfixturevalue("postgres") if name.endswith("-postgres") else None
+    urls = stored.database_urls(old.data_dir, postgres)
+    for database, url in urls.items() if postgres else ():
+        stored.load_dump(old.data_dir / f"{database}.sql", url)
+    old.settings["database_url"] = urls["sandboxd"]
+    client, conversations = old.start().client, Conversations(urls["conversations"])
 
     assert like(stored.read_all(client, conversations), expected["read"]) == expected["read"]
     assert client.verify_store().ok
@@ -53,5 +58,6 @@ def test_what_an_earlier_version_stored_opens_whole(name, new_daemon, daemon):
     old.close()
     for path in old.data_dir.glob("sandboxd.db*"):
         path.unlink()
-    recovered = launcher.run([sys.executable, "-m", "sandboxd", "store", "recover", "--json"], env=old.env)
+    env = old.env | {"SANDBOXD_DATABASE_URL": stored.database_urls(old.data_dir, postgres)["sandboxd"]}
+    recovered = launcher.run([sys.executable, "-m", "sandboxd", "store", "recover", "--json"], env=env)
     assert json.loads(recovered.stdout)["sandboxes"] == ["fork", "kept", "unused"]
