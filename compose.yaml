@@ -1,4 +1,4 @@
-# The daemon, with PostgreSQL and MinIO. `make up` writes the secrets to .env and starts it all.
+# The daemon, with PostgreSQL and Garage for S3. `make up` writes the secrets to .env and starts it all.
 # See docs/deployment.md.
 name: sandboxd
 
@@ -30,8 +30,9 @@ services:
       PGPASSWORD: &postgres-password ${POSTGRES_PASSWORD:?set it, or run make up to write random secrets to .env}
       SANDBOXD_STORE_URL: s3://sandboxd/store
       AWS_ENDPOINT_URL: http://s3:9000
-      AWS_ACCESS_KEY_ID: sandboxd
-      AWS_SECRET_ACCESS_KEY: &s3-password ${MINIO_ROOT_PASSWORD:?set it, or run make up to write random secrets to .env}
+      AWS_REGION: us-east-1
+      AWS_ACCESS_KEY_ID: &s3-key-id GK000000000000000000000001 # Garage takes only GK and 24 hex digits
+      AWS_SECRET_ACCESS_KEY: &s3-secret-key ${S3_SECRET_KEY:?set it, or run make up to write random secrets to .env}
       AWS_EC2_METADATA_DISABLED: "true"
       no_proxy: s3,127.0.0.1 # the docker CLI hands its proxy settings to containers
     ports:
@@ -66,20 +67,22 @@ services:
       start_period: 2m
 
   s3:
-    # A community fork: MinIO has withdrawn its own images.
-    image: ${SANDBOXD_S3_IMAGE:-pgsty/minio:RELEASE.2026-08-04T00-00-00Z}
-    command: [server, /data]
+    build:
+      context: deploy/compose
+      dockerfile: garage.Dockerfile
+      args:
+        GARAGE: ${SANDBOXD_GARAGE_IMAGE:-dxflrs/garage:v2.2.0}
+        BASE: ${SANDBOXD_DAEMON_BASE:-python:3.11-slim-bookworm}
+    init: true
     restart: unless-stopped
     environment:
-      MINIO_ROOT_USER: sandboxd
-      MINIO_ROOT_PASSWORD: *s3-password
-      MINIO_BROWSER: "off"
-      MINIO_UPDATE: "off"
+      S3_KEY_ID: *s3-key-id
+      S3_SECRET_KEY: *s3-secret-key
+      RUST_LOG: warn # otherwise it logs every request
     volumes:
-      - s3:/data
+      - garage:/data
     healthcheck:
-      # Some images have only curl, and some only mc.
-      test: curl --fail --silent --noproxy '*' http://127.0.0.1:9000/minio/health/cluster || mc ready local
+      test: test -e /tmp/ready && garage status
       interval: 2s
       timeout: 10s
       retries: 5
@@ -88,4 +91,4 @@ services:
 volumes:
   daemon:
   postgres:
-  s3:
+  garage:

@@ -120,6 +120,7 @@ ensure_test_services() {
         apt_install pgbouncer
     fi
     have minio || [ -x .tools/minio-server/bin/minio ] || conda_install minio-server "MinIO's server"
+    have garage || [ -x .tools/garage/bin/garage ] || conda_install garage "Garage"
     ensure_compose
 }
 

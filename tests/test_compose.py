@@ -5,17 +5,20 @@ import os
 import shutil
 import subprocess
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from docker.errors import APIError
 
 from sandboxd import Client, UnauthorizedError
+from tests.promises import released
 from tests.support import images, services, stand_ins
 from tests.support.boxes import cycle, run
 from tests.support.daemon import free_port, remove_all, wait_for
 
 ROOT = Path(__file__).parent.parent
-SECRETS = ("SANDBOXD_TOKEN", "POSTGRES_PASSWORD", "MINIO_ROOT_PASSWORD")
+SECRETS = ("SANDBOXD_TOKEN", "POSTGRES_PASSWORD", "S3_SECRET_KEY")
 
 
 class Stack:
@@ -30,7 +33,7 @@ class Stack:
                 shutil.copy(ROOT / name, folder / name)
         (folder / ".tools").mkdir()
         (folder / ".tools/docker-compose").symlink_to(services.TOOLS / "docker-compose")
-        ours = ("SANDBOXD_", "COMPOSE_", "MAKE", *SECRETS)
+        ours = ("SANDBOXD_", "COMPOSE_", "MAKE", "MINIO_", *SECRETS)
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
         self.env |= {"COMPOSE_PROJECT_NAME": self.name}
 
@@ -74,6 +77,7 @@ def live(stack):
         stack.env["SANDBOXD_DOCKER_SOCKET"] = socket
     if stand_ins.possible():
         stack.env |= {"SANDBOXD_POSTGRES_IMAGE": stand_ins.postgres(), "SANDBOXD_S3_IMAGE": stand_ins.minio()}
+        stack.env |= {"SANDBOXD_GARAGE_IMAGE": stand_ins.garage()}
         shutil.copytree(stand_ins.wheels(), stack.folder / ".tools/wheels")
     # Every image of the build inherits this label, the nameless ones too.
     base = images.build(f"FROM {stand_ins.python()}\nLABEL {stack.name}=1", tag=f"{stack.name}:base")
@@ -82,14 +86,20 @@ def live(stack):
     yield stack
 
     stack.installations.add(stack.installation())
-    stack.env |= dict.fromkeys(SECRETS, "unused")
+    stack.env |= dict.fromkeys((*SECRETS, "MINIO_ROOT_PASSWORD"), "unused")
     print(stack.compose("logs"))
-    stack.compose("down", "--volumes", "--timeout=0")
+    stack.compose("-f", "compose.yaml", "-f", "deploy/compose/minio.yaml", "down", "--volumes", "--timeout=0")
     for installation in filter(None, stack.installations):
         wait_for(lambda installation=installation: remove_all(installation))
-    engine.containers.prune({"label": stack.name})  # a failed build leaves one
-    engine.images.prune({"label": stack.name, "dangling": False})
-    assert not engine.images.list(all=True, filters={"label": stack.name})
+    ours = {"all": True, "filters": {"label": stack.name}}
+    for container in engine.containers.list(**ours):  # a failed build leaves one
+        if stack.name in container.labels:
+            container.remove(force=True, v=True)
+    for image in sorted(engine.api.images(**ours), key=lambda each: each["Created"], reverse=True) * 2:
+        if stack.name in (image["Labels"] or {}):
+            with suppress(APIError):  # it went with its child, or goes in the second round
+                engine.api.remove_image(image["Id"], force=True)
+    assert not engine.images.list(**ours)
     assert not engine.volumes.list(filters={"name": stack.name})
 
 
@@ -107,9 +117,11 @@ def test_a_sandbox_outlives_every_container(live):
     box = Client(url, secrets["SANDBOXD_TOKEN"]).sandbox("nico")
     run(box, "echo kept > /note")
     cycle(box)
-    assert live.compose("exec", "-T", "s3", "ls", "/data/sandboxd/store/snapshots").split() == [
-        box.info().snapshot
-    ]
+    client = Client.of(box)
+    run(gone := client.sandbox("gone"), "head -c 5000000 /dev/urandom > /big")
+    cycle(gone)
+    gone.delete()
+    assert client.collect_garbage().freed_bytes > 4_000_000 and client.verify_store().ok
     live.run("make", "down")
     assert not live.containers()
     assert not images.engine().containers.list(
@@ -124,6 +136,37 @@ def test_a_sandbox_outlives_every_container(live):
     assert live.compose("exec", "-T", "daemon", "sandboxd", "exec", "nico", "--", "cat", "/note") == "kept\n"
     logs = live.compose("logs")
     assert not any(text in logs for text in ("Traceback", *secrets.values()))
+
+
+@pytest.mark.slow
+def test_what_version_0_1_stored_in_minio_is_moved(live, tmp_path_factory):
+    url = f"http://127.0.0.1:{live.env['SANDBOXD_PORT']}"
+    old = released.unpack("0.1", tmp_path_factory.mktemp("released"))
+    shutil.copy(old / "compose.yaml", live.folder / "old.yaml")
+    (live.folder / ".env").write_text(
+        "SANDBOXD_TOKEN=token\nPOSTGRES_PASSWORD=a\nMINIO_ROOT_PASSWORD=password"
+    )
+    live.compose("-f", "old.yaml", "up", "--build", "--wait")
+    live.installations.add(live.installation())
+    client = Client(url, "token")
+    run(box := client.sandbox("nico"), "echo old > /note")
+    cycle(box)
+    run(running := client.sandbox("running"), "echo unsaved > /note")
+    assert "make up" in live.compose("up", "--wait", ok=False)  # it must not start on an empty store
+
+    live.run("make", "up")
+    assert set(live.containers()) == {"daemon", "postgres", "s3"} and client.verify_store().ok
+    assert run(running, "cat /note") == "unsaved\n"
+    assert run(box, "cat /note; echo new > /note") == "old\n"
+    cycle(box)
+
+    live.run("bash", "scripts/move-store.sh")  # a second run must not bring the old records back
+    live.compose("down", "--timeout=0")
+    for volume in ("s3", "daemon", "postgres"):  # so that only Garage can answer
+        images.engine().api.remove_volume(f"{live.name}_{volume}")
+    live.compose("run", "--rm", "-T", "daemon", "sandboxd", "store", "recover")
+    live.compose("up", "--wait")
+    assert run(box, "cat /note") == "new\n"
 
 
 @pytest.mark.parametrize("missing", SECRETS)

@@ -111,6 +111,11 @@ def minio():
     return images.build(recipe, files)
 
 
+def garage():
+    program = services.program("garage", services.TOOLS / "garage/bin")
+    return images.build("FROM scratch\nCOPY garage /garage", {"garage": program.read_bytes()})
+
+
 def wheels():
     """A folder with all that the Dockerfile installs, for the default image's Python. It is kept."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
