@@ -104,6 +104,7 @@ def live(stack):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1500)  # it builds images
 def test_a_sandbox_outlives_every_container(live):
     url = f"http://127.0.0.1:{live.env['SANDBOXD_PORT']}"
     assert url in live.run("make", "up")
@@ -139,6 +140,7 @@ def test_a_sandbox_outlives_every_container(live):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1500)  # it builds images
 def test_what_version_0_1_stored_in_minio_is_moved(live, tmp_path_factory):
     url = f"http://127.0.0.1:{live.env['SANDBOXD_PORT']}"
     old = released.unpack("0.1", tmp_path_factory.mktemp("released"))
