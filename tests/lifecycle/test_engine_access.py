@@ -26,6 +26,7 @@ def recipe(monkeypatch):
         built.append(asyncio.run(runtime.pull_image(runtime.default_image)))
         return built[-1]
 
+    images.opinionated()  # first, since that needs the real default image
     label = uuid.uuid4().hex
     monkeypatch.setattr(our_images, "DEFAULT_IMAGE", f"sandboxd-default:{label}")
     yield build
@@ -35,7 +36,7 @@ def recipe(monkeypatch):
 
 @pytest.fixture(params=["missing", "logged out"])
 def broken_helper(request, monkeypatch, tmp_path):
-    images.busybox()
+    images.opinionated()
     if request.param == "logged out":
         (helper := tmp_path / "docker-credential-broken").write_text("#!/bin/sh\necho Log in again; exit 1\n")
         helper.chmod(0o755)

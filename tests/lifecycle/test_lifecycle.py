@@ -6,6 +6,7 @@ from sandboxd import AtCapacityError, Client, IgnoredSettingsWarning, NotFoundEr
 from tests.support import images
 from tests.support.boxes import cycle, end_reasons, fails, run, wait_until_stopped
 from tests.support.daemon import wait_for
+from tests.support.engines import UNENFORCED, needs_limit
 
 
 def test_get_or_create(daemon, name):
@@ -29,6 +30,7 @@ def test_the_default_image(box):
     assert run(box, f"{package}; dpkg -b p >&2; sudo apt-get install -y ./p.deb >&2; cat /opt/x") == "hi\n"
 
 
+@needs_limit("memory_mb")
 def test_a_container_is_confined(daemon, name):
     box = daemon.client.sandbox(name, cpus=0.5, memory_mb=100)
     [container] = daemon.containers(box)
@@ -48,7 +50,8 @@ def test_stop_keeps_the_container_and_can_be_repeated(daemon, small):
     assert run(small, "cat note") == "hi\n"
     assert daemon.containers(small) == [container] and small.info().session.origin == "restarted"
     ended = list(small.sessions())[1]
-    assert ended.cpu_seconds > 0 and ended.peak_memory_bytes > 0 and ended.ended_at > ended.started_at
+    assert ended.cpu_seconds > 0 and ended.ended_at > ended.started_at
+    assert bool(ended.peak_memory_bytes) == ("memory_mb" not in UNENFORCED)
     cycle(small)
     assert not daemon.containers(small)
 
@@ -72,6 +75,7 @@ def test_every_use_wakes_and_no_look_does(daemon, small):
 
 
 @pytest.mark.slow
+@needs_limit("memory_mb")
 def test_changed_settings_reach_a_live_and_a_kept_container(daemon, small):
     small.update(env={"A": "1"}, memory_mb=200)
     assert run(small, "echo $A") == "1\n"
@@ -163,6 +167,8 @@ def test_the_cap_on_running_sandboxes(new_daemon):
     daemon = new_daemon(max_running=3).start()
     client = Client(daemon.url, daemon.token, retries=0)
     pinned, a, b = client.sandbox("pinned", idle_timeout=None), client.sandbox("a"), client.sandbox("b")
+    # Reconciliation locks a new sandbox to publish it, and a locked sandbox is passed over.
+    wait_for(lambda: not daemon.sql("SELECT id FROM sandboxes WHERE NOT published"))
     run(a, "true")
     passing = client.sandbox("passing", persistent=False)
     assert [box.info().state for box in (pinned, a, b)] == ["running", "running", "stopped"]

@@ -5,6 +5,12 @@ from sandboxd.runtimes import Image
 from tests.support import images
 from tests.support.boxes import cycle, run
 from tests.support.daemon import wait_for
+from tests.support.engines import UNENFORCED, needs_limit
+
+
+def processes(container):
+    """`docker top` needs cgroups, which a rootless engine may lack."""
+    return len(container.exec_run(["/bin/sh", "-c", "echo /proc/[0-9]*"]).output.split()) - 1
 
 
 def waiting(daemon, count):
@@ -12,7 +18,7 @@ def waiting(daemon, count):
 
     def ready():
         found = [each for each in daemon.containers() if "-pool-" in each.name and each.status == "running"]
-        return len(found) == count and all(len(each.top()["Processes"]) == 3 for each in found) and found
+        return len(found) == count and all(processes(each) == 3 for each in found) and found
 
     return {container.id: container for container in wait_for(ready)}
 
@@ -22,7 +28,8 @@ def test_a_container_is_used_once_and_takes_on_its_sandbox(new_daemon):
     [first] = waiting(daemon, 1)
     box = daemon.client.sandbox("box", memory_mb=100, env={"A": "mine"})
     [container] = daemon.containers(box)
-    assert container.id == first and container.attrs["HostConfig"]["Memory"] == 100 << 20
+    assert container.id == first
+    assert container.attrs["HostConfig"]["Memory"] == (0 if "memory_mb" in UNENFORCED else 100 << 20)
     run(
         box,
         "echo $A > /note; rm /bin/vi /bin/sh; printf '#!/bin/ash\\necho other' > /bin/sh; chmod +x /bin/sh",
@@ -60,6 +67,7 @@ def test_the_pool_follows_use_and_leaves_with_the_daemon(new_daemon):
 
 
 @pytest.mark.slow
+@needs_limit("memory_mb")
 def test_the_pool_keeps_to_the_operators_caps(new_daemon):
     daemon = new_daemon(pool_size=1, max_memory_mb=100).start()
     [blank] = waiting(daemon, 1).values()

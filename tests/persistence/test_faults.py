@@ -17,6 +17,7 @@ from sandboxd import (
 from tests.support import images
 from tests.support.boxes import cycle, end_reasons, fails, moved_away, run, wait_until_stopped
 from tests.support.daemon import wait_for
+from tests.support.engines import CURRENT
 
 FILL = "for n in 1 2 3; do head -c 10000000 /dev/urandom > big$n; done; md5sum big*"
 
@@ -213,6 +214,7 @@ def test_a_failed_set_up_leaves_nothing(new_daemon):
     assert daemon.client.sandbox("a").created
 
 
+@pytest.mark.skipif(CURRENT == "rootless", reason="that engine has a loopback of its own")
 def test_a_slow_pull_stalls_no_other_sandbox(daemon, name, small):
     with socket.create_server(("127.0.0.1", 0)) as registry, ThreadPoolExecutor(1) as pool:
         image = f"127.0.0.1:{registry.getsockname()[1]}/slow"

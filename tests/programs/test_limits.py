@@ -6,6 +6,7 @@ from sandboxd import DiskFullError
 from tests.support import packages
 from tests.support.boxes import cycle, fails, run
 from tests.support.daemon import wait_for
+from tests.support.engines import UNENFORCED
 
 MB = 1 << 20
 
@@ -68,7 +69,8 @@ def test_live_figures(small):
     wait_for(lambda: small.exec("ls /ready").exit_code == 0)
     stats = wait_for(lambda: (stats := small.stats()).cpu > 0.05 and stats)
     assert 15 * MB < stats.disk_bytes < 17 * MB and stats.processes == 1 and stats.cpu_seconds > 0
-    assert 20_000_000 < stats.memory_bytes <= stats.peak_memory_bytes
+    assert 20_000_000 < stats.memory_bytes < 100 * MB
+    assert "memory_mb" in UNENFORCED or stats.memory_bytes <= stats.peak_memory_bytes
     small.stop()
     assert (
         small.stats().model_dump(exclude_none=True) == {"running": False} and small.info().state == "stopped"

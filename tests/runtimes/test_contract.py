@@ -10,6 +10,7 @@ from sandboxd import NotFoundError
 from tests.support import images
 from tests.support.boxes import cycle, end_reasons, fails, run, survey, wait_until_stopped
 from tests.support.daemon import Daemon, wait_for
+from tests.support.engines import needs_limit
 from tests.support.sites import ONLY_SITES
 
 
@@ -62,6 +63,7 @@ def test_only_the_proxy_and_previews_lead_out_and_in(daemon, name, sites):
 
 
 @pytest.mark.many_pods
+@needs_limit("memory_mb")
 def test_memory_is_limited_and_the_limit_can_be_raised(daemon, name):
     box, hog = daemon.client.sandbox(name, memory_mb=100), "dd if=/dev/zero of=/dev/null bs=150M count=1"
     assert box.exec(hog).out_of_memory
