@@ -14,9 +14,22 @@ from tests.support.proxy import engine_proxy
 from tests.support.sites import Sites
 from tests.support.tampering import TamperedDaemon
 
+# Where the invariants of docs/architecture.md are tested. CI runs all of these, slow or not.
+INVARIANTS = (
+    *("lifecycle/", "persistence/", "snapshots/", "stores/", "runtimes/", "cluster/", "promises/", "units/"),
+    *("hostile/test_guests.py", "commands/test_ids.py", "programs/test_set_up.py"),
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--runtime", choices=("docker", "kubernetes"), default="docker")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.relative_to(config.rootpath / "tests").as_posix().startswith(INVARIANTS):
+            item.add_marker(pytest.mark.invariant)
 
 
 def pytest_sessionstart(session):
