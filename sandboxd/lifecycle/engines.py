@@ -1,5 +1,6 @@
 """Telling a container that is gone from a container that is on another engine."""
 
+from ..db import sandboxes
 from ..db.tables import Sandbox
 from ..errors import ConflictError
 from .context import Context
@@ -14,6 +15,16 @@ async def is_elsewhere(ctx: Context, row: Sandbox) -> bool:
     """For a container that was not found. Another engine may have taken over the socket since the start."""
     await ctx.runtime.identify()
     return was_made_elsewhere(ctx, row)
+
+
+async def found_here(ctx: Context, row: Sandbox) -> Sandbox:
+    """For a container that was found. Record its engine, whose id may have changed, and stop waiting."""
+    waited = row.save_error == str(other_engine(row))
+    if row.engine == ctx.runtime.engine and not waited:
+        return row
+    await ctx.runtime.identify()
+    error = None if waited else row.save_error
+    return await ctx.db(sandboxes.advance, row, engine=ctx.runtime.engine, save_error=error)
 
 
 def other_engine(row: Sandbox) -> ConflictError:

@@ -108,7 +108,9 @@ def _agrees(ctx: Context, row: Sandbox, container: Container | None, others: set
         looked_after = session and session.keeps and container and container.running and not container.ending
         return row.keeper in others or bool(looked_after)
     usable = container and not container.running and not container.outdated and ctx.runtime.reusable
-    return row.state == "stopped" and row.holds == "clean" and bool(usable)
+    return (
+        row.state == "stopped" and row.holds == "clean" and bool(usable) and row.engine == ctx.runtime.engine
+    )
 
 
 async def _mend(ctx: Context, sandbox_id: str) -> None:

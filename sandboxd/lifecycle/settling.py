@@ -14,7 +14,7 @@ from ..network.routes import Routes
 from ..runtimes import Container
 from .context import Context
 from .damage import head_is_damaged
-from .engines import is_elsewhere, other_engine
+from .engines import found_here, is_elsewhere, other_engine
 from .session import Session, configure, connect, correct_limits, settings_of
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ async def settle(ctx: Context, row: Sandbox) -> Sandbox:
             return await remove_container(ctx, row)
         if container and container.running:
             await ctx.runtime.stop(row.container)
+        row = await found_here(ctx, row) if container else row
     return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
 
 
@@ -125,8 +126,7 @@ async def _settle_dirty(ctx: Context, row: Sandbox) -> Sandbox:
     container = await ctx.runtime.inspect(row.container)
     if not container and await is_elsewhere(ctx, row):
         raise other_engine(row)
-    if container and (row.engine != ctx.runtime.engine or row.save_error == str(other_engine(row))):
-        row = await ctx.db(sandboxes.advance, row, engine=ctx.runtime.engine, save_error=None)
+    row = await found_here(ctx, row) if container else row
     if container and container.running and row.session_id and await _adopt(ctx, row):
         return await settle(ctx, row)
     ctx.release(row.name)
@@ -142,7 +142,8 @@ async def _adopt(ctx: Context, row: Sandbox) -> bool:
     assert row.container and row.session_id
     link, status = await connect(ctx.runtime, row.container)
     try:
-        if status.session != row.session_id:  # restarted behind our back
+        # A sealed guest was not restarted behind our back. It only missed the start of its new session.
+        if status.session != row.session_id and not status.sealed:
             link.close()
             return False
         await correct_limits(ctx.runtime, row, status)

@@ -59,3 +59,21 @@ def test_an_engine_can_be_given_up(moved):
     moved.stop()
     box = moved.start(env={"DOCKER_HOST": OTHER, setting: value}).client.sandbox("running")
     assert run(box, "cat file") == "saved\n" and end_reasons(box) == [None, "lost", "stopped"]
+
+
+def test_an_engine_that_is_swapped_under_a_running_daemon(new_daemon, engine):
+    def swap(target):
+        engine.down()
+        engine.target = target
+        engine.up()
+
+    daemon, own = new_daemon(), engine.target
+    with daemon.on_engine(OTHER):  # which removes what is left there
+        daemon.stop()
+        daemon.start(env=engine.env)
+        swap((own[0], other := OTHER.removeprefix("unix://")))
+        run(box := daemon.client.sandbox("a", snapshot_interval=None), "echo unsaved > file")
+        swap(own)
+        wait_for(lambda: "another engine" in (box.info().save_error or ""))
+        swap((own[0], other))
+        assert run(box, "cat file") == "unsaved\n" and end_reasons(box) == [None]

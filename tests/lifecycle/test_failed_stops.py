@@ -58,6 +58,15 @@ def test_a_stop_that_fails_after_killing_begins_a_new_session(tampered):
     assert box.read_file("file") == b"kept\n"
 
 
+def test_a_guest_that_missed_its_new_session_is_adopted(tampered):
+    """To take it for a restarted guest would, on Kubernetes, remove its pod with the unsaved files."""
+    box = tampered.client.sandbox("a")
+    run(box, "echo kept > file")
+    with refusing_writes(tampered.store), tampered.at("Link.call", "fail", "configure"):
+        assert tampered.http.post("sandboxes/a/stop").status_code == 503
+    assert box.read_file("file") == b"kept\n" and "crashed" not in end_reasons(box)
+
+
 def test_an_idle_stop_whose_last_save_fails_begins_a_new_session(tampered):
     box = tampered.client.sandbox("a", services=SERVICE, snapshot_interval=None)
     service_pid(box)

@@ -16,7 +16,7 @@ class Proxy:
     def __init__(self, family, address):
         self.inspect = lambda data: False
         self.port = free_port()
-        self._target = family, address
+        self.target = family, address
         self._sockets = set()
         self._marker = self._asked = None
         self.replies_lost = 0
@@ -39,8 +39,8 @@ class Proxy:
             while True:
                 client, _ = listener.accept()
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                server = socket.socket(self._target[0])
-                server.connect(self._target[1])
+                server = socket.socket(self.target[0])
+                server.connect(self.target[1])
                 self._sockets |= {client, server}
                 for args in ((client, server, True), (server, client, False)):
                     threading.Thread(target=self._copy, args=args, daemon=True).start()

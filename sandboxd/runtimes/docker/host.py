@@ -32,10 +32,17 @@ class Host:
     engine: str
     """Unlike `place`, this changes when the engine switches to another store, which hides its containers."""
     folder: Path | None
+    podman: bool
+
+    def gave(self, info: dict[str, Any]) -> bool:
+        """Whether `info` comes from this engine."""
+        return _identity(info, self.podman)[1] == self.engine
 
     def __str__(self) -> str:
         cgroups = f"cgroup v{self.cgroup_version}" + ("" if self.has_cgroups else ", which it cannot use")
-        return f"{self.product} on {self.architecture}, with {self.store} and {cgroups}"
+        return (
+            f"{self.product} on {self.architecture}, with {self.store} and {cgroups}. Its id is {self.engine}"
+        )
 
 
 def describe(api: docker.APIClient) -> Host:
@@ -43,7 +50,7 @@ def describe(api: docker.APIClient) -> Host:
     podman = any("Podman" in component["Name"] for component in version.get("Components") or [])
     rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
     root, driver = info["DockerRootDir"], info["Driver"]
-    place = _digest(info["Name"], root) if podman else info["ID"]  # Podman makes up a new id at each call
+    place, engine = _identity(info, podman)
     enforced = _podman_limits(api) if podman else _docker_limits(info)
     containerd = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
     return Host(
@@ -54,9 +61,16 @@ def describe(api: docker.APIClient) -> Host:
         has_cgroups=bool(enforced),
         unenforced_limits=tuple(limit for limit in CONTROLLERS if limit not in enforced),
         place=place,
-        engine=_digest(place, root, driver),
+        engine=engine,
+        podman=podman,
         folder=Path(root) if api.base_url == "http+docker://localhost" else None,
     )
+
+
+def _identity(info: dict[str, Any], podman: bool) -> tuple[str, str]:
+    """The place and the engine. Podman's own id is of no use, because it is new at each call."""
+    place = _digest(info["Name"], info["DockerRootDir"]) if podman else info["ID"]
+    return place, _digest(place, info["DockerRootDir"], info["Driver"])
 
 
 def _docker_limits(info: dict[str, Any]) -> set[str]:

@@ -128,11 +128,15 @@ class DockerRuntime:
 
     async def start(self, name: str) -> None:
         try:
-            await self._engine(lambda api: api.start(name))
+            _, info = await asyncio.gather(
+                self._engine(lambda api: api.start(name)), self._engine(lambda api: api.info())
+            )
         except UnavailableError as error:
             if "disable_ipv6" in error.detail:  # the kernel has no IPv6, so the next container does without
                 self._sysctls, error.retry_after = {k: v for k, v in SYSCTLS.items() if k != IPV6}, 0
             raise
+        if not self._host.gave(info):  # another engine has taken over the socket, and has this container
+            await self.identify()
 
     async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
         stream = await self._engine(lambda api: open_exec(api, name, command_line("relay")))
