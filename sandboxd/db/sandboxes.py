@@ -154,8 +154,11 @@ def replace_session(db: Transaction, row: Sandbox, session_id: str, end_reason: 
     return begin_session(db, row, session_id, "restarted", row.keeper)
 
 
-def commit(db: Transaction, /, row: Sandbox, snapshot: Snapshot, **values: object) -> Sandbox:
-    db.add(snapshot)
+def commit(
+    db: Transaction, /, row: Sandbox, snapshot: Snapshot, *others: Snapshot, **values: object
+) -> Sandbox:
+    """`snapshot` becomes the head."""
+    db.add_all([snapshot, *others])
     return advance(db, row, head=snapshot.id, published=False, **values)
 
 

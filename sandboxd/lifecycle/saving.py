@@ -15,6 +15,7 @@ from ..db.lease import LeaseLostError
 from ..db.tables import Sandbox, Snapshot, now
 from ..errors import ConflictError, SandboxdError
 from ..guest.layout import COMMANDS
+from ..link import parse
 from ..runtimes import Image
 from ..snapshots.browsing import changes
 from ..snapshots.capture import Base, Captured, Processes, capture
@@ -23,7 +24,7 @@ from ..snapshots.repository import DamageError, Repository
 from ..snapshots.trees import Trees
 from .context import Context
 from .damage import tree_is_damaged
-from .session import Session, limits_of
+from .session import Session, Status, limits_of
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,8 @@ async def save(
             "save_error": None,
             "kept_bytes": max(0, captured.size_bytes - (image.size_bytes if image else 0)),
         }
+        if row.sync_token and parse(Status, await session.link.call("status")).synced == row.sync_token:
+            saved["sync_token"] = None  # from now on the container is trusted, even if it loses its token
         wanted = when == "always" or (when == "differs" and not head)
         if wanted or await _differs(ctx, last, captured.tree, when):
             base = head.base if head else last or captured.tree

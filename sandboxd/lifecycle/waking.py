@@ -20,7 +20,7 @@ from .context import Context
 from .damage import head_is_damaged
 from .networking import check_network
 from .pool import PAUSE, Blank
-from .power_cuts import Unsynced, is_unsynced, new_token, unsynced
+from .power_cuts import Unsynced, is_unsynced, new_token, set_aside, unsynced
 from .reopening import reopen
 from .session import Status, configure, connect, correct_limits, limits_of, settings_of
 from .setting_up import set_up
@@ -50,6 +50,7 @@ async def _wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
             except (UnavailableError, LinkLost) as error:
                 if await head_is_damaged(ctx, row):
                     raise
+                await ctx.ping_store()  # with the store gone, this container may be the only copy
                 log.warning("%s: its kept container did not start, so it is restored: %s", row.name, error)
                 row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
         native = await _check_architecture(ctx, row)
@@ -86,7 +87,12 @@ async def revive(ctx: Context, row: Sandbox, *, to_stop: bool = False) -> Sandbo
             session = ctx.live(row.name)
             return await reopen(ctx, row, session) if session and not to_stop else row
         except Unsynced as error:
-            log.warning("%s: its changes since %s are given up. %s", row.name, row.unsaved_since, error)
+            log.warning(
+                "%s: its changes since %s are only in a `recovered` snapshot. %s",
+                row.name,
+                row.unsaved_since,
+                error,
+            )
             return await record_loss(ctx, await ctx.db(sandboxes.get, row.name))
         except (UnavailableError, LinkLost) as error:
             await ctx.runtime.ping()
@@ -195,6 +201,8 @@ async def _begin(
     try:
         if origin == "restarted":
             if is_unsynced(row, status) and not await head_is_damaged(ctx, row):
+                if row.holds == "dirty":
+                    await set_aside(ctx, row, link)
                 raise unsynced()
             await correct_limits(ctx.runtime, row, status)
         from_head = row.head and row.holds != "dirty" and ctx.runtime.reusable

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.boxes import cycle, end_reasons, run
+from sandboxd import Client, UnavailableError
+from tests.support.boxes import cycle, end_reasons, fails, moved_away, run
 from tests.support.daemon import wait_for
 
 TOKEN = "/.sandboxd/local/synced"
@@ -24,15 +25,25 @@ def restored(new_daemon):
 def reboot(daemon):
     daemon.kill()
     daemon.containers()[0].stop()
-    daemon.sql("UPDATE sandboxes SET sync_token = :token", token=OLD_TOKEN)
-    return daemon.start().client.sandbox("a")
+    daemon.sql("UPDATE sandboxes SET sync_token = :token WHERE sync_token IS NOT NULL", token=OLD_TOKEN)
+    return daemon.start().client.sandbox("a", create=False)
 
 
 def test_a_restore_that_was_not_synced_is_not_taken_for_newer(restored):
     daemon, box = restored
-    run(box, f": > file; rm {TOKEN}")
+    run(box, f": > file; echo late > other; rm {TOKEN}")
     box = reboot(daemon)
     assert run(box, "cat file") == "whole\n" and end_reasons(box) == [None, "lost", "stopped"]
+    [aside] = [snapshot for snapshot in box.snapshots() if snapshot.reason == "recovered"]
+    assert daemon.client.snapshot(aside.id).read_file("/other") == b"late\n"
+    assert daemon.client.verify_store().ok
+
+
+def test_a_container_that_a_save_found_synced_needs_no_token(restored):
+    daemon, box = restored
+    box.snapshot()
+    run(box, "echo newer > file; rm -r /.sandboxd/local")
+    assert run(reboot(daemon), "cat file") == "newer\n"
 
 
 def test_a_synced_container_keeps_its_unsaved_files(restored):
@@ -47,5 +58,8 @@ def test_a_kept_container_is_restored_anew(restored):
     box.stop()
     [kept] = daemon.containers()
     box = reboot(daemon)
+    with moved_away(daemon.store), fails(UnavailableError, "store_unavailable"):
+        Client(daemon.url, daemon.token, retries=0).sandbox("a")
+    assert daemon.containers() == [kept]  # it may be the only copy
     assert run(box, "cat file") == "whole\n" and box.info().session.origin == "restored"
     assert kept.id not in [container.id for container in daemon.containers()]
