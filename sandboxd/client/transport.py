@@ -37,6 +37,8 @@ class Request:
     """It waits for something long, and so also waits for a daemon that is restarting."""
     patient_once_sent: bool = False
     """It becomes patient once it has reached a daemon that then went away. One that is absent fails it."""
+    broken_by: SandboxdError | None = None
+    """Why the stream that it continues broke off. Raised if the daemon does not come back."""
 
 
 @dataclass
@@ -95,7 +97,7 @@ class _Transport:
         if safe and request.patient and self.retries and attempt < PATIENT_RETRIES:
             return 1
         if not safe or attempt >= self.retries:
-            raise error
+            raise request.broken_by if unsent and request.broken_by else error
         return min(MAX_DELAY, error.retry_after or 0.25 * 2.0**attempt)
 
     @contextmanager
@@ -146,14 +148,15 @@ class Transport(_Transport):
                             yield from stream.feed(data)
                     yield from stream.feed(b"")
                     return
-                except (ConnectionFailedError, UnavailableError):
+                except (ConnectionFailedError, UnavailableError) as error:
                     if stream.ask_why:
                         with suppress(ConnectionFailedError):
                             self._send(stream.request, stream=True, attempt=self.retries).close()
                     if not (stream.rejoin and self.retries):
                         raise
+                    stream = stream.rejoin()
+                    stream.request.broken_by = error
             time.sleep(REJOIN_DELAY)
-            stream = stream.rejoin()
 
     def _send(self, request: Request, stream: bool, attempt: int = 0) -> httpx2.Response:
         try:
@@ -187,7 +190,7 @@ class AsyncTransport(_Transport):
                     for item in stream.feed(b""):
                         yield item
                     return
-                except (ConnectionFailedError, UnavailableError):
+                except (ConnectionFailedError, UnavailableError) as error:
                     if stream.ask_why:
                         with suppress(ConnectionFailedError):
                             await (
@@ -195,8 +198,9 @@ class AsyncTransport(_Transport):
                             ).aclose()
                     if not (stream.rejoin and self.retries):
                         raise
+                    stream = stream.rejoin()
+                    stream.request.broken_by = error
             await asyncio.sleep(REJOIN_DELAY)
-            stream = stream.rejoin()
 
     async def _send(self, request: Request, stream: bool, attempt: int = 0) -> httpx2.Response:
         if isinstance(request.content, Iterable) and not isinstance(request.content, bytes):
