@@ -37,7 +37,7 @@ class Pretence:
     async def get(self, name):
         return self.pods.get(name)
 
-    async def delete(self, name):
+    async def delete(self, name, installation):
         del self.pods[name]
 
     async def log(self, name, container):
