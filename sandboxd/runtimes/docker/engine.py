@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import docker
 from docker.errors import APIError, DockerException
@@ -34,8 +34,17 @@ class Engine:
 
     def _connect(self) -> docker.APIClient:
         with self._connecting:
-            self._api = self._api or connect(self._timeout)
-            return self._api
+            if not (api := self._api):
+                api = self._api = connect(self._timeout)
+                api.hooks["response"].append(self._check_version)
+            return api
+
+    def _check_version(self, response: Any, **_: object) -> None:
+        """An engine that was upgraded or replaced may refuse the API version that we had agreed on."""
+        if response.status_code == 400 and "client version" in response.text:
+            self._api = None
+            detail = "The Docker engine's version has changed. Try again."
+            raise UnavailableError("engine_unavailable", detail, retry_after=0)
 
 
 def connect(timeout: int) -> docker.APIClient:
