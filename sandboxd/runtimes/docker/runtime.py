@@ -74,10 +74,17 @@ class DockerRuntime:
             return await self._engine(images.ensure_empty)
 
     async def image_copy(self, image_id: str, beside: str | None) -> str:
-        found = await self._engine(lambda api: api.inspect_image(image_id))
-        layers = found.get("GraphDriver") or {}
-        if not layers.get("Data"):  # the containerd store names no folders, but a new pull is tagged anew
-            layers = found.get("Metadata")
+        def identify(api: docker.APIClient) -> object:
+            found = api.inspect_image(image_id)
+            layers = found.get("GraphDriver") or {}
+            if not layers.get("Data"):  # the containerd store names no folders, but a new pull is tagged anew
+                return found.get("Metadata")
+            if self._host.podman and (top := layers["Data"].get("UpperDir")):
+                with suppress(OSError):  # Podman gives a new pull the same folders, so only their age tells
+                    return [layers, Path(top).stat().st_ctime_ns]
+            return layers
+
+        layers = await self._engine(identify)
         return hashlib.sha256(json.dumps([self.place, layers], sort_keys=True).encode()).hexdigest()[:16]
 
     async def create(
