@@ -105,11 +105,7 @@ def test_a_sandbox_that_is_not_persistent(daemon, name, by):
     sandbox_id = box.info().id
     box.stop() if by == "stop" else box.update(idle_timeout=0.5)
     wait_for(lambda: not list(daemon.client.sandboxes(prefix=name)))
-    wait_for(
-        lambda: (
-            not images.engine().containers.list(all=True, filters={"name": sandbox_id}, ignore_removed=True)
-        )
-    )
+    wait_for(lambda: not images.engine().api.containers(all=True, filters={"name": sandbox_id}))
 
 
 def test_twenty_callers_get_one_container(daemon, name):

@@ -1,5 +1,6 @@
 """A sandbox whose files take more memory to list than its `memory_mb` leaves."""
 
+import signal
 import threading
 from contextlib import suppress
 
@@ -58,9 +59,8 @@ def test_memory_that_was_lent_for_a_stop_is_taken_back_after_a_kill(new_daemon, 
     engine.inspect = kill_at_the_second_update
     with suppress(SandboxdError):
         Client(daemon.url, daemon.token, retries=0).sandbox("a", create=False).stop()
-    assert (
-        daemon.process.poll() is not None and daemon.containers()[0].attrs["HostConfig"]["Memory"] > 8 << 30
-    )
+    assert daemon.process.wait(60) == -signal.SIGKILL
+    assert daemon.containers()[0].attrs["HostConfig"]["Memory"] > 8 << 30
     box = daemon.start().client.sandbox("a")
     wait_for(lambda: limit_mb(daemon, box) == 64)
     assert run(box, "find /data -name '0*' | wc -l") == "80000\n"

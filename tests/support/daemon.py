@@ -145,9 +145,7 @@ class Daemon:
             try:
                 return images.engine().containers.list(all=True, filters=filters, ignore_removed=True)
             except docker.errors.APIError as error:
-                if (
-                    "no such container" not in error.explanation
-                ):  # Podman's 500, for one that is being removed
+                if "no such container" not in error.explanation:  # Podman's 500 during a removal
                     raise
 
     def close(self):

@@ -24,13 +24,7 @@ from .services import TOOLS
 
 ROOT = TOOLS / "engines"
 DATA = TOOLS / "engine-data"
-KINDS = (
-    "overlay2",
-    "containerd",
-    "podman",
-    "rootless",
-    "no-cpu",
-)  # the last is overlay2 with no cpu controller
+KINDS = ("overlay2", "containerd", "podman", "rootless", "no-cpu")  # no-cpu: overlay2 with no cpu controller
 REGISTRY = "127.0.0.1:5000"  # on the engine's loopback
 CURRENT = os.environ.get("TEST_ENGINE")
 """The kind that these tests run on. None is the machine's own engine."""
@@ -87,17 +81,8 @@ class Engine(ExitStack):
         cgroup = Cgroup(self.folder.name)
         cgroup.make()
         self.callback(cgroup.remove)
-        apart = [
-            "unshare",
-            "--mount",
-            "--pid",
-            "--net",
-            "--ipc",
-            "--uts",
-            "--cgroup",
-            "--fork",
-            "--kill-child",
-        ]
+        apart = ["unshare", "--fork", "--kill-child"]
+        apart += ["--mount", "--pid", "--net", "--ipc", "--uts", "--cgroup"]
         script = [Path(__file__).with_name("engine.sh"), self.kind, ROOT, self.data, self.folder]
         self._launch([*apart, "bash", *script], preexec_fn=cgroup.enter, env={"PATH": os.environ["PATH"]})
 
