@@ -93,7 +93,7 @@ def test_a_reused_name_inherits_nothing(daemon, small):
     small.delete()
     with fails(NotFoundError, "sandbox_not_found", small.name):
         small.exec("true")
-    assert not images.engine().containers.list(all=True, filters={"name": old.id})
+    assert not images.engine().api.containers(all=True, filters={"name": old.id})
     assert not (daemon.store / "snapshots" / old.snapshot).exists()
     new = daemon.client.sandbox(small.name, image=images.busybox())
     assert new.created and new.exec("cat file").exit_code == 1 and len(list(new.sessions())) == 1

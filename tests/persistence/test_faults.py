@@ -244,7 +244,7 @@ def test_an_image_that_moved_or_went(new_daemon):
     cycle(box)
     for gone in (first, build("v2")):
         wait_for(
-            lambda gone=gone: not images.engine().containers.list(all=True, filters={"ancestor": gone.id})
+            lambda gone=gone: not images.engine().api.containers(all=True, filters={"ancestor": gone.id})
         )
         gone.remove(force=True)
         assert run(box, "cat file; echo $VERSION /v?") == "mine\nv1 /v1\n"
