@@ -17,9 +17,11 @@ while time.time() < os.fstat(file.fileno()).st_ctime + 2.5:  # a scan reads a ne
     time.sleep(0.1)
 print("written", flush=True)
 sys.stdin.readline()
+before = os.fstat(file.fileno()).st_ctime_ns
 protect(3)
 memory[:3] = b"new"
 memory.flush()
+print("seen" if os.fstat(file.fileno()).st_ctime_ns != before else "unseen")
 """
 HIDDEN = {
     "setuid": ("mapped", "os.setuid(1234)"),
@@ -33,14 +35,18 @@ HIDDEN = {
 def test_a_second_write_to_the_same_page_is_saved(box, case):
     name, hide = HIDDEN[case]
     box.update(snapshot_interval=None)
-    box.write_file(name, "-" * 5000)
-    if case == "deleted name":
-        run(box, "ln twin mapped")
+    path = name if case == "newline" else "mapped"
+    box.write_file(path, "-" * 5000)
     program = MAPPER.format(name=name, hide=hide)
-    mapper = box.spawn(["python3", "-c", program], user="root", keep_stdin_open=True)
-    wait_for(lambda: box.command(mapper.id).stdout)
-    box.snapshot()
-    box.write_stdin(mapper.id, "\n")
-    assert box.wait(mapper.id).exit_code == 0
+    for _ in range(4):  # if the disk is synced meanwhile, the write moves the ctime, and any scan finds it
+        if case == "deleted name":
+            run(box, "ln mapped twin")
+        mapper = box.spawn(["python3", "-c", program], user="root", keep_stdin_open=True)
+        wait_for(lambda id=mapper.id: box.command(id).stdout)
+        box.snapshot()
+        box.write_stdin(mapper.id, "\n")
+        assert (done := box.wait(mapper.id)).exit_code == 0
+        if "unseen" in done.stdout:
+            break
     cycle(box)
-    assert box.read_file(name if case == "newline" else "mapped")[:3] == b"new"
+    assert box.read_file(path)[:3] == b"new"
