@@ -1,12 +1,13 @@
 """What must not pile up: containers, volumes, descriptors and memory."""
 
 import os
-import statistics
+import time
 from collections import Counter
 from contextlib import suppress
 
 import psutil
 
+from sandboxd.allocator import TRIM_SECONDS
 from sandboxd.lifecycle.pool import MAX_IMAGES
 from sandboxd.runtimes import POOL_PREFIX
 from tests.support import images
@@ -47,11 +48,15 @@ def leaked_descriptors(before, after):
     ]
 
 
-def memory_mb(pid):
-    return psutil.Process(pid).memory_info().rss / 1e6
+def at_rest(pid):
+    """The fewest descriptors of each kind, and the least memory in MB, that an idle daemon holds.
 
-
-def first_and_last(samples):
-    """The medians of the first and the last quarter, which a passing peak does not move."""
-    quarter = max(1, len(samples) // 4)
-    return statistics.median(samples[:quarter]), statistics.median(samples[-quarter:])
+    Under load its memory swings by 50 MB, so it is watched until it has given freed memory back.
+    """
+    counts, memory = [], []
+    deadline = time.monotonic() + 2 * TRIM_SECONDS
+    while time.monotonic() < deadline:
+        counts.append(descriptors(pid))
+        memory.append(psutil.Process(pid).memory_info().rss / 1e6)
+        time.sleep(0.3)
+    return {kind: min(count[kind] for count in counts) for kind in counts[0]}, min(memory)

@@ -37,12 +37,10 @@ class Soak:
     def run(self, seconds):
         self._use(seconds * KILLING, DAEMON_FAULTS + OTHER_FAULTS)
         self._use(seconds * WARMING, OTHER_FAULTS)
-        before = self._rest()
-        memory = []
-        self._use(seconds * MEASURING, OTHER_FAULTS, memory)
-        after = self._rest()
-        first, last = leaks.first_and_last(memory)
-        self.figures["memory"] = f"{first:.0f} MB, then {last:.0f} MB; at most {max(memory):.0f} MB"
+        before, first = self._rest()
+        self._use(seconds * MEASURING, OTHER_FAULTS)
+        after, last = self._rest()
+        self.figures["memory"] = f"{first:.0f} MB, then {last:.0f} MB"
         self.figures["descriptors"] = ", ".join(
             f"{before[kind]} then {after[kind]} {kind}" for kind in before
         )
@@ -56,15 +54,12 @@ class Soak:
         if "Traceback" in self._rig.daemon.log:
             raise Violation("The daemon's log has a traceback")
 
-    def _use(self, seconds, faults, memory=None):
+    def _use(self, seconds, faults):
         print(f"{seconds:.0f} s of use, with {', '.join(sorted(set(faults)))}", flush=True)
         over = threading.Event()
 
         def watch():
-            deadline = time.monotonic() + seconds
-            while not over.wait(0.5) and time.monotonic() < deadline:
-                if memory is not None:
-                    memory.append(leaks.memory_mb(self._rig.daemon.process.pid))
+            over.wait(seconds)
             over.set()
 
         def harm():
@@ -83,13 +78,9 @@ class Soak:
             raise Violation("The daemon exited")
 
     def _rest(self):
-        """Stops every sandbox, and counts the descriptors that stay open."""
+        """Stops every sandbox, and measures the descriptors and memory that the daemon still holds."""
         self._for_each("stop")
-        counts = []
-        for _ in range(6):
-            counts.append(leaks.descriptors(self._rig.daemon.process.pid))
-            time.sleep(0.3)
-        return {kind: min(count[kind] for count in counts) for kind in counts[0]}
+        return leaks.at_rest(self._rig.daemon.process.pid)
 
     def _read_everything_back(self):
         print("Restoring every sandbox from the store", flush=True)
