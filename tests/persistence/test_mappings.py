@@ -45,7 +45,8 @@ def test_a_second_write_to_the_same_page_is_saved(box, case):
         wait_for(lambda id=mapper.id: box.command(id).stdout)
         box.snapshot()
         box.write_stdin(mapper.id, "\n")
-        assert (done := box.wait(mapper.id)).exit_code == 0
+        done = box.wait(mapper.id)
+        assert done.exit_code == 0
         if "unseen" in done.stdout:
             break
     cycle(box)
