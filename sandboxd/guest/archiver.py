@@ -8,10 +8,13 @@ import sys
 
 from .archives import BLOCK, pack, survey, unpack
 
+EXIT_SIGNALS = (signal.SIGTERM, signal.SIGXFSZ)  # the second means that the sandbox is over its `disk_mb`
+
 
 def main() -> None:
     verb, folder, *more = sys.argv[1:]
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that a draft is removed
+    for number in EXIT_SIGNALS:
+        signal.signal(number, _exit)
     try:
         if verb == "unpack":
             unpack(sys.stdin.buffer, folder)
@@ -26,3 +29,10 @@ def main() -> None:
             sys.stdout.buffer.writelines(pack(folder))
     except OSError as error:
         sys.exit(json.dumps([error.errno, error.strerror or str(error), error.filename]))
+
+
+def _exit(received: int, _: object) -> None:
+    """Exit by an exception, so that a half-written file is removed. Later signals must not interrupt that."""
+    for number in EXIT_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    sys.exit(128 + received)

@@ -19,6 +19,7 @@ from .failures import log
 from .layers import Layers
 from .layout import LOCAL
 from .mounts import unsaved
+from .spawning import Child
 from .walking import Cursor
 from .workers import Workers
 
@@ -38,6 +39,7 @@ class Disk:
         self._walked_at = time.monotonic()
         self._pulse: str | None = None  # at the last walk
         self._watching: asyncio.Task[None] | None = None
+        self._unpackers: set[int] = set()
         self._free = _free_bytes()
         try:
             with open(STATE) as file:
@@ -58,6 +60,14 @@ class Disk:
         """For as long as there are processes."""
         if not self._watching or self._watching.done():
             self._watching = asyncio.create_task(self._watch())
+
+    def note_unpacker(self, child: Child) -> None:
+        """If the sandbox grows past its limit, end this process with SIGXFSZ before killing any other.
+
+        `has_room` cannot stop an unpacker in time: it buffers its input, which may also be compressed.
+        """
+        self._unpackers.add(child.pid)
+        child.exit_code.add_done_callback(lambda _: self._unpackers.discard(child.pid))
 
     async def check(self) -> str | None:
         """A notice, if the sandbox is over its limit."""
@@ -138,10 +148,19 @@ class Disk:
         async with self._activity.freeze():  # or a fast writer would go on for the length of the walk
             await self.measure()
             if self.over and self.used > allowed:
-                self._on_notice("All processes were killed, since the sandbox grew past its `disk_mb`.")
-                processes.send(processes.user_processes(), signal.SIGKILL)
+                self._stop_writers()
                 return
         await asyncio.sleep(2 * (time.monotonic() - began))  # a busy neighbour must not keep us frozen
+
+    def _stop_writers(self) -> None:
+        """End the uploads of archives, or else all processes."""
+        everyone = processes.user_processes()
+        if unpackers := [process for process in everyone if process.pid in self._unpackers]:
+            self._unpackers.clear()
+            processes.send(unpackers, signal.SIGXFSZ)
+        else:
+            self._on_notice("All processes were killed, since the sandbox grew past its `disk_mb`.")
+            processes.send(everyone, signal.SIGKILL)
 
     def _notice(self) -> str:
         return (

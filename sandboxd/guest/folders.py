@@ -80,7 +80,8 @@ class Folders:
 
     async def unpack(self, channel: Channel, request: Json) -> Json:
         with target(self._defaults, "write", request) as (path, user):
-            async with self._helper(user, "unpack", path) as (_, stdin):
+            async with self._helper(user, "unpack", path) as (child, stdin):
+                self._disk.note_unpacker(child)
                 await channel.send(b"")
                 while not stdin.closed and (data := await channel.receive()) is not None:
                     if not await self._disk.has_room(len(data)):
@@ -108,7 +109,7 @@ class Folders:
         if code := child.exit_code.result():
             with suppress(ValueError, TypeError):
                 raise OSError(*json.loads(said))
-            if await self._disk.check():
+            if code == 128 + signal.SIGXFSZ or await self._disk.check():
                 raise over_limit()
             raise OSError(errno.EIO, said[-300:].decode(errors="replace") or f"it was cut off (code {code})")
 

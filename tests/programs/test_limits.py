@@ -1,4 +1,5 @@
 import io
+import tarfile
 
 import pytest
 
@@ -36,6 +37,21 @@ def test_uploads_stop_at_the_limit_and_leave_nothing(small):
     wait_for(lambda: run(small, "ls -A /data; cat /data/*") == "file\nold")
     small.update(disk_mb=None)
     assert small.write_file("/data/file", bytes(30 * MB)).size == 30 * MB
+
+
+def test_an_archive_that_expands_past_the_limit_ends_only_itself(small):
+    archive, member = io.BytesIO(), tarfile.TarInfo("file")
+    member.size = 1000 * MB
+    with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=6) as tar, open("/dev/zero", "rb") as zeros:
+        tar.addfile(member, zeros)
+    small.update(disk_mb=8)
+    small.write_file("/data/file", "old")
+    command = small.spawn("until [ -e /go ]; do sleep .1; done")
+    with fails(DiskFullError, "disk_full"):
+        small.write_archive("/data", archive.getvalue())
+    wait_for(lambda: run(small, "ls -A /data; cat /data/file") == "file\nold")
+    assert small.exec("touch /go").check().notices == []
+    assert small.wait(command.id).exit_code == 0
 
 
 def test_lowering_the_limit_kills_nothing_that_does_not_write(small):
