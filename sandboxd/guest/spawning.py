@@ -38,6 +38,9 @@ class Spawner:
         self._reserve: list[threading.Thread] = []
         self._release = threading.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+        # A flood of signals fills the loop's wakeup socket. That is harmless, since one `_reap` takes every
+        # child, but Python's warning about it takes a lock inside the signal handler and can deadlock.
+        signal.set_wakeup_fd(signal.set_wakeup_fd(-1), warn_on_full_buffer=False)
 
     def spawn(
         self,

@@ -64,6 +64,17 @@ def test_a_services_supervisor_outlives_an_error(own):
     wait_for(lambda: box.exec("pgrep -x sleep || ps | grep '[s]leep 600$'").exit_code == 0)
 
 
+def test_a_flood_of_signals_neither_hangs_the_guest_nor_is_logged(own):
+    daemon, box = own
+    python(box, "import os, signal\nfor _ in range(1_000_000): os.kill(1, signal.SIGCHLD)")
+    feed = starve(box)  # for a later entry, which shows that the daemon has read the log
+    with fails(ServerError, "guest_failed"):
+        box.exec(["true"])
+    feed()
+    wait_for(lambda: "its guest reports" in daemon.log)
+    assert "The call exec failed" in daemon.log and "BlockingIOError" not in daemon.log
+
+
 def test_a_crash_is_reported_by_the_next_guest(own):
     daemon, box = own
     python(box, "from guest.failures import record_crash; record_crash(MemoryError())")
