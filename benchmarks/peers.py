@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 from importlib.metadata import version
 
-from tests.support import images
+from tests.support import engines, images
 
 REX_LAUNCHER = b'#!/bin/sh\nPYTHONPATH=/opt/rex exec python3 /opt/rex/bin/swerex-remote "$@"\n'
 
@@ -118,7 +118,9 @@ class SweRex:
         self._run = asyncio.new_event_loop().run_until_complete
 
     def start(self, image: str) -> None:
-        self._deployment = self._new(image=image, pull="never")
+        # The tests' engines have no bridge to publish a port on. Their "host" network is a private loopback.
+        network = {"port": 8000, "docker_args": ["--network=host"]} if engines.CURRENT else {}
+        self._deployment = self._new(image=image, pull="never", **network)
         self._run(self._deployment.start())
 
     def run(self, command: str) -> str:
