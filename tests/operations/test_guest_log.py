@@ -71,8 +71,8 @@ def test_a_flood_of_signals_neither_hangs_the_guest_nor_is_logged(own):
     with fails(ServerError, "guest_failed"):
         box.exec(["true"])
     feed()
-    wait_for(lambda: "its guest reports" in daemon.log)
-    assert "The call exec failed" in daemon.log and "BlockingIOError" not in daemon.log
+    wait_for(lambda: "its guest reports: The call exec failed" in daemon.log)
+    assert "BlockingIOError" not in daemon.log
 
 
 def test_a_crash_is_reported_by_the_next_guest(own):

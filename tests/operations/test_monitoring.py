@@ -82,7 +82,8 @@ def test_metrics_and_the_log_follow_a_sandboxs_life(new_daemon):
     box.snapshot()
     assert scrape(daemon)["unsaved_sandboxes"] == 0
     daemon.containers(box)[0].remove(force=True)
-    wait_for(lambda: box.info().state == "stopped")
+    # Docker kills the container before removing it, so the sandbox can be stopped before the loss is known.
+    wait_for(lambda: scrape(daemon)["sessions_lost_total"])
 
     daemon.sql("UPDATE sandboxes SET settings = :broken", broken=json.dumps({"cpus": private}))
     headers = {"x-request-id": "broken", "connection": "close"}  # as the server does after a crash
