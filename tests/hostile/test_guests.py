@@ -191,6 +191,7 @@ def test_a_guest_that_falls_silent(daemon, scripted):
     check_deleted(daemon, guest.box)
 
 
+@pytest.mark.slow
 def test_stalled_guests_keep_nothing_from_the_others(daemon, scripted, neighbour):
     """They are as many as there are places of any kind, and their time would run out after the test's."""
     with ThreadPoolExecutor(8) as pool:

@@ -72,6 +72,7 @@ def late_at(daemon, step, naming, path, **body):
             daemon.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "naming"),
     [("Link.call", "'seal'"), ("DockerRuntime.stop", ""), ("DockerRuntime.remove", "")],

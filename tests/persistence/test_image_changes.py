@@ -39,6 +39,7 @@ def image():
     """)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("past", ["new", "scanned", "restored"])
 def test_a_live_snapshot_has_every_change(daemon, name, image, past):
     box = daemon.client.sandbox(name, image=image, snapshot_interval=None)

@@ -43,6 +43,7 @@ def test_a_recursive_delete_succeeds(proxied, box):
     run(box, "test ! -e /a")
 
 
+@pytest.mark.slow
 def test_a_delete_that_is_still_running_is_joined(proxied, box):
     run(box, "mkdir /a; cd /a; seq 30000 | xargs touch")
     # The guest answers this call while it deletes, so the link is cut before the delete ends.
@@ -111,6 +112,7 @@ def test_a_call_is_not_repeated_in_the_next_session(proxied, box):
     assert box.read_file("/b") == b"text"
 
 
+@pytest.mark.slow
 def test_a_daemon_that_shuts_down_invites_no_retry(new_daemon, engine):
     daemon = new_daemon().start(env=engine.env)
     box = Client(daemon.url, daemon.token, retries=0).sandbox("a")
@@ -130,6 +132,7 @@ def test_a_daemon_that_shuts_down_invites_no_retry(new_daemon, engine):
         daemon.start(env=engine.env)
 
 
+@pytest.mark.slow
 def test_the_client_repeats_neither_a_restart_nor_a_terminals_command(daemon, small):
     small.update(services={"web": {"command": "sleep 600"}})
     proxy = Proxy(socket.AF_INET, ("127.0.0.1", daemon.settings["port"]))

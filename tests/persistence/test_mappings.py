@@ -31,6 +31,7 @@ HIDDEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", HIDDEN)
 def test_a_second_write_to_the_same_page_is_saved(box, case):
     name, hide = HIDDEN[case]

@@ -29,6 +29,7 @@ def reboot(daemon):
     return daemon.start().client.sandbox("a", create=False)
 
 
+@pytest.mark.slow
 def test_a_restore_that_was_not_synced_is_not_taken_for_newer(restored):
     daemon, box = restored
     run(box, f": > file; echo late > other; rm {TOKEN}")
@@ -39,6 +40,7 @@ def test_a_restore_that_was_not_synced_is_not_taken_for_newer(restored):
     assert daemon.client.verify_store().ok
 
 
+@pytest.mark.slow
 def test_a_container_that_a_save_found_synced_needs_no_token(restored):
     daemon, box = restored
     box.snapshot()
@@ -53,6 +55,7 @@ def test_a_synced_container_keeps_its_unsaved_files(restored):
     assert run(box, "cat file") == "newer\n" and "lost" not in end_reasons(box)
 
 
+@pytest.mark.slow
 def test_a_kept_container_is_restored_anew(restored):
     daemon, box = restored
     box.stop()

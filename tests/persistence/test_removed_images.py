@@ -32,6 +32,7 @@ def remove(tag):
     images.engine().images.remove(tag, force=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [remove, lambda tag: build(tag, "v2")], ids=["removed", "rebuilt"])
 @pytest.mark.parametrize("listings", ["kept", "lost"])
 def test_a_kept_container_is_saved_after_its_image_went(new_daemon, tag, change, listings):
@@ -47,6 +48,7 @@ def test_a_kept_container_is_saved_after_its_image_went(new_daemon, tag, change,
     assert end_reasons(box) == [None, "stopped", "stopped"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("record", ["stored", "missing"])
 def test_a_first_snapshot_is_saved_after_its_image_went(new_daemon, tag, record):
     daemon = new_daemon().start()

@@ -2,10 +2,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.promises import released
 from tests.support import images
 
 
+@pytest.mark.slow
 def test_the_client_of_version_0_1_works_with_todays_daemon(new_daemon, tmp_path):
     daemon = new_daemon().start()
     folder = released.unpack("0.1", tmp_path / "released").resolve()

@@ -101,6 +101,7 @@ def test_fifty_callers_get_one_session_and_lose_no_append(pair, name, fault):
     assert sorted(map(int, saved.split())) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.many_pods
 @pytest.mark.parametrize("state", ["stopping", pytest.param("starting", marks=pytest.mark.slow)])
 def test_a_stalled_daemon_overwrites_no_head_and_removes_no_container(pair, name, state):

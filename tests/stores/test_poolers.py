@@ -51,6 +51,7 @@ def test_the_daemon_refuses_transaction_mode_at_its_start(postgres, new_daemon, 
         assert "pool_mode = session" in json.dumps(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 def test_session_mode_works(postgres, new_daemon, shared):
     with PgBouncer(postgres, pool_mode="session") as pooler:
