@@ -17,7 +17,10 @@ from ...guest.layout import PROGRAM
 from .. import INSTALLATION
 from .engine import SCRATCH
 
-SOURCES = {path.name: path.read_bytes() for path in sorted(Path(guest.__file__).parent.glob("*.py"))}
+_PACKAGE = Path(guest.__file__).parent
+SOURCES = {
+    path.relative_to(_PACKAGE).as_posix(): path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))
+}
 
 
 def volume_name(installation: str, image_id: str) -> str:
