@@ -10,7 +10,7 @@ import psutil
 
 from sandboxd import Sandbox
 from sandboxd.config import Config
-from sandboxd.lifecycle.collecting import FIRST_AFTER
+from sandboxd.lifecycle.background.gc import FIRST_AFTER
 from tests.support.daemon import Daemon
 
 from . import workspace

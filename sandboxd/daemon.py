@@ -17,25 +17,25 @@ import uvloop
 from . import allocator
 from .access import TOKEN_FORM
 from .api import create_app
-from .api.heads import BoundedHttp
-from .api.observing import Observer
-from .client.web import Door
+from .api.middleware.header_limit import BoundedHttp
+from .api.middleware.request_log import Observer
 from .config import Config
 from .dashboard import add_console
 from .db.lease import Kind, LeaseLostError
 from .errors import AtCapacityError, ConflictError, DiskFullError, InvalidRequestError, UnavailableError
 from .installation import connect, open_installation
 from .lifecycle import Context
-from .lifecycle.collecting import collect_forever
-from .lifecycle.pooling import fill_forever
-from .lifecycle.reconciling import Reconciler
+from .lifecycle.background.gc import collect_forever
+from .lifecycle.background.reconcile import Reconciler
+from .lifecycle.background.refill import fill_forever
+from .lifecycle.background.scheduler import save_forever, stop_idle_forever
 from .lifecycle.sharing import follow_others, keep_lease
-from .lifecycle.sweeping import save_forever, stop_idle_forever
 from .network.gateway import Gateway
 from .runtimes import Runtime
 from .runtimes.docker import DockerRuntime
 from .snapshots.pairing import check_not_behind, pair
-from .snapshots.shared_guard import SharedGuard
+from .snapshots.shared_gc_barrier import SharedGuard
+from .web import Door
 
 log = logging.getLogger(__name__)
 

@@ -3,27 +3,16 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from ..client.web import Door
 from ..db import index
 from ..lifecycle import Context
 from ..models import Problem
-from . import (
-    access,
-    commands,
-    files,
-    network,
-    problems,
-    sandboxes,
-    services,
-    snapshots,
-    stats,
-    store,
-    terminals,
-)
-from .gate import Gate
+from ..web import Door
+from . import problems
 from .metrics import add_metrics
-from .parameters import Ctx
+from .middleware.auth import Gate
 from .previews import Previews
+from .v1 import access, commands, files, network, sandboxes, services, snapshots, stats, store, terminals
+from .v1.parameters import Ctx
 
 
 def create_app(ctx: Context, token: str, door: Door) -> FastAPI:

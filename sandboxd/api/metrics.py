@@ -11,12 +11,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, Metric, genera
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..client.web import Door, bearer
 from ..db import census
 from ..db.tables import now
 from ..errors import UnauthorizedError, UnavailableError
 from ..lifecycle import Context
 from ..models import State
+from ..web import Door, bearer
 
 PATIENCE = 3  # Prometheus waits for ten seconds
 

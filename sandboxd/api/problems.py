@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ..errors import InvalidRequestError, SandboxdError, ServerError, UnavailableError, from_problem
-from ..guest.wire import LinkLost
+from ..guest.protocol.wire import LinkLost
 from ..models import Problem
 
 

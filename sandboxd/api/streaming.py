@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
 from ..errors import SandboxdError
-from ..guest.wire import LinkLost
+from ..guest.protocol.wire import LinkLost
 from .problems import problem
 
 log = logging.getLogger(__name__)

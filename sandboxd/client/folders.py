@@ -17,21 +17,21 @@ OnBytes = Callable[[int, int | None], object] | None
 
 
 def upload(box: "Sandbox", local: LocalPath, path: str, user: str | None, on_progress: OnBytes) -> None:
-    from ..guest import archives  # here, since importing the client loads nothing else
+    from ..guest.protocol import tar  # here, since importing the client loads nothing else
 
     folder = os.path.abspath(local)
-    box.write_archive(path, counted(archives.pack(folder), archives.survey(folder), on_progress), user=user)
+    box.write_archive(path, counted(tar.pack(folder), tar.survey(folder), on_progress), user=user)
 
 
 def download(box: "Sandbox", path: str, local: LocalPath, user: str | None, on_progress: OnBytes) -> None:
-    from ..guest import archives
+    from ..guest.protocol import tar
 
     with closing(box.stream_archive(path, user=user)) as parts:
-        source = io.BufferedReader(_Reader(counted(parts, None, on_progress)), archives.BLOCK)
+        source = io.BufferedReader(_Reader(counted(parts, None, on_progress)), tar.BLOCK)
         source.peek(1)  # a folder that cannot be read leaves nothing here
         try:
-            archives.unpack(source, os.fspath(local))
-        except archives.BadArchive as error:
+            tar.unpack(source, os.fspath(local))
+        except tar.BadArchive as error:
             raise InvalidRequestError(
                 "invalid_archive", f"Cannot download {path}: {error.strerror}."
             ) from error

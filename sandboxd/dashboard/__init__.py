@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from ..client.web import Door, add_pages
+from ..web import Door, add_pages
 
 
 def add_console(app: FastAPI, door: Door) -> None:

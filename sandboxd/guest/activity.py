@@ -8,9 +8,9 @@ from hashlib import blake2b
 from typing import Any
 
 from . import cgroup
-from .freezing import frozen, movements
-from .processes import user_processes
-from .wire import Refusal
+from .process.freezer import frozen, movements
+from .process.pids import user_processes
+from .protocol.wire import Refusal
 
 BUSY_CPU = 0.02  # of one core, averaged over the idle timeout
 

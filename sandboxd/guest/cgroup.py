@@ -7,8 +7,8 @@ import os
 import time
 from functools import cache
 
-from . import processes
-from .layout import NO_CGROUP
+from .process import pids
+from .protocol.layout import NO_CGROUP
 
 HAS_CGROUP = not os.environ.get(NO_CGROUP)  # without one, /sys/fs/cgroup shows the host's figures
 
@@ -24,7 +24,7 @@ def dies_whole() -> bool:
 
 def cpu_seconds() -> float:
     if not HAS_CGROUP:
-        ended, running = os.times(), sum(process.cpu_seconds for process in processes.user_processes())
+        ended, running = os.times(), sum(process.cpu_seconds for process in pids.user_processes())
         return time.process_time() + ended.children_user + ended.children_system + running
     if (microseconds := _read("cpu.stat", "usage_usec")) is not None:
         return microseconds / 1e6
@@ -38,7 +38,7 @@ def user_cpu_seconds() -> float:
 def memory_used() -> int:
     """As `docker stats` counts it: without the cache that is first to go."""
     if not HAS_CGROUP:
-        return processes.resident_bytes()
+        return pids.resident_bytes()
     whole = _read("memory.current") or _read("memory/memory.usage_in_bytes") or 0
     cache = _read("memory.stat", "inactive_file") or _read("memory/memory.stat", "total_inactive_file") or 0
     return max(0, whole - cache)

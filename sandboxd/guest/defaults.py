@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from .proxying import ProxyFiles
+from .net.proxy_files import ProxyFiles
 from .users import User, find_user
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -10,8 +10,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from .layout import LOCAL
-from .wire import Channel, Json, LinkLost, Refusal
+from .protocol.layout import LOCAL
+from .protocol.wire import Channel, Json, LinkLost, Refusal
 
 MAX_ENTRIES = 100
 MAX_ENTRY = 1000  # characters

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from .activity import Activity
-from .wire import Channel, Json, Refusal
+from .protocol.wire import Channel, Json, Refusal
 
 Handler = Callable[[Channel, Json], Awaitable[Json]]
 

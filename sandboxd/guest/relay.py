@@ -5,7 +5,7 @@ import _socket
 import sys
 import time
 
-from .layout import SOCKET
+from .protocol.layout import SOCKET
 
 
 def main() -> None:

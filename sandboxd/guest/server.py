@@ -9,28 +9,30 @@ import struct
 import time
 from contextlib import nullcontext
 
-from . import cgroup, processes, tunnels
+from . import cgroup
 from .activity import Activity
-from .commands import Commands
 from .defaults import Defaults
-from .disk import Disk
-from .egress import Egress
 from .failures import FailureLog, log, record_crash
-from .files import Files
-from .folders import Folders
+from .fs.files import Files
+from .fs.folders import Folders
+from .fs.quota import Disk
+from .fs.sync import Syncer, boot_id
 from .heap import Heap
-from .launch import Launcher
-from .layout import SOCKET
+from .net.egress import Egress
 from .outcomes import Handler, Outcomes
-from .pipes import readable
-from .services import Services
-from .snapshots import Snapshots
-from .spawning import Spawner
+from .process import pids
+from .process.commands import Commands
+from .process.launch import Launcher
+from .process.pipes import readable
+from .process.services import Services
+from .process.spawn import Spawner
+from .process.terminals import Terminals
+from .protocol import tunnel
+from .protocol.layout import SOCKET
+from .protocol.wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
+from .snapshot.handlers import Snapshots
 from .stats import Stats
-from .syncing import Syncer, boot_id
-from .terminals import Terminals
 from .users import find_user, libc
-from .wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
 from .workers import Workers
 
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
@@ -80,7 +82,7 @@ class Guest:
             "close_terminal": once(terminals.close),
             "restart_service": once(services.restart),
             "read_service_log": services.read_log,
-            "connect": tunnels.connect,
+            "connect": tunnel.connect,
             "put_back": snapshots.put_back,
         }
         self._control: dict[str, Handler] = {
@@ -126,7 +128,7 @@ class Guest:
             incoming, outgoing = socket.recv_fds(relay, 1, 2)[1]
             for fd in (incoming, outgoing):
                 os.set_inheritable(fd, False)
-            processes.ours.add(pid)
+            pids.ours.add(pid)
             link = Peer(self._accept)
             # The transports own these files.
             link.transport, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(outgoing, "wb", 0))
@@ -134,7 +136,7 @@ class Guest:
             await readable(relay.fileno(), unless=link.lost)  # a relay says nothing more until it dies
             link.close()
             reader.close()
-            processes.ours.discard(pid)
+            pids.ours.discard(pid)
 
     def _accept(self, channel: Channel, request: Json) -> None:
         task = asyncio.create_task(self._answer(channel, request))
@@ -215,7 +217,7 @@ class Guest:
             self._egress.start()
         self._disk.limit = request["disk_bytes"]
         await self._disk.check()  # so that one which is over its limit already is not taken to have grown
-        if processes.user_processes():
+        if pids.user_processes():
             self._disk.watch()
         self._services.wanted = request["services"]
         await asyncio.shield(self._services.apply())
@@ -235,7 +237,7 @@ class Guest:
             for call in self._activity.calls:
                 call.cancel()
             await self._services.stop_all()  # first, since one may need a helper to shut down
-            await processes.end_all(GRACE_SECONDS)
+            await pids.end_all(GRACE_SECONDS)
             await self._commands.settled()
             if self._activity.calls:
                 await asyncio.wait(self._activity.calls)

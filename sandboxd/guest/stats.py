@@ -3,9 +3,10 @@
 import asyncio
 import time
 
-from . import cgroup, processes
-from .disk import Disk
-from .wire import Channel, Json
+from . import cgroup
+from .fs.quota import Disk
+from .process import pids
+from .protocol.wire import Channel, Json
 
 SAMPLE_SECONDS = 0.2
 
@@ -27,5 +28,5 @@ class Stats:
             "memory_bytes": cgroup.memory_used(),
             "peak_memory_bytes": cgroup.peak_memory(),
             "disk_bytes": disk,
-            "processes": len(processes.user_processes()),
+            "processes": len(pids.user_processes()),
         }

@@ -12,7 +12,7 @@ from ..config import Config
 from ..db import Database, sandboxes
 from ..db.lease import Kind
 from ..errors import CommandInterruptedError, SandboxdError, UnavailableError
-from ..guest.wire import LinkLost
+from ..guest.protocol.wire import LinkLost
 from ..logs import request_id
 from ..models import Progress
 from ..network.gateway import Gateway
@@ -20,11 +20,11 @@ from ..runtimes import Runtime
 from ..snapshots.maintenance import Report
 from ..snapshots.repository import Repository
 from ..threads import Check, Threads
+from .daemons import Peers
 from .disk import Disks
 from .images import ImageTrees
-from .peers import Peers
 from .pool import Pool
-from .session import Session
+from .sessions import Session
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

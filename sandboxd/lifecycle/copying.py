@@ -5,18 +5,18 @@ from contextlib import suppress
 
 from ..db import snapshots
 from ..db.tables import Sandbox, Snapshot, now
-from ..guest.layout import COMMANDS, HOME
-from ..snapshots.browsing import find
+from ..guest.protocol.layout import COMMANDS, HOME
+from ..snapshots.browse import find
 from ..snapshots.capture import Captured
 from ..snapshots.contents import records
 from ..snapshots.difference import differences
-from ..snapshots.editing import Edits
+from ..snapshots.edit import Edits
 from ..snapshots.records import Manifest
 from ..snapshots.repository import DamageError, Repository
 from ..snapshots.trees import Trees
 from ..snapshots.writer import Writer
 from .context import Context
-from .saving import write_manifest
+from .snapshot import write_manifest
 
 
 async def copy(ctx: Context, row: Sandbox, source: Snapshot, reason: str) -> Manifest:

@@ -5,7 +5,7 @@ import asyncio
 from ..db import sandboxes
 from ..errors import CommandInterruptedError
 from .context import Context
-from .session import links_to
+from .sessions import links_to
 
 GRACE_SECONDS = 10
 

@@ -2,7 +2,7 @@
 
 from ..db import index, snapshots
 from ..db.tables import Sandbox
-from ..snapshots.maintenance.walking import is_damaged, tree_refs
+from ..snapshots.maintenance.references import is_damaged, tree_refs
 from .context import Context
 
 

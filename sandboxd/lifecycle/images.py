@@ -9,10 +9,10 @@ from ..db.tables import now
 from ..errors import UnavailableError
 from ..runtimes import Limits, Runtime
 from ..snapshots.capture import Base, capture, store_listing
-from ..snapshots.maintenance.walking import image_refs, is_damaged
+from ..snapshots.maintenance.references import image_refs, is_damaged
 from ..snapshots.records import ImageRecord
 from ..snapshots.repository import DamageError, Repository
-from .session import connect
+from .sessions import connect
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from ..link import Link
 from ..models import Settings
 from ..network.gateway import Gateway
 from ..runtimes import POOL_PREFIX, Image, Limits, Runtime
-from .session import Status, connect, environment_of
+from .sessions import Status, connect, environment_of
 
 PAUSE = 0.25  # before work that can wait, so that a new sandbox has its first result
 MAX_IMAGES = 4

@@ -7,7 +7,7 @@ from ..db import sandboxes
 from ..db.tables import Sandbox
 from ..link import parse
 from .context import Context
-from .session import Session, Status, configure
+from .sessions import Session, Status, configure
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from ..db.lease import Lease
-from ..snapshots.shared_guard import SharedGuard
+from ..snapshots.shared_gc_barrier import SharedGuard
 from .context import Context
 
 UNUSED_LINK_SECONDS = 60

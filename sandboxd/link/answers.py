@@ -6,7 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ..errors import SandboxdError, ServerError, from_problem
-from ..guest.wire import Json, Refusal
+from ..guest.protocol.wire import Json, Refusal
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -7,8 +7,8 @@ import uuid
 from collections.abc import AsyncGenerator, Sequence
 
 from ..errors import ServerError
-from ..guest.output import PIECE, Output
-from ..guest.wire import Channel, Json, encode
+from ..guest.protocol.output import PIECE, Output
+from ..guest.protocol.wire import Channel, Json, encode
 from ..models import MAX_OUTPUT, CommandInfo, Encoding, ExecRequest, OutputEvent, StartEvent
 from .answers import parse
 from .link import Link

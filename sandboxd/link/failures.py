@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ..errors import SandboxdError
 from ..guest.failures import MAX_ENTRIES, MAX_ENTRY
-from ..guest.wire import LinkLost
+from ..guest.protocol.wire import LinkLost
 from .link import Link
 
 log = logging.getLogger(__name__)

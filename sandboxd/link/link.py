@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, cast
 
 from ..errors import AtCapacityError, SandboxdError
-from ..guest.wire import END, ERROR, Channel, Json, LinkLost, Peer, Refusal, Stalled
+from ..guest.protocol.wire import END, ERROR, Channel, Json, LinkLost, Peer, Refusal, Stalled
 from .answers import Sealed, error_of
 
 MAX_STREAMS = 512

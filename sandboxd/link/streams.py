@@ -6,8 +6,8 @@ from contextlib import suppress
 from anyio import BrokenResourceError, EndOfStream
 from anyio.abc import ByteStream
 
-from ..guest.tunnels import TUNNEL_BLOCK
-from ..guest.wire import Channel, LinkLost, Refusal
+from ..guest.protocol.tunnel import TUNNEL_BLOCK
+from ..guest.protocol.wire import Channel, LinkLost, Refusal
 
 LINGER = 600  # for a reader that has stalled with the last bytes on their way
 

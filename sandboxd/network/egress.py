@@ -9,8 +9,8 @@ from anyio import IncompleteRead
 from pydantic import AfterValidator, BaseModel, ValidationError
 
 from ..errors import SandboxdError
-from ..guest.tunnels import TUNNEL_WINDOW
-from ..guest.wire import LinkLost
+from ..guest.protocol.tunnel import TUNNEL_WINDOW
+from ..guest.protocol.wire import LinkLost
 from ..link import Link
 from ..link.streams import ChannelStream
 from ..models.destinations import host_name

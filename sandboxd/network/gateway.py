@@ -5,7 +5,7 @@ from functools import cached_property
 from ..config import Config
 from ..db import Database
 from .authority import Authority
-from .dialing import Dialer
+from .dialer import Dialer
 from .keys import Keys
 from .log import ConnectionLog
 from .previews import Previews

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ..guest.wire import Channel, Refusal
+from ..guest.protocol.wire import Channel, Refusal
 from ..models import Preview
 from .keys import Keys
 

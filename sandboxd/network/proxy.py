@@ -12,9 +12,9 @@ from anyio.streams.buffered import BufferedByteStream
 from anyio.streams.tls import TLSStream
 
 from ..models.destinations import host_name, split_port
-from .dialing import Unreachable
+from .dialer import Unreachable
+from .http_relay import Misdirected, Upstream, headers_of, refuse, relay
 from .policy import Destination, Refused
-from .relaying import Misdirected, Upstream, headers_of, refuse, relay
 from .routes import Routes
 from .streams import BROKEN, Http, join
 

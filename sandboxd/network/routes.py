@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from anyio.abc import ByteStream
 
 from ..models import Network, Secret
-from .dialing import Unreachable
+from .dialer import Unreachable
 from .gateway import Gateway
+from .http_relay import Headers, explain
 from .policy import Destination, Policy, Refused, Target
-from .relaying import Headers, explain
 
 MAX_TARGETS = 4
 MAX_LOOKUPS = 4  # at once, since all sandboxes share the threads and a lookup can take long

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..errors import ServerError, TooLargeError
-from ..guest.changes import MESSAGE_SIZE
-from ..guest.wire import Channel
+from ..guest.protocol.changes import MESSAGE_SIZE
+from ..guest.protocol.wire import Channel
 from ..link import Link
 from .intake import Intake
 from .repository import Repository
+from .slots import Turn
 from .spool import Spool
-from .turns import Turn
 from .writer import Writer
 
 MAX_LISTING = 128 << 20

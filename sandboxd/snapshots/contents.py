@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..db import index
-from ..guest.changes import CHUNK, Record
+from ..guest.protocol.changes import CHUNK, Record
 from .difference import Difference
 from .trees import Entry, Trees
 

@@ -4,8 +4,8 @@ import stat
 import tarfile
 from collections.abc import Iterator
 
-from ..guest.changes import Attributes
-from ..guest.layout import HOME
+from ..guest.protocol.changes import Attributes
+from ..guest.protocol.layout import HOME
 from .contents import records, refuse_known_damage, zeros
 from .difference import differences
 from .trees import Entry, Trees

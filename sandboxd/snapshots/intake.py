@@ -9,9 +9,9 @@ from typing import Annotated
 from pydantic import Field, StrictInt, TypeAdapter
 
 from ..errors import ServerError, TooLargeError
-from ..guest.changes import CHUNK, MAX_DEPTH, Attributes, unpack
-from ..guest.layout import UNSAVED
-from .editing import Edits
+from ..guest.protocol.changes import CHUNK, MAX_DEPTH, Attributes, unpack
+from ..guest.protocol.layout import UNSAVED
+from .edit import Edits
 from .repository import Repository
 from .trees import Entry, Trees, write_content
 from .writer import Writer

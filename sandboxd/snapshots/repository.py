@@ -13,9 +13,9 @@ from ..errors import ConflictError, ServerError, UnavailableError
 from ..threads import Executor, Threads
 from . import packs
 from .cache import PackCache
-from .guard import Guard
+from .gc_barrier import Guard
 from .records import FORMAT, CollectionsRecord, InstallationRecord, Record, Stored, checksum_holds
-from .shared_guard import SharedGuard
+from .shared_gc_barrier import SharedGuard
 from .stores import Store
 
 R = TypeVar("R", bound=Record)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 
 from ..errors import InvalidRequestError, ServerError
-from ..guest.changes import Record, pack
-from ..guest.wire import Channel
+from ..guest.protocol.changes import Record, pack
+from ..guest.protocol.wire import Channel
 from ..link import Link
-from .browsing import find, shown
+from .browse import find, shown
 from .contents import records, refuse_known_damage
 from .difference import Difference, differences
 from .repository import Repository

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..guest.changes import CHUNK, Attributes
+from ..guest.protocol.changes import CHUNK, Attributes
 from .repository import Repository
 from .writer import Writer
 

@@ -24,7 +24,7 @@ from tests.support.boxes import fails
 )
 def test_a_pattern(image, allowed):
     from sandboxd.config import Config
-    from sandboxd.lifecycle.caps import check_image
+    from sandboxd.lifecycle.settings import check_image
 
     config = Config(image=None, allowed_images="debian:*, a.test/team/**,python:3.12")
     ctx = SimpleNamespace(config=config, runtime=SimpleNamespace(default_image="built-in:now"))

@@ -24,15 +24,16 @@ class Route(NamedTuple):
 
 @pytest.fixture(scope="module")
 def routes():
-    from sandboxd.api import create_app, rules
-    from sandboxd.client.web import Door
+    from sandboxd.api import create_app
+    from sandboxd.api.middleware import permissions
     from sandboxd.dashboard import add_console
+    from sandboxd.web import Door
 
     add_console(app := create_app(mock.MagicMock(), "token", door := Door("console", "token")), door)
     found = []
-    for methods, _, route in rules.RouteTable(app.routes).routes:
+    for methods, _, route in permissions.RouteTable(app.routes).routes:
         if route.path not in OPEN:
-            rule = rules.rule_of(route.endpoint)
+            rule = permissions.rule_of(route.endpoint)
             query = {parameter.alias for parameter in route.dependant.query_params}
             found += [Route(method, route.path, rule and rule.name, query) for method in methods]
     assert len(found) > 55 and "WEBSOCKET" in {route.method for route in found}
@@ -110,7 +111,7 @@ def test_a_route_with_no_rule_or_no_subject_is_refused():
     from fastapi import FastAPI
 
     from sandboxd import Grant, PermissionDeniedError
-    from sandboxd.api.rules import RouteTable, authorize, reads
+    from sandboxd.api.middleware.permissions import RouteTable, authorize, reads
 
     app = FastAPI()
     app.get("/v1/sandboxes/{name}/new")(lambda name: None)

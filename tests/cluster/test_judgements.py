@@ -7,7 +7,7 @@ import pytest
 
 from sandboxd import ConflictError, UnavailableError
 from sandboxd.runtimes import Limits
-from sandboxd.runtimes.kubernetes import KubernetesRuntime, Options, starting
+from sandboxd.runtimes.kubernetes import KubernetesRuntime, Options, startup
 from sandboxd.runtimes.kubernetes.pods import MAIN, NETWORK
 from tests.support.boxes import fails
 
@@ -95,7 +95,7 @@ def test_a_failed_pull_of_a_known_image_can_be_retried():
 
 
 def test_a_pod_that_a_dead_node_was_given_is_not_waited_for_and_holds_no_files(monkeypatch):
-    monkeypatch.setattr(starting, "NODE_SECONDS", 0)
+    monkeypatch.setattr(startup, "NODE_SECONDS", 0)
     runtime = with_pod({"phase": "Pending"})
     with fails(UnavailableError, "engine_unavailable", "does not answer"):
         asyncio.run(runtime.start("pod"))

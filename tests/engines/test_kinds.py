@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from sandboxd import ServerError
-from sandboxd.guest.layout import ENGINE_MOUNTS
+from sandboxd.guest.protocol.layout import ENGINE_MOUNTS
 from tests.support import images, launcher
 from tests.support.boxes import cycle, fails, run, wait_until_stopped
 from tests.support.daemon import wait_for

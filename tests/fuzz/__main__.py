@@ -9,8 +9,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["sandboxd.guest", "sandboxd.link", "sandboxd.snapshots"]):
-    from sandboxd.guest import wire
-    from sandboxd.guest.output import PIECE
+    from sandboxd.guest.protocol import wire
+    from sandboxd.guest.protocol.output import PIECE
     from tests.fuzz import properties, seeds
 
 FLAGS = ["-max_total_time=60", "-timeout=10", "-print_final_stats=1"]

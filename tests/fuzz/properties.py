@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from sandboxd.errors import SandboxdError
-from sandboxd.guest import changes
-from sandboxd.guest.wire import LinkLost, Refusal
+from sandboxd.guest.protocol import changes
+from sandboxd.guest.protocol.wire import LinkLost, Refusal
 from sandboxd.link import Link
 from sandboxd.link.answers import error_of
 from sandboxd.link.commands import Transcript
-from sandboxd.snapshots import browsing, packs
+from sandboxd.snapshots import browse, packs
 from sandboxd.snapshots.contents import records
 from sandboxd.snapshots.difference import differences
 from sandboxd.snapshots.intake import Intake
-from sandboxd.snapshots.maintenance.walking import tree_refs, walk
+from sandboxd.snapshots.maintenance.references import tree_refs, walk
 from sandboxd.snapshots.trees import Trees
 
 WINDOW = 512
@@ -91,7 +91,7 @@ def check_tree(*captures):
         everything = list(differences(trees, None, root))
         for path, _, entry in everything:
             assert not {"", ".", ".."} & set(path.split("/")[1:]) and "\0" not in path
-            browsing.describe(path, entry).model_dump_json()
+            browse.describe(path, entry).model_dump_json()
         walk(blobs, tree_refs([tree]), lambda ref, _: blobs[ref.id] is not None)
         restored = changes.pack(records(trees, everything))
         if any(entry.link for _, _, entry in everything):

@@ -2,7 +2,7 @@
 
 import stat
 
-from sandboxd.guest.changes import CHUNK, Attributes
+from sandboxd.guest.protocol.changes import CHUNK, Attributes
 from sandboxd.snapshots import packs
 
 SUMMARY = {

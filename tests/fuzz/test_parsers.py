@@ -6,8 +6,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandboxd.guest import changes, wire
-from sandboxd.guest.output import PIECE
+from sandboxd.guest.protocol import changes, wire
+from sandboxd.guest.protocol.output import PIECE
 from tests.fuzz import seeds
 from tests.fuzz.properties import WINDOW, check_frames, check_pack, check_tree
 

@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from contextlib import suppress
 
-from sandboxd.guest.wire import CREDIT, DATA, END, HEADER, OPEN, PROTOCOL
+from sandboxd.guest.protocol.wire import CREDIT, DATA, END, HEADER, OPEN, PROTOCOL
 
 
 def frame(kind, number, payload=b""):

@@ -10,10 +10,11 @@ from pathlib import Path
 from sandboxd import daemon
 from sandboxd.config import Config
 from sandboxd.errors import UnavailableError
-from sandboxd.lifecycle import cutting, saving, sweeping
+from sandboxd.lifecycle import cutting, snapshot
+from sandboxd.lifecycle.background import scheduler
 from sandboxd.link import link
 from sandboxd.runtimes.docker import DockerRuntime
-from sandboxd.snapshots import turns
+from sandboxd.snapshots import slots
 
 connect_really = DockerRuntime.connect
 
@@ -30,7 +31,7 @@ async def connect(runtime, container, protocol):
 
 
 DockerRuntime.connect = connect
-turns.TURN_SECONDS = sweeping.TURN_SECONDS = cutting.GRACE_SECONDS = 0.3
+slots.TURN_SECONDS = scheduler.TURN_SECONDS = cutting.GRACE_SECONDS = 0.3
 link.MAX_UNSENT = 8 << 20
-saving.MAX_EXCESS_MB = 0
+snapshot.MAX_EXCESS_MB = 0
 daemon.serve(Config())

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from sandboxd import NotFoundError, UnavailableError
-from sandboxd.guest.changes import CHUNK, pack
-from sandboxd.guest.output import PIECE
-from sandboxd.guest.wire import CREDIT, DATA, END, ERROR, HEADER, MAX_MESSAGE, WINDOW
+from sandboxd.guest.protocol.changes import CHUNK, pack
+from sandboxd.guest.protocol.output import PIECE
+from sandboxd.guest.protocol.wire import CREDIT, DATA, END, ERROR, HEADER, MAX_MESSAGE, WINDOW
 from tests.fuzz.seeds import put
 from tests.hostile.guest import ScriptedGuest, answer, frame, silence
 from tests.support import images

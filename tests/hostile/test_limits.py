@@ -11,13 +11,15 @@ from urllib.parse import urlsplit
 import pytest
 
 from sandboxd import models
-from sandboxd.api import routing
-from sandboxd.api.previews import sockets
-from sandboxd.guest import changes, terminals, wire
-from sandboxd.lifecycle import ports, saving
+from sandboxd.api.previews import websocket
+from sandboxd.api.v1 import strict_route
+from sandboxd.guest.process import terminals
+from sandboxd.guest.protocol import changes, wire
+from sandboxd.lifecycle import snapshot
 from sandboxd.link import link
 from sandboxd.models import base
 from sandboxd.network import egress, streams
+from sandboxd.service import ports
 from sandboxd.snapshots import intake
 from tests.support.boxes import run
 from tests.support.daemon import wait_for
@@ -36,8 +38,8 @@ def test_the_table_is_true():
     rows = re.findall(r"^\| ([^|]+) \| ([\d,]+) ?(\w*) \|", page, re.MULTILINE)
     assert {what: int(number.replace(",", "")) * UNITS.get(unit, 1) for what, number, unit in rows} == {
         "A request's line and headers": streams.MAX_HEAD,
-        "A JSON body, and so a `command` with its `stdin`": routing.MAX_JSON,
-        "Values in a JSON body": routing.MAX_VALUES,
+        "A JSON body, and so a `command` with its `stdin`": strict_route.MAX_JSON,
+        "Values in a JSON body": strict_route.MAX_VALUES,
         "One item of `argv`, or a terminal's `command`": most(models.ExecRequest, "argv"),
         "One variable with its name": base.MAX_ARGUMENT,
         "One `env` in all": base.MAX_ENV,
@@ -51,13 +53,13 @@ def test_the_table_is_true():
         "Rules in `network.allow`": most(models.Network, "allow"),
         "Open calls, streams and sockets": link.MAX_STREAMS,
         "Open connections to previews": link.MAX_STREAMS,
-        "A preview's WebSocket message": sockets.MAX_MESSAGE,
+        "A preview's WebSocket message": websocket.MAX_MESSAGE,
         "Open connections out": egress.MAX_CONNECTIONS,
         "Terminals": terminals.MAX_TERMINALS,
         "Exposed ports": ports.MAX_PORTS,
         "Changed paths in one snapshot": intake.MAX_CHANGES,
         "Their names and attributes": intake.MAX_HELD,
-        "Their bytes, beyond `disk_mb`": saving.MAX_EXCESS_MB << 20,
+        "Their bytes, beyond `disk_mb`": snapshot.MAX_EXCESS_MB << 20,
         "Data in one file": intake.MAX_CHUNKS * changes.CHUNK >> 30 << 30,
         "Extended attributes of one file": intake.MAX_XATTRS,
         "Depth of directories": changes.MAX_DEPTH,
@@ -86,7 +88,7 @@ def problem_on(connection):
 
 
 def test_a_request_is_refused_before_all_of_it_has_come(daemon):
-    length = f"content-length: {routing.MAX_JSON + 1}\r\n\r\n"
+    length = f"content-length: {strict_route.MAX_JSON + 1}\r\n\r\n"
     assert problem_on(send_head(daemon, "POST /v1/sandboxes/a/exec", length))["code"] == "body_too_large"
     endless = "x: " + "a" * (streams.MAX_HEAD - 40)
     assert problem_on(send_head(daemon, "GET /v1/sandboxes", endless))["code"] == "headers_too_large"
@@ -102,9 +104,9 @@ def test_bodies_and_environments(daemon, small):
     refused("16 MiB", 413, content=(b" " * (1 << 20) for _ in range(17)))
     refused("nested deeper", content='{"env":' * 5000)
     for encoding in ("utf-8", "utf-16"):
-        body = json.dumps({"id": '\\"\u2200', "argv": [0] * routing.MAX_VALUES}, ensure_ascii=False)
+        body = json.dumps({"id": '\\"\u2200', "argv": [0] * strict_route.MAX_VALUES}, ensure_ascii=False)
         refused("100,000 values", 413, content=body.encode(encoding))
-    assert run(small, "wc -c", stdin='\\",[{' * routing.MAX_VALUES) == f"{5 * routing.MAX_VALUES}\n"
+    assert run(small, "wc -c", stdin='\\",[{' * strict_route.MAX_VALUES) == f"{5 * strict_route.MAX_VALUES}\n"
 
     longest = "v" * (base.MAX_ARGUMENT - len("A=") - 1)
     fullest = dict.fromkeys("ABCDEFGH", longest)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 
-from sandboxd.guest.layout import COMMANDS
+from sandboxd.guest.protocol.layout import COMMANDS
 from sandboxd.network.authority import Authority
 from sandboxd.network.keys import Keys
 from tests.support.boxes import cycle, run

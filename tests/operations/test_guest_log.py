@@ -9,7 +9,7 @@ import pytest
 
 from sandboxd import ServerError
 from sandboxd.guest import failures
-from sandboxd.guest.layout import command_line
+from sandboxd.guest.protocol.layout import command_line
 from tests.support.boxes import fails, python, run
 from tests.support.daemon import wait_for
 

@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from sandboxd.client.web import Door, door
+from sandboxd.web import Door, auth
 from tests.support.boxes import run
 
 
@@ -68,6 +68,6 @@ def test_a_cookie_has_its_token_s_limits_and_ends_with_it(http, daemon, name):
 
 
 def test_a_link_expires(monkeypatch):
-    monkeypatch.setattr(door, "LINK_SECONDS", -1)
+    monkeypatch.setattr(auth, "LINK_SECONDS", -1)
     ours = Door("console", "token")
     assert not ours.redeem(ours.link("http://127.0.0.1").partition("=")[2])

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from sandboxd.guest.changes import CHUNK
+from sandboxd.guest.protocol.changes import CHUNK
 from tests.support import images
 from tests.support.boxes import cycle, python, survey
 

@@ -10,9 +10,9 @@ from sqlalchemy import text
 
 from sandboxd.db import Database
 from sandboxd.db.lease import Kind, LeaseLostError
-from sandboxd.lifecycle.peers import Peers
+from sandboxd.lifecycle.daemons import Peers
 from sandboxd.lifecycle.sharing import keep_lease
-from sandboxd.snapshots.shared_guard import MOST_EARLIER, SharedGuard
+from sandboxd.snapshots.shared_gc_barrier import MOST_EARLIER, SharedGuard
 from tests.support.daemon import wait_for
 
 

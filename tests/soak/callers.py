@@ -14,7 +14,7 @@ from sandboxd import (
     SandboxdError,
     UnavailableError,
 )
-from sandboxd.guest.layout import command_line
+from sandboxd.guest.protocol.layout import command_line
 
 from .model import Model, Violation, digests_of
 

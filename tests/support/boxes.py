@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sandboxd.guest.layout import command_line
+from sandboxd.guest.protocol.layout import command_line
 
 from .daemon import wait_for
 

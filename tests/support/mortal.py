@@ -13,7 +13,7 @@ from sqlalchemy import Engine, event
 
 from sandboxd import daemon
 from sandboxd.config import Config
-from sandboxd.guest.wire import Channel, Peer
+from sandboxd.guest.protocol.wire import Channel, Peer
 from sandboxd.runtimes.docker import DockerRuntime
 from sandboxd.snapshots.stores.folder import FolderStore
 from sandboxd.snapshots.stores.s3 import S3Store

@@ -21,7 +21,7 @@ from sandboxd.lifecycle import context
 from sandboxd.link import Link
 from sandboxd.runtimes.docker import DockerRuntime
 from sandboxd.snapshots.repository import Repository
-from sandboxd.snapshots.shared_guard import SharedGuard
+from sandboxd.snapshots.shared_gc_barrier import SharedGuard
 
 STEPS = {
     APIClient: "start",

@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from sandboxd.guest import archives
+from sandboxd.guest.protocol import tar
 
 
 def archive(*members):
@@ -48,27 +48,27 @@ def outside(tmp_path):
 )
 def test_no_path_leads_out(tmp_path, outside, members):
     with pytest.raises(OSError):
-        archives.unpack(archive(*members(outside)), str(tmp_path / "target"))
+        tar.unpack(archive(*members(outside)), str(tmp_path / "target"))
 
 
 def test_a_link_is_replaced_and_not_written_through(tmp_path, outside):
     members = ("name", tarfile.SYMTYPE, f"{outside}/kept"), file("name"), ("null", tarfile.CHRTYPE, "")
-    archives.unpack(archive(*members), str(target := tmp_path / "target"))
+    tar.unpack(archive(*members), str(target := tmp_path / "target"))
     assert os.listdir(target) == ["name"] and (target / "name").read_text() == "new"
     assert (target / "name").lstat().st_mode == 0o100755
 
 
 def test_an_archive_that_is_cut_short_leaves_the_old_file(tmp_path):
     (tmp_path / "name").write_text("old")
-    with pytest.raises(archives.BadArchive):
-        archives.unpack(io.BytesIO(archive(file("name")).getvalue()[:513]), str(tmp_path))
+    with pytest.raises(tar.BadArchive):
+        tar.unpack(io.BytesIO(archive(file("name")).getvalue()[:513]), str(tmp_path))
     assert os.listdir(tmp_path) == ["name"] and (tmp_path / "name").read_text() == "old"
 
 
 @pytest.mark.parametrize("rest", [b"", b"half a header", b"x" * 512 + bytes(1024)])
 def test_damage_between_two_files_is_not_taken_for_the_end(tmp_path, rest):
-    with pytest.raises(archives.BadArchive):
-        archives.unpack(io.BytesIO(archive(file("a"), file("b")).getvalue()[:1024] + rest), str(tmp_path))
+    with pytest.raises(tar.BadArchive):
+        tar.unpack(io.BytesIO(archive(file("a"), file("b")).getvalue()[:1024] + rest), str(tmp_path))
 
 
 def test_a_new_target_gets_the_folders_mode_and_an_old_one_keeps_its_own(tmp_path):
@@ -76,7 +76,5 @@ def test_a_new_target_gets_the_folders_mode_and_an_old_one_keeps_its_own(tmp_pat
     (tmp_path / "old").mkdir()
     (tmp_path / "old").chmod(0o751)
     for target, mode in (("new", 0o40700), ("old", 0o40751)):
-        archives.unpack(
-            io.BytesIO(b"".join(archives.pack(str(tmp_path / "private")))), str(tmp_path / target)
-        )
+        tar.unpack(io.BytesIO(b"".join(tar.pack(str(tmp_path / "private")))), str(tmp_path / target))
         assert (tmp_path / target).stat().st_mode == mode

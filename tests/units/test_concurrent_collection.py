@@ -9,7 +9,7 @@ import pytest
 from sandboxd import UnavailableError
 from sandboxd.db import Database, sandboxes
 from sandboxd.db.tables import Sandbox, now
-from sandboxd.guest.changes import Attributes, pack
+from sandboxd.guest.protocol.changes import Attributes, pack
 from sandboxd.models import Settings
 from sandboxd.snapshots import packs
 from sandboxd.snapshots.intake import Intake

@@ -6,7 +6,7 @@ import pytest
 
 from sandboxd import ServerError, TooLargeError
 from sandboxd.db import Database
-from sandboxd.guest.changes import CHUNK, pack
+from sandboxd.guest.protocol.changes import CHUNK, pack
 from sandboxd.snapshots.intake import Intake
 from sandboxd.snapshots.pairing import pair
 from sandboxd.snapshots.repository import Repository

@@ -7,7 +7,7 @@ import pytest
 from sandboxd import ConflictError, UnavailableError
 from sandboxd.db import Database, index, sandboxes, snapshots
 from sandboxd.db.tables import Sandbox, now
-from sandboxd.guest.changes import Attributes, pack
+from sandboxd.guest.protocol.changes import Attributes, pack
 from sandboxd.models import Settings
 from sandboxd.runtimes import Image
 from sandboxd.snapshots import packs

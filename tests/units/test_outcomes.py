@@ -5,7 +5,7 @@ import pytest
 from sandboxd.guest import cgroup
 from sandboxd.guest.activity import Activity
 from sandboxd.guest.outcomes import KEPT, Outcomes
-from sandboxd.guest.wire import Refusal
+from sandboxd.guest.protocol.wire import Refusal
 
 
 def test_a_repeat_runs_only_if_the_first_attempt_cannot_have_arrived(monkeypatch):

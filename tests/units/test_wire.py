@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandboxd.guest.output import Output
-from sandboxd.guest.wire import CREDIT, DATA, END, HEADER, MAX_MESSAGE, WINDOW, LinkLost
+from sandboxd.guest.protocol.output import Output
+from sandboxd.guest.protocol.wire import CREDIT, DATA, END, HEADER, MAX_MESSAGE, WINDOW, LinkLost
 from sandboxd.link import Link
 from sandboxd.runtimes.docker.stream import Demultiplexer
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from sandboxd import ConflictError
-from sandboxd.guest.layout import command_line
+from sandboxd.guest.protocol.layout import command_line
 from tests.engines.strangers import strangers
 from tests.support import images, launcher
 from tests.support.boxes import cycle, fails, run

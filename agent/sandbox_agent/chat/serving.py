@@ -10,7 +10,7 @@ from fastapi import Depends, FastAPI, Request, Response
 
 from sandboxd import AsyncClient, SandboxdError, UnauthorizedError
 from sandboxd.client.discovery import find_token
-from sandboxd.client.web import Door, add_pages
+from sandboxd.web import Door, add_pages
 
 from ..agent import Agent
 from ..errors import AgentError

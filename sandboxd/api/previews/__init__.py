@@ -5,17 +5,18 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...errors import PermissionDeniedError, SandboxdError, ServerError, UnauthorizedError
-from ...guest.wire import LinkLost
-from ...lifecycle import Context, callers, ports
+from ...guest.protocol.wire import LinkLost
+from ...lifecycle import Context
 from ...models import Grant
 from ...network.previews import Origin
 from ...network.streams import BROKEN
-from ..lapsing import while_good
+from ...service import callers, ports
+from ..middleware.permissions import check_not_read_only
+from ..middleware.token_expiry import while_good
 from ..problems import problem
-from ..rules import check_not_read_only
-from .admission import Visit
-from .requests import pass_request
-from .sockets import pass_socket
+from .auth import Visit
+from .http import pass_request
+from .websocket import pass_socket
 
 
 class Previews:

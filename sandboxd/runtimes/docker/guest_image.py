@@ -5,7 +5,7 @@ import tempfile
 
 import docker
 
-from ...guest.layout import HOME
+from ...guest.protocol.layout import HOME
 from . import guest_volume, images
 
 _CONTENT = hashlib.sha256(b"\0".join([images.DEFAULT_IMAGE.encode(), *guest_volume.SOURCES.values()]))

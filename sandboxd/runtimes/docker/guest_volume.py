@@ -13,7 +13,7 @@ from docker.types import Mount
 
 from ... import guest
 from ...errors import UnavailableError
-from ...guest.layout import PROGRAM
+from ...guest.protocol.layout import PROGRAM
 from .. import INSTALLATION
 from .engine import SCRATCH
 
@@ -50,7 +50,7 @@ def installed(
     """A container that has installed the guest, and ended."""
     container = api.create_container(
         image_id,
-        ["python3", "-c", "from guest.install import main; main()"],
+        ["python3", "-c", "from guest.tools.install import main; main()"],
         name=name,
         user="0:0",
         working_dir="/tmp",

@@ -11,7 +11,7 @@ from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
 from ...errors import ConflictError, UnavailableError
-from ...guest.layout import NO_CGROUP, command_line
+from ...guest.protocol.layout import NO_CGROUP, command_line
 from .. import CAPABILITIES, HOSTNAME, INSTALLATION, POOL_PREFIX, Container, Image, Limits
 from . import guest_volume, host, images
 from .engine import GUEST, SCRATCH, Engine

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from ...guest.layout import DELIVERY, PROGRAM, command_line
+from ...guest.protocol.layout import DELIVERY, PROGRAM, command_line
 from .. import CAPABILITIES, HOSTNAME, INSTALLATION, Limits
 from .cluster import Pod
 
@@ -48,7 +48,7 @@ class Pods:
         options = self.options
         unplug = options.isolation == "interface" and not direct
         init = self._container(
-            INIT, self.guest_image, [*command_line("delivery"), *["unplug"] * unplug], limits
+            INIT, self.guest_image, [*command_line("tools.pod_init"), *["unplug"] * unplug], limits
         )
         init |= {"volumeMounts": [{"name": INIT, "mountPath": DELIVERY}]}
         init |= {"securityContext": _as_root(["NET_ADMIN"] * unplug)}

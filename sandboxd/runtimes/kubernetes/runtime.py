@@ -5,14 +5,14 @@ from datetime import timedelta
 from pathlib import Path
 
 from ...errors import ConflictError, InvalidRequestError, UnavailableError
-from ...guest.layout import command_line
+from ...guest.protocol.layout import command_line
 from .. import INSTALLATION, POOL_PREFIX, Container, Image, Limits
 from ..docker.guest_image import GUEST_IMAGE
 from ..docker.images import DEFAULT_BASE, default_name
-from . import pods, probing
+from . import pods, probes
 from .cluster import Cluster, Pod
 from .pods import MAIN, ROLE, Options, Pods
-from .starting import START_SECONDS, started
+from .startup import START_SECONDS, started
 from .stream import open_exec
 
 TAG_SECONDS, ID_SECONDS = 300, 86400  # for which what they name is believed
@@ -36,7 +36,7 @@ class KubernetesRuntime:
         self._pods = Pods(self._options, installation, self._reference(GUEST_IMAGE))
         self._ours = f"{INSTALLATION}={installation}"
         await self.identify()
-        await probing.check_cluster(self._cluster, self._pods)
+        await probes.check_cluster(self._cluster, self._pods)
 
     async def ping(self) -> None:
         await self._cluster.select("", limit=1)
@@ -55,7 +55,7 @@ class KubernetesRuntime:
         now = time.monotonic()
         self._images = {key: known for key, known in self._images.items() if known[1] > now}
         if reference not in self._images:
-            asking = probing.describe(self._cluster, self._pods, self._reference(reference), reference)
+            asking = probes.describe(self._cluster, self._pods, self._reference(reference), reference)
             self._images[reference] = asyncio.create_task(asking), now + TAG_SECONDS
         known = self._images[reference]
         try:

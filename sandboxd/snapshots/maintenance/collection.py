@@ -15,9 +15,9 @@ from ..records import ImageRecord, Manifest, SandboxRecord
 from ..repository import Repository
 from ..stores.folder import DRAFT_SUFFIX
 from . import Report, counted, retention
-from .marking import mark
-from .sweeping import CONCURRENT_REQUESTS, Sweep
-from .walking import image_refs, is_damaged, tree_refs
+from .mark import mark
+from .references import image_refs, is_damaged, tree_refs
+from .sweep import CONCURRENT_REQUESTS, Sweep
 
 UNUSED_IMAGE_LIFE = timedelta(days=7)
 MAX_WASTE = 0.2

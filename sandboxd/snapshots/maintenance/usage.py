@@ -7,7 +7,7 @@ from ...models import SandboxUsage, UsageReport
 from ..records import ImageRecord
 from ..repository import Repository
 from . import Report, counted
-from .walking import Ref, image_refs, tree_refs, walk
+from .references import Ref, image_refs, tree_refs, walk
 
 Owner = tuple[str, bool]  # a sandbox's id, and whether one of its labelled snapshots needs the blob
 SHARED: Owner = ("", False)

@@ -12,7 +12,7 @@ from .. import packs
 from ..records import ImageRecord, Manifest, SandboxRecord
 from ..repository import COLLECTIONS, Repository
 from . import Report, counted, spares
-from .walking import Ref, image_refs, tree_refs, walk
+from .references import Ref, image_refs, tree_refs, walk
 
 AT_ONCE = 4
 

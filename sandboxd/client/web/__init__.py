@@ -1,6 +1,0 @@
-"""What the console and the chat, our two clients in a browser, have in common."""
-
-from .door import Door, bearer
-from .pages import add_pages
-
-__all__ = ["Door", "add_pages", "bearer"]

@@ -1,0 +1,57 @@
+"""The path that a file call names, and its failures in the API's terms."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..defaults import Defaults
+from ..protocol.changes import MAX_DEPTH
+from ..protocol.wire import Json, Refusal
+from ..users import User
+
+CODES = {
+    errno.ENOENT: "file_not_found",
+    errno.EACCES: "permission_denied",
+    errno.EPERM: "permission_denied",
+    errno.EROFS: "permission_denied",
+    errno.EISDIR: "not_a_file",
+    errno.ENXIO: "not_a_file",
+    errno.ENOTEMPTY: "directory_not_empty",
+    errno.EALREADY: "file_exists",  # raised by a move, to tell its EEXIST from that of making a directory
+    errno.EBADMSG: "invalid_archive",
+    errno.ENOSPC: "disk_full",
+    errno.EDQUOT: "disk_full",
+}
+ADVICE = {errno.EACCES: " Try it as root.", errno.EPERM: " Try it as root."}
+
+
+def resolve(defaults: Defaults, path: str, user: User) -> str:
+    path = os.path.join(defaults.directory(), user.home + path[1:] if path[:2] == "~/" else path)
+    if path.count("/") >= MAX_DEPTH:
+        raise OSError(errno.ENAMETOOLONG, f"it is too long, with over {MAX_DEPTH} directories")
+    return path
+
+
+def over_limit() -> OSError:
+    return OSError(errno.EDQUOT, "the sandbox would be over its `disk_mb`. Delete files, or raise that")
+
+
+@contextmanager
+def target(defaults: Defaults, verb: str, request: Json) -> Iterator[tuple[str, User]]:
+    user, path = defaults.find_user(request["user"]), request["path"]
+    try:
+        yield (path := resolve(defaults, path, user)), user
+    except OSError as error:
+        number, reason = error.errno or 0, error.strerror
+        if number == errno.EEXIST:  # from making a directory where a file is
+            reason = "a part of the path is not a directory"
+            if not (verb == "make" and error.filename == path):
+                number = errno.ENOTDIR
+        if isinstance(error.filename, str) and error.filename.startswith(path.rstrip("/") + "/"):
+            path = os.path.normpath(error.filename)  # within a folder
+        advice = " Ask for a recursive delete." if (verb, number) == ("delete", errno.ENOTEMPTY) else ""
+        shown = path if len(path) < 500 else f"{path[:200]}...{path[-200:]}"
+        detail = f"Cannot {verb} {shown} as {user.name}: {reason}.{ADVICE.get(number, advice)}"
+        name = errno.errorcode.get(errno.EEXIST if number == errno.EALREADY else number)
+        raise Refusal(CODES.get(number, "invalid_path"), detail, name) from error

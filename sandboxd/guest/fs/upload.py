@@ -1,0 +1,130 @@
+"""Receiving a file beside its target, and putting it in place only when it is whole."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+from ..protocol.layout import UPLOAD_PREFIX
+from ..protocol.wire import Json
+from ..snapshot.scan import read_xattrs
+from ..users import User, acting_as
+from ..workers import Workers
+
+BLOCK = 512 << 10
+
+
+class Upload:
+    def __init__(self, path: str, user: User) -> None:
+        if path.endswith("/"):
+            raise IsADirectoryError(errno.EISDIR, "a path that ends in / names a directory")
+        self._user = user
+        self._draft = UPLOAD_PREFIX + os.urandom(8).hex()
+        with acting_as(user):
+            self._path = os.path.realpath(path)
+            folder, self._name = os.path.split(self._path)
+            os.makedirs(folder, exist_ok=True)
+            self._folder = os.open(folder, os.O_PATH)
+        try:
+            if self._existing():  # the user may write the file, though perhaps not its folder
+                self._fd = self._create(0o600)
+                os.fchown(self._fd, user.uid, user.gid)
+            else:
+                with acting_as(user):
+                    self._fd = self._create(0o644)
+        except OSError:
+            os.close(self._folder)
+            raise
+
+    def add(self, data: bytes) -> None:
+        _write_all(self._fd, data)
+
+    async def finish(self, mode: int | None, workers: Workers) -> Json:
+        """Looks at the target again, since it may have been moved or replaced meanwhile."""
+        old = self._existing()
+        if old and (old.st_nlink > 1 or self._is_mounted(old)):  # a rename would part its names, or fail
+            with acting_as(self._user):
+                fd = os.open(self._name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self._folder)
+            try:
+                await workers.run(_copy, self._fd, fd)
+                return self._set_mode(fd, mode)
+            finally:
+                os.close(fd)
+        if old:
+            self._take_on(old)
+            result = self._set_mode(self._fd, mode)
+            self._rename()
+            return result
+        result = self._set_mode(self._fd, mode)
+        with acting_as(self._user):
+            self._rename()
+        return result
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._draft, dir_fd=self._folder)
+        os.close(self._fd)
+        os.close(self._folder)
+
+    def _create(self, mode: int) -> int:
+        return os.open(self._draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=self._folder)
+
+    def _rename(self) -> None:
+        os.rename(self._draft, self._name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+
+    def _existing(self) -> os.stat_result | None:
+        """The target, which must be a file that the user may write."""
+        name = self._name or "."
+        with acting_as(self._user):
+            try:
+                check_regular(status := os.lstat(name, dir_fd=self._folder))
+                os.close(os.open(name, os.O_WRONLY | os.O_NONBLOCK, dir_fd=self._folder))
+            except FileNotFoundError:
+                return None
+            except OSError as error:
+                if error.errno != errno.ETXTBSY:  # a running program can still be replaced
+                    raise
+        return status
+
+    def _is_mounted(self, old: os.stat_result) -> bool:
+        return old.st_dev != os.fstat(self._fd).st_dev
+
+    def _take_on(self, old: os.stat_result) -> None:
+        """Owner, mode and attributes stay; as with any write, setuid bits and capabilities do not."""
+        os.fchown(self._fd, old.st_uid, old.st_gid)
+        os.fchmod(self._fd, old.st_mode & 0o777)
+        fd = os.open(self._name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self._folder)
+        try:
+            for name, value in (read_xattrs(fd) or {}).items():
+                if name != "security.capability":
+                    os.setxattr(self._fd, name, bytes.fromhex(value))
+        finally:
+            os.close(fd)
+
+    def _set_mode(self, fd: int, mode: int | None) -> Json:
+        if mode is not None and mode != stat.S_IMODE(os.fstat(fd).st_mode):
+            with acting_as(self._user):
+                os.fchmod(fd, mode)
+        status = os.fstat(fd)
+        return {"path": self._path, "size": status.st_size, "mode": stat.S_IMODE(status.st_mode)}
+
+
+def check_regular(status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        kinds = {stat.S_IFDIR: "a directory", stat.S_IFIFO: "a FIFO"}
+        kind = kinds.get(stat.S_IFMT(status.st_mode), "a special file")
+        number = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ENXIO
+        raise OSError(number, f"it is {kind}, not a regular file")
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+
+
+def _copy(source: int, target: int) -> None:
+    offset = 0
+    while data := os.pread(source, BLOCK, offset):
+        _write_all(target, data)
+        offset += len(data)
+    os.ftruncate(target, offset)

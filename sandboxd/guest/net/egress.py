@@ -1,0 +1,84 @@
+"""The way out: connections to the proxy go to the daemon unread, which decides and dials.
+
+Only the daemon opens channels. So it keeps one open to hear of each connection, and then asks for it.
+"""
+
+import asyncio
+import itertools
+import socket
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..protocol.layout import PROXY
+from ..protocol.tunnel import splice
+from ..protocol.wire import Channel, Json, encode
+from .dns import Resolver
+
+MAX_WAITING = 1024
+PATIENCE = 60  # long enough for the daemon to restart
+
+
+class Egress:
+    def __init__(self, on_notice: Callable[[str], None]) -> None:
+        self._on_notice = on_notice
+        self._numbers = itertools.count()
+        self._waiting: dict[int, tuple[socket.socket, asyncio.TimerHandle]] = {}
+        self._unannounced: deque[Json] = deque(maxlen=MAX_WAITING)
+        self._arrived = asyncio.Event()
+        self._resolver: Resolver | None = None
+        self._telling: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        if not self._resolver:
+            self._listen(PROXY, None)
+            self._resolver = Resolver(self._listen)
+
+    async def announce(self, channel: Channel, request: Json) -> Json:
+        """What comes back is the daemon's word on each connection that it did not make."""
+
+        async def tell() -> None:
+            while True:
+                while self._unannounced:
+                    await channel.send(encode(self._unannounced.popleft()))
+                self._arrived.clear()
+                await self._arrived.wait()
+
+        if self._telling:  # to a daemon that has stalled, and been replaced
+            self._telling.cancel()
+        telling = self._telling = asyncio.create_task(tell())
+        try:
+            while (notice := await channel.receive()) is not None:
+                self._on_notice(notice.decode())
+        finally:
+            telling.cancel()
+        return {}
+
+    async def carry(self, channel: Channel, request: Json) -> Json:
+        if waiting := self._waiting.pop(request["number"], None):
+            waiting[1].cancel()
+            with waiting[0] as connection:
+                await splice(channel, connection)
+        return {}
+
+    def _listen(self, address: tuple[str, int], host: str | None) -> socket.socket:
+        """`host` is where its connections are bound, if they will not say."""
+        listener = socket.create_server(address, backlog=MAX_WAITING)
+        listener.setblocking(False)
+        asyncio.get_running_loop().add_reader(listener, self._accept, listener, host)
+        return listener
+
+    def _accept(self, listener: socket.socket, host: str | None) -> None:
+        with suppress(OSError):
+            connection, _ = listener.accept()
+            if len(self._waiting) >= MAX_WAITING:
+                connection.close()
+                return
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            number = next(self._numbers)
+            timer = asyncio.get_running_loop().call_later(
+                PATIENCE, lambda: self._waiting.pop(number)[0].close()
+            )
+            self._waiting[number] = connection, timer
+            self._unannounced.append({"number": number, "host": host})
+            self._arrived.set()

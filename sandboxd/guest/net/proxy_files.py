@@ -1,0 +1,65 @@
+"""What makes programs use the proxy and trust its certificates: variables, and the files that they name."""
+
+import os
+from contextlib import suppress
+
+from ..protocol.layout import LOCAL, PROXY, SUDOERS
+
+BUNDLE, APT_CONFIG = f"{LOCAL}/certificates.pem", f"{LOCAL}/apt.conf"
+SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+
+_URL = f"http://{PROXY[0]}:{PROXY[1]}"
+# Without `[::1]`, at which httpx refuses to start; and without all_proxy, for which it needs a package.
+_VARIABLES = {
+    "http_proxy": _URL,
+    "https_proxy": _URL,
+    "no_proxy": "localhost,.localhost,127.0.0.1,::1,0.0.0.0,sandbox",
+}
+PROXY_ENV = _VARIABLES | {name.upper(): value for name, value in _VARIABLES.items()}
+PROXY_ENV["NODE_USE_ENV_PROXY"] = "1"
+
+_BUNDLE_NAMES = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS"
+TRUST_ENV = dict.fromkeys(_BUNDLE_NAMES.split(), BUNDLE) | {"APT_CONFIG": APT_CONFIG}
+
+SUDO_RULE = f'Defaults env_keep += "{" ".join(PROXY_ENV | TRUST_ENV)}"'
+
+
+class ProxyFiles:
+    def __init__(self) -> None:
+        self.in_use = False
+        self.certificates = ""
+        self._bundled: object = None
+
+    def refresh(self) -> None:
+        """Before each command, since the one before may have installed sudo or a certificate."""
+        with suppress(OSError):
+            if self.in_use and not os.path.exists(SUDOERS):
+                folder = os.stat(os.path.dirname(SUDOERS))
+                _replace(SUDOERS, f"{SUDO_RULE}\n".encode(), 0o440)
+                # No snapshot holds the file, so none should see that it came.
+                os.utime(os.path.dirname(SUDOERS), ns=(folder.st_atime_ns, folder.st_mtime_ns))
+        with suppress(OSError):
+            if self.certificates:
+                self._bundle()
+
+    def _bundle(self) -> None:
+        system = next(filter(os.path.isfile, SYSTEM_BUNDLES), os.devnull)
+        version = (self.certificates, system, os.stat(system).st_ctime_ns)
+        if version != self._bundled or not os.path.exists(BUNDLE):
+            os.makedirs(LOCAL, exist_ok=True)
+            with open(system, "rb") as file:
+                _replace(BUNDLE, file.read(16 << 20) + b"\n" + self.certificates.encode(), 0o644)
+            _replace(APT_CONFIG, f'Acquire::https::CaInfo "{BUNDLE}";\n'.encode(), 0o644)
+            self._bundled = version
+
+
+def _replace(path: str, data: bytes, mode: int) -> None:
+    with open(f"{path}.new", "wb") as file:
+        os.fchmod(file.fileno(), mode)
+        file.write(data)
+    os.replace(f"{path}.new", path)

@@ -1,0 +1,138 @@
+"""One command: its process, its output, and those who follow it."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import time
+from binascii import a2b_base64, b2a_base64
+from collections import deque
+from typing import Any
+
+from .. import cgroup
+from ..failures import describe
+from ..protocol.output import PIECE, Output
+from ..protocol.wire import Channel, Json
+from . import pids
+from .logs import Log
+from .pipes import Input, readable
+from .spawn import Child
+
+JOURNALLED_OUTPUT = 32 << 10
+JOURNALLED_IN_BACKGROUND = 1 << 20  # nobody has had that output yet
+MAX_NOTICES = 8
+
+
+class Command:
+    def __init__(self, summary: Json, max_output: int) -> None:
+        self.summary = summary  # what the daemon is told, output aside
+        self.log = Log(Output(max_output), Output(max_output))
+        self.outputs, self.ended = self.log.outputs, self.log.ended
+        self.stdin: Input | None = None
+        self._child: Child | None = None
+        self._followers: dict[Channel, deque[bytes]] = {}  # with what each has yet to be sent
+
+    @classmethod
+    def from_journal(cls, entry: Json) -> "Command":
+        pieces = entry.pop("output", [])
+        command = cls(entry, JOURNALLED_IN_BACKGROUND)
+        for stream, offset, data in pieces:
+            command.outputs[stream].add(offset, a2b_base64(data))
+        command.interrupt()  # if it never finished, its session ended first
+        return command
+
+    def to_journal(self) -> Json:
+        limit = JOURNALLED_IN_BACKGROUND if self.summary["background"] else JOURNALLED_OUTPUT
+        pieces = [
+            (stream, offset, b2a_base64(data, newline=False).decode())
+            for stream, output in enumerate(self.outputs)
+            for offset, data in output.cut_to(limit).pieces()
+        ]
+        return self.summary | {"output": pieces}
+
+    def interrupt(self) -> None:
+        if self.summary["state"] == "running":
+            self.summary["state"] = "interrupted"
+        self.log.end()
+
+    def fail(self, error: Exception) -> None:
+        """End the command because of an error in the guest itself."""
+        self.summary["failure"] = (
+            f"The sandbox's guest failed with {describe(error)}, so the command was ended."
+        )
+        self.notice(self.summary["failure"])
+        self.interrupt()
+        if self._child:
+            pids.send(pids.command_tree(self._child.pid, self._child.mark), signal.SIGKILL)
+
+    def notice(self, text: str) -> None:
+        if text not in self.summary["notices"] and len(self.summary["notices"]) < MAX_NOTICES:
+            self.summary["notices"].append(text)
+
+    def signal(self, number: int) -> None:
+        if self._child and not self.ended.is_set():
+            pids.send(pids.command_tree(self._child.pid, self._child.mark), number)
+
+    def attach(self, child: Child, stdin: bytes, keep_stdin_open: bool) -> None:
+        self._child = child
+        child.exit_code.add_done_callback(self.log.wake)
+        self.stdin = Input(child.stdin, stdin, keep_stdin_open)
+
+    async def supervise(self, timeout: float | None) -> list[int]:
+        """Wait for the process and its output. Returns the pipes that something it started still holds."""
+        child, began, oom_kills = self._child, time.monotonic(), cgroup.oom_kills()
+        assert child and self.stdin
+        pumps = [asyncio.create_task(self._pump(stream, child)) for stream in (0, 1)]
+        try:
+            async with asyncio.timeout(timeout):
+                waiting: set[asyncio.Future[Any]] = {child.exit_code, *pumps}
+                while not child.exit_code.done():
+                    ended, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                    for each in ended:
+                        each.result()  # if a pump has failed, the process would block on its pipe for ever
+        except TimeoutError:
+            self.summary["timed_out"] = True
+            await pids.kill_tree(child.pid, child.mark)
+        self.summary["exit_code"] = code = await child.exit_code
+        self.summary["duration"] = time.monotonic() - began
+        self.summary["out_of_memory"] = code != 0 and cgroup.oom_kills() > oom_kills
+        self.stdin.close()
+        return [fd for fd, pump in zip(child.outputs, pumps, strict=True) if await pump]
+
+    async def follow(self, channel: Channel, sent: list[int]) -> None:
+        """Send output as it comes. A slow follower slows a running command, as the reader of a pipe would."""
+        queue = self._followers[channel] = deque(self.log.kept(sent))
+        try:
+            while queue or not self.ended.is_set():
+                if queue:
+                    await channel.send(queue[0])
+                    queue.popleft()
+                    self.log.wake()
+                else:
+                    await self.log.change()
+        finally:
+            del self._followers[channel]
+            self.log.wake()
+
+    async def _pump(self, stream: int, child: Child) -> bool:
+        """Read up to the process's exit. True if something that it started still holds the pipe."""
+        fd, exited = child.outputs[stream], child.exit_code
+        os.set_blocking(fd, False)
+        last = False
+        while not last:
+            await readable(fd, exited)
+            last = exited.done()  # then all that it wrote is in the pipe, and one read takes it
+            try:
+                data = os.read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
+            except BlockingIOError:
+                continue
+            if not data:
+                os.close(fd)
+                return False
+            offset = self.outputs[stream].total
+            self.log.add(stream, data)
+            for queue in self._followers.values():
+                queue.append(PIECE.pack(stream, offset) + data)
+            while any(self._followers.values()) and not exited.done():
+                await self.log.change()
+        return True

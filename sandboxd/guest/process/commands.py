@@ -1,0 +1,221 @@
+"""The calls that run, list, read, signal and feed commands."""
+
+import asyncio
+import shlex
+import signal
+import time
+from binascii import a2b_base64
+from contextlib import suppress
+from typing import Any
+
+from .. import cgroup
+from ..activity import Activity
+from ..defaults import Defaults
+from ..fs.quota import Disk
+from ..protocol.wire import Channel, Json, Refusal
+from .command import Command
+from .history import Journal
+from .launch import Launcher, Plan
+from .pipes import drain
+
+# The latest results stay in memory whole, so that a retry gets more than the journal's short form.
+RECENT_COMMANDS = 64
+RECENT_BYTES = 4 << 20
+SHOWN_COMMAND = 500
+
+
+class Commands:
+    def __init__(self, defaults: Defaults, activity: Activity, launcher: Launcher, disk: Disk) -> None:
+        self._activity = activity
+        self._defaults = defaults
+        self._launcher = launcher
+        self._disk = disk
+        self._journal = Journal()
+        self._running: dict[str, Command] = {}
+        self._recent: dict[str, Command] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def exec(self, channel: Channel, request: Json) -> Json:
+        if self._disk.over:  # room may have been made since, and then the command is not held to small files
+            await self._disk.check()
+            await self._activity.thaw()
+        command = self._find(request["id"])
+        if not command and request["join_only"]:
+            raise _interrupted(request["id"])
+        command = command or self._start(request)
+        if command.summary["digest"] != request["digest"]:
+            raise Refusal(
+                "id_conflict", f"The id {request['id']!r} belongs to another command. Use a new one."
+            )
+        if not request["follow"] and not request["background"]:
+            with suppress(TimeoutError):  # a quick command is answered in one write
+                async with asyncio.timeout(0.02):
+                    await command.ended.wait()
+        await channel.send(b"")  # accepted
+        if request["background"]:
+            await command.log.send(channel, request["since"])
+            return command.summary
+        if request["follow"]:
+            await command.follow(channel, request["since"])
+        else:
+            await command.ended.wait()
+        if failure := command.summary.get("failure"):
+            raise Refusal("guest_failed", failure)
+        if command.summary["state"] == "interrupted":
+            raise _interrupted(request["id"])
+        if not request["follow"]:
+            await command.log.send(channel, request["since"])
+        return command.summary
+
+    async def read(self, channel: Channel, request: Json) -> Json:
+        command = self._get(request["id"])
+        if request.get("wait", 0) != 0:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(command.ended.wait(), request["wait"])
+        summary = dict(command.summary)  # first, so that "finished" never comes with part of the output
+        await command.log.send(channel, [0, 0])
+        return summary
+
+    async def read_output(self, channel: Channel, request: Json) -> Json:
+        command = self._get(request["id"])
+        await channel.send(b"")
+        ended = command.ended.is_set()
+        if request["follow"] and request.get("rejoin"):
+            await command.follow(channel, request["since"])
+        else:
+            await command.log.send(channel, request["since"], follow=request["follow"])
+        return {"ended": ended or request["follow"]}
+
+    async def search(self, channel: Channel, request: Json) -> Json:
+        """Newest first, from the one before the id `after`."""
+        ids = list(dict.fromkeys([*self._journal.ids(), *self._recent, *self._running]))
+        if request["after"]:
+            ids = ids[: ids.index(request["after"])] if request["after"] in ids else []
+        found: list[Json] = []
+        for command_id in reversed(ids):
+            if request["state"] == "running" and command_id not in self._running:
+                continue
+            await asyncio.sleep(0)  # a day's journal can be long
+            if not (command := self._find(command_id)):
+                continue
+            if all(request[key] in (None, command.summary.get(key)) for key in ("state", "background")):
+                if len(found) == request["limit"]:
+                    return {"items": found, "last": found[-1]["id"]}
+                found.append(command.summary | {"id": command_id, "notices": []})
+        return {"items": found, "last": None}
+
+    def notify(self, text: str) -> None:
+        """Tell all that are running, since any may be the cause."""
+        for command in self._running.values():
+            if not command.ended.is_set():
+                command.notice(text)
+
+    async def signal(self, channel: Channel, request: Json) -> Json:
+        self._get(request["id"]).signal(signal.Signals[request["signal"]])
+        return {}
+
+    async def write_stdin(self, channel: Channel, request: Json) -> Json:
+        stdin = self._get(request["id"]).stdin
+        if not stdin or stdin.closed:
+            raise Refusal(
+                "stdin_closed", "The command's stdin is closed: it has ended, or lacks `keep_stdin_open`."
+            )
+        if (offset := request["offset"]) is not None and offset > stdin.received:
+            raise Refusal(
+                "stdin_gap", f"The command has had {stdin.received} bytes, so `offset` leaves a gap."
+            )
+        await channel.send(b"")
+        while not stdin.closed and (data := await channel.receive()) is not None:
+            known = 0 if offset is None else stdin.received - offset
+            offset = None if offset is None else offset + len(data)
+            await stdin.write(data[known:])
+        if request["close"]:
+            stdin.end()
+        return {}
+
+    def interrupt_all(self) -> None:
+        for command in self._running.values():
+            command.interrupt()
+
+    async def settled(self) -> None:
+        """Once their processes are gone, wait for the commands' last entries in the journal."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=5)
+
+    def _find(self, command_id: str) -> Command | None:
+        if command := self._running.get(command_id) or self._recent.get(command_id):
+            return command
+        entry = self._journal.find(command_id)
+        return Command.from_journal(entry) if entry else None
+
+    def _get(self, command_id: str) -> Command:
+        if command := self._find(command_id):
+            return command
+        raise Refusal("command_not_found", f"No command with the id {command_id!r} ran here in the last day.")
+
+    def _start(self, request: Json) -> Command:
+        notices: list[str] = []
+        plan = self._launcher.plan(request, notices)
+        summary = {
+            "state": "running",
+            "session": self._defaults.session,
+            "digest": request["digest"],
+            "command": (request["command"] or shlex.join(request["argv"] or []))[:SHOWN_COMMAND],
+            "background": request["background"],
+            "started_at": time.time(),
+            "notices": notices,
+        }
+        self._journal.write(request["id"], summary)
+        affordable = (cgroup.memory_limit() or 1 << 40) // 64  # output is kept in the sandbox's memory
+        command = Command(summary, min(request["max_output"], affordable))
+        try:
+            child = self._launcher.start(plan, request)
+            command.attach(child, a2b_base64(request["stdin"]), request["keep_stdin_open"])
+        except Exception as error:
+            self._remember(request["id"], command)
+            command.fail(error)
+            raise
+        self._running[request["id"]] = command
+        self._activity.running_commands += 1
+        self._keep(asyncio.create_task(self._finish(request["id"], command, plan, request["timeout"])))
+        return command
+
+    async def _finish(self, command_id: str, command: Command, plan: Plan, timeout: float | None) -> None:
+        try:
+            for fd in await command.supervise(timeout):
+                self._keep(asyncio.create_task(drain(fd)))
+            plan.shell.finish()
+            if not command.ended.is_set() and (notice := await self._disk.check()):
+                command.notice(notice)
+            if not command.ended.is_set():
+                command.summary["state"] = "finished"
+        except Exception as error:
+            command.fail(error)
+            raise
+        finally:
+            command.interrupt()
+            self._activity.running_commands -= 1
+            self._activity.note_work()
+            await asyncio.sleep(0)  # the answer goes first
+            self._journal.write(command_id, command.to_journal())
+            self._remember(command_id, self._running.pop(command_id))
+        self._launcher.prepare_another(plan)
+
+    def _remember(self, command_id: str, command: Command) -> None:
+        self._recent[command_id] = command
+        size = 0
+        for count, (key, older) in enumerate(reversed(list(self._recent.items()))):
+            size += sum(output.total - output.omitted for output in older.outputs)
+            if count and (size > RECENT_BYTES or count >= RECENT_COMMANDS):
+                del self._recent[key]
+
+    def _keep(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+def _interrupted(command_id: str) -> Refusal:
+    return Refusal(
+        "interrupted",
+        f"Command {command_id!r} was cut off by the end of its session, and will not run again.",
+    )

@@ -1,0 +1,57 @@
+"""Holding the user's processes still while a snapshot reads, and telling whether any has run."""
+
+import asyncio
+import os
+import re
+import signal
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from .pids import GONE, Process, send, user_processes
+
+PATIENCE = 10  # for a process that is stuck in the kernel
+THREAD = re.compile(rb"^State:\t(.).*^voluntary_ctxt_switches:\t(\d+).*?(\d+)", re.S | re.M)
+
+
+@asynccontextmanager
+async def frozen() -> AsyncIterator[None]:
+    """Parents stop first and resume last, so that no shell sees its job stop."""
+    seen: set[int] = set()
+    stopped: list[Process] = []
+    deadline = time.monotonic() + PATIENCE
+    try:
+        while fresh := [process for process in user_processes() if process.pid not in seen]:
+            for process in fresh:
+                seen.add(process.pid)
+                if process.state not in "Tt":  # one that the user stopped stays so
+                    stopped.append(process)
+                    send([process], signal.SIGSTOP)
+                    while not _has_stopped(process.pid) and time.monotonic() < deadline:
+                        await asyncio.sleep(0.0005)
+        yield
+    finally:
+        send(reversed(stopped), signal.SIGCONT)
+
+
+def movements() -> list[object] | None:
+    """The same twice only if no process ran in between. None while one is running."""
+    with open("/proc/loadavg") as file:
+        last_pid = file.read().split()[-1]  # shows those that came and went
+    threads = [thread for process in user_processes() for thread in _threads(process.pid)]
+    return None if any(state in b"RD?" for state, *_ in threads) else [last_pid, threads]
+
+
+def _has_stopped(pid: int) -> bool:
+    return all(state in b"TtZX?" for state, *_ in _threads(pid))
+
+
+def _threads(pid: int) -> list[tuple[bytes, ...]]:
+    """The state of each, and how often it has left a CPU."""
+    found = []
+    with suppress(*GONE):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(*GONE), open(f"/proc/{pid}/task/{thread}/status", "rb") as file:
+                match = THREAD.search(file.read())
+                found.append(match.groups() if match else (b"?",))
+    return found

@@ -1,0 +1,101 @@
+"""The commands of the last day, kept in the sandbox's own files so that no id ever runs twice.
+
+Lines of `id<TAB>json` are appended to small segments named by their time, so a snapshot stores little
+that is new. The last whole line for an id counts.
+"""
+
+import json
+import os
+import time
+from contextlib import suppress
+
+from ..protocol.layout import COMMANDS
+from ..protocol.wire import Json
+
+KEEP_SECONDS = 24 * 3600
+SEGMENT_BYTES = 64 << 10
+# Root may delete or replace the journal's files. After any other error, an id might run twice.
+TAMPERED = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._index: dict[str, tuple[str, int]] | None = None  # read late: a restore comes first
+        self._segment = ""
+        self._fd: int | None = None
+        self._size = 0
+        self._next_expiry = 0.0
+
+    def ids(self) -> list[str]:
+        """In the order in which they started."""
+        return list(self._places())
+
+    def find(self, command_id: str) -> Json | None:
+        if not (place := self._places().get(command_id)):
+            return None
+        try:
+            with open(place[0], "rb") as file:
+                file.seek(place[1])
+                return dict(json.loads(file.readline().partition(b"\t")[2]))
+        except (*TAMPERED, ValueError):
+            return None
+
+    def write(self, command_id: str, entry: Json) -> None:
+        """A full disk must not keep out the command that would clear it, so failure is not an error."""
+        line = f"{command_id}\t{json.dumps(entry)}\n".encode()
+        try:
+            fd = self._open_segment()
+            if os.write(fd, line) == len(line):
+                self._places()[command_id] = (self._segment, self._size)
+                self._size += len(line)
+                return
+        except OSError:
+            pass
+        self._size = SEGMENT_BYTES
+
+    def _open_segment(self) -> int:
+        if self._fd is not None and self._size < SEGMENT_BYTES:
+            return self._fd
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+        os.makedirs(COMMANDS, 0o700, exist_ok=True)
+        self._expire()
+        self._segment, self._size = _next_segment(), 0
+        self._fd = os.open(self._segment, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        return self._fd
+
+    def _expire(self) -> None:
+        if time.monotonic() < self._next_expiry:
+            return
+        self._next_expiry = time.monotonic() + 3600
+        old = {path for path in _segments() if os.stat(path).st_mtime < time.time() - KEEP_SECONDS}
+        self._index = {key: place for key, place in self._places().items() if place[0] not in old}
+        for path in old:
+            os.unlink(path)
+
+    def _places(self) -> dict[str, tuple[str, int]]:
+        if self._index is None:
+            index = {}
+            for path in _segments():
+                with suppress(*TAMPERED), open(path, "rb") as file:
+                    offset = 0
+                    for line in file:
+                        if line.endswith(b"\n"):
+                            index[line.partition(b"\t")[0].decode(errors="replace")] = (path, offset)
+                        offset += len(line)
+            self._index = index
+        return self._index
+
+
+def _next_segment() -> str:
+    """Named by the time, but after all others even if the clock went back."""
+    taken = [int(name) for name in os.listdir(COMMANDS) if name.isdecimal()]
+    return f"{COMMANDS}/{max(time.time_ns(), max(taken, default=0) + 1)}"
+
+
+def _segments() -> list[str]:
+    try:
+        return [f"{COMMANDS}/{name}" for name in sorted(os.listdir(COMMANDS))]
+    except TAMPERED:
+        return []

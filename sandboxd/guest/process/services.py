@@ -1,0 +1,185 @@
+"""Commands that are kept running: started at each wake and after a crash, and stopped before the rest."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+
+from ..activity import Activity
+from ..failures import describe, log
+from ..fs.quota import Disk
+from ..protocol.layout import SERVICES
+from ..protocol.output import Output
+from ..protocol.wire import Channel, Json, Refusal
+from . import pids
+from .launch import Launcher
+from .logs import Log
+from .pipes import drain
+from .spawn import Child
+
+LOG_BYTES = 512 << 10
+FIRST_DELAY, LONGEST_DELAY = 0.1, 30
+STEADY_SECONDS = 10  # a run this long was no crash at start
+
+PLAIN = {"argv": None, "shell": None, "stdin": "", "keep_stdin_open": False}
+
+
+class Service:
+    def __init__(self, name: str, launcher: Launcher, activity: Activity, disk: Disk) -> None:
+        self.spec: Json = {}
+        self.summary: Json = {"name": name, "state": "stopped", "restarts": 0}
+        self.log = Log(Output(LOG_BYTES, keep_start=False))
+        self.child: Child | None = None
+        self._file = f"{SERVICES}/{name}"
+        self._launcher, self._activity, self._disk = launcher, activity, disk
+        self._keeping: asyncio.Task[None] | None = None
+        self._drains: set[asyncio.Task[None]] = set()
+        with suppress(OSError), open(self._file, "rb") as file:
+            self.log.outputs[0].add(int.from_bytes(file.read(8)), file.read(LOG_BYTES))
+        self._saved = self.log.outputs[0].total
+
+    def start(self, spec: Json) -> None:
+        if not self._keeping:
+            self.spec, self.summary["state"] = spec, "starting"
+            self._keeping = asyncio.create_task(self._keep_up())
+
+    async def stop(self) -> None:
+        if keeping := self._keeping:
+            keeping.cancel()
+            await asyncio.wait([keeping])
+            if child := self.child:
+                await pids.end_tree(child.pid, child.mark, self.spec["stop_timeout"])
+                self.summary["exit_code"] = await child.exit_code
+            if self._drains:
+                await asyncio.wait(self._drains, timeout=1)
+            self._keeping, self.child, self.summary["state"] = None, None, "stopped"
+
+    def save_log(self) -> None:
+        """Only at a stop, so that logging alone causes no snapshot."""
+        output = self.log.outputs[0]
+        if output.total != self._saved:
+            with suppress(OSError):
+                os.makedirs(SERVICES, 0o700, exist_ok=True)
+                with open(self._file, "wb") as file:
+                    file.write(output.omitted.to_bytes(8) + output.tail)
+                self._saved = output.total
+
+    def drop_log(self) -> None:
+        self.log.end()
+        with suppress(OSError):
+            os.unlink(self._file)
+
+    async def _keep_up(self) -> None:
+        delay = FIRST_DELAY
+        while True:
+            began = time.monotonic()
+            try:
+                await self._get_ready()
+                began = time.monotonic()
+                if await self._run_once() == 0:
+                    self.summary["state"] = "exited"  # what it left running may be the server
+                    return
+                self.summary["state"] = "restarting"
+                await self._kill_leftovers()
+            except Exception as error:
+                log.exception("Supervising a service")
+                self._say(f"The sandbox's guest failed with {describe(error)}, and will try again.")
+                self.summary["state"] = "restarting"
+            delay = (
+                FIRST_DELAY if time.monotonic() - began > STEADY_SECONDS else min(2 * delay, LONGEST_DELAY)
+            )
+            await asyncio.sleep(delay)
+            self.summary["restarts"] += 1
+
+    async def _get_ready(self) -> None:
+        await self._kill_leftovers()
+        if self._disk.over:
+            self._say("The service waits, since the sandbox is over its `disk_mb`.")
+            await self._disk.within_limit()
+        await self._activity.thaw()
+
+    async def _kill_leftovers(self) -> None:
+        if self.child:
+            await pids.kill_tree(self.child.pid, self.child.mark)
+            self.child = None
+
+    async def _run_once(self) -> int | None:
+        request, notices = self.spec | PLAIN, list[str]()
+        try:
+            child = self.child = self._launcher.start(self._launcher.plan(request, notices), request)
+        except Refusal as refusal:
+            self._say(refusal.detail)
+            return None
+        os.close(child.stdin)
+        self.summary |= {"state": "running", "started_at": time.time()}
+        for notice in notices:
+            self._say(notice)
+        for fd in child.outputs:
+            self._drains.add(task := asyncio.create_task(drain(fd, lambda data: self.log.add(0, data))))
+            task.add_done_callback(self._drains.discard)
+        code = await asyncio.shield(child.exit_code)
+        self.summary["exit_code"] = code
+        if self._drains:
+            await asyncio.wait(self._drains, timeout=0.05)  # its last words come first
+        self._say(f"The service ended with exit code {code}.")
+        return code
+
+    def _say(self, text: str) -> None:
+        self.log.add(0, f"sandboxd: {text}\n".encode(errors="replace"))
+
+
+class Services:
+    def __init__(self, launcher: Launcher, activity: Activity, disk: Disk) -> None:
+        self.wanted: dict[str, Json] = {}
+        self._parts = launcher, activity, disk
+        self._activity = activity
+        self._services: dict[str, Service] = {}
+        self._changing = asyncio.Lock()
+        activity.service_pids = self._pids
+
+    async def apply(self) -> None:
+        """Bring what runs into line with `wanted`. A service whose settings are the same is left alone."""
+        async with self._changing:
+            stale = [s for name, s in self._services.items() if s.spec != self.wanted.get(name)]
+            await asyncio.gather(*(service.stop() for service in stale))
+            for name in self._services.keys() - self.wanted.keys():
+                self._services.pop(name).drop_log()
+            for name, spec in self.wanted.items():
+                if name not in self._services:
+                    self._services[name] = Service(name, *self._parts)
+                if not self._activity.sealed:
+                    self._services[name].start(spec)
+
+    async def stop_all(self) -> None:
+        async with self._changing:
+            await asyncio.gather(*(service.stop() for service in self._services.values()))
+            for service in self._services.values():
+                service.save_log()
+
+    async def describe(self, channel: Channel, request: Json) -> Json:
+        return {"items": [service.summary for service in self._services.values()]}
+
+    async def restart(self, channel: Channel, request: Json) -> Json:
+        async def restart() -> None:
+            async with self._changing:
+                await service.stop()
+            await self.apply()
+
+        service = self._get(request["name"])
+        await asyncio.shield(restart())  # a caller that leaves must not leave it stopped
+        return service.summary
+
+    async def read_log(self, channel: Channel, request: Json) -> Json:
+        log = self._get(request["name"]).log
+        await channel.send(b"")
+        await log.send(channel, request["since"], follow=request["follow"])
+        return {}
+
+    def _get(self, name: str) -> Service:
+        if name not in self._services:
+            raise Refusal("service_not_found", f"The sandbox has no service {name!r}.")
+        return self._services[name]
+
+    def _pids(self) -> set[int]:
+        children = [service.child for service in self._services.values() if service.child]
+        return {process.pid for child in children for process in pids.command_tree(child.pid, child.mark)}

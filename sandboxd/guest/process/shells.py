@@ -1,0 +1,258 @@
+"""Shells as saved state: every command is a fresh bash that loads the state and reports what it changed.
+
+The script reports twice, before the command and from an EXIT trap. Only the difference is stored, so a
+later change to the sandbox's `env` still reaches a shell that never set that variable. A command that starts
+exactly as the last one did needs no first report.
+"""
+
+import json
+import os
+import re
+from collections.abc import Container
+from contextlib import suppress
+from shlex import quote
+
+from ..protocol.layout import SHELLS
+
+# Keys are "cwd", "umask", and "var", "alias" or "function" with a name. Values, but for cwd, are shell text.
+State = dict[str, str]
+# What statements that declare a variable come to: its key and value, or nothing for one of the shell's own.
+Parsed = dict[str, tuple[str, str] | None]
+
+MAX_REPORT = 16 << 20
+
+# One line, so that error messages count lines from the start of the command.
+BASH_LOADER = (
+    'IFS= read -rd "" __sandboxd_setup <&{fd}; eval "$__sandboxd_setup"; read -r || exit; '
+    'IFS= read -rd "" __sandboxd_setup <&{fd}; IFS= read -rd "" __sandboxd_command <&{fd}; '
+    'exec {fd}<&-; eval "$__sandboxd_setup"; builtin eval -- "$__sandboxd_command"'
+)
+SH_LOADER = "read -r REPLY || exit; . /proc/self/fd/{fd}"
+START = "cd -- @CWD@ || exit 126; unset OLDPWD REPLY; export OLDPWD\n"
+
+# Read while the shell waits for its command, unless its environment could make that show.
+BASH_PRELUDE = r"""
+__sandboxd_report() {
+  builtin local __sandboxd_status=$?
+  builtin printf '\0\0\0%s\0' "${PWD-}"; builtin umask; builtin printf '.\0'; builtin declare -p
+  builtin printf '.\0'; builtin alias -p; builtin printf '.\0'; builtin declare -f; builtin printf '.\0end'
+  builtin return $__sandboxd_status
+} >&@FD@
+__sandboxd_exit='{ __sandboxd_report && :; } 2>/dev/null'
+shopt -qo posix || { # which forbids the name
+trap() {
+  [[ ${1-} == -- ]] && builtin shift
+  [[ $# == 0 || $1 == -[lpP]* ]] && { builtin trap "$@"; builtin return; }
+  [[ $# == 1 ]] && builtin set -- - "$1"
+  builtin local __sandboxd_signal
+  for __sandboxd_signal in "${@:2}"; do
+    case $BASHPID:${__sandboxd_signal^^}:$1 in
+      $$:EXIT:- | $$:0:-) builtin trap -- "$__sandboxd_exit" EXIT ;;
+      $$:EXIT:* | $$:0:*) builtin trap -- "$__sandboxd_exit"$'\n'"$1" EXIT ;;
+      *:RETURN:[!-]*) builtin trap -- '[[ ${FUNCNAME-} == trap ]] || { '"$1"$'\n }' RETURN ;;
+      *) builtin trap -- "$1" "$__sandboxd_signal" ;;
+    esac || builtin return
+  done
+}
+builtin declare -ft trap
+}
+"""
+BASH_UNDO = "unset -f trap __sandboxd_report; unset __sandboxd_exit; "
+BASH_SETUP = r"""
+shopt -s extglob
+builtin eval -- @STATE@ 2>/dev/null || builtin printf broken >&@FD@
+builtin shopt -u extglob
+builtin shopt -s expand_aliases
+builtin unset __sandboxd_setup
+__sandboxd_report # first
+builtin trap -- "$__sandboxd_exit" EXIT
+"""
+
+# A plain sh can list no functions and cannot wrap `trap`, so it also reports after the command.
+SH_SCRIPT = r"""
+__sandboxd_report() {
+  __sandboxd_status=$?
+  printf '\0\0\0%s\0' "${PWD-}"; umask; printf '.\0'; set; export -p
+  printf '.\0'; alias; printf '.\0.\0end'
+  return $__sandboxd_status
+} >>/proc/self/fd/@FD@
+command eval @STATE@ 2>/dev/null || printf broken >>/proc/self/fd/@FD@
+__sandboxd_report
+trap '{ __sandboxd_report && :; } 2>/dev/null' EXIT
+eval @COMMAND@
+{ __sandboxd_report && :; } 2>/dev/null
+"""
+
+# Its first branch is only for speed.
+STATEMENT = re.compile(
+    r"""(?:[^\n'"\\$]++|\$'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|'[^']*+'|\\.|[^\n])++""", re.DOTALL
+)
+VARIABLE = re.compile(r"(?:declare -(\S+) |export )?(\w+)(?==|$)")
+ALIAS = re.compile(r"(?:alias )?(?:-- )?([^=]+)=")
+FUNCTION_START = re.compile(r"^(?=\S+ \(\) \n\{ \n)", re.MULTILINE)
+SHELL_OWNED = re.compile(
+    r"__sandboxd_\w*|_|BASH(|OPTS|PID|_(?!ENV$)\w+)|COMP_\w+|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME"
+    r"|GROUPS|HISTCMD|LINENO|OPT(ARG|IND)|PIPESTATUS|POSIXLY_CORRECT|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
+)
+
+
+class Start:
+    """How a shell last started, with what it first reported."""
+
+    def __init__(self) -> None:
+        self.conditions: object = None
+        self.state: State | None = None
+        self.parsed: Parsed = {}
+
+
+class Shell:
+    """One command's use of a shell. Without a name, nothing is loaded or stored."""
+
+    def __init__(self, name: str | None, notices: list[str], last: Start) -> None:
+        self.name = name
+        self._last = last
+        self._notices = notices
+        self._report: int | None = None
+        self._start: object = None
+        self._before: State | None = None
+        self.state = self._load()
+
+    def script(
+        self,
+        program: str,
+        env: Container[str],
+        cwd: str,
+        command: str,
+        overridden: Container[str],
+        report: int,
+        given: object,
+    ) -> bytes:
+        """What `loader` reads. The descriptor `report` is ours from here on.
+
+        `given` is all else that decides how the shell starts, or None if that cannot be known.
+        """
+        statements = self._statements(overridden)
+        self._start = given and _is_bash(program) and (given, cwd, statements)
+        if self._start and self._last.conditions == self._start:
+            self._before = self._last.state
+        if self.name:
+            self._report = report
+        else:
+            os.close(report)
+        if _is_bash(program):
+            setup = BASH_SETUP.replace("__sandboxd_report # first", "") if self._before else BASH_SETUP
+            if self.name:
+                setup = setup if _is_plain(env) else BASH_PRELUDE + setup
+            else:
+                setup = f"{BASH_UNDO if _is_plain(env) else ''}exec @FD@>&-"
+            template = f"{START}SECONDS=0\n{setup}\0@TEXT@\0"
+        else:
+            template = START + (SH_SCRIPT if self.name else "eval @COMMAND@")
+        values = {"CWD": cwd, "FD": str(report), "STATE": statements, "COMMAND": command}
+        return os.fsencode(
+            re.sub("@([A-Z]+)@", lambda m: command if m[1] == "TEXT" else quote(values[m[1]]), template)
+        )
+
+    def finish(self) -> None:
+        """Store what the command changed, on top of what overlapping commands have stored meanwhile."""
+        if self._report is None:
+            return
+        with open(self._report, "rb", buffering=0) as file:  # room for the most would take long to make
+            data = os.pread(file.fileno(), min(file.seek(0, os.SEEK_END), MAX_REPORT), 0)
+        status, *reports = os.fsdecode(data).split("\0\0\0")
+        if status == "broken":
+            self._reset()
+        reports = [report for report in reports if report.endswith("\0end") and report.count("\0") == 5]
+        if len(reports) < (1 if self._before else 2):
+            return  # killed, or replaced by `exec`
+        last = self._last
+        if not (before := self._before):
+            before, last.parsed = _parse(reports[0], last.parsed)
+            last.conditions, last.state = self._start, before
+        after, _ = _parse(reports[-1], last.parsed)
+        changes = {key: value for key, value in after.items() if before.get(key) != value}
+        for key in before.keys() - after.keys():
+            kind, _, name = key.partition(" ")
+            changes[key] = f"unset -v {name}" if kind == "var" else ""
+        self.update(changes)
+
+    def update(self, changes: State) -> None:
+        """An empty value removes its key."""
+        if not changes:
+            return
+        self.state = {key: value for key, value in (self._load() | changes).items() if value}
+        try:
+            os.makedirs(SHELLS, 0o700, exist_ok=True)
+            with open(f"{SHELLS}/.new", "w") as file:
+                json.dump(self.state, file)
+            os.replace(f"{SHELLS}/.new", f"{SHELLS}/{self.name}")
+        except OSError as error:
+            self._notices.append(f"The state of shell {self.name!r} was not saved: {error.strerror}.")
+
+    def _statements(self, overridden: Container[str]) -> str:
+        # Functions come last, since one may be named like a builtin that the other lines use.
+        keys = sorted(
+            (key for key in self.state if key != "cwd"), key=lambda key: key.startswith("function ")
+        )
+        return "\n".join(self.state[key] for key in keys if not (key[:4] == "var " and key[4:] in overridden))
+
+    def _load(self) -> State:
+        if self.name:
+            try:
+                with open(f"{SHELLS}/{self.name}") as file:
+                    return {key: str(value) for key, value in json.load(file).items()}
+            except FileNotFoundError:
+                pass
+            except (OSError, ValueError, AttributeError):
+                self._reset()
+        return {}
+
+    def _reset(self) -> None:
+        self._notices.append(f"The saved state of shell {self.name!r} could not be loaded, so it was reset.")
+        with suppress(OSError):
+            os.unlink(f"{SHELLS}/{self.name}")
+
+
+def loader(program: str, script: int) -> str:
+    """For `program -c`: wait for a line on stdin, then run what is in the descriptor `script`."""
+    return (BASH_LOADER if _is_bash(program) else SH_LOADER).format(fd=script)
+
+
+def prelude(program: str, env: Container[str], report: int) -> bytes:
+    """What `script` comes after."""
+    text = BASH_PRELUDE.replace("@FD@", str(report)) if _is_plain(env) else ""
+    return f"{text}\0".encode() if _is_bash(program) else b""
+
+
+def _is_plain(env: Container[str]) -> bool:
+    return "SHELLOPTS" not in env and "BASH_ENV" not in env
+
+
+def _is_bash(program: str) -> bool:
+    return program.endswith("/bash")
+
+
+def _parse(report: str, known: Parsed) -> tuple[State, Parsed]:
+    cwd, *sections, _ = report.split("\0")
+    umask, variables, aliases, functions = (section.removesuffix(".") for section in sections)
+    state = {"cwd": cwd, "umask": f"umask {umask.strip()}"}
+    for text in FUNCTION_START.split(functions):
+        if (name := text.partition(" ")[0]) not in ("", "trap", "__sandboxd_report"):
+            state[f"function {name}"] = state.get(f"function {name}", "") + text
+    parsed = {
+        text: known[text] if text in known else _variable(text) for text in STATEMENT.findall(variables)
+    }
+    state.update(filter(None, parsed.values()))
+    for statement in STATEMENT.findall(aliases):
+        if match := ALIAS.match(statement):
+            state[f"alias {match[1]}"] = statement if statement.startswith("alias ") else f"alias {statement}"
+    # One of the shell's own holds the command, which may be too long to keep.
+    return state, {text: found for text, found in parsed.items() if found or len(text) < 1000}
+
+
+def _variable(statement: str) -> tuple[str, str] | None:
+    if not (match := VARIABLE.match(statement)) or SHELL_OWNED.fullmatch(match[2]):
+        return None
+    if match[1]:
+        statement = f"declare -{match[1].replace('r', '') or '-'} {statement[match.start(2) :]}"
+    return f"var {match[2]}", statement

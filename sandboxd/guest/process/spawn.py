@@ -1,0 +1,121 @@
+"""Starting processes, and reaping every process in the container, as PID 1 must."""
+
+import asyncio
+import errno
+import fcntl
+import itertools
+import os
+import resource
+import signal
+import subprocess
+import termios
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from .. import cgroup
+from ..users import User, spawning_as
+
+# Linux enforces this limit no longer, but hands it down through setsid, double forks and `env -i`.
+# A value of its own therefore marks all that a command starts.
+RLIMIT_LOCKS = 10
+RESERVED_PIDS = 8
+
+
+class Child(NamedTuple):
+    pid: int  # -1 if it could not be started
+    mark: int
+    exit_code: asyncio.Future[int]
+    stdin: int  # our ends of its pipes
+    outputs: tuple[int, int]
+
+
+class Spawner:
+    def __init__(self) -> None:
+        self._waiting: dict[int, asyncio.Future[int]] = {}
+        self._marks = itertools.count(1 << 50)
+        self._reserve: list[threading.Thread] = []
+        self._release = threading.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+        # A flood of signals fills the loop's wakeup socket. That is harmless, since one `_reap` takes every
+        # child, but Python's warning about it takes a lock inside the signal handler and can deadlock.
+        signal.set_wakeup_fd(signal.set_wakeup_fd(-1), warn_on_full_buffer=False)
+
+    def spawn(
+        self,
+        argv: list[str],
+        user: User,
+        cwd: str,
+        env: dict[str, str],
+        fds: Sequence[int] = (),
+        has_input: bool = True,
+    ) -> Child:
+        """A failure to start is reported as a shell would: on stderr, with exit code 126 or 127."""
+        (stdin, our_in), (our_out, stdout), (our_err, stderr) = os.pipe(), os.pipe(), os.pipe()
+        try:
+            options: dict[str, Any] = {"cwd": cwd, "env": env, "pass_fds": fds}
+            options |= {} if has_input else {"stdin": subprocess.DEVNULL}
+            return Child(
+                *self._start(argv, user, (stdin, stdout, stderr), options), our_in, (our_out, our_err)
+            )
+        finally:
+            for fd in (stdin, stdout, stderr):
+                os.close(fd)
+
+    def spawn_on_terminal(
+        self, argv: list[str], user: User, cwd: str, env: dict[str, str], tty: int
+    ) -> Child:
+        options = {"cwd": cwd, "env": env, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
+        return Child(*self._start(argv, user, (tty, tty, tty), options), -1, (-1, -1))
+
+    def _start(
+        self, argv: list[str], user: User, stdio: tuple[int, int, int], options: dict[str, Any]
+    ) -> tuple[int, int, asyncio.Future[int]]:
+        self._keep_room()
+        pid, mark, exit_code = -1, next(self._marks), asyncio.get_running_loop().create_future()
+        with suppress(ValueError, OSError):
+            resource.setrlimit(RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
+        try:
+            for fd in stdio:
+                os.fchown(fd, user.uid, user.gid)  # or /dev/stdout cannot be opened
+            options = dict(zip(("stdin", "stdout", "stderr"), stdio, strict=True)) | options
+            with spawning_as(user) as identity:
+                process = subprocess.Popen(argv, start_new_session=True, **options, **identity)
+            process.returncode = 0  # keeps Popen from waiting for it; `_reap` does
+            pid = process.pid
+            self._waiting[pid] = exit_code
+            with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
+                score.write(b"1000")  # when memory runs out, the kernel takes anything before the guest
+        except OSError as error:
+            reason = (
+                "the sandbox is at its limit of processes" if error.errno == errno.EAGAIN else error.strerror
+            )
+            reason = "command not found" if error.errno == errno.ENOENT and "/" not in argv[0] else reason
+            os.write(stdio[2], os.fsencode(f"{str(error.filename or argv[0])[:1000]}: {reason}\n"))
+            exit_code.set_result(127 if error.errno == errno.ENOENT else 126)
+        return pid, mark, exit_code
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if waiter := self._waiting.pop(ended[0], None):
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    waiter.set_result(code if code >= 0 else 128 - code)
+
+    def _keep_room(self) -> None:
+        """Hold some pids in parked threads and give them up at the limit, so that a command can clean up."""
+        free = cgroup.free_pids()
+        if free is None:
+            return
+        if free < RESERVED_PIDS:
+            self._release.set()
+            while self._reserve:
+                self._reserve.pop().join()
+        elif free > 3 * RESERVED_PIDS and not self._reserve:
+            self._release.clear()
+            with suppress(RuntimeError):
+                for _ in range(RESERVED_PIDS):
+                    thread = threading.Thread(target=self._release.wait, daemon=True)
+                    thread.start()
+                    self._reserve.append(thread)

@@ -1,0 +1,134 @@
+"""Programs on a PTY, which go on while nobody is attached."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import struct
+import termios
+import time
+from contextlib import suppress
+
+from ..failures import describe
+from ..protocol.output import Output
+from ..protocol.wire import Channel, Json, Refusal
+from . import pids
+from .launch import Launcher
+from .logs import Log
+from .pipes import Input, readable
+
+MAX_TERMINALS = 64
+SCROLLBACK = 128 << 10
+TERMINAL_WINDOW = 2 * SCROLLBACK  # small, so that little is on its way when Ctrl-C is pressed
+KEYS, RESIZE = b"k", b"r"  # what a message from the daemon starts with
+SIZE = struct.Struct("!HH")
+
+
+class Terminal:
+    def __init__(self, launcher: Launcher, request: Json) -> None:
+        self.summary: Json = {key: request[key] for key in ("id", "command")} | {"started_at": time.time()}
+        self.log = Log(Output(SCROLLBACK, keep_start=False))
+        self._master, slave = os.openpty()
+        try:
+            self.resize(request["cols"], request["rows"])
+            self.child = launcher.start_on_terminal(request, slave)
+        except BaseException:
+            os.close(self._master)
+            raise
+        finally:
+            os.close(slave)
+        self.keys = Input(os.dup(self._master), b"", keep_open=True)
+        self.child.exit_code.add_done_callback(self.log.wake)
+        self._reading = asyncio.create_task(self._read())
+
+    def describe(self) -> Json:
+        state = "finished" if self.log.ended.is_set() else "running"
+        return self.summary | {"state": state, "attached": len(self.log.readers)}
+
+    def resize(self, cols: int, rows: int) -> None:
+        if not self.log.ended.is_set():
+            self.summary |= {"cols": cols, "rows": rows}
+            fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, 0, 0))
+
+    async def _read(self) -> None:
+        try:
+            await self._read_until_exit()
+        except Exception as error:
+            self.log.add(0, f"\r\nsandboxd: The sandbox's guest failed with {describe(error)}.\r\n".encode())
+            raise
+        finally:
+            self.keys.close()
+            os.close(self._master)
+            self.log.end()
+
+    async def _read_until_exit(self) -> None:
+        exited, output, left = self.child.exit_code, self.log.outputs[0], SCROLLBACK // 2
+        with suppress(OSError):  # when all have closed the other end
+            while left > 0:
+                last = exited.done()
+                try:
+                    self.log.add(0, data := os.read(self._master, 1 << 14))
+                    left -= len(data) if last else 0  # a job that it left may write for ever
+                except BlockingIOError:
+                    if last:
+                        break
+                await readable(self._master, exited)
+                # At the pace of the quickest reader, so that a dead connection holds up no other.
+                while (readers := self.log.readers.values()) and not exited.done():
+                    if output.total - max(since for [since] in readers) < SCROLLBACK // 4:
+                        break
+                    await self.log.change()
+        self.summary["exit_code"] = await exited
+
+
+class Terminals:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._terminals: dict[str, Terminal] = {}
+
+    async def open(self, channel: Channel, request: Json) -> Json:
+        """Unless one of that id is running."""
+        if (terminal := self._terminals.get(request["id"])) and not terminal.log.ended.is_set():
+            return terminal.describe() | {"created": False}
+        self._terminals.pop(request["id"], None)
+        if len(self._terminals) >= MAX_TERMINALS:
+            finished = (key for key, other in self._terminals.items() if other.log.ended.is_set())
+            if not self._terminals.pop(next(finished, ""), None):
+                raise Refusal("too_many_terminals", f"The sandbox has {MAX_TERMINALS} terminals. Close one.")
+        terminal = self._terminals[request["id"]] = Terminal(self._launcher, request)
+        return terminal.describe() | {"created": True}
+
+    async def describe(self, channel: Channel, request: Json) -> Json:
+        return {"items": [terminal.describe() for terminal in reversed(self._terminals.values())]}
+
+    async def close(self, channel: Channel, request: Json) -> Json:
+        terminal = self._get(request["id"])
+        if not terminal.log.ended.is_set():
+            await pids.end_tree(terminal.child.pid, terminal.child.mark, 2, signal.SIGHUP)
+            await terminal.log.ended.wait()
+        self._terminals.pop(request["id"], None)
+        return {}
+
+    async def attach(self, channel: Channel, request: Json) -> Json:
+        terminal = self._get(request["id"])
+
+        async def listen() -> None:
+            while (message := await channel.receive()) is not None:
+                if message[:1] == RESIZE:
+                    terminal.resize(*SIZE.unpack(message[1:]))
+                else:
+                    await terminal.keys.write(message[1:])
+
+        await channel.send(b"")
+        listening = asyncio.create_task(listen())
+        try:
+            await terminal.log.send(channel, request["since"], follow=True)
+        finally:
+            listening.cancel()
+        return terminal.describe()
+
+    def _get(self, terminal_id: str) -> Terminal:
+        if terminal_id not in self._terminals:
+            detail = f"The sandbox has no terminal {terminal_id!r}. Terminals end when the sandbox stops."
+            raise Refusal("terminal_not_found", detail)
+        return self._terminals[terminal_id]

@@ -1,0 +1,208 @@
+"""A folder's content as a tar stream, and back. Used by the guest and by the client.
+
+Unpacking goes by directory descriptor and follows no link, so nothing can land outside the target.
+"""
+
+import errno
+import itertools
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import IO, Self
+
+from .dirfd import Cursor
+from .layout import UNSAVED, UPLOAD_PREFIX
+
+BLOCK = 512 << 10
+TYPES = {
+    stat.S_IFREG: tarfile.REGTYPE,
+    stat.S_IFDIR: tarfile.DIRTYPE,
+    stat.S_IFLNK: tarfile.SYMTYPE,
+    stat.S_IFIFO: tarfile.FIFOTYPE,
+}
+
+
+class BadArchive(OSError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(errno.EBADMSG, fault)
+
+
+class _Member(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        """tarfile takes a header that is missing or damaged for the archive's end."""
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(str(error)) from error
+
+
+def survey(folder: str) -> int:
+    """The bytes of its files. Fails where `pack` would, which cannot say why once it has begun."""
+    size = 0
+    with closing(Cursor(folder)) as cursor:
+        for path, parent, name, status in _walk(cursor, folder):
+            if stat.S_ISREG(status.st_mode):
+                if not os.access(name, os.R_OK, dir_fd=parent):
+                    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder + path)
+                size += status.st_size
+    return size
+
+
+def pack(folder: str) -> Iterator[bytes]:
+    buffer = bytearray()
+    for piece in _pieces(folder):
+        buffer += piece
+        if len(buffer) >= BLOCK:
+            yield bytes(buffer)
+            buffer.clear()
+    yield bytes(buffer) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def unpack(source: IO[bytes], folder: str) -> None:
+    """Adds to what is there. Each file takes its place only when whole. Owners are not kept."""
+    is_new = not os.path.lexists(folder)
+    os.makedirs(folder, exist_ok=True)
+    folders = []
+    with closing(Cursor(folder)) as cursor:
+        try:
+            with tarfile.open(fileobj=source, mode="r|*", bufsize=1 << 16, tarinfo=_Member) as archive:
+                while member := archive.next():
+                    archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all
+                    if path := _inside(member.name):
+                        with _naming(folder + path):
+                            _place(cursor, folder, path, member, archive)
+                        folders += [(path, member.mode, member.mtime)] * member.isdir()
+                    elif is_new and member.isdir():  # the folder itself, which may be private
+                        os.fchmod(cursor.open(""), member.mode & 0o777 | 0o700)
+                        folders.append(("", member.mode, member.mtime))
+        except tarfile.TarError as error:
+            raise BadArchive(f"it is not a whole tar archive ({error})") from error
+        for path, mode, mtime in reversed(folders):  # last, since one may be read-only
+            with suppress(PermissionError):  # someone else's, which we could write to
+                _stamp(cursor.open(path), mode, mtime)
+
+
+def _walk(cursor: Cursor, root: str) -> Iterator[tuple[str, int, str, os.stat_result]]:
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        with _naming(root + folder):
+            names = sorted(os.listdir(cursor.open(folder)))
+        for name in names:
+            if root.rstrip("/") + (path := f"{folder}/{name}") in UNSAVED:
+                continue
+            with _naming(root + path):
+                status = os.lstat(name, dir_fd=cursor.open(folder))
+            if stat.S_IFMT(status.st_mode) in TYPES:
+                yield path, cursor.open(folder), name, status
+                folders += [path] * stat.S_ISDIR(status.st_mode)
+
+
+def _pieces(folder: str) -> Iterator[bytes]:
+    first_names: dict[tuple[int, int], str] = {}
+    with closing(Cursor(folder)) as cursor:
+        itself = ("/.", cursor.open(""), ".", os.fstat(cursor.open("")))
+        for path, parent, name, status in itertools.chain([itself], _walk(cursor, folder)):
+            member = tarfile.TarInfo(path[1:])
+            member.type, member.mode = TYPES[stat.S_IFMT(status.st_mode)], stat.S_IMODE(status.st_mode)
+            member.uid, member.gid, member.mtime = status.st_uid, status.st_gid, int(status.st_mtime)
+            if member.issym():
+                member.linkname = os.readlink(name, dir_fd=parent)
+            elif member.isreg():
+                inode = (status.st_dev, status.st_ino)
+                first = first_names.setdefault(inode, member.name) if status.st_nlink > 1 else member.name
+                if first == member.name:
+                    member.size = status.st_size
+                else:
+                    member.type, member.linkname = tarfile.LNKTYPE, first
+            yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+            if member.size:
+                with _naming(folder + path):
+                    yield from _content(parent, name, member.size)
+
+
+def _content(parent: int, name: str, size: int) -> Iterator[bytes]:
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent), "rb") as file:
+        for offset in range(0, size, BLOCK):
+            wanted = min(BLOCK, size - offset)
+            if len(data := file.read(wanted)) < wanted:
+                raise OSError(errno.EAGAIN, "it shrank while it was read")
+            yield data
+    yield bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _inside(name: str) -> str:
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if name.startswith("/") or ".." in parts or "\0" in name:
+        raise BadArchive(f"the archive has the path {name[:200]!r}, which leads out of the target")
+    return "".join(f"/{part}" for part in parts)
+
+
+def _place(cursor: Cursor, root: str, path: str, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+    if member.isdir():
+        _make_folders(cursor, path)
+        return
+    folder, _, name = path.rpartition("/")
+    parent, draft = _make_folders(cursor, folder), UPLOAD_PREFIX + os.urandom(8).hex()
+    try:
+        if member.issym():
+            os.symlink(member.linkname, draft, dir_fd=parent)
+        elif member.islnk():
+            with closing(Cursor(root)) as other:
+                first_parent, first = other.locate(_inside(member.linkname))
+                os.link(first, draft, src_dir_fd=first_parent, dst_dir_fd=parent, follow_symlinks=False)
+        elif member.isfifo():
+            os.mkfifo(draft, member.mode & 0o777, dir_fd=parent)
+        elif content := archive.extractfile(member):
+            with open(
+                os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb"
+            ) as file:
+                while data := content.read(BLOCK):
+                    file.write(data)
+                file.flush()
+                _stamp(file.fileno(), member.mode, member.mtime)
+        else:
+            return  # a device
+        os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft, dir_fd=parent)
+
+
+def _make_folders(cursor: Cursor, path: str) -> int:
+    try:
+        return cursor.open(path)
+    except FileNotFoundError:
+        above = ""
+        for name in path.split("/")[1:]:
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=cursor.open(above))
+            above += f"/{name}"
+        return cursor.open(path)
+    except OSError as error:
+        if error.errno in (errno.ENOTDIR, errno.ELOOP):
+            raise OSError(
+                errno.ENOTDIR, "a file or a symbolic link is in the place of a directory"
+            ) from error
+        raise
+
+
+def _stamp(fd: int, mode: int, mtime: float) -> None:
+    os.fchmod(fd, mode & 0o777)
+    with suppress(OverflowError, ValueError):
+        os.utime(fd, (mtime, mtime))
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno:
+            error.filename, error.filename2 = path, None
+        raise

@@ -1,0 +1,50 @@
+"""Finding the files that processes can change through memory, which leaves their ctime as it was."""
+
+import os
+import stat
+from typing import NamedTuple
+
+from ..process.pids import GONE, Process, as_owner, user_processes
+
+# How /proc names shared memory that is no file of the sandbox.
+NO_FILE = ("/dev/", "/SYSV", "/memfd:", "/anon_hugepage", "/[aio]")
+
+
+class Mappings(NamedTuple):
+    paths: set[str]
+    complete: bool
+    """False if some process may have mapped a file that is not in `paths`."""
+
+
+def shared_mappings() -> Mappings:
+    paths, complete = set[str](), True
+    for process in user_processes():
+        try:
+            with as_owner(process):
+                found = _writable_files(process)
+        except GONE:
+            continue
+        except PermissionError:  # a process that has changed its user hides its maps, even from root
+            found = None
+        if found is None or any(path.endswith(" (deleted)") or "\\012" in path for path in found):
+            complete = False  # a deleted file may have another name, and an escaped name is ambiguous
+        paths |= found or set()
+    return Mappings(paths, complete)
+
+
+def _writable_files(process: Process) -> set[str] | None:
+    """None if its maps are empty, as they are once its first thread has ended."""
+    with open(f"/proc/{process.pid}/maps", errors="surrogateescape", newline="\n") as maps:
+        rows = [line.rstrip("\n").split(maxsplit=5) for line in maps]
+    shared = [row for row in rows if len(row) == 6 and row[1].endswith("s") and row[5].startswith("/")]
+    files = [row for row in shared if not row[5].startswith(NO_FILE)]
+    return {row[5] for row in files if "w" in row[1] or _open_for_writing(process, row[0])} if rows else None
+
+
+def _open_for_writing(process: Process, addresses: str) -> bool:
+    """If so, the process can make a read-only mapping writable at any time."""
+    name = "-".join(f"{int(address, 16):x}" for address in addresses.split("-"))
+    try:
+        return bool(os.lstat(f"/proc/{process.pid}/map_files/{name}").st_mode & stat.S_IWUSR)
+    except FileNotFoundError:  # it has just been unmapped or split
+        return True

@@ -1,0 +1,222 @@
+"""Applying the difference between two trees to the filesystem."""
+
+import errno
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from ..fs.mounts import unsaved
+from ..protocol.changes import Attributes, unpack
+from ..protocol.dirfd import Cursor, remove_tree
+from ..protocol.layout import ENGINE_MOUNTS, UPLOAD_PREFIX
+from ..protocol.wire import Refusal
+from . import stat_cache
+from .scan import read_xattrs
+from .stat_cache import Listing, signature
+
+
+class Application:
+    """`removed` and `listing` are true of what it did, provided that nothing else runs meanwhile."""
+
+    def __init__(self) -> None:
+        self.removed: list[str] = []
+        self.listing: Listing = {}
+        self.listed_all = True
+        self._budget = stat_cache.Budget()
+        self._cursor = Cursor(readable=False)
+        self._file: tuple[int, str, Attributes] | None = None  # open, awaiting its data
+        self._written = 0
+        self._folders: list[tuple[str, Attributes]] = []
+        self._links: defaultdict[str, list[str]] = defaultdict(list)
+        self._at = ""
+        # Snapshots from another engine, or from an earlier release, can have these paths.
+        self._engines_own = tuple(f"{path}/" for path in ENGINE_MOUNTS & unsaved())
+
+    def apply(self, message: bytes | None) -> None:
+        """None comes after the last message."""
+        try:
+            if message is None:
+                return self._finish()
+            for record, data in unpack(message):
+                if record[0] != "data":
+                    self._close_file()
+                    self._at = record[1]
+                if f"{self._at}/".startswith(self._engines_own):
+                    continue
+                if record[0] == "data":
+                    self._write(record[1], data)
+                elif record[0] == "gone":
+                    self._remove(self._at)
+                elif record[0] == "meta":
+                    self._set_existing(self._at, Attributes(*record[2:]))
+                else:
+                    self._put(self._at, Attributes(*record[2:]))
+        except OSError as error:
+            code = "disk_full" if error.errno == errno.ENOSPC else "restore_failed"
+            raise Refusal(code, f"Cannot restore {self._at[-500:] or '/'}: {error.strerror}.") from error
+
+    def close(self) -> None:
+        self._cursor.close()
+        if self._file:
+            os.close(self._file[0])
+
+    def _put(self, path: str, entry: Attributes) -> None:
+        try:
+            self._create(path, entry)
+        except FileExistsError:
+            parent, name = self._cursor.locate(path)
+            if not (stat.S_ISDIR(entry.mode) and stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)):
+                self._remove(path)
+                self._create(path, entry)
+        if stat.S_ISDIR(entry.mode):
+            self._folders.append((path, entry))
+        if entry.link:
+            self._links[entry.link].append(path)
+
+    def _create(self, path: str, entry: Attributes) -> None:
+        parent, name = self._cursor.locate(path)
+        if stat.S_ISDIR(entry.mode):
+            os.mkdir(name, 0o700, dir_fd=parent)
+        elif entry.link and self._links[entry.link]:
+            with closing(Cursor()) as other:
+                first_parent, first = other.locate(self._links[entry.link][0])
+                os.link(first, name, src_dir_fd=first_parent, dst_dir_fd=parent, follow_symlinks=False)
+        elif stat.S_ISREG(entry.mode):
+            self._file, self._written = (self._open_file(parent, name), path, entry), 0
+        else:
+            if entry.target is None:
+                os.mkfifo(name, dir_fd=parent)
+            else:
+                os.symlink(entry.target, name, dir_fd=parent)
+            with _explaining_owner(entry):
+                os.chown(name, entry.uid, entry.gid, dir_fd=parent, follow_symlinks=False)
+            if entry.target is None:
+                os.chmod(name, stat.S_IMODE(entry.mode), dir_fd=parent)
+            os.utime(name, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=parent, follow_symlinks=False)
+            self._note(path)
+
+    def _open_file(self, parent: int, name: str) -> int:
+        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+
+    def _file_written(self, path: str) -> None:
+        self._note(path)
+
+    def _write(self, offset: int, data: bytes) -> None:
+        assert self._file
+        self._written = offset + len(data)
+        while data:
+            data = data[os.pwrite(self._file[0], data, self._written - len(data)) :]
+
+    def _close_file(self) -> None:
+        if self._file:
+            fd, path, entry = self._file
+            if self._written != entry.size:
+                os.ftruncate(fd, entry.size)
+            _set_attributes(fd, entry)
+            self._file = None
+            os.close(fd)
+            self._file_written(path)
+
+    def _set_existing(self, path: str, entry: Attributes) -> None:
+        parent, name = self._cursor.locate(path)
+        fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=parent)
+        try:
+            for stale in (read_xattrs(fd) or {}).keys() - (entry.xattrs or {}).keys():
+                os.removexattr(fd, stale)
+            _set_attributes(fd, entry)
+        finally:
+            os.close(fd)
+        self._note(path)
+
+    def _remove(self, path: str) -> None:
+        try:
+            with suppress(FileNotFoundError):
+                remove_tree(*self._cursor.locate(path))
+        except OSError as error:
+            if error.errno != errno.EBUSY:  # an image's VOLUME can only be emptied
+                raise
+        self.removed.append(path)
+
+    def _finish(self) -> None:
+        self._close_file()
+        for self._at, entry in reversed(self._folders):  # last, since filling one changes its mtime
+            self._set_existing(self._at, entry)
+        self._folders.clear()
+        for link, paths in self._links.items():  # last, since each new name changes the ctime
+            for path in paths:
+                self._note(path, link)
+        # Let the filesystem's clock tick, so that no later write shares a ctime with ours.
+        ended = stat_cache.stamp()
+        while ended and stat_cache.stamp() == ended:
+            time.sleep(0.001)
+
+    def _note(self, path: str, link: str | None = None) -> None:
+        if self.listed_all and not self._budget.allows(1, len(path)):
+            self.listed_all = False
+            self.listing.clear()
+        if path and self.listed_all:
+            parent, name = self._cursor.locate(path)
+            mark = signature(os.lstat(name, dir_fd=parent), link)
+            self.listing.setdefault(path.rpartition("/")[0], {})[name] = mark
+
+
+class LiveApplication(Application):
+    """For a sandbox that is in use, and so outlives a failure: a file takes its place only when whole."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._draft: tuple[int, str] | None = None
+
+    def close(self) -> None:
+        self._drop_draft()
+        for path, entry in reversed(self._folders):  # after a failure, or new ones would stay root's
+            with suppress(OSError):
+                self._set_existing(path, entry)
+        super().close()
+
+    def _open_file(self, parent: int, name: str) -> int:
+        self._draft = os.dup(parent), UPLOAD_PREFIX + os.urandom(8).hex()
+        return super()._open_file(*self._draft)
+
+    def _file_written(self, path: str) -> None:
+        assert self._draft
+        (parent, draft), name = self._draft, path.rpartition("/")[2]
+        try:
+            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+        except IsADirectoryError:
+            self._remove(path)
+            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+        self._drop_draft()
+
+    def _drop_draft(self) -> None:
+        if self._draft:
+            (parent, draft), self._draft = self._draft, None
+            with suppress(OSError):
+                os.unlink(draft, dir_fd=parent)
+            os.close(parent)
+
+
+@contextmanager
+def _explaining_owner(entry: Attributes) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.EINVAL:
+            error.strerror = (
+                f"its owner, {entry.uid}:{entry.gid}, is outside the range of ids that this engine can use. "
+                "Widen the rootless engine's range in /etc/subuid and /etc/subgid, or use a rootful engine"
+            )
+        raise
+
+
+def _set_attributes(fd: int, entry: Attributes) -> None:
+    # In this order: chown clears setuid bits and file capabilities.
+    with _explaining_owner(entry):
+        os.fchown(fd, entry.uid, entry.gid)
+    os.fchmod(fd, stat.S_IMODE(entry.mode))
+    for name, value in (entry.xattrs or {}).items():
+        os.setxattr(fd, name, bytes.fromhex(value))
+    os.utime(fd, ns=(entry.mtime_ns, entry.mtime_ns))

@@ -1,0 +1,247 @@
+"""Finding what differs from a listing, and reading it."""
+
+import errno
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, suppress
+from hashlib import blake2b
+from itertools import islice
+
+from ..fs.layers import Layers
+from ..fs.mounts import flush, unsaved
+from ..protocol.changes import CHUNK, MAX_DEPTH, Attributes, Record
+from ..protocol.dirfd import Cursor
+from ..protocol.layout import UPLOAD_PREFIX
+from ..protocol.wire import Refusal
+from . import stat_cache
+from .mappings import Mappings
+from .stat_cache import AS_IN_IMAGE, SIGNATURE, UNSURE, Listing, signature
+
+KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
+KEPT_XATTRS = ("user.", "security.capability", "system.posix_acl_")
+VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # changed under us by a running process
+DRAFT = re.compile(re.escape(UPLOAD_PREFIX) + "[0-9a-f]{16}")
+ZEROS = bytes(CHUNK)
+SECOND = 10**9
+
+
+class Scan:
+    """`quiet` promises that nothing else runs meanwhile; `mapped` files are read whatever they look like.
+
+    A directory that looks the same has the same names, and one that is still the image's has no change below
+    it. Only a `thorough` scan makes sure of those.
+    """
+
+    def __init__(self, old: Listing, mapped: Mappings, *, quiet: bool, thorough: bool) -> None:
+        self._thorough = thorough
+        self.listing: Listing = {}
+        self._old = old
+        self._budget = stat_cache.Budget()
+        self._quiet = quiet
+        self._mapped, self._knows_mappings = mapped
+        self._changed: list[tuple[str, str | None]] = [("", None)]
+        self._gone: list[str] = []
+        self._links_read: set[str] = set()
+        self._at = ""
+
+    def records(self) -> Generator[Record, None, None]:
+        self._began = stat_cache.stamp()
+        try:
+            if not self._knows_mappings:
+                self._allow_for_hidden_mappings()
+            with closing(Cursor(readable=False)) as cursor:
+                self._walk(cursor)
+                for path in self._gone:
+                    yield ["gone", path], b""
+                # In the order of a restore, which can then read packs from front to back.
+                for self._at, link in sorted(self._changed, key=lambda change: change[0].replace("/", "\0")):
+                    yield from self._read(cursor, self._at, link)
+        except OSError as error:
+            raise Refusal(
+                "scan_failed", f"Cannot read {self._at[-500:] or '/'}: {error.strerror}."
+            ) from error
+
+    def _allow_for_hidden_mappings(self) -> None:
+        """A write through memory sets a file's ctime only if its page was clean, and a flush cleans them all.
+
+        Frozen processes should not wait for a flush, so the next scan reads each changed file again instead.
+        """
+        if self._quiet:
+            self._began = 0
+        else:
+            flush()
+
+    def _walk(self, cursor: Cursor) -> None:
+        linked: defaultdict[tuple[int, ...], list[tuple[str, str, os.stat_result]]] = defaultdict(list)
+        folders, layers, passed = [("", False)], Layers(), set[str]()
+        pack, lstat, is_folder = SIGNATURE.pack, os.lstat, stat.S_ISDIR  # this loop is most of a snapshot
+        while folders:
+            folder, same = folders.pop()
+            self._at, old = folder, self._old.get(folder, {})
+            names = self.listing[folder] = {}
+            fd, found = self._names(cursor, folder, old if same and not self._thorough else None)
+            for name in found:
+                try:
+                    status = lstat(name, dir_fd=fd)
+                except FileNotFoundError:
+                    continue
+                mark = pack(status.st_ctime_ns, status.st_size, mode := status.st_mode, status.st_ino)
+                same = old.get(name) == mark
+                if is_folder(mode):
+                    path = f"{folder}/{name}"
+                    if old.get(name) == mark + AS_IN_IMAGE:
+                        layered = not self._thorough and layers.refresh(fd, path, status)
+                        with suppress(FileNotFoundError):
+                            status = lstat(name, dir_fd=fd)
+                        if signature(status) == mark:
+                            names[name] = old[name]
+                            if layered:
+                                passed.add(path)
+                            else:
+                                folders.append((path, True))
+                            continue
+                    folders.append((path, same))
+                elif not (same or _is_kept(status)):
+                    continue
+                elif status.st_nlink > 1:
+                    names[name] = UNSURE
+                    linked[status.st_dev, status.st_ino, status.st_size, mode].append((folder, name, status))
+                    continue
+                if same and not self._mapped:
+                    names[name] = mark
+                else:
+                    names[name] = UNSURE
+                    self._compare(folder, name, status, None)
+            self._gone += [f"{folder}/{name}" for name in old.keys() - names.keys()]
+        for folder in sorted(self._old) if passed else ():  # parents first
+            if folder in passed or folder.rpartition("/")[0] in passed:
+                passed.add(folder)
+                self.listing[folder] = self._old[folder]
+        for group in linked.values():
+            # Named by its members, not its inode: the name survives a restore, and changes with any member.
+            paths = sorted(f"{folder}/{name}" for folder, name, _ in group)
+            link = blake2b(os.fsencode("\0".join(paths)), digest_size=12).hexdigest() if paths[1:] else None
+            if self._mapped.intersection(paths):
+                self._mapped.update(paths)
+            for folder, name, status in group:
+                self._compare(folder, name, status, link)
+
+    def _names(
+        self, cursor: Cursor, folder: str, known: Collection[str] | None
+    ) -> tuple[int, Collection[str]]:
+        if folder.count("/") >= MAX_DEPTH:
+            raise Refusal("scan_failed", f"{folder[:200]}... is more than {MAX_DEPTH} directories deep.")
+        try:
+            fd = cursor.open(folder)
+            if known is None:
+                return fd, self._list(fd, folder)
+        except OSError as error:
+            if error.errno not in VANISHED:
+                raise
+            return -1, ()
+        self._spend(folder, known)
+        return fd, known
+
+    def _list(self, parent: int, folder: str) -> list[str]:
+        """In batches, since the names of one directory may be more than memory holds."""
+        names: list[str] = []
+        left_out, fd = unsaved(), os.open(".", os.O_RDONLY, dir_fd=parent)
+        try:
+            with os.scandir(fd) as entries:
+                while batch := [entry.name for entry in islice(entries, 1000)]:
+                    self._spend(folder, batch)
+                    names += [n for n in batch if f"{folder}/{n}" not in left_out and not DRAFT.fullmatch(n)]
+        finally:
+            os.close(fd)
+        return names
+
+    def _spend(self, folder: str, names: Collection[str]) -> None:
+        self._budget.spend(len(names), len(names) * len(folder) + sum(map(len, names)))
+
+    def _compare(self, folder: str, name: str, status: os.stat_result, link: str | None) -> None:
+        mark = signature(status, link)
+        mapped = bool(self._mapped) and f"{folder}/{name}" in self._mapped
+        if mapped or self._old.get(folder, {}).get(name) != mark:
+            self._changed.append((f"{folder}/{name}", link))
+            # A later write may get the same ctime, within one tick of the filesystem's clock.
+            margin = 0 if self._quiet and status.st_ctime_ns % SECOND else 2 * SECOND
+            if mapped or status.st_ctime_ns >= self._began - margin:
+                return
+        self.listing[folder][name] = mark
+
+    def _read(self, cursor: Cursor, path: str, link: str | None) -> Iterator[Record]:
+        fd = target = None
+        try:
+            parent, name = cursor.locate(path)
+            status = os.lstat(name, dir_fd=parent)
+            if stat.S_ISLNK(status.st_mode):
+                target = os.readlink(name, dir_fd=parent)
+            elif stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+                fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            if stat.S_ISDIR(status.st_mode) != (path in self.listing) or not _is_kept(status):
+                raise FileNotFoundError(errno.ENOENT, "replaced")
+        except OSError as error:
+            if fd is not None:
+                os.close(fd)
+            if error.errno not in VANISHED:
+                raise
+            self._forget(path)
+            yield ["gone", path], b""
+            return
+        try:
+            size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+            xattrs = read_xattrs(fd) if fd is not None else None
+            owner = (status.st_mode, status.st_uid, status.st_gid)
+            yield ["put", path, *Attributes(*owner, status.st_mtime_ns, size, target, link, xattrs)], b""
+            if fd is not None and size and link not in self._links_read:
+                yield from _content(fd, status)
+            if link:
+                self._links_read.add(link)
+        finally:
+            if fd is not None:
+                os.close(fd)
+
+    def _forget(self, path: str) -> None:
+        folder, _, name = path.rpartition("/")
+        self.listing.get(folder, {}).pop(name, None)
+        for child in list(self.listing.get(path, ())):
+            self._forget(f"{path}/{child}")
+
+
+def read_xattrs(fd: int) -> dict[str, str] | None:
+    try:
+        names = sorted(name for name in os.listxattr(fd) if name.startswith(KEPT_XATTRS))
+        return {name: os.getxattr(fd, name).hex() for name in names} or None
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.ENODATA, errno.ENOENT):
+            raise
+        return None
+
+
+def _is_kept(status: os.stat_result) -> bool:
+    return stat.S_IFMT(status.st_mode) in KEPT_KINDS
+
+
+def _content(fd: int, status: os.stat_result) -> Iterator[Record]:
+    sparse = status.st_size > CHUNK and status.st_blocks * 512 < status.st_size
+    if sparse:
+        with suppress(OSError):
+            os.fsync(fd)  # the count of blocks can lag behind writes
+            if os.fstat(fd).st_blocks == 0:
+                return  # FUSE filesystems do not say where holes are, but this needs no asking
+    offset = 0
+    while offset < status.st_size:
+        if sparse:
+            try:
+                offset = os.lseek(fd, offset, os.SEEK_DATA) // CHUNK * CHUNK
+            except OSError as error:
+                if error.errno == errno.ENXIO:
+                    return
+                sparse = False
+        data = os.pread(fd, max(0, min(CHUNK, status.st_size - offset)), offset)
+        if not ZEROS.startswith(data):
+            yield ["data", offset, len(data)], data
+        offset += CHUNK

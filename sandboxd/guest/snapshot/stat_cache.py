@@ -1,0 +1,146 @@
+"""Listings: how every entry looked when its content was that of a given tree.
+
+An entry that still looks the same need not be read again. A listing is filed under its tree's id, and is
+true of that tree whether or not the tree was ever committed, so a failed upload cannot hide a change.
+Losing one only costs time.
+"""
+
+import marshal
+import os
+import struct
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+from .. import cgroup
+from ..protocol.layout import LOCAL
+from ..protocol.wire import Refusal
+
+# Directory path -> name -> signature.
+Listing = dict[str, dict[str, bytes]]
+
+FOLDER = f"{LOCAL}/listings"
+LOADED_FACTOR = 5
+UNSURE = b""  # matches nothing
+SIGNATURE = struct.Struct("qqIQ")
+AS_IN_IMAGE = b"="  # after the signature of a directory that looks as it does in the image
+
+
+class Budget:
+    """Keeps a growing listing from running the container out of memory, which would kill processes."""
+
+    def __init__(self) -> None:
+        self._needed = self._checked = 0
+
+    def allows(self, count: int, characters: int) -> bool:
+        """Whether there is room to list, sort and save `count` more paths of that total length."""
+        self._needed += 400 * count + 3 * characters
+        if self._needed - self._checked < 1 << 19:
+            return True
+        self._checked = self._needed
+        return _has_room(self._needed)
+
+    def spend(self, count: int, characters: int) -> None:
+        if not self.allows(count, characters):
+            raise _out_of_memory()
+
+
+def check_room_to_load(size: int) -> None:
+    """A listing takes several times its stored size in memory."""
+    if not _has_room(LOADED_FACTOR * size):
+        raise _out_of_memory()
+
+
+def _has_room(size: int) -> bool:
+    return (left := cgroup.memory_left()) is None or left > (8 << 20) + size
+
+
+def _out_of_memory() -> Refusal:
+    return Refusal("out_of_memory", "Listing its files needs more than the sandbox's `memory_mb` leaves.")
+
+
+def signature(status: os.stat_result, link: str | None = None) -> bytes:
+    packed = SIGNATURE.pack(status.st_ctime_ns, status.st_size, status.st_mode, status.st_ino)
+    return packed + link.encode() if link else packed
+
+
+def of_image(data: bytes | bytearray) -> Listing:
+    """Directories that hold a hard link go unmarked, since a scan must come upon all names of a file."""
+    listing: Listing = dict(marshal.loads(data))
+    # fuse-overlayfs may count one link for a file that has several, so they are told by looking alike.
+    alike = Counter(mark[: SIGNATURE.size] for names in listing.values() for mark in names.values())
+    unmarked = {
+        folder
+        for folder, names in listing.items()
+        if any(alike[mark] != 1 or mark == UNSURE for mark in names.values())
+    }
+    for folder in sorted(listing, reverse=True)[:-1]:  # children first, and not the root
+        parent, _, name = folder.rpartition("/")
+        if folder in unmarked:
+            unmarked.add(parent)
+        elif listing.get(parent, {}).get(name):
+            listing[parent][name] += AS_IN_IMAGE
+    return listing
+
+
+def stamp() -> int:
+    """The present as the filesystem tells it, which lags the clock. Zero if it will not say."""
+    try:
+        os.makedirs(FOLDER, 0o700, exist_ok=True)
+        os.utime(FOLDER)
+        return os.stat(FOLDER).st_ctime_ns
+    except OSError:
+        return 0
+
+
+def load(tree: str) -> Listing | None:
+    try:
+        listing = _read(tree)
+    except (OSError, EOFError, ValueError, TypeError):
+        return None
+    return listing if isinstance(listing, dict) else None
+
+
+def save_patch(tree: str, removed: list[str], added: Listing) -> None:
+    """What a restore did to the image's listing, which is large, and so is not touched until it is needed."""
+    with suppress(OSError):
+        _write(f"{tree}.patch", (removed, added))
+
+
+def patched(tree: str, listing: Listing) -> Listing | None:
+    """Turns the image's listing into that of a tree that was restored onto it."""
+    try:
+        removed, added = _read(f"{tree}.patch")
+    except (OSError, EOFError, ValueError, TypeError):
+        return None
+    for path in removed:
+        folder, _, name = path.rpartition("/")
+        listing.get(folder, {}).pop(name, None)
+        below = [path]
+        for folder in below:
+            below += [f"{folder}/{name}" for name in listing.pop(folder, ())]
+    for folder, names in added.items():
+        listing.setdefault(folder, {}).update(names)
+    return listing
+
+
+def save(tree: str, listing: Listing, keep: list[str]) -> None:
+    """File `listing` under `tree`, and drop all others but those in `keep`."""
+    with suppress(OSError):
+        os.makedirs(FOLDER, 0o700, exist_ok=True)
+        for name in os.listdir(FOLDER):
+            if name.partition(".")[0] not in (tree, *keep):
+                os.unlink(f"{FOLDER}/{name}")
+        _write(tree, listing)
+
+
+def _read(name: str) -> Any:
+    with open(f"{FOLDER}/{name}", "rb") as file:
+        check_room_to_load(os.fstat(file.fileno()).st_size)
+        return marshal.loads(file.read())
+
+
+def _write(name: str, value: Any) -> None:
+    with open(f"{FOLDER}/new", "wb") as file:
+        file.write(marshal.dumps(value))
+    os.replace(f"{FOLDER}/new", f"{FOLDER}/{name}")

@@ -1,0 +1,144 @@
+"""Passing HTTP requests on, one at a time, over a connection to the server that is kept while it lasts."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from typing import NamedTuple
+
+import h11
+from anyio import EndOfStream
+from anyio.abc import ByteStream
+
+from .dialer import Unreachable
+from .policy import Destination, Refused
+from .streams import BROKEN, Http, cancel, join
+
+ABANDONED_AFTER = 60
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Upstream(NamedTuple):
+    stream: ByteStream
+    rewrite: Callable[[h11.Request], h11.Request]
+
+
+class Misdirected(Exception):
+    """A request that cannot be passed on as it is."""
+
+
+async def relay(
+    client: Http,
+    first: h11.Request | None,
+    destination_of: Callable[[h11.Request], Destination],
+    connect: Callable[[Destination], AbstractAsyncContextManager[Upstream]],
+) -> None:
+    async with AsyncExitStack() as held:
+        server, connected_to = None, None
+        request: object = first or await client.receive()
+        while isinstance(request, h11.Request):
+            try:
+                if (destination := destination_of(request)) != connected_to or not server:
+                    await held.aclose()
+                    upstream = await held.enter_async_context(connect(destination))
+                    server, connected_to = Http(h11.CLIENT, upstream.stream), destination
+                await _exchange(client, server, upstream.rewrite(request))
+            except Misdirected as error:
+                return await client.refuse(400, f"{error}.")
+            except (Refused, Unreachable) as error:
+                return await refuse(client, destination, error)
+            if client.state.our_state is h11.SWITCHED_PROTOCOL:
+                return await switch(client, server.stream, server.state.trailing_data[0])
+            if not client.reuse():
+                return None
+            request, usable = await _next_request(client, server if server.reuse() else None)
+            server = server if usable else None
+    return None
+
+
+async def refuse(client: Http, asked: Destination, error: Refused | Unreachable) -> None:
+    await client.refuse(403 if isinstance(error, Refused) else 502, explain(asked, error))
+
+
+def explain(asked: Destination, error: Refused | Unreachable) -> str:
+    return f"{asked} {'was refused' if isinstance(error, Refused) else 'was not reached'}: {error}."
+
+
+async def switch(client: Http, server: ByteStream, early: bytes = b"") -> None:
+    """From here on the bytes are not HTTP."""
+    for stream, data in ((client.stream, early), (server, client.state.trailing_data[0])):
+        if data:
+            await stream.send(data)
+    await join(client.stream, server)
+
+
+def headers_of(request: h11.Request, replacing: Headers) -> Headers:
+    """Without those that are for a proxy, or that would give the body two lengths."""
+    dropped = {name.lower() for name, _ in replacing} | {b"proxy-authorization", b"proxy-connection"}
+    if any(name == b"transfer-encoding" for name, _ in request.headers):
+        dropped.add(b"content-length")
+    return replacing + [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
+
+
+async def _exchange(client: Http, server: Http, request: h11.Request) -> None:
+    async def upload() -> None:
+        async for event in _message(client):
+            try:
+                await server.send(event)
+            except BROKEN:
+                return  # it may have answered early
+        try:
+            client.state.receive_data(await client.stream.receive())
+        except EndOfStream:  # it has left, or only says no more
+            await asyncio.sleep(ABANDONED_AFTER)
+            raise
+
+    async def download() -> None:
+        try:
+            async for event in _message(server):
+                await client.send(_for_client(event))
+        except BROKEN as error:
+            if client.state.our_state is not h11.SEND_RESPONSE:
+                raise
+            raise Unreachable("it gave no answer in HTTP/1.1") from error
+
+    with suppress(*BROKEN):
+        await server.send(request)
+    tasks = uploading, downloading = asyncio.create_task(upload()), asyncio.create_task(download())
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if uploading.done():
+            uploading.result()
+        await downloading
+    finally:
+        await cancel(*tasks)
+
+
+async def _message(source: Http) -> AsyncIterator[object]:
+    while True:
+        event = await source.receive()
+        if event is h11.PAUSED:
+            return
+        if isinstance(event, h11.ConnectionClosed):
+            raise ConnectionResetError
+        yield event
+        if isinstance(event, h11.EndOfMessage):
+            return
+
+
+def _for_client(event: object) -> object:
+    """We speak HTTP/1.1, whatever the server does."""
+    if isinstance(event, h11.Response | h11.InformationalResponse):
+        return type(event)(status_code=event.status_code, headers=event.headers, reason=event.reason)
+    return event
+
+
+async def _next_request(client: Http, server: Http | None) -> tuple[object, bool]:
+    """Also whether the server still waits. Most hang up within seconds, which the client cannot see."""
+    if not server:
+        return await client.receive(), False
+    hung_up = asyncio.create_task(server.stream.receive())
+    try:
+        return await client.receive(), not hung_up.done()
+    finally:
+        await cancel(hung_up)

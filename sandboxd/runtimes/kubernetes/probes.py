@@ -1,0 +1,107 @@
+"""Short-lived pods that find out what the API cannot say."""
+
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from pydantic import BaseModel, ValidationError
+
+from ...errors import ConflictError, InvalidRequestError, UnavailableError
+from ...guest.protocol.layout import command_line
+from .. import Image, Limits
+from .cluster import Cluster, Pod
+from .pods import ARCHITECTURE, MAIN, NETWORK, Pods, status
+from .startup import started
+
+log = logging.getLogger(__name__)
+
+LIMITS = Limits(cpus=1, memory_mb=256)
+
+
+class Facts(BaseModel):
+    user: str
+    cwd: str
+    env: dict[str, str]
+    interfaces: list[str]  # those that are up, but for loopback
+    reached: bool
+    dies_whole: bool
+
+
+async def describe(cluster: Cluster, pods: Pods, reference: str, name: str) -> Image:
+    """Only a process that starts as the image says can see its user, directory and environment."""
+    pod, facts = await _ask(cluster, pods, reference)
+    image_id = status(pod)["imageID"].rpartition("://")[2]
+    return Image(
+        id=image_id, name=name, architecture=ARCHITECTURE, **facts.model_dump(include={"user", "cwd", "env"})
+    )
+
+
+async def check_cluster(cluster: Cluster, pods: Pods) -> None:
+    _, facts = await _ask(cluster, pods, pods.guest_image)
+    if facts.interfaces and pods.options.isolation == "none":
+        log.warning("Sandboxes may reach the cluster's network, past their own network settings.")
+    elif facts.interfaces and (fault := await _find_leak(cluster, pods)):
+        raise ConflictError(
+            "not_isolated",
+            f"{fault} Set SANDBOXD_KUBERNETES_ISOLATION to `interface`, which needs no NetworkPolicy, "
+            "or to `none` to serve all the same.",
+        )
+    if facts.dies_whole:
+        log.warning(
+            "When one process of a sandbox runs out of memory, this cluster kills all of it, and what "
+            "was not saved is lost. Set singleProcessOOMKill: true in the kubelets' configuration."
+        )
+
+
+async def _find_leak(cluster: Cluster, pods: Pods) -> str | None:
+    """A pod like a sandbox's must not reach a witness that another reaches before and after."""
+    async with _probe(cluster, pods, pods.guest_image, "listen", direct=True) as name:
+        address = (await started(cluster, name))["status"]["podIP"]
+
+        async def reaches(*, direct: bool) -> bool:
+            return (await _ask(cluster, pods, pods.guest_image, address, direct=direct))[1].reached
+
+        before = await reaches(direct=True)
+        if await reaches(direct=False):
+            return (
+                "A pod like a sandbox's reached another pod, so sandboxes would not be cut off. "
+                "The cluster may accept a NetworkPolicy and ignore it."
+            )
+        if not before or not await reaches(direct=True):
+            return (
+                "Nothing shows that sandboxes would be cut off, since even the pods labelled "
+                f"{NETWORK}=direct cannot reach each other. Another NetworkPolicy may be in the way."
+            )
+    return None
+
+
+async def _ask(
+    cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
+) -> tuple[Pod, Facts]:
+    async with _probe(cluster, pods, image, *words, direct=direct) as name:
+        pod = await started(cluster, name, to_its_end=True)
+        said = await cluster.log(name, MAIN)
+    try:
+        return pod, Facts.model_validate_json(said.strip().rpartition(b"\n")[2])
+    except ValidationError as error:
+        raise InvalidRequestError(
+            "invalid_request", f"The guest cannot run in {image}: {said[-300:]!r}"
+        ) from error
+
+
+@asynccontextmanager
+async def _probe(
+    cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
+) -> AsyncIterator[str]:
+    pod = pods.make(name := f"sandboxd-probe-{secrets.token_hex(8)}", image, LIMITS, "probe", direct=direct)
+    pod["spec"]["containers"][0] |= {
+        "command": [*command_line("tools.probe"), *words],
+        "securityContext": {"capabilities": {"drop": ["ALL"]}},
+    }
+    try:
+        await cluster.create(pod)
+        yield name
+    finally:
+        with suppress(UnavailableError):  # then reconciliation removes it
+            await cluster.delete(name, pods.installation)

@@ -1,0 +1,131 @@
+"""Looking inside snapshots, with no container."""
+
+import posixpath
+import stat
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+
+from ..db.tables import Snapshot
+from ..errors import InvalidRequestError, NotFoundError
+from ..guest.protocol.layout import HOME
+from ..models import Change, ChangeKind, EntryType, PathVersion, TreeEntry
+from .difference import differences
+from .repository import DamageError
+from .trees import Entry, Trees
+
+MAX_LINKS = 40
+LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+KINDS: dict[int, EntryType] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "directory",
+    stat.S_IFLNK: "symlink",
+    stat.S_IFIFO: "fifo",
+}
+
+
+def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple[str, Entry | None]:
+    """Resolve `path` as the sandbox would. `follow` is about a link at its end. The root's path is ""."""
+    todo = posixpath.join(cwd, path).split("/")[::-1]
+    way: list[tuple[str, Entry | None]] = [("", trees.root(tree))]
+    links = 0
+    while todo:
+        if (name := todo.pop()) == "..":
+            way = way[:-1] or way
+        elif name not in ("", "."):
+            entry = trees.children(way[-1][1]).get(name)
+            if entry and (target := entry.attributes.target) and (todo or follow):
+                if (links := links + 1) > MAX_LINKS:
+                    raise InvalidRequestError(
+                        "invalid_path", f"{path} leads through too many symbolic links.", errno="ELOOP"
+                    )
+                todo += target.split("/")[::-1]
+                way = way[:1] if target.startswith("/") else way
+            else:
+                way.append((f"{way[-1][0]}/{name}", entry))
+    return way[-1]
+
+
+def get(trees: Trees, snapshot: Snapshot, path: str, *, follow: bool) -> tuple[str, Entry]:
+    where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=follow)
+    if not entry:
+        raise NotFoundError(
+            "file_not_found", f"Snapshot {snapshot.id} has no {shown(where)}.", errno="ENOENT"
+        )
+    return where, entry
+
+
+def changes(
+    trees: Trees,
+    old: Entry | None,
+    new: Entry | None,
+    path: str = "",
+    *,
+    after: str = "",
+    hide: str | None = HOME,
+) -> Iterator[tuple[Change, str, Entry | None, Entry | None]]:
+    """What a person would call changed, in order of path from `after` on: times alone are no change."""
+    start = after.split("/")
+
+    def skip(candidate: str) -> bool:
+        names = candidate.split("/")
+        return candidate == hide or names < start[: len(names)]
+
+    for where, before, now in differences(trees, old, new, path, into_removed=True, skip=skip):
+        if (kind := _change(before, now)) and where.split("/") > start:
+            entry = now or before
+            assert entry
+            yield (
+                Change(path=shown(where), change=kind, type=KINDS[stat.S_IFMT(entry.mode)]),
+                where,
+                before,
+                now,
+            )
+
+
+def history(trees: Trees, line: Iterable[Snapshot], path: str) -> list[PathVersion]:
+    """`line` is oldest first, and so is the answer. A directory changes with anything below it."""
+    versions: list[PathVersion] = []
+    last = None
+    for snapshot in line:
+        version = partial(PathVersion, snapshot=snapshot.id, created_at=snapshot.created_at)
+        try:
+            where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=False)
+        except DamageError:
+            versions.append(version(change="damaged", entry=None))
+            continue
+        try:
+            kind = _change(last, entry) or ("modified" if any(changes(trees, last, entry, where)) else None)
+        except DamageError:
+            kind = "modified"  # only directories that differ are read
+        if kind:
+            versions.append(version(change=kind, entry=describe(where, entry) if entry else None))
+        last = entry
+    return versions
+
+
+def describe(path: str, entry: Entry) -> TreeEntry:
+    target = entry.attributes.target
+    return TreeEntry(
+        name=shown(entry.name),
+        path=shown(path) or "/",
+        type=KINDS[stat.S_IFMT(entry.mode)],
+        size=entry.size,
+        mode=f"{stat.S_IMODE(entry.mode):04o}",
+        uid=entry.uid,
+        gid=entry.gid,
+        modified_at=datetime.fromtimestamp(max(-(2**35), min(LATEST, entry.mtime_ns / 1e9)), UTC),
+        target=shown(target) if target else None,
+    )
+
+
+def shown(name: str) -> str:
+    """JSON has no way to say a byte that is not UTF-8, so it is spelled \\xNN."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _change(old: Entry | None, new: Entry | None) -> ChangeKind | None:
+    if not old or not new:
+        return "added" if new else "deleted" if old else None
+    same = (old.mode, old.uid, old.gid, old.xattrs) == (new.mode, new.uid, new.gid, new.xattrs)
+    return None if same and (new.is_dir or (old.size, old.content) == (new.size, new.content)) else "modified"

@@ -1,0 +1,35 @@
+"""What the guest noted in a snapshot: its commands, and its services' logs. Root may have changed it."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from ..guest.protocol.layout import COMMANDS, SERVICES
+from .browse import find
+from .contents import file_bytes
+from .trees import Entry, Trees
+
+MAX_READ = 16 << 20
+
+
+def journal(trees: Trees, tree: str) -> dict[str, dict[str, Any]]:
+    """The latest commands by id, in the order in which they started."""
+    segments, size = list[Entry](), 0
+    for segment in reversed(trees.children(find(trees, tree, "/", COMMANDS, follow=False)[1]).values()):
+        if (size := size + max(segment.size, 32 << 10)) > MAX_READ:
+            break
+        segments += [segment] * segment.is_file
+    entries = {}
+    for segment in reversed(segments):
+        for line in b"".join(file_bytes(trees, segment)).splitlines():
+            with suppress(ValueError, TypeError, RecursionError):
+                key, text = line.decode().split("\t")
+                entries[key] = dict(json.loads(text))
+    return entries
+
+
+def service_log(trees: Trees, tree: str, service: str) -> tuple[int, bytes]:
+    """Its end as of the last stop, with the offset at which that begins."""
+    entry = find(trees, tree, "/", f"{SERVICES}/{service}", follow=False)[1]
+    data = b"".join(file_bytes(trees, entry)) if entry and entry.is_file and entry.size < MAX_READ else b""
+    return int.from_bytes(data[:8]), data[8:]

@@ -1,0 +1,39 @@
+"""Finding the blobs that collection must leave."""
+
+from itertools import islice
+
+from ...db import index
+from ..repository import DamageError, Repository
+from . import Report, counted
+from .references import BATCH, Ref, walk
+
+
+def mark(
+    repository: Repository, report: Report, snapshots: list[Ref], in_use: list[Ref], bases: list[Ref]
+) -> set[str]:
+    """Only damage in `snapshots` stops collection, since their unread part may yet be mended.
+
+    An image can be read again, and `bases` serve only to compare first snapshots with.
+    """
+    live: set[str] = set()
+    opened: set[Ref] = set()
+
+    def enter(ref: Ref, _: Ref | None) -> bool:
+        live.add(ref.id)
+        if ref.kind == "chunk" or ref in opened:
+            return False
+        opened.add(ref)
+        return True
+
+    try:
+        roots = counted(report, "Marking what is in use", snapshots, len(snapshots))
+        while batch := list(islice(roots, BATCH)):  # together, so that their packs are read concurrently
+            walk(repository, batch, enter)
+    except DamageError as error:
+        error.detail += " Nothing can be collected until the snapshots that it names are mended or deleted."
+        raise
+    walk(repository, in_use, enter, past_damage=True)
+    needed = live.intersection(repository.db.run(index.damaged))
+    walk(repository, bases, enter, past_damage=True)
+    live -= repository.db.run(index.damaged).keys() - needed
+    return live

@@ -1,0 +1,92 @@
+"""Following references from trees down to chunks."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from ...db import index
+from ...guest.protocol.changes import CHUNK
+from ..records import ImageRecord
+from ..repository import DamageError, Repository
+from ..trees import EXTENT, Entry
+
+BATCH = 256
+
+
+class Ref(NamedTuple):
+    """A file may have the very bytes of a node, so an id alone does not say whether to look inside."""
+
+    kind: Literal["node", "extents", "chunk"]
+    id: str
+
+
+def tree_refs(trees: Iterable[str]) -> list[Ref]:
+    return [Ref("node", tree) for tree in trees]
+
+
+def image_refs(image: ImageRecord) -> list[Ref]:
+    return [Ref("node", image.tree), Ref("chunk", image.listing)]
+
+
+def walk(
+    repository: Repository,
+    roots: Iterable[Ref],
+    enter: Callable[[Ref, Ref | None], bool],
+    *,
+    past_damage: bool = False,
+) -> bool:
+    """`enter` gets each reference with the blob that holds it, and says whether to look inside.
+
+    Returns whether all could be read, which without `past_damage` is an error otherwise.
+    """
+    todo, whole = [ref for ref in roots if enter(ref, None) and ref.kind != "chunk"], True
+    while todo:
+        batch = todo[-BATCH:]
+        del todo[-BATCH:]
+        ids = list({ref.id for ref in batch})
+        blobs = _readable(repository, ids) if past_damage else repository.read(ids)
+        whole = whole and len(blobs) == len(ids)
+        for parent in batch:
+            inside = _inside(parent, blobs[parent.id]) if parent.id in blobs else ()
+            todo += [ref for ref in inside if enter(ref, parent) and ref.kind != "chunk"]
+    return whole
+
+
+def is_damaged(repository: Repository, roots: Iterable[Ref]) -> bool:
+    """Whether they need a blob that is known to be damaged. While none is, this reads nothing."""
+    if not (damaged := repository.db.run(index.damaged)):
+        return False
+    opened: set[Ref] = set()
+
+    def enter(ref: Ref, _: Ref | None) -> bool:
+        if ref.id in damaged:
+            raise DamageError(ref.id)
+        if ref.kind == "chunk" or ref in opened:
+            return False
+        opened.add(ref)
+        return True
+
+    try:
+        walk(repository, roots, enter)
+    except DamageError:
+        return True
+    return False
+
+
+def _readable(repository: Repository, ids: list[str]) -> dict[str, bytes]:
+    try:
+        return repository.read(ids)
+    except DamageError:
+        half = len(ids) // 2
+        return _readable(repository, ids[:half]) | _readable(repository, ids[half:]) if half else {}
+
+
+def _inside(ref: Ref, data: bytes) -> Iterator[Ref]:
+    if ref.kind == "extents":
+        yield from (Ref("chunk", digest.hex()) for _, digest in EXTENT.iter_unpack(data))
+        return
+    node = json.loads(data)
+    yield from tree_refs(node.get("pages", ()))
+    for entry in map(Entry._make, node.get("entries", ())):
+        if entry.content and (entry.is_dir or entry.is_file):
+            yield Ref("node" if entry.is_dir else "extents" if entry.size > CHUNK else "chunk", entry.content)

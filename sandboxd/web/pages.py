@@ -1,0 +1,86 @@
+"""Serving a page, its files, and the form to sign in."""
+
+from html import escape
+from pathlib import Path
+from string import Template
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from ..errors import NotFoundError, TooLargeError, UnauthorizedError
+from .auth import Door
+
+COMMON = Path(__file__).with_name("static")
+MAX_FORM = 16 << 10
+TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+HEADERS = {
+    # Trusted types with no policy: no script of ours can turn text into markup, even by mistake.
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-store",
+}
+
+
+def add_pages(app: FastAPI, door: Door, folder: Path) -> None:
+    """`folder` has index.html, and what that loads from /static/ besides the common files."""
+    files = {path.name: path for each in (COMMON, folder) for path in each.iterdir() if path.suffix in TYPES}
+
+    async def check_host(request: Request) -> None:
+        door.check_host(request)
+
+    def form(problem: str = "", status: int = 200) -> Response:
+        page = Template((COMMON / "sign-in.html").read_text("utf-8"))
+        return HTMLResponse(page.substitute(name=door.name, problem=escape(problem)), status, HEADERS)
+
+    def admit(request: Request, token_id: str = "") -> Response:
+        door.sign_in(request, response := RedirectResponse("/", 303, HEADERS), token_id)
+        return response
+
+    router = APIRouter(dependencies=[Depends(check_host)], include_in_schema=False)
+
+    @router.get("/")
+    async def page(request: Request) -> Response:
+        if not await door.is_signed_in(request):
+            return RedirectResponse("/sign-in", 303, HEADERS)
+        return HTMLResponse((folder / "index.html").read_bytes(), headers=HEADERS)
+
+    @router.get("/static/{name}")
+    async def static(name: str) -> Response:
+        if name not in files:
+            raise NotFoundError("no_route", "There is no such file.")
+        return Response(files[name].read_bytes(), headers=HEADERS, media_type=TYPES[files[name].suffix])
+
+    @router.get("/sign-in")
+    async def follow_link(request: Request, code: str = "") -> Response:
+        if door.redeem(code):
+            return admit(request)
+        if await door.is_signed_in(request):
+            return RedirectResponse("/", 303, HEADERS)
+        return form("That link has been used, or is over an hour old.", 401) if code else form()
+
+    @router.post("/sign-in")
+    async def sign_in(request: Request) -> Response:
+        door.check_origin(request)
+        body = b""
+        async for part in request.stream():
+            if len(body := body + part) > MAX_FORM:
+                raise TooLargeError("body_too_large", "That is too long for a token.")
+        [token, *_] = parse_qs(body.decode(errors="replace")).get("token", [""])
+        try:
+            return admit(request, await door.identify(token))
+        except UnauthorizedError as error:
+            return form(error.detail, 401)
+
+    @router.post("/sign-out")
+    async def sign_out(request: Request) -> Response:
+        door.check_origin(request)
+        door.sign_out(request, response := RedirectResponse("/sign-in", 303, HEADERS))
+        return response
+
+    app.include_router(router)
