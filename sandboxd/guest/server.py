@@ -18,6 +18,7 @@ from .fs.folders import Folders
 from .fs.quota import Disk
 from .fs.sync import Syncer, boot_id
 from .heap import Heap
+from .net import ports
 from .net.egress import Egress
 from .outcomes import Handler, Outcomes
 from .process import pids
@@ -27,7 +28,6 @@ from .process.pipes import readable
 from .process.services import Services
 from .process.spawn import Spawner
 from .process.terminals import Terminals
-from .protocol import tunnel
 from .protocol.layout import SOCKET
 from .protocol.wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
 from .snapshot.handlers import Snapshots
@@ -82,7 +82,7 @@ class Guest:
             "close_terminal": once(terminals.close),
             "restart_service": once(services.restart),
             "read_service_log": services.read_log,
-            "connect": tunnel.connect,
+            "connect": ports.connect,
             "put_back": snapshots.put_back,
         }
         self._control: dict[str, Handler] = {

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from ..db.tables import Sandbox, now
 from ..errors import ConflictError, UnavailableError
-from ..guest.net.proxy_files import PROXY_ENV, TRUST_ENV
+from ..guest.protocol.proxy_env import PROXY_ENV, TRUST_ENV
 from ..guest.protocol.wire import PROTOCOL
 from ..link import Link, parse
 from ..models import Settings

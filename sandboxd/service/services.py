@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from ..db import sandboxes
 from ..errors import NotFoundError
-from ..guest.process.terminals import TERMINAL_WINDOW
+from ..guest.protocol.terminal import TERMINAL_WINDOW
 from ..lifecycle.context import Context
 from ..lifecycle.sessions import settings_of
 from ..link import Link, parse

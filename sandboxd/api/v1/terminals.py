@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
 
 from ...errors import InvalidRequestError, SandboxdError
-from ...guest.process.terminals import KEYS, RESIZE, SIZE
+from ...guest.protocol.terminal import KEYS, RESIZE, SIZE
 from ...guest.protocol.wire import LinkLost
 from ...link import parse
 from ...models import Name, Page, TerminalInfo, TerminalRequest, TerminalSize

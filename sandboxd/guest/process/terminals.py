@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from ..failures import describe
 from ..protocol.output import Output
+from ..protocol.terminal import RESIZE, SCROLLBACK, SIZE
 from ..protocol.wire import Channel, Json, Refusal
 from . import pids
 from .launch import Launcher
@@ -18,10 +19,6 @@ from .logs import Log
 from .pipes import Input, readable
 
 MAX_TERMINALS = 64
-SCROLLBACK = 128 << 10
-TERMINAL_WINDOW = 2 * SCROLLBACK  # small, so that little is on its way when Ctrl-C is pressed
-KEYS, RESIZE = b"k", b"r"  # what a message from the daemon starts with
-SIZE = struct.Struct("!HH")
 
 
 class Terminal:

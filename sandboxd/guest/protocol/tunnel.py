@@ -9,7 +9,7 @@ import socket
 import struct
 from contextlib import suppress
 
-from .wire import Channel, Json, LinkLost, Refusal
+from .wire import Channel, LinkLost, Refusal
 
 TUNNEL_WINDOW = 512 << 10  # small, since a sandbox may have hundreds
 TUNNEL_BLOCK = 128 << 10
@@ -45,21 +45,3 @@ async def splice(channel: Channel, connection: socket.socket) -> None:
     finally:
         reading.cancel()
         await asyncio.wait([reading])
-
-
-async def connect(channel: Channel, request: Json) -> Json:
-    """To a port of the sandbox, once something listens there. The first message says that it does."""
-    loop = asyncio.get_running_loop()
-    deadline = loop.time() + request["wait"]
-    while True:
-        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-            with suppress(OSError), socket.socket(family) as connection:
-                connection.setblocking(False)
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                await loop.sock_connect(connection, (address, request["port"]))
-                await channel.send(b"")
-                await splice(channel, connection)
-                return {}
-        if loop.time() > deadline:
-            raise Refusal("port_closed", f"Nothing listens on port {request['port']} in the sandbox.")
-        await asyncio.sleep(0.02)

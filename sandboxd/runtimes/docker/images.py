@@ -14,7 +14,7 @@ from docker.credentials import StoreError
 from docker.errors import APIError, DockerException, NotFound
 
 from ...errors import InvalidRequestError, UnavailableError
-from ...guest.net.proxy_files import SUDO_RULE
+from ...guest.protocol.proxy_env import SUDO_RULE
 from .. import Image
 
 log = logging.getLogger(__name__)
