@@ -34,8 +34,8 @@ from .network.gateway import Gateway
 from .runtimes import Runtime
 from .runtimes.docker import DockerRuntime
 from .snapshots.pairing import check_not_behind, pair
-from .snapshots.shared_gc_barrier import SharedGuard
-from .web import Door
+from .snapshots.shared_gc_barrier import SharedGcBarrier
+from .web import BrowserAuth
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class _Server(uvicorn.Server):
 
 
 async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnReady) -> None:
-    door = Door("console", token, ctx.config.allowed_hosts, ctx.tokens)
+    door = BrowserAuth("console", token, ctx.config.allowed_hosts, ctx.tokens)
     add_console(app := create_app(ctx, token, door), door)
     options = uvicorn.Config(
         Observer(app),
@@ -121,7 +121,7 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnRea
 async def _keep_up(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
     await _patiently(ctx, lambda: ctx.repository.threads(ctx.db.claim))
     duties = []
-    if (lease := ctx.db.lease) and isinstance(guard := ctx.repository.guard, SharedGuard):
+    if (lease := ctx.db.lease) and isinstance(guard := ctx.repository.gc_barrier, SharedGcBarrier):
         await ctx.peers.threads(guard.turn_over)
         duties = [keep_lease(ctx, lease, guard), follow_others(ctx, lease)]
     await asyncio.gather(*map(ctx.keep, [*duties, _work(ctx, url, on_ready)]))

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from ..db import Database, tokens
-from ..db.tables import Token, now
+from ..db.tables import TokenRow, now
 from ..errors import UnauthorizedError, UnavailableError
 from ..models import NewToken, TokenInfo, TokenRequest
 
@@ -48,7 +48,7 @@ class Tokens:
     async def create(self, request: TokenRequest) -> NewToken:
         token_id = secrets.token_hex(8)
         value = f"sandboxd_{token_id}_{secrets.token_hex(24)}"
-        row = Token(id=token_id, digest=_digest(value), expires_at=_after(request.expires_in))
+        row = TokenRow(id=token_id, digest=_digest(value), expires_at=_after(request.expires_in))
         row.name, row.sandboxes, row.read_only = request.name, request.sandboxes, request.read_only
         return NewToken(**dict(describe(await self._db(tokens.add, row))), token=value)
 
@@ -114,7 +114,7 @@ class Tokens:
             token.used = time.monotonic()
         return token
 
-    def _follow(self, token_id: str, row: Token | None) -> None:
+    def _follow(self, token_id: str, row: TokenRow | None) -> None:
         if not (token := self._in_use.get(token_id)) or (row and row.expires_at == token.info.expires_at):
             return
         if row:
@@ -126,7 +126,7 @@ class Tokens:
                 call.reschedule(token.deadline() if row else 0)
 
 
-def describe(row: Token) -> TokenInfo:
+def describe(row: TokenRow) -> TokenInfo:
     return TokenInfo.model_validate(row, from_attributes=True)
 
 

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from ..db import index
 from ..lifecycle import Context
 from ..models import Problem
-from ..web import Door
+from ..web import BrowserAuth
 from . import problems
 from .metrics import add_metrics
 from .middleware.auth import Gate
@@ -15,7 +15,7 @@ from .v1 import access, commands, files, network, sandboxes, services, snapshots
 from .v1.parameters import Ctx
 
 
-def create_app(ctx: Context, token: str, door: Door) -> FastAPI:
+def create_app(ctx: Context, token: str, door: BrowserAuth) -> FastAPI:
     app = FastAPI(
         title="sandboxd",
         version=version("sandboxd"),

@@ -16,24 +16,24 @@ from ..db.tables import now
 from ..errors import UnauthorizedError, UnavailableError
 from ..lifecycle import Context
 from ..models import State
-from ..web import Door, bearer
+from ..web import BrowserAuth, bearer
 
-PATIENCE = 3  # Prometheus waits for ten seconds
+TIMEOUT = 3  # Prometheus waits for ten seconds
 
 
-def add_metrics(app: FastAPI, ctx: Context, door: Door) -> None:
+def add_metrics(app: FastAPI, ctx: Context, door: BrowserAuth) -> None:
     @app.get("/metrics", include_in_schema=False)
     async def read_metrics(request: Request) -> Response:
         _check_token(request, door)
         counts = None
         if not ctx.not_ready:
             with suppress(UnavailableError, TimeoutError):  # the rest matters most when something is away
-                counts = await asyncio.wait_for(ctx.db(census.take), PATIENCE)
+                counts = await asyncio.wait_for(ctx.db(census.take), TIMEOUT)
         text = generate_latest(REGISTRY) + generate_latest(_Present(ctx, counts))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _check_token(request: Request, door: Door) -> None:
+def _check_token(request: Request, door: BrowserAuth) -> None:
     if not door.is_token(bearer(request)):
         detail = (
             "Metrics need the daemon's own token. Send `Authorization: Bearer TOKEN` with SANDBOXD_TOKEN."

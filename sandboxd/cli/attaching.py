@@ -17,7 +17,7 @@ from ..errors import ConnectionFailedError, SandboxdError, UnavailableError
 from ..models import TerminalInfo
 from .streams import STDIN, STDOUT, read_stdin, write
 
-PATIENCE = 60  # for a daemon that is restarting
+TIMEOUT = 60  # for a daemon that is restarting
 
 # Replayed, a question to the terminal would have its answer typed at the prompt.
 QUESTIONS = re.compile(rb"\x1b\[[>=?]?[0-9;]*(?:[cn]|\$p)|\x1b\][0-9;]+\?(?:\x07|\x1b\\)")
@@ -76,7 +76,7 @@ class _Attachment:
                 self.terminal.resize(cols, rows)
 
     def _reconnect(self) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while True:
             time.sleep(0.25)
             try:

@@ -12,7 +12,7 @@ from ..client.transport import Call, Request, Transport
 from ..errors import SandboxdError
 from ..models import Name, Page
 
-PATIENCE = 1
+TIMEOUT = 1
 
 
 class _Named(BaseModel):
@@ -25,7 +25,7 @@ def sandbox_names(incomplete: str) -> list[str]:
     with suppress(SandboxdError, ValueError, OSError):
         transport = Transport(None, None, retries=0)
         with closing(transport.http):
-            transport.http.timeout = PATIENCE
+            transport.http.timeout = TIMEOUT
             return sorted(item.name for item in transport.call(Call(request, reply(Page[_Named]))).items)
     return []
 

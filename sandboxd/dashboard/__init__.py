@@ -4,8 +4,8 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from ..web import Door, add_pages
+from ..web import BrowserAuth, add_pages
 
 
-def add_console(app: FastAPI, door: Door) -> None:
+def add_console(app: FastAPI, door: BrowserAuth) -> None:
     add_pages(app, door, Path(__file__).with_name("static"))

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 
 from .database import Transaction
 from .sandboxes import LIVE
-from .tables import Pack, Sandbox
+from .tables import PackRow, SandboxRow
 
 
 class Census(NamedTuple):
@@ -19,10 +19,10 @@ class Census(NamedTuple):
 
 
 def take(db: Transaction) -> Census:
-    states = db.execute(select(Sandbox.state, func.count()).where(LIVE).group_by(Sandbox.state))
-    kept = select(func.count()).where(LIVE, Sandbox.holds == "clean")
-    failing = select(func.count(), func.min(Sandbox.unsaved_since)).where(
-        LIVE, Sandbox.save_error.is_not(None)
+    states = db.execute(select(SandboxRow.state, func.count()).where(LIVE).group_by(SandboxRow.state))
+    kept = select(func.count()).where(LIVE, SandboxRow.holds == "clean")
+    failing = select(func.count(), func.min(SandboxRow.unsaved_since)).where(
+        LIVE, SandboxRow.save_error.is_not(None)
     )
     unsaved, since = db.execute(failing).one()
     return Census(
@@ -30,5 +30,5 @@ def take(db: Transaction) -> Census:
         kept=db.scalar(kept) or 0,
         unsaved=unsaved,
         unsaved_since=since,
-        stored_bytes=int(db.scalar(select(func.sum(Pack.size))) or 0),
+        stored_bytes=int(db.scalar(select(func.sum(PackRow.size))) or 0),
     )

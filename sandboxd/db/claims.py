@@ -7,7 +7,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from .database import Transaction
 from .lease import Kind
-from .tables import Claim
+from .tables import ClaimRow
 
 
 def add(db: Transaction, blobs: Sequence[str], trees: Sequence[str]) -> None:
@@ -15,16 +15,16 @@ def add(db: Transaction, blobs: Sequence[str], trees: Sequence[str]) -> None:
     db.execute(select(func.pg_advisory_xact_lock_shared(cast(Kind.SWEEP, Integer), 0)))
     if not db.scalar(select(func.pg_try_advisory_xact_lock_shared(cast(Kind.RECORDING, Integer), 0))):
         rows = [{"id": key, "is_tree": ids is trees} for ids in (blobs, trees) for key in sorted(ids)]
-        db.execute(insert(Claim).on_conflict_do_nothing(), rows)
+        db.execute(insert(ClaimRow).on_conflict_do_nothing(), rows)
 
 
 def trees(db: Transaction) -> set[str]:
-    return set(db.scalars(select(Claim.id).where(Claim.is_tree)))
+    return set(db.scalars(select(ClaimRow.id).where(ClaimRow.is_tree)))
 
 
 def among(db: Transaction, blobs: Sequence[str]) -> set[str]:
-    return set(db.scalars(select(Claim.id).where(Claim.id.in_(blobs))))
+    return set(db.scalars(select(ClaimRow.id).where(ClaimRow.id.in_(blobs))))
 
 
 def clear(db: Transaction) -> None:
-    db.execute(delete(Claim))
+    db.execute(delete(ClaimRow))

@@ -9,14 +9,14 @@ from sqlalchemy import bindparam, delete, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from .database import Transaction
-from .tables import Blob, Installation, Pack
+from .tables import BlobRow, InstallationRow, PackRow
 
 BATCH = 5000  # both databases limit the parameters of a statement
 NOWHERE = ""  # the pack of a blob that is needed, and that none holds
-PLACES = select(Blob.id, Blob.pack, Blob.start, Blob.length).where(Blob.pack != NOWHERE)
+PLACES = select(BlobRow.id, BlobRow.pack, BlobRow.start, BlobRow.length).where(BlobRow.pack != NOWHERE)
 # Built once, since every read and write of the store begins with one.
-AMONG = Blob.id.in_(bindparam("ids", expanding=True))
-PLACES_AMONG, INTACT_AMONG = PLACES.where(AMONG), select(Blob.id).where(~Blob.damaged, AMONG)
+AMONG = BlobRow.id.in_(bindparam("ids", expanding=True))
+PLACES_AMONG, INTACT_AMONG = PLACES.where(AMONG), select(BlobRow.id).where(~BlobRow.damaged, AMONG)
 
 
 class Place(NamedTuple):
@@ -26,9 +26,9 @@ class Place(NamedTuple):
     length: int
 
 
-def installation(db: Transaction) -> Installation:
-    if not (row := db.scalar(select(Installation))):
-        row = Installation(
+def installation(db: Transaction) -> InstallationRow:
+    if not (row := db.scalar(select(InstallationRow))):
+        row = InstallationRow(
             id=secrets.token_hex(6), database=secrets.token_hex(8), paired=False, collections=0
         )
         db.add(row)
@@ -36,7 +36,7 @@ def installation(db: Transaction) -> Installation:
 
 
 def mark_paired(db: Transaction) -> None:
-    db.execute(update(Installation).values(paired=True))
+    db.execute(update(InstallationRow).values(paired=True))
 
 
 def count_collection(db: Transaction) -> int:
@@ -58,7 +58,7 @@ def intact(db: Transaction, ids: Sequence[str]) -> set[str]:
 
 def damaged(db: Transaction) -> dict[str, str]:
     """The blobs that are known to be damaged or missing, with their packs."""
-    return {blob: pack for blob, pack in db.execute(select(Blob.id, Blob.pack).where(Blob.damaged))}  # noqa: C416
+    return {blob: pack for blob, pack in db.execute(select(BlobRow.id, BlobRow.pack).where(BlobRow.damaged))}  # noqa: C416
 
 
 def mark_damaged(db: Transaction, places: Iterable[Place], damaged: bool) -> None:
@@ -68,7 +68,9 @@ def mark_damaged(db: Transaction, places: Iterable[Place], damaged: bool) -> Non
         by_pack[place.pack].append(place.id)
     for pack, ids in by_pack.items():
         for some in _batches(ids):
-            there = update(Blob).where(Blob.id.in_(some), Blob.pack == pack, Blob.damaged != damaged)
+            there = update(BlobRow).where(
+                BlobRow.id.in_(some), BlobRow.pack == pack, BlobRow.damaged != damaged
+            )
             db.connection().execute(there.values(damaged=damaged))
 
 
@@ -78,20 +80,21 @@ def mark_missing(db: Transaction, ids: Iterable[str]) -> None:
 
 
 def packs(db: Transaction) -> dict[str, int]:
-    return {pack: size for pack, size in db.execute(select(Pack.id, Pack.size))}  # noqa: C416
+    return {pack: size for pack, size in db.execute(select(PackRow.id, PackRow.size))}  # noqa: C416
 
 
 def in_pack(db: Transaction, pack: str) -> list[Place]:
     return [
-        Place(*row) for row in db.connection().execute(PLACES.where(Blob.pack == pack).order_by(Blob.start))
+        Place(*row)
+        for row in db.connection().execute(PLACES.where(BlobRow.pack == pack).order_by(BlobRow.start))
     ]
 
 
 def add_pack(db: Transaction, size: int, places: Sequence[Place], replacing: Sequence[str]) -> None:
     """A blob that is known keeps its place, unless that is damaged or being replaced."""
-    db.add(Pack(id=places[0].pack, size=size))
+    db.add(PackRow(id=places[0].pack, size=size))
     for some in _batches(replacing):
-        db.connection().execute(delete(Blob).where(Blob.pack.in_(some)))
+        db.connection().execute(delete(BlobRow).where(BlobRow.pack.in_(some)))
     add_places(db, places)
     drop_packs(db, replacing)
 
@@ -103,28 +106,28 @@ def add_places(db: Transaction, places: Iterable[Place]) -> None:
     # In order of id, or two captures of the same files could deadlock.
     if rows := [place._asdict() | {"damaged": False} for place in sorted(places)]:
         db.connection().execute(
-            insert.on_conflict_do_update(index_elements=["id"], set_=moved, where=Blob.damaged.is_(True)),
+            insert.on_conflict_do_update(index_elements=["id"], set_=moved, where=BlobRow.damaged.is_(True)),
             rows,
         )
 
 
 def forget(db: Transaction, pack: str, ids: Sequence[str]) -> None:
     for some in _batches(ids):
-        db.connection().execute(delete(Blob).where(Blob.pack == pack, Blob.id.in_(some)))
+        db.connection().execute(delete(BlobRow).where(BlobRow.pack == pack, BlobRow.id.in_(some)))
 
 
 def drop_packs(db: Transaction, ids: Sequence[str]) -> None:
     for some in _batches(ids):
-        db.connection().execute(delete(Pack).where(Pack.id.in_(some)))
+        db.connection().execute(delete(PackRow).where(PackRow.id.in_(some)))
 
 
 def clear(db: Transaction) -> None:
-    db.execute(delete(Blob))
-    db.execute(delete(Pack))
+    db.execute(delete(BlobRow))
+    db.execute(delete(PackRow))
 
 
 def _insert(db: Transaction) -> sqlite.Insert | postgresql.Insert:
-    return sqlite.insert(Blob) if db.get_bind().dialect.name == "sqlite" else postgresql.insert(Blob)
+    return sqlite.insert(BlobRow) if db.get_bind().dialect.name == "sqlite" else postgresql.insert(BlobRow)
 
 
 def _batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -8,9 +8,9 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from ..errors import InvalidRequestError
 from .database import Transaction
-from .tables import AuditEntry, Connection, Sandbox, Session, Snapshot, Token
+from .tables import AuditEntryRow, ConnectionRow, SandboxRow, SessionRow, SnapshotRow, TokenRow
 
-R = TypeVar("R", AuditEntry, Connection, Sandbox, Session, Snapshot, Token)
+R = TypeVar("R", AuditEntryRow, ConnectionRow, SandboxRow, SessionRow, SnapshotRow, TokenRow)
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 MICROSECOND = timedelta(microseconds=1)

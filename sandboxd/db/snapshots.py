@@ -8,52 +8,54 @@ from ..errors import NotFoundError
 from . import sandboxes
 from .database import Transaction
 from .paging import page
-from .sandboxes import EVERY_NAME, LIVE, Reach
-from .tables import Sandbox, Snapshot
+from .sandboxes import EVERY_NAME, LIVE, NamePatterns
+from .tables import SandboxRow, SnapshotRow
 
 
-def _within(reach: Reach) -> Select[Snapshot]:
+def _within(reach: NamePatterns) -> Select[SnapshotRow]:
     """What a deleted sandbox left belongs to no name, so whoever gets that name next inherits nothing."""
     if "*" in reach:
-        return select(Snapshot)
-    owner = select(Sandbox.id).where(Sandbox.id == Snapshot.sandbox_id, LIVE, sandboxes.named(reach))
-    return select(Snapshot).where(owner.exists())
+        return select(SnapshotRow)
+    owner = select(SandboxRow.id).where(SandboxRow.id == SnapshotRow.sandbox_id, LIVE, sandboxes.named(reach))
+    return select(SnapshotRow).where(owner.exists())
 
 
-def find(db: Transaction, snapshot_id: str, reach: Reach = EVERY_NAME) -> Snapshot | None:
-    return db.scalar(_within(reach).where(Snapshot.id == snapshot_id))
+def find(db: Transaction, snapshot_id: str, reach: NamePatterns = EVERY_NAME) -> SnapshotRow | None:
+    return db.scalar(_within(reach).where(SnapshotRow.id == snapshot_id))
 
 
-def reached(db: Transaction, snapshot_ids: set[str], reach: Reach) -> set[str]:
-    return set(db.scalars(_within(reach).with_only_columns(Snapshot.id).where(Snapshot.id.in_(snapshot_ids))))
+def reached(db: Transaction, snapshot_ids: set[str], reach: NamePatterns) -> set[str]:
+    return set(
+        db.scalars(_within(reach).with_only_columns(SnapshotRow.id).where(SnapshotRow.id.in_(snapshot_ids)))
+    )
 
 
-def get(db: Transaction, snapshot_id: str, reach: Reach = EVERY_NAME) -> Snapshot:
+def get(db: Transaction, snapshot_id: str, reach: NamePatterns = EVERY_NAME) -> SnapshotRow:
     if row := find(db, snapshot_id, reach):
         return row
     raise NotFoundError("snapshot_not_found", f"There is no snapshot with the id {snapshot_id!r}.")
 
 
-def owner(db: Transaction, snapshot_id: str) -> Sandbox:
-    return db.get_one(Sandbox, get(db, snapshot_id).sandbox_id)
+def owner(db: Transaction, snapshot_id: str) -> SandboxRow:
+    return db.get_one(SandboxRow, get(db, snapshot_id).sandbox_id)
 
 
-def everything(db: Transaction) -> list[Snapshot]:
-    return list(db.scalars(select(Snapshot).order_by(Snapshot.created_at)))
+def everything(db: Transaction) -> list[SnapshotRow]:
+    return list(db.scalars(select(SnapshotRow).order_by(SnapshotRow.created_at)))
 
 
 def ids(db: Transaction) -> set[str]:
-    return set(db.scalars(select(Snapshot.id)))
+    return set(db.scalars(select(SnapshotRow.id)))
 
 
 def trees(db: Transaction, but_for: set[str]) -> set[tuple[str, str]]:
     """Each snapshot's tree, with that of its image."""
-    rows = db.execute(select(Snapshot.id, Snapshot.tree, Snapshot.base))
+    rows = db.execute(select(SnapshotRow.id, SnapshotRow.tree, SnapshotRow.base))
     return {(tree, base) for snapshot_id, tree, base in rows if snapshot_id not in but_for}
 
 
-def of_sandbox(db: Transaction, sandbox_id: str) -> list[Snapshot]:
-    return list(db.scalars(select(Snapshot).where(Snapshot.sandbox_id == sandbox_id)))
+def of_sandbox(db: Transaction, sandbox_id: str) -> list[SnapshotRow]:
+    return list(db.scalars(select(SnapshotRow).where(SnapshotRow.sandbox_id == sandbox_id)))
 
 
 def search(
@@ -65,24 +67,26 @@ def search(
     *,
     live_only: bool = False,
     parent: str | None = None,
-    reach: Reach = EVERY_NAME,
-) -> tuple[list[Snapshot], str | None]:
+    reach: NamePatterns = EVERY_NAME,
+) -> tuple[list[SnapshotRow], str | None]:
     """Without `live_only`, `name` also finds what deleted sandboxes of that name left."""
     rows = _within(reach)
     if name:
-        owner = Snapshot.sandbox_id == sandboxes.get(db, name).id if live_only else Snapshot.sandbox == name
+        owner = (
+            SnapshotRow.sandbox_id == sandboxes.get(db, name).id if live_only else SnapshotRow.sandbox == name
+        )
         rows = rows.where(owner)
     if label:
-        rows = rows.where(Snapshot.label == label)
+        rows = rows.where(SnapshotRow.label == label)
     if parent:
-        rows = rows.where(Snapshot.parent == parent)
-    return page(db, rows, Snapshot.created_at, cursor, limit)
+        rows = rows.where(SnapshotRow.parent == parent)
+    return page(db, rows, SnapshotRow.created_at, cursor, limit)
 
 
-def lineage(db: Transaction, snapshot_id: str, reach: Reach) -> list[Snapshot]:
+def lineage(db: Transaction, snapshot_id: str, reach: NamePatterns) -> list[SnapshotRow]:
     """The snapshot, its parent and so on, across forks, up to the first that is out of reach."""
     line = [get(db, snapshot_id, reach)]
-    loaded: dict[str, Snapshot] = {}
+    loaded: dict[str, SnapshotRow] = {}
     while parent_id := line[-1].parent:
         if not (parent := loaded.get(parent_id) or find(db, parent_id, reach)):
             break
@@ -93,19 +97,19 @@ def lineage(db: Transaction, snapshot_id: str, reach: Reach) -> list[Snapshot]:
 
 
 def labels(db: Transaction, sandbox_id: str) -> dict[str, str]:
-    rows = db.execute(select(Snapshot.id, Snapshot.label).where(Snapshot.sandbox_id == sandbox_id))
+    rows = db.execute(select(SnapshotRow.id, SnapshotRow.label).where(SnapshotRow.sandbox_id == sandbox_id))
     return {snapshot_id: label for snapshot_id, label in rows if label}
 
 
-def relabel(db: Transaction, owner: Sandbox, snapshot_id: str, label: str | None) -> Sandbox:
+def relabel(db: Transaction, owner: SandboxRow, snapshot_id: str, label: str | None) -> SandboxRow:
     if not db.scalar(
-        update(Snapshot).where(Snapshot.id == snapshot_id).values(label=label).returning(Snapshot.id)
+        update(SnapshotRow).where(SnapshotRow.id == snapshot_id).values(label=label).returning(SnapshotRow.id)
     ):
         get(db, snapshot_id)
     return sandboxes.advance(db, owner, published=False)
 
 
-def drop(db: Transaction, owner: Sandbox, snapshot_id: str) -> Sandbox:
+def drop(db: Transaction, owner: SandboxRow, snapshot_id: str) -> SandboxRow:
     owner = relabel(db, owner, snapshot_id, None)
     drop_expired(db, [snapshot_id])
     return owner
@@ -115,10 +119,10 @@ def drop_expired(db: Transaction, snapshot_ids: Iterable[str]) -> set[str]:
     """All but those that have a label by now. Their children go to the nearest ancestor that is left."""
     dropped = set()
     for snapshot_id in snapshot_ids:
-        unlabelled = delete(Snapshot).where(Snapshot.id == snapshot_id, Snapshot.label.is_(None))
-        for parent in db.connection().scalars(unlabelled.returning(Snapshot.parent)).all():
+        unlabelled = delete(SnapshotRow).where(SnapshotRow.id == snapshot_id, SnapshotRow.label.is_(None))
+        for parent in db.connection().scalars(unlabelled.returning(SnapshotRow.parent)).all():
             db.connection().execute(
-                update(Snapshot).where(Snapshot.parent == snapshot_id).values(parent=parent)
+                update(SnapshotRow).where(SnapshotRow.parent == snapshot_id).values(parent=parent)
             )
             dropped.add(snapshot_id)
     return dropped

@@ -34,7 +34,7 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar = {datetime: UtcTime, dict[str, Any]: JSON, int: BigInteger}
 
 
-class Installation(Base):
+class InstallationRow(Base):
     """One row. The store holds the same id, and containers carry it as a label."""
 
     __tablename__ = "installation"
@@ -47,7 +47,7 @@ class Installation(Base):
     """Raised before the store's count is, so only an earlier copy of the database has less."""
 
 
-class Sandbox(Base):
+class SandboxRow(Base):
     __tablename__ = "sandboxes"
     __table_args__ = (
         Index(
@@ -107,7 +107,7 @@ class Sandbox(Base):
     caller_since: Mapped[datetime] = mapped_column(default=now)
 
 
-class Session(Base):
+class SessionRow(Base):
     __tablename__ = "sessions"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -121,7 +121,7 @@ class Session(Base):
     peak_memory_bytes: Mapped[int | None]
 
 
-class Connection(Base):
+class ConnectionRow(Base):
     __tablename__ = "connections"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -135,7 +135,7 @@ class Connection(Base):
     secrets: Mapped[list[str]] = mapped_column(JSON)
 
 
-class Snapshot(Base):
+class SnapshotRow(Base):
     __tablename__ = "snapshots"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -155,7 +155,7 @@ class Snapshot(Base):
     stored_bytes: Mapped[int]
 
 
-class Token(Base):
+class TokenRow(Base):
     __tablename__ = "tokens"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -168,7 +168,7 @@ class Token(Base):
     expires_at: Mapped[datetime | None]
 
 
-class AuditEntry(Base):
+class AuditEntryRow(Base):
     """It has names, since it outlives both the token and the sandbox."""
 
     __tablename__ = "audit_entries"
@@ -187,7 +187,7 @@ class AuditEntry(Base):
     """Work inside a sandbox, or a call that changed nothing."""
 
 
-class Claim(Base):
+class ClaimRow(Base):
     """Used only by several daemons, during a collection."""
 
     __tablename__ = "claims"
@@ -196,7 +196,7 @@ class Claim(Base):
     is_tree: Mapped[bool] = mapped_column(primary_key=True)
 
 
-class Pack(Base):
+class PackRow(Base):
     """This table and the next are an index of the store, and can be rebuilt from it."""
 
     __tablename__ = "packs"
@@ -205,7 +205,7 @@ class Pack(Base):
     size: Mapped[int]
 
 
-class Blob(Base):
+class BlobRow(Base):
     __tablename__ = "blobs"
     __table_args__ = (
         Index(

@@ -7,12 +7,12 @@ from sqlalchemy import delete, exc, select, update
 from ..errors import ConflictError, NotFoundError
 from .database import Transaction
 from .paging import page
-from .tables import Token
+from .tables import TokenRow
 
 IDS_AT_ONCE = 1000  # databases limit a statement's parameters
 
 
-def add(db: Transaction, row: Token) -> Token:
+def add(db: Transaction, row: TokenRow) -> TokenRow:
     db.add(row)
     try:
         db.flush()
@@ -22,29 +22,31 @@ def add(db: Transaction, row: Token) -> Token:
     return row
 
 
-def get(db: Transaction, name: str) -> Token:
-    return _found(db.scalar(select(Token).where(Token.name == name)), name)
+def get(db: Transaction, name: str) -> TokenRow:
+    return _found(db.scalar(select(TokenRow).where(TokenRow.name == name)), name)
 
 
-def by_ids(db: Transaction, ids: list[str]) -> dict[str, Token]:
+def by_ids(db: Transaction, ids: list[str]) -> dict[str, TokenRow]:
     parts = (ids[start : start + IDS_AT_ONCE] for start in range(0, len(ids), IDS_AT_ONCE))
-    return {row.id: row for part in parts for row in db.scalars(select(Token).where(Token.id.in_(part)))}
+    return {
+        row.id: row for part in parts for row in db.scalars(select(TokenRow).where(TokenRow.id.in_(part)))
+    }
 
 
-def search(db: Transaction, cursor: str | None, limit: int) -> tuple[list[Token], str | None]:
-    return page(db, select(Token), Token.created_at, cursor, limit)
+def search(db: Transaction, cursor: str | None, limit: int) -> tuple[list[TokenRow], str | None]:
+    return page(db, select(TokenRow), TokenRow.created_at, cursor, limit)
 
 
-def set_expiry(db: Transaction, name: str, expires_at: datetime | None) -> Token:
-    change = update(Token).where(Token.name == name).values(expires_at=expires_at)
-    return _found(db.scalar(change.returning(Token)), name)
+def set_expiry(db: Transaction, name: str, expires_at: datetime | None) -> TokenRow:
+    change = update(TokenRow).where(TokenRow.name == name).values(expires_at=expires_at)
+    return _found(db.scalar(change.returning(TokenRow)), name)
 
 
-def drop(db: Transaction, name: str) -> Token:
-    return _found(db.scalar(delete(Token).where(Token.name == name).returning(Token)), name)
+def drop(db: Transaction, name: str) -> TokenRow:
+    return _found(db.scalar(delete(TokenRow).where(TokenRow.name == name).returning(TokenRow)), name)
 
 
-def _found(row: Token | None, name: str) -> Token:
+def _found(row: TokenRow | None, name: str) -> TokenRow:
     if row:
         return row
     raise NotFoundError("token_not_found", f"There is no token named {name!r}.")

@@ -15,7 +15,7 @@ from ..runtimes.docker import host, images
 from ..runtimes.docker.engine import Engine
 from .findings import Finding, fault
 
-PATIENCE = 10
+TIMEOUT = 10
 
 
 def check(config: Config) -> Generator[Finding, None, Path | None]:
@@ -34,7 +34,7 @@ def check(config: Config) -> Generator[Finding, None, Path | None]:
         ], found.folder
 
     try:
-        findings, folder = asyncio.run(Engine(timeout=PATIENCE)(ask))
+        findings, folder = asyncio.run(Engine(timeout=TIMEOUT)(ask))
     except SandboxdError as error:
         yield fault("engine", error, "See whether `docker info` works, and the engine's log.")
         yield from (Finding(name, "skipped", "It needs the engine.") for name in ("limits", "image"))

@@ -12,7 +12,7 @@ from ..errors import UnauthorizedError
 from ..models import Problem
 from .findings import Finding
 
-PATIENCE = 20  # it may itself be waiting for a silent store
+TIMEOUT = 20  # it may itself be waiting for a silent store
 MEND_TOKEN = "Set SANDBOXD_TOKEN to the daemon's token, or SANDBOXD_DATA_DIR to its data folder."
 MEND_URL = "Correct SANDBOXD_URL. If another program has the port, end it or set SANDBOXD_PORT."
 
@@ -22,7 +22,7 @@ def check(config: Config) -> Finding:
     own = f"http://{f'[{host}]' if ':' in host else host}:{config.port}"
     url = (os.environ.get("SANDBOXD_URL") or own).rstrip("/")
     try:
-        with httpx2.Client(timeout=PATIENCE, trust_env=httpx2.URL(url).host not in LOOPBACK) as http:
+        with httpx2.Client(timeout=TIMEOUT, trust_env=httpx2.URL(url).host not in LOOPBACK) as http:
             return _check_health(http, url) or _check_token(http, url, config)
     except httpx2.ConnectError as error:
         return Finding("daemon", "warning", f"None answers at {url} ({error}).", "Run `sandboxd serve`.")

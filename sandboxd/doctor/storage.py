@@ -11,7 +11,7 @@ from sqlalchemy import event, select, text
 
 from ..config import Config
 from ..db.database import MIGRATIONS, Database, Transaction
-from ..db.tables import Installation
+from ..db.tables import InstallationRow
 from ..errors import ConflictError, InvalidRequestError, SandboxdError, UnavailableError
 from ..installation import database_url
 from ..snapshots.pairing import RECOVER, check_not_behind, pair
@@ -97,7 +97,7 @@ def _is_paired(db: Transaction) -> bool:
         return False
     if revision not in {script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()}:
         raise ConflictError("database_too_new", "was written by a newer sandboxd, or another program.")
-    return bool(db.scalar(select(Installation.paired)))
+    return bool(db.scalar(select(InstallationRow.paired)))
 
 
 def _check_store(store: Store, db: Database | None, paired: bool) -> Finding:

@@ -29,7 +29,7 @@ from .sessions import Session
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-STORE_PATIENCE = 30  # seconds of silence after which the store counts as absent
+STORE_TIMEOUT = 30  # seconds of silence after which the store counts as absent
 
 
 class Context:
@@ -153,9 +153,9 @@ class Context:
 
     async def ping_store(self) -> None:
         try:
-            await self._store_check.within(STORE_PATIENCE)
+            await self._store_check.within(STORE_TIMEOUT)
         except TimeoutError:
-            detail = f"The store {self.repository.store.url} has not answered for {STORE_PATIENCE} s."
+            detail = f"The store {self.repository.store.url} has not answered for {STORE_TIMEOUT} s."
             raise UnavailableError("store_unavailable", detail) from None
 
     async def close(self) -> None:

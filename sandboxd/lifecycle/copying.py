@@ -4,7 +4,7 @@ from collections import deque
 from contextlib import suppress
 
 from ..db import snapshots
-from ..db.tables import Sandbox, Snapshot, now
+from ..db.tables import SandboxRow, SnapshotRow, now
 from ..guest.protocol.layout import COMMANDS, HOME
 from ..snapshots.browse import find
 from ..snapshots.capture import Captured
@@ -19,7 +19,7 @@ from .context import Context
 from .snapshot import write_manifest
 
 
-async def copy(ctx: Context, row: Sandbox, source: Snapshot, reason: str) -> Manifest:
+async def copy(ctx: Context, row: SandboxRow, source: SnapshotRow, reason: str) -> Manifest:
     """A manifest for `row` with the files of `source`. To be called, and committed, inside a job.
 
     Command ids belong to the sandbox, so it keeps its own journal: after a rollback none runs twice, and

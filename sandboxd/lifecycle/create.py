@@ -5,7 +5,7 @@ import secrets
 from contextlib import suppress
 
 from ..db import sandboxes, snapshots
-from ..db.tables import Sandbox
+from ..db.tables import SandboxRow
 from ..errors import ConflictError, InvalidRequestError, SandboxdError
 from ..models import Settings
 from . import delete
@@ -23,17 +23,17 @@ def name_taken(name: str) -> ConflictError:
 
 
 async def create(
-    ctx: Context, name: str, settings: Settings, *, wake: bool, fork_of: Sandbox | None = None
-) -> Sandbox:
+    ctx: Context, name: str, settings: Settings, *, wake: bool, fork_of: SandboxRow | None = None
+) -> SandboxRow:
     await ctx.disks.check_reserve()
     check_network(ctx, settings)
     values = encrypt(ctx, settings.secrets, fork_of.secrets if fork_of else {})
     await ctx.ping_store()
     set_up = fork_of.set_up if fork_of else not (settings.source or settings.on_create)
-    row = Sandbox(id=secrets.token_hex(8), name=name, secrets=values, set_up=set_up)
+    row = SandboxRow(id=secrets.token_hex(8), name=name, secrets=values, set_up=set_up)
     reason = "fork" if fork_of else "template"
     if settings.from_snapshot:
-        with ctx.repository.guard.job():
+        with ctx.repository.gc_barrier.job():
             source = await ctx.db(snapshots.get, settings.from_snapshot)
             if settings.image not in (None, source.image["name"]):
                 raise InvalidRequestError(
@@ -57,7 +57,7 @@ async def create(
         raise
 
 
-async def _wake_and_publish(ctx: Context, row: Sandbox) -> Sandbox:
+async def _wake_and_publish(ctx: Context, row: SandboxRow) -> SandboxRow:
     """At the same time: with no set-up to run, a wake changes nothing that the store's record holds."""
     writing = ctx.keep(write_record(ctx, row))
     try:
@@ -70,7 +70,7 @@ async def _wake_and_publish(ctx: Context, row: Sandbox) -> Sandbox:
     return row
 
 
-async def _note_published(ctx: Context, row: Sandbox) -> None:
+async def _note_published(ctx: Context, row: SandboxRow) -> None:
     """No caller waits for this: without it, the same record is only written again."""
     await asyncio.sleep(PAUSE)
     await ctx.db(sandboxes.mark_published, row)

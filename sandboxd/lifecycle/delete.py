@@ -4,7 +4,7 @@ import logging
 
 from ..db import sandboxes, snapshots
 from ..db.sandboxes import NO_CONTAINER
-from ..db.tables import Sandbox
+from ..db.tables import SandboxRow
 from ..errors import ConflictError, SandboxdError
 from ..snapshots.records import Manifest
 from .context import Context
@@ -14,7 +14,7 @@ from .snapshot import write_record
 log = logging.getLogger(__name__)
 
 
-async def delete(ctx: Context, row: Sandbox, *, purge: bool = False) -> Sandbox:
+async def delete(ctx: Context, row: SandboxRow, *, purge: bool = False) -> SandboxRow:
     """Its labelled snapshots stay, unless `purge`."""
     await ctx.ping_store()
     if row.container and row.runtime != ctx.runtime.name:
@@ -31,14 +31,14 @@ async def delete(ctx: Context, row: Sandbox, *, purge: bool = False) -> Sandbox:
     return row
 
 
-async def mark_deleted(ctx: Context, row: Sandbox, purge: bool) -> Sandbox:
+async def mark_deleted(ctx: Context, row: SandboxRow, purge: bool) -> SandboxRow:
     row = await ctx.db(sandboxes.mark_deleted, row, purge)
     ctx.release(row.name, deleted=True)
     log.info("%s: deleted", row.name)
     return row
 
 
-async def finish_deleting(ctx: Context, row: Sandbox) -> None:
+async def finish_deleting(ctx: Context, row: SandboxRow) -> None:
     repository = ctx.repository
     await write_record(ctx, row)  # the tombstone, which collection removes once no manifest is left
     # A container on another engine stays in the row, and is removed when the daemon meets that engine again.

@@ -10,7 +10,7 @@ from ..runtimes import Runtime
 from ..snapshots.space import free_bytes, tend_ballast
 from ..threads import Check
 
-PATIENCE = 2
+TIMEOUT = 2
 
 
 class Disks:
@@ -24,7 +24,7 @@ class Disks:
         """A folder of ours or the engine's whose disk is short of room."""
         for folder in filter(None, (*self._ours, self._runtime.folder)):
             with suppress(TimeoutError):
-                free = await self._free_bytes(folder).within(PATIENCE)
+                free = await self._free_bytes(folder).within(TIMEOUT)
                 if free is not None and free < self._min_free_mb << 20:
                     return folder
         return None
@@ -40,4 +40,4 @@ class Disks:
     async def tend_ballasts(self) -> None:
         for ballast in self._ballasts:
             with suppress(TimeoutError):
-                await ballast.within(PATIENCE)
+                await ballast.within(TIMEOUT)

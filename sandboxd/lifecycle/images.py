@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from ..db.tables import now
 from ..errors import UnavailableError
 from ..runtimes import Limits, Runtime
-from ..snapshots.capture import Base, capture, store_listing
+from ..snapshots.capture import Base, capture, store_stat_cache
 from ..snapshots.maintenance.references import image_refs, is_damaged
 from ..snapshots.records import ImageRecord
 from ..snapshots.repository import DamageError, Repository
@@ -79,9 +79,9 @@ class ImageTrees:
             )
             await self._runtime.start(name)
             link, _ = await connect(self._runtime, name)
-            with closing(link), repository.guard.job():
+            with closing(link), repository.gc_barrier.job():
                 tree, size, *_ = await capture(link, repository, Base(None))
-                listing = await store_listing(link, repository)
+                listing = await store_stat_cache(link, repository)
                 record = ImageRecord(
                     id=key, image_id=image_id, created_at=now(), tree=tree, size_bytes=size, listing=listing
                 )

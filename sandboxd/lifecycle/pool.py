@@ -21,7 +21,7 @@ MAX_IMAGES = 4
 UNUSED_SECONDS = 3600
 
 
-class Blank(NamedTuple):
+class WarmContainer(NamedTuple):
     container: str
     image_id: str
     link: Link
@@ -34,7 +34,7 @@ class Pool:
         self.containers: set[str] = set()  # also those on their way in or out
         self.changed = asyncio.Event()
         self._runtime, self._gateway, self._size = runtime, gateway, size
-        self._blanks: list[Blank] = []
+        self._blanks: list[WarmContainer] = []
         self._wanted: dict[str, tuple[Image, float]] = {}  # until when; the latest is last
 
     def want(self, image: Image, *, always: bool = False) -> None:
@@ -50,14 +50,14 @@ class Pool:
     def forget(self, image: Image) -> None:
         self._wanted.pop(image.id, None)
 
-    def take(self, image_id: str) -> Blank | None:
+    def take(self, image_id: str) -> WarmContainer | None:
         """It never comes back. `let_go` follows."""
         blank = next((b for b in self._blanks if b.image_id == image_id and b.link.is_open), None)
         if blank:
             self._blanks.remove(blank)
         return blank
 
-    def let_go(self, blank: Blank, *, used: bool) -> None:
+    def let_go(self, blank: WarmContainer, *, used: bool) -> None:
         """One that was not used is left to reconciliation."""
         self.containers.discard(blank.container)
         self.changed.set()
@@ -86,7 +86,7 @@ class Pool:
         except Exception:
             self.containers.discard(name)  # which leaves it to reconciliation
             raise
-        self._blanks.append(Blank(name, image.id, link, status))
+        self._blanks.append(WarmContainer(name, image.id, link, status))
         link.lost.add_done_callback(lambda _: self.changed.set())
 
     async def shed(self, *, everything: bool = False) -> None:

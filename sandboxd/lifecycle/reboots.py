@@ -9,7 +9,7 @@ import secrets
 from datetime import timedelta
 
 from ..db import sandboxes, snapshots
-from ..db.tables import Sandbox, now
+from ..db.tables import SandboxRow, now
 from ..errors import UnavailableError
 from ..link import Link
 from ..snapshots.capture import Base, capture
@@ -33,20 +33,20 @@ def new_token(status: Status) -> str | None:
     return f"{status.boot}/{secrets.token_hex(4)}" if status.boot else None
 
 
-def is_unsynced(row: Sandbox, status: Status) -> bool:
+def is_unsynced(row: SandboxRow, status: Status) -> bool:
     token = row.sync_token
     return bool(token and token != status.synced and token.partition("/")[0] != status.boot)
 
 
-async def set_aside(ctx: Context, row: Sandbox, link: Link) -> None:
+async def set_aside(ctx: Context, row: SandboxRow, link: Link) -> None:
     """Save an untrusted container's files as a snapshot that is never the head, since some may be wanted.
 
     A copy of the head follows, so that the newest snapshot is the trusted one.
     """
     assert row.head
-    with ctx.repository.guard.job():
+    with ctx.repository.gc_barrier.job():
         head = await ctx.db(snapshots.get, row.head)
-        files = await capture(link, ctx.repository, Base(None), places=ctx.captures)
+        files = await capture(link, ctx.repository, Base(None), slots=ctx.captures)
         aside = await write_manifest(
             ctx, row, files, head.base, "recovered", now(), keep_until=now() + KEEP_ASIDE
         )

@@ -6,7 +6,7 @@ import time
 from .. import metrics
 from ..db import sandboxes
 from ..db.sandboxes import NO_CONTAINER
-from ..db.tables import Sandbox, now
+from ..db.tables import SandboxRow, now
 from ..errors import ConflictError
 from ..link import Link, relay_failures
 from ..network import egress
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 NEVER = 1e12  # seconds
 
 
-async def settle(ctx: Context, row: Sandbox) -> Sandbox:
+async def settle(ctx: Context, row: SandboxRow) -> SandboxRow:
     """Afterwards it has a live session, or is stopped with a dirty, a usable clean or no container."""
     if (session := ctx.live(row.name)) and row.session_id:
         return await _take_over(ctx, row, session)
@@ -45,13 +45,13 @@ async def settle(ctx: Context, row: Sandbox) -> Sandbox:
     return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
 
 
-def _is_reusable(ctx: Context, row: Sandbox, container: Container) -> bool:
+def _is_reusable(ctx: Context, row: SandboxRow, container: Container) -> bool:
     """A daemon that left a start or a stop unfinished may only have stalled, and still stop the container."""
     unfinished = container.running or row.state != "stopped"
     return not container.outdated and not (ctx.peers.lease and unfinished)
 
 
-async def remove_container(ctx: Context, row: Sandbox) -> Sandbox:
+async def remove_container(ctx: Context, row: SandboxRow) -> SandboxRow:
     """For a container that holds nothing of its own."""
     assert row.holds != "dirty"
     if container := row.container:
@@ -61,7 +61,7 @@ async def remove_container(ctx: Context, row: Sandbox) -> Sandbox:
     return await ctx.db(sandboxes.advance, row, state="stopped", **NO_CONTAINER)
 
 
-async def record_loss(ctx: Context, row: Sandbox) -> Sandbox:
+async def record_loss(ctx: Context, row: SandboxRow) -> SandboxRow:
     """Give up the changes since the head, and remove what is left of the container."""
     ending: dict[str, object] = {"end_reason": "lost", "lost_since": row.unsaved_since}
     row = await ctx.db(sandboxes.end_session, row, ending, save_error=None, holds="restoring")
@@ -69,7 +69,7 @@ async def record_loss(ctx: Context, row: Sandbox) -> Sandbox:
     return await remove_container(ctx, row)
 
 
-def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
+def hold(ctx: Context, row: SandboxRow, link: Link) -> Session:
     assert row.session_id
     routes = Routes(ctx.gateway, row.id)
     session = ctx.sessions[row.name] = Session(
@@ -89,13 +89,13 @@ def hold(ctx: Context, row: Sandbox, link: Link) -> Session:
     return session
 
 
-def _keep(ctx: Context, row: Sandbox, session: Session) -> None:
+def _keep(ctx: Context, row: SandboxRow, session: Session) -> None:
     session.keeps = True
     ctx.in_background(f"carry the connections of {row.name}", egress.serve(session.link, session.routes))
     ctx.in_background(f"read the guest's log of {row.name}", relay_failures(session.link, row.name))
 
 
-async def _take_over(ctx: Context, row: Sandbox, session: Session) -> Sandbox:
+async def _take_over(ctx: Context, row: SandboxRow, session: Session) -> SandboxRow:
     """Take the place of a keeper that is gone. At the cap, note the session as orphaned instead."""
     if session.keeps or row.keeper in await ctx.peers.others():
         return row
@@ -118,7 +118,7 @@ async def _take_over(ctx: Context, row: Sandbox, session: Session) -> Sandbox:
     return row
 
 
-async def _settle_dirty(ctx: Context, row: Sandbox) -> Sandbox:
+async def _settle_dirty(ctx: Context, row: SandboxRow) -> SandboxRow:
     assert row.container
     if row.runtime != ctx.runtime.name:
         detail = f"The newest files of {row.name!r} are in a container on {row.runtime}. Stop it there first."
@@ -138,7 +138,7 @@ async def _settle_dirty(ctx: Context, row: Sandbox) -> Sandbox:
     return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
 
 
-async def _adopt(ctx: Context, row: Sandbox) -> bool:
+async def _adopt(ctx: Context, row: SandboxRow) -> bool:
     assert row.container and row.session_id
     link, status = await connect(ctx.runtime, row.container)
     try:

@@ -4,7 +4,7 @@ import logging
 import secrets
 
 from ..db import sandboxes
-from ..db.tables import Sandbox
+from ..db.tables import SandboxRow
 from ..link import parse
 from .context import Context
 from .sessions import Session, Status, configure
@@ -12,7 +12,7 @@ from .sessions import Session, Status, configure
 log = logging.getLogger(__name__)
 
 
-async def reopen(ctx: Context, row: Sandbox, session: Session, reason: str = "stopped") -> Sandbox:
+async def reopen(ctx: Context, row: SandboxRow, session: Session, reason: str = "stopped") -> SandboxRow:
     """A sealed guest has lost its processes. So its session ends for `reason`, and a new one begins."""
     if not parse(Status, await session.link.call("status")).sealed:
         return row if row.state == "running" else await ctx.db(sandboxes.advance, row, state="running")

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, Field
 
-from ..db.tables import Sandbox, now
+from ..db.tables import SandboxRow, now
 from ..errors import ConflictError, UnavailableError
 from ..guest.protocol.proxy_env import PROXY_ENV, TRUST_ENV
 from ..guest.protocol.wire import PROTOCOL
@@ -72,7 +72,7 @@ class Session:
     def last_used_at(self) -> datetime:
         return now() - timedelta(seconds=0 if self.calls else time.monotonic() - self.last_used)
 
-    def follow(self, row: Sandbox) -> None:
+    def follow(self, row: SandboxRow) -> None:
         """Take on its settings."""
         self.generation = row.generation
         self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
@@ -89,7 +89,7 @@ class Session:
         self.failures += 1
 
 
-def settings_of(row: Sandbox) -> Settings:
+def settings_of(row: SandboxRow) -> Settings:
     return Settings.model_validate(row.settings)
 
 
@@ -113,7 +113,7 @@ async def connect(runtime: Runtime, container: str) -> tuple[Link, Status]:
     return link, status
 
 
-async def correct_limits(runtime: Runtime, row: Sandbox, status: Status) -> None:
+async def correct_limits(runtime: Runtime, row: SandboxRow, status: Status) -> None:
     """Take back the memory that was lent for a stop, if that stop was cut off before it could."""
     limits = limits_of(settings_of(row))
     if (
@@ -132,7 +132,7 @@ def links_to(container: str | None) -> list[Link]:
 async def configure(
     gateway: Gateway,
     link: Link,
-    row: Sandbox,
+    row: SandboxRow,
     session_id: str,
     *,
     check_user: bool = False,

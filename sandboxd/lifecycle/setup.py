@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..db import sandboxes
-from ..db.tables import Sandbox
+from ..db.tables import SandboxRow
 from ..errors import CommandInterruptedError, InvalidRequestError, SandboxdError
 from ..guest.protocol.wire import LinkLost
 from ..link import Sealed, parse
@@ -23,7 +23,7 @@ TIMEOUT = 3600
 SHOWN_OUTPUT = 4000
 
 
-async def set_up(ctx: Context, row: Sandbox) -> Sandbox:
+async def set_up(ctx: Context, row: SandboxRow) -> SandboxRow:
     """If a step fails, the sandbox is deleted. It holds nothing yet that could not be made again."""
     session = ctx.sessions[row.name]
     for step, script in _steps(session.settings):

@@ -4,13 +4,13 @@ import asyncio
 import time
 
 from ..db.lease import Lease
-from ..snapshots.shared_gc_barrier import SharedGuard
+from ..snapshots.shared_gc_barrier import SharedGcBarrier
 from .context import Context
 
 UNUSED_LINK_SECONDS = 60
 
 
-async def keep_lease(ctx: Context, lease: Lease, guard: SharedGuard) -> None:
+async def keep_lease(ctx: Context, lease: Lease, guard: SharedGcBarrier) -> None:
     """From the event loop, so that a daemon whose loop hangs loses its lease."""
     while True:
         await asyncio.sleep(lease.seconds / 10)

@@ -12,7 +12,7 @@ from typing import Literal
 from .. import metrics
 from ..db import sandboxes, snapshots
 from ..db.lease import LeaseLostError
-from ..db.tables import Sandbox, Snapshot, now
+from ..db.tables import SandboxRow, SnapshotRow, now
 from ..errors import ConflictError, SandboxdError
 from ..guest.protocol.layout import COMMANDS
 from ..link import parse
@@ -38,7 +38,7 @@ MAX_EXCESS_MB = 32 << 10  # of one capture over `disk_mb`, so that no guest can 
 
 async def save(
     ctx: Context,
-    row: Sandbox,
+    row: SandboxRow,
     session: Session,
     reason: str,
     when: When,
@@ -46,9 +46,9 @@ async def save(
     sealed: bool,
     label: str | None = None,
     keep_until: datetime | None = None,
-) -> Sandbox:
+) -> SandboxRow:
     assert row.container_image
-    with ctx.repository.guard.job():
+    with ctx.repository.gc_barrier.job():
         head = await ctx.db(snapshots.get, row.head) if row.head else None
         image = await ctx.images.find(row.container_image, row.container)
         bases = _bases(head, image)
@@ -60,7 +60,7 @@ async def save(
         else:
             # Most of the data goes while processes run, so that the freeze has little left to read.
             captured = await _capture(ctx, session, bases, last, "running")
-            if not captured.pulse and await _differs(ctx, last, captured.tree, when):
+            if not captured.activity_fingerprint and await _differs(ctx, last, captured.tree, when):
                 began, first = now(), captured
                 captured = await _capture(ctx, session, [Base(first.tree), *bases], last, "frozen")
                 captured = captured._replace(stored_bytes=first.stored_bytes + captured.stored_bytes)
@@ -81,13 +81,13 @@ async def save(
         else:
             row = await ctx.db(sandboxes.advance, row, **saved)
     row = await publish(ctx, row)
-    session.note_saved(started, captured.pulse)
+    session.note_saved(started, captured.activity_fingerprint)
     return row
 
 
 async def write_manifest(
     ctx: Context,
-    row: Sandbox,
+    row: SandboxRow,
     captured: Captured,
     base: str,
     reason: str,
@@ -126,7 +126,7 @@ async def note_failure(ctx: Context, session: Session, error: Exception) -> None
             await ctx.db(sandboxes.advance, row, state="running", save_error=str(error) or repr(error))
 
 
-async def publish(ctx: Context, row: Sandbox) -> Sandbox:
+async def publish(ctx: Context, row: SandboxRow) -> SandboxRow:
     """Bring the store's record up to date, so that the database can be rebuilt."""
     if row.published:
         return row
@@ -134,7 +134,7 @@ async def publish(ctx: Context, row: Sandbox) -> Sandbox:
     return await ctx.db(sandboxes.advance, row, published=True)
 
 
-async def write_record(ctx: Context, row: Sandbox) -> None:
+async def write_record(ctx: Context, row: SandboxRow) -> None:
     record = SandboxRecord(
         id=row.id,
         name=row.name,
@@ -161,7 +161,7 @@ def _save_record(repository: Repository, record: SandboxRecord) -> None:
         raise LeaseLostError
 
 
-def _bases(head: Snapshot | None, image: ImageRecord | None) -> list[Base]:
+def _bases(head: SnapshotRow | None, image: ImageRecord | None) -> list[Base]:
     """What the guest can compare its files with, cheapest first. With no image, it may read them all."""
     bases = [Base(head.tree)] if head else []
     if not image:
@@ -203,7 +203,7 @@ async def _capture_changes(
 
 
 async def _capture_sealed(
-    ctx: Context, row: Sandbox, session: Session, bases: list[Base], keep: str | None
+    ctx: Context, row: SandboxRow, session: Session, bases: list[Base], keep: str | None
 ) -> Captured:
     try:
         return await _capture(ctx, session, bases, keep, "gone")
@@ -215,7 +215,7 @@ async def _capture_sealed(
 
 
 @asynccontextmanager
-async def _more_memory(ctx: Context, row: Sandbox, session: Session) -> AsyncIterator[None]:
+async def _more_memory(ctx: Context, row: SandboxRow, session: Session) -> AsyncIterator[None]:
     """The limit is for the user's processes, and they are gone."""
     assert row.container
     limits = limits_of(session.settings)

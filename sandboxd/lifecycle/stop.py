@@ -7,7 +7,7 @@ from time import monotonic
 from pydantic import BaseModel, Field
 
 from ..db import sandboxes
-from ..db.tables import Sandbox
+from ..db.tables import SandboxRow
 from ..errors import SandboxdError
 from ..guest.protocol.wire import LinkLost
 from ..link import parse
@@ -32,7 +32,7 @@ class Seal(Idleness):
     sealed: bool
 
 
-async def stop(ctx: Context, row: Sandbox, reason: str, *, if_idle_for: float | None = None) -> Sandbox:
+async def stop(ctx: Context, row: SandboxRow, reason: str, *, if_idle_for: float | None = None) -> SandboxRow:
     """By force, or only if the guest agrees that it has been idle that long."""
     persistent = settings_of(row).persistent
     if not persistent and if_idle_for is None:
@@ -43,14 +43,14 @@ async def stop(ctx: Context, row: Sandbox, reason: str, *, if_idle_for: float | 
     return await _end(ctx, row, session, reason, if_idle_for, keep=persistent)
 
 
-async def evict(ctx: Context, row: Sandbox) -> Sandbox:
+async def evict(ctx: Context, row: SandboxRow) -> SandboxRow:
     if row.holds != "clean":
         return row
     await ctx.ping_store()  # with the store gone, this container may be the only copy
     return await remove_container(ctx, await publish(ctx, await mend_head(ctx, row)))
 
 
-async def mend_head(ctx: Context, row: Sandbox) -> Sandbox:
+async def mend_head(ctx: Context, row: SandboxRow) -> SandboxRow:
     """If a stopped sandbox's head is known to be damaged, save its kept container again, whatever the cap."""
     if row.holds != "clean" or not await head_is_damaged(ctx, row):
         return row
@@ -61,8 +61,8 @@ async def mend_head(ctx: Context, row: Sandbox) -> Sandbox:
 
 
 async def _end(
-    ctx: Context, row: Sandbox, session: Session, reason: str, if_idle_for: float | None, *, keep: bool
-) -> Sandbox:
+    ctx: Context, row: SandboxRow, session: Session, reason: str, if_idle_for: float | None, *, keep: bool
+) -> SandboxRow:
     may_be_sealed = row.state == "stopping"
     try:
         await ctx.ping_store()  # before any process is ended in vain
@@ -122,7 +122,7 @@ async def _seems_idle(session: Session, idle_for: float) -> bool:
     return not wait
 
 
-async def _save_before_killing(ctx: Context, row: Sandbox, session: Session, reason: str) -> Sandbox:
+async def _save_before_killing(ctx: Context, row: SandboxRow, session: Session, reason: str) -> SandboxRow:
     """Nobody asked for this stop, so it ends no process until a save has worked."""
     await write_record(ctx, row)  # tries a write even if no file has changed yet
     try:
@@ -143,7 +143,7 @@ async def _go_on(ctx: Context, session: Session, reason: str) -> None:
         session.link.close()
 
 
-async def _seal(session: Session, row: Sandbox, if_idle_for: float | None) -> bool:
+async def _seal(session: Session, row: SandboxRow, if_idle_for: float | None) -> bool:
     limits = None if if_idle_for is None else [if_idle_for, session.settings.max_unattended]
     answer = parse(Seal, await session.link.call("seal", if_idle=limits, generation=row.generation))
     session.leave_until = monotonic() + answer.ask_again_in

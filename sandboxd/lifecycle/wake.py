@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from .. import metrics
 from ..db import sandboxes, snapshots
-from ..db.tables import Sandbox
+from ..db.tables import SandboxRow
 from ..errors import ConflictError, SandboxdError, ServerError, UnavailableError
 from ..guest.protocol.wire import LinkLost, Stalled
 from ..link import Link
@@ -18,7 +18,7 @@ from ..snapshots.restore import restore
 from .context import Context
 from .damage import head_is_damaged
 from .networking import check_network
-from .pool import PAUSE, Blank
+from .pool import PAUSE, WarmContainer
 from .reboots import Unsynced, is_unsynced, new_token, set_aside, unsynced
 from .recover import hold, record_loss, remove_container, settle
 from .reopening import reopen
@@ -31,13 +31,13 @@ log = logging.getLogger(__name__)
 Admit = Callable[[Context, str], Awaitable[None]]
 
 
-async def wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
+async def wake(ctx: Context, row: SandboxRow, admit: Admit) -> SandboxRow:
     """`admit` is asked before a container starts, and may refuse."""
     row = await _wake(ctx, row, admit)
     return row if row.set_up else await set_up(ctx, row)
 
 
-async def _wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
+async def _wake(ctx: Context, row: SandboxRow, admit: Admit) -> SandboxRow:
     row = await revive(ctx, row)
     if ctx.live(row.name):
         return row
@@ -72,7 +72,7 @@ async def _wake(ctx: Context, row: Sandbox, admit: Admit) -> Sandbox:
         ctx.starting.discard(row.name)
 
 
-async def revive(ctx: Context, row: Sandbox, *, to_stop: bool = False) -> Sandbox:
+async def revive(ctx: Context, row: SandboxRow, *, to_stop: bool = False) -> SandboxRow:
     """Settle it. If its container then holds unsaved files, give it a live session, whatever the cap.
 
     With `to_stop`, a guest that an earlier stop has sealed stays sealed.
@@ -102,7 +102,7 @@ async def revive(ctx: Context, row: Sandbox, *, to_stop: bool = False) -> Sandbo
         row = await ctx.db(sandboxes.get, row.name)
 
 
-async def start_kept(ctx: Context, row: Sandbox) -> Sandbox:
+async def start_kept(ctx: Context, row: SandboxRow) -> SandboxRow:
     return await _start(ctx, await ctx.db(sandboxes.advance, row, state="starting"), "restarted")
 
 
@@ -111,7 +111,7 @@ def _may_use_pool(ctx: Context, settings: Settings) -> bool:
     return fits and settings.network.mode != "direct"
 
 
-async def _start_anew(ctx: Context, row: Sandbox, blank: Blank | None) -> Sandbox:
+async def _start_anew(ctx: Context, row: SandboxRow, blank: WarmContainer | None) -> SandboxRow:
     settings, image = settings_of(row), Image.model_validate(row.image)
     start = image if blank else await ctx.runtime.find_image(image.id)
     if not start and row.head:
@@ -153,7 +153,7 @@ async def _read_image(ctx: Context, image_id: str, beside: str) -> None:
     await ctx.images.get(image_id, beside)
 
 
-async def _check_architecture(ctx: Context, row: Sandbox) -> bool:
+async def _check_architecture(ctx: Context, row: SandboxRow) -> bool:
     """Whether its files are for the engine's own architecture. If not, the engine must emulate their image.
 
     The image's id alone does not tell: in the containerd store, one id covers several architectures.
@@ -171,14 +171,14 @@ async def _check_architecture(ctx: Context, row: Sandbox) -> bool:
     return False
 
 
-async def _start(ctx: Context, row: Sandbox, origin: Origin) -> Sandbox:
+async def _start(ctx: Context, row: SandboxRow, origin: Origin) -> SandboxRow:
     assert row.container
     await ctx.runtime.start(row.container)
     link, status = await connect(ctx.runtime, row.container)
     return await _begin(ctx, row, origin, link, status)
 
 
-async def _start_pooled(ctx: Context, row: Sandbox, origin: Origin, blank: Blank) -> Sandbox:
+async def _start_pooled(ctx: Context, row: SandboxRow, origin: Origin, blank: WarmContainer) -> SandboxRow:
     assert row.container
     if (limits := limits_of(settings_of(row))) != default_limits(ctx):
         await ctx.runtime.set_limits(blank.container, limits)
@@ -192,12 +192,12 @@ async def _start_pooled(ctx: Context, row: Sandbox, origin: Origin, blank: Blank
 
 async def _begin(
     ctx: Context,
-    row: Sandbox,
+    row: SandboxRow,
     origin: Origin,
     link: Link,
     status: Status,
     claiming: Awaitable[None] | None = None,
-) -> Sandbox:
+) -> SandboxRow:
     try:
         if origin == "restarted":
             if is_unsynced(row, status) and not await head_is_damaged(ctx, row):
@@ -208,7 +208,7 @@ async def _begin(
         from_head = row.head and row.holds != "dirty" and ctx.runtime.reusable
         token = new_token(status) if from_head else row.sync_token
         if origin == "restored":
-            with ctx.repository.guard.job():
+            with ctx.repository.gc_barrier.job():
                 await _restore(ctx, row, link)
         session_id = secrets.token_hex(8)
         await configure(ctx.gateway, link, row, session_id, check_user=origin == "created", sync_token=token)
@@ -225,7 +225,7 @@ async def _begin(
     return row
 
 
-async def _restore(ctx: Context, row: Sandbox, link: Link) -> None:
+async def _restore(ctx: Context, row: SandboxRow, link: Link) -> None:
     assert row.head and row.container_image
     head, image = await asyncio.gather(
         ctx.db(snapshots.get, row.head), ctx.images.get(row.container_image, row.container)

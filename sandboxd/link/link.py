@@ -27,7 +27,7 @@ OWN |= {"capture", "file_listing", "send_listing", "restore", "put_back", "read_
 SHORT = {"use", "signal", "close_terminal"}
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     """Seconds that a guest may say nothing."""
 
     quiet: float = 30  # then it is asked whether it is still there
@@ -36,7 +36,7 @@ class Patience(NamedTuple):
 
 
 class Link(Peer):
-    patience = Patience()
+    timeouts = Timeouts()
     guest_id: str | None = None
     """New at each start of the guest. None for a guest of version 0.1."""
 
@@ -61,7 +61,7 @@ class Link(Peer):
         self._open[kind] += 1
         try:
             with self.open({"op": op, **arguments}) as channel:
-                channel.patience = None if op in UNHURRIED else self.patience.work
+                channel.timeout = None if op in UNHURRIED else self.timeouts.work
                 yield channel
         except Refusal as refusal:
             if refusal.code == "sealed" and op not in OWN and not looking:
@@ -73,20 +73,20 @@ class Link(Peer):
     async def call(self, op: str, **arguments: object) -> Json:
         """For requests that are answered promptly."""
         with self.channel(op, **arguments) as channel:
-            channel.patience = None
+            channel.timeout = None
             try:
-                async with asyncio.timeout(self.patience.answer):
+                async with asyncio.timeout(self.timeouts.answer):
                     return await channel.result()
             except TimeoutError:
-                self.close(Stalled(f"the guest did not answer within {self.patience.answer} s"))
+                self.close(Stalled(f"the guest did not answer within {self.timeouts.answer} s"))
                 raise self.lost.result() from None
 
     def watch(self) -> None:
         """Close the link if the guest stops answering. A quiet command alone would never show that."""
 
         async def ask_when_quiet() -> None:
-            while not (await asyncio.wait([self.lost], timeout=self.patience.quiet))[0]:
-                if time.monotonic() - self._heard >= self.patience.quiet:
+            while not (await asyncio.wait([self.lost], timeout=self.timeouts.quiet))[0]:
+                if time.monotonic() - self._heard >= self.timeouts.quiet:
                     with suppress(LinkLost, SandboxdError):
                         await self.call("status")
 

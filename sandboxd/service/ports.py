@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from ..db import sandboxes
-from ..db.tables import Sandbox
+from ..db.tables import SandboxRow
 from ..errors import ConflictError, NotFoundError, UnavailableError
 from ..guest.protocol.tunnel import TUNNEL_WINDOW
 from ..guest.protocol.wire import Channel, LinkLost
@@ -41,7 +41,7 @@ async def close(ctx: Context, name: str, port: int) -> None:
     await _change(ctx, name, drop)
 
 
-def describe(ctx: Context, row: Sandbox) -> list[Preview]:
+def describe(ctx: Context, row: SandboxRow) -> list[Preview]:
     previews = ctx.gateway.previews
     return [
         previews.describe(Origin(row.id, int(port)), row.ports[port]) for port in sorted(row.ports, key=int)
@@ -90,8 +90,8 @@ async def connect(
     raise UnavailableError("link_lost", "The link to the sandbox keeps breaking.", retry_after=1)
 
 
-async def _change(ctx: Context, name: str, edit: Callable[[Ports], Ports]) -> Sandbox:
-    async def work() -> Sandbox:
+async def _change(ctx: Context, name: str, edit: Callable[[Ports], Ports]) -> SandboxRow:
+    async def work() -> SandboxRow:
         row = await ctx.db(sandboxes.get, name)
         if (ports := edit(before := row.ports)) != before:
             await ctx.ping_store()

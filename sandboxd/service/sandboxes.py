@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..db import sandboxes, snapshots
-from ..db.sandboxes import Reach
-from ..db.tables import Sandbox
+from ..db.sandboxes import NamePatterns
+from ..db.tables import SandboxRow
 from ..errors import CommandInterruptedError, ConflictError, InvalidRequestError, NotFoundError
 from ..guest.protocol.wire import LinkLost
 from ..lifecycle import delete as deleting
@@ -31,13 +31,13 @@ MEMORY_MARGIN = 8 << 20  # for the kernel's own structures
 
 
 class Opened(NamedTuple):
-    row: Sandbox
+    row: SandboxRow
     created: bool
     ignored_settings: list[str]
 
 
 async def get_or_create(
-    ctx: Context, name: str, settings: Settings, reach: Reach, *, wake: bool, only_new: bool
+    ctx: Context, name: str, settings: Settings, reach: NamePatterns, *, wake: bool, only_new: bool
 ) -> Opened:
     """A template must be within `reach`."""
 
@@ -53,7 +53,7 @@ async def get_or_create(
             raise name_taken(name)
         return existing(await waking.wake(ctx, row, admit) if wake else row)
 
-    def existing(row: Sandbox) -> Opened:
+    def existing(row: SandboxRow) -> Opened:
         in_force = settings_of(row).model_dump()
         given = {
             key: value
@@ -77,8 +77,8 @@ async def get_or_create(
     return await ctx.exclusively(name, work)
 
 
-async def change(ctx: Context, name: str, changes: Changes) -> Sandbox:
-    async def work() -> Sandbox:
+async def change(ctx: Context, name: str, changes: Changes) -> SandboxRow:
+    async def work() -> SandboxRow:
         row = await ctx.db(sandboxes.get, name)
         caps.check_resources(ctx, changes)
         given = "secrets" in changes.model_fields_set
@@ -102,8 +102,8 @@ async def change_secret(ctx: Context, name: str, key: str, secret: Secret | None
     await ctx.exclusively(name, work)
 
 
-async def stop(ctx: Context, name: str, *, evict: bool) -> Sandbox:
-    async def work() -> Sandbox:
+async def stop(ctx: Context, name: str, *, evict: bool) -> SandboxRow:
+    async def work() -> SandboxRow:
         row = await stopping.stop(ctx, await ctx.db(sandboxes.get, name), "stopped")
         return await stopping.evict(ctx, row) if evict and row.state == "stopped" else row
 
@@ -137,7 +137,7 @@ async def delete(ctx: Context, name: str, *, purge: bool) -> None:
         unblocking.cancel()
 
 
-async def _set_limits(ctx: Context, row: Sandbox, limits: Limits) -> Sandbox:
+async def _set_limits(ctx: Context, row: SandboxRow, limits: Limits) -> SandboxRow:
     row = await settle(ctx, row)
     if session := ctx.live(row.name):  # cgroup v2 would take a lower limit, and kill processes to meet it
         held = parse(Status, await session.link.call("status")).memory_held
@@ -151,7 +151,7 @@ async def _set_limits(ctx: Context, row: Sandbox, limits: Limits) -> Sandbox:
     return row
 
 
-async def _apply(ctx: Context, row: Sandbox, new: Settings, values: dict[str, str]) -> Sandbox:
+async def _apply(ctx: Context, row: SandboxRow, new: Settings, values: dict[str, str]) -> SandboxRow:
     old = settings_of(row)
     if (old.network.mode == "direct") != (new.network.mode == "direct"):
         detail = "The network mode `direct` is chosen at creation. Fork the sandbox with the mode you want."

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from ..db import sandboxes, snapshots
-from ..db.tables import Sandbox, Snapshot, now
+from ..db.tables import SandboxRow, SnapshotRow, now
 from ..errors import ConflictError, InvalidRequestError, SandboxdError, UnavailableError
 from ..guest.protocol.layout import HOME
 from ..guest.protocol.wire import LinkLost
@@ -28,8 +28,8 @@ from ..snapshots.trees import Trees
 from .dispatch import using
 
 
-async def take(ctx: Context, name: str, request: SnapshotRequest) -> Snapshot:
-    async def work() -> Snapshot:
+async def take(ctx: Context, name: str, request: SnapshotRequest) -> SnapshotRow:
+    async def work() -> SnapshotRow:
         keep_until = now() + timedelta(seconds=request.keep_for) if request.keep_for else None
         row = await ctx.db(sandboxes.get, name)
         return await _snapshot(ctx, row, "manual", "always", request.label, keep_until)
@@ -37,12 +37,12 @@ async def take(ctx: Context, name: str, request: SnapshotRequest) -> Snapshot:
     return await ctx.exclusively(name, work)
 
 
-async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
+async def fork(ctx: Context, name: str, request: ForkRequest) -> SandboxRow:
     async def check_free() -> None:
         if await ctx.db(sandboxes.find, request.name):
             raise name_taken(request.name)
 
-    async def present() -> tuple[Sandbox, Settings]:
+    async def present() -> tuple[SandboxRow, Settings]:
         row = await ctx.db(sandboxes.get, name)
         await check_free()
         await ctx.disks.check_reserve()
@@ -57,7 +57,7 @@ async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
         given = request.given(exclude={"name", "inherit_secrets"})
         return row, caps.lowered(ctx, with_secrets(row.settings | given | ours, secrets))
 
-    async def make() -> Sandbox:
+    async def make() -> SandboxRow:
         await check_free()
         return await create(ctx, request.name, settings, wake=False, fork_of=original)
 
@@ -66,12 +66,12 @@ async def fork(ctx: Context, name: str, request: ForkRequest) -> Sandbox:
     return await ctx.exclusively(request.name, make)
 
 
-async def roll_back(ctx: Context, name: str, snapshot_id: str) -> tuple[Sandbox, str | None]:
+async def roll_back(ctx: Context, name: str, snapshot_id: str) -> tuple[SandboxRow, str | None]:
     """History only grows: the new head is a copy of the snapshot, and its parent is what it replaced."""
 
-    async def work() -> tuple[Sandbox, str | None]:
+    async def work() -> tuple[SandboxRow, str | None]:
         row = await ctx.db(sandboxes.get, name)
-        with ctx.repository.guard.job():
+        with ctx.repository.gc_barrier.job():
             target = await ctx.db(snapshots.get, snapshot_id)
             if not settings_of(row).persistent:
                 raise ConflictError(
@@ -91,7 +91,7 @@ async def roll_back(ctx: Context, name: str, snapshot_id: str) -> tuple[Sandbox,
 async def restore_path(ctx: Context, name: str, snapshot_id: str, path: str) -> RestoreResult:
     async def work() -> RestoreResult:
         row, repository = await ctx.db(sandboxes.get, name), ctx.repository
-        with repository.guard.job():
+        with repository.gc_barrier.job():
             source = await ctx.db(snapshots.get, snapshot_id)
             where, entry = await repository.threads(browse.get, Trees(repository), source, path, follow=False)
             if where in ("", HOME):
@@ -115,8 +115,8 @@ async def restore_path(ctx: Context, name: str, snapshot_id: str, path: str) -> 
     return await ctx.exclusively(name, work)
 
 
-async def relabel(ctx: Context, snapshot_id: str, label: str | None) -> Snapshot:
-    async def work() -> Snapshot:
+async def relabel(ctx: Context, snapshot_id: str, label: str | None) -> SnapshotRow:
+    async def work() -> SnapshotRow:
         owner = await _owner(ctx, snapshot_id)
         if owner.state == "deleted" and not label:
             detail = "Its sandbox is deleted, so only the label keeps this snapshot. Delete it instead."
@@ -142,12 +142,12 @@ async def delete(ctx: Context, snapshot_id: str) -> None:
 
 async def _snapshot(
     ctx: Context,
-    row: Sandbox,
+    row: SandboxRow,
     reason: str,
     when: When,
     label: str | None = None,
     keep_until: datetime | None = None,
-) -> Snapshot:
+) -> SnapshotRow:
     """A head with the present files, whether the sandbox runs or not."""
     await ctx.ping_store()
     row = await revive(ctx, row) if row.holds == "dirty" else await mend_head(ctx, row)
@@ -165,7 +165,7 @@ async def _snapshot(
             await note_failure(ctx, session, error)
             raise
     elif when == "always" or not row.head:
-        with ctx.repository.guard.job():
+        with ctx.repository.gc_barrier.job():
             if row.head:
                 head = await ctx.db(snapshots.get, row.head)
                 same, base = Captured(head.tree, head.size_bytes, 0), head.base
@@ -182,10 +182,10 @@ async def _snapshot(
     return await ctx.db(snapshots.get, row.head)
 
 
-async def _owner(ctx: Context, snapshot_id: str) -> Sandbox:
+async def _owner(ctx: Context, snapshot_id: str) -> SandboxRow:
     await ctx.ping_store()
     return await ctx.db(snapshots.owner, snapshot_id)
 
 
-async def _record(ctx: Context, owner: Sandbox) -> None:
+async def _record(ctx: Context, owner: SandboxRow) -> None:
     await (finish_deleting if owner.state == "deleted" else publish)(ctx, owner)

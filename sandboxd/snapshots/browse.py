@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 
-from ..db.tables import Snapshot
+from ..db.tables import SnapshotRow
 from ..errors import InvalidRequestError, NotFoundError
 from ..guest.protocol.layout import HOME
 from ..models import Change, ChangeKind, EntryType, PathVersion, TreeEntry
@@ -46,7 +46,7 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
     return way[-1]
 
 
-def get(trees: Trees, snapshot: Snapshot, path: str, *, follow: bool) -> tuple[str, Entry]:
+def get(trees: Trees, snapshot: SnapshotRow, path: str, *, follow: bool) -> tuple[str, Entry]:
     where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=follow)
     if not entry:
         raise NotFoundError(
@@ -83,7 +83,7 @@ def changes(
             )
 
 
-def history(trees: Trees, line: Iterable[Snapshot], path: str) -> list[PathVersion]:
+def history(trees: Trees, line: Iterable[SnapshotRow], path: str) -> list[PathVersion]:
     """`line` is oldest first, and so is the answer. A directory changes with anything below it."""
     versions: list[PathVersion] = []
     last = None

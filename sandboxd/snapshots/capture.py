@@ -12,7 +12,7 @@ from ..guest.protocol.wire import Channel
 from ..link import Link
 from .intake import Intake
 from .repository import Repository
-from .slots import Turn
+from .slots import ExpiringSlot
 from .spool import Spool
 from .writer import Writer
 
@@ -34,7 +34,7 @@ class Captured(NamedTuple):
     tree: str
     size_bytes: int
     stored_bytes: int
-    pulse: str | None = None
+    activity_fingerprint: str | None = None
     """Set if nothing ran meanwhile. While the guest reports the same, nothing has changed since."""
 
 
@@ -44,16 +44,16 @@ async def capture(
     base: Base,
     processes: Processes = "gone",
     spool_in: Path | None = None,
-    places: asyncio.Semaphore | None = None,
+    slots: asyncio.Semaphore | None = None,
     most_bytes: int | None = None,
 ) -> Captured:
     """Raises the error `no_listing` if the guest cannot compare with `base`.
 
     With no tree to compare with it reads everything, and relies on nothing in the store unchecked.
-    It takes its turn among `places`, which bound the daemon's memory.
+    It takes its turn among `slots`, which bound the daemon's memory.
     """
     intake = Intake(repository, base.tree)
-    async with Turn(places or asyncio.Semaphore()) as turn:
+    async with ExpiringSlot(slots or asyncio.Semaphore()) as turn:
         listing = await repository.threads(repository.read_one, base.listing) if base.listing else b""
         asked = {"base": base.tree, "listing_size": len(listing), "restored": base.restored}
         with closing(Spool(spool_in)) as spool:
@@ -75,7 +75,7 @@ async def capture(
     return Captured(tree, root.size, intake.writer.stored_bytes, str(pulse)[:64] if pulse else None)
 
 
-async def store_listing(link: Link, repository: Repository) -> str:
+async def store_stat_cache(link: Link, repository: Repository) -> str:
     """Keep the listing of the last capture as a blob. Only guests ever read it."""
     listing = bytearray()
     with link.channel("send_listing") as channel:
@@ -89,7 +89,7 @@ async def store_listing(link: Link, repository: Repository) -> str:
     return blob
 
 
-async def _messages(channel: Channel, turn: Turn, most_bytes: int | None) -> AsyncIterator[bytes]:
+async def _messages(channel: Channel, turn: ExpiringSlot, most_bytes: int | None) -> AsyncIterator[bytes]:
     """Only the last is short, so a bound on their bytes is one on their number."""
     size, short = 0, False
     while True:

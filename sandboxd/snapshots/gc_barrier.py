@@ -15,7 +15,7 @@ class Job(Protocol):
         """Whether it has ended."""
 
 
-class Guard:
+class GcBarrier:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._recording = False

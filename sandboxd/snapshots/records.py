@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from ..db.tables import Snapshot
+from ..db.tables import SnapshotRow
 from ..runtimes import Image
 
 FORMAT = 1
@@ -84,8 +84,8 @@ class Manifest(Record):
     def trees(self) -> list[str]:
         return [self.tree, self.base]
 
-    def row(self, label: str | None) -> Snapshot:
-        return Snapshot(**self.model_dump(exclude={"format"}), label=label)
+    def row(self, label: str | None) -> SnapshotRow:
+        return SnapshotRow(**self.model_dump(exclude={"format"}), label=label)
 
 
 class SandboxRecord(Record):

@@ -13,9 +13,9 @@ from ..errors import ConflictError, ServerError, UnavailableError
 from ..threads import Executor, Threads
 from . import packs
 from .cache import PackCache
-from .gc_barrier import Guard
+from .gc_barrier import GcBarrier
 from .records import FORMAT, CollectionsRecord, InstallationRecord, Record, Stored, checksum_holds
-from .shared_gc_barrier import SharedGuard
+from .shared_gc_barrier import SharedGcBarrier
 from .stores import Store
 
 R = TypeVar("R", bound=Record)
@@ -37,7 +37,7 @@ class Repository:
         self.store = store
         self.db = db
         self.cache = cache
-        self.guard = SharedGuard(db, db.lease) if db.lease else Guard()
+        self.gc_barrier = SharedGcBarrier(db, db.lease) if db.lease else GcBarrier()
         self.threads = Threads("snapshots", 16)
         self.transfers = Executor(8, "transfers")  # its jobs wait for no others
         self._lookups = Executor(32, "lookups")  # thousands of records hold up no transfer
@@ -70,7 +70,7 @@ class Repository:
         raise UnavailableError("store_unavailable", f"The store {self.store.url} {fault}")
 
     def save(self, record: Record) -> None:
-        self.guard.claim(trees=record.trees())
+        self.gc_barrier.claim(trees=record.trees())
         self.store.put(record.key(record.id), record.encode())
 
     def load(self, kind: type[R], record_id: str) -> R | None:
@@ -134,7 +134,7 @@ class Repository:
     def write_pack(self, frames: dict[str, bytes], replacing: Iterable[str] = ()) -> int:
         """Returns its size. The pack is durable before the index points to it."""
         data, places = packs.build(frames)
-        with self.guard.job():  # an upload can outlive the capture that began it
+        with self.gc_barrier.job():  # an upload can outlive the capture that began it
             self.store.put(packs.key(places[0].pack), data)
             self.db.run(index.add_pack, len(data), places, list(replacing))
         if self.cache:

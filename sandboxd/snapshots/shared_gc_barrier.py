@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 from ..db import Database, claims
 from ..db.lease import Kind, Lease
-from .gc_barrier import Guard, Job
+from .gc_barrier import GcBarrier, Job
 
 MOST_EARLIER = 8  # the server has room for only so many locks, and a job can take hours
 
 
-class SharedGuard(Guard):
+class SharedGcBarrier(GcBarrier):
     """A job costs no query. The daemon always holds a lock that stands for the jobs in flight."""
 
     def __init__(self, db: Database, lease: Lease) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-TURN_SECONDS = 5
+SLOT_SECONDS = 5
 
 
-class Turn:
-    """It lapses once its holder has waited TURN_SECONDS in all. The work goes on, and may `take` another."""
+class ExpiringSlot:
+    """It lapses once its holder has waited SLOT_SECONDS in all. The work goes on, and may `take` another."""
 
     def __init__(self, places: asyncio.Semaphore) -> None:
         self._places = places
@@ -27,7 +27,7 @@ class Turn:
     async def take(self) -> None:
         if not self._held:
             await self._places.acquire()
-            self._held, self._left = True, TURN_SECONDS
+            self._held, self._left = True, SLOT_SECONDS
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

@@ -52,7 +52,7 @@ class Writer:
 
     def _upload(self, batch: dict[str, bytes]) -> int:
         repository = self._repository
-        repository.guard.claim(blobs=batch)
+        repository.gc_barrier.claim(blobs=batch)
         if self._mend:
             known = {place.id for place in repository.check(repository.db.run(index.locate, list(batch)))}
         else:

@@ -1,6 +1,6 @@
 """What the console and the chat, our two clients in a browser, have in common."""
 
-from .auth import Door, bearer
+from .auth import BrowserAuth, bearer
 from .pages import add_pages
 
-__all__ = ["Door", "add_pages", "bearer"]
+__all__ = ["BrowserAuth", "add_pages", "bearer"]

@@ -30,7 +30,7 @@ def bearer(request: HTTPConnection) -> str:
     return given.strip() if scheme.lower() == "bearer" else ""
 
 
-class Door:
+class BrowserAuth:
     """`hosts` are the names that a browser may know us by, besides localhost and any IP address.
 
     A browser may also sign in with one of the `limited` tokens. Its cookie then names that token's id, which

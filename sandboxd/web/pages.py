@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from ..errors import NotFoundError, TooLargeError, UnauthorizedError
-from .auth import Door
+from .auth import BrowserAuth
 
 COMMON = Path(__file__).with_name("static")
 MAX_FORM = 16 << 10
@@ -27,7 +27,7 @@ HEADERS = {
 }
 
 
-def add_pages(app: FastAPI, door: Door, folder: Path) -> None:
+def add_pages(app: FastAPI, door: BrowserAuth, folder: Path) -> None:
     """`folder` has index.html, and what that loads from /static/ besides the common files."""
     files = {path.name: path for each in (COMMON, folder) for path in each.iterdir() if path.suffix in TYPES}
 

@@ -27,9 +27,9 @@ def routes():
     from sandboxd.api import create_app
     from sandboxd.api.middleware import permissions
     from sandboxd.dashboard import add_console
-    from sandboxd.web import Door
+    from sandboxd.web import BrowserAuth
 
-    add_console(app := create_app(mock.MagicMock(), "token", door := Door("console", "token")), door)
+    add_console(app := create_app(mock.MagicMock(), "token", door := BrowserAuth("console", "token")), door)
     found = []
     for methods, _, route in permissions.RouteTable(app.routes).routes:
         if route.path not in OPEN:

@@ -44,13 +44,13 @@ def silence(call):
 class ScriptedGuest:
     """`script` has a function for each op. With none, it does the least that keeps a session alive."""
 
-    def __init__(self, daemon, name, patience=None, **settings):
+    def __init__(self, daemon, name, timeouts=None, **settings):
         self.script, self.asked = {}, Counter()
         self._session, self._connections = None, []
         self._listener = socket.create_server(("127.0.0.1", 0))
         _in_thread(self._accept)
         self.box = daemon.client.sandbox(name, wake=False, **{"snapshot_interval": None, **settings})
-        note = [self._listener.getsockname()[1], patience or {}]
+        note = [self._listener.getsockname()[1], timeouts or {}]
         (daemon.log_file.parent / self.box.info().id).write_text(json.dumps(note))
         daemon.client.sandbox(name)
 

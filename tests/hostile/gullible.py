@@ -22,8 +22,8 @@ connect_really = DockerRuntime.connect
 async def connect(runtime, container, protocol):
     if not (note := Path(container.split("-")[1])).exists():
         return await connect_really(runtime, container, protocol)
-    port, patience = json.loads(note.read_text())
-    protocol.patience = link.Patience(**patience)
+    port, timeouts = json.loads(note.read_text())
+    protocol.timeouts = link.Timeouts(**timeouts)
     try:
         return (await asyncio.get_running_loop().create_connection(lambda: protocol, "127.0.0.1", port))[0]
     except OSError as error:
@@ -31,7 +31,7 @@ async def connect(runtime, container, protocol):
 
 
 DockerRuntime.connect = connect
-slots.TURN_SECONDS = scheduler.TURN_SECONDS = cutting.GRACE_SECONDS = 0.3
+slots.SLOT_SECONDS = scheduler.SLOT_SECONDS = cutting.GRACE_SECONDS = 0.3
 link.MAX_UNSENT = 8 << 20
 snapshot.MAX_EXCESS_MB = 0
 daemon.serve(Config())

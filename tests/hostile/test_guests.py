@@ -180,7 +180,7 @@ def test_a_guest_that_remembers_no_outcomes_is_not_asked_twice(daemon, scripted)
 
 
 def test_a_guest_that_falls_silent(daemon, scripted):
-    guest = scripted(patience={"quiet": 0.2, "answer": 2, "work": 0.3})
+    guest = scripted(timeouts={"quiet": 0.2, "answer": 2, "work": 0.3})
     guest.script = {"capture": silence, "stat": silence}
     for call in ("POST /snapshots", "GET /files/stat?path=a"):
         code, detail = failure(daemon, guest, call)
@@ -195,7 +195,7 @@ def test_a_guest_that_falls_silent(daemon, scripted):
 def test_stalled_guests_keep_nothing_from_the_others(daemon, scripted, neighbour):
     """They are as many as there are places of any kind, and their time would run out after the test's."""
     with ThreadPoolExecutor(8) as pool:
-        guests = list(pool.map(lambda _: scripted(patience={"answer": 3600, "work": 3600}), range(8)))
+        guests = list(pool.map(lambda _: scripted(timeouts={"answer": 3600, "work": 3600}), range(8)))
         for guest in guests:
             guest.script = {"capture": silence}
             guest.box.update(**{"snapshot_interval" if guest in guests[:4] else "idle_timeout": 1})

@@ -66,9 +66,9 @@ def test_the_table_is_true():
         "A frame from a guest": wire.MAX_MESSAGE,
         "Frames from a guest in a second": round(1 / link.FRAME_SECONDS),
         "Bytes that a guest leaves unread": link.MAX_UNSENT,
-        "Silence before a guest is asked for a sign of life": link.Patience().quiet,
-        "Waiting for that, or for another short answer": link.Patience().answer,
-        "Silence in a snapshot, a restore or a call on files": link.Patience().work,
+        "Silence before a guest is asked for a sign of life": link.Timeouts().quiet,
+        "Waiting for that, or for another short answer": link.Timeouts().answer,
+        "Silence in a snapshot, a restore or a call on files": link.Timeouts().work,
     }
 
 

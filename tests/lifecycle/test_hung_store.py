@@ -54,7 +54,7 @@ def test_only_what_needs_the_store_waits(tampered):
 
 def test_a_store_that_stays_silent_counts_as_absent(tampered):
     box = tampered.client.sandbox("a", idle_timeout=None)
-    with tampered.store_hanging(patience=0.2):
+    with tampered.store_hanging(timeout=0.2):
         health = get(tampered, "healthz")
         assert health.status_code == 503 and "has not answered" in health.json()["detail"]
         answer = tampered.http.post("sandboxes/a/stop", timeout=25)

@@ -105,7 +105,7 @@ def test_the_engine(settings, engine, monkeypatch):
     assert_only("engine", "docker network create sandboxd-test-absent")
     engine.down()
     assert_only("engine", "Cannot reach", "Start it")
-    monkeypatch.setattr(containers, "PATIENCE", 0.1)
+    monkeypatch.setattr(containers, "TIMEOUT", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         settings(DOCKER_HOST=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
         assert_only("engine", "timed out")

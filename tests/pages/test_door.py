@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from sandboxd.web import Door, auth
+from sandboxd.web import BrowserAuth, auth
 from tests.support.boxes import run
 
 
@@ -69,5 +69,5 @@ def test_a_cookie_has_its_token_s_limits_and_ends_with_it(http, daemon, name):
 
 def test_a_link_expires(monkeypatch):
     monkeypatch.setattr(auth, "LINK_SECONDS", -1)
-    ours = Door("console", "token")
+    ours = BrowserAuth("console", "token")
     assert not ours.redeem(ours.link("http://127.0.0.1").partition("=")[2])

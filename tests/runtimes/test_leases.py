@@ -12,7 +12,7 @@ from sandboxd.db import Database
 from sandboxd.db.lease import Kind, LeaseLostError
 from sandboxd.lifecycle.daemons import Peers
 from sandboxd.lifecycle.sharing import keep_lease
-from sandboxd.snapshots.shared_gc_barrier import MOST_EARLIER, SharedGuard
+from sandboxd.snapshots.shared_gc_barrier import MOST_EARLIER, SharedGcBarrier
 from tests.support.daemon import wait_for
 
 
@@ -39,7 +39,7 @@ def test_a_silent_daemon_loses_its_locks_and_commits_nothing(join):
 
 def test_a_lease_outlasts_a_long_job(join):
     db = join(1)
-    guard, ctx = SharedGuard(db, db.lease), SimpleNamespace(peers=Peers(db.lease), sessions={})
+    guard, ctx = SharedGcBarrier(db, db.lease), SimpleNamespace(peers=Peers(db.lease), sessions={})
     with guard.job(), suppress(TimeoutError):
         for _ in range(MOST_EARLIER + 1):
             guard.turn_over()
@@ -74,7 +74,7 @@ def test_a_caller_that_is_cancelled_as_it_gets_a_lock_gives_it_up(join, monkeypa
 def test_a_collection_waits_for_the_jobs_of_others_and_sees_what_they_claim(join):
     one, other = join(), join()
     one.migrate()
-    collector, worker = SharedGuard(one, one.lease), SharedGuard(other, other.lease)
+    collector, worker = SharedGcBarrier(one, one.lease), SharedGcBarrier(other, other.lease)
     worker.turn_over()
     worker.claim(blobs=["early"])
     with collector.record():

@@ -20,7 +20,7 @@ from .rig import DAEMON_FAULTS, OTHER_FAULTS
 NAMES = [f"soak-{number:02}" for number in range(30)]
 CALLERS = 3
 KILLING, WARMING, MEASURING = 0.4, 0.2, 0.4  # shares of the time
-PATIENCE = 120
+TIMEOUT = 120
 
 
 class Soak:
@@ -73,7 +73,7 @@ class Soak:
                     self.faults[fault] += getattr(self._rig, fault)(self._random) is not False
 
         jobs = [watch, harm, *(lambda caller=caller: caller.run(over) for caller in self.callers)]
-        _together(jobs, seconds + PATIENCE, over)
+        _together(jobs, seconds + TIMEOUT, over)
         if self._rig.daemon.process.poll() is not None:
             raise Violation("The daemon exited")
 
@@ -123,7 +123,7 @@ class Soak:
                     insist(caller, step, model)
 
         _together(
-            [lambda caller=caller: visit(caller) for caller in self.callers], PATIENCE, threading.Event()
+            [lambda caller=caller: visit(caller) for caller in self.callers], TIMEOUT, threading.Event()
         )
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 import httpx2
 
 CALLERS, ROUNDS = 50, 3
-PATIENCE = 5
+TIMEOUT = 5
 
 
 def shared_settings(postgres, minio):
@@ -23,9 +23,9 @@ def append(apis, name, number):
     body, deadline = {"command": f"echo {number} >> /log", "id": f"append-{number}"}, time.monotonic() + 180
     while time.monotonic() < deadline:
         with suppress(httpx2.TransportError):
-            answer = apis[0].put(f"sandboxes/{name}", timeout=PATIENCE)
+            answer = apis[0].put(f"sandboxes/{name}", timeout=TIMEOUT)
             if answer.is_success:
-                answer = apis[0].post(f"sandboxes/{name}/exec", json=body, timeout=PATIENCE)
+                answer = apis[0].post(f"sandboxes/{name}/exec", json=body, timeout=TIMEOUT)
             if answer.is_success:
                 assert answer.json()["exit_code"] == 0, answer.text
                 return

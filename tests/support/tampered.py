@@ -21,7 +21,7 @@ from sandboxd.lifecycle import context
 from sandboxd.link import Link
 from sandboxd.runtimes.docker import DockerRuntime
 from sandboxd.snapshots.repository import Repository
-from sandboxd.snapshots.shared_gc_barrier import SharedGuard
+from sandboxd.snapshots.shared_gc_barrier import SharedGcBarrier
 
 STEPS = {
     APIClient: "start",
@@ -31,7 +31,7 @@ STEPS = {
     Lease: "announce",
     Link: "call",
     Repository: "save",
-    SharedGuard: "turn_over",
+    SharedGcBarrier: "turn_over",
 }
 STORE = os.path.join(os.environ["SANDBOXD_DATA_DIR"], "store")
 
@@ -101,7 +101,7 @@ def tampered(step, original):
 
 
 async def ping_store(ctx, ping=context.Context.ping_store):
-    context.STORE_PATIENCE = float(told("hanging") or 30)
+    context.STORE_TIMEOUT = float(told("hanging") or 30)
     await ping(ctx)
 
 

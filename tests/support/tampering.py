@@ -22,12 +22,12 @@ class TamperedDaemon(Daemon):
             yield
 
     @contextmanager
-    def store_hanging(self, patience=600):
+    def store_hanging(self, timeout=600):
         """System calls on the store's folder wait until the block ends, as on a hard NFS mount.
 
-        `patience` replaces the number of seconds after which the daemon takes the store for absent.
+        `timeout` replaces the number of seconds after which the daemon takes the store for absent.
         """
-        with self._file("hanging", str(patience)):
+        with self._file("hanging", str(timeout)):
             yield
 
     @contextmanager

@@ -8,7 +8,7 @@ import pytest
 
 from sandboxd import UnavailableError
 from sandboxd.db import Database, sandboxes
-from sandboxd.db.tables import Sandbox, now
+from sandboxd.db.tables import SandboxRow, now
 from sandboxd.guest.protocol.changes import Attributes, pack
 from sandboxd.models import Settings
 from sandboxd.snapshots import packs
@@ -39,7 +39,7 @@ def add_sandbox(repository, number):
         id=key, sandbox_id=key, sandbox=key, reason="manual", created_at=now(), image=IMAGE, **facts
     )
     repository.save(manifest)
-    row = Sandbox(id=key, name=key, settings=Settings(image="i").model_dump(), image=IMAGE.model_dump())
+    row = SandboxRow(id=key, name=key, settings=Settings(image="i").model_dump(), image=IMAGE.model_dump())
     repository.db.run(sandboxes.add, row, manifest.row(None))
     repository.write_pack({packs.blob_id(data * 2): packs.compress(data * 2)})
     return data

@@ -6,7 +6,7 @@ import pytest
 
 from sandboxd import ConflictError, UnavailableError
 from sandboxd.db import Database, index, sandboxes, snapshots
-from sandboxd.db.tables import Sandbox, now
+from sandboxd.db.tables import SandboxRow, now
 from sandboxd.guest.protocol.changes import Attributes, pack
 from sandboxd.models import Settings
 from sandboxd.runtimes import Image
@@ -56,7 +56,7 @@ def repository(connect):
     )
     repository.save(manifest)
     settings = Settings(image="i").model_dump()
-    row = Sandbox(id=BOX, name="box", settings=settings, image=IMAGE.model_dump(), published=True)
+    row = SandboxRow(id=BOX, name="box", settings=settings, image=IMAGE.model_dump(), published=True)
     repository.db.run(sandboxes.add, row, manifest.row(None))
     change(repository)
     return repository

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sandboxd.db import Database, sandboxes, snapshots
-from sandboxd.db.tables import Sandbox, Snapshot
+from sandboxd.db.tables import SandboxRow, SnapshotRow
 from sandboxd.models import Retention
 from sandboxd.snapshots.maintenance.retention import expired, expired_of
 
@@ -11,7 +11,7 @@ NOW = datetime(2030, 3, 31, 12, 0, tzinfo=UTC)
 
 
 def minutes_ago(minutes, label=None):
-    return Snapshot(id=minutes, created_at=NOW - timedelta(minutes=minutes), label=label)
+    return SnapshotRow(id=minutes, created_at=NOW - timedelta(minutes=minutes), label=label)
 
 
 def test_the_default_keeps_an_hour_then_hours_then_days():
@@ -50,14 +50,14 @@ def test_age_counts_from_when_a_snapshot_was_replaced():
 def test_a_head_that_is_committed_meanwhile_never_expires(tmp_path, monkeypatch, after):
     def snapshot(id):
         text = dict.fromkeys(("sandbox_id", "sandbox", "tree", "base", "reason"), "s")
-        return Snapshot(
+        return SnapshotRow(
             id=id, image={}, created_at=datetime(2000, 1, 1, tzinfo=UTC), size_bytes=0, stored_bytes=0, **text
         )
 
     db = Database(f"sqlite:///{tmp_path}/db")
     db.migrate()
     row = db.run(
-        sandboxes.add, Sandbox(id="s", name="s", settings={}, image={}, published=True), snapshot("old")
+        sandboxes.add, SandboxRow(id="s", name="s", settings={}, image={}, published=True), snapshot("old")
     )
     read = after.everything
 

@@ -10,7 +10,7 @@ from fastapi import Depends, FastAPI, Request, Response
 
 from sandboxd import AsyncClient, SandboxdError, UnauthorizedError
 from sandboxd.client.discovery import find_token
-from sandboxd.web import Door, add_pages
+from sandboxd.web import BrowserAuth, add_pages
 
 from ..agent import Agent
 from ..errors import AgentError
@@ -24,7 +24,7 @@ SUGGESTED = 20
 
 def serve(agent: Agent[Any, Any, Any], host: str, port: int, allowed_hosts: Sequence[str]) -> None:
     agent.conversations._database.check_at_start()
-    door, chats = Door("chat", find_token(), allowed_hosts), Chats(agent, AsyncClient())
+    door, chats = BrowserAuth("chat", find_token(), allowed_hosts), Chats(agent, AsyncClient())
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -46,7 +46,7 @@ def serve(agent: Agent[Any, Any, Any], host: str, port: int, allowed_hosts: Sequ
         Server(options).run([listener])
 
 
-def _app(chats: Chats, door: Door) -> FastAPI:
+def _app(chats: Chats, door: BrowserAuth) -> FastAPI:
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
 
     async def operator(request: Request) -> Reach:

@@ -11,7 +11,7 @@ from ...access import TOKEN_FORM
 from ...errors import SandboxdError
 from ...lifecycle import Context
 from ...models import OPERATOR, Grant
-from ...web import Door, bearer
+from ...web import BrowserAuth, bearer
 from ..problems import problem_response
 from .audit import Record
 from .permissions import Call, RouteTable, authorize
@@ -23,7 +23,7 @@ EVERYTHING = Grant(
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, ctx: Context, door: Door) -> None:
+    def __init__(self, app: ASGIApp, ctx: Context, door: BrowserAuth) -> None:
         self._app, self._ctx, self._door = app, ctx, door
         self._table: RouteTable | None = None
 

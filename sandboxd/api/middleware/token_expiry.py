@@ -13,7 +13,7 @@ from ..problems import problem
 from ..streaming import NDJSON
 
 POLICY_VIOLATION = 1008
-PATIENCE = 1  # with a client that takes nothing
+TIMEOUT = 1  # with a client that takes nothing
 
 
 @asynccontextmanager
@@ -38,7 +38,7 @@ async def while_good(tokens: Tokens, token_id: str, send: Send, *, ours: bool) -
         if not head:
             raise
         with suppress(TimeoutError, OSError, RuntimeError):  # the client may have left
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT):
                 for message in [] if ended else _farewell(head, error, ours):
                     await send(message)
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import StringConstraints
 
 from ...db import sandboxes as queries
-from ...db.tables import Sandbox
+from ...db.tables import SandboxRow
 from ...lifecycle import Context
 from ...models import (
     Changes,
@@ -154,7 +154,7 @@ async def list_sessions(
     return Page(items=items, next_cursor=next_cursor)
 
 
-def render(ctx: Context, row: Sandbox) -> SandboxInfo:
+def render(ctx: Context, row: SandboxRow) -> SandboxInfo:
     session = ctx.sessions.get(row.name)
     return SandboxInfo(
         id=row.id,

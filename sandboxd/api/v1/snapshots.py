@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ...db import sandboxes
 from ...db import snapshots as queries
-from ...db.tables import Snapshot
+from ...db.tables import SnapshotRow
 from ...errors import InvalidRequestError
 from ...guest.protocol.layout import HOME
 from ...models import (
@@ -230,11 +230,11 @@ async def snapshot_diff(
         raise
 
 
-async def _render(request: Request, row: Snapshot) -> SnapshotInfo:
+async def _render(request: Request, row: SnapshotRow) -> SnapshotInfo:
     return (await _render_all(request, [row]))[0]
 
 
-async def _render_all(request: Request, rows: list[Snapshot]) -> list[SnapshotInfo]:
+async def _render_all(request: Request, rows: list[SnapshotRow]) -> list[SnapshotInfo]:
     """A parent or a source that the token does not reach is null."""
     items = [_describe(row) for row in rows]
     if "*" not in (reach := grant_of(request).sandboxes):
@@ -246,7 +246,7 @@ async def _render_all(request: Request, rows: list[Snapshot]) -> list[SnapshotIn
     return items
 
 
-def _describe(row: Snapshot) -> SnapshotInfo:
+def _describe(row: SnapshotRow) -> SnapshotInfo:
     fields = {
         name: getattr(row, name) for name in SnapshotInfo.model_fields.keys() - {"image", "architecture"}
     }

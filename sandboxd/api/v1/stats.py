@@ -18,7 +18,7 @@ from .strict_route import StrictRoute
 
 router = APIRouter(tags=["sandboxes"], route_class=StrictRoute)
 
-PATIENCE = 3
+TIMEOUT = 3
 
 
 @router.get("/sandboxes/{name}/stats")
@@ -38,7 +38,7 @@ async def read_many_stats(
 
     async def read(name: str) -> None:
         with suppress(SandboxdError, LinkLost, TimeoutError):
-            found[name] = await asyncio.wait_for(_read(ctx, name), PATIENCE)
+            found[name] = await asyncio.wait_for(_read(ctx, name), TIMEOUT)
 
     await asyncio.gather(*map(read, filter(grant_of(request).covers, set(sandbox))))
     return found

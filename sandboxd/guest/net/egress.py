@@ -16,7 +16,7 @@ from ..protocol.wire import Channel, Json, encode
 from .dns import Resolver
 
 MAX_WAITING = 1024
-PATIENCE = 60  # long enough for the daemon to restart
+TIMEOUT = 60  # long enough for the daemon to restart
 
 
 class Egress:
@@ -77,7 +77,7 @@ class Egress:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             number = next(self._numbers)
             timer = asyncio.get_running_loop().call_later(
-                PATIENCE, lambda: self._waiting.pop(number)[0].close()
+                TIMEOUT, lambda: self._waiting.pop(number)[0].close()
             )
             self._waiting[number] = connection, timer
             self._unannounced.append({"number": number, "host": host})

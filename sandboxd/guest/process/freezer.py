@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 
 from .pids import GONE, Process, send, user_processes
 
-PATIENCE = 10  # for a process that is stuck in the kernel
+TIMEOUT = 10  # for a process that is stuck in the kernel
 THREAD = re.compile(rb"^State:\t(.).*^voluntary_ctxt_switches:\t(\d+).*?(\d+)", re.S | re.M)
 
 
@@ -19,7 +19,7 @@ async def frozen() -> AsyncIterator[None]:
     """Parents stop first and resume last, so that no shell sees its job stop."""
     seen: set[int] = set()
     stopped: list[Process] = []
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     try:
         while fresh := [process for process in user_processes() if process.pid not in seen]:
             for process in fresh:

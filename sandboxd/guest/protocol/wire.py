@@ -55,7 +55,7 @@ class Channel:
         self._window = window
         self.number = number
         self.on_failure: Callable[[], object] | None = None
-        self.patience: float | None = None
+        self.timeout: float | None = None
         """How long it may wait for a message, or for credit."""
         self._inbox: deque[bytes] = deque()
         self._credit = window
@@ -157,14 +157,14 @@ class Channel:
 
     async def _wait(self) -> None:
         self._changed.clear()
-        if self.patience is None:
+        if self.timeout is None:
             await self._changed.wait()
             return
         try:
-            async with asyncio.timeout(self.patience):
+            async with asyncio.timeout(self.timeout):
                 await self._changed.wait()
         except TimeoutError:
-            self.fail(Stalled(f"the guest was silent for {self.patience} s"))
+            self.fail(Stalled(f"the guest was silent for {self.timeout} s"))
 
 
 class Peer(asyncio.Protocol):

@@ -4,8 +4,8 @@ import asyncio
 from functools import partial
 
 from ...db import sandboxes
-from ...db.tables import Sandbox
-from ...snapshots.slots import Turn
+from ...db.tables import SandboxRow
+from ...snapshots.slots import ExpiringSlot
 from ..context import Context
 from ..engines import was_made_elsewhere
 from ..stop import evict
@@ -35,14 +35,14 @@ class Budget:
                 if row.id not in self._evicting:
                     self._evicting[row.id] = ctx.in_background(f"evict {row.name}", self._evict(row))
 
-    async def _evict(self, seen: Sandbox) -> None:
-        async with Turn(self._slots) as turn:
+    async def _evict(self, seen: SandboxRow) -> None:
+        async with ExpiringSlot(self._slots) as turn:
             await self._ctx.ping_store()  # before the lock, so that a wake does not wait for a hung store
             with turn.waiting():
                 await self._ctx.exclusively(seen.name, partial(_evict_if_unused, self._ctx, seen))
 
 
-async def _evict_if_unused(ctx: Context, seen: Sandbox) -> None:
+async def _evict_if_unused(ctx: Context, seen: SandboxRow) -> None:
     row = await ctx.db(sandboxes.by_id, seen.id)
     if row and row.generation == seen.generation:
         await evict(ctx, row)

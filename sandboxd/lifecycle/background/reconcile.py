@@ -7,11 +7,11 @@ from functools import partial
 
 from ...db import sandboxes
 from ...db.lease import key_of, mark_of
-from ...db.tables import Sandbox
+from ...db.tables import SandboxRow
 from ...errors import AtCapacityError, SandboxdError
 from ...guest.protocol.wire import LinkLost
 from ...runtimes import Container
-from ...snapshots.slots import Turn
+from ...snapshots.slots import ExpiringSlot
 from ..admission import admit
 from ..context import Context
 from ..delete import finish_deleting
@@ -83,20 +83,20 @@ class Reconciler:
         await ctx.runtime.tidy()
         return list(self._mending.values())
 
-    async def _mend(self, seen: Sandbox, urgent: bool) -> None:
-        async with Turn(asyncio.Semaphore() if urgent else self._slots) as turn:
+    async def _mend(self, seen: SandboxRow, urgent: bool) -> None:
+        async with ExpiringSlot(asyncio.Semaphore() if urgent else self._slots) as turn:
             with turn.waiting():
                 await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
 
 
-def _check_session(ctx: Context, row: Sandbox, session: Session, container: Container | None) -> None:
+def _check_session(ctx: Context, row: SandboxRow, session: Session, container: Container | None) -> None:
     if container.abandoned if container else not ctx.runtime.reusable:
         session.link.close()  # one to a silent node takes long to end, and a call on it may hold the lock
     elif ctx.peers.lease and row.generation > session.generation:  # its author may have died unannounced
         ctx.in_background(f"catch up with {row.name}", ctx.catch_up(row.name))
 
 
-def _agrees(ctx: Context, row: Sandbox, container: Container | None, others: set[int]) -> bool:
+def _agrees(ctx: Context, row: SandboxRow, container: Container | None, others: set[int]) -> bool:
     if not row.published:
         return False
     if row.container and row.runtime != ctx.runtime.name:
@@ -143,12 +143,12 @@ async def _mend(ctx: Context, sandbox_id: str) -> None:
     return None
 
 
-def _is_orphaned(ctx: Context, row: Sandbox) -> bool:
+def _is_orphaned(ctx: Context, row: SandboxRow) -> bool:
     session = ctx.live(row.name)
     return bool(session and session.orphaned)
 
 
-async def _make_room_and_take_over(ctx: Context, row: Sandbox) -> Sandbox:
+async def _make_room_and_take_over(ctx: Context, row: SandboxRow) -> SandboxRow:
     try:
         await admit(ctx, row.name)
         return await revive(ctx, row)
@@ -158,6 +158,6 @@ async def _make_room_and_take_over(ctx: Context, row: Sandbox) -> Sandbox:
         ctx.starting.discard(row.name)
 
 
-async def _is_ending(ctx: Context, row: Sandbox) -> bool:
+async def _is_ending(ctx: Context, row: SandboxRow) -> bool:
     found = await ctx.runtime.inspect(row.container) if row.container and not ctx.runtime.reusable else None
     return bool(found and found.ending)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from ...db import sandboxes
 from ...errors import SandboxdError
 from ...guest.protocol.wire import LinkLost
-from ...snapshots.slots import TURN_SECONDS
+from ...snapshots.slots import SLOT_SECONDS
 from ..context import Context
 from ..sessions import Session
 from ..snapshot import note_failure, save
@@ -51,7 +51,7 @@ async def _sweep(
 
     def has_room() -> bool:
         """A slow one gives up its place, unless snapshots are what is scarce: then more would only queue."""
-        since = 0 if ctx.captures.locked() else time.monotonic() - TURN_SECONDS
+        since = 0 if ctx.captures.locked() else time.monotonic() - SLOT_SECONDS
         return sum(began[name] >= since for name in under_way) < AT_ONCE
 
     under_way: dict[str, asyncio.Task[None]] = {}

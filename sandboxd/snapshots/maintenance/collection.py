@@ -41,7 +41,7 @@ class Plan:
 
 
 def collect(repository: Repository, report: Report, *, dry_run: bool = False) -> CollectionReport:
-    with repository.guard.record():
+    with repository.gc_barrier.record():
         repository.db.claim()
         repository.ping()
         check_not_behind(repository)
@@ -91,12 +91,12 @@ def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
     manifests, stored = repository.ids(Manifest), repository.stored_packs()
     drafts = [key for key, _ in repository.store.list("drafts") if key.endswith(DRAFT_SUFFIX)]
     trees = db.run(snapshots.trees, expired)
-    jobs = repository.guard.jobs()
+    jobs = repository.gc_barrier.jobs()
     for job in counted(report, "Waiting for snapshots in progress", jobs, len(jobs)):
         while not job.wait(1):
             report(Progress(step="Waiting for snapshots in progress", done=0, total=len(jobs)))
     trees |= db.run(snapshots.trees, expired)
-    claimed = repository.guard.claimed_trees()
+    claimed = repository.gc_barrier.claimed_trees()
     images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
     in_use, long_ago = db.run(sandboxes.images_in_use), now() - UNUSED_IMAGE_LIFE
     sizes = db.run(index.packs)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...db import index
 from ...db.database import Transaction
 from ...db.index import Place
-from ...db.tables import Installation, Sandbox, Snapshot
+from ...db.tables import InstallationRow, SandboxRow, SnapshotRow
 from ...errors import ConflictError, NotFoundError
 from ...models import RecoveryReport, Settings
 from .. import packs
@@ -65,7 +65,7 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
         warnings.append(f"The object `{COLLECTIONS}` is damaged. The next collection writes it anew.")
     count = collections.count if collections else 0
     repository.write_identity(identity)
-    ours = Installation(id=identity.id, database=identity.database, paired=True, collections=count)
+    ours = InstallationRow(id=identity.id, database=identity.database, paired=True, collections=count)
     db.run(_fill, [*boxes, *shots, ours])
     live = [row for row in boxes if row.state != "deleted"]
     return RecoveryReport(
@@ -77,7 +77,7 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
     )
 
 
-def _to_supply(live: list[Sandbox]) -> Iterator[str]:
+def _to_supply(live: list[SandboxRow]) -> Iterator[str]:
     yield "The token: set SANDBOXD_TOKEN, or give clients the one that the next start makes."
     if any(row.ports for row in live):
         yield "The secret key: set SANDBOXD_SECRET_KEY to the old one, or private previews get new keys."
@@ -146,7 +146,7 @@ def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[S
 
 def _rows(
     records: list[SandboxRecord], lines: dict[str, list[Manifest]], warnings: list[str]
-) -> tuple[list[Sandbox], list[Snapshot]]:
+) -> tuple[list[SandboxRow], list[SnapshotRow]]:
     boxes, shots, names = [], [], set()
     for record in sorted(records, key=lambda record: record.created_at, reverse=True):
         deleted, name = record.deleted, record.name
@@ -162,7 +162,7 @@ def _rows(
             instead = f"snapshot {head.id} of {head.created_at:%F %T} UTC" if head else "its image"
             warnings.append(f"The head of {record.name!r} is lost. It will wake from {instead}.")
         boxes.append(
-            Sandbox(
+            SandboxRow(
                 **record.model_dump(include={"id", "created_at", "settings", "image", "ports", "set_up"}),
                 name=name,
                 generation=record.generation + 1,

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ...db import sandboxes, snapshots
 from ...db.database import Transaction
-from ...db.tables import Snapshot, now
+from ...db.tables import SnapshotRow, now
 from ...models import Retention, Settings
 
 HOUR, DAY = 3600, 24 * 3600
@@ -25,7 +25,7 @@ def expired(db: Transaction) -> set[str]:
     return found
 
 
-def expired_of(rows: Iterable[Snapshot], head: str | None, rule: Retention, moment: datetime) -> set[str]:
+def expired_of(rows: Iterable[SnapshotRow], head: str | None, rule: Retention, moment: datetime) -> set[str]:
     """Of each hour and each day (UTC), the last snapshot stays.
 
     Age counts from the next snapshot: until then this one was the present, however long ago it was taken.

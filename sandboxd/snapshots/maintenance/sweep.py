@@ -56,7 +56,7 @@ class Sweep:
         repository, pack = self._repository, found.pack
         places = repository.db.run(index.in_pack, pack)
         self._rescue(found.held, {place.id for place in places})
-        with repository.guard.claimed_among([place.id for place in places]) as claimed:
+        with repository.gc_barrier.claimed_among([place.id for place in places]) as claimed:
             kept = [place for place in places if place.id in self._live or place.id in claimed]
             repository.db.run(index.forget, pack, [place.id for place in set(places).difference(kept)])
         if not kept:

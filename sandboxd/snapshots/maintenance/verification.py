@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...db import index, sandboxes, snapshots
 from ...db.index import Place
-from ...db.tables import Sandbox, Snapshot
+from ...db.tables import SandboxRow, SnapshotRow
 from ...models import Damage, DamagedSnapshot, VerificationReport
 from .. import packs
 from ..records import ImageRecord, Manifest, SandboxRecord
@@ -113,7 +113,7 @@ def _trace(
     return affected
 
 
-def _check_manifests(repository: Repository, report: Report, rows: list[Snapshot]) -> Iterator[Damage]:
+def _check_manifests(repository: Repository, report: Report, rows: list[SnapshotRow]) -> Iterator[Damage]:
     loaded = zip(rows, repository.load_all(Manifest, [row.id for row in rows]), strict=True)
     for row, (_, manifest) in counted(report, "Reading manifests", loaded, len(rows)):
         agrees = manifest and (manifest.tree, manifest.base, manifest.sandbox_id) == (
@@ -125,7 +125,7 @@ def _check_manifests(repository: Repository, report: Report, rows: list[Snapshot
             yield _damage(repository, Manifest.key(row.id), row)
 
 
-def _check_records(repository: Repository, report: Report, rows: list[Sandbox]) -> Iterator[Damage]:
+def _check_records(repository: Repository, report: Report, rows: list[SandboxRow]) -> Iterator[Damage]:
     loaded = zip(rows, repository.load_all(SandboxRecord, [row.id for row in rows]), strict=True)
     for row, (_, record) in counted(report, "Reading sandboxes' records", loaded, len(rows)):
         if row.published and not (record and (record.name, record.head) == (row.name, row.head)):
@@ -135,10 +135,10 @@ def _check_records(repository: Repository, report: Report, rows: list[Sandbox]) 
                 yield _damage(repository, SandboxRecord.key(row.id), head)
 
 
-def _damage(repository: Repository, key: str, row: Snapshot | None = None) -> Damage:
+def _damage(repository: Repository, key: str, row: SnapshotRow | None = None) -> Damage:
     fault = "missing" if repository.store.get(key) is None else "damaged"
     return Damage(object=key, fault=fault, snapshots=[_name(row)] if row else [])
 
 
-def _name(row: Snapshot) -> DamagedSnapshot:
+def _name(row: SnapshotRow) -> DamagedSnapshot:
     return DamagedSnapshot(id=row.id, sandbox=row.sandbox)
