@@ -27,6 +27,10 @@ CPU_PERIOD = 100_000
 class DockerRuntime:
     name = "docker"
     reusable = True
+    keeps_stopped_files = True
+    can_rename = True
+    can_resize_quickly = True
+    shares_guest_volume = True
     unenforced_limits: tuple[str, ...] = ()
 
     def __init__(self, base_image: str, pids_limit: int, direct_network: str | None, mark: str = "") -> None:

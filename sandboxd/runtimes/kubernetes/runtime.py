@@ -21,6 +21,10 @@ TAG_SECONDS, ID_SECONDS = 300, 86400  # for which what they name is believed
 class KubernetesRuntime:
     name = "kubernetes"
     reusable = False
+    keeps_stopped_files = False
+    can_rename = False
+    can_resize_quickly = False
+    shares_guest_volume = False
     architecture = pods.ARCHITECTURE
     unenforced_limits: tuple[str, ...] = ()
     folder: Path | None = None
