@@ -30,6 +30,11 @@ class Transcript:
         for output, offset in zip(self.outputs, since, strict=True):
             output.total = offset
 
+    @classmethod
+    def streaming(cls, command_id: str, encoding: Encoding, since: Sequence[int]) -> "Transcript":
+        """Make a transcript that turns output into events and tracks its offsets, but stores none of it."""
+        return cls(command_id, encoding, max_output=0, since=since)
+
     def ends(self) -> list[int]:
         return [output.total for output in self.outputs]
 
