@@ -11,10 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from .protocol.layout import LOCAL
-from .protocol.wire import Channel, Json, LinkLost, Refusal
+from .protocol.wire import MAX_FAILURE_LENGTH, MAX_FAILURES, Channel, Json, LinkLost, Refusal
 
-MAX_ENTRIES = 100
-MAX_ENTRY = 1000  # characters
 CRASH_FILE = f"{LOCAL}/crash"
 
 log = logging.getLogger("guest")
@@ -38,7 +36,7 @@ class FailureLog(logging.Handler):
         threading.excepthook = lambda event: log.error("A thread", exc_info=event.exc_value)
         sys.unraisablehook = lambda event: log.error("A finalizer", exc_info=event.exc_value)
         with suppress(FileNotFoundError), open(CRASH_FILE, errors="replace") as file:
-            self._add(file.read(MAX_ENTRY))
+            self._add(file.read(MAX_FAILURE_LENGTH))
             os.unlink(CRASH_FILE)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -61,7 +59,7 @@ class FailureLog(logging.Handler):
         return {}
 
     def _add(self, entry: str) -> None:
-        if len(self._entries) < MAX_ENTRIES:  # the first failures are the likeliest cause of the rest
+        if len(self._entries) < MAX_FAILURES:  # the first failures are the likeliest cause of the rest
             self._entries.append(entry)
         else:
             self._dropped += 1
@@ -82,10 +80,10 @@ def describe(error: BaseException) -> str:
 
 def _entry(subject: str, error: BaseException | None) -> str:
     if not error:
-        return f"{subject} failed"[:MAX_ENTRY]
+        return f"{subject} failed"[:MAX_FAILURE_LENGTH]
     frames = reversed(list(traceback.walk_tb(error.__traceback__)))
     places = (f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames)
-    return f"{subject} failed with {describe(error)} at {' < '.join(places)}"[:MAX_ENTRY]
+    return f"{subject} failed with {describe(error)} at {' < '.join(places)}"[:MAX_FAILURE_LENGTH]
 
 
 def _watched_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:

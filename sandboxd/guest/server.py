@@ -29,6 +29,7 @@ from .process.services import Services
 from .process.spawn import Spawner
 from .process.terminals import Terminals
 from .protocol.layout import SOCKET
+from .protocol.operations import OPERATIONS
 from .protocol.wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
 from .snapshot.handlers import Snapshots
 from .stats import Stats
@@ -58,34 +59,30 @@ class Guest:
         self._generation = 0
         self._sealing = asyncio.Lock()  # or a seal under way could kill what starts after an unseal
         self._outcomes = Outcomes(activity)
-        once = self._outcomes.once
-        # These count as use, and a seal keeps them out, unless the daemon is only looking.
-        self._work: dict[str, Handler] = {
+        handlers: dict[str, Handler] = {
             "use": self._status,
             "exec": commands.exec,
             "read_command": commands.read,
             "read_output": commands.read_output,
             "list_commands": commands.search,
-            "signal": self._signal,
+            "signal": commands.signal,
             "write_stdin": commands.write_stdin,
             "read_file": files.read,
             "write_file": files.write,
-            "delete_file": once(files.delete),
+            "delete_file": files.delete,
             "stat": folders.stat,
             "list_files": folders.list,
             "mkdir": folders.make,
-            "move": once(folders.move),
+            "move": folders.move,
             "read_archive": folders.pack,
             "write_archive": folders.unpack,
-            "open_terminal": once(terminals.open),
+            "open_terminal": terminals.open,
             "attach_terminal": terminals.attach,
-            "close_terminal": once(terminals.close),
-            "restart_service": once(services.restart),
+            "close_terminal": terminals.close,
+            "restart_service": services.restart,
             "read_service_log": services.read_log,
             "connect": ports.connect,
             "put_back": snapshots.put_back,
-        }
-        self._control: dict[str, Handler] = {
             "status": self._status,
             "warm": self._warm,
             "configure": self._configure,
@@ -104,6 +101,14 @@ class Guest:
             "send_listing": snapshots.send_listing,
             "restore": self._restore,
         }
+        if mismatch := handlers.keys() ^ OPERATIONS.keys():
+            raise RuntimeError(f"Operations that lack a handler or a row in OPERATIONS: {sorted(mismatch)}")
+        self._handlers = {
+            name: self._outcomes.once(handler) if OPERATIONS[name].at_most_once else handler
+            for name, handler in handlers.items()
+        }
+        # The read needs the channel, so every retry repeats it. Only the signal is sent at most once.
+        self._handlers["signal"] = _in_sequence(self._handlers["signal"], commands.read)
 
     async def serve(self) -> None:
         listener = socket.socket(socket.AF_UNIX)
@@ -145,15 +150,13 @@ class Guest:
 
     async def _answer(self, channel: Channel, request: Json) -> None:
         try:
-            if request["op"] in self._work:
-                async with nullcontext() if request.get("looking") else self._activity.call():
-                    result = await self._work[request["op"]](channel, request)
-            elif request["op"] in self._control:
-                result = await self._control[request["op"]](channel, request)
-            else:
+            if not (operation := OPERATIONS.get(request["op"])):
                 raise Refusal(
                     "guest_outdated", "This session began before an upgrade. Stop the sandbox once."
                 )
+            is_use = operation.counts_as_use and not request.get("looking")
+            async with self._activity.call() if is_use else nullcontext():
+                result = await self._handlers[request["op"]](channel, request)
             channel.end(result)
         except Refusal as refusal:
             channel.refuse(refusal)
@@ -183,10 +186,6 @@ class Guest:
             "boot": boot_id(),
             "synced": self._syncer.synced,
         }
-
-    async def _signal(self, channel: Channel, request: Json) -> Json:
-        await self._outcomes.once(self._commands.signal)(channel, request)
-        return await self._commands.read(channel, request)
 
     async def _warm(self, channel: Channel, request: Json) -> Json:
         self._defaults.user, self._defaults.env = request["user"], request["env"]
@@ -261,6 +260,14 @@ class Guest:
     def _keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+
+def _in_sequence(first: Handler, second: Handler) -> Handler:
+    async def both(channel: Channel, request: Json) -> Json:
+        await first(channel, request)
+        return await second(channel, request)
+
+    return both
 
 
 async def _run() -> None:

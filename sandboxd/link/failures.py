@@ -5,13 +5,12 @@ import logging
 from contextlib import suppress
 
 from ..errors import SandboxdError
-from ..guest.failures import MAX_ENTRIES, MAX_ENTRY
-from ..guest.protocol.wire import LinkLost
+from ..guest.protocol.wire import MAX_FAILURE_LENGTH, MAX_FAILURES, LinkLost
 from .link import Link
 
 log = logging.getLogger(__name__)
 
-SECONDS_PER_ENTRY = 10  # after the first MAX_ENTRIES, so that no guest can flood the log
+SECONDS_PER_ENTRY = 10  # after the first MAX_FAILURES, so that no guest can flood the log
 
 
 async def relay_failures(link: Link, name: str) -> None:
@@ -19,7 +18,7 @@ async def relay_failures(link: Link, name: str) -> None:
     count = 0
     with suppress(LinkLost, SandboxdError), link.channel("read_failures") as channel:
         while (entry := await channel.receive()) is not None:
-            log.error("%s: its guest reports: %s", name, entry[:MAX_ENTRY].decode(errors="replace"))
+            log.error("%s: its guest reports: %s", name, entry[:MAX_FAILURE_LENGTH].decode(errors="replace"))
             count += 1
-            if count > MAX_ENTRIES and (await asyncio.wait([link.lost], timeout=SECONDS_PER_ENTRY))[0]:
+            if count > MAX_FAILURES and (await asyncio.wait([link.lost], timeout=SECONDS_PER_ENTRY))[0]:
                 return

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, cast
 
 from ..errors import AtCapacityError, SandboxdError
+from ..guest.protocol.operations import GENERAL, OPERATIONS, SHORT
 from ..guest.protocol.wire import END, ERROR, Channel, Json, LinkLost, Peer, Refusal, Stalled
 from .answers import Sealed, error_of
 
@@ -17,14 +18,6 @@ MAX_UNSENT = 256 << 20
 FRAME_SECONDS = 50e-6
 JSON_BYTE_SECONDS = 40e-9
 BURST_SECONDS = 0.01
-
-# These wait for the user's programs, which may be silent for ever.
-UNHURRIED = {"exec", "read_command", "read_output", "write_stdin", "attach_terminal", "read_service_log"}
-UNHURRIED |= {"connect", "announce", "carry", "read_failures"}
-# The daemon's own are bounded elsewhere, so a sandbox that is at its limit can still be saved and stopped.
-OWN = {"status", "warm", "configure", "check_idle", "seal", "unseal", "announce", "carry", "pulse"}
-OWN |= {"capture", "file_listing", "send_listing", "restore", "put_back", "read_failures"}
-SHORT = {"use", "signal", "close_terminal"}
 
 
 class Timeouts(NamedTuple):
@@ -42,7 +35,7 @@ class Link(Peer):
 
     def __init__(self) -> None:
         super().__init__()
-        self._open = Counter[str]()
+        self._open = Counter[str | None]()
         self._heard = time.monotonic()
         self._charged_until = 0.0
         self._resting = False
@@ -54,21 +47,27 @@ class Link(Peer):
 
     @contextmanager
     def channel(self, op: str, **arguments: object) -> Iterator[Channel]:
-        kind = _counted_as(op, looking := bool(arguments.get("looking")))
-        if kind and self._open[kind] >= MAX_STREAMS:
-            detail = f"The sandbox has {MAX_STREAMS} {kind} open. Close some, or try again when one ends."
+        """Open a channel for the operation `op`, and turn the guest's refusals into API errors.
+
+        Raises `Sealed` if a seal refused a user's call, which can be retried after the next wake. For a peek,
+        and for the daemon's own calls (those without a stream limit), that refusal becomes `guest_failed`.
+        """
+        operation, is_peek = OPERATIONS[op], bool(arguments.get("looking"))
+        limit = SHORT if is_peek and operation.stream_limit == GENERAL else operation.stream_limit
+        if limit and self._open[limit] >= MAX_STREAMS:
+            detail = f"The sandbox has {MAX_STREAMS} {limit} open. Close some, or try again when one ends."
             raise AtCapacityError("too_many_streams", detail, retry_after=1)
-        self._open[kind] += 1
+        self._open[limit] += 1
         try:
             with self.open({"op": op, **arguments}) as channel:
-                channel.timeout = None if op in UNHURRIED else self.timeouts.work
+                channel.timeout = self.timeouts.work if operation.has_timeout else None
                 yield channel
         except Refusal as refusal:
-            if refusal.code == "sealed" and op not in OWN and not looking:
+            if refusal.code == "sealed" and limit and not is_peek:
                 raise Sealed from refusal
             raise error_of(refusal) from refusal
         finally:
-            self._open[kind] -= 1
+            self._open[limit] -= 1
 
     async def call(self, op: str, **arguments: object) -> Json:
         """For requests that are answered promptly."""
@@ -116,12 +115,3 @@ class Link(Peer):
         self.data_received(b"")
         if self.is_open and not self._resting:
             cast(asyncio.ReadTransport, self.transport).resume_reading()
-
-
-def _counted_as(op: str, looking: bool) -> str:
-    """Visitors cannot shut the owner out, and what fills the limit can still be looked at and ended."""
-    if op in OWN:
-        return ""
-    if op == "connect":
-        return "connections to its previews"
-    return "short calls" if looking or op in SHORT else "calls, streams and sockets"

@@ -105,7 +105,7 @@ def test_the_log_is_bounded_and_takes_every_kind_of_exception(monkeypatch, tmp_p
         thread.join()
         await asyncio.wait([asyncio.create_task(fail()) for _ in range(150)])
         reading = asyncio.create_task(log.read(reader, {}))
-        entries = [(await reader.get()).decode() for _ in range(failures.MAX_ENTRIES + 1)]
+        entries = [(await reader.get()).decode() for _ in range(failures.MAX_FAILURES + 1)]
         reading.cancel()
         return entries
 

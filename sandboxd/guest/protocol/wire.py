@@ -20,6 +20,7 @@ MAX_REQUEST = 32 << 20
 MAX_MESSAGE = 4 << 20
 WINDOW = 2 << 20  # unless the request names another
 OVERHEAD = 64  # charged per message, so that the window also bounds empty ones
+MAX_FAILURES, MAX_FAILURE_LENGTH = 100, 1000  # entries in the guest's log, and characters in each entry
 
 Json = dict[str, Any]
 
