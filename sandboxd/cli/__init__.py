@@ -5,7 +5,7 @@ import signal
 import sys
 
 from .app import app
-from .failures import reported
+from .errors import reported
 
 
 def main() -> None:

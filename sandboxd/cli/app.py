@@ -1,32 +1,27 @@
 """The table of commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from . import (
-    access,
-    browsing,
-    building,
-    commands,
-    completion,
-    copying,
-    doctor,
-    files,
-    listing,
+from .commands import (
+    admin,
+    command,
+    exec,
+    file,
     mcp,
     network,
-    running,
     sandboxes,
-    secrets,
-    services,
-    shell,
-    snapshots,
+    secret,
+    service,
+    snapshot,
     store,
-    timeline,
+    terminal,
+    token,
 )
 from .options import group
-from .streams import show
+from .output.stdio import show
 
 app = group(
     "Named, persistent sandboxes. Commands find the daemon by SANDBOXD_URL, and its token "
@@ -52,57 +47,54 @@ def _common(
     pass
 
 
+class ServeCommand(TyperCommand):
+    """Its flags are loaded only when they are wanted."""
+
+    def shell_complete(self, ctx: Any, incomplete: str) -> list[Any]:
+        from .commands.serve import app as serve_app
+
+        parser = typer.main.get_command(serve_app)
+        return parser.shell_complete(parser.make_context("serve", [], resilient_parsing=True), incomplete)
+
+
 @app.command(
-    cls=completion.ServeCommand,
+    cls=ServeCommand,
     add_help_option=False,
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
 )
 def serve(ctx: typer.Context) -> None:
     """Run the daemon."""
-    from . import serving  # even its flags come from the daemon's code, so it parses them itself
+    # Imported late, and left to parse its own flags, because those are generated from the daemon's code.
+    from .commands.serve import app as serve_app
 
-    serving.app(ctx.args, prog_name=ctx.command_path)
+    serve_app(ctx.args, prog_name=ctx.command_path)
 
 
-app.command("doctor")(doctor.doctor)
+app.command("doctor")(admin.doctor)
 app.command("create")(sandboxes.create)
-app.command("exec", cls=running.ExecCommand)(running.execute)
-app.command("shell")(shell.shell)
-app.command("cp")(copying.copy)
-app.command("ls")(listing.list_sandboxes)
-app.command("show")(listing.show_sandbox)
-app.command("stats")(listing.show_stats)
+app.command("exec", cls=exec.ExecCommand)(exec.execute)
+app.command("shell")(terminal.shell)
+app.command("cp")(file.copy)
+app.command("ls")(sandboxes.list_sandboxes)
+app.command("show")(sandboxes.show_sandbox)
+app.command("stats")(sandboxes.show_stats)
 app.command("update")(sandboxes.update)
 app.command("stop")(sandboxes.stop)
 app.command("rm")(sandboxes.remove)
-app.command("fork")(timeline.fork)
-app.command("rollback")(timeline.rollback)
+app.command("fork")(sandboxes.fork)
+app.command("rollback")(snapshot.rollback)
 app.command("expose")(network.expose)
 app.command("unexpose")(network.unexpose)
 app.command("ports")(network.list_ports)
 app.command("connections")(network.list_connections)
-app.command("audit")(access.audit)
+app.command("audit")(token.audit)
 app.command("mcp")(mcp.serve_mcp)
-app.command("build-images")(building.build_images)
-app.add_typer(commands.app, name="command")
-app.add_typer(files.app, name="file")
-app.add_typer(secrets.app, name="secret")
-app.add_typer(services.app, name="service")
-app.add_typer(shell.app, name="terminal")
-app.add_typer(access.app, name="token")
-
-snapshot = group("Take snapshots, look inside them, and put files back.")
-snapshot.command("create")(snapshots.create)
-snapshot.command("list")(snapshots.list_snapshots)
-snapshot.command("show")(snapshots.show_snapshot)
-snapshot.command("log")(snapshots.log)
-snapshot.command("label")(snapshots.relabel)
-snapshot.command("rm")(snapshots.remove)
-snapshot.command("ls")(browsing.list_entries)
-snapshot.command("cat")(browsing.cat)
-snapshot.command("diff")(browsing.diff)
-snapshot.command("history")(timeline.history)
-snapshot.command("restore")(timeline.restore)
-snapshot.command("export")(browsing.export)
-app.add_typer(snapshot, name="snapshot")
+app.command("build-images")(admin.build_images)
+app.add_typer(command.app, name="command")
+app.add_typer(file.app, name="file")
+app.add_typer(secret.app, name="secret")
+app.add_typer(service.app, name="service")
+app.add_typer(terminal.app, name="terminal")
+app.add_typer(token.app, name="token")
+app.add_typer(snapshot.app, name="snapshot")
 app.add_typer(store.app, name="store")

@@ -1,11 +1,8 @@
 """What the shell's Tab key offers beyond the commands and flags that Typer knows."""
 
 from contextlib import closing, suppress
-from typing import Any
 
-import typer
 from pydantic import BaseModel
-from typer.core import TyperCommand
 
 from ..client.methods import reply
 from ..client.transport import Call, Request, Transport
@@ -28,13 +25,3 @@ def sandbox_names(incomplete: str) -> list[str]:
             transport.http.timeout = TIMEOUT
             return sorted(item.name for item in transport.call(Call(request, reply(Page[_Named]))).items)
     return []
-
-
-class ServeCommand(TyperCommand):
-    """Its flags are loaded only when they are wanted."""
-
-    def shell_complete(self, ctx: Any, incomplete: str) -> list[Any]:
-        from . import serving
-
-        command = typer.main.get_command(serving.app)
-        return command.shell_complete(command.make_context("serve", [], resilient_parsing=True), incomplete)

@@ -20,6 +20,9 @@ User = Annotated[
 Env = Annotated[
     list[str] | None, typer.Option("--env", "-e", metavar="KEY=VALUE", help="Set a variable. Repeatable.")
 ]
+DataDir = Annotated[str | None, typer.Option(metavar="DIR", help="As for serve. [SANDBOXD_DATA_DIR]")]
+DatabaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="As for serve. [SANDBOXD_DATABASE_URL]")]
+StoreUrl = Annotated[str | None, typer.Option(metavar="URL", help="As for serve. [SANDBOXD_STORE_URL]")]
 
 
 def group(help: str, *, completion: bool = False) -> typer.Typer:

@@ -10,7 +10,7 @@ from ..client import Client, Sandbox, Snapshot
 from ..errors import ConflictError, InvalidRequestError, NotFoundError
 from ..models import SnapshotInfo, check_name
 from .completion import sandbox_names
-from .rendering import moment
+from .output.format import moment
 
 FORMS = "an id, a sandbox's name for its head, or NAME:LABEL"
 CHOICES_SHOWN = 5

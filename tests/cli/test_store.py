@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from sandboxd.cli import progress
+from sandboxd.cli.output import progress
 from sandboxd.models import Progress
 
 

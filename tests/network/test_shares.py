@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 from anyio import EndOfStream
 
-from sandboxd.cli.serving import allow_many_files
+from sandboxd.cli.commands.serve import allow_many_files
 from sandboxd.models import Network
 from sandboxd.network import routes, streams
 from sandboxd.network.policy import Destination

@@ -18,8 +18,8 @@ def current():
     from sandbox_agent.chat import chat_router
     from sandbox_agent.cli.app import app as agent_program
     from sandboxd.api import create_app
-    from sandboxd.cli import serving
     from sandboxd.cli.app import app as program
+    from sandboxd.cli.commands import serve
     from sandboxd.config import Config
 
     chat = FastAPI()
@@ -29,7 +29,7 @@ def current():
         *_schema("chat", chat.openapi()),
         *(line for name in MODULES for line in _module(importlib.import_module(name))),
         *_command("sandboxd", typer.main.get_command(program)),
-        *_command("sandboxd serve", typer.main.get_command(serving.app)),
+        *_command("sandboxd serve", typer.main.get_command(serve.app)),
         *_command("sandbox-agent", typer.main.get_command(agent_program)),
         *(f"setting SANDBOXD_{name.upper()}" for name in Config.model_fields),
     }

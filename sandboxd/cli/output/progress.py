@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..models import Progress
-from .rendering import size
-from .streams import STDERR, harmless, say
+from ...models import Progress
+from .format import size
+from .stdio import STDERR, harmless, say
 
 LINE_SECONDS = 5
 

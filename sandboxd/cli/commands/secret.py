@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from ..client import Client
-from ..models import SecretArguments
-from .options import Json, Name, group
-from .rendering import show_json, show_table
-from .streams import STDIN, show
+from ...client import Client
+from ...models import SecretArguments
+from ..options import Json, Name, group
+from ..output.format import show_json, show_table
+from ..output.stdio import STDIN, show
 
 app = group("Have the proxy add a header to requests, without the sandbox ever seeing it.")
 

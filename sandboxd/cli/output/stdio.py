@@ -5,7 +5,9 @@ import os
 import select
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 BLOCK = 1 << 20
@@ -70,3 +72,35 @@ def harmless(text: str, keep: str = "") -> str:
         else character
         for character in text
     )
+
+
+def deliver(parts: Iterable[bytes], target: str) -> None:
+    if target == "-":
+        for part in parts:
+            write(STDOUT, part)
+        return
+    try:
+        with _replacing(Path(target)) as file:
+            file.writelines(parts)
+    except OSError as error:
+        error.filename = target  # not the draft's
+        raise
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """The old content stays until all of the new has arrived."""
+    if path.exists() and not path.is_file():  # a device or a pipe is written to, never replaced
+        with path.open("wb") as file:
+            yield file
+        return
+    path = Path(os.path.realpath(path))
+    draft = path.with_name(f".sandboxd-{os.urandom(8).hex()}")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                draft.chmod(path.stat().st_mode & 0o777)
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

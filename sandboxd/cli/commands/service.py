@@ -4,12 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from ..client import Client, Sandbox
-from ..errors import NotFoundError
-from .commands import echo
-from .options import Env, Json, Name, User, group, pairs
-from .rendering import show_json, show_table
-from .streams import show
+from ...client import Client, Sandbox
+from ...errors import NotFoundError
+from ..options import Env, Json, Name, User, group, pairs
+from ..output.format import echo, show_json, show_table
+from ..output.stdio import show
 
 app = group("Keep commands running: they start at every wake, and again after a crash.")
 

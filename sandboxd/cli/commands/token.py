@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from ..client import Client
-from ..models import Grant
-from .failures import for_each
-from .options import Json, group, seconds
-from .rendering import moment, show_json, show_table
-from .streams import say, show
+from ...client import Client
+from ...models import Grant
+from ..errors import for_each
+from ..options import Json, group, seconds
+from ..output.format import moment, show_json, show_table
+from ..output.stdio import say, show
 
 app = group("Make tokens that reach only some sandboxes, or only read.")
 

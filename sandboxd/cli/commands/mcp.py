@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ..models import check_name
-from .options import Name
+from ...models import check_name
+from ..options import Name
 
 
 def serve_mcp(
@@ -20,6 +20,6 @@ def serve_mcp(
 
     import asyncio
 
-    from ..adapters.mcp import serve  # the SDK takes longer to load than any other command to run
+    from ...adapters.mcp import serve  # the SDK takes longer to load than any other command to run
 
     asyncio.run(serve(name, shell))

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from ..client import Client
-from ..models.destinations import join_port
-from .options import Json, Name
-from .rendering import show_json, show_table
-from .streams import show
+from ...client import Client
+from ...models.destinations import join_port
+from ..options import Json, Name
+from ..output.format import show_json, show_table
+from ..output.stdio import show
 
 Port = Annotated[int, typer.Argument(metavar="PORT", min=1, max=65535, help="In the sandbox.")]
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from ..errors import NotFoundError
-from ..installation import connect, open_installation
-from ..models import CollectionReport, RecoveryReport, UsageReport, VerificationReport
-from ..snapshots.maintenance import Report
-from ..snapshots.maintenance.collection import collect
-from ..snapshots.maintenance.recovery import recover
-from ..snapshots.maintenance.usage import usage
-from ..snapshots.maintenance.verification import verify
-from ..snapshots.pairing import pair, reclaim
-from ..snapshots.repository import Repository
-from .serving import configure
+from ...errors import NotFoundError
+from ...installation import connect, open_installation
+from ...models import CollectionReport, RecoveryReport, UsageReport, VerificationReport
+from ...snapshots.maintenance import Report
+from ...snapshots.maintenance.collection import collect
+from ...snapshots.maintenance.recovery import recover
+from ...snapshots.maintenance.usage import usage
+from ...snapshots.maintenance.verification import verify
+from ...snapshots.pairing import pair, reclaim
+from ...snapshots.repository import Repository
+from .serve import configure
 
 
 class Direct:

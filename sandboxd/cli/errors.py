@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from ..errors import ConnectionFailedError, SandboxdError, UnauthorizedError
-from .streams import STDERR, harmless, say, write
+from .output.stdio import STDERR, harmless, say, write
 
 OUR_FAILURE = 125  # as for env, timeout and docker run: unlike 1, hardly any command exits with it
 FIELD = re.compile(r"`(?:(env|label)s?\.([^`]*)|([a-z_.]+))`")

@@ -10,8 +10,8 @@ from datetime import datetime
 
 from pydantic_core import to_jsonable_python
 
-from ..models import FileInfo, TreeEntry
-from .streams import STDOUT, harmless, show
+from ...models import CommandInfo, ExecResult, FileInfo, OutputEvent, TreeEntry
+from .stdio import STDERR, STDOUT, harmless, say, show, write
 
 UNBROKEN = ("ID", "SNAPSHOT", "LINK")  # columns whose values get copied
 KINDS = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFLNK, "fifo": stat.S_IFIFO}
@@ -35,6 +35,22 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with console.capture() as captured:
         console.print(table)
     show("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def echo(event: OutputEvent) -> None:
+    if event.skipped:
+        say(f"Skipped {event.skipped} bytes of {event.type}, which the sandbox did not keep.")
+    write(STDOUT if event.type == "stdout" else STDERR, event.data_bytes)
+
+
+def report(command: ExecResult | CommandInfo) -> None:
+    """What neither the output nor the exit code tells."""
+    for notice in command.notices:
+        say(notice)
+    if command.timed_out:
+        say("The command timed out, and was killed. --timeout gives it longer.")
+    if command.out_of_memory:
+        say("The command ran out of memory. `sandboxd update --memory-mb` gives the sandbox more.")
 
 
 def attributes(entry: TreeEntry | FileInfo) -> tuple[str, str, str]:

@@ -1,4 +1,4 @@
-"""Joining our terminal to one in a sandbox, as ssh does."""
+"""`shell` and `terminal ...`."""
 
 import os
 import re
@@ -11,12 +11,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from threading import Thread
+from typing import Annotated
 
-from ..client import Sandbox, Terminal
-from ..errors import ConnectionFailedError, SandboxdError, UnavailableError
-from ..models import TerminalInfo
-from .streams import STDIN, STDOUT, read_stdin, write
+import typer
 
+from ...client import Client, Sandbox, Terminal
+from ...errors import ConnectionFailedError, InvalidRequestError, SandboxdError, UnavailableError
+from ...models import TerminalInfo
+from ..errors import OUR_FAILURE, reported
+from ..options import Env, Json, Name, User, group, pairs
+from ..output.format import show_json, show_table
+from ..output.stdio import STDIN, STDOUT, read_stdin, say, write
+
+app = group("List and close the terminals that `shell` opened.")
+
+# What Debian describes without another package. Nearly all others understand xterm's codes.
+KNOWN_TERMS = (
+    "xterm",
+    "xterm-256color",
+    "screen",
+    "screen-256color",
+    "tmux",
+    "tmux-256color",
+    "linux",
+    "dumb",
+)
 TIMEOUT = 60  # for a daemon that is restarting
 
 # Replayed, a question to the terminal would have its answer typed at the prompt.
@@ -24,6 +43,55 @@ QUESTIONS = re.compile(rb"\x1b\[[>=?]?[0-9;]*(?:[cn]|\$p)|\x1b\][0-9;]+\?(?:\x07
 # Cursor shown, and no colours, mouse reports or bracketed paste.
 PLAIN = b"\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l"
 FULL_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")
+
+
+def shell(
+    name: Name,
+    terminal: Annotated[
+        str | None, typer.Option("--terminal", "-t", metavar="ID", help="Attach to this one, or start it.")
+    ] = None,
+    command: Annotated[
+        str | None, typer.Option("--command", "-c", metavar="TEXT", help="Run this instead of a shell.")
+    ] = None,
+    user: User = None,
+    cwd: Annotated[str | None, typer.Option(metavar="DIR", help="Start in this directory.")] = None,
+    env: Env = None,
+) -> None:
+    """Open a terminal in a sandbox, which is created if need be. Enter, ~ and . detaches."""
+    with reported(OUR_FAILURE):
+        if not (os.isatty(STDIN) and os.isatty(STDOUT)):
+            raise InvalidRequestError(
+                "no_terminal", "`shell` needs a terminal. For pipes, use `sandboxd exec`."
+            )
+        variables = {"TERM": term} if (term := os.environ.get("TERM")) in KNOWN_TERMS else {}
+        variables |= pairs(env, "--env")
+        box = Client().sandbox(name)
+        if box.created:
+            say(f"Created sandbox {name}.")
+        cols, rows = os.get_terminal_size(STDOUT)
+        opened = box.open_terminal(
+            terminal, command=command, user=user, cwd=cwd, env=variables, cols=cols or 80, rows=rows or 24
+        )
+        code = attach(box, opened)
+    if code is None:
+        say(f"Detached. To go back: sandboxd shell {name} -t {opened.id}")
+    raise typer.Exit(code or 0)
+
+
+@app.command("list")
+def list_terminals(name: Name, as_json: Json = False) -> None:
+    """List a sandbox's terminals."""
+    found = Client().sandbox(name, create=False).terminals()
+    if as_json:
+        return show_json(found)
+    rows = [(each.id, each.started_at, each.state, each.attached, each.command) for each in found]
+    return show_table(("ID", "STARTED", "STATE", "ATTACHED", "COMMAND"), rows)
+
+
+@app.command("close")
+def close_terminal(name: Name, terminal: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """End a terminal, with all that runs on it."""
+    Client().sandbox(name, create=False).close_terminal(terminal)
 
 
 class _Detached(Exception):

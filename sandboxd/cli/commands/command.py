@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from ..client import Client
-from ..models import CommandInfo, ExecResult, ExitEvent, OutputEvent
-from .failures import OUR_FAILURE, reported
-from .options import Json, Name, group
-from .rendering import show_json, show_table
-from .streams import STDERR, STDOUT, read_stdin, say, write
+from ...client import Client
+from ...models import ExitEvent, OutputEvent
+from ..errors import OUR_FAILURE, reported
+from ..options import Json, Name, group
+from ..output.format import echo, report, show_json, show_table
+from ..output.stdio import STDERR, STDOUT, read_stdin, say, write
 
 app = group("List commands; and by its id, read, follow, wait for, signal or write to one.")
 
@@ -104,19 +104,3 @@ def write_to_command(
 ) -> None:
     """Pass stdin to a command started with --background --stdin."""
     Client().sandbox(name, create=False).write_stdin(command_id, read_stdin(), close=close)
-
-
-def echo(event: OutputEvent) -> None:
-    if event.skipped:
-        say(f"Skipped {event.skipped} bytes of {event.type}, which the sandbox did not keep.")
-    write(STDOUT if event.type == "stdout" else STDERR, event.data_bytes)
-
-
-def report(command: ExecResult | CommandInfo) -> None:
-    """What neither the output nor the exit code tells."""
-    for notice in command.notices:
-        say(notice)
-    if command.timed_out:
-        say("The command timed out, and was killed. --timeout gives it longer.")
-    if command.out_of_memory:
-        say("The command ran out of memory. `sandboxd update --memory-mb` gives the sandbox more.")

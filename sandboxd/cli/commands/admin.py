@@ -1,0 +1,71 @@
+"""`doctor`."""
+
+import logging
+from typing import Annotated, Any
+
+import typer
+
+from ...errors import InvalidRequestError, UnavailableError
+from ..options import DatabaseUrl, DataDir, Json, StoreUrl
+from ..output.format import show_json
+from ..output.stdio import harmless, show
+
+
+def doctor(
+    data_dir: DataDir = None,
+    database_url: DatabaseUrl = None,
+    store_url: StoreUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Check what the daemon needs, and say how to mend it. Changes nothing, and exits with 1 on a fault."""
+    from ...doctor import Finding, examine
+    from .serve import configure
+
+    try:
+        config = configure({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
+        config.lease_seconds()
+    except InvalidRequestError as error:
+        remedy = "Correct or unset it. `sandboxd serve --help` describes each setting."
+        findings = iter([Finding("settings", "fault", error.detail, remedy)])
+    else:
+        findings = examine(config)
+
+    found = []
+    for finding in findings:
+        found.append(finding)
+        if not as_json:  # at once, since the next check may wait for a silent server
+            show(f"{finding.status:8} {finding.check:9} {harmless(finding.detail)}")
+            if finding.remedy:
+                show(f"{'':18} {harmless(finding.remedy)}")
+    ok = all(finding.status != "fault" for finding in found)
+    if as_json:
+        show_json({"ok": ok, "checks": found})
+    raise typer.Exit(int(not ok))
+
+
+def build_images(
+    registry: Annotated[
+        str | None, typer.Option(help="Push them there, such as registry.example.com/team.")
+    ] = None,
+) -> None:
+    """Build the default image and the guest's with Docker, for a cluster, and print their names."""
+    import asyncio
+
+    from ...runtimes.docker.engine import Engine
+    from ...runtimes.docker.guest_image import GUEST_IMAGE, ensure_guest_image
+    from ...runtimes.docker.images import default_name
+    from .serve import configure
+
+    def build(api: Any) -> None:
+        ensure_guest_image(api, base := configure({}).base_image)
+        for name in (default_name(base), GUEST_IMAGE):
+            if registry:
+                api.tag(name, name := f"{registry.rstrip('/')}/{name}")
+                for event in api.push(name, stream=True, decode=True):
+                    if "error" in event:
+                        raise UnavailableError("image_unavailable", f"Cannot push {name}: {event['error']}")
+            show(name)
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("sandboxd").setLevel("INFO")
+    asyncio.run(Engine()(build, slow=True))

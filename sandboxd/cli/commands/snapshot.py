@@ -1,0 +1,274 @@
+"""`snapshot create`, `list`, `show`, `log`, `label` and `rm`: snapshots as wholes."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from ...client import Client, Sandbox
+from ...errors import NotFoundError, ServerError
+from ...models import Change, SnapshotInfo, check_name
+from ..completion import sandbox_names
+from ..errors import for_each
+from ..options import InnerPath, Json, Name, group
+from ..output.format import attributes, entry_name, savings, show_json, show_table, size, suggest
+from ..output.stdio import STDOUT, deliver, harmless, say, show, show_content
+from ..references import FORMS, Reference, open_snapshot, resolve
+
+app = group("Take snapshots, look inside them, and put files back.")
+
+OWN_FORMS = f"a label of this sandbox, {FORMS}"
+
+
+@app.command("create")
+def create(
+    name: Name,
+    label: Annotated[
+        str | None,
+        typer.Option("--label", "-l", metavar="LABEL", help="Keeps it from retention, and from `rm`."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Take a snapshot without stopping, and print its id."""
+    info = Client().sandbox(name, create=False).snapshot(label)
+    return show_json(info) if as_json else show(info.id)
+
+
+@app.command("list")
+def list_snapshots(
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="NAME", help="Only this sandbox's, even if it is deleted.", autocompletion=sandbox_names
+        ),
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option("--label", "-l", metavar="LABEL", help="Only those with this label.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List snapshots across sandboxes, newest first."""
+    client = Client()
+    found = list(client.snapshots(sandbox=name and check_name(name), label=label))
+    if name and not found and not any(client.snapshots(sandbox=name)):
+        client.sandbox(name, create=False)  # so that a misspelt name is not taken for an empty history
+    return show_json(found) if as_json else _show_all(found)
+
+
+@app.command("show")
+def show_snapshot(reference: Reference, as_json: Json = False) -> None:
+    """Show where a snapshot comes from, its size and savings."""
+    info = open_snapshot(reference).info()
+    if as_json:
+        return show_json(info)
+    fields = info.model_dump(exclude={"sandbox_id", "size_bytes", "stored_bytes"}) | {
+        "size": size(info.size_bytes),
+        "added": size(info.stored_bytes),
+        "savings": savings(info.size_bytes, info.stored_bytes),
+    }
+    return show_table(("", ""), fields.items())
+
+
+@app.command("log")
+def log(reference: Reference, as_json: Json = False) -> None:
+    """List a snapshot and its ancestors, across forks."""
+    line = list(open_snapshot(reference).lineage())
+    return show_json(line) if as_json else _show_all(line, sources=True)
+
+
+@app.command("label")
+def relabel(
+    reference: Reference,
+    label: Annotated[str | None, typer.Argument(metavar="LABEL", help="Replaces the one it has.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove its label.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Set or remove a snapshot's label."""
+    if remove == (label is not None):
+        raise typer.BadParameter("give either a LABEL or --remove.")
+    info = open_snapshot(reference).update(label=label)
+    if as_json:
+        return show_json(info)
+    return show(f"{info.id} is labelled {harmless(label)}." if label else f"{info.id} has no label.")
+
+
+@app.command("rm")
+def remove(
+    references: Annotated[list[str], typer.Argument(metavar="SNAPSHOT", help=f"Each is {FORMS}.")],
+) -> None:
+    """Delete snapshots, but never a sandbox's head."""
+    client = Client()
+
+    def remove_one(reference: str) -> None:
+        snapshot = client.snapshot(resolve(client, reference))
+        snapshot.delete()
+        show(f"Deleted snapshot {snapshot.id}.")
+
+    for_each(references, remove_one)
+
+
+@app.command("ls")
+def list_entries(reference: Reference, path: InnerPath = "/", as_json: Json = False) -> None:
+    """List a directory in a snapshot."""
+    entries = list(open_snapshot(reference).tree(path))
+    if as_json:
+        return show_json(entries)
+    rows = [(*attributes(entry), entry.modified_at, entry_name(entry)) for entry in entries]
+    return show_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
+
+
+@app.command("cat")
+def cat(reference: Reference, path: InnerPath) -> None:
+    """Print a file in a snapshot."""
+    with closing(open_snapshot(reference).stream_file(path)) as parts:
+        show_content(parts)
+
+
+@app.command("diff")
+def diff(
+    reference: Reference,
+    against: Annotated[
+        str | None, typer.Option(metavar="SNAPSHOT", help="The older side; its parent by default.")
+    ] = None,
+    path: Annotated[str, typer.Option("--path", metavar="PATH", help="Only this file or directory.")] = "/",
+    patch: Annotated[bool, typer.Option("--patch", help="Print a unified diff of text files.")] = False,
+    internal: Annotated[
+        bool, typer.Option("--internal", help="Include sandboxd's own shells and command journal.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what changed in a snapshot."""
+    client = Client()
+    new = client.snapshot(resolve(client, reference))
+    old = None if against is None else resolve(client, against)
+    changes = new.diff(old, path=path, patch=patch, internal=internal)
+    if as_json:
+        show_json(list(changes))
+    elif patch:
+        show_content(_patches(changes))
+    else:
+        for change in changes:
+            slash = "/" * (change.type == "directory" and change.path != "/")
+            show(f"{change.change:10}{harmless(change.path)}{slash}")
+
+
+@app.command("history")
+def history(name: Name, path: InnerPath, as_json: Json = False) -> None:
+    """List a path's saved versions, and how to put it back."""
+    versions = list(Client().sandbox(name, create=False).history(path))
+    if as_json:
+        return show_json(versions)
+    if not versions:
+        return say(_never_saved(name, path))
+    rows = [(v.snapshot, v.created_at, v.change, *(attributes(v.entry) if v.entry else ())) for v in versions]
+    show_table(("SNAPSHOT", "CREATED", "CHANGE", "MODE", "OWNER", "SIZE"), rows)
+    snapshot, whole_path = next(((v.snapshot, v.entry.path) for v in versions if v.entry), ("", ""))
+    if whole_path not in ("", "/"):  # the root takes a rollback
+        words = ("snapshot", "restore", name, whole_path, "--from", snapshot)
+        suggest("\nTo put back the newest saved version:", *words)
+    return None
+
+
+@app.command("restore")
+def restore(
+    name: Name,
+    path: InnerPath,
+    source: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="SNAPSHOT", help=f"By default the newest saved version; else {OWN_FORMS}."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Put one file or directory back. Processes keep running."""
+    client = Client()
+    box = client.sandbox(name, create=False)
+    snapshot = _newest_with(client, box, path) if source is None else resolve(client, source, box)
+    result = box.restore(snapshot, path)
+    if as_json:
+        return show_json(result)
+    show(f"Restored {harmless(result.entry.path)} from {result.snapshot}.")
+    return show(f"The files as they were just before are in {result.replaced_snapshot}.")
+
+
+@app.command("export")
+def export(
+    reference: Reference,
+    path: InnerPath = "/",
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Where the tar goes; - is stdout.")
+    ] = "-",
+) -> None:
+    """Write a tar of a path, or of the root for docker import."""
+    if output == "-" and os.isatty(STDOUT):
+        raise typer.BadParameter("a tar is not for a terminal. Give -o FILE, or a pipe.")
+    with closing(open_snapshot(reference).export(path)) as parts:
+        deliver(parts, output)
+
+
+def rollback(
+    name: Name,
+    reference: Annotated[str, typer.Argument(metavar="SNAPSHOT", help=f"The snapshot: {OWN_FORMS}.")],
+    as_json: Json = False,
+) -> None:
+    """Stop a sandbox, and go back to a snapshot's files. Can be undone."""
+    client = Client()
+    box = client.sandbox(name, create=False)
+    target = resolve(client, reference, box)
+    result = box.rollback(target)
+    if as_json:
+        return show_json(result)
+    show(f"Rolled {name} back to {target}.")
+    if result.replaced_snapshot:
+        suggest("To undo that:", "rollback", name, result.replaced_snapshot)
+    return None
+
+
+def _show_all(found: list[SnapshotInfo], sources: bool = False) -> None:
+    rows = [
+        (
+            info.id,
+            info.sandbox,
+            info.created_at,
+            f"{info.reason} from {info.source}" if sources and info.source else info.reason,
+            size(info.size_bytes),
+            size(info.stored_bytes),
+            info.label,
+        )
+        for info in found
+    ]
+    show_table(("ID", "SANDBOX", "CREATED", "REASON", "SIZE", "ADDED", "LABEL"), rows)
+
+
+def _patches(changes: Iterable[Change]) -> Iterator[bytes]:
+    """What a patch cannot say goes to stderr, so that stdout still applies."""
+    for change in changes:
+        if change.patch:
+            yield change.patch.encode()
+        elif change.type != "directory":
+            why = "is not a text file of at most 1 MiB" if change.patch is None else "no line differs"
+            say(f"Not in the patch: {change.path} was {change.change}, but {why}.")
+
+
+def _newest_with(client: Client, box: Sandbox, path: str) -> str:
+    # The head first: history names the oldest snapshot with a version, whose times may differ.
+    if head := box.info().snapshot:
+        try:
+            next(client.snapshot(head).tree(path), None)
+            return head
+        except (NotFoundError, ServerError) as error:
+            if isinstance(error, ServerError) and error.code != "snapshot_damaged":
+                raise
+    for version in box.history(path):
+        if version.entry:
+            return version.snapshot
+        if version.change == "damaged":
+            say(f"Passing over snapshot {version.snapshot}, which is damaged. Run `sandboxd store verify`.")
+    raise NotFoundError("file_not_found", _never_saved(box.name, path))
+
+
+def _never_saved(name: str, path: str) -> str:
+    return f"No snapshot of {name!r} has {path}. A relative path starts at its working directory."

@@ -1,0 +1,1 @@
+"""Everything that the commands print: the standard streams, formatting, and progress."""
