@@ -9,15 +9,17 @@ from typing import Unpack
 import anyio
 
 from ..client import AsyncSandbox
-from ..client.calls.commands import ExecOptions
+from ..client.resources.commands import ExecOptions
 from ..errors import SandboxdError
 from ..models import ExecResult
 
-KILL_WAIT = 30
-KILL_AGAIN = 0.2
+KILL_TIMEOUT = 30
+KILL_INTERVAL = 0.2
 
 
-async def run(box: AsyncSandbox, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> ExecResult:
+async def run_cancellable(
+    box: AsyncSandbox, command: str | Sequence[str], **options: Unpack[ExecOptions]
+) -> ExecResult:
     """As `box.exec`. To the daemon, a caller that leaves is no reason to end a command, so we end it."""
     options["id"] = command_id = uuid.uuid4().hex
     running = asyncio.create_task(box.exec(command, **options))
@@ -25,26 +27,26 @@ async def run(box: AsyncSandbox, command: str | Sequence[str], **options: Unpack
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        with anyio.move_on_after(KILL_WAIT, shield=True):
+        with anyio.move_on_after(KILL_TIMEOUT, shield=True):
             while not running.done():
                 with suppress(SandboxdError):  # the request to start it may still be on its way
                     await box.signal(command_id, "SIGKILL")
-                await asyncio.wait([running], timeout=KILL_AGAIN)
+                await asyncio.wait([running], timeout=KILL_INTERVAL)
         raise
     finally:
         running.cancel()
 
 
-def remarks(result: ExecResult) -> list[str]:
+def result_notes(result: ExecResult) -> list[str]:
     """What a model cannot tell from a command's output and exit code."""
-    facts = {
+    notes = {
         "The command timed out, and was killed.": result.timed_out,
         "The sandbox ran out of memory, and a process was killed.": result.out_of_memory,
     }
-    return [fact for fact, holds in facts.items() if holds] + result.notices
+    return [note for note, applies in notes.items() if applies] + result.notices
 
 
-def joined(*parts: str) -> str:
+def join_lines(*parts: str) -> str:
     """Each part on lines of its own."""
     *first, last = [part for part in parts if part] or [""]
     return "".join(part.removesuffix("\n") + "\n" for part in first) + last

@@ -1,20 +1,20 @@
 """A backend for LangChain's deepagents: `create_deep_agent(backend=SandboxdBackend(box))`."""
 
 from ..client import AsyncClient, Sandbox
-from ..client.calls.commands import ExecOptions
+from ..client.resources.commands import ExecOptions
 from ..errors import CommandInterruptedError, InvalidRequestError, SandboxdError, TooLargeError
 from ..models import ExecResult
-from .commands import joined, remarks, run
-from .extras import needing
+from .commands import join_lines, result_notes, run_cancellable
+from .extras import requires_extra
 
-with needing("deepagents"):
+with requires_extra("deepagents"):
     from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
     from deepagents.backends.sandbox import BaseSandbox
 
 MAX_OUTPUT = 4 << 20  # its `read` prints up to 500 KiB of a file as JSON, which can be six times as long
 
 # A model can act on these, so they are a command's answer. Any other error ends the run.
-ANSWERS = (InvalidRequestError, TooLargeError, CommandInterruptedError)
+MODEL_ERRORS = (InvalidRequestError, TooLargeError, CommandInterruptedError)
 
 FILE_ERRORS = {
     "file_not_found": "file_not_found",
@@ -41,7 +41,7 @@ class SandboxdBackend(BaseSandbox):
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
             return _response(self.sandbox.exec(command, **self._options(timeout)))
-        except ANSWERS as error:
+        except MODEL_ERRORS as error:
             return ExecuteResponse(error.detail, exit_code=1)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
@@ -49,8 +49,8 @@ class SandboxdBackend(BaseSandbox):
         async with AsyncClient.of(self.sandbox) as client:
             box = await client.sandbox(self.id, create=False)
             try:
-                return _response(await run(box, command, **self._options(timeout)))
-            except ANSWERS as error:
+                return _response(await run_cancellable(box, command, **self._options(timeout)))
+            except MODEL_ERRORS as error:
                 return ExecuteResponse(error.detail, exit_code=1)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
@@ -86,5 +86,5 @@ def _absolute(path: str) -> str:
 
 def _response(result: ExecResult) -> ExecuteResponse:
     # The base class parses the output of its own commands, so nothing is added to one that succeeded.
-    output = joined(result.stdout, result.stderr, *(remarks(result) if result.exit_code else ()))
+    output = join_lines(result.stdout, result.stderr, *(result_notes(result) if result.exit_code else ()))
     return ExecuteResponse(output, result.exit_code, result.truncated)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
+def requires_extra(extra: str) -> Iterator[None]:
     """Around a framework's imports. One that is too old fails these too, and has the same cure."""
     try:
         yield

@@ -13,7 +13,7 @@ from typing import Any, Literal, overload
 import yaml
 
 from ..client import AsyncClient, AsyncSandbox
-from ..client.calls.commands import ExecOptions
+from ..client.resources.commands import ExecOptions
 from ..errors import (
     AtCapacityError,
     CommandInterruptedError,
@@ -25,10 +25,10 @@ from ..errors import (
     UnavailableError,
 )
 from ..models import MAX_OUTPUT
-from .commands import joined, remarks, run
-from .extras import needing
+from .commands import join_lines, result_notes, run_cancellable
+from .extras import requires_extra
 
-with needing("inspect"):
+with requires_extra("inspect"):
     from inspect_ai.util import (
         ExecResult,
         OutputLimitExceededError,
@@ -49,7 +49,7 @@ RUN_LABEL = "inspect/run"
 DEFAULTS: dict[str, Any] = {"idle_timeout": 3600, "snapshot_interval": None}
 CANNOT_START = 126  # as from a shell
 
-OUT_OF_REACH = (ConnectionFailedError, UnavailableError, AtCapacityError, CommandInterruptedError)
+UNAVAILABLE_ERRORS = (ConnectionFailedError, UnavailableError, AtCapacityError, CommandInterruptedError)
 # Inspect shows the model these three kinds of OSError. Any other ends the sample.
 FILE_ERRORS = {
     "file_not_found": errno.ENOENT,
@@ -59,7 +59,7 @@ FILE_ERRORS = {
     "not_a_file": errno.EISDIR,
 }
 
-_run: ContextVar[str] = ContextVar("sandboxd_inspect_run", default="none")
+_run_id: ContextVar[str] = ContextVar("sandboxd_inspect_run", default="none")
 
 
 @sandboxenv(name="sandboxd")
@@ -77,17 +77,17 @@ class SandboxdEnvironment(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: Config) -> None:
-        _settings(config)
-        _run.set(uuid.uuid4().hex)
+        _load_settings(config)
+        _run_id.set(uuid.uuid4().hex)
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: Config, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        settings = DEFAULTS | _settings(config)
+        settings = DEFAULTS | _load_settings(config)
         sample = str(metadata.get("__sample_id__", ""))
-        ours = {RUN_LABEL: _run.get(), "inspect/task": task_name[:1024], "inspect/sample": sample[:1024]}
-        settings["labels"] = settings.get("labels", {}) | ours
+        labels = {RUN_LABEL: _run_id.get(), "inspect/task": task_name[:1024], "inspect/sample": sample[:1024]}
+        settings["labels"] = settings.get("labels", {}) | labels
         name = f"inspect-{re.sub(r'[^A-Za-z0-9_]+', '-', task_name)[:40]}-{uuid.uuid4().hex[:12]}"
         client = AsyncClient()
         try:
@@ -100,16 +100,16 @@ class SandboxdEnvironment(SandboxEnvironment):
     async def sample_cleanup(
         cls, task_name: str, config: Config, environments: dict[str, SandboxEnvironment], interrupted: bool
     ) -> None:
-        for environment in environments.values():
-            ours = environment.as_type(cls)
-            async with ours._client:
+        for generic in environments.values():
+            environment = generic.as_type(cls)
+            async with environment._client:
                 with suppress(NotFoundError):
-                    await ours.sandbox.delete()
+                    await environment.sandbox.delete()
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: Config, cleanup: bool) -> None:
         async with AsyncClient() as client:
-            for name in await _names(client, _run.get()):
+            for name in await _sandbox_names(client, _run_id.get()):
                 if cleanup:
                     await _delete(client, name)
                 else:
@@ -118,7 +118,7 @@ class SandboxdEnvironment(SandboxEnvironment):
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
         async with AsyncClient() as client:
-            names = await _names(client, None)
+            names = await _sandbox_names(client, None)
             if id is not None and id not in names:
                 raise NotFoundError("sandbox_not_found", f"Inspect has left no sandbox named {id!r}.")
             for name in names if id is None else [id]:
@@ -140,25 +140,25 @@ class SandboxdEnvironment(SandboxEnvironment):
         options = ExecOptions(stdin=input or "", cwd=cwd or None, env=env or {}, user=user, max_output=limit)
         options["timeout"] = timeout or None
         try:
-            with _translated():
-                result = await run(self.sandbox, cmd, **options)
+            with _translate_errors():
+                result = await run_cancellable(self.sandbox, cmd, **options)
         except (InvalidRequestError, TooLargeError) as error:  # such as a `cwd` that does not exist
             return ExecResult(False, CANNOT_START, "", error.detail)
         stdout, stderr = (out.decode(errors="replace") for out in (result.stdout_bytes, result.stderr_bytes))
         if result.timed_out:
             message = f"The command timed out after {timeout} seconds."
-            raise SandboxTimeoutError(message, joined(stdout, stderr), reason="command")
+            raise SandboxTimeoutError(message, join_lines(stdout, stderr), reason="command")
         if result.truncated:
             limit_text = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
-            raise OutputLimitExceededError(limit_text, joined(stdout, stderr))
+            raise OutputLimitExceededError(limit_text, join_lines(stdout, stderr))
         if result.exit_code == CANNOT_START and stderr == f"{cmd[0]}: Permission denied\n":
             raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
         if result.exit_code:
-            stderr = joined(stderr, *remarks(result))
+            stderr = join_lines(stderr, *result_notes(result))
         return ExecResult(result.exit_code == 0, result.exit_code, stdout, stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        with _translated(file):
+        with _translate_errors(file):
             await self.sandbox.write_file(file, contents, user=user)
 
     @overload
@@ -167,7 +167,7 @@ class SandboxdEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         content = bytearray()
-        with _translated(file):
+        with _translate_errors(file):
             async with aclosing(self.sandbox.stream_file(file, user=user)) as parts:
                 async for part in parts:
                     content += part
@@ -180,7 +180,7 @@ class SandboxdEnvironment(SandboxEnvironment):
         return SandboxConnection(type="sandboxd", command=shlex.join(words))
 
 
-def _settings(config: Config) -> dict[str, Any]:
+def _load_settings(config: Config) -> dict[str, Any]:
     """The daemon checks their names and values."""
     if config is None:
         return {}
@@ -196,7 +196,7 @@ def _settings(config: Config) -> dict[str, Any]:
     )
 
 
-async def _names(client: AsyncClient, run_id: str | None) -> list[str]:
+async def _sandbox_names(client: AsyncClient, run_id: str | None) -> list[str]:
     """The sandboxes of one run, or of all."""
     return [info.name async for info in client.sandboxes(labels={RUN_LABEL: run_id})]
 
@@ -207,13 +207,13 @@ async def _delete(client: AsyncClient, name: str) -> None:
 
 
 @contextmanager
-def _translated(file: str | None = None) -> Iterator[None]:
+def _translate_errors(file: str | None = None) -> Iterator[None]:
     try:
         yield
     except SandboxdError as error:
         if error.code == "unknown_user":
             raise SandboxUserUnsupportedError(error.detail) from error
-        if isinstance(error, OUT_OF_REACH) or error.code == "sandbox_not_found":
+        if isinstance(error, UNAVAILABLE_ERRORS) or error.code == "sandbox_not_found":
             raise SandboxUnavailableError(error.detail) from error
         if file is not None and error.code in FILE_ERRORS:
             raise OSError(FILE_ERRORS[error.code], error.detail, file) from error  # becomes its subclass

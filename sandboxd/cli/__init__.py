@@ -5,7 +5,7 @@ import signal
 import sys
 
 from .app import app
-from .errors import reported
+from .errors import exit_on_error
 
 
 def main() -> None:
@@ -14,5 +14,5 @@ def main() -> None:
         pass
     os.close(fd)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
-    with reported():
+    with exit_on_error():
         app(prog_name="sandboxd")

@@ -20,28 +20,28 @@ from .commands import (
     terminal,
     token,
 )
-from .options import group
-from .output.stdio import show
+from .options import command_group
+from .output.stdio import print_line
 
-app = group(
+app = command_group(
     "Named, persistent sandboxes. Commands find the daemon by SANDBOXD_URL, and its token "
     "in SANDBOXD_TOKEN or in the data folder, SANDBOXD_DATA_DIR.",
     completion=True,
 )
 
 
-def _version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
-        show(f"sandboxd {version('sandboxd')}")
+        print_line(f"sandboxd {version('sandboxd')}")
         raise typer.Exit
 
 
 @app.callback()
-def _common(
+def _global_options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     pass

@@ -10,7 +10,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The sandbox.", autoco
 Names = Annotated[
     list[str], typer.Argument(metavar="NAME", help="The sandboxes.", autocompletion=sandbox_names)
 ]
-InnerPath = Annotated[
+SandboxPath = Annotated[
     str, typer.Argument(metavar="PATH", help="A relative one starts at the sandbox's working directory.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -25,7 +25,7 @@ DatabaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="As for ser
 StoreUrl = Annotated[str | None, typer.Option(metavar="URL", help="As for serve. [SANDBOXD_STORE_URL]")]
 
 
-def group(help: str, *, completion: bool = False) -> typer.Typer:
+def command_group(help: str, *, completion: bool = False) -> typer.Typer:
     return typer.Typer(
         help=help,
         no_args_is_help=True,
@@ -36,14 +36,14 @@ def group(help: str, *, completion: bool = False) -> typer.Typer:
     )
 
 
-def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+def parse_pairs(items: list[str] | None, flag: str) -> dict[str, str]:
     for item in items or []:
         if "=" not in item:
             raise typer.BadParameter(f"{item!r} is not KEY=VALUE.", param_hint=flag)
     return dict(item.split("=", 1) for item in items or [])
 
 
-def seconds(text: str, flag: str) -> float | None:
+def parse_seconds(text: str, flag: str) -> float | None:
     try:
         return None if text == "never" else float(text)
     except ValueError:

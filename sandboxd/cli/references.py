@@ -10,41 +10,44 @@ from ..client import Client, Sandbox, Snapshot
 from ..errors import ConflictError, InvalidRequestError, NotFoundError
 from ..models import SnapshotInfo, check_name
 from .completion import sandbox_names
-from .output.format import moment
+from .output.format import format_time
 
-FORMS = "an id, a sandbox's name for its head, or NAME:LABEL"
-CHOICES_SHOWN = 5
+REFERENCE_FORMS = "an id, a sandbox's name for its head, or NAME:LABEL"
+MAX_CHOICES_SHOWN = 5
 
 Reference = Annotated[
-    str, typer.Argument(metavar="SNAPSHOT", help=f"The snapshot: {FORMS}.", autocompletion=sandbox_names)
+    str,
+    typer.Argument(
+        metavar="SNAPSHOT", help=f"The snapshot: {REFERENCE_FORMS}.", autocompletion=sandbox_names
+    ),
 ]
 
 
 def open_snapshot(reference: str) -> Snapshot:
     client = Client()
-    return client.snapshot(resolve(client, reference))
+    return client.snapshot(resolve_snapshot(client, reference))
 
 
-def resolve(client: Client, reference: str, own: Sandbox | None = None) -> str:
+def resolve_snapshot(client: Client, reference: str, box: Sandbox | None = None) -> str:
     """An id comes first, so that a printed command means one thing for ever. Then a label of `own`."""
     if _is_name(reference):
         with suppress(NotFoundError):
             return client.snapshot(reference).info().id
-    if own and reference and (found := _only(own.snapshots(label=reference), reference)):
-        return found
+    if box and reference and (snapshot_id := _unique_id(box.snapshots(label=reference), reference)):
+        return snapshot_id
     name, _, label = reference.partition(":")
     if _is_name(name) and label:
-        if found := _only(client.snapshots(sandbox=name, label=label), reference):
-            return found
+        if snapshot_id := _unique_id(client.snapshots(sandbox=name, label=label), reference):
+            return snapshot_id
         detail = f"No snapshot of {name!r} has the label {label!r}. See `sandboxd snapshot list {name}`."
         raise NotFoundError("snapshot_not_found", detail)
-    if _is_name(reference) and (found := _head(client, reference)):
-        return found
-    forms = f"a label of {own.name!r}, {FORMS}" if own else FORMS
+    if _is_name(reference) and (snapshot_id := _head_id(client, reference)):
+        return snapshot_id
+    forms = f"a label of {box.name!r}, {REFERENCE_FORMS}" if box else REFERENCE_FORMS
     raise NotFoundError("snapshot_not_found", f"There is no snapshot {reference!r}. Give {forms}.")
 
 
-def _head(client: Client, name: str) -> str | None:
+def _head_id(client: Client, name: str) -> str | None:
     try:
         head = client.sandbox(name, create=False).info().snapshot
     except NotFoundError:
@@ -58,14 +61,14 @@ def _head(client: Client, name: str) -> str | None:
     raise NotFoundError("snapshot_not_found", detail)
 
 
-def _only(matches: Iterable[SnapshotInfo], reference: str) -> str | None:
-    found = list(matches)
-    if len(found) > 1:
-        choices = [f"{info.id} of {moment(info.created_at)}" for info in found[:CHOICES_SHOWN]]
-        choices += ["and older ones"] * (len(found) > CHOICES_SHOWN)
-        detail = f"{reference!r} is ambiguous, since {len(found)} snapshots have that label. Give an id: "
+def _unique_id(snapshots: Iterable[SnapshotInfo], reference: str) -> str | None:
+    matches = list(snapshots)
+    if len(matches) > 1:
+        choices = [f"{info.id} of {format_time(info.created_at)}" for info in matches[:MAX_CHOICES_SHOWN]]
+        choices += ["and older ones"] * (len(matches) > MAX_CHOICES_SHOWN)
+        detail = f"{reference!r} is ambiguous, since {len(matches)} snapshots have that label. Give an id: "
         raise ConflictError("ambiguous_label", f"{detail}{', '.join(choices)}.")
-    return found[0].id if found else None
+    return matches[0].id if matches else None
 
 
 def _is_name(text: str) -> bool:

@@ -18,9 +18,9 @@ from ..models import (
     VerificationReport,
     check_name,
 )
-from .calls.access import AccessCalls
-from .events import OnProgress, with_progress
-from .methods import Awaiting, Blocking, long_call, paged, reply, with_json
+from .events import OnProgress, progress_events
+from .methods import AsyncRunner, SyncRunner, json_request, long_running, paged, reply
+from .resources.access import AccessMethods
 from .sandbox import AsyncSandbox, Sandbox
 from .snapshot import AsyncSnapshot, Snapshot
 from .transport import AsyncTransport, Call, Request, Stream, Transport
@@ -30,7 +30,7 @@ class IgnoredSettingsWarning(UserWarning):
     """The sandbox already existed, with other settings than those given."""
 
 
-class _ClientCalls(AccessCalls):
+class _ClientMethods(AccessMethods):
     @paged
     def sandboxes(
         self,
@@ -55,27 +55,27 @@ class _ClientCalls(AccessCalls):
             reply(Page[SnapshotInfo]),
         )
 
-    @long_call
+    @long_running
     def verify_store(self, *, on_progress: OnProgress = None) -> Stream[VerificationReport]:
         """Read every object, and name the snapshots that each missing or damaged one affects."""
-        return with_progress(Request("POST", "/store/verify"), VerificationReport, on_progress)
+        return progress_events(Request("POST", "/store/verify"), VerificationReport, on_progress)
 
-    @long_call
+    @long_running
     def collect_garbage(
         self, *, dry_run: bool = False, on_progress: OnProgress = None
     ) -> Stream[CollectionReport]:
         """Apply retention, and remove what no snapshot needs."""
-        return with_progress(
-            with_json("POST", "/store/gc", {"dry_run": dry_run}), CollectionReport, on_progress
+        return progress_events(
+            json_request("POST", "/store/gc", {"dry_run": dry_run}), CollectionReport, on_progress
         )
 
-    @long_call
+    @long_running
     def store_usage(self, *, on_progress: OnProgress = None) -> Stream[UsageReport]:
         """Sandboxes in order of what deleting them would free."""
-        return with_progress(Request("GET", "/store/usage"), UsageReport, on_progress)
+        return progress_events(Request("GET", "/store/usage"), UsageReport, on_progress)
 
 
-class Client(_ClientCalls, Blocking):
+class Client(_ClientMethods, SyncRunner):
     """`url` and `token` default to SANDBOXD_URL and SANDBOXD_TOKEN, then to the daemon on this machine."""
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 3) -> None:
@@ -90,7 +90,9 @@ class Client(_ClientCalls, Blocking):
         self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]
     ) -> Sandbox:
         """Get or create a sandbox, and wake it. With `create=False`, only attach to one that exists."""
-        return Sandbox(self._transport, name, _created(self._call(_open(name, create, wake, settings))))
+        return Sandbox(
+            self._transport, name, _check_created(self._call(_open_sandbox(name, create, wake, settings)))
+        )
 
     def snapshot(self, id: str) -> Snapshot:
         """A handle for looking inside a snapshot. Getting it asks the daemon nothing."""
@@ -106,7 +108,7 @@ class Client(_ClientCalls, Blocking):
         self.close()
 
 
-class AsyncClient(_ClientCalls, Awaiting):
+class AsyncClient(_ClientMethods, AsyncRunner):
     """As Client, for asyncio."""
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 3) -> None:
@@ -121,7 +123,9 @@ class AsyncClient(_ClientCalls, Awaiting):
     ) -> AsyncSandbox:
         """Get or create a sandbox, and wake it. With `create=False`, only attach to one that exists."""
         return AsyncSandbox(
-            self._transport, name, _created(await self._call(_open(name, create, wake, settings)))
+            self._transport,
+            name,
+            _check_created(await self._call(_open_sandbox(name, create, wake, settings))),
         )
 
     def snapshot(self, id: str) -> AsyncSnapshot:
@@ -138,17 +142,17 @@ class AsyncClient(_ClientCalls, Awaiting):
         await self.close()
 
 
-def _open(name: str, create: bool, wake: bool, settings: SettingArguments) -> Call[httpx2.Response]:
+def _open_sandbox(name: str, create: bool, wake: bool, settings: SettingArguments) -> Call[httpx2.Response]:
     path = f"/sandboxes/{check_name(name)}"
     if settings and not create:
         raise InvalidRequestError(
             "invalid_request", "Settings apply at creation. To change them, use update()."
         )
-    request = with_json("PUT", path, settings, params={"wake": wake}) if create else Request("GET", path)
+    request = json_request("PUT", path, settings, params={"wake": wake}) if create else Request("GET", path)
     return Call(request, lambda response: response)
 
 
-def _created(response: httpx2.Response) -> bool:
+def _check_created(response: httpx2.Response) -> bool:
     info = reply(SandboxInfo)(response)
     if info.ignored_settings:
         message = (

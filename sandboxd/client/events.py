@@ -13,7 +13,7 @@ from .transport import Request, Stream
 M = TypeVar("M", bound=BaseModel)
 OnProgress = Callable[[Progress], object] | None
 
-KINDS: dict[str, type[ExecEvent]] = {
+EVENT_TYPES: dict[str, type[ExecEvent]] = {
     "start": StartEvent,
     "stdout": OutputEvent,
     "stderr": OutputEvent,
@@ -22,18 +22,20 @@ KINDS: dict[str, type[ExecEvent]] = {
 
 
 def exec_events(request: Request) -> Stream[ExecEvent]:
-    lines = _Lines(request, "exit", "end")
+    lines = _JsonLines(request, "exit", "end")
 
     def feed(data: bytes) -> Iterator[ExecEvent]:
         # A newer daemon may send more kinds.
         return (
-            KINDS[event["type"]].model_validate(event) for event in lines.feed(data) if event["type"] in KINDS
+            EVENT_TYPES[event["type"]].model_validate(event)
+            for event in lines.feed(data)
+            if event["type"] in EVENT_TYPES
         )
 
     return Stream(request, feed)
 
 
-def followed_events(request: Request, started: bool = False) -> Stream[ExecEvent]:
+def resumable_events(request: Request, started: bool = False) -> Stream[ExecEvent]:
     events = exec_events(request)
 
     def feed(data: bytes) -> Iterator[ExecEvent]:
@@ -43,7 +45,7 @@ def followed_events(request: Request, started: bool = False) -> Stream[ExecEvent
             if not (started and event.type == "start"):
                 yield event
 
-    return Stream(request, feed, rejoin=lambda: followed_events(request, started=True))
+    return Stream(request, feed, resume=lambda: resumable_events(request, started=True))
 
 
 def command_events(start: Request, output: Request) -> Stream[ExecEvent]:
@@ -53,7 +55,7 @@ def command_events(start: Request, output: Request) -> Stream[ExecEvent]:
     def feed(data: bytes) -> Iterator[ExecEvent]:
         for event in events.feed(data):
             # Not `start` again: a sandbox that has lost the id with its container would run it twice.
-            stream.rejoin = lambda: followed_events(output, started=True)
+            stream.resume = lambda: resumable_events(output, started=True)
             if isinstance(event, OutputEvent):
                 output.params[f"{event.type}_offset"] = event.next_offset
             yield event
@@ -71,11 +73,11 @@ def log_events(request: Request) -> Stream[OutputEvent]:
                 request.params["offset"] = event.next_offset
                 yield event
 
-    return Stream(request, feed, rejoin=lambda: log_events(request))
+    return Stream(request, feed, resume=lambda: log_events(request))
 
 
-def with_progress(request: Request, result: type[M], on_progress: OnProgress) -> Stream[M]:
-    lines = _Lines(request, "result")
+def progress_events(request: Request, result: type[M], on_progress: OnProgress) -> Stream[M]:
+    lines = _JsonLines(request, "result")
 
     def feed(data: bytes) -> Iterator[M]:
         for event in lines.feed(data):
@@ -87,7 +89,7 @@ def with_progress(request: Request, result: type[M], on_progress: OnProgress) ->
     return Stream(request, feed)
 
 
-class _Lines:
+class _JsonLines:
     def __init__(self, request: Request, *last_types: str) -> None:
         request.headers["accept"] = "application/x-ndjson"
         self._last_types = last_types
@@ -97,9 +99,9 @@ class _Lines:
     def feed(self, data: bytes) -> Iterator[dict[str, Any]]:
         if not data and not self._complete:
             raise ConnectionFailedError("connection_failed", "The stream ended before the work did.")
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            event = json.loads(b"".join([*self._partial, end]))
+        *line_ends, rest = data.split(b"\n")
+        for line_end in line_ends:
+            event = json.loads(b"".join([*self._partial, line_end]))
             self._partial.clear()
             if event["type"] == "error":
                 raise from_problem(event["status"], event["code"], event["detail"])

@@ -20,14 +20,14 @@ def upload(box: "Sandbox", local: LocalPath, path: str, user: str | None, on_pro
     from ..guest.protocol import tar  # here, since importing the client loads nothing else
 
     folder = os.path.abspath(local)
-    box.write_archive(path, counted(tar.pack(folder), tar.survey(folder), on_progress), user=user)
+    box.write_archive(path, track_progress(tar.pack(folder), tar.survey(folder), on_progress), user=user)
 
 
 def download(box: "Sandbox", path: str, local: LocalPath, user: str | None, on_progress: OnBytes) -> None:
     from ..guest.protocol import tar
 
     with closing(box.stream_archive(path, user=user)) as parts:
-        source = io.BufferedReader(_Reader(counted(parts, None, on_progress)), tar.BLOCK)
+        source = io.BufferedReader(_Reader(track_progress(parts, None, on_progress)), tar.BLOCK)
         source.peek(1)  # a folder that cannot be read leaves nothing here
         try:
             tar.unpack(source, os.fspath(local))
@@ -37,7 +37,7 @@ def download(box: "Sandbox", path: str, local: LocalPath, user: str | None, on_p
             ) from error
 
 
-def counted(parts: Iterator[bytes], total: int | None, on_progress: OnBytes) -> Iterator[bytes]:
+def track_progress(parts: Iterator[bytes], total: int | None, on_progress: OnBytes) -> Iterator[bytes]:
     done = 0
     for part in parts:
         yield part

@@ -28,7 +28,7 @@ Steps = Generator[Call[Any], Any, T]
 """Yields calls, and is given the result or the error of each."""
 
 
-class Blocking:
+class SyncRunner:
     _transport: Transport
 
     def _call(self, call: Call[T]) -> T:
@@ -37,7 +37,7 @@ class Blocking:
     def _stream(self, stream: Stream[T]) -> Generator[T, None, None]:
         return self._transport.stream(stream)
 
-    def _only(self, stream: Stream[T]) -> T:
+    def _result(self, stream: Stream[T]) -> T:
         [result] = self._stream(stream)
         return result
 
@@ -61,7 +61,7 @@ class Blocking:
             call = _next_page(call, page)
 
 
-class Awaiting:
+class AsyncRunner:
     _transport: AsyncTransport
 
     async def _call(self, call: Call[T]) -> T:
@@ -70,7 +70,7 @@ class Awaiting:
     def _stream(self, stream: Stream[T]) -> AsyncGenerator[T, None]:
         return self._transport.stream(stream)
 
-    async def _only(self, stream: Stream[T]) -> T:
+    async def _result(self, stream: Stream[T]) -> T:
         [result] = [item async for item in self._stream(stream)]
         return result
 
@@ -107,42 +107,42 @@ class _Method:
         return self._method if owner is None else self._method.__get__(owner)
 
 
-class _Single(_Method, Generic[P, T]):
+class _ValueMethod(_Method, Generic[P, T]):
     @overload
-    def __get__(self, owner: Blocking, kind: type) -> Callable[P, T]: ...
+    def __get__(self, owner: SyncRunner, kind: type) -> Callable[P, T]: ...
     @overload
-    def __get__(self, owner: Awaiting, kind: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, owner: AsyncRunner, kind: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
     def __get__(self, owner: object, kind: type) -> Any:
         return self._bind(owner)
 
 
-class _Iteration(_Method, Generic[P, T]):
+class _IteratorMethod(_Method, Generic[P, T]):
     @overload
-    def __get__(self, owner: Blocking, kind: type) -> Callable[P, Generator[T, None, None]]: ...
+    def __get__(self, owner: SyncRunner, kind: type) -> Callable[P, Generator[T, None, None]]: ...
     @overload
-    def __get__(self, owner: Awaiting, kind: type) -> Callable[P, AsyncGenerator[T, None]]: ...
+    def __get__(self, owner: AsyncRunner, kind: type) -> Callable[P, AsyncGenerator[T, None]]: ...
     def __get__(self, owner: object, kind: type) -> Any:
         return self._bind(owner)
 
 
-def call(describe: Callable[Concatenate[Any, P], Call[T]]) -> _Single[P, T]:
-    return _Single(describe, "_call")
+def call(describe: Callable[Concatenate[Any, P], Call[T]]) -> _ValueMethod[P, T]:
+    return _ValueMethod(describe, "_call")
 
 
-def long_call(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _Single[P, T]:
-    return _Single(describe, "_only")
+def long_running(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _ValueMethod[P, T]:
+    return _ValueMethod(describe, "_result")
 
 
-def stepwise(describe: Callable[Concatenate[Any, P], Steps[T]]) -> _Single[P, T]:
-    return _Single(describe, "_steps")
+def stepwise(describe: Callable[Concatenate[Any, P], Steps[T]]) -> _ValueMethod[P, T]:
+    return _ValueMethod(describe, "_steps")
 
 
-def streamed(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _Iteration[P, T]:
-    return _Iteration(describe, "_stream")
+def streamed(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _IteratorMethod[P, T]:
+    return _IteratorMethod(describe, "_stream")
 
 
-def paged(describe: Callable[Concatenate[Any, P], Call[Page[T]]]) -> _Iteration[P, T]:
-    return _Iteration(describe, "_pages")
+def paged(describe: Callable[Concatenate[Any, P], Call[Page[T]]]) -> _IteratorMethod[P, T]:
+    return _IteratorMethod(describe, "_pages")
 
 
 def reply(model: type[M]) -> Callable[[httpx2.Response], M]:
@@ -150,19 +150,19 @@ def reply(model: type[M]) -> Callable[[httpx2.Response], M]:
     return lambda response: model.model_validate_json(response.content, extra="ignore", context=FROM_DAEMON)
 
 
-def listed(page: type[Page[T]]) -> Callable[[httpx2.Response], list[T]]:
+def page_items(page: type[Page[T]]) -> Callable[[httpx2.Response], list[T]]:
     return lambda response: reply(page)(response).items
 
 
-def nothing(response: httpx2.Response) -> None:
+def no_content(response: httpx2.Response) -> None:
     return None
 
 
-def raw(data: bytes) -> Iterable[bytes]:
+def raw_parts(data: bytes) -> Iterable[bytes]:
     return [data] if data else []
 
 
-def with_json(method: str, path: str, body: object, **options: Any) -> Request:
+def json_request(method: str, path: str, body: object, **options: Any) -> Request:
     try:
         content = json.dumps(body).encode()
     except TypeError as error:

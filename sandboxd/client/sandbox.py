@@ -7,18 +7,18 @@ from typing import Unpack
 
 from ..models import ChangeArguments, check_name
 from . import folders
-from .calls.commands import CommandCalls
-from .calls.files import FileCalls
-from .calls.lifecycle import LifecycleCalls
-from .calls.network import NetworkCalls
-from .calls.programs import ProgramCalls
 from .folders import LocalPath, OnBytes
-from .methods import Awaiting, Blocking
+from .methods import AsyncRunner, SyncRunner
+from .resources.commands import CommandMethods
+from .resources.files import FileMethods
+from .resources.lifecycle import LifecycleMethods
+from .resources.network import NetworkMethods
+from .resources.programs import ProgramMethods
 from .terminal import AsyncTerminal, Terminal
 from .transport import AsyncTransport, Transport
 
 
-class _SandboxCalls(LifecycleCalls, CommandCalls, FileCalls, NetworkCalls, ProgramCalls):
+class _SandboxMethods(LifecycleMethods, CommandMethods, FileMethods, NetworkMethods, ProgramMethods):
     def __init__(self, name: str, created: bool) -> None:
         self.name = check_name(name)
         self.created = created
@@ -29,7 +29,7 @@ class _SandboxCalls(LifecycleCalls, CommandCalls, FileCalls, NetworkCalls, Progr
         return f"{type(self).__name__}({self.name!r})"
 
 
-class Sandbox(_SandboxCalls, Blocking):
+class Sandbox(_SandboxMethods, SyncRunner):
     def __init__(self, transport: Transport, name: str, created: bool = False) -> None:
         super().__init__(name, created)
         self._transport = transport
@@ -43,7 +43,7 @@ class Sandbox(_SandboxCalls, Blocking):
 
     def attach(self, id: str, *, offset: int = 0) -> Terminal:
         """Connect to a terminal, whose output comes from that byte on."""
-        return Terminal(self._transport, self._terminal(id), offset).connect()
+        return Terminal(self._transport, self._terminal_path(id), offset).connect()
 
     def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None
@@ -58,7 +58,7 @@ class Sandbox(_SandboxCalls, Blocking):
         folders.download(self, path, local, user, on_progress)
 
 
-class AsyncSandbox(_SandboxCalls, Awaiting):
+class AsyncSandbox(_SandboxMethods, AsyncRunner):
     def __init__(self, transport: AsyncTransport, name: str, created: bool = False) -> None:
         super().__init__(name, created)
         self._transport = transport
@@ -72,7 +72,7 @@ class AsyncSandbox(_SandboxCalls, Awaiting):
 
     async def attach(self, id: str, *, offset: int = 0) -> AsyncTerminal:
         """Connect to a terminal, whose output comes from that byte on."""
-        return await AsyncTerminal(self._transport, self._terminal(id), offset).connect()
+        return await AsyncTerminal(self._transport, self._terminal_path(id), offset).connect()
 
     async def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None

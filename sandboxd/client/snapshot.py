@@ -1,11 +1,21 @@
 """A handle on one snapshot. Nothing here starts a container."""
 
 from ..models import Change, Page, SnapshotInfo, TreeEntry, check_name
-from .methods import Awaiting, Blocking, call, nothing, paged, raw, reply, streamed, with_json
+from .methods import (
+    AsyncRunner,
+    SyncRunner,
+    call,
+    json_request,
+    no_content,
+    paged,
+    raw_parts,
+    reply,
+    streamed,
+)
 from .transport import AsyncTransport, Call, Request, Stream, Transport
 
 
-class _SnapshotCalls:
+class _SnapshotMethods:
     def __init__(self, id: str) -> None:
         self.id = check_name(id, "snapshot id")
         self._path = f"/snapshots/{id}"
@@ -20,11 +30,11 @@ class _SnapshotCalls:
     @call
     def update(self, *, label: str | None) -> Call[SnapshotInfo]:
         """A label keeps a snapshot from retention, and from the deletion of its sandbox. None removes it."""
-        return Call(with_json("PATCH", self._path, {"label": label}), reply(SnapshotInfo))
+        return Call(json_request("PATCH", self._path, {"label": label}), reply(SnapshotInfo))
 
     @call
     def delete(self) -> Call[None]:
-        return Call(Request("DELETE", self._path, repeatable=False), nothing)
+        return Call(Request("DELETE", self._path, idempotent=False), no_content)
 
     @paged
     def lineage(self) -> Call[Page[SnapshotInfo]]:
@@ -42,7 +52,7 @@ class _SnapshotCalls:
 
     @streamed
     def stream_file(self, path: str) -> Stream[bytes]:
-        return Stream(Request("GET", f"{self._path}/files", {"path": path}), raw, ask_why=True)
+        return Stream(Request("GET", f"{self._path}/files", {"path": path}), raw_parts, refetch_error=True)
 
     @paged
     def diff(
@@ -55,16 +65,16 @@ class _SnapshotCalls:
     @streamed
     def export(self, path: str = "/") -> Stream[bytes]:
         """The parts of a tar. That of the root is what `docker import` takes."""
-        return Stream(Request("GET", f"{self._path}/export", {"path": path}), raw, ask_why=True)
+        return Stream(Request("GET", f"{self._path}/export", {"path": path}), raw_parts, refetch_error=True)
 
 
-class Snapshot(_SnapshotCalls, Blocking):
+class Snapshot(_SnapshotMethods, SyncRunner):
     def __init__(self, transport: Transport, id: str) -> None:
         super().__init__(id)
         self._transport = transport
 
 
-class AsyncSnapshot(_SnapshotCalls, Awaiting):
+class AsyncSnapshot(_SnapshotMethods, AsyncRunner):
     def __init__(self, transport: AsyncTransport, id: str) -> None:
         super().__init__(id)
         self._transport = transport

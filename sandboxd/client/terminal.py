@@ -33,7 +33,7 @@ class _Terminal:
             "open_timeout": None,  # the sandbox may have to wake
         }
 
-    def _take(self, message: str | bytes) -> bytes:
+    def _handle_message(self, message: str | bytes) -> bytes:
         if isinstance(message, bytes):
             self.offset += len(message)
             return message
@@ -47,14 +47,14 @@ class _Terminal:
         return b""
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         from websockets import InvalidStatus, WebSocketException  # here, since few programs need it
 
         try:
             yield
         except InvalidStatus as error:
-            answer = httpx2.Response(error.response.status_code, content=bytes(error.response.body))
-            raise self._transport.error_of(answer) from error
+            response = httpx2.Response(error.response.status_code, content=bytes(error.response.body))
+            raise self._transport.parse_error(response) from error
         except (WebSocketException, OSError) as error:
             detail = f"The connection to the terminal at {self._transport.url} failed: {error}"
             raise ConnectionFailedError("connection_failed", detail) from error
@@ -66,7 +66,7 @@ class Terminal(_Terminal):
     def connect(self) -> Self:
         from websockets.sync.client import connect
 
-        with self._translated():
+        with self._translate_errors():
             self._socket: ClientConnection = connect(self._url, **self._options).__enter__()
         return self
 
@@ -74,9 +74,9 @@ class Terminal(_Terminal):
         """The next output; empty once the program has ended. Raises TimeoutError if none comes in time."""
         data = b""
         while not data and self.exit_code is None:
-            with self._translated():
+            with self._translate_errors():
                 try:
-                    data = self._take(self._socket.recv(timeout))
+                    data = self._handle_message(self._socket.recv(timeout))
                 except TimeoutError:
                     break
         if not data and self.exit_code is None:
@@ -84,13 +84,13 @@ class Terminal(_Terminal):
         return data
 
     def write(self, keys: str | bytes) -> None:
-        with self._translated():
+        with self._translate_errors():
             for block in _blocks(keys):
                 self._socket.send(block)
 
     def resize(self, cols: int, rows: int) -> None:
-        with self._translated():
-            self._socket.send(_resize(cols, rows))
+        with self._translate_errors():
+            self._socket.send(_resize_message(cols, rows))
 
     def close(self) -> None:
         self._socket.close()
@@ -109,7 +109,7 @@ class AsyncTerminal(_Terminal):
     async def connect(self) -> Self:
         from websockets.asyncio.client import connect
 
-        with self._translated():
+        with self._translate_errors():
             self._socket: AsyncConnection = await connect(self._url, **self._options)
         return self
 
@@ -117,18 +117,18 @@ class AsyncTerminal(_Terminal):
         """The next output; empty once the program has ended."""
         data = b""
         while not data and self.exit_code is None:
-            with self._translated():
-                data = self._take(await self._socket.recv())
+            with self._translate_errors():
+                data = self._handle_message(await self._socket.recv())
         return data
 
     async def write(self, keys: str | bytes) -> None:
-        with self._translated():
+        with self._translate_errors():
             for block in _blocks(keys):
                 await self._socket.send(block)
 
     async def resize(self, cols: int, rows: int) -> None:
-        with self._translated():
-            await self._socket.send(_resize(cols, rows))
+        with self._translate_errors():
+            await self._socket.send(_resize_message(cols, rows))
 
     async def close(self) -> None:
         await self._socket.close()
@@ -149,5 +149,5 @@ def _blocks(keys: str | bytes) -> Iterator[bytes]:
     return (data[start : start + BLOCK] for start in range(0, len(data), BLOCK))
 
 
-def _resize(cols: int, rows: int) -> str:
+def _resize_message(cols: int, rows: int) -> str:
     return json.dumps({"type": "resize", "cols": cols, "rows": rows})

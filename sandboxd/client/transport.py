@@ -20,7 +20,7 @@ Content = bytes | Iterable[bytes] | AsyncIterable[bytes]
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 MAX_DELAY = 10
-REJOIN_DELAY = 0.25
+RESUME_DELAY = 0.25
 PATIENT_RETRIES = 60  # a second apart
 
 
@@ -31,13 +31,13 @@ class Request:
     params: dict[str, Any] = field(default_factory=dict)
     content: Content | None = None
     headers: dict[str, str] = field(default_factory=dict)
-    repeatable: bool = True
+    idempotent: bool = True
     """Whether it may be sent again when nobody knows if the daemon acted on it."""
-    patient: bool = False
+    survives_restart: bool = False
     """It waits for something long, and so also waits for a daemon that is restarting."""
-    patient_once_sent: bool = False
+    survives_restart_once_sent: bool = False
     """It becomes patient once it has reached a daemon that then went away. One that is absent fails it."""
-    broken_by: SandboxdError | None = None
+    stream_error: SandboxdError | None = None
     """Why the stream that it continues broke off. Raised if the daemon does not come back."""
 
 
@@ -52,9 +52,9 @@ class Stream(Generic[T]):
     request: Request
     feed: Callable[[bytes], Iterable[T]]
     """Given each part of the body, then b"" at its end."""
-    ask_why: bool = False
+    refetch_error: bool = False
     """A body cannot carry an error. If it breaks off, asking again gets the error that the daemon met."""
-    rejoin: Callable[[], "Stream[T]"] | None = None
+    resume: Callable[[], "Stream[T]"] | None = None
     """Gives the rest of a stream that broke off."""
 
 
@@ -65,7 +65,7 @@ class _Transport:
         self.token = token = (token or find_token()).strip()
         if not (token.isascii() and token.isprintable() and token):
             raise InvalidRequestError("invalid_token", "The token must be one line of ASCII text.")
-        with self._translated():
+        with self._translate_errors():
             self.is_local = httpx2.URL(self.url).host in LOOPBACK
         self._options: dict[str, Any] = {
             "headers": {"authorization": f"Bearer {token}", "accept-encoding": "identity"},
@@ -84,24 +84,28 @@ class _Transport:
             request.method, url, params=params or None, content=request.content, headers=headers
         )
 
-    def _delay(self, request: Request, error: SandboxdError, attempt: int) -> float:
+    def _retry_delay(self, request: Request, error: SandboxdError, attempt: int) -> float:
         """Seconds until the next attempt. Raises `error` if there should be none."""
         unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
         resendable = request.content is None or isinstance(request.content, bytes)
         if isinstance(error, ConnectionFailedError):
-            safe = unsent or (resendable and request.repeatable)
+            can_retry = unsent or (resendable and request.idempotent)
         else:
-            safe = resendable and error.retry_after is not None
-        if request.patient_once_sent and not unsent and error.code in ("connection_failed", "not_ready"):
-            request.patient = True
-        if safe and request.patient and self.retries and attempt < PATIENT_RETRIES:
+            can_retry = resendable and error.retry_after is not None
+        if (
+            request.survives_restart_once_sent
+            and not unsent
+            and error.code in ("connection_failed", "not_ready")
+        ):
+            request.survives_restart = True
+        if can_retry and request.survives_restart and self.retries and attempt < PATIENT_RETRIES:
             return 1
-        if not safe or attempt >= self.retries:
-            raise request.broken_by if unsent and request.broken_by else error
+        if not can_retry or attempt >= self.retries:
+            raise request.stream_error if unsent and request.stream_error else error
         return min(MAX_DELAY, error.retry_after or 0.25 * 2.0**attempt)
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol) as error:
@@ -118,8 +122,8 @@ class _Transport:
                 "invalid_request", f"{error.object[:200]!r} is not Unicode text."
             ) from error
 
-    def error_of(self, response: httpx2.Response) -> SandboxdError:
-        wait = response.headers.get("retry-after", "")
+    def parse_error(self, response: httpx2.Response) -> SandboxdError:
+        retry_after = response.headers.get("retry-after", "")
         try:
             problem = Problem.model_validate_json(response.content)
             code, detail, errno = problem.code, problem.detail, problem.errno
@@ -127,7 +131,7 @@ class _Transport:
             detail = f"{self.url} answered {response.status_code}: {response.text[:200]}"
             code, errno = "http_error", None
         return from_problem(
-            response.status_code, code, detail, float(wait) if wait.isdecimal() else None, errno
+            response.status_code, code, detail, float(retry_after) if retry_after.isdecimal() else None, errno
         )
 
 
@@ -143,31 +147,31 @@ class Transport(_Transport):
         while True:
             with closing(self._send(stream.request, stream=True)) as response:
                 try:
-                    with self._translated():
+                    with self._translate_errors():
                         for data in response.iter_bytes():
                             yield from stream.feed(data)
                     yield from stream.feed(b"")
                     return
                 except (ConnectionFailedError, UnavailableError) as error:
-                    if stream.ask_why:
+                    if stream.refetch_error:
                         with suppress(ConnectionFailedError):
                             self._send(stream.request, stream=True, attempt=self.retries).close()
-                    if not (stream.rejoin and self.retries):
+                    if not (stream.resume and self.retries):
                         raise
-                    stream = stream.rejoin()
-                    stream.request.broken_by = error
-            time.sleep(REJOIN_DELAY)
+                    stream = stream.resume()
+                    stream.request.stream_error = error
+            time.sleep(RESUME_DELAY)
 
     def _send(self, request: Request, stream: bool, attempt: int = 0) -> httpx2.Response:
         try:
-            with self._translated():
+            with self._translate_errors():
                 response = self.http.send(self._build(self.http, request), stream=stream)
                 if response.is_success:
                     return response
                 response.read()
-            raise self.error_of(response)
+            raise self.parse_error(response)
         except SandboxdError as error:
-            time.sleep(self._delay(request, error, attempt))
+            time.sleep(self._retry_delay(request, error, attempt))
         return self._send(request, stream, attempt + 1)
 
 
@@ -183,7 +187,7 @@ class AsyncTransport(_Transport):
         while True:
             async with aclosing(await self._send(stream.request, stream=True)) as response:
                 try:
-                    with self._translated():
+                    with self._translate_errors():
                         async for data in response.aiter_bytes():
                             for item in stream.feed(data):
                                 yield item
@@ -191,32 +195,32 @@ class AsyncTransport(_Transport):
                         yield item
                     return
                 except (ConnectionFailedError, UnavailableError) as error:
-                    if stream.ask_why:
+                    if stream.refetch_error:
                         with suppress(ConnectionFailedError):
                             await (
                                 await self._send(stream.request, stream=True, attempt=self.retries)
                             ).aclose()
-                    if not (stream.rejoin and self.retries):
+                    if not (stream.resume and self.retries):
                         raise
-                    stream = stream.rejoin()
-                    stream.request.broken_by = error
-            await asyncio.sleep(REJOIN_DELAY)
+                    stream = stream.resume()
+                    stream.request.stream_error = error
+            await asyncio.sleep(RESUME_DELAY)
 
     async def _send(self, request: Request, stream: bool, attempt: int = 0) -> httpx2.Response:
         if isinstance(request.content, Iterable) and not isinstance(request.content, bytes):
-            request.content = _in_thread(iter(request.content))
+            request.content = _iterate_in_thread(iter(request.content))
         try:
-            with self._translated():
+            with self._translate_errors():
                 response = await self.http.send(self._build(self.http, request), stream=stream)
                 if response.is_success:
                     return response
                 await response.aread()
-            raise self.error_of(response)
+            raise self.parse_error(response)
         except SandboxdError as error:
-            await asyncio.sleep(self._delay(request, error, attempt))
+            await asyncio.sleep(self._retry_delay(request, error, attempt))
         return await self._send(request, stream, attempt + 1)
 
 
-async def _in_thread(parts: Iterator[bytes]) -> AsyncGenerator[bytes, None]:
+async def _iterate_in_thread(parts: Iterator[bytes]) -> AsyncGenerator[bytes, None]:
     while (part := await asyncio.to_thread(next, parts, None)) is not None:
         yield part

@@ -7,5 +7,5 @@ from fastapi import FastAPI
 from ..web import BrowserAuth, add_pages
 
 
-def add_console(app: FastAPI, door: BrowserAuth) -> None:
-    add_pages(app, door, Path(__file__).with_name("static"))
+def add_console(app: FastAPI, auth: BrowserAuth) -> None:
+    add_pages(app, auth, Path(__file__).with_name("static"))

@@ -25,16 +25,16 @@ def check(config: Config) -> Generator[Finding, None, Path | None]:
         yield Finding("image", "skipped", "Only starting a pod shows whether the nodes can get an image.")
         return None
 
-    def ask(api: docker.APIClient) -> tuple[list[Finding], Path | None]:
-        found = host.describe(api)
+    def run_checks(api: docker.APIClient) -> tuple[list[Finding], Path | None]:
+        engine = host.describe(api)
         return [
-            _check_engine(api, found, config),
-            _check_limits(found),
+            _check_engine(api, engine, config),
+            _check_limits(engine),
             _check_images(api, config),
-        ], found.folder
+        ], engine.folder
 
     try:
-        findings, folder = asyncio.run(Engine(timeout=TIMEOUT)(ask))
+        findings, folder = asyncio.run(Engine(timeout=TIMEOUT)(run_checks))
     except SandboxdError as error:
         yield fault("engine", error, "See whether `docker info` works, and the engine's log.")
         yield from (Finding(name, "skipped", "It needs the engine.") for name in ("limits", "image"))
@@ -43,18 +43,18 @@ def check(config: Config) -> Generator[Finding, None, Path | None]:
     return folder
 
 
-def _check_engine(api: docker.APIClient, found: host.Host, config: Config) -> Finding:
+def _check_engine(api: docker.APIClient, engine: host.Host, config: Config) -> Finding:
     if network := config.direct_network:
         try:
             api.inspect_network(network)
         except docker.errors.NotFound:
             remedy = f"Run `docker network create {shlex.quote(network)}`, or unset SANDBOXD_DIRECT_NETWORK."
             return Finding("engine", "fault", f"The engine has no network {network!r}.", remedy)
-    return Finding("engine", "ok", f"The engine is {found}.")
+    return Finding("engine", "ok", f"The engine is {engine}.")
 
 
-def _check_limits(found: host.Host) -> Finding:
-    if missing := ", ".join(found.unenforced_limits):
+def _check_limits(engine: host.Host) -> Finding:
+    if missing := ", ".join(engine.unenforced_limits):
         return Finding("limits", "warning", f"The engine cannot enforce {missing}.", host.DELEGATE)
     return Finding("limits", "ok", f"The engine enforces {', '.join(host.CONTROLLERS)}.")
 

@@ -14,5 +14,5 @@ class Finding:
 
 def fault(check: str, error: SandboxdError, remedy: str) -> Finding:
     """Most of our errors go on to say what to do. `remedy` is for those that do not."""
-    what, stop, advice = error.detail.partition(". ")
-    return Finding(check, "fault", what + stop.strip(), advice or remedy)
+    problem, separator, advice = error.detail.partition(". ")
+    return Finding(check, "fault", problem + separator.strip(), advice or remedy)

@@ -7,31 +7,31 @@ from pathlib import Path
 from ..snapshots.space import FLOOR, free_bytes
 from .findings import Finding
 
-KEYS = ("token", "secret-key")
+SECRET_FILES = ("token", "secret-key")
 
 
 def check_data_folder(folder: Path) -> Finding:
-    if why := why_unwritable(folder):
+    if reason := why_unwritable(folder):
         remedy = "Make it a folder that the daemon's user may write to, or set SANDBOXD_DATA_DIR to one."
-        return Finding("folder", "fault", f"The data folder {folder} cannot be used: {why}.", remedy)
+        return Finding("folder", "fault", f"The data folder {folder} cannot be used: {reason}.", remedy)
     if not folder.exists():
         return Finding("folder", "ok", f"The first start makes {folder}.")
-    keys = [folder / name for name in KEYS]
-    if exposed := [str(path) for path in keys if path.exists() and path.stat().st_mode & 0o044]:
+    secret_files = [folder / name for name in SECRET_FILES]
+    if exposed := [str(path) for path in secret_files if path.exists() and path.stat().st_mode & 0o044]:
         detail = f"Other users may be able to read {' and '.join(exposed)}."
         return Finding("folder", "warning", detail, f"Run: chmod 600 {shlex.join(exposed)}")
     return Finding("folder", "ok", f"{folder} can be written.")
 
 
 def check_disk(folders: list[Path | None], min_free_mb: int) -> Finding:
-    room = [
+    free_space = [
         (free >> 20, folder)
         for folder in folders
-        if folder and (free := free_bytes(_nearest(folder))) is not None
+        if folder and (free := free_bytes(_nearest_existing(folder))) is not None
     ]
-    if not room:
+    if not free_space:
         return Finding("disk", "skipped", "No folder's disk could be measured.")
-    free_mb, folder = min(room, key=lambda pair: pair[0])
+    free_mb, folder = min(free_space, key=lambda pair: pair[0])
     detail = f"The fullest disk, that of {folder}, has {free_mb} MB free"
     remedy = "Free some of it; `sandboxd store usage` shows what deleting sandboxes would free."
     if free_mb < FLOOR >> 20:
@@ -44,7 +44,7 @@ def check_disk(folders: list[Path | None], min_free_mb: int) -> Finding:
 
 def why_unwritable(folder: Path) -> str | None:
     """One that is absent counts as writable if it can be made."""
-    nearest = _nearest(folder)
+    nearest = _nearest_existing(folder)
     if not os.path.isdir(nearest):
         return f"{nearest} is not a folder"
     if not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
@@ -52,5 +52,5 @@ def why_unwritable(folder: Path) -> str | None:
     return None
 
 
-def _nearest(folder: Path) -> Path:
+def _nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.parents) if os.path.lexists(path))

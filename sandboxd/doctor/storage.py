@@ -21,10 +21,10 @@ from ..snapshots.stores import Store, open_store
 from .findings import Finding, fault
 from .folders import why_unwritable
 
-MEND_SERVER = "Start the server, and check the host, user, password and database in SANDBOXD_DATABASE_URL."
-MEND_FILE = f"Let the daemon's user write to it. If it is damaged, move it away. {RECOVER}"
-MEND_FOLDER = "Mount its disk and let the daemon's user write to it, or correct SANDBOXD_STORE_URL."
-MEND_BUCKET = "Check SANDBOXD_STORE_URL, AWS_ENDPOINT_URL and the keys, and that the server runs."
+FIX_SERVER = "Start the server, and check the host, user, password and database in SANDBOXD_DATABASE_URL."
+FIX_FILE = f"Let the daemon's user write to it. If it is damaged, move it away. {RECOVER}"
+FIX_FOLDER = "Mount its disk and let the daemon's user write to it, or correct SANDBOXD_STORE_URL."
+FIX_BUCKET = "Check SANDBOXD_STORE_URL, AWS_ENDPOINT_URL and the keys, and that the server runs."
 
 
 def check(config: Config) -> Generator[Finding, None, Path | None]:
@@ -39,7 +39,7 @@ def check(config: Config) -> Generator[Finding, None, Path | None]:
         finding = fault("store", error, "Check SANDBOXD_STORE_URL and SANDBOXD_DATABASE_URL.")
     except SandboxdError as error:
         finding = Finding(
-            "store", "fault", error.detail, MEND_FOLDER if store and store.folder else MEND_BUCKET
+            "store", "fault", error.detail, FIX_FOLDER if store and store.folder else FIX_BUCKET
         )
     yield finding
     if db:
@@ -60,7 +60,7 @@ def _check_database(config: Config) -> tuple[Database | None, bool, Finding]:
     try:
         if file:
             _check_writable(file)
-            event.listen(db.engine, "do_connect", lambda *_: _open_to_read(file))
+            event.listen(db.engine, "do_connect", lambda *_: _open_read_only(file))
         else:
             db.engine.update_execution_options(postgresql_readonly=True)
         db.check_pooler()
@@ -70,20 +70,20 @@ def _check_database(config: Config) -> tuple[Database | None, bool, Finding]:
     except ConflictError as error:
         return None, False, Finding("database", "fault", f"{name} {error}", "Upgrade sandboxd.")
     except UnavailableError as error:
-        return None, False, Finding("database", "fault", error.detail, MEND_FILE if file else MEND_SERVER)
+        return None, False, Finding("database", "fault", error.detail, FIX_FILE if file else FIX_SERVER)
     detail = f"{name} answers." if paired else f"{name} is new, and the first start sets it up."
     return db, paired, Finding("database", "ok", detail)
 
 
 def _check_writable(file: Path) -> None:
-    why = why_unwritable(file.parent)
-    if not why and file.exists() and not os.access(file, os.R_OK | os.W_OK):
-        why = "this user may not write to it"
-    if why:
-        raise UnavailableError("database_unavailable", f"The database {file} cannot be used: {why}.")
+    reason = why_unwritable(file.parent)
+    if not reason and file.exists() and not os.access(file, os.R_OK | os.W_OK):
+        reason = "this user may not write to it"
+    if reason:
+        raise UnavailableError("database_unavailable", f"The database {file} cannot be used: {reason}.")
 
 
-def _open_to_read(file: Path) -> sqlite3.Connection:
+def _open_read_only(file: Path) -> sqlite3.Connection:
     """With no write-ahead log nobody has it open, and an ordinary reader would leave one behind."""
     mode = "mode=ro" if Path(f"{file.resolve()}-wal").exists() else "immutable=1"
     return sqlite3.connect(f"{file.as_uri()}?{mode}", uri=True, check_same_thread=False)
@@ -91,8 +91,8 @@ def _open_to_read(file: Path) -> sqlite3.Connection:
 
 def _is_paired(db: Transaction) -> bool:
     connection = db.connection()
-    if connection.dialect.name == "sqlite" and (said := db.scalar(text("PRAGMA quick_check(1)"))) != "ok":
-        raise UnavailableError("database_unavailable", f"The database is damaged: {said.splitlines()[-1]}.")
+    if connection.dialect.name == "sqlite" and (result := db.scalar(text("PRAGMA quick_check(1)"))) != "ok":
+        raise UnavailableError("database_unavailable", f"The database is damaged: {result.splitlines()[-1]}.")
     if not (revision := MigrationContext.configure(connection).get_current_revision()):
         return False
     if revision not in {script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()}:
@@ -101,8 +101,8 @@ def _is_paired(db: Transaction) -> bool:
 
 
 def _check_store(store: Store, db: Database | None, paired: bool) -> Finding:
-    if store.folder and (why := why_unwritable(store.folder)):
-        return Finding("store", "fault", f"The store {store.url} cannot be used: {why}.", MEND_FOLDER)
+    if store.folder and (reason := why_unwritable(store.folder)):
+        return Finding("store", "fault", f"The store {store.url} cannot be used: {reason}.", FIX_FOLDER)
     if not paired and _is_absent(store):
         if not db:
             return Finding(

@@ -26,8 +26,8 @@ class LimitedTokens(Protocol):
 
 
 def bearer(request: HTTPConnection) -> str:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    return given.strip() if scheme.lower() == "bearer" else ""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 class BrowserAuth:
@@ -55,16 +55,16 @@ class BrowserAuth:
     def redeem(self, code: str) -> bool:
         return self._codes.pop(code, 0) > time.time()
 
-    def is_token(self, given: str) -> bool:
-        return hmac.compare_digest(given.strip().encode(), self._token)
+    def is_token(self, token: str) -> bool:
+        return hmac.compare_digest(token.strip().encode(), self._token)
 
-    async def identify(self, given: str) -> str:
+    async def identify(self, token: str) -> str:
         """The id of a token that may sign in."""
-        if self.is_token(given):
+        if self.is_token(token):
             return ""
         if not self._limited:
             raise UnauthorizedError("unauthorized", "That is not the daemon's token.")
-        return (await self._limited.verify(given.strip())).id
+        return (await self._limited.verify(token.strip())).id
 
     def check(self, request: HTTPConnection) -> None:
         """For calls that need our own token, or a sign-in with it."""
@@ -73,7 +73,7 @@ class BrowserAuth:
 
     def check_sign_in(self, request: HTTPConnection) -> str:
         """The token's id. A browser sends its cookie for any page that asks, so the page must be ours."""
-        if (token_id := self._signed_in_with(request)) is None:
+        if (token_id := self._cookie_token_id(request)) is None:
             raise UnauthorizedError(
                 "unauthorized",
                 "The token is missing or wrong. Send `Authorization: Bearer TOKEN` with the daemon's "
@@ -97,14 +97,14 @@ class BrowserAuth:
     def check_origin(self, request: HTTPConnection) -> None:
         headers = request.headers
         if "origin" in headers:
-            ours = headers["origin"].partition("://")[2] == headers.get("host")
+            same_origin = headers["origin"].partition("://")[2] == headers.get("host")
         else:
-            ours = request.scope.get("method") in ("GET", "HEAD")
-        if not ours or headers.get("sec-fetch-site") in ("same-site", "cross-site"):
+            same_origin = request.scope.get("method") in ("GET", "HEAD")
+        if not same_origin or headers.get("sec-fetch-site") in ("same-site", "cross-site"):
             raise PermissionDeniedError("cross_origin", "A page of another site may not use this sign-in.")
 
     async def is_signed_in(self, request: HTTPConnection) -> bool:
-        if (token_id := self._signed_in_with(request)) and self._limited:
+        if (token_id := self._cookie_token_id(request)) and self._limited:
             with suppress(UnauthorizedError):
                 return bool(await self._limited.resume(token_id))
         return token_id == ""
@@ -113,22 +113,25 @@ class BrowserAuth:
         claim = f"{int(time.time()) + COOKIE_SECONDS}.{token_id}"
         secure = request.headers.get("x-forwarded-proto") == "https" or request.url.scheme == "https"
         secure |= request.headers.get("origin", "").startswith("https:")
-        value = f"{claim}.{self._proof(claim)}"
-        response.set_cookie(self._cookie(request), value, COOKIE_SECONDS, secure=secure, httponly=True)
+        value = f"{claim}.{self._sign(claim)}"
+        response.set_cookie(self._cookie_name(request), value, COOKIE_SECONDS, secure=secure, httponly=True)
 
     def sign_out(self, request: HTTPConnection, response: Response) -> None:
-        response.delete_cookie(self._cookie(request))
+        response.delete_cookie(self._cookie_name(request))
 
-    def _signed_in_with(self, request: HTTPConnection) -> str | None:
-        claim, _, proof = request.cookies.get(self._cookie(request), "").rpartition(".")
-        until, _, token_id = claim.partition(".")
-        good = hmac.compare_digest(proof.encode(), self._proof(claim).encode()) and int(until) > time.time()
-        return token_id if good else None
+    def _cookie_token_id(self, request: HTTPConnection) -> str | None:
+        claim, _, signature = request.cookies.get(self._cookie_name(request), "").rpartition(".")
+        expires_at, _, token_id = claim.partition(".")
+        valid = (
+            hmac.compare_digest(signature.encode(), self._sign(claim).encode())
+            and int(expires_at) > time.time()
+        )
+        return token_id if valid else None
 
-    def _cookie(self, request: HTTPConnection) -> str:
+    def _cookie_name(self, request: HTTPConnection) -> str:
         """All ports of a host share their cookies."""
         port = request.headers.get("host", "").rpartition(":")[2]
         return f"sandboxd-{self.name}" + (f"-{port}" if port.isascii() and port.isdecimal() else "")
 
-    def _proof(self, claim: str) -> str:
+    def _sign(self, claim: str) -> str:
         return hmac.digest(self._token, f"{self.name} {claim}".encode(), "sha256").hex()

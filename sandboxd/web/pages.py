@@ -11,9 +11,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from ..errors import NotFoundError, TooLargeError, UnauthorizedError
 from .auth import BrowserAuth
 
-COMMON = Path(__file__).with_name("static")
+SHARED_STATIC = Path(__file__).with_name("static")
 MAX_FORM = 16 << 10
-TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 HEADERS = {
     # Trusted types with no policy: no script of ours can turn text into markup, even by mistake.
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -27,26 +27,31 @@ HEADERS = {
 }
 
 
-def add_pages(app: FastAPI, door: BrowserAuth, folder: Path) -> None:
+def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path) -> None:
     """`folder` has index.html, and what that loads from /static/ besides the common files."""
-    files = {path.name: path for each in (COMMON, folder) for path in each.iterdir() if path.suffix in TYPES}
+    files = {
+        path.name: path
+        for source in (SHARED_STATIC, folder)
+        for path in source.iterdir()
+        if path.suffix in MEDIA_TYPES
+    }
 
     async def check_host(request: Request) -> None:
-        door.check_host(request)
+        auth.check_host(request)
 
     def form(problem: str = "", status: int = 200) -> Response:
-        page = Template((COMMON / "sign-in.html").read_text("utf-8"))
-        return HTMLResponse(page.substitute(name=door.name, problem=escape(problem)), status, HEADERS)
+        page = Template((SHARED_STATIC / "sign-in.html").read_text("utf-8"))
+        return HTMLResponse(page.substitute(name=auth.name, problem=escape(problem)), status, HEADERS)
 
-    def admit(request: Request, token_id: str = "") -> Response:
-        door.sign_in(request, response := RedirectResponse("/", 303, HEADERS), token_id)
+    def signed_in_redirect(request: Request, token_id: str = "") -> Response:
+        auth.sign_in(request, response := RedirectResponse("/", 303, HEADERS), token_id)
         return response
 
     router = APIRouter(dependencies=[Depends(check_host)], include_in_schema=False)
 
     @router.get("/")
     async def page(request: Request) -> Response:
-        if not await door.is_signed_in(request):
+        if not await auth.is_signed_in(request):
             return RedirectResponse("/sign-in", 303, HEADERS)
         return HTMLResponse((folder / "index.html").read_bytes(), headers=HEADERS)
 
@@ -54,33 +59,33 @@ def add_pages(app: FastAPI, door: BrowserAuth, folder: Path) -> None:
     async def static(name: str) -> Response:
         if name not in files:
             raise NotFoundError("no_route", "There is no such file.")
-        return Response(files[name].read_bytes(), headers=HEADERS, media_type=TYPES[files[name].suffix])
+        return Response(files[name].read_bytes(), headers=HEADERS, media_type=MEDIA_TYPES[files[name].suffix])
 
     @router.get("/sign-in")
     async def follow_link(request: Request, code: str = "") -> Response:
-        if door.redeem(code):
-            return admit(request)
-        if await door.is_signed_in(request):
+        if auth.redeem(code):
+            return signed_in_redirect(request)
+        if await auth.is_signed_in(request):
             return RedirectResponse("/", 303, HEADERS)
         return form("That link has been used, or is over an hour old.", 401) if code else form()
 
     @router.post("/sign-in")
     async def sign_in(request: Request) -> Response:
-        door.check_origin(request)
+        auth.check_origin(request)
         body = b""
         async for part in request.stream():
             if len(body := body + part) > MAX_FORM:
                 raise TooLargeError("body_too_large", "That is too long for a token.")
         [token, *_] = parse_qs(body.decode(errors="replace")).get("token", [""])
         try:
-            return admit(request, await door.identify(token))
+            return signed_in_redirect(request, await auth.identify(token))
         except UnauthorizedError as error:
             return form(error.detail, 401)
 
     @router.post("/sign-out")
     async def sign_out(request: Request) -> Response:
-        door.check_origin(request)
-        door.sign_out(request, response := RedirectResponse("/sign-in", 303, HEADERS))
+        auth.check_origin(request)
+        auth.sign_out(request, response := RedirectResponse("/sign-in", 303, HEADERS))
         return response
 
     app.include_router(router)

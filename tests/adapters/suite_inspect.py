@@ -63,8 +63,8 @@ def scripted(messages, tools, tool_choice, config):
 @solver
 def failing():
     async def solve(state, generate):
-        said = await sandbox().exec(["sh", "-c", "echo $FLAVOUR $(readlink -f /bin/sh)"])
-        raise RuntimeError(said.stdout)
+        output = await sandbox().exec(["sh", "-c", "echo $FLAVOUR $(readlink -f /bin/sh)"])
+        raise RuntimeError(output.stdout)
 
     return solve
 
@@ -76,8 +76,8 @@ def test_each_sample_has_a_sandbox_which_is_then_deleted(evaluate):
     model = get_model("mockllm/model", custom_outputs=scripted)
     log = evaluate(samples, [use_tools(bash()), generate()], "sandboxd", model)
     assert log.status == "success", log.error
-    said = [sample.output.completion.split() for sample in log.samples]
-    assert said == [["1", "given-1", "made"], ["2", "given-2", "made"]]
+    output = [sample.output.completion.split() for sample in log.samples]
+    assert output == [["1", "given-1", "made"], ["2", "given-2", "made"]]
     assert not left()
 
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from sandboxd import Client
-from sandboxd.adapters.mcp import reading
+from sandboxd.adapters.mcp import files
 from sandboxd.adapters.mcp.server import build
 from sandboxd.adapters.mcp.tools import MAX_OUTPUT, Tools
 from tests.adapters.support import BUSYBOX, PREFIX, assert_cancelling_kills, endless, find, until
@@ -69,14 +69,14 @@ async def test_tools_are_described(client):
 async def test_the_shell_lasts_across_a_stop(client, box):
     assert await call(client, "bash", command="cd /tmp; export A=é") == "[Exit code 0.]"
     box.stop()
-    said = await call(client, "bash", command="echo $PWD $A; echo no >&2; exit 3", fails=True)
-    assert said == "/tmp é\n[stderr]\nno\n[Exit code 3.]"
+    output = await call(client, "bash", command="echo $PWD $A; echo no >&2; exit 3", fails=True)
+    assert output == "/tmp é\n[stderr]\nno\n[Exit code 3.]"
 
 
 async def test_output_and_time_are_bounded(client):
-    said = await call(client, "bash", command="seq 200000")
-    assert len(said) < MAX_OUTPUT + 100 and "bytes omitted" in said
-    assert said.startswith("1\n2\n") and said.endswith("200000\n[Exit code 0.]")
+    output = await call(client, "bash", command="seq 200000")
+    assert len(output) < MAX_OUTPUT + 100 and "bytes omitted" in output
+    assert output.startswith("1\n2\n") and output.endswith("200000\n[Exit code 0.]")
     assert "timed out" in await call(client, "bash", command="sleep 99", timeout=0.1, fails=True)
 
 
@@ -106,11 +106,11 @@ async def test_a_file_is_read_in_pages(client, box):
     assert await call(client, "read_file", path="/tmp/lines", start_line=300000, max_lines=1) == "300000\n"
     page = await call(client, "read_file", path="/tmp/lines", max_lines=10**30)
     *lines, note = page.splitlines()
-    assert len(page) < reading.MAX_PAGE + 100 and lines == [str(n + 1) for n in range(len(lines))]
+    assert len(page) < files.MAX_PAGE + 100 and lines == [str(n + 1) for n in range(len(lines))]
     assert note == f"[The file goes on at start_line={len(lines) + 1}.]"
     assert "ends before" in await call(client, "read_file", path="/tmp/lines", start_line=300001, fails=True)
 
-    box.write_file("/tmp/wide", "€" * reading.MAX_PAGE + "\nnext")
+    box.write_file("/tmp/wide", "€" * files.MAX_PAGE + "\nnext")
     line, note = (await call(client, "read_file", path="/tmp/wide")).splitlines()
     assert set(line) == {"€"} and "cut" in note
     assert await call(client, "read_file", path="/tmp/wide", start_line=2) == "next"
@@ -118,7 +118,7 @@ async def test_a_file_is_read_in_pages(client, box):
 
 async def test_files_that_are_not_text(client, box):
     picture = b"\x89PNG\r\n\x1a\n" + bytes(100)
-    for name, data in {"picture": picture, "huge": picture + bytes(reading.MAX_IMAGE), "empty": b""}.items():
+    for name, data in {"picture": picture, "huge": picture + bytes(files.MAX_IMAGE), "empty": b""}.items():
         box.write_file(f"/tmp/{name}", data)
     shown = await call(client, "read_file", path="/tmp/picture")
     assert (shown.mime_type, base64.b64decode(shown.data)) == ("image/png", picture)

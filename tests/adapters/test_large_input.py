@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandboxd import CommandInterruptedError
-from sandboxd.client.calls.commands import MAX_INLINE_STDIN
+from sandboxd.client.resources.commands import MAX_INLINE_STDIN
 from tests.support.daemon import wait_for
 
 

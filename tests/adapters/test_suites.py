@@ -50,9 +50,9 @@ def test_deepagents(suite):
 @pytest.mark.parametrize(("extra", "package"), [("inspect", "inspect_ai"), ("deepagents", "deepagents")])
 def test_a_missing_extra_is_named(daemon, extra, package):
     script = f"import sys; sys.modules[{package!r}] = None; import sandboxd.adapters.{extra}"
-    said = launcher.run([sys.executable, "-c", script], env=daemon.env).stderr.splitlines()[-1]
-    assert said.startswith(f"ImportError: This adapter needs sandboxd's `{extra}` extra")
-    assert said.endswith(f"pip install '.[{extra}]'")
+    output = launcher.run([sys.executable, "-c", script], env=daemon.env).stderr.splitlines()[-1]
+    assert output.startswith(f"ImportError: This adapter needs sandboxd's `{extra}` extra")
+    assert output.endswith(f"pip install '.[{extra}]'")
 
 
 def test_mcp_refuses_a_bad_name_at_once(daemon):

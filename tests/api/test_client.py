@@ -100,8 +100,8 @@ async def use(box: Sandbox, other: AsyncSandbox) -> None:
     box.exec("x", timeout="soon")
 """)
     command = [sys.executable, "-m", "mypy", "--strict", str(tmp_path / "use.py")]
-    said = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2]).stdout
-    assert [line.split(":")[1] for line in said.splitlines() if ": error:" in line] == ["6", "7"], said
+    output = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2]).stdout
+    assert [line.split(":")[1] for line in output.splitlines() if ": error:" in line] == ["6", "7"], output
 
 
 def test_a_caller_can_tell_whether_it_had_the_sandbox_to_itself(small):

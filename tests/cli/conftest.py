@@ -43,11 +43,11 @@ class Cli:
 
     def on_terminal(self, *words, code=0, env=None):
         """All that a terminal gets, from both streams."""
-        ours, theirs = pty.openpty()
-        process = self.start(*words, env={"TERM": "xterm"} | (env or {}), stdout=theirs, stderr=theirs)
-        os.close(theirs)
+        master, slave = pty.openpty()
+        process = self.start(*words, env={"TERM": "xterm"} | (env or {}), stdout=slave, stderr=slave)
+        os.close(slave)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # EIO once it is closed
+        with open(master, "rb", buffering=0) as terminal, suppress(OSError):  # EIO once it is closed
             while part := terminal.read(1 << 16):
                 shown += part
         assert process.wait(120) == code and b"Traceback" not in shown, shown

@@ -70,8 +70,8 @@ def test_closed_stdin_is_empty(cli, small):
 
 
 def test_a_terminal_is_passed_on(cli, small):
-    ours, theirs = pty.openpty()
-    with open(ours, "wb", 0) as keyboard, open(theirs, "rb") as terminal:
+    master, slave = pty.openpty()
+    with open(master, "wb", 0) as keyboard, open(slave, "rb") as terminal:
         keyboard.write(b"typed\n\x04")
         assert cli("exec", small.name, "--", "cat", stdin=terminal).stdout == b"typed\n"
 

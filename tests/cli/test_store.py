@@ -33,8 +33,8 @@ def test_the_store_with_a_daemon_without_one_and_without_a_database(cli, new_dae
     whole = pack.read_bytes()
     pack.write_bytes(whole.replace(data[-100:-50], bytes(50)))
     (out := tmp_path / "out").mkdir()
-    said = cli("snapshot", "export", "big", "-o", out / "big.tar", code=1).stderr.decode()
-    assert pack.name in said and "store verify" in said and list(out.iterdir()) == []
+    output = cli("snapshot", "export", "big", "-o", out / "big.tar", code=1).stderr.decode()
+    assert pack.name in output and "store verify" in output and list(out.iterdir()) == []
     assert b"--label: must not be empty" in cli("snapshot", "create", "big", "--label", "", code=1).stderr
     found = cli.text("store", "verify", code=1)
     assert f"Damaged: {pack.relative_to(daemon.store)}" in found and f"  {head} of big\n" in found
@@ -63,7 +63,7 @@ def test_progress_in_a_log_is_a_line_now_and_then(monkeypatch, capfd):
     now = 0
     with monkeypatch.context() as patch:
         patch.setattr(progress.time, "monotonic", lambda: now)
-        with progress.progress() as report:
+        with progress.show_progress() as report:
             for now in range(12):
                 report(Progress(step="Reading packs", done=now, total=12))
     assert capfd.readouterr().err == "sandboxd: Reading packs: 5 of 12\nsandboxd: Reading packs: 10 of 12\n"

@@ -55,19 +55,19 @@ def test_the_tab_key_in_bash(daemon, name, names, tmp_path):
     env = daemon.env | {"PATH": path, "HOME": str(tmp_path), "TERM": "dumb"}
     script = launcher.run([sys.executable, "-m", "sandboxd"], env=env | {"_SANDBOXD_COMPLETE": "source_bash"})
     (tmp_path / ".bashrc").write_text(script.stdout + "PS1=ready:")
-    ours, theirs = pty.openpty()
+    master, slave = pty.openpty()
 
     def until(text, shown=b""):
         while text.encode() not in shown:
-            assert select.select([ours], [], [], 60)[0], shown
-            shown += os.read(ours, 4096)
+            assert select.select([master], [], [], 60)[0], shown
+            shown += os.read(master, 4096)
         return shown.decode()
 
     def typed(keys):
-        os.write(ours, f"\x15{keys}#end".encode())  # Ctrl-U clears the line
+        os.write(master, f"\x15{keys}#end".encode())  # Ctrl-U clears the line
         return until("#end")
 
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
     with subprocess.Popen(["bash", "-i"], env=env, start_new_session=True, **streams) as bash:
         try:
             until("ready:")
@@ -75,5 +75,5 @@ def test_the_tab_key_in_bash(daemon, name, names, tmp_path):
             wait_for(lambda: f"stop {names[1]} " in typed(f"sandboxd stop {name}-t\t"))
         finally:
             bash.kill()
-            os.close(ours)
-            os.close(theirs)
+            os.close(master)
+            os.close(slave)

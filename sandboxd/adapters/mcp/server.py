@@ -17,10 +17,10 @@ INSTRUCTIONS = """\
 These tools work in {name!r}, a Linux sandbox apart from the user's computer. Its files and installed \
 programs are still there in later conversations. Its processes end once it has been idle for a while."""
 
-READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
-ADDS = ToolAnnotations(destructive_hint=False, open_world_hint=False)
-CHANGES = ToolAnnotations(destructive_hint=True, open_world_hint=False)
-ANYTHING = ToolAnnotations(destructive_hint=True, open_world_hint=True)
+READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+ADDITIVE = ToolAnnotations(destructive_hint=False, open_world_hint=False)
+DESTRUCTIVE = ToolAnnotations(destructive_hint=True, open_world_hint=False)
+OPEN_WORLD = ToolAnnotations(destructive_hint=True, open_world_hint=True)
 
 
 class _Server(MCPServer):
@@ -29,8 +29,8 @@ class _Server(MCPServer):
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := arguments.keys() - known):
-                takes = ", ".join(known) or "no arguments"
-                raise ToolError(f"Unknown argument {min(unknown)[:100]!r}: {name} takes {takes}.")
+                accepted = ", ".join(known) or "no arguments"
+                raise ToolError(f"Unknown argument {min(unknown)[:100]!r}: {name} takes {accepted}.")
         return await super().call_tool(name, arguments, *args, **options)
 
 
@@ -38,14 +38,14 @@ def build(tools: Tools) -> MCPServer:
     instructions = INSTRUCTIONS.format(name=tools.name)
     server = _Server("sandboxd", version=version("sandboxd"), instructions=instructions, log_level="WARNING")
     for tool, hints in (
-        (tools.bash, ANYTHING),
-        (tools.read_file, READS),
-        (tools.write_file, CHANGES),
-        (tools.edit_file, CHANGES),
-        (tools.snapshot, ADDS),
-        (tools.list_snapshots, READS),
-        (tools.rollback, CHANGES),
-        (tools.expose, ADDS),
+        (tools.bash, OPEN_WORLD),
+        (tools.read_file, READ_ONLY),
+        (tools.write_file, DESTRUCTIVE),
+        (tools.edit_file, DESTRUCTIVE),
+        (tools.snapshot, ADDITIVE),
+        (tools.list_snapshots, READ_ONLY),
+        (tools.rollback, DESTRUCTIVE),
+        (tools.expose, ADDITIVE),
     ):
         server.add_tool(tool, description=inspect.getdoc(tool), annotations=hints, structured_output=False)
     return server
@@ -58,14 +58,14 @@ async def serve(name: str, shell: str) -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signalled.put_nowait, number)
 
-    async def leave_at_a_signal() -> None:
+    async def exit_on_signal() -> None:
         number = await signalled.get()
         await tools.close()
         os._exit(128 + number)  # the SDK's thread that reads standard input cannot be interrupted
 
-    leaving = asyncio.create_task(leave_at_a_signal())
+    signal_watcher = asyncio.create_task(exit_on_signal())
     try:
         await build(tools).run_stdio_async()
     finally:
         await tools.close()
-        leaving.cancel()
+        signal_watcher.cancel()

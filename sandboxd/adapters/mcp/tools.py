@@ -13,12 +13,12 @@ from pydantic import Field
 
 from ...client import AsyncClient, AsyncSandbox
 from ...errors import NotFoundError, SandboxdError
-from ..commands import joined, remarks, run
-from . import reading
+from ..commands import join_lines, result_notes, run_cancellable
+from . import files
 
 MAX_OUTPUT = 16 << 10  # of each stream
 MAX_TIMEOUT = 24 * 3600
-LISTED_SNAPSHOTS = 50
+MAX_LISTED_SNAPSHOTS = 50
 PROGRESS_INTERVAL = 2
 
 FilePath = Annotated[
@@ -36,7 +36,7 @@ class Tools:
         self._client: AsyncClient | None = None
         self._box: AsyncSandbox | None = None
         self._commands: set[asyncio.Task[Any]] = set()
-        self._writing = asyncio.Lock()  # clients call in parallel, and one edit must not undo another
+        self._write_lock = asyncio.Lock()  # clients call in parallel, and one edit must not undo another
 
     async def bash(
         self,
@@ -51,10 +51,12 @@ class Tools:
         - After `timeout` the command and all that it started are killed.
         - Of long output you get the start and the end. For the rest, send it to a file and read that.
         """
-        async with self._sandbox() as box, self._attended(context):
-            result = await run(box, command, shell=self._shell, timeout=timeout, max_output=MAX_OUTPUT)
-        ending = " ".join([f"Exit code {result.exit_code}.", *remarks(result)])
-        text = joined(result.stdout, result.stderr and f"[stderr]\n{result.stderr}", f"[{ending}]")
+        async with self._sandbox() as box, self._track_command(context):
+            result = await run_cancellable(
+                box, command, shell=self._shell, timeout=timeout, max_output=MAX_OUTPUT
+            )
+        status = " ".join([f"Exit code {result.exit_code}.", *result_notes(result)])
+        text = join_lines(result.stdout, result.stderr and f"[stderr]\n{result.stderr}", f"[{status}]")
         return CallToolResult(content=[TextContent(type="text", text=text)], is_error=result.exit_code != 0)
 
     async def read_file(
@@ -65,11 +67,11 @@ class Tools:
     ) -> str | Image:
         """Read a text file in the sandbox, a page at a time, or look at a PNG, JPEG, GIF or WebP image."""
         async with self._sandbox() as box, aclosing(box.stream_file(path)) as parts:
-            return await reading.show(parts, start_line, max_lines)
+            return await files.read_for_model(parts, start_line, max_lines)
 
     async def write_file(self, path: FilePath, content: str) -> str:
         """Create or replace a text file in the sandbox. Missing directories are made."""
-        async with self._sandbox() as box, self._writing:
+        async with self._sandbox() as box, self._write_lock:
             written = await box.write_file(path, content)
         return f"Wrote {written.size} bytes to {written.path}."
 
@@ -82,14 +84,14 @@ class Tools:
     ) -> str:
         """Replace text in a file in the sandbox. Unless `replace_all`, `old_text` must occur only once."""
         old, new = old_text.encode(), new_text.encode()  # so the rest stays as it is, in whatever encoding
-        async with self._sandbox() as box, self._writing:
+        async with self._sandbox() as box, self._write_lock:
             async with aclosing(box.stream_file(path)) as parts:
-                content = await reading.whole(parts, reading.MAX_EDITED)
+                content = await files.read_all(parts, files.MAX_EDITED)
             if not (count := content.count(old)):
                 raise ToolError("`old_text` is not in the file. Spaces and line ends must match too.")
             if count > 1 and not replace_all:
                 raise ToolError(f"`old_text` occurs {count} times. Give more of it, or set `replace_all`.")
-            reading.check_size(len(content) + count * (len(new) - len(old)), reading.MAX_EDITED)
+            files.check_size(len(content) + count * (len(new) - len(old)), files.MAX_EDITED)
             written = await box.write_file(path, content.replace(old, new))
         return f"Replaced {count} in {written.path}."
 
@@ -107,13 +109,13 @@ class Tools:
         """List the sandbox's latest snapshots, automatic ones too: id, time, reason and label."""
         lines: list[str] = []
         async with self._sandbox() as box, aclosing(box.snapshots()) as snapshots:
-            async for found in snapshots:
-                if len(lines) == LISTED_SNAPSHOTS:
+            async for info in snapshots:
+                if len(lines) == MAX_LISTED_SNAPSHOTS:
                     lines.append("[Older ones are left out.]")
                     break
-                label = f" {found.label!r}" if found.label else ""
+                label = f" {info.label!r}" if info.label else ""
                 lines.append(
-                    f"{found.id} {found.created_at.isoformat(timespec='seconds')} {found.reason}{label}"
+                    f"{info.id} {info.created_at.isoformat(timespec='seconds')} {info.reason}{label}"
                 )
         return "\n".join(lines) or "There are no snapshots yet."
 
@@ -131,8 +133,8 @@ class Tools:
     async def expose(self, port: Annotated[int, Field(ge=1, le=65535)]) -> str:
         """Get a private link by which the user's browser reaches a web server on a port in the sandbox."""
         async with self._sandbox() as box:
-            known = [preview for preview in await box.ports() if preview.port == port]  # it may be public
-            return (known[0] if known else await box.expose(port)).link
+            existing = [preview for preview in await box.ports() if preview.port == port]  # it may be public
+            return (existing[0] if existing else await box.expose(port)).link
 
     async def close(self) -> None:
         """Kill the commands that still run."""
@@ -157,7 +159,7 @@ class Tools:
             raise ToolError(error.detail) from error
 
     @asynccontextmanager
-    async def _attended(self, context: Context) -> AsyncIterator[None]:
+    async def _track_command(self, context: Context) -> AsyncIterator[None]:
         """Around a command. Clients give up on a call that reports no progress."""
 
         async def report() -> None:
@@ -165,14 +167,14 @@ class Tools:
                 await asyncio.sleep(PROGRESS_INTERVAL)
                 await context.report_progress(seconds, message="The command is still running.")
 
-        reporting, call = asyncio.create_task(report()), asyncio.current_task()
+        reporter, call = asyncio.create_task(report()), asyncio.current_task()
         assert call
         self._commands.add(call)
         try:
             yield
         finally:
             self._commands.remove(call)
-            reporting.cancel()
+            reporter.cancel()
 
 
 async def _get_or_create(client: AsyncClient, name: str) -> AsyncSandbox:

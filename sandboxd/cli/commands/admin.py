@@ -7,8 +7,8 @@ import typer
 
 from ...errors import InvalidRequestError, UnavailableError
 from ..options import DatabaseUrl, DataDir, Json, StoreUrl
-from ..output.format import show_json
-from ..output.stdio import harmless, show
+from ..output.format import print_json
+from ..output.stdio import print_line, sanitize
 
 
 def doctor(
@@ -19,27 +19,27 @@ def doctor(
 ) -> None:
     """Check what the daemon needs, and say how to mend it. Changes nothing, and exits with 1 on a fault."""
     from ...doctor import Finding, examine
-    from .serve import configure
+    from .serve import load_config
 
     try:
-        config = configure({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
+        config = load_config({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
         config.lease_seconds()
     except InvalidRequestError as error:
         remedy = "Correct or unset it. `sandboxd serve --help` describes each setting."
-        findings = iter([Finding("settings", "fault", error.detail, remedy)])
+        checks = iter([Finding("settings", "fault", error.detail, remedy)])
     else:
-        findings = examine(config)
+        checks = examine(config)
 
-    found = []
-    for finding in findings:
-        found.append(finding)
+    findings = []
+    for finding in checks:
+        findings.append(finding)
         if not as_json:  # at once, since the next check may wait for a silent server
-            show(f"{finding.status:8} {finding.check:9} {harmless(finding.detail)}")
+            print_line(f"{finding.status:8} {finding.check:9} {sanitize(finding.detail)}")
             if finding.remedy:
-                show(f"{'':18} {harmless(finding.remedy)}")
-    ok = all(finding.status != "fault" for finding in found)
+                print_line(f"{'':18} {sanitize(finding.remedy)}")
+    ok = all(finding.status != "fault" for finding in findings)
     if as_json:
-        show_json({"ok": ok, "checks": found})
+        print_json({"ok": ok, "checks": findings})
     raise typer.Exit(int(not ok))
 
 
@@ -54,17 +54,17 @@ def build_images(
     from ...runtimes.docker.engine import Engine
     from ...runtimes.docker.guest_image import GUEST_IMAGE, ensure_guest_image
     from ...runtimes.docker.images import default_name
-    from .serve import configure
+    from .serve import load_config
 
     def build(api: Any) -> None:
-        ensure_guest_image(api, base := configure({}).base_image)
+        ensure_guest_image(api, base := load_config({}).base_image)
         for name in (default_name(base), GUEST_IMAGE):
             if registry:
                 api.tag(name, name := f"{registry.rstrip('/')}/{name}")
                 for event in api.push(name, stream=True, decode=True):
                     if "error" in event:
                         raise UnavailableError("image_unavailable", f"Cannot push {name}: {event['error']}")
-            show(name)
+            print_line(name)
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("sandboxd").setLevel("INFO")

@@ -6,12 +6,12 @@ import typer
 
 from ...client import Client
 from ...models import ExitEvent, OutputEvent
-from ..errors import OUR_FAILURE, reported
-from ..options import Json, Name, group
-from ..output.format import echo, report, show_json, show_table
-from ..output.stdio import STDERR, STDOUT, read_stdin, say, write
+from ..errors import SANDBOXD_FAILED, exit_on_error
+from ..options import Json, Name, command_group
+from ..output.format import print_json, print_notices, print_table, write_event
+from ..output.stdio import STDERR, STDOUT, print_message, read_stdin, write
 
-app = group("List commands; and by its id, read, follow, wait for, signal or write to one.")
+app = command_group("List commands; and by its id, read, follow, wait for, signal or write to one.")
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `exec --background`, or given to `exec --id`.")]
 
@@ -21,30 +21,30 @@ def show_command(name: Name, command_id: Id, as_json: Json = False) -> None:
     """Print a command's output so far, and its state."""
     box = Client().sandbox(name, create=False)
     if as_json:
-        return show_json(box.command(command_id))
+        return print_json(box.command(command_id))
     info = box.command(command_id, encoding="base64")
     write(STDOUT, info.stdout_bytes)
     write(STDERR, info.stderr_bytes)
     if info.truncated:
-        say("The middle of the output was not kept.")
-    report(info)
+        print_message("The middle of the output was not kept.")
+    print_notices(info)
     if info.state == "finished":
-        return say(f"The command finished with exit code {info.exit_code}.")
-    return say(f"The command {'is running' if info.state == 'running' else 'was interrupted'}.")
+        return print_message(f"The command finished with exit code {info.exit_code}.")
+    return print_message(f"The command {'is running' if info.state == 'running' else 'was interrupted'}.")
 
 
 @app.command("list")
 def list_commands(
     name: Name,
-    everything: Annotated[bool, typer.Option("--all", "-a", help="Also those of the foreground.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", "-a", help="Also those of the foreground.")] = False,
     as_json: Json = False,
 ) -> None:
     """List the background commands of the last day, newest first."""
-    found = list(Client().sandbox(name, create=False).commands(background=None if everything else True))
+    commands = list(Client().sandbox(name, create=False).commands(background=None if show_all else True))
     if as_json:
-        return show_json(found)
-    rows = [(each.id, each.started_at, each.state, each.exit_code, each.command[:60]) for each in found]
-    return show_table(("ID", "STARTED", "STATE", "EXIT", "COMMAND"), rows)
+        return print_json(commands)
+    rows = [(info.id, info.started_at, info.state, info.exit_code, info.command[:60]) for info in commands]
+    return print_table(("ID", "STARTED", "STATE", "EXIT", "COMMAND"), rows)
 
 
 @app.command("follow")
@@ -55,15 +55,15 @@ def follow_command(
     stderr_offset: Annotated[int, typer.Option(metavar="BYTE", help="Where to start in stderr.")] = 0,
 ) -> None:
     """Print a command's output as it comes, and exit with its code. Ctrl-C leaves it running."""
-    with reported(OUR_FAILURE):
+    with exit_on_error(SANDBOXD_FAILED):
         box = Client().sandbox(name, create=False)
         for event in box.output(
             command_id, stdout_offset=stdout_offset, stderr_offset=stderr_offset, encoding="base64"
         ):
             if isinstance(event, OutputEvent):
-                echo(event)
+                write_event(event)
             elif isinstance(event, ExitEvent):
-                report(event)
+                print_notices(event)
                 raise typer.Exit(event.exit_code)
 
 
@@ -75,14 +75,14 @@ def wait_for_command(
     as_json: Json = False,
 ) -> None:
     """Wait for a command to end, and exit with its code."""
-    with reported(OUR_FAILURE):
+    with exit_on_error(SANDBOXD_FAILED):
         info = Client().sandbox(name, create=False).wait(command_id, timeout=timeout)
-        report(info)
+        print_notices(info)
         if as_json:
-            show_json(info)
+            print_json(info)
     if info.state != "finished":
-        say(f"The command {'is still running' if info.state == 'running' else 'was interrupted'}.")
-        raise typer.Exit(124 if info.state == "running" else OUR_FAILURE)
+        print_message(f"The command {'is still running' if info.state == 'running' else 'was interrupted'}.")
+        raise typer.Exit(124 if info.state == "running" else SANDBOXD_FAILED)
     raise typer.Exit(info.exit_code or 0)
 
 

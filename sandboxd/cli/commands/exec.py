@@ -15,33 +15,33 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from ...client import Client, Sandbox
-from ...client.calls.commands import ExecOptions
+from ...client.resources.commands import ExecOptions
 from ...errors import ConnectionFailedError, SandboxdError
 from ...models import ExitEvent, OutputEvent, StartEvent
-from ..errors import OUR_FAILURE, explain, reported
-from ..options import Env, Name, User, pairs, seconds
-from ..output.format import echo, report, show_json
-from ..output.stdio import STDIN, has_stdin, read_stdin, say, show
+from ..errors import SANDBOXD_FAILED, exit_on_error, report_error
+from ..options import Env, Name, User, parse_pairs, parse_seconds
+from ..output.format import print_json, print_notices, write_event
+from ..output.stdio import STDIN, has_stdin, print_line, print_message, read_stdin
 
-FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 class ExecCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Our options end where the command starts, so that `exec NAME grep -n x` keeps its -n."""
         options = [param for param in self.params if isinstance(param, TyperOption) and not param.is_flag]
-        with_value = {flag for option in options for flag in option.opts}
-        words, named = iter(enumerate(args)), False
+        takes_value = {flag for option in options for flag in option.opts}
+        words, seen_name = iter(enumerate(args)), False
         for index, word in words:
             if word == "--":
                 break
-            if word in with_value:
+            if word in takes_value:
                 next(words, None)
             elif not word.startswith("-"):
-                if named:
+                if seen_name:
                     args = [*args[:index], "--", *args[index:]]
                     break
-                named = True
+                seen_name = True
         return super().parse_args(ctx, args)
 
 
@@ -84,57 +84,59 @@ def execute(
     ] = False,
 ) -> None:
     """Run a command, and exit with its code. Creates the sandbox if need be."""
-    options = ExecOptions(user=user, cwd=cwd, env=pairs(env, "--env"), shell=shell, id=command_id)
+    options = ExecOptions(user=user, cwd=cwd, env=parse_pairs(env, "--env"), shell=shell, id=command_id)
     options["encoding"] = "utf-8" if as_json else "base64"
     options["keep_stdin_open"] = (not background and has_stdin()) if stdin is None else stdin
     if timeout is not None:
-        options["timeout"] = seconds(timeout, "--timeout")
+        options["timeout"] = parse_seconds(timeout, "--timeout")
     if max_output is not None:
         options["max_output"] = max_output
     command = words[0] if len(words) == 1 and not re.fullmatch(r"[\w@%+:,./-]+", words[0]) else words
 
-    with reported(OUR_FAILURE):
+    with exit_on_error(SANDBOXD_FAILED):
         box = Client().sandbox(name)
         if box.created:
-            say(f"Created sandbox {name}.")
+            print_message(f"Created sandbox {name}.")
         if background:
             started = box.spawn(command, **options)
-            report(started)
-            return show_json(started) if as_json else show(started.id)
-        result = follow(box, command, options, echo=not as_json)
-        report(result)
+            print_notices(started)
+            return print_json(started) if as_json else print_line(started.id)
+        result = _run_attached(box, command, options, echo=not as_json)
+        print_notices(result)
         if as_json:
-            show_json(result.model_dump(exclude={"type"}))
+            print_json(result.model_dump(exclude={"type"}))
     raise typer.Exit(result.exit_code)
 
 
-def follow(box: Sandbox, command: str | Sequence[str], options: ExecOptions, *, echo: bool) -> ExitEvent:
-    tether = _Tether(box)
+def _run_attached(
+    box: Sandbox, command: str | Sequence[str], options: ExecOptions, *, echo: bool
+) -> ExitEvent:
+    forwarder = _Forwarder(box)
     with closing(box.stream(command, **options)) as events:
         for event in events:
             match event:
                 case StartEvent():
-                    tether.attach(event.id, options["keep_stdin_open"])
+                    forwarder.attach(event.id, options["keep_stdin_open"])
                 case OutputEvent() if echo:
-                    tether.echo(event)
+                    forwarder.echo(event)
                 case ExitEvent():
-                    if tether.input_failure:
-                        raise tether.input_failure
+                    if forwarder.input_error:
+                        raise forwarder.input_error
                     return event
     raise ConnectionFailedError("connection_failed", "The stream ended before the command did.")
 
 
-class _Tether:
+class _Forwarder:
     """Its threads are daemons, since they may wait for input or signals that never come."""
 
     def __init__(self, box: Sandbox) -> None:
-        self.input_failure: SandboxdError | OSError | None = None
+        self.input_error: SandboxdError | OSError | None = None
         self._box = box
         self._signals: SimpleQueue[Signals] = SimpleQueue()  # the one queue that is safe in a handler
-        self._caught = 0
-        for number in FORWARDED:
+        self._signal_count = 0
+        for number in FORWARDED_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self._catch)
+                signal.signal(number, self._on_signal)
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # or reading the terminal suspends `exec ... &`
 
     def attach(self, command_id: str, stdin: bool) -> None:
@@ -145,17 +147,17 @@ class _Tether:
 
     def echo(self, event: OutputEvent) -> None:
         try:
-            echo(event)
+            write_event(event)
         except OSError:  # nobody reads any more, and a disconnect alone never ends a command
             with suppress(SandboxdError):
                 self._box.signal(self._id, signal.SIGTERM)
             raise
 
-    def _catch(self, number: int, _: object) -> None:
-        self._caught += 1
-        if self._caught == 2:
-            say("Once more kills the command.")
-        elif self._caught >= 3:
+    def _on_signal(self, number: int, _: object) -> None:
+        self._signal_count += 1
+        if self._signal_count == 2:
+            print_message("Once more kills the command.")
+        elif self._signal_count >= 3:
             signal.signal(number, signal.SIG_DFL)  # a way out, should the daemon hang
             number = signal.SIGKILL
         self._signals.put(Signals(number))
@@ -165,14 +167,14 @@ class _Tether:
             try:
                 self._box.signal(self._id, self._signals.get())
             except SandboxdError as error:
-                explain(error)
+                report_error(error)
 
     def _forward_input(self) -> None:
         try:
             self._box.write_stdin(self._id, b"", close=True, offset=self._send_input())
         except (SandboxdError, OSError) as error:
             if getattr(error, "code", None) != "stdin_closed":
-                self.input_failure = error
+                self.input_error = error
                 self._signals.put(signal.SIGTERM)  # it must not take part of its input for all of it
 
     def _send_input(self) -> int:

@@ -11,79 +11,81 @@ from typing import Annotated, NamedTuple
 import typer
 
 from ...client import Client, Sandbox
-from ...client.folders import counted
+from ...client.folders import track_progress
 from ...errors import InvalidRequestError, NotFoundError
-from ..options import Json, User, group
-from ..output.format import attributes, entry_name, show_json, show_table
-from ..output.progress import transfer
-from ..output.stdio import BLOCK, STDOUT, deliver, read_stdin
+from ..options import Json, User, command_group
+from ..output.format import entry_name, file_columns, print_json, print_table
+from ..output.progress import show_transfer_progress
+from ..output.stdio import BLOCK, STDOUT, read_stdin, write_download
 
-app = group("List, describe, make, move and delete a sandbox's files.")
+app = command_group("List, describe, make, move and delete a sandbox's files.")
 
-Place = Annotated[str, typer.Argument(metavar="NAME:PATH")]
-CopyPath = Annotated[str, typer.Argument(help="A local path, NAME:PATH, or - for stdin or stdout.")]
+RemoteArgument = Annotated[str, typer.Argument(metavar="NAME:PATH")]
+CopyArgument = Annotated[str, typer.Argument(help="A local path, NAME:PATH, or - for stdin or stdout.")]
 
 
-class Remote(NamedTuple):
+class RemotePath(NamedTuple):
     name: str
     path: str
 
     @classmethod
-    def parse(cls, text: str) -> "Remote | None":
+    def parse(cls, text: str) -> "RemotePath | None":
         """As for scp, a slash before the first colon makes a path local."""
         name, colon, path = text.partition(":")
         return cls(name, path or ".") if colon and "/" not in name else None
 
-    def attach(self) -> Sandbox:
+    def sandbox(self) -> Sandbox:
         return Client().sandbox(self.name, create=False)
 
 
 @app.command("ls")
-def list_files(place: Place, user: User = None, as_json: Json = False) -> None:
+def list_files(place: RemoteArgument, user: User = None, as_json: Json = False) -> None:
     """List a directory."""
     box, path = _open(place)
     is_folder = (entry := box.stat(path, follow=True, user=user)).type == "directory"
-    found = list(box.list_files(path, user=user)) if is_folder else [entry]
+    entries = list(box.list_files(path, user=user)) if is_folder else [entry]
     if as_json:
-        return show_json(found)
-    rows = [(*attributes(entry), entry.modified_at, entry_name(entry)) for entry in found]
-    return show_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
+        return print_json(entries)
+    rows = [(*file_columns(entry), entry.modified_at, entry_name(entry)) for entry in entries]
+    return print_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
 
 
 @app.command("stat")
-def stat_file(place: Place, user: User = None, as_json: Json = False) -> None:
+def stat_file(place: RemoteArgument, user: User = None, as_json: Json = False) -> None:
     """Describe one path."""
     box, path = _open(place)
     entry = box.stat(path, user=user)
-    return show_json(entry) if as_json else show_table(("", ""), entry)
+    return print_json(entry) if as_json else print_table(("", ""), entry)
 
 
 @app.command("mkdir")
 def make_directory(
-    place: Place, mode: Annotated[str | None, typer.Option(metavar="OCTAL")] = None, user: User = None
+    place: RemoteArgument,
+    mode: Annotated[str | None, typer.Option(metavar="OCTAL")] = None,
+    user: User = None,
 ) -> None:
     """Make a directory, with its parents."""
     box, path = _open(place)
-    box.mkdir(path, mode=octal(mode), user=user)
+    box.mkdir(path, mode=_parse_mode(mode), user=user)
 
 
 @app.command("mv")
 def move(
-    place: Place,
+    place: RemoteArgument,
     to: Annotated[str, typer.Argument(metavar="PATH", help="Its whole new path, in the same sandbox.")],
     replace: Annotated[bool, typer.Option("--replace", help="Even if something is there.")] = False,
     user: User = None,
 ) -> None:
     """Move or rename a file or a directory."""
     box, path = _open(place)
-    if (remote := Remote.parse(to)) and remote.name != box.name:
+    if (remote := RemotePath.parse(to)) and remote.name != box.name:
         raise typer.BadParameter("a move stays in one sandbox. Start a path that has a colon with ./")
     box.move(path, remote.path if remote else to, replace=replace, user=user)
 
 
 @app.command("rm")
 def remove(
-    place: Place,
+    place: RemoteArgument,
     recursive: Annotated[
         bool, typer.Option("--recursive", "-r", help="Delete a directory with all that is in it.")
     ] = False,
@@ -95,20 +97,20 @@ def remove(
 
 
 def copy(
-    source: CopyPath,
-    target: CopyPath,
+    source: CopyArgument,
+    target: CopyArgument,
     user: User = None,
     mode: Annotated[
         str | None, typer.Option(metavar="OCTAL", help="The mode of an uploaded file; its own by default.")
     ] = None,
 ) -> None:
     """Copy a file or a directory into or out of a sandbox. DIR/. is what is in a directory."""
-    match Remote.parse(source), Remote.parse(target):
-        case None, Remote() as remote if not (mode and os.path.isdir(source)):
-            _upload(source, remote, user, octal(mode))
-        case Remote() as remote, None if not mode:
+    match RemotePath.parse(source), RemotePath.parse(target):
+        case None, RemotePath() as remote if not (mode and os.path.isdir(source)):
+            _upload(source, remote, user, _parse_mode(mode))
+        case RemotePath() as remote, None if not mode:
             _download(remote, target, user)
-        case (None, Remote()) | (Remote(), None):
+        case (None, RemotePath()) | (RemotePath(), None):
             raise typer.BadParameter("it applies only to uploads of one file.", param_hint="--mode")
         case _:
             raise typer.BadParameter(
@@ -116,26 +118,26 @@ def copy(
             )
 
 
-def octal(mode: str | None) -> int | None:
+def _parse_mode(mode: str | None) -> int | None:
     if mode is not None and not re.fullmatch("[0-7]{1,4}", mode):
         raise typer.BadParameter(f"{mode!r} is not an octal mode, such as 755.", param_hint="--mode")
     return int(mode, 8) if mode else None
 
 
 def _open(place: str) -> tuple[Sandbox, str]:
-    if not (remote := Remote.parse(place)):
+    if not (remote := RemotePath.parse(place)):
         raise typer.BadParameter(f"{place!r} is not NAME:PATH.")
-    return remote.attach(), remote.path
+    return remote.sandbox(), remote.path
 
 
-def _upload(source: str, target: Remote, user: str | None, mode: int | None) -> None:
+def _upload(source: str, target: RemotePath, user: str | None, mode: int | None) -> None:
     if source == "-":
-        target.attach().write_file(target.path, read_stdin(), mode=mode, user=user)
+        target.sandbox().write_file(target.path, read_stdin(), mode=mode, user=user)
         return
-    status, box, path = os.stat(source), target.attach(), target.path
+    status, box, path = os.stat(source), target.sandbox(), target.path
     if path.endswith("/") or _is_directory(box, path, user):
-        path = posixpath.join(path, _last_name(source))
-    with transfer(source) as report:
+        path = posixpath.join(path, _base_name(source))
+    with show_transfer_progress(source) as report:
         if stat.S_ISDIR(status.st_mode):
             box.upload_folder(source, path, user=user, on_progress=report)
             return
@@ -144,26 +146,26 @@ def _upload(source: str, target: Remote, user: str | None, mode: int | None) -> 
         with open(source, "rb", buffering=0) as file:
             parts: Iterator[bytes] = iter(lambda: file.read(BLOCK), b"")
             box.write_file(
-                path, counted(parts, status.st_size if regular else None, report), mode=mode, user=user
+                path, track_progress(parts, status.st_size if regular else None, report), mode=mode, user=user
             )
 
 
-def _download(source: Remote, target: str, user: str | None) -> None:
-    box = source.attach()
-    found = box.stat(source.path, follow=True, user=user)
-    is_folder = found.type == "directory"
+def _download(source: RemotePath, target: str, user: str | None) -> None:
+    box = source.sandbox()
+    info = box.stat(source.path, follow=True, user=user)
+    is_folder = info.type == "directory"
     if target == "-":
         if is_folder and os.isatty(STDOUT):
             raise typer.BadParameter("a directory comes as a tar, which is not for a terminal.")
         with closing((box.stream_archive if is_folder else box.stream_file)(source.path, user=user)) as parts:
-            return deliver(parts, target)
+            return write_download(parts, target)
     if target.endswith("/") or os.path.isdir(target):
-        target = os.path.join(target, _last_name(source.path))
-    with transfer(source.path) as report:
+        target = os.path.join(target, _base_name(source.path))
+    with show_transfer_progress(source.path) as report:
         if is_folder:
             return box.download_folder(source.path, target, user=user, on_progress=report)
         with closing(box.stream_file(source.path, user=user)) as parts:
-            return deliver(counted(parts, found.size, report), target)
+            return write_download(track_progress(parts, info.size, report), target)
 
 
 def _is_directory(box: Sandbox, path: str, user: str | None) -> bool:
@@ -173,7 +175,7 @@ def _is_directory(box: Sandbox, path: str, user: str | None) -> bool:
         return False  # writing says what is wrong, if anything
 
 
-def _last_name(path: str) -> str:
+def _base_name(path: str) -> str:
     """From what was typed, never from the sandbox."""
     name = posixpath.basename(path.rstrip("/"))
     return "." if name in ("", "..") else name

@@ -7,8 +7,8 @@ import typer
 from ...client import Client
 from ...models.destinations import join_port
 from ..options import Json, Name
-from ..output.format import show_json, show_table
-from ..output.stdio import show
+from ..output.format import print_json, print_table
+from ..output.stdio import print_line
 
 Port = Annotated[int, typer.Argument(metavar="PORT", min=1, max=65535, help="In the sandbox.")]
 
@@ -21,7 +21,7 @@ def expose(
 ) -> None:
     """Give a port a URL, and print the link that opens it."""
     preview = Client().sandbox(name, create=False).expose(port, public=public)
-    return show_json(preview) if as_json else show(preview.link)
+    return print_json(preview) if as_json else print_line(preview.link)
 
 
 def unexpose(name: Name, port: Port) -> None:
@@ -31,10 +31,12 @@ def unexpose(name: Name, port: Port) -> None:
 
 def list_ports(name: Name, as_json: Json = False) -> None:
     """List the exposed ports."""
-    found = Client().sandbox(name, create=False).ports()
+    previews = Client().sandbox(name, create=False).ports()
     if as_json:
-        return show_json(found)
-    return show_table(("PORT", "PUBLIC", "LINK"), [(each.port, each.public, each.link) for each in found])
+        return print_json(previews)
+    return print_table(
+        ("PORT", "PUBLIC", "LINK"), [(preview.port, preview.public, preview.link) for preview in previews]
+    )
 
 
 def list_connections(
@@ -43,11 +45,19 @@ def list_connections(
     as_json: Json = False,
 ) -> None:
     """List where a sandbox connected, newest first."""
-    found = list(Client().sandbox(name, create=False).connections(outcome="refused" if refused else None))
+    connections = list(
+        Client().sandbox(name, create=False).connections(outcome="refused" if refused else None)
+    )
     if as_json:
-        return show_json(found)
+        return print_json(connections)
     rows = [
-        (each.at, join_port(each.host, each.port), each.outcome, " ".join(each.secrets) or None, each.reason)
-        for each in found
+        (
+            entry.at,
+            join_port(entry.host, entry.port),
+            entry.outcome,
+            " ".join(entry.secrets) or None,
+            entry.reason,
+        )
+        for entry in connections
     ]
-    return show_table(("TIME", "TO", "OUTCOME", "SECRETS", "WHY"), rows)
+    return print_table(("TIME", "TO", "OUTCOME", "SECRETS", "WHY"), rows)

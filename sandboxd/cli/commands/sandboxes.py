@@ -9,12 +9,20 @@ import typer
 from ...client import Client, IgnoredSettingsWarning
 from ...errors import NotFoundError
 from ...models import Network, SessionInfo, State, check_name
-from ..errors import for_each
-from ..options import Env, Json, Name, Names, pairs, seconds
-from ..output.format import counted, duration, moment, show_json, show_table, size, suggest
-from ..output.stdio import harmless, say, show
-from ..references import FORMS, resolve
-from .secret import from_environment
+from ..errors import run_for_each
+from ..options import Env, Json, Name, Names, parse_pairs, parse_seconds
+from ..output.format import (
+    format_duration,
+    format_size,
+    format_time,
+    plural,
+    print_json,
+    print_table,
+    suggest_command,
+)
+from ..output.stdio import print_line, print_message, sanitize
+from ..references import REFERENCE_FORMS, resolve_snapshot
+from .secret import secrets_from_environment
 
 Cpus = Annotated[float | None, typer.Option(metavar="N", help="The most cores that it may use.")]
 Memory = Annotated[int | None, typer.Option(metavar="MB", help="The most memory that it may use.")]
@@ -37,7 +45,7 @@ RetentionDaily = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Keep the last of each day up to this age.")
 ]
 Disk = Annotated[str | None, typer.Option(metavar="MB|none", help="The most that its files may take.")]
-Mode = Annotated[
+NetworkMode = Annotated[
     str | None,
     typer.Option("--network", metavar="public|allowlist|none|direct", help="Where it may connect."),
 ]
@@ -50,7 +58,7 @@ Allow = Annotated[
 Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Set a label. Repeatable.")
 ]
-SESSIONS_SHOWN = 10
+MAX_SESSIONS_SHOWN = 10
 STATES = get_args(State)
 
 
@@ -58,7 +66,8 @@ def create(
     name: Name,
     image: Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="Any Linux image.")] = None,
     from_snapshot: Annotated[
-        str | None, typer.Option(metavar="SNAPSHOT", help=f"Begin with its files and image: {FORMS}.")
+        str | None,
+        typer.Option(metavar="SNAPSHOT", help=f"Begin with its files and image: {REFERENCE_FORMS}."),
     ] = None,
     env: Env = None,
     label: Labels = None,
@@ -71,7 +80,7 @@ def create(
     retention_hourly: RetentionHourly = None,
     retention_daily: RetentionDaily = None,
     disk_mb: Disk = None,
-    network: Mode = None,
+    network: NetworkMode = None,
     allow: Allow = None,
     secret: Annotated[
         list[str] | None,
@@ -96,40 +105,42 @@ def create(
     as_json: Json = False,
 ) -> None:
     """Create a sandbox, unless it exists, and wake it."""
-    origin = _set(revision=revision, depth=depth, strip_components=strip_components, path=source_path)
+    origin = _without_none(
+        revision=revision, depth=depth, strip_components=strip_components, path=source_path
+    )
     if (source and tarball) or (origin and not (source or tarball)):
         raise typer.BadParameter("give either --source or --tarball, with the options that go with it.")
-    origin |= _set(url=source or tarball, type=tarball and "tarball")
-    settings = _given(
+    origin |= _without_none(url=source or tarball, type=tarball and "tarball")
+    settings = _build_settings(
         idle_timeout,
         snapshot_interval,
         disk_mb,
-        network=_set(mode=network, allow=allow) or None,
-        secrets=from_environment(secret or []) or None,
+        network=_without_none(mode=network, allow=allow) or None,
+        secrets=secrets_from_environment(secret or []) or None,
         source=origin or None,
         on_create=on_create,
-        services={key: {"command": text} for key, text in pairs(service, "--service").items()} or None,
+        services={key: {"command": text} for key, text in parse_pairs(service, "--service").items()} or None,
         image=image,
-        env=pairs(env, "--env") or None,
-        labels=pairs(label, "--label") or None,
+        env=parse_pairs(env, "--env") or None,
+        labels=parse_pairs(label, "--label") or None,
         cpus=cpus,
         memory_mb=memory_mb,
         max_unattended=max_unattended,
-        retention=_set(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
+        retention=_without_none(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
         persistent=persistent,
     )
     client = Client()
     if from_snapshot is not None:
-        settings["from_snapshot"] = resolve(client, from_snapshot)
+        settings["from_snapshot"] = resolve_snapshot(client, from_snapshot)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", IgnoredSettingsWarning)
         box = client.sandbox(name, wake=wake, **settings)
     for warning in caught:
-        say(str(warning.message))
+        print_message(str(warning.message))
     if as_json:
-        show_json(box.info())
+        print_json(box.info())
     else:
-        show(f"Created {name}." if box.created else f"{name} already exists.")
+        print_line(f"Created {name}." if box.created else f"{name} already exists.")
 
 
 def list_sandboxes(
@@ -146,11 +157,11 @@ def list_sandboxes(
     """List sandboxes, newest first."""
     if state not in (None, *STATES):  # Typer's own check of a choice speaks pydantic's jargon
         raise typer.BadParameter(f"{state!r} is not one of {', '.join(STATES)}.", param_hint="--state")
-    wanted = (item.partition("=") for item in label or [])
-    labels = {key: value if equals else None for key, equals, value in wanted}
-    found = list(Client().sandboxes(prefix=prefix, state=cast(State | None, state), labels=labels))
+    filters = (item.partition("=") for item in label or [])
+    labels = {key: value if equals else None for key, equals, value in filters}
+    sandboxes = list(Client().sandboxes(prefix=prefix, state=cast(State | None, state), labels=labels))
     if as_json:
-        return show_json(found)
+        return print_json(sandboxes)
     rows = [
         (
             info.name,
@@ -159,9 +170,9 @@ def list_sandboxes(
             "failed" if info.save_error else info.saved_at,
             info.labels,
         )
-        for info in found
+        for info in sandboxes
     ]
-    return show_table(("NAME", "STATE", "IMAGE", "SAVED", "LABELS"), rows)
+    return print_table(("NAME", "STATE", "IMAGE", "SAVED", "LABELS"), rows)
 
 
 def show_sandbox(name: Name, as_json: Json = False) -> None:
@@ -169,26 +180,26 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
     box = Client().sandbox(name, create=False)
     info = box.info()
     if as_json:
-        return show_json(info.model_dump(exclude={"ignored_settings"}) | {"sessions": list(box.sessions())})
+        return print_json(info.model_dump(exclude={"ignored_settings"}) | {"sessions": list(box.sessions())})
     fields = {"name": name, "state": info.state} | info.model_dump(exclude={"ignored_settings", "session"})
     fields |= {
         "image": info.image or "default",
-        "idle_timeout": duration(info.idle_timeout) if info.idle_timeout else "never",
-        "max_unattended": duration(info.max_unattended),
-        "snapshot_interval": duration(info.snapshot_interval) if info.snapshot_interval else "never",
-        "retention": ", ".join(f"{which} for {duration(age)}" for which, age in info.retention),
+        "idle_timeout": format_duration(info.idle_timeout) if info.idle_timeout else "never",
+        "max_unattended": format_duration(info.max_unattended),
+        "snapshot_interval": format_duration(info.snapshot_interval) if info.snapshot_interval else "never",
+        "retention": ", ".join(f"{tier} for {format_duration(age)}" for tier, age in info.retention),
         "network": " ".join([info.network.mode, *info.network.allow]),
         "secrets": {key: secret.domain for key, secret in info.secrets.items()},
         "services": {key: service.command for key, service in info.services.items()},
         "source": info.source and " ".join([info.source.url, info.source.revision or ""]),
     }
-    show_table(("", ""), fields.items())
-    if sessions := list(islice(box.sessions(), SESSIONS_SHOWN + 1)):
-        show("")
+    print_table(("", ""), fields.items())
+    if sessions := list(islice(box.sessions(), MAX_SESSIONS_SHOWN + 1)):
+        print_line("")
         header = ("STARTED", "ORIGIN", "ENDED", "WHY", "CPU", "MEMORY")
-        show_table(header, map(_session_row, sessions[:SESSIONS_SHOWN]))
-    if len(sessions) > SESSIONS_SHOWN:
-        show("Older sessions are in --json.")
+        print_table(header, map(_session_row, sessions[:MAX_SESSIONS_SHOWN]))
+    if len(sessions) > MAX_SESSIONS_SHOWN:
+        print_line("Older sessions are in --json.")
     return None
 
 
@@ -197,16 +208,17 @@ def show_stats(name: Name, as_json: Json = False) -> None:
     box = Client().sandbox(name, create=False)
     stats, info = box.stats(), box.info()
     if as_json:
-        return show_json(stats)
+        return print_json(stats)
     if not stats.running:
-        return show(f"{name} is stopped.")
-    figures = {
+        return print_line(f"{name} is stopped.")
+    usage = {
         "cpu": f"{stats.cpu:.2f} of {info.cpus:g} cores",
-        "memory": f"{size(stats.memory_bytes or 0)} of {size(info.memory_mb << 20)}",
-        "disk": size(stats.disk_bytes or 0) + (f" of {size(info.disk_mb << 20)}" if info.disk_mb else ""),
+        "memory": f"{format_size(stats.memory_bytes or 0)} of {format_size(info.memory_mb << 20)}",
+        "disk": format_size(stats.disk_bytes or 0)
+        + (f" of {format_size(info.disk_mb << 20)}" if info.disk_mb else ""),
         "processes": stats.processes,
     }
-    return show_table(("", ""), figures.items())
+    return print_table(("", ""), usage.items())
 
 
 def update(
@@ -224,7 +236,7 @@ def update(
     retention_hourly: RetentionHourly = None,
     retention_daily: RetentionDaily = None,
     disk_mb: Disk = None,
-    network: Mode = None,
+    network: NetworkMode = None,
     allow: Allow = None,
     disallow: Annotated[list[str] | None, typer.Option(metavar="RULE", help="Remove a rule.")] = None,
     as_json: Json = False,
@@ -232,14 +244,14 @@ def update(
     """Change a sandbox's settings. Variables, labels, rules and ages that are not named stay."""
     box = Client().sandbox(name, create=False)
     before = box.info()
-    ages = _set(all=retention_all, hourly=retention_hourly, daily=retention_daily)
-    changes = _given(
+    ages = _without_none(all=retention_all, hourly=retention_hourly, daily=retention_daily)
+    changes = _build_settings(
         idle_timeout,
         snapshot_interval,
         disk_mb,
-        network=_network(before.network, network, allow or [], disallow or []),
-        env=_edited(before.env, pairs(env, "--env"), unset_env or []),
-        labels=_edited(before.labels, pairs(label, "--label"), unset_label or []),
+        network=_edit_network(before.network, network, allow or [], disallow or []),
+        env=_edit_mapping(before.env, parse_pairs(env, "--env"), unset_env or []),
+        labels=_edit_mapping(before.labels, parse_pairs(label, "--label"), unset_label or []),
         cpus=cpus,
         memory_mb=memory_mb,
         max_unattended=max_unattended,
@@ -249,9 +261,9 @@ def update(
         raise typer.BadParameter("name at least one setting to change.")
     after = box.update(**changes)
     if as_json:
-        show_json(after)
+        print_json(after)
     else:
-        show(f"Updated {name}.")
+        print_line(f"Updated {name}.")
 
 
 def stop(
@@ -263,10 +275,12 @@ def stop(
     client = Client()
 
     def stop_one(name: str) -> None:
-        kept = client.sandbox(name, create=False).stop(evict=evict).persistent
-        show(f"Stopped {name}." if kept else f"Stopped and deleted {name}, which was not persistent.")
+        persistent = client.sandbox(name, create=False).stop(evict=evict).persistent
+        print_line(
+            f"Stopped {name}." if persistent else f"Stopped and deleted {name}, which was not persistent."
+        )
 
-    for_each(names, stop_one)
+    run_for_each(names, stop_one)
 
 
 def remove(
@@ -278,24 +292,24 @@ def remove(
 
     def remove_one(name: str) -> None:
         # Listed first, so that none can belong to a sandbox that takes the name meanwhile.
-        left = list(client.snapshots(sandbox=check_name(name))) if purge else []
+        leftovers = list(client.snapshots(sandbox=check_name(name))) if purge else []
         try:
             box = client.sandbox(name, create=False)
         except NotFoundError:
-            if not left:
+            if not leftovers:
                 raise
-            for info in left:
+            for info in leftovers:
                 client.snapshot(info.id).delete()
-            return show(f"Deleted the {counted(len(left), 'snapshot')} left of {name}.")
+            return print_line(f"Deleted the {plural(len(leftovers), 'snapshot')} left of {name}.")
         box.delete(purge=purge)
-        show(f"Deleted {name}.")
-        if kept := [repr(info.label) for info in client.snapshots(sandbox=name) if info.label]:
+        print_line(f"Deleted {name}.")
+        if labels := [repr(info.label) for info in client.snapshots(sandbox=name) if info.label]:
             whose = f"of an earlier {name} " * purge
-            lead = f"Labelled snapshots {whose}stay: {', '.join(kept)}. To delete them too:"
-            suggest(harmless(lead), "rm", "--purge", name)
+            intro = f"Labelled snapshots {whose}stay: {', '.join(labels)}. To delete them too:"
+            suggest_command(sanitize(intro), "rm", "--purge", name)
         return None
 
-    for_each(names, remove_one)
+    run_for_each(names, remove_one)
 
 
 def fork(
@@ -304,7 +318,7 @@ def fork(
     inherit_secrets: Annotated[
         bool, typer.Option("--inherit-secrets", help="Give it the secrets too.")
     ] = False,
-    network: Mode = None,
+    network: NetworkMode = None,
     as_json: Json = False,
 ) -> None:
     """Make a sandbox with another's present files and settings."""
@@ -312,50 +326,52 @@ def fork(
     box = (
         Client().sandbox(name, create=False).fork(check_name(new), inherit_secrets=inherit_secrets, **changes)
     )
-    return show_json(box.info()) if as_json else show(f"Forked {name} as {new}.")
+    return print_json(box.info()) if as_json else print_line(f"Forked {name} as {new}.")
 
 
-def _given(
-    idle_timeout: str | None, snapshot_interval: str | None, disk_mb: str | None, **settings: object
+def _build_settings(
+    idle_timeout: str | None, snapshot_interval: str | None, disk_mb: str | None, **others: object
 ) -> dict[str, Any]:
-    given = _set(**settings)
+    settings = _without_none(**others)
     if idle_timeout is not None:  # for these three, null means something
-        given["idle_timeout"] = seconds(idle_timeout, "--idle-timeout")
+        settings["idle_timeout"] = parse_seconds(idle_timeout, "--idle-timeout")
     if snapshot_interval is not None:
-        given["snapshot_interval"] = seconds(snapshot_interval, "--snapshot-interval")
+        settings["snapshot_interval"] = parse_seconds(snapshot_interval, "--snapshot-interval")
     if disk_mb is not None:
-        given["disk_mb"] = None if disk_mb == "none" else disk_mb
-    return given
+        settings["disk_mb"] = None if disk_mb == "none" else disk_mb
+    return settings
 
 
-def _network(old: Network, mode: str | None, added: list[str], removed: list[str]) -> dict[str, Any] | None:
+def _edit_network(
+    old: Network, mode: str | None, added: list[str], removed: list[str]
+) -> dict[str, Any] | None:
     if unknown := set(removed) - set(old.allow):
         raise typer.BadParameter(f"{min(unknown)!r} is not one of its rules.", param_hint="--disallow")
     if not (mode or added or removed):
         return None
-    kept = [rule for rule in old.allow if rule not in removed] if mode in (None, "allowlist") else []
-    return {"mode": mode or "allowlist", "allow": list(dict.fromkeys(kept + added))}
+    rules = [rule for rule in old.allow if rule not in removed] if mode in (None, "allowlist") else []
+    return {"mode": mode or "allowlist", "allow": list(dict.fromkeys(rules + added))}
 
 
-def _set(**values: object) -> dict[str, Any]:
+def _without_none(**values: object) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _edited(old: dict[str, str], new: dict[str, str], removed: list[str]) -> dict[str, str] | None:
+def _edit_mapping(old: dict[str, str], new: dict[str, str], removed: list[str]) -> dict[str, str] | None:
     if not new and not removed:
         return None
     return {key: value for key, value in old.items() if key not in removed} | new
 
 
 def _session_row(session: SessionInfo) -> tuple[object, ...]:
-    why, cpu, memory = session.end_reason, session.cpu_seconds, session.peak_memory_bytes
+    reason, cpu, memory = session.end_reason, session.cpu_seconds, session.peak_memory_bytes
     if session.lost_since:
-        why = f"{why}, unsaved since {moment(session.lost_since)}"
+        reason = f"{reason}, unsaved since {format_time(session.lost_since)}"
     return (
         session.started_at,
         session.origin,
         session.ended_at,
-        why,
+        reason,
         None if cpu is None else f"{cpu:.1f} s",
         None if memory is None else f"{memory >> 20} MB",
     )

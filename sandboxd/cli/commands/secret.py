@@ -10,11 +10,11 @@ import typer
 
 from ...client import Client
 from ...models import SecretArguments
-from ..options import Json, Name, group
-from ..output.format import show_json, show_table
-from ..output.stdio import STDIN, show
+from ..options import Json, Name, command_group
+from ..output.format import print_json, print_table
+from ..output.stdio import STDIN, print_line
 
-app = group("Have the proxy add a header to requests, without the sandbox ever seeing it.")
+app = command_group("Have the proxy add a header to requests, without the sandbox ever seeing it.")
 
 Key = Annotated[str, typer.Argument(metavar="SECRET", help="The secret's name.")]
 
@@ -50,16 +50,18 @@ def set_secret(
         value = "Basic " + base64.b64encode(os.fsencode(f"{basic}:{value}")).decode()
     header = header or (old.header if old else "Authorization")
     box.set_secret(key, domain=domain, header=header, value="Bearer " * bearer + value)
-    show(f"Set {key} of {name}.")
+    print_line(f"Set {key} of {name}.")
 
 
 @app.command("list")
 def list_secrets(name: Name, as_json: Json = False) -> None:
     """List the secrets, without their values."""
-    found = Client().sandbox(name, create=False).info().secrets
+    secrets = Client().sandbox(name, create=False).info().secrets
     if as_json:
-        return show_json(found)
-    return show_table(("NAME", "DOMAIN", "HEADER"), [(key, s.domain, s.header) for key, s in found.items()])
+        return print_json(secrets)
+    return print_table(
+        ("NAME", "DOMAIN", "HEADER"), [(key, secret.domain, secret.header) for key, secret in secrets.items()]
+    )
 
 
 @app.command("rm")
@@ -68,7 +70,7 @@ def remove_secret(name: Name, key: Key) -> None:
     Client().sandbox(name, create=False).delete_secret(key)
 
 
-def from_environment(items: list[str]) -> dict[str, SecretArguments]:
+def secrets_from_environment(items: list[str]) -> dict[str, SecretArguments]:
     """Each is DOMAIN[,HEADER]=VARIABLE, and is named after the variable."""
     secrets: dict[str, SecretArguments] = {}
     for item in items:

@@ -23,37 +23,42 @@ from ... import logs
 from ...client.discovery import DEFAULT_URL
 from ...config import Config
 from ...errors import InvalidRequestError, SandboxdError
-from ..options import group
-from ..output.stdio import show
+from ..options import command_group
+from ..output.stdio import print_line
 
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 3
 
-app = group("Run the daemon.")
-TOUR = ("exec demo -- 'echo hello > note'", "stop demo --evict", "exec demo -- cat note", "show demo")
+app = command_group("Run the daemon.")
+EXAMPLE_COMMANDS = (
+    "exec demo -- 'echo hello > note'",
+    "stop demo --evict",
+    "exec demo -- cat note",
+    "show demo",
+)
 
 
 def serve(**flags: Any) -> None:
     """Run the daemon. A flag wins over its variable. Sandboxes keep running when it exits."""
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _leave)
-    config = configure(flags)
+        signal.signal(number, _exit_on_signal)
+    config = load_config(flags)
     logs.start(config.log_format, config.log_level)
     allow_many_files()
     from ... import daemon  # after the settings are checked, since it is slow to load
     from ...db.lease import LeaseLostError
 
     if config.log_format == "json":  # whatever collects it reads stdout too, so nothing else is printed
-        with _logging_failure(), _afresh_after(LeaseLostError):
+        with _log_and_exit_on_error(), _restart_on(LeaseLostError):
             daemon.serve(config)
         return
-    with ExitStack() as until_exit, _afresh_after(LeaseLostError):
+    with ExitStack() as until_exit, _restart_on(LeaseLostError):
         daemon.serve(config, on_ready=lambda url, link: until_exit.enter_context(welcome(config, url, link)))
 
 
 @contextmanager
-def _logging_failure() -> Iterator[None]:
+def _log_and_exit_on_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -63,7 +68,7 @@ def _logging_failure() -> Iterator[None]:
 
 
 @contextmanager
-def _afresh_after(kind: type[Exception]) -> Iterator[None]:
+def _restart_on(kind: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kind as error:
@@ -74,29 +79,32 @@ def _afresh_after(kind: type[Exception]) -> Iterator[None]:
 def allow_many_files() -> None:
     """At the usual 1,024, the connections of four sandboxes would leave none for the API or the store."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (10240, 1 << 20):  # macOS may refuse more than the first
+    for limit in (10240, 1 << 20):  # macOS may refuse more than the first
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(limit, hard)), hard))
 
 
-def _leave(*_: object) -> None:
+def _exit_on_signal(*_: object) -> None:
     """Once it is serving, the daemon holds a signal back until it has closed."""
     # Python would wait for a thread that builds or pulls an image, which can take minutes.
-    impatience = Timer(GRACE_SECONDS, os._exit, [0])
-    impatience.daemon = True
-    impatience.start()
+    force_exit = Timer(GRACE_SECONDS, os._exit, [0])
+    force_exit.daemon = True
+    force_exit.start()
     sys.exit(0)
 
 
-def configure(flags: dict[str, Any]) -> Config:
+def load_config(flags: dict[str, Any]) -> Config:
     try:
         return Config(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         # Never with the value, which may be a token or hold a password.
-        faults = [
-            (str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")) for fault in error.errors()
+        problems = [
+            (str(problem["loc"][0]), problem["msg"].removeprefix("Value error, "))
+            for problem in error.errors()
         ]
-        detail = " ".join(f"Invalid {_flag(name)} or {_variable(name)}: {why}." for name, why in faults)
+        detail = " ".join(
+            f"Invalid {_flag(name)} or {_variable(name)}: {reason}." for name, reason in problems
+        )
         raise InvalidRequestError("invalid_config", detail) from None
 
 
@@ -105,8 +113,8 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     source = _variable(name) if default in (None, (), {}) else f"{_variable(name)}; default: {default}"
     metavar = name.rpartition("_")[2].upper() if not isinstance(default, int | float) else "N"
     option = typer.Option(_flag(name), metavar=metavar, help=f"{field.description} [{source}]")
-    text = Annotated[str | None, option]  # Config parses it, as it does a variable
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=text)
+    annotation = Annotated[str | None, option]  # Config parses it, as it does a variable
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _flag(name: str) -> str:
@@ -126,11 +134,11 @@ def welcome(config: Config, url: str, link: str) -> Iterator[None]:
         if config.token:
             token_file.touch(0o600, exist_ok=False)
             token_file.write_text(config.token)
-        start = " ".join([*_variables(config, url, token_file), _program()])
-        steps = "".join(f"  {start} {step}\n" for step in TOUR)
-        show(f"\nTry these in another terminal:\n\n{steps}")
+        prefix = " ".join([*_example_variables(config, url, token_file), _program_path()])
+        examples = "".join(f"  {prefix} {command}\n" for command in EXAMPLE_COMMANDS)
+        print_line(f"\nTry these in another terminal:\n\n{examples}")
         if config.runtime == "docker":  # a pod's log has more readers than its secrets do
-            show(f"The console (this link signs you in once): {link}\n")
+            print_line(f"The console (this link signs you in once): {link}\n")
     except OSError as error:  # no reason to stop serving
         log.warning("Cannot print commands to try: %s", error)
     try:
@@ -140,7 +148,7 @@ def welcome(config: Config, url: str, link: str) -> Iterator[None]:
             token_file.unlink()
 
 
-def _variables(config: Config, url: str, token_file: Path) -> Iterator[str]:
+def _example_variables(config: Config, url: str, token_file: Path) -> Iterator[str]:
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     if url != DEFAULT_URL:
         yield f"SANDBOXD_URL={shlex.quote(url)}"
@@ -150,7 +158,7 @@ def _variables(config: Config, url: str, token_file: Path) -> Iterator[str]:
         yield f"SANDBOXD_DATA_DIR={shlex.quote(str(config.data_dir))}"
 
 
-def _program() -> str:
+def _program_path() -> str:
     """By its whole path: our PATH may hold a virtual environment that the other terminal's lacks."""
     script = Path(sysconfig.get_path("scripts"), "sandboxd")
     return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "sandboxd"])

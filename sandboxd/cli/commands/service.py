@@ -6,11 +6,11 @@ import typer
 
 from ...client import Client, Sandbox
 from ...errors import NotFoundError
-from ..options import Env, Json, Name, User, group, pairs
-from ..output.format import echo, show_json, show_table
-from ..output.stdio import show
+from ..options import Env, Json, Name, User, command_group, parse_pairs
+from ..output.format import print_json, print_table, write_event
+from ..output.stdio import print_line
 
-app = group("Keep commands running: they start at every wake, and again after a crash.")
+app = command_group("Keep commands running: they start at every wake, and again after a crash.")
 
 Key = Annotated[str, typer.Argument(metavar="SERVICE", help="The service's name.")]
 
@@ -27,24 +27,25 @@ def set_service(
 ) -> None:
     """Add a service, or replace it."""
     box = Client().sandbox(name, create=False)
-    service: dict[str, Any] = {"command": command, "cwd": cwd, "env": pairs(env, "--env"), "user": user}
-    services = _in_force(box)
+    service: dict[str, Any] = {"command": command, "cwd": cwd, "env": parse_pairs(env, "--env"), "user": user}
+    services = _service_settings(box)
     services[key] = service | {"stop_timeout": stop_timeout}
     box.update(services=services)
-    show(f"Set {key} of {name}.")
+    print_line(f"Set {key} of {name}.")
 
 
 @app.command("list")
 def list_services(name: Name, as_json: Json = False) -> None:
     """List the services, with their states."""
     box = Client().sandbox(name, create=False)
-    found, settings = box.services(), _in_force(box)
+    services, settings = box.services(), _service_settings(box)
     if as_json:
-        return show_json(found)
+        return print_json(services)
     rows = [
-        (s.name, s.state, s.started_at, s.restarts, settings.get(s.name, {}).get("command")) for s in found
+        (info.name, info.state, info.started_at, info.restarts, settings.get(info.name, {}).get("command"))
+        for info in services
     ]
-    return show_table(("NAME", "STATE", "STARTED", "RESTARTS", "COMMAND"), rows)
+    return print_table(("NAME", "STATE", "STARTED", "RESTARTS", "COMMAND"), rows)
 
 
 @app.command("logs")
@@ -55,7 +56,7 @@ def show_logs(
 ) -> None:
     """Print what is kept of a service's output."""
     for event in Client().sandbox(name, create=False).service_logs(key, follow=follow, encoding="base64"):
-        echo(event)
+        write_event(event)
 
 
 @app.command("restart")
@@ -68,10 +69,10 @@ def restart(name: Name, key: Key) -> None:
 def remove(name: Name, key: Key) -> None:
     """Stop a service, and forget it."""
     box = Client().sandbox(name, create=False)
-    if not (services := _in_force(box)).pop(key, None):
+    if not (services := _service_settings(box)).pop(key, None):
         raise NotFoundError("service_not_found", f"{name!r} has no service {key!r}.")
     box.update(services=services)
 
 
-def _in_force(box: Sandbox) -> dict[str, Any]:
+def _service_settings(box: Sandbox) -> dict[str, Any]:
     return {key: service.model_dump() for key, service in box.info().services.items()}

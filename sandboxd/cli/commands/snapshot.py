@@ -11,15 +11,23 @@ from ...client import Client, Sandbox
 from ...errors import NotFoundError, ServerError
 from ...models import Change, SnapshotInfo, check_name
 from ..completion import sandbox_names
-from ..errors import for_each
-from ..options import InnerPath, Json, Name, group
-from ..output.format import attributes, entry_name, savings, show_json, show_table, size, suggest
-from ..output.stdio import STDOUT, deliver, harmless, say, show, show_content
-from ..references import FORMS, Reference, open_snapshot, resolve
+from ..errors import run_for_each
+from ..options import Json, Name, SandboxPath, command_group
+from ..output.format import (
+    entry_name,
+    file_columns,
+    format_savings,
+    format_size,
+    print_json,
+    print_table,
+    suggest_command,
+)
+from ..output.stdio import STDOUT, print_content, print_line, print_message, sanitize, write_download
+from ..references import REFERENCE_FORMS, Reference, open_snapshot, resolve_snapshot
 
-app = group("Take snapshots, look inside them, and put files back.")
+app = command_group("Take snapshots, look inside them, and put files back.")
 
-OWN_FORMS = f"a label of this sandbox, {FORMS}"
+OWN_FORMS = f"a label of this sandbox, {REFERENCE_FORMS}"
 
 
 @app.command("create")
@@ -33,7 +41,7 @@ def create(
 ) -> None:
     """Take a snapshot without stopping, and print its id."""
     info = Client().sandbox(name, create=False).snapshot(label)
-    return show_json(info) if as_json else show(info.id)
+    return print_json(info) if as_json else print_line(info.id)
 
 
 @app.command("list")
@@ -51,10 +59,10 @@ def list_snapshots(
 ) -> None:
     """List snapshots across sandboxes, newest first."""
     client = Client()
-    found = list(client.snapshots(sandbox=name and check_name(name), label=label))
-    if name and not found and not any(client.snapshots(sandbox=name)):
+    snapshots = list(client.snapshots(sandbox=name and check_name(name), label=label))
+    if name and not snapshots and not any(client.snapshots(sandbox=name)):
         client.sandbox(name, create=False)  # so that a misspelt name is not taken for an empty history
-    return show_json(found) if as_json else _show_all(found)
+    return print_json(snapshots) if as_json else _print_snapshots(snapshots)
 
 
 @app.command("show")
@@ -62,20 +70,20 @@ def show_snapshot(reference: Reference, as_json: Json = False) -> None:
     """Show where a snapshot comes from, its size and savings."""
     info = open_snapshot(reference).info()
     if as_json:
-        return show_json(info)
+        return print_json(info)
     fields = info.model_dump(exclude={"sandbox_id", "size_bytes", "stored_bytes"}) | {
-        "size": size(info.size_bytes),
-        "added": size(info.stored_bytes),
-        "savings": savings(info.size_bytes, info.stored_bytes),
+        "size": format_size(info.size_bytes),
+        "added": format_size(info.stored_bytes),
+        "savings": format_savings(info.size_bytes, info.stored_bytes),
     }
-    return show_table(("", ""), fields.items())
+    return print_table(("", ""), fields.items())
 
 
 @app.command("log")
 def log(reference: Reference, as_json: Json = False) -> None:
     """List a snapshot and its ancestors, across forks."""
-    line = list(open_snapshot(reference).lineage())
-    return show_json(line) if as_json else _show_all(line, sources=True)
+    lineage = list(open_snapshot(reference).lineage())
+    return print_json(lineage) if as_json else _print_snapshots(lineage, sources=True)
 
 
 @app.command("label")
@@ -90,40 +98,40 @@ def relabel(
         raise typer.BadParameter("give either a LABEL or --remove.")
     info = open_snapshot(reference).update(label=label)
     if as_json:
-        return show_json(info)
-    return show(f"{info.id} is labelled {harmless(label)}." if label else f"{info.id} has no label.")
+        return print_json(info)
+    return print_line(f"{info.id} is labelled {sanitize(label)}." if label else f"{info.id} has no label.")
 
 
 @app.command("rm")
 def remove(
-    references: Annotated[list[str], typer.Argument(metavar="SNAPSHOT", help=f"Each is {FORMS}.")],
+    references: Annotated[list[str], typer.Argument(metavar="SNAPSHOT", help=f"Each is {REFERENCE_FORMS}.")],
 ) -> None:
     """Delete snapshots, but never a sandbox's head."""
     client = Client()
 
     def remove_one(reference: str) -> None:
-        snapshot = client.snapshot(resolve(client, reference))
+        snapshot = client.snapshot(resolve_snapshot(client, reference))
         snapshot.delete()
-        show(f"Deleted snapshot {snapshot.id}.")
+        print_line(f"Deleted snapshot {snapshot.id}.")
 
-    for_each(references, remove_one)
+    run_for_each(references, remove_one)
 
 
 @app.command("ls")
-def list_entries(reference: Reference, path: InnerPath = "/", as_json: Json = False) -> None:
+def list_entries(reference: Reference, path: SandboxPath = "/", as_json: Json = False) -> None:
     """List a directory in a snapshot."""
     entries = list(open_snapshot(reference).tree(path))
     if as_json:
-        return show_json(entries)
-    rows = [(*attributes(entry), entry.modified_at, entry_name(entry)) for entry in entries]
-    return show_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
+        return print_json(entries)
+    rows = [(*file_columns(entry), entry.modified_at, entry_name(entry)) for entry in entries]
+    return print_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
 
 
 @app.command("cat")
-def cat(reference: Reference, path: InnerPath) -> None:
+def cat(reference: Reference, path: SandboxPath) -> None:
     """Print a file in a snapshot."""
     with closing(open_snapshot(reference).stream_file(path)) as parts:
-        show_content(parts)
+        print_content(parts)
 
 
 @app.command("diff")
@@ -141,40 +149,42 @@ def diff(
 ) -> None:
     """Show what changed in a snapshot."""
     client = Client()
-    new = client.snapshot(resolve(client, reference))
-    old = None if against is None else resolve(client, against)
+    new = client.snapshot(resolve_snapshot(client, reference))
+    old = None if against is None else resolve_snapshot(client, against)
     changes = new.diff(old, path=path, patch=patch, internal=internal)
     if as_json:
-        show_json(list(changes))
+        print_json(list(changes))
     elif patch:
-        show_content(_patches(changes))
+        print_content(_patches(changes))
     else:
         for change in changes:
             slash = "/" * (change.type == "directory" and change.path != "/")
-            show(f"{change.change:10}{harmless(change.path)}{slash}")
+            print_line(f"{change.change:10}{sanitize(change.path)}{slash}")
 
 
 @app.command("history")
-def history(name: Name, path: InnerPath, as_json: Json = False) -> None:
+def history(name: Name, path: SandboxPath, as_json: Json = False) -> None:
     """List a path's saved versions, and how to put it back."""
     versions = list(Client().sandbox(name, create=False).history(path))
     if as_json:
-        return show_json(versions)
+        return print_json(versions)
     if not versions:
-        return say(_never_saved(name, path))
-    rows = [(v.snapshot, v.created_at, v.change, *(attributes(v.entry) if v.entry else ())) for v in versions]
-    show_table(("SNAPSHOT", "CREATED", "CHANGE", "MODE", "OWNER", "SIZE"), rows)
-    snapshot, whole_path = next(((v.snapshot, v.entry.path) for v in versions if v.entry), ("", ""))
-    if whole_path not in ("", "/"):  # the root takes a rollback
-        words = ("snapshot", "restore", name, whole_path, "--from", snapshot)
-        suggest("\nTo put back the newest saved version:", *words)
+        return print_message(_never_saved_message(name, path))
+    rows = [
+        (v.snapshot, v.created_at, v.change, *(file_columns(v.entry) if v.entry else ())) for v in versions
+    ]
+    print_table(("SNAPSHOT", "CREATED", "CHANGE", "MODE", "OWNER", "SIZE"), rows)
+    snapshot, absolute_path = next(((v.snapshot, v.entry.path) for v in versions if v.entry), ("", ""))
+    if absolute_path not in ("", "/"):  # the root takes a rollback
+        words = ("snapshot", "restore", name, absolute_path, "--from", snapshot)
+        suggest_command("\nTo put back the newest saved version:", *words)
     return None
 
 
 @app.command("restore")
 def restore(
     name: Name,
-    path: InnerPath,
+    path: SandboxPath,
     source: Annotated[
         str | None,
         typer.Option(
@@ -186,18 +196,20 @@ def restore(
     """Put one file or directory back. Processes keep running."""
     client = Client()
     box = client.sandbox(name, create=False)
-    snapshot = _newest_with(client, box, path) if source is None else resolve(client, source, box)
+    snapshot = (
+        _newest_snapshot_with(client, box, path) if source is None else resolve_snapshot(client, source, box)
+    )
     result = box.restore(snapshot, path)
     if as_json:
-        return show_json(result)
-    show(f"Restored {harmless(result.entry.path)} from {result.snapshot}.")
-    return show(f"The files as they were just before are in {result.replaced_snapshot}.")
+        return print_json(result)
+    print_line(f"Restored {sanitize(result.entry.path)} from {result.snapshot}.")
+    return print_line(f"The files as they were just before are in {result.replaced_snapshot}.")
 
 
 @app.command("export")
 def export(
     reference: Reference,
-    path: InnerPath = "/",
+    path: SandboxPath = "/",
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="Where the tar goes; - is stdout.")
     ] = "-",
@@ -206,7 +218,7 @@ def export(
     if output == "-" and os.isatty(STDOUT):
         raise typer.BadParameter("a tar is not for a terminal. Give -o FILE, or a pipe.")
     with closing(open_snapshot(reference).export(path)) as parts:
-        deliver(parts, output)
+        write_download(parts, output)
 
 
 def rollback(
@@ -217,30 +229,30 @@ def rollback(
     """Stop a sandbox, and go back to a snapshot's files. Can be undone."""
     client = Client()
     box = client.sandbox(name, create=False)
-    target = resolve(client, reference, box)
+    target = resolve_snapshot(client, reference, box)
     result = box.rollback(target)
     if as_json:
-        return show_json(result)
-    show(f"Rolled {name} back to {target}.")
+        return print_json(result)
+    print_line(f"Rolled {name} back to {target}.")
     if result.replaced_snapshot:
-        suggest("To undo that:", "rollback", name, result.replaced_snapshot)
+        suggest_command("To undo that:", "rollback", name, result.replaced_snapshot)
     return None
 
 
-def _show_all(found: list[SnapshotInfo], sources: bool = False) -> None:
+def _print_snapshots(snapshots: list[SnapshotInfo], sources: bool = False) -> None:
     rows = [
         (
             info.id,
             info.sandbox,
             info.created_at,
             f"{info.reason} from {info.source}" if sources and info.source else info.reason,
-            size(info.size_bytes),
-            size(info.stored_bytes),
+            format_size(info.size_bytes),
+            format_size(info.stored_bytes),
             info.label,
         )
-        for info in found
+        for info in snapshots
     ]
-    show_table(("ID", "SANDBOX", "CREATED", "REASON", "SIZE", "ADDED", "LABEL"), rows)
+    print_table(("ID", "SANDBOX", "CREATED", "REASON", "SIZE", "ADDED", "LABEL"), rows)
 
 
 def _patches(changes: Iterable[Change]) -> Iterator[bytes]:
@@ -249,11 +261,11 @@ def _patches(changes: Iterable[Change]) -> Iterator[bytes]:
         if change.patch:
             yield change.patch.encode()
         elif change.type != "directory":
-            why = "is not a text file of at most 1 MiB" if change.patch is None else "no line differs"
-            say(f"Not in the patch: {change.path} was {change.change}, but {why}.")
+            reason = "is not a text file of at most 1 MiB" if change.patch is None else "no line differs"
+            print_message(f"Not in the patch: {change.path} was {change.change}, but {reason}.")
 
 
-def _newest_with(client: Client, box: Sandbox, path: str) -> str:
+def _newest_snapshot_with(client: Client, box: Sandbox, path: str) -> str:
     # The head first: history names the oldest snapshot with a version, whose times may differ.
     if head := box.info().snapshot:
         try:
@@ -266,9 +278,11 @@ def _newest_with(client: Client, box: Sandbox, path: str) -> str:
         if version.entry:
             return version.snapshot
         if version.change == "damaged":
-            say(f"Passing over snapshot {version.snapshot}, which is damaged. Run `sandboxd store verify`.")
-    raise NotFoundError("file_not_found", _never_saved(box.name, path))
+            print_message(
+                f"Passing over snapshot {version.snapshot}, which is damaged. Run `sandboxd store verify`."
+            )
+    raise NotFoundError("file_not_found", _never_saved_message(box.name, path))
 
 
-def _never_saved(name: str, path: str) -> str:
+def _never_saved_message(name: str, path: str) -> str:
     return f"No snapshot of {name!r} has {path}. A relative path starts at its working directory."

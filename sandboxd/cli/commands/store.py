@@ -8,17 +8,17 @@ import typer
 from ...client import Client
 from ...errors import SandboxdError
 from ...models import CollectionReport, RecoveryReport, UsageReport, VerificationReport
-from ..options import DatabaseUrl, DataDir, Json, StoreUrl, group
-from ..output.format import counted, savings, show_json, show_table, size
-from ..output.progress import Report, progress
-from ..output.stdio import harmless, say, show
+from ..options import DatabaseUrl, DataDir, Json, StoreUrl, command_group
+from ..output.format import format_savings, format_size, plural, print_json, print_table
+from ..output.progress import ProgressCallback, show_progress
+from ..output.stdio import print_line, print_message, sanitize
 
 if TYPE_CHECKING:
-    from .store_direct import Direct
+    from .store_direct import DirectStore
 
 T = TypeVar("T")
 
-app = group(
+app = command_group(
     "Check, collect, measure or recover the store. With no daemon, or with --data-dir, --database-url or "
     "--store-url, these work directly on the store and the database."
 )
@@ -32,13 +32,13 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Read every object. Names any damage, and then exits with 1."""
-    result = _work(
-        lambda worker, report: worker.verify_store(on_progress=report),
+    result = _run_on_store(
+        lambda store, report: store.verify_store(on_progress=report),
         data_dir=data_dir,
         database_url=database_url,
         store_url=store_url,
     )
-    (show_json if as_json else show_verification)(result)
+    (print_json if as_json else _print_verification)(result)
     raise typer.Exit(int(not result.ok))
 
 
@@ -51,13 +51,13 @@ def gc(
     as_json: Json = False,
 ) -> None:
     """Apply retention, and remove what no snapshot needs."""
-    result = _work(
-        lambda worker, report: worker.collect_garbage(dry_run=dry_run, on_progress=report),
+    result = _run_on_store(
+        lambda store, report: store.collect_garbage(dry_run=dry_run, on_progress=report),
         data_dir=data_dir,
         database_url=database_url,
         store_url=store_url,
     )
-    (show_json if as_json else show_collection)(result)
+    (print_json if as_json else _print_collection)(result)
 
 
 @app.command()
@@ -68,13 +68,13 @@ def usage(
     as_json: Json = False,
 ) -> None:
     """Rank sandboxes by what deleting them would free."""
-    result = _work(
-        lambda worker, report: worker.store_usage(on_progress=report),
+    result = _run_on_store(
+        lambda store, report: store.store_usage(on_progress=report),
         data_dir=data_dir,
         database_url=database_url,
         store_url=store_url,
     )
-    (show_json if as_json else show_usage)(result)
+    (print_json if as_json else _print_usage)(result)
 
 
 @app.command()
@@ -85,110 +85,118 @@ def recover(
     as_json: Json = False,
 ) -> None:
     """Rebuild an empty database from the store, with no daemon. Shuts out the earlier database."""
-    from .store_direct import Direct
+    from .store_direct import DirectStore
 
-    worker = Direct({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
-    with progress() as report:
-        result = worker.recover(on_progress=report)
-    (show_json if as_json else show_recovery)(result)
+    store = DirectStore({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
+    with show_progress() as report:
+        result = store.recover(on_progress=report)
+    (print_json if as_json else _print_recovery)(result)
 
 
 @app.command()
 def reclaim(data_dir: DataDir = None, database_url: DatabaseUrl = None, store_url: StoreUrl = None) -> None:
     """Undo a recovery: give the store back to this database, with no daemon."""
-    from .store_direct import Direct
+    from .store_direct import DirectStore
 
-    if Direct({"data_dir": data_dir, "database_url": database_url, "store_url": store_url}).reclaim():
-        show("The store belongs to this database again. The one that it was recovered into is shut out.")
+    if DirectStore({"data_dir": data_dir, "database_url": database_url, "store_url": store_url}).reclaim():
+        print_line(
+            "The store belongs to this database again. The one that it was recovered into is shut out."
+        )
     else:
-        show("The store belongs to this database already.")
+        print_line("The store belongs to this database already.")
 
 
-def _work(work: "Callable[[Client | Direct, Report], T]", **flags: str | None) -> T:
-    why = "Working"
+def _run_on_store(
+    operation: "Callable[[Client | DirectStore, ProgressCallback], T]", **flags: str | None
+) -> T:
+    intro = "Working"
     if all(value is None for value in flags.values()):
         try:
             client = Client(retries=0)
-            with progress() as report:
-                return work(client, report)
+            with show_progress() as report:
+                return operation(client, report)
         except SandboxdError as error:
             if error.code == "no_token":
-                why = "There is no token for a daemon, so working"
-            elif _was_refused(error):
-                why = "No daemon answers, so working"
+                intro = "There is no token for a daemon, so working"
+            elif _connection_was_refused(error):
+                intro = "No daemon answers, so working"
             else:
                 raise
-    from .store_direct import Direct
+    from .store_direct import DirectStore
 
-    worker = Direct(flags)
-    say(f"{why} directly on the store and the database, with the data folder {worker.config.data_dir}.")
-    with progress() as report:
-        return work(worker, report)
+    store = DirectStore(flags)
+    print_message(
+        f"{intro} directly on the store and the database, with the data folder {store.config.data_dir}."
+    )
+    with show_progress() as report:
+        return operation(store, report)
 
 
-def _was_refused(error: BaseException | None) -> bool:
+def _connection_was_refused(error: BaseException | None) -> bool:
     """After any other failure a daemon may be there, even at work."""
     while error and not isinstance(error, ConnectionRefusedError):
         error = error.__cause__ or error.__context__
     return error is not None
 
 
-def show_verification(result: VerificationReport) -> None:
+def _print_verification(result: VerificationReport) -> None:
     for damage in result.damage:
-        affected = counted(len(damage.snapshots), "snapshot")
-        affected += f" and {counted(len(damage.images), 'image')}" if damage.images else ""
+        affected = plural(len(damage.snapshots), "snapshot")
+        affected += f" and {plural(len(damage.images), 'image')}" if damage.images else ""
         affected += ":" if damage.snapshots or damage.images else "."
-        show(harmless(f"{damage.fault.capitalize()}: {damage.object}, which affects {affected}"))
+        print_line(sanitize(f"{damage.fault.capitalize()}: {damage.object}, which affects {affected}"))
         for snapshot in damage.snapshots:
-            show(harmless(f"  {snapshot.id} of {snapshot.sandbox}"))
+            print_line(sanitize(f"  {snapshot.id} of {snapshot.sandbox}"))
         for image in damage.images:
-            show(harmless(f"  image {image:.19}, which is read again when it is next used"))
-    read = f"{counted(result.snapshots, 'snapshot')} in {counted(result.packs, 'pack')}"
-    found = "no damage" if result.ok else counted(len(result.damage), "missing or damaged object")
-    show(f"Checked {read} ({size(result.read_bytes)}), and found {found}.")
+            print_line(sanitize(f"  image {image:.19}, which is read again when it is next used"))
+    checked = f"{plural(result.snapshots, 'snapshot')} in {plural(result.packs, 'pack')}"
+    outcome = "no damage" if result.ok else plural(len(result.damage), "missing or damaged object")
+    print_line(f"Checked {checked} ({format_size(result.read_bytes)}), and found {outcome}.")
 
 
-def show_collection(result: CollectionReport) -> None:
+def _print_collection(result: CollectionReport) -> None:
     expire, delete, repack, free = (
         ("Would expire", "delete", "repack", "free")
         if result.dry_run
         else ("Expired", "deleted", "repacked", "freed")
     )
-    show(
-        f"{expire} {counted(len(result.expired_snapshots), 'snapshot')}, "
-        f"{delete} {counted(result.deleted_packs, 'pack')}, {repack} {result.repacked_packs}, "
-        f"and {free} {size(result.freed_bytes)}."
+    print_line(
+        f"{expire} {plural(len(result.expired_snapshots), 'snapshot')}, "
+        f"{delete} {plural(result.deleted_packs, 'pack')}, {repack} {result.repacked_packs}, "
+        f"and {free} {format_size(result.freed_bytes)}."
     )
 
 
-def show_usage(result: UsageReport) -> None:
+def _print_usage(result: UsageReport) -> None:
     rows = [
         (
             item.name + " (deleted)" * item.deleted,
             item.snapshots,
-            None if item.deleted else size(item.size_bytes),
-            None if item.deleted else size(item.delete_frees_bytes),
-            size(item.purge_frees_bytes),
+            None if item.deleted else format_size(item.size_bytes),
+            None if item.deleted else format_size(item.delete_frees_bytes),
+            format_size(item.purge_frees_bytes),
         )
         for item in result.sandboxes
     ]
-    show_table(("SANDBOX", "SNAPSHOTS", "SIZE", "RM FREES", "RM --PURGE FREES"), rows)
-    show("")
+    print_table(("SANDBOX", "SNAPSHOTS", "SIZE", "RM FREES", "RM --PURGE FREES"), rows)
+    print_line("")
     totals = {
         "snapshots": result.snapshots,
-        "as full copies": size(result.size_bytes),
-        "stored": size(result.stored_bytes),
-        "of that, shared": size(result.shared_bytes),
-        "savings": savings(result.size_bytes, result.stored_bytes),
+        "as full copies": format_size(result.size_bytes),
+        "stored": format_size(result.stored_bytes),
+        "of that, shared": format_size(result.shared_bytes),
+        "savings": format_savings(result.size_bytes, result.stored_bytes),
     }
-    show_table(("", ""), totals.items())
+    print_table(("", ""), totals.items())
     if not result.complete:
-        say("Some snapshots are damaged, and are not counted in full. `sandboxd store verify` names them.")
+        print_message(
+            "Some snapshots are damaged, and are not counted in full. `sandboxd store verify` names them."
+        )
 
 
-def show_recovery(result: RecoveryReport) -> None:
+def _print_recovery(result: RecoveryReport) -> None:
     boxes = f"{len(result.sandboxes)} sandbox{'es' * (len(result.sandboxes) != 1)}"
-    show(f"Recovered {boxes} and {counted(result.snapshots, 'snapshot')}.")
+    print_line(f"Recovered {boxes} and {plural(result.snapshots, 'snapshot')}.")
     sections = {
         "Sandboxes": result.sandboxes,
         "Warnings": result.warnings,
@@ -197,4 +205,4 @@ def show_recovery(result: RecoveryReport) -> None:
     }
     for title, lines in sections.items():
         if lines:
-            show("\n".join([f"\n{title}:", *(f"  {harmless(line)}" for line in lines)]))
+            print_line("\n".join([f"\n{title}:", *(f"  {sanitize(line)}" for line in lines)]))

@@ -13,12 +13,12 @@ from ...snapshots.maintenance.usage import usage
 from ...snapshots.maintenance.verification import verify
 from ...snapshots.pairing import pair, reclaim
 from ...snapshots.repository import Repository
-from .serve import configure
+from .serve import load_config
 
 
-class Direct:
+class DirectStore:
     def __init__(self, flags: Mapping[str, str | None]) -> None:
-        self.config = configure(dict(flags))
+        self.config = load_config(dict(flags))
 
     def verify_store(self, *, on_progress: Report) -> VerificationReport:
         with self._paired() as repository:

@@ -18,12 +18,12 @@ import typer
 from ...client import Client, Sandbox, Terminal
 from ...errors import ConnectionFailedError, InvalidRequestError, SandboxdError, UnavailableError
 from ...models import TerminalInfo
-from ..errors import OUR_FAILURE, reported
-from ..options import Env, Json, Name, User, group, pairs
-from ..output.format import show_json, show_table
-from ..output.stdio import STDIN, STDOUT, read_stdin, say, write
+from ..errors import SANDBOXD_FAILED, exit_on_error
+from ..options import Env, Json, Name, User, command_group, parse_pairs
+from ..output.format import print_json, print_table
+from ..output.stdio import STDIN, STDOUT, print_message, read_stdin, write
 
-app = group("List and close the terminals that `shell` opened.")
+app = command_group("List and close the terminals that `shell` opened.")
 
 # What Debian describes without another package. Nearly all others understand xterm's codes.
 KNOWN_TERMS = (
@@ -36,13 +36,13 @@ KNOWN_TERMS = (
     "linux",
     "dumb",
 )
-TIMEOUT = 60  # for a daemon that is restarting
+RECONNECT_TIMEOUT = 60  # for a daemon that is restarting
 
 # Replayed, a question to the terminal would have its answer typed at the prompt.
-QUESTIONS = re.compile(rb"\x1b\[[>=?]?[0-9;]*(?:[cn]|\$p)|\x1b\][0-9;]+\?(?:\x07|\x1b\\)")
+TERMINAL_QUERIES = re.compile(rb"\x1b\[[>=?]?[0-9;]*(?:[cn]|\$p)|\x1b\][0-9;]+\?(?:\x07|\x1b\\)")
 # Cursor shown, and no colours, mouse reports or bracketed paste.
-PLAIN = b"\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l"
-FULL_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")
+RESET_MODES = b"\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l"
+SWITCH_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")
 
 
 def shell(
@@ -58,34 +58,34 @@ def shell(
     env: Env = None,
 ) -> None:
     """Open a terminal in a sandbox, which is created if need be. Enter, ~ and . detaches."""
-    with reported(OUR_FAILURE):
+    with exit_on_error(SANDBOXD_FAILED):
         if not (os.isatty(STDIN) and os.isatty(STDOUT)):
             raise InvalidRequestError(
                 "no_terminal", "`shell` needs a terminal. For pipes, use `sandboxd exec`."
             )
         variables = {"TERM": term} if (term := os.environ.get("TERM")) in KNOWN_TERMS else {}
-        variables |= pairs(env, "--env")
+        variables |= parse_pairs(env, "--env")
         box = Client().sandbox(name)
         if box.created:
-            say(f"Created sandbox {name}.")
+            print_message(f"Created sandbox {name}.")
         cols, rows = os.get_terminal_size(STDOUT)
-        opened = box.open_terminal(
+        info = box.open_terminal(
             terminal, command=command, user=user, cwd=cwd, env=variables, cols=cols or 80, rows=rows or 24
         )
-        code = attach(box, opened)
+        code = attach(box, info)
     if code is None:
-        say(f"Detached. To go back: sandboxd shell {name} -t {opened.id}")
+        print_message(f"Detached. To go back: sandboxd shell {name} -t {info.id}")
     raise typer.Exit(code or 0)
 
 
 @app.command("list")
 def list_terminals(name: Name, as_json: Json = False) -> None:
     """List a sandbox's terminals."""
-    found = Client().sandbox(name, create=False).terminals()
+    terminals = Client().sandbox(name, create=False).terminals()
     if as_json:
-        return show_json(found)
-    rows = [(each.id, each.started_at, each.state, each.attached, each.command) for each in found]
-    return show_table(("ID", "STARTED", "STATE", "ATTACHED", "COMMAND"), rows)
+        return print_json(terminals)
+    rows = [(info.id, info.started_at, info.state, info.attached, info.command) for info in terminals]
+    return print_table(("ID", "STARTED", "STATE", "ATTACHED", "COMMAND"), rows)
 
 
 @app.command("close")
@@ -98,24 +98,24 @@ class _Detached(Exception):
     pass
 
 
-def attach(box: Sandbox, opened: TerminalInfo) -> int | None:
+def attach(box: Sandbox, info: TerminalInfo) -> int | None:
     """Its exit code, or None if the user detached."""
-    attachment = _Attachment(box, opened)
-    with _raw():
+    attachment = _Attachment(box, info)
+    with _raw_mode():
         try:
             return attachment.run()
         except _Detached:
             return None
         finally:
             if attachment.terminal.exit_code is None:
-                write(STDOUT, b"\x1b[?1049l" * attachment.full_screen + PLAIN + b"\r\n")
+                write(STDOUT, b"\x1b[?1049l" * attachment.full_screen + RESET_MODES + b"\r\n")
 
 
 class _Attachment:
-    def __init__(self, box: Sandbox, opened: TerminalInfo) -> None:
-        self.terminal: Terminal = box.attach(opened.id)
+    def __init__(self, box: Sandbox, info: TerminalInfo) -> None:
+        self.terminal: Terminal = box.attach(info.id)
         self.full_screen = False
-        self._box, self._opened = box, opened
+        self._box, self._info = box, info
         self._outgoing: SimpleQueue[bytes | None] = SimpleQueue()  # None is a resize
 
     def run(self) -> int | None:
@@ -123,19 +123,21 @@ class _Attachment:
         signal.signal(signal.SIGUSR1, _detach)
         Thread(target=self._read_keys, daemon=True).start()
         Thread(target=self._send, daemon=True).start()
-        replayed = not self._opened.created
+        replayed = not self._info.created
         while True:
             try:
-                self._fit(redraw=replayed)
+                self._sync_size(redraw=replayed)
                 for data in self.terminal:
-                    write(STDOUT, QUESTIONS.sub(b"", data) if replayed else data)
-                    self.full_screen = [self.full_screen, *(m == b"h" for m in FULL_SCREEN.findall(data))][-1]
+                    write(STDOUT, TERMINAL_QUERIES.sub(b"", data) if replayed else data)
+                    self.full_screen = [self.full_screen, *(m == b"h" for m in SWITCH_SCREEN.findall(data))][
+                        -1
+                    ]
                     replayed = False
                 return self.terminal.exit_code
             except (ConnectionFailedError, UnavailableError):
                 self._reconnect()
 
-    def _fit(self, *, redraw: bool = False) -> None:
+    def _sync_size(self, *, redraw: bool = False) -> None:
         cols, rows = os.get_terminal_size(STDOUT)
         if cols and rows:
             with suppress(SandboxdError):  # it may have ended already, which reading tells
@@ -144,25 +146,25 @@ class _Attachment:
                 self.terminal.resize(cols, rows)
 
     def _reconnect(self) -> None:
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + RECONNECT_TIMEOUT
         while True:
             time.sleep(0.25)
             try:
-                self.terminal = self._box.attach(self._opened.id, offset=self.terminal.offset)
+                self.terminal = self._box.attach(self._info.id, offset=self.terminal.offset)
                 return
             except (ConnectionFailedError, UnavailableError):
                 if time.monotonic() > deadline:
                     raise
 
     def _read_keys(self) -> None:
-        held, line_start = b"", True
+        pending, line_start = b"", True
         with suppress(OSError):
             for data in _keystrokes():
-                data, held = held + data, b""
+                data, pending = pending + data, b""
                 if len(data) <= 2 and line_start and data[:1] == b"~":  # typed, not pasted
                     if data == b"~.":
                         break
-                    held, data = (data, b"") if data == b"~" else (b"", data.replace(b"~~", b"~"))
+                    pending, data = (data, b"") if data == b"~" else (b"", data.replace(b"~~", b"~"))
                 if data:
                     self._outgoing.put(data)
                     line_start = data.endswith((b"\r", b"\n"))
@@ -172,7 +174,7 @@ class _Attachment:
         while True:
             keys = self._outgoing.get()
             with suppress(SandboxdError):  # typed while the connection was down
-                self._fit() if keys is None else self.terminal.write(keys)
+                self._sync_size() if keys is None else self.terminal.write(keys)
 
 
 def _keystrokes() -> Iterator[bytes]:
@@ -186,12 +188,12 @@ def _detach(*_: object) -> None:
 
 
 @contextmanager
-def _raw() -> Iterator[None]:
-    before = termios.tcgetattr(STDIN)
+def _raw_mode() -> Iterator[None]:
+    saved = termios.tcgetattr(STDIN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     tty.setraw(STDIN, termios.TCSANOW)
     try:
         yield
     finally:
         with suppress(termios.error):
-            termios.tcsetattr(STDIN, termios.TCSADRAIN, before)
+            termios.tcsetattr(STDIN, termios.TCSADRAIN, saved)

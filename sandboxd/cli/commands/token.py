@@ -8,12 +8,12 @@ import typer
 
 from ...client import Client
 from ...models import Grant
-from ..errors import for_each
-from ..options import Json, group, seconds
-from ..output.format import moment, show_json, show_table
-from ..output.stdio import say, show
+from ..errors import run_for_each
+from ..options import Json, command_group, parse_seconds
+from ..output.format import format_time, print_json, print_table
+from ..output.stdio import print_line, print_message
 
-app = group("Make tokens that reach only some sandboxes, or only read.")
+app = command_group("Make tokens that reach only some sandboxes, or only read.")
 
 TokenName = Annotated[str, typer.Argument(metavar="TOKEN", help="The token's name.")]
 
@@ -30,22 +30,27 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Make a token, and print its value, which is never shown again."""
-    lifetime = seconds(expires_in, "--expires-in")
-    made = Client().create_token(name, sandboxes=sandbox or ["*"], read_only=read_only, expires_in=lifetime)
+    lifetime = parse_seconds(expires_in, "--expires-in")
+    token_info = Client().create_token(
+        name, sandboxes=sandbox or ["*"], read_only=read_only, expires_in=lifetime
+    )
     if as_json:
-        return show_json(made)
-    say(f"{_summary(made)} Keep it now, since only its hash is stored.")
-    return show(made.token)
+        return print_json(token_info)
+    print_message(f"{_summary(token_info)} Keep it now, since only its hash is stored.")
+    return print_line(token_info.token)
 
 
 @app.command("list")
 def list_tokens(as_json: Json = False) -> None:
     """List tokens, newest first."""
-    found = list(Client().tokens())
+    tokens = list(Client().tokens())
     if as_json:
-        return show_json(found)
-    rows = [(t.name, " ".join(t.sandboxes), t.read_only, t.created_at, _expiry(t)) for t in found]
-    return show_table(("NAME", "SANDBOXES", "READ ONLY", "CREATED", "EXPIRES"), rows)
+        return print_json(tokens)
+    rows = [
+        (info.name, " ".join(info.sandboxes), info.read_only, info.created_at, _expiry(info))
+        for info in tokens
+    ]
+    return print_table(("NAME", "SANDBOXES", "READ ONLY", "CREATED", "EXPIRES"), rows)
 
 
 @app.command("show")
@@ -55,7 +60,7 @@ def show_token(
 ) -> None:
     """Show what a token grants."""
     grant = Client().whoami() if name is None else Client().token(name)
-    return show_json(grant) if as_json else show(_summary(grant))
+    return print_json(grant) if as_json else print_line(_summary(grant))
 
 
 @app.command("expire")
@@ -65,14 +70,14 @@ def expire_token(
     as_json: Json = False,
 ) -> None:
     """Have a token expire now, or at another time. It stays listed, and can be given more time."""
-    info = Client().expire_token(name, expires_in=seconds(after, "--in"))
-    return show_json(info) if as_json else show(_summary(info))
+    info = Client().expire_token(name, expires_in=parse_seconds(after, "--in"))
+    return print_json(info) if as_json else print_line(_summary(info))
 
 
 @app.command("revoke")
 def revoke_tokens(names: Annotated[list[str], typer.Argument(metavar="TOKEN", help="Their names.")]) -> None:
     """End tokens for good, with their open streams and sign-ins."""
-    for_each(names, Client().revoke_token)
+    run_for_each(names, Client().revoke_token)
 
 
 def audit(
@@ -86,15 +91,18 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """List who changed what, newest first."""
-    entries = Client().audit(sandbox=sandbox, token=token, action=action, since=since)
-    found = list(islice(entries, limit))
+    all_entries = Client().audit(sandbox=sandbox, token=token, action=action, since=since)
+    entries = list(islice(all_entries, limit))
     if as_json:
-        show_json(found)
+        print_json(entries)
     else:
-        rows = [(e.at, e.token, e.action, e.sandbox, e.status, e.details) for e in found]
-        show_table(("TIME", "TOKEN", "ACTION", "SANDBOX", "STATUS", "DETAILS"), rows)
-    if any(entries):
-        say("There are older entries. Raise --limit to see them.")
+        rows = [
+            (entry.at, entry.token, entry.action, entry.sandbox, entry.status, entry.details)
+            for entry in entries
+        ]
+        print_table(("TIME", "TOKEN", "ACTION", "SANDBOX", "STATUS", "DETAILS"), rows)
+    if any(all_entries):
+        print_message("There are older entries. Raise --limit to see them.")
 
 
 def _summary(grant: Grant) -> str:
@@ -107,4 +115,4 @@ def _summary(grant: Grant) -> str:
 def _expiry(grant: Grant) -> str:
     if not grant.expires_at:
         return "never"
-    return moment(grant.expires_at) + " (expired)" * (grant.expires_at <= datetime.now(UTC))
+    return format_time(grant.expires_at) + " (expired)" * (grant.expires_at <= datetime.now(UTC))

@@ -6,54 +6,56 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ...models import Progress
-from .format import size
-from .stdio import STDERR, harmless, say
+from .format import format_size
+from .stdio import STDERR, print_message, sanitize
 
-LINE_SECONDS = 5
+LOG_INTERVAL = 5
 
-Report = Callable[[Progress], None]
+ProgressCallback = Callable[[Progress], None]
 
 
 @contextmanager
-def progress() -> Iterator[Report]:
+def show_progress() -> Iterator[ProgressCallback]:
     if os.isatty(STDERR):
         with _bar() as report:
             yield report
     else:
-        yield _lines()
+        yield _log_lines()
 
 
 @contextmanager
-def transfer(what: str) -> Iterator[Callable[[int, int | None], None]]:
+def show_transfer_progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
     """For bytes, of a total that may be unknown."""
     if not os.isatty(STDERR):
-        report = _lines()
-        yield lambda done, total: report(Progress(step=f"{what}, {size(done)} so far", done=0, total=0))
+        report = _log_lines()
+        yield lambda done, total: report(
+            Progress(step=f"{label}, {format_size(done)} so far", done=0, total=0)
+        )
         return
     from rich import progress as bars
     from rich.console import Console
 
     columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.DownloadColumn()
     with bars.Progress(*columns, bars.TransferSpeedColumn(), console=Console(stderr=True)) as bar:
-        task = bar.add_task(harmless(what), total=None)
+        task = bar.add_task(sanitize(label), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
         bar.update(task, total=bar.tasks[0].completed)
 
 
-def _lines() -> Report:
-    last = time.monotonic()
+def _log_lines() -> ProgressCallback:
+    last_printed = time.monotonic()
 
-    def report(now: Progress) -> None:
-        nonlocal last
-        if time.monotonic() - last >= LINE_SECONDS:
-            last = time.monotonic()
-            say(f"{now.step}: {now.done} of {now.total}" if now.total else now.step)
+    def report(update: Progress) -> None:
+        nonlocal last_printed
+        if time.monotonic() - last_printed >= LOG_INTERVAL:
+            last_printed = time.monotonic()
+            print_message(f"{update.step}: {update.done} of {update.total}" if update.total else update.step)
 
     return report
 
 
 @contextmanager
-def _bar() -> Iterator[Report]:
+def _bar() -> Iterator[ProgressCallback]:
     from rich import progress as bars  # here, so that other commands do not wait for it
     from rich.console import Console
 
@@ -63,9 +65,11 @@ def _bar() -> Iterator[Report]:
     ) as bar:
         task, step = bar.add_task("Starting", total=None), ""
 
-        def report(now: Progress) -> None:
+        def report(update: Progress) -> None:
             nonlocal step
-            is_new, step = now.step != step, now.step
-            bar.update(task, description=harmless(step), completed=now.done, total=now.total, refresh=is_new)
+            is_new, step = update.step != step, update.step
+            bar.update(
+                task, description=sanitize(step), completed=update.done, total=update.total, refresh=is_new
+            )
 
         yield report

@@ -45,42 +45,42 @@ def write(fd: int, data: bytes) -> None:
             select.select([], [fd], [])
 
 
-def show(text: str) -> None:
+def print_line(text: str) -> None:
     write(STDOUT, f"{text}\n".encode(errors="surrogateescape"))
 
 
-def show_content(parts: Iterable[bytes]) -> None:
+def print_content(parts: Iterable[bytes]) -> None:
     """Exact, except on a terminal."""
     if os.isatty(STDOUT):
         texts = codecs.iterdecode(parts, "utf-8", "backslashreplace")
-        parts = (harmless(text, keep="\n\t").encode() for text in texts)
+        parts = (sanitize(text, allowed="\n\t").encode() for text in texts)
     for part in parts:
         write(STDOUT, part)
 
 
-def say(message: str) -> None:
+def print_message(message: str) -> None:
     """One line on stderr."""
     with suppress(OSError):
-        write(STDERR, f"sandboxd: {harmless(message)}\n".encode())
+        write(STDERR, f"sandboxd: {sanitize(message)}\n".encode())
 
 
-def harmless(text: str, keep: str = "") -> str:
+def sanitize(text: str, allowed: str = "") -> str:
     """With all that would steer a terminal spelled out, such as \\x1b."""
     return "".join(
         ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in keep
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in allowed
         else character
         for character in text
     )
 
 
-def deliver(parts: Iterable[bytes], target: str) -> None:
+def write_download(parts: Iterable[bytes], target: str) -> None:
     if target == "-":
         for part in parts:
             write(STDOUT, part)
         return
     try:
-        with _replacing(Path(target)) as file:
+        with _open_atomically(Path(target)) as file:
             file.writelines(parts)
     except OSError as error:
         error.filename = target  # not the draft's
@@ -88,19 +88,19 @@ def deliver(parts: Iterable[bytes], target: str) -> None:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def _open_atomically(path: Path) -> Iterator[BinaryIO]:
     """The old content stays until all of the new has arrived."""
     if path.exists() and not path.is_file():  # a device or a pipe is written to, never replaced
         with path.open("wb") as file:
             yield file
         return
     path = Path(os.path.realpath(path))
-    draft = path.with_name(f".sandboxd-{os.urandom(8).hex()}")
+    temporary = path.with_name(f".sandboxd-{os.urandom(8).hex()}")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if path.exists():
-                draft.chmod(path.stat().st_mode & 0o777)
+                temporary.chmod(path.stat().st_mode & 0o777)
             yield file
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

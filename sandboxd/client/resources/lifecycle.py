@@ -13,11 +13,11 @@ from ...models import (
     SnapshotInfo,
     Stats,
 )
-from ..methods import call, nothing, paged, reply, with_json
+from ..methods import call, json_request, no_content, paged, reply
 from ..transport import Call, Request
 
 
-class LifecycleCalls:
+class LifecycleMethods:
     _path: str
 
     @call
@@ -28,23 +28,23 @@ class LifecycleCalls:
     @call
     def update(self, **changes: Unpack[ChangeArguments]) -> Call[SandboxInfo]:
         """Change the settings given. `env` and `labels` are replaced whole."""
-        return Call(with_json("PATCH", self._path, changes), reply(SandboxInfo))
+        return Call(json_request("PATCH", self._path, changes), reply(SandboxInfo))
 
     @call
     def stop(self, *, evict: bool = False) -> Call[SandboxInfo]:
         """Snapshot and stop; returns once that is durable. `evict` also removes the container."""
-        return Call(with_json("POST", f"{self._path}/stop", {"evict": evict}), reply(SandboxInfo))
+        return Call(json_request("POST", f"{self._path}/stop", {"evict": evict}), reply(SandboxInfo))
 
     @call
     def delete(self, *, purge: bool = False) -> Call[None]:
         """Delete the sandbox with its snapshots, except the labelled ones. `purge` takes those too."""
-        return Call(Request("DELETE", self._path, {"purge": purge}, repeatable=False), nothing)
+        return Call(Request("DELETE", self._path, {"purge": purge}, idempotent=False), no_content)
 
     @call
     def snapshot(self, label: str | None = None, *, keep_for: float | None = None) -> Call[SnapshotInfo]:
         """Take a snapshot, without stopping or waking; returns once it is durable."""
         body = {"label": label, "keep_for": keep_for}
-        request = with_json("POST", f"{self._path}/snapshots", body, repeatable=False)
+        request = json_request("POST", f"{self._path}/snapshots", body, idempotent=False)
         return Call(request, reply(SnapshotInfo))
 
     @paged
@@ -55,7 +55,7 @@ class LifecycleCalls:
     @call
     def rollback(self, snapshot: str) -> Call[RollbackResult]:
         """Go back to a snapshot's files. To undo that, roll back to the result's `replaced_snapshot`."""
-        request = with_json("POST", f"{self._path}/rollback", {"snapshot": snapshot}, repeatable=False)
+        request = json_request("POST", f"{self._path}/rollback", {"snapshot": snapshot}, idempotent=False)
         return Call(request, reply(RollbackResult))
 
     @paged
@@ -67,7 +67,9 @@ class LifecycleCalls:
     def restore(self, snapshot: str, path: str) -> Call[RestoreResult]:
         """Put one file or directory back as it is in a snapshot. Processes keep running."""
         body = {"snapshot": snapshot, "path": path}
-        return Call(with_json("POST", f"{self._path}/restore", body, repeatable=False), reply(RestoreResult))
+        return Call(
+            json_request("POST", f"{self._path}/restore", body, idempotent=False), reply(RestoreResult)
+        )
 
     @paged
     def sessions(self) -> Call[Page[SessionInfo]]:
@@ -81,4 +83,4 @@ class LifecycleCalls:
 
     def _fork(self, name: str, inherit_secrets: bool, changes: ChangeArguments) -> Call[None]:
         body = {"name": name, "inherit_secrets": inherit_secrets, **changes}
-        return Call(with_json("POST", f"{self._path}/fork", body, repeatable=False), nothing)
+        return Call(json_request("POST", f"{self._path}/fork", body, idempotent=False), no_content)

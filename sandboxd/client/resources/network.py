@@ -3,11 +3,11 @@
 from typing import Literal
 
 from ...models import Connection, Page, Preview, check_name
-from ..methods import call, listed, nothing, paged, reply, with_json
+from ..methods import call, json_request, no_content, page_items, paged, reply
 from ..transport import Call, Request
 
 
-class NetworkCalls:
+class NetworkMethods:
     _path: str
 
     @paged
@@ -23,24 +23,26 @@ class NetworkCalls:
     def set_secret(self, name: str, *, domain: str, value: str, header: str = "Authorization") -> Call[None]:
         """Have the proxy add a header to HTTPS requests for one domain. Also gives a secret a new value."""
         body = {"domain": domain, "header": header, "value": value}
-        return Call(with_json("PUT", self._secret(name), body), nothing)
+        return Call(json_request("PUT", self._secret_path(name), body), no_content)
 
     @call
     def delete_secret(self, name: str) -> Call[None]:
-        return Call(Request("DELETE", self._secret(name), repeatable=False), nothing)
+        return Call(Request("DELETE", self._secret_path(name), idempotent=False), no_content)
 
     @call
     def expose(self, port: int, *, public: bool = False) -> Call[Preview]:
         """Give a port a URL. A request there wakes the sandbox."""
-        return Call(with_json("PUT", f"{self._path}/ports/{int(port)}", {"public": public}), reply(Preview))
+        return Call(
+            json_request("PUT", f"{self._path}/ports/{int(port)}", {"public": public}), reply(Preview)
+        )
 
     @call
     def unexpose(self, port: int) -> Call[None]:
-        return Call(Request("DELETE", f"{self._path}/ports/{int(port)}", repeatable=False), nothing)
+        return Call(Request("DELETE", f"{self._path}/ports/{int(port)}", idempotent=False), no_content)
 
     @call
     def ports(self) -> Call[list[Preview]]:
-        return Call(Request("GET", f"{self._path}/ports"), listed(Page[Preview]))
+        return Call(Request("GET", f"{self._path}/ports"), page_items(Page[Preview]))
 
-    def _secret(self, name: str) -> str:
+    def _secret_path(self, name: str) -> str:
         return f"{self._path}/secrets/" + check_name(name, "secret's name")

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator
 from mcp.server.mcpserver import Image
 from mcp.server.mcpserver.exceptions import ToolError
 
-from ..commands import joined
+from ..commands import join_lines
 
 MAX_PAGE = 32 << 10
 MAX_IMAGE = 3 << 20
 MAX_EDITED = 16 << 20
-IMAGES = {
+IMAGE_SIGNATURES = {
     "png": rb"\x89PNG\r\n",
     "jpeg": rb"\xff\xd8\xff",
     "gif": rb"GIF8[79]a",
@@ -22,23 +22,23 @@ IMAGES = {
 Parts = AsyncIterator[bytes]
 
 
-async def show(parts: Parts, start_line: int, max_lines: int) -> str | Image:
-    start = await _fill(parts, b"", MAX_PAGE)
-    if not start:
+async def read_for_model(parts: Parts, start_line: int, max_lines: int) -> str | Image:
+    prefix = await _read_past(parts, b"", MAX_PAGE)
+    if not prefix:
         return "[The file is empty.]"
-    for kind, signature in IMAGES.items():
-        if re.match(signature, start):
-            return Image(data=await whole(parts, MAX_IMAGE, start), format=kind)
-    if b"\0" in start[:MAX_PAGE]:
+    for kind, signature in IMAGE_SIGNATURES.items():
+        if re.match(signature, prefix):
+            return Image(data=await read_all(parts, MAX_IMAGE, prefix), format=kind)
+    if b"\0" in prefix[:MAX_PAGE]:
         raise ToolError("The file is neither text nor an image. Examine it with bash.")
-    data = await _fill(parts, await _skip(parts, start, start_line - 1), MAX_PAGE)
+    data = await _read_past(parts, await _skip_lines(parts, prefix, start_line - 1), MAX_PAGE)
     if not data:
         raise ToolError(f"The file ends before line {start_line}.")
-    return _page(data, start_line, max_lines)
+    return _format_page(data, start_line, max_lines)
 
 
-async def whole(parts: Parts, limit: int, start: bytes = b"") -> bytes:
-    data = await _fill(parts, start, limit)
+async def read_all(parts: Parts, limit: int, prefix: bytes = b"") -> bytes:
+    data = await _read_past(parts, prefix, limit)
     check_size(len(data), limit)
     return data
 
@@ -48,15 +48,15 @@ def check_size(size: int, limit: int) -> None:
         raise ToolError(f"This tool takes such a file only up to {limit >> 20} MiB. Work on it with bash.")
 
 
-async def _fill(parts: Parts, start: bytes, size: int) -> bytes:
+async def _read_past(parts: Parts, prefix: bytes, size: int) -> bytes:
     """More than `size` bytes, unless the file ends first."""
-    data = bytearray(start)
+    data = bytearray(prefix)
     while len(data) <= size and (part := await anext(parts, b"")):
         data += part
     return bytes(data)
 
 
-async def _skip(parts: Parts, data: bytes, lines: int) -> bytes:
+async def _skip_lines(parts: Parts, data: bytes, lines: int) -> bytes:
     """What is at hand after that many lines."""
     while (count := data.count(b"\n")) < lines:
         lines -= count
@@ -65,13 +65,15 @@ async def _skip(parts: Parts, data: bytes, lines: int) -> bytes:
     return data.split(b"\n", lines)[-1]
 
 
-def _page(data: bytes, start_line: int, max_lines: int) -> str:
+def _format_page(data: bytes, start_line: int, max_lines: int) -> str:
     *lines, rest = data[:MAX_PAGE].split(b"\n", min(max_lines, MAX_PAGE))
     if len(data) <= MAX_PAGE and not (rest and len(lines) == max_lines):
         return data.decode(errors="replace")
-    following = start_line + max(len(lines), 1)
+    next_line = start_line + max(len(lines), 1)
     if not lines:
         text = codecs.getincrementaldecoder("utf-8")("replace").decode(rest)  # without half a character
-        return joined(text, f"[This line is cut at {MAX_PAGE} bytes. The next is start_line={following}.]")
+        return join_lines(
+            text, f"[This line is cut at {MAX_PAGE} bytes. The next is start_line={next_line}.]"
+        )
     text = b"\n".join(lines).decode(errors="replace")
-    return f"{text}\n[The file goes on at start_line={following}.]"
+    return f"{text}\n[The file goes on at start_line={next_line}.]"

@@ -2,73 +2,75 @@
 
 from ...errors import InvalidRequestError
 from ...models import FileInfo, Page, WrittenFile
-from ..methods import Data, as_content, call, nothing, paged, raw, reply, streamed, with_json
+from ..methods import Data, as_content, call, json_request, no_content, paged, raw_parts, reply, streamed
 from ..transport import Call, Request, Stream
 
 
-class FileCalls:
+class FileMethods:
     _path: str
 
     @call
     def read_file(self, path: str, *, user: str | None = None) -> Call[bytes]:
         """A file's content. A relative path starts at the sandbox's working directory."""
-        return Call(self._files("GET", path=path, user=user), lambda response: response.content)
+        return Call(self._file_request("GET", path=path, user=user), lambda response: response.content)
 
     @streamed
     def stream_file(self, path: str, *, user: str | None = None) -> Stream[bytes]:
         """As `read_file`, in parts."""
-        return Stream(self._files("GET", path=path, user=user), raw)
+        return Stream(self._file_request("GET", path=path, user=user), raw_parts)
 
     @call
     def write_file(
         self, path: str, data: Data, *, mode: int | None = None, user: str | None = None
     ) -> Call[WrittenFile]:
         """Write text, bytes, an open binary file or an iterable of bytes, making parent directories."""
-        request = self._files("PUT", path=path, user=user, mode=_octal(mode))
+        request = self._file_request("PUT", path=path, user=user, mode=_octal(mode))
         request.content = as_content(data)
         return Call(request, reply(WrittenFile))
 
     @call
     def delete_file(self, path: str, *, recursive: bool = False, user: str | None = None) -> Call[None]:
         """Delete a file or an empty directory; with `recursive`, any directory."""
-        return Call(self._files("DELETE", path=path, user=user, recursive=recursive), nothing)
+        return Call(self._file_request("DELETE", path=path, user=user, recursive=recursive), no_content)
 
     @paged
     def list_files(self, path: str = ".", *, user: str | None = None) -> Call[Page[FileInfo]]:
         """A directory's entries in order of name."""
-        return Call(self._files("GET", "/list", path=path, user=user), reply(Page[FileInfo]))
+        return Call(self._file_request("GET", "/list", path=path, user=user), reply(Page[FileInfo]))
 
     @call
     def stat(self, path: str, *, follow: bool = False, user: str | None = None) -> Call[FileInfo]:
         """With `follow`, of what a symbolic link points to."""
-        return Call(self._files("GET", "/stat", path=path, follow=follow, user=user), reply(FileInfo))
+        return Call(self._file_request("GET", "/stat", path=path, follow=follow, user=user), reply(FileInfo))
 
     @call
     def mkdir(self, path: str, *, mode: int | None = None, user: str | None = None) -> Call[FileInfo]:
         """With its parents. One that exists is no error."""
         body = {"path": path, "mode": _octal(mode), "user": user}
-        return Call(with_json("POST", f"{self._path}/files/mkdir", body), reply(FileInfo))
+        return Call(json_request("POST", f"{self._path}/files/mkdir", body), reply(FileInfo))
 
     @call
     def move(self, path: str, to: str, *, replace: bool = False, user: str | None = None) -> Call[FileInfo]:
         """`to` is its whole new path."""
         body = {"path": path, "to": to, "replace": replace, "user": user}
-        return Call(with_json("POST", f"{self._path}/files/move", body, repeatable=False), reply(FileInfo))
+        return Call(json_request("POST", f"{self._path}/files/move", body, idempotent=False), reply(FileInfo))
 
     @streamed
     def stream_archive(self, path: str, *, user: str | None = None) -> Stream[bytes]:
         """What is in a directory, as the parts of a tar."""
-        return Stream(self._files("GET", "/archive", path=path, user=user), raw, ask_why=True)
+        return Stream(
+            self._file_request("GET", "/archive", path=path, user=user), raw_parts, refetch_error=True
+        )
 
     @call
     def write_archive(self, path: str, data: Data, *, user: str | None = None) -> Call[None]:
         """Unpack a tar, plain or gzipped, into a directory, which is made if need be."""
-        request = self._files("PUT", "/archive", path=path, user=user)
+        request = self._file_request("PUT", "/archive", path=path, user=user)
         request.content = as_content(data)
-        return Call(request, nothing)
+        return Call(request, no_content)
 
-    def _files(self, method: str, below: str = "", **params: object) -> Request:
-        return Request(method, f"{self._path}/files{below}", params, repeatable=method != "DELETE")
+    def _file_request(self, method: str, suffix: str = "", **params: object) -> Request:
+        return Request(method, f"{self._path}/files{suffix}", params, idempotent=method != "DELETE")
 
 
 def _octal(mode: int | None) -> str | None:

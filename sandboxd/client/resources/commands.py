@@ -18,8 +18,19 @@ from ...models import (
     Page,
     check_name,
 )
-from ..events import command_events, followed_events
-from ..methods import Data, Steps, as_content, call, nothing, paged, reply, stepwise, streamed, with_json
+from ..events import command_events, resumable_events
+from ..methods import (
+    Data,
+    Steps,
+    as_content,
+    call,
+    json_request,
+    no_content,
+    paged,
+    reply,
+    stepwise,
+    streamed,
+)
 from ..transport import Call, Request, Stream
 
 MAX_INLINE_STDIN = 1 << 20  # even if all of it is escaped, it fits in a JSON body
@@ -38,15 +49,15 @@ class ExecOptions(TypedDict, total=False):
     id: str | None
 
 
-class CommandCalls:
+class CommandMethods:
     _path: str
 
     @stepwise
     def exec(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Steps[ExecResult]:
         """Run bash text, or a program with its arguments. A non-zero exit code is no error: see `check`."""
         if isinstance(stdin := options.get("stdin"), str | bytes) and len(stdin) > MAX_INLINE_STDIN:
-            return (yield from self._exec_feeding(command, {**options}))
-        result: ExecResult = yield Call(self._exec(command, {**options}), reply(ExecResult))
+            return (yield from self._exec_with_large_stdin(command, {**options}))
+        result: ExecResult = yield Call(self._exec_request(command, {**options}), reply(ExecResult))
         return result
 
     @streamed
@@ -56,22 +67,22 @@ class CommandCalls:
         Outlasts a restart of the daemon.
         """
         body: dict[str, Any] = {**options}
-        start = self._exec(command, body)  # which fills in the id and the encoding
-        start.patient_once_sent = True
+        start = self._exec_request(command, body)  # which fills in the id and the encoding
+        start.survives_restart_once_sent = True
         params = {"follow": True, "rejoin": True, "encoding": body.get("encoding")}
-        output = Request("GET", f"{self._path}/commands/{body['id']}/output", params, patient=True)
+        output = Request("GET", f"{self._path}/commands/{body['id']}/output", params, survives_restart=True)
         return command_events(start, output)
 
     @call
     def spawn(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Call[CommandInfo]:
         """Start a command in the background, with no timeout unless one is given."""
-        return Call(self._exec(command, {**options, "background": True}), reply(CommandInfo))
+        return Call(self._exec_request(command, {**options, "background": True}), reply(CommandInfo))
 
     @call
     def command(self, id: str, *, encoding: Encoding = "utf-8", wake: bool = True) -> Call[CommandInfo]:
         """The state and output so far of a command of the last day."""
         return Call(
-            Request("GET", self._command(id), {"encoding": encoding, "wake": wake}), reply(CommandInfo)
+            Request("GET", self._command_path(id), {"encoding": encoding, "wake": wake}), reply(CommandInfo)
         )
 
     @call
@@ -79,7 +90,8 @@ class CommandCalls:
         """Signal a command and all that it started."""
         body = {"signal": signal.name if isinstance(signal, Signals) else signal}
         return Call(
-            with_json("POST", f"{self._command(id)}/signal", body, repeatable=False), reply(CommandInfo)
+            json_request("POST", f"{self._command_path(id)}/signal", body, idempotent=False),
+            reply(CommandInfo),
         )
 
     @call
@@ -117,9 +129,11 @@ class CommandCalls:
         """A command's events from those bytes on, as from `stream`. Outlasts a restart of the daemon."""
         offsets = {"stdout_offset": stdout_offset, "stderr_offset": stderr_offset}
         params = offsets | {"follow": follow, "encoding": encoding}
-        return followed_events(Request("GET", f"{self._command(id)}/output", params, patient=True))
+        return resumable_events(
+            Request("GET", f"{self._command_path(id)}/output", params, survives_restart=True)
+        )
 
-    def _exec(self, command: str | Sequence[str], body: dict[str, Any]) -> Request:
+    def _exec_request(self, command: str | Sequence[str], body: dict[str, Any]) -> Request:
         body |= {"command": command} if isinstance(command, str) else {"argv": list(command)}
         body["id"] = body.get("id") or uuid.uuid4().hex  # what makes a retry safe
         stdin = body.get("stdin", "")
@@ -129,16 +143,16 @@ class CommandCalls:
             body["stdin"] = base64.b64encode(stdin.encode() if isinstance(stdin, str) else stdin).decode()
         elif isinstance(stdin, bytes):
             body["stdin"] = stdin.decode(errors="surrogateescape")  # the daemon names what is not UTF-8
-        return with_json("POST", f"{self._path}/exec", body)
+        return json_request("POST", f"{self._path}/exec", body)
 
-    def _exec_feeding(self, command: str | Sequence[str], body: dict[str, Any]) -> Steps[ExecResult]:
+    def _exec_with_large_stdin(self, command: str | Sequence[str], body: dict[str, Any]) -> Steps[ExecResult]:
         """Input that no JSON body could hold follows the command as raw bytes."""
         if isinstance(stdin := body.pop("stdin"), bytes):
             body.setdefault("encoding", "base64")
         data, close = as_content(stdin), not body.get("keep_stdin_open")
         body.setdefault("timeout", ExecRequest.model_fields["timeout"].default)
         body |= {"background": True, "keep_stdin_open": True}
-        info: CommandInfo = yield Call(self._exec(command, body), reply(CommandInfo))
+        info: CommandInfo = yield Call(self._exec_request(command, body), reply(CommandInfo))
         try:
             yield self._write_stdin(info.id, data, close, 0)
         except SandboxdError as error:
@@ -150,14 +164,19 @@ class CommandCalls:
         return ExecResult.model_validate(info, from_attributes=True)
 
     def _write_stdin(self, id: str, data: Data, close: bool, offset: int | None) -> Call[None]:
-        path, params = f"{self._command(id)}/stdin", {"close": close, "offset": offset}
-        safe = offset is not None
-        request = Request("POST", path, params, as_content(data), repeatable=safe, patient=safe)
-        return Call(request, nothing)
+        path, params = f"{self._command_path(id)}/stdin", {"close": close, "offset": offset}
+        has_offset = offset is not None
+        request = Request(
+            "POST", path, params, as_content(data), idempotent=has_offset, survives_restart=has_offset
+        )
+        return Call(request, no_content)
 
     def _wait(self, id: str, timeout: float | None, encoding: Encoding) -> Call[CommandInfo]:
         params = {"timeout": timeout, "encoding": encoding}
-        return Call(Request("GET", f"{self._command(id)}/wait", params, patient=True), reply(CommandInfo))
+        return Call(
+            Request("GET", f"{self._command_path(id)}/wait", params, survives_restart=True),
+            reply(CommandInfo),
+        )
 
-    def _command(self, id: str) -> str:
+    def _command_path(self, id: str) -> str:
         return f"{self._path}/commands/{check_name(id, 'command id')}"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ...models import AuditEntry, Grant, NewToken, Page, TokenInfo, check_name
-from ..methods import call, nothing, paged, reply, with_json
+from ..methods import call, json_request, no_content, paged, reply
 from ..transport import Call, Request
 
 
-class AccessCalls:
+class AccessMethods:
     @call
     def whoami(self) -> Call[Grant]:
         """What this client's token grants."""
@@ -25,7 +25,7 @@ class AccessCalls:
     ) -> Call[NewToken]:
         """`sandboxes` are names, or patterns such as `ci-*`. Only this result has the value, as `token`."""
         body = {"name": name, "sandboxes": sandboxes, "read_only": read_only, "expires_in": expires_in}
-        return Call(with_json("POST", "/tokens", body, repeatable=False), reply(NewToken))
+        return Call(json_request("POST", "/tokens", body, idempotent=False), reply(NewToken))
 
     @paged
     def tokens(self) -> Call[Page[TokenInfo]]:
@@ -34,17 +34,17 @@ class AccessCalls:
 
     @call
     def token(self, name: str) -> Call[TokenInfo]:
-        return Call(Request("GET", _path(name)), reply(TokenInfo))
+        return Call(Request("GET", _token_path(name)), reply(TokenInfo))
 
     @call
     def expire_token(self, name: str, *, expires_in: float | None = 0) -> Call[TokenInfo]:
         """At once, after that many seconds, or with None never. An expired one can be given more time."""
-        return Call(with_json("PATCH", _path(name), {"expires_in": expires_in}), reply(TokenInfo))
+        return Call(json_request("PATCH", _token_path(name), {"expires_in": expires_in}), reply(TokenInfo))
 
     @call
     def revoke_token(self, name: str) -> Call[None]:
         """For good. Its open streams and its sign-ins end."""
-        return Call(Request("DELETE", _path(name), repeatable=False), nothing)
+        return Call(Request("DELETE", _token_path(name), idempotent=False), no_content)
 
     @paged
     def audit(
@@ -61,5 +61,5 @@ class AccessCalls:
         return Call(Request("GET", "/audit", params), reply(Page[AuditEntry]))
 
 
-def _path(name: str) -> str:
+def _token_path(name: str) -> str:
     return "/tokens/" + check_name(name, "token's name")

@@ -3,16 +3,9 @@
 import uuid
 from typing import TypedDict, Unpack
 
-from ...models import (
-    Encoding,
-    OutputEvent,
-    Page,
-    ServiceInfo,
-    TerminalInfo,
-    check_name,
-)
+from ...models import Encoding, OutputEvent, Page, ServiceInfo, TerminalInfo, check_name
 from ..events import log_events
-from ..methods import call, listed, nothing, reply, streamed, with_json
+from ..methods import call, json_request, no_content, page_items, reply, streamed
 from ..transport import Call, Request, Stream
 
 
@@ -25,17 +18,19 @@ class TerminalOptions(TypedDict, total=False):
     rows: int
 
 
-class ProgramCalls:
+class ProgramMethods:
     _path: str
 
     @call
     def services(self) -> Call[list[ServiceInfo]]:
         """Never wakes the sandbox. `update(services=...)` changes them."""
-        return Call(Request("GET", f"{self._path}/services"), listed(Page[ServiceInfo]))
+        return Call(Request("GET", f"{self._path}/services"), page_items(Page[ServiceInfo]))
 
     @call
     def restart_service(self, name: str) -> Call[ServiceInfo]:
-        return Call(Request("POST", f"{self._service(name)}/restart", repeatable=False), reply(ServiceInfo))
+        return Call(
+            Request("POST", f"{self._service_path(name)}/restart", idempotent=False), reply(ServiceInfo)
+        )
 
     @streamed
     def service_logs(
@@ -49,28 +44,28 @@ class ProgramCalls:
     ) -> Stream[OutputEvent]:
         """What is kept of its output, from that byte on."""
         params = {"offset": offset, "follow": follow, "encoding": encoding, "wake": wake}
-        return log_events(Request("GET", f"{self._service(name)}/logs", params, patient=follow))
+        return log_events(Request("GET", f"{self._service_path(name)}/logs", params, survives_restart=follow))
 
     @call
     def open_terminal(self, id: str | None = None, **options: Unpack[TerminalOptions]) -> Call[TerminalInfo]:
         """Start a shell or a command on a PTY, unless the terminal of that id is running. Then `attach`."""
-        path = self._terminal(id or uuid.uuid4().hex[:8])
+        path = self._terminal_path(id or uuid.uuid4().hex[:8])
         # A command that has ended by the time of a repeat would run again.
-        request = with_json("PUT", path, options, repeatable=not options.get("command"))
+        request = json_request("PUT", path, options, idempotent=not options.get("command"))
         return Call(request, reply(TerminalInfo))
 
     @call
     def terminals(self) -> Call[list[TerminalInfo]]:
         """Newest first. Never wakes the sandbox."""
-        return Call(Request("GET", f"{self._path}/terminals"), listed(Page[TerminalInfo]))
+        return Call(Request("GET", f"{self._path}/terminals"), page_items(Page[TerminalInfo]))
 
     @call
     def close_terminal(self, id: str) -> Call[None]:
         """End all that runs on it."""
-        return Call(Request("DELETE", self._terminal(id), repeatable=False), nothing)
+        return Call(Request("DELETE", self._terminal_path(id), idempotent=False), no_content)
 
-    def _service(self, name: str) -> str:
+    def _service_path(self, name: str) -> str:
         return f"{self._path}/services/" + check_name(name, "service's name")
 
-    def _terminal(self, id: str) -> str:
+    def _terminal_path(self, id: str) -> str:
         return f"{self._path}/terminals/{check_name(id, 'terminal id')}"

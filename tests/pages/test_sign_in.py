@@ -69,5 +69,5 @@ def test_a_cookie_has_its_token_s_limits_and_ends_with_it(http, daemon, name):
 
 def test_a_link_expires(monkeypatch):
     monkeypatch.setattr(auth, "LINK_SECONDS", -1)
-    ours = BrowserAuth("console", "token")
-    assert not ours.redeem(ours.link("http://127.0.0.1").partition("=")[2])
+    browser_auth = BrowserAuth("console", "token")
+    assert not browser_auth.redeem(browser_auth.link("http://127.0.0.1").partition("=")[2])
