@@ -20,9 +20,11 @@ from typing import Any
 
 
 class SandboxdError(Exception):
-    """`code` is stable, for programs. `detail` says what to do, for people.
+    """The base class of all our errors.
 
-    A failed call on files also has `errno`, the name of the system's error, such as "EISDIR".
+    `code` is a stable identifier for programs, and `detail` tells people what to do. `retry_after` is the
+    number of seconds to wait before a retry. A failed file operation also has `errno`, the name of the
+    system's error, such as "EISDIR".
     """
 
     status = 500
@@ -41,10 +43,12 @@ class SandboxdError(Exception):
 
 
 class ConnectionFailedError(SandboxdError):
-    pass
+    """The daemon could not be reached, or its reply broke off."""
 
 
 class CommandFailedError(SandboxdError):
+    """`ExecResult.check()` found a non-zero exit code."""
+
     result: Any  # the ExecResult
 
 
@@ -85,7 +89,7 @@ class ServerError(SandboxdError):
 
 
 class UnavailableError(ServerError):
-    """The engine, store or database is absent. Nothing is lost, and the call can be repeated."""
+    """The engine, store or database is unreachable. Nothing is lost, and the call can be retried."""
 
     status = 503
 
@@ -100,7 +104,7 @@ _BY_STATUS = {kind.status: kind for kind in (*SandboxdError.__subclasses__(), *S
 def from_problem(
     status: int, code: str, detail: str, retry_after: float | None = None, errno: str | None = None
 ) -> SandboxdError:
-    """The error that a problem document stands for."""
+    """Build the error that a problem document, the API's error reply, describes."""
     kind = _BY_STATUS.get(status, ServerError if status >= 500 else InvalidRequestError)
     error = (CommandInterruptedError if code == "interrupted" else kind)(
         code, detail, retry_after=retry_after, errno=errno

@@ -1,1 +1,1 @@
-"""Sandboxes for other agents' frameworks. Each adapter knows only the client, and is imported by itself."""
+"""Adapters for other agent frameworks. Each uses only the client, and is imported separately."""

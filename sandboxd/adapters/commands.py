@@ -1,4 +1,4 @@
-"""Commands as frameworks expect them: killed when their call is cancelled, and failures explained."""
+"""Runs commands for agent frameworks: cancelling a call kills its command, and failures are explained."""
 
 import asyncio
 import uuid
@@ -20,7 +20,10 @@ KILL_INTERVAL = 0.2
 async def run_cancellable(
     box: AsyncSandbox, command: str | Sequence[str], **options: Unpack[ExecOptions]
 ) -> ExecResult:
-    """As `box.exec`. To the daemon, a caller that leaves is no reason to end a command, so we end it."""
+    """Run a command as `box.exec` does, but kill it if this task is cancelled.
+
+    The daemon does not end a command when its caller disconnects, so we have to.
+    """
     options["id"] = command_id = uuid.uuid4().hex
     running = asyncio.create_task(box.exec(command, **options))
     running.add_done_callback(lambda task: task.cancelled() or task.exception())  # or asyncio logs it
@@ -38,7 +41,7 @@ async def run_cancellable(
 
 
 def result_notes(result: ExecResult) -> list[str]:
-    """What a model cannot tell from a command's output and exit code."""
+    """Return what a model cannot tell from a command's output and exit code, such as a timeout."""
     notes = {
         "The command timed out, and was killed.": result.timed_out,
         "The sandbox ran out of memory, and a process was killed.": result.out_of_memory,
@@ -47,6 +50,6 @@ def result_notes(result: ExecResult) -> list[str]:
 
 
 def join_lines(*parts: str) -> str:
-    """Each part on lines of its own."""
+    """Join the non-empty parts so that each starts on a new line."""
     *first, last = [part for part in parts if part] or [""]
     return "".join(part.removesuffix("\n") + "\n" for part in first) + last

@@ -11,9 +11,9 @@ with requires_extra("deepagents"):
     from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
     from deepagents.backends.sandbox import BaseSandbox
 
-MAX_OUTPUT = 4 << 20  # its `read` prints up to 500 KiB of a file as JSON, which can be six times as long
+MAX_OUTPUT = 4 << 20  # BaseSandbox.read prints up to 500 KiB as JSON, which can be six times as long
 
-# A model can act on these, so they are a command's answer. Any other error ends the run.
+# The model can act on these errors, so they become the command's output. Any other error ends the run.
 MODEL_ERRORS = (InvalidRequestError, TooLargeError, CommandInterruptedError)
 
 FILE_ERRORS = {
@@ -26,7 +26,11 @@ FILE_ERRORS = {
 
 
 class SandboxdBackend(BaseSandbox):
-    """`timeout` is for commands that name none; 0 is no limit. The sandbox stays the caller's to delete."""
+    """Runs a deep agent's commands and file operations in a sandbox.
+
+    `timeout` is the default for commands, in seconds, and 0 means no limit. The backend never deletes the
+    sandbox.
+    """
 
     def __init__(self, sandbox: Sandbox, *, timeout: float = 300) -> None:
         if not isinstance(sandbox, Sandbox):

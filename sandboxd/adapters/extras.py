@@ -1,4 +1,4 @@
-"""Saying which extra an adapter lacks."""
+"""Tells the user which optional dependency an adapter is missing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def requires_extra(extra: str) -> Iterator[None]:
-    """Around a framework's imports. One that is too old fails these too, and has the same cure."""
+    """Wrap a framework's imports, so that an ImportError names the extra to install.
+
+    A framework that is too old fails to import too, and installing the extra also fixes that.
+    """
     try:
         yield
     except ImportError as error:

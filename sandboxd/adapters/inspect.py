@@ -47,7 +47,7 @@ Config = SandboxEnvironmentConfigType | None
 RUN_LABEL = "inspect/run"
 # A sample's processes must outlast a slow model, and its files are rarely worth saving.
 DEFAULTS: dict[str, Any] = {"idle_timeout": 3600, "snapshot_interval": None}
-CANNOT_START = 126  # as from a shell
+CANNOT_START = 126  # a shell's exit code for a command that cannot be executed
 
 UNAVAILABLE_ERRORS = (ConnectionFailedError, UnavailableError, AtCapacityError, CommandInterruptedError)
 # Inspect shows the model these three kinds of OSError. Any other ends the sample.
@@ -64,7 +64,7 @@ _run_id: ContextVar[str] = ContextVar("sandboxd_inspect_run", default="none")
 
 @sandboxenv(name="sandboxd")
 class SandboxdEnvironment(SandboxEnvironment):
-    """One sample's sandbox. Its config is an image's name, or the path of a YAML file of settings."""
+    """The sandbox of one sample. Its config is an image's name, or the path of a YAML file of settings."""
 
     def __init__(self, client: AsyncClient, sandbox: AsyncSandbox) -> None:
         super().__init__()
@@ -93,7 +93,7 @@ class SandboxdEnvironment(SandboxEnvironment):
         try:
             return {"default": cls(client, await client.sandbox(name, **settings))}
         except BaseException:
-            await client.close()  # a sandbox that is made nonetheless falls to `task_cleanup`
+            await client.close()  # if the sandbox was created anyway, `task_cleanup` deletes it
             raise
 
     @classmethod
@@ -181,7 +181,7 @@ class SandboxdEnvironment(SandboxEnvironment):
 
 
 def _load_settings(config: Config) -> dict[str, Any]:
-    """The daemon checks their names and values."""
+    """Turn Inspect's config into a sandbox's settings. The daemon validates their names and values."""
     if config is None:
         return {}
     if isinstance(config, str) and config.endswith((".yaml", ".yml", ".json")):
@@ -197,7 +197,7 @@ def _load_settings(config: Config) -> dict[str, Any]:
 
 
 async def _sandbox_names(client: AsyncClient, run_id: str | None) -> list[str]:
-    """The sandboxes of one run, or of all."""
+    """Return the names of one run's sandboxes, or of every run's if `run_id` is None."""
     return [info.name async for info in client.sandboxes(labels={RUN_LABEL: run_id})]
 
 
@@ -208,6 +208,7 @@ async def _delete(client: AsyncClient, name: str) -> None:
 
 @contextmanager
 def _translate_errors(file: str | None = None) -> Iterator[None]:
+    """Turn our errors into those that Inspect expects. `file` is the path of a file operation."""
     try:
         yield
     except SandboxdError as error:
@@ -216,5 +217,5 @@ def _translate_errors(file: str | None = None) -> Iterator[None]:
         if isinstance(error, UNAVAILABLE_ERRORS) or error.code == "sandbox_not_found":
             raise SandboxUnavailableError(error.detail) from error
         if file is not None and error.code in FILE_ERRORS:
-            raise OSError(FILE_ERRORS[error.code], error.detail, file) from error  # becomes its subclass
+            raise OSError(FILE_ERRORS[error.code], error.detail, file) from error  # errno picks the subclass
         raise

@@ -1,4 +1,8 @@
-"""The `sandboxd` command. Only `serve` and direct work on the store import the daemon's code."""
+"""The `sandboxd` command, built on the Python client. Start at `app.py`, which lists the commands.
+
+To start quickly, it imports the daemon's code only inside the commands that need it: `serve`, `doctor`,
+`build-images`, and `store ...` when no daemon runs.
+"""
 
 import os
 import signal
@@ -9,7 +13,7 @@ from .errors import exit_on_error
 
 
 def main() -> None:
-    # A closed standard stream's number would otherwise go to the next socket.
+    # Open /dev/null on any closed standard stream, or the next socket would get its descriptor.
     while (fd := os.open(os.devnull, os.O_RDWR)) < 3:
         pass
     os.close(fd)

@@ -1,4 +1,4 @@
-"""The table of commands."""
+"""The root of the command line. Commands are registered here in the order that `--help` lists them."""
 
 from typing import Annotated, Any
 
@@ -24,8 +24,8 @@ from .options import command_group
 from .output.stdio import print_line
 
 app = command_group(
-    "Named, persistent sandboxes. Commands find the daemon by SANDBOXD_URL, and its token "
-    "in SANDBOXD_TOKEN or in the data folder, SANDBOXD_DATA_DIR.",
+    "Named, persistent sandboxes. Commands reach the daemon at SANDBOXD_URL. They read its token "
+    "from SANDBOXD_TOKEN, or from the data folder, SANDBOXD_DATA_DIR.",
     completion=True,
 )
 
@@ -48,7 +48,7 @@ def _global_options(
 
 
 class ServeCommand(TyperCommand):
-    """Its flags are loaded only when they are wanted."""
+    """Completes the flags of `serve` in the shell, and imports them only when that is needed."""
 
     def shell_complete(self, ctx: Any, incomplete: str) -> list[Any]:
         from .commands.serve import app as serve_app

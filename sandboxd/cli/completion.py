@@ -1,4 +1,4 @@
-"""What the shell's Tab key offers beyond the commands and flags that Typer knows."""
+"""Shell completion of sandbox names. Typer completes the commands and flags itself."""
 
 from contextlib import closing, suppress
 
@@ -13,11 +13,15 @@ TIMEOUT = 1
 
 
 class _Named(BaseModel):
-    name: Name  # checked, since zsh evaluates what we print
+    name: Name  # validated, because zsh evaluates what we print
 
 
 def sandbox_names(incomplete: str) -> list[str]:
-    """None if the daemon is away or slow: an error would land in the middle of the user's line."""
+    """Return the names of the sandboxes that start with `incomplete`.
+
+    The list is empty if the daemon is down or slow, because an error message would land in the middle of the
+    user's command line.
+    """
     request = Request("GET", "/sandboxes", {"prefix": incomplete, "limit": 1000})
     with suppress(SandboxdError, ValueError, OSError):
         transport = Transport(None, None, retries=0)

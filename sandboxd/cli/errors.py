@@ -1,4 +1,4 @@
-"""Failures, as one line and an exit code."""
+"""Turns errors into a message on stderr and an exit code."""
 
 import re
 import signal
@@ -15,17 +15,21 @@ API_FIELD = re.compile(r"`(?:(env|label)s?\.([^`]*)|([a-z_.]+))`")
 
 @contextmanager
 def exit_on_error(exit_code: int = 1) -> Iterator[None]:
+    """Report a sandboxd or OS error that the block raises, and exit with `exit_code`."""
     try:
         yield
     except BrokenPipeError:
-        sys.exit(128 + signal.SIGPIPE)  # silently, like any program whose reader has had enough
+        sys.exit(128 + signal.SIGPIPE)  # silently, like any program that SIGPIPE kills
     except (SandboxdError, OSError) as error:
         report_error(error)
         sys.exit(exit_code)
 
 
 def run_for_each(items: Iterable[str], action: Callable[[str], None]) -> None:
-    """One item's failure does not spare the rest."""
+    """Run `action` on every item, even after one fails, and then exit: with 1 if any failed.
+
+    A failure to connect or authenticate stops the loop, because it would repeat for every item.
+    """
     failed = False
     for item in items:
         try:
@@ -39,6 +43,7 @@ def run_for_each(items: Iterable[str], action: Callable[[str], None]) -> None:
 
 
 def report_error(error: SandboxdError | OSError) -> None:
+    """Print an error as one line on stderr. A failed set-up is followed by its command's output."""
     if isinstance(error, OSError) and error.strerror:
         print_message(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
         return
@@ -54,7 +59,7 @@ def report_error(error: SandboxdError | OSError) -> None:
 
 
 def _field_as_flag(field: re.Match[str]) -> str:
-    """The daemon names the fields of its API, such as `memory_mb`, where the user gave a flag."""
+    """Replace an API field in the daemon's message, such as `memory_mb`, by the flag that the user typed."""
     if field[1]:
         return f"--{field[1]} {field[2]!r}"
     flag = "--" + re.sub("[_.]", "-", field[3])

@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and their parsers."""
 
 from typing import Annotated
 
@@ -11,21 +11,22 @@ Names = Annotated[
     list[str], typer.Argument(metavar="NAME", help="The sandboxes.", autocompletion=sandbox_names)
 ]
 SandboxPath = Annotated[
-    str, typer.Argument(metavar="PATH", help="A relative one starts at the sandbox's working directory.")
+    str, typer.Argument(metavar="PATH", help="A path, absolute or from the sandbox's working directory.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 User = Annotated[
-    str | None, typer.Option("--user", "-u", metavar="USER", help="Act as this user, not the image's own.")
+    str | None, typer.Option("--user", "-u", metavar="USER", help="Act as this user, not the default.")
 ]
 Env = Annotated[
     list[str] | None, typer.Option("--env", "-e", metavar="KEY=VALUE", help="Set a variable. Repeatable.")
 ]
-DataDir = Annotated[str | None, typer.Option(metavar="DIR", help="As for serve. [SANDBOXD_DATA_DIR]")]
-DatabaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="As for serve. [SANDBOXD_DATABASE_URL]")]
-StoreUrl = Annotated[str | None, typer.Option(metavar="URL", help="As for serve. [SANDBOXD_STORE_URL]")]
+DataDir = Annotated[str | None, typer.Option(metavar="DIR", help="The data folder. [SANDBOXD_DATA_DIR]")]
+DatabaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The database. [SANDBOXD_DATABASE_URL]")]
+StoreUrl = Annotated[str | None, typer.Option(metavar="URL", help="The store. [SANDBOXD_STORE_URL]")]
 
 
 def command_group(help: str, *, completion: bool = False) -> typer.Typer:
+    """Create a Typer app with our defaults: plain help text, plain tracebacks, and `-h`."""
     return typer.Typer(
         help=help,
         no_args_is_help=True,
@@ -37,6 +38,7 @@ def command_group(help: str, *, completion: bool = False) -> typer.Typer:
 
 
 def parse_pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+    """Parse the values of a repeatable KEY=VALUE option. `flag` is named in the usage error."""
     for item in items or []:
         if "=" not in item:
             raise typer.BadParameter(f"{item!r} is not KEY=VALUE.", param_hint=flag)
@@ -44,6 +46,7 @@ def parse_pairs(items: list[str] | None, flag: str) -> dict[str, str]:
 
 
 def parse_seconds(text: str, flag: str) -> float | None:
+    """Parse a number of seconds, or `never` as None. `flag` is named in the usage error."""
     try:
         return None if text == "never" else float(text)
     except ValueError:

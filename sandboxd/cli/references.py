@@ -1,4 +1,4 @@
-"""The ways to name a snapshot: its id, NAME for a sandbox's head, or NAME:LABEL."""
+"""Finds the snapshot that an argument names: an id, NAME for a sandbox's latest snapshot, or NAME:LABEL."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,7 +29,11 @@ def open_snapshot(reference: str) -> Snapshot:
 
 
 def resolve_snapshot(client: Client, reference: str, box: Sandbox | None = None) -> str:
-    """An id comes first, so that a printed command means one thing for ever. Then a label of `own`."""
+    """Return the id of the snapshot that `reference` names.
+
+    The forms are tried in this order: an id, a label of `box`, NAME:LABEL, NAME. The id comes first so that a
+    command that we printed always means the same snapshot.
+    """
     if _is_name(reference):
         with suppress(NotFoundError):
             return client.snapshot(reference).info().id
@@ -48,6 +52,7 @@ def resolve_snapshot(client: Client, reference: str, box: Sandbox | None = None)
 
 
 def _head_id(client: Client, name: str) -> str | None:
+    """Return the id of a sandbox's head, or None if neither a sandbox nor its snapshots have that name."""
     try:
         head = client.sandbox(name, create=False).info().snapshot
     except NotFoundError:
@@ -62,6 +67,7 @@ def _head_id(client: Client, name: str) -> str | None:
 
 
 def _unique_id(snapshots: Iterable[SnapshotInfo], reference: str) -> str | None:
+    """Return the id of the only snapshot, or None if there is none. Several are an error."""
     matches = list(snapshots)
     if len(matches) > 1:
         choices = [f"{info.id} of {format_time(info.created_at)}" for info in matches[:MAX_CHOICES_SHOWN]]

@@ -1,4 +1,8 @@
-"""The Python client. Each call is described once, and runs blocking or awaited by the object it is on."""
+"""The Python client, in a blocking and an asyncio version.
+
+Each API method is written once, mostly in `resources/`, and only describes its request. A decorator from
+`methods.py` runs that description, blocking or awaited, through `transport.py`.
+"""
 
 from .callers import calling_as
 from .clients import AsyncClient, Client, IgnoredSettingsWarning

@@ -1,4 +1,4 @@
-"""Saying who is calling."""
+"""The caller's name, which the client sends with each request in the Sandboxd-Caller header."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,10 @@ current: ContextVar[str | None] = ContextVar("sandboxd_caller", default=None)
 
 @contextmanager
 def calling_as(caller: str) -> Iterator[None]:
-    """Calls made within, on any client and in tasks started from here, become the sandbox's `caller`."""
+    """Name the caller of all requests in this block. A sandbox shows its latest caller in `info().caller`.
+
+    This applies to every client, and to tasks started inside the block.
+    """
     token = current.set(check_name(caller, "caller's name"))
     try:
         yield

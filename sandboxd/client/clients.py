@@ -27,10 +27,12 @@ from .transport import AsyncTransport, Call, Request, Stream, Transport
 
 
 class IgnoredSettingsWarning(UserWarning):
-    """The sandbox already existed, with other settings than those given."""
+    """Warns that a sandbox already existed, so the settings that differ from its own were ignored."""
 
 
 class _ClientMethods(AccessMethods):
+    """The methods that Client and AsyncClient share."""
+
     @paged
     def sandboxes(
         self,
@@ -40,7 +42,10 @@ class _ClientMethods(AccessMethods):
         state: State | None = None,
         labels: Mapping[str, str | None] | None = None,
     ) -> Call[Page[SandboxInfo]]:
-        """All sandboxes that match every filter, newest first. A label of None matches any value."""
+        """Iterate over the sandboxes that match every filter, newest first.
+
+        `search` matches any part of the name. A label whose value is None matches any value.
+        """
         label = [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()]
         params = {"prefix": prefix, "search": search, "state": state, "label": label or None}
         return Call(Request("GET", "/sandboxes", params), reply(Page[SandboxInfo]))
@@ -49,7 +54,7 @@ class _ClientMethods(AccessMethods):
     def snapshots(
         self, *, sandbox: str | None = None, label: str | None = None, parent: str | None = None
     ) -> Call[Page[SnapshotInfo]]:
-        """Snapshots across sandboxes, deleted ones too, newest first."""
+        """Iterate over the snapshots of all sandboxes, including deleted sandboxes, newest first."""
         return Call(
             Request("GET", "/snapshots", {"sandbox": sandbox, "label": label, "parent": parent}),
             reply(Page[SnapshotInfo]),
@@ -57,7 +62,7 @@ class _ClientMethods(AccessMethods):
 
     @long_running
     def verify_store(self, *, on_progress: OnProgress = None) -> Stream[VerificationReport]:
-        """Read every object, and name the snapshots that each missing or damaged one affects."""
+        """Check every object in the store, and report which snapshots any damage affects."""
         return progress_events(Request("POST", "/store/verify"), VerificationReport, on_progress)
 
     @long_running
@@ -71,34 +76,44 @@ class _ClientMethods(AccessMethods):
 
     @long_running
     def store_usage(self, *, on_progress: OnProgress = None) -> Stream[UsageReport]:
-        """Sandboxes in order of what deleting them would free."""
+        """Measure the store, and rank the sandboxes by the space that deleting them would free."""
         return progress_events(Request("GET", "/store/usage"), UsageReport, on_progress)
 
 
 class Client(_ClientMethods, SyncRunner):
-    """`url` and `token` default to SANDBOXD_URL and SANDBOXD_TOKEN, then to the daemon on this machine."""
+    """A blocking client of the daemon. It can be shared between threads.
+
+    `url` and `token` default to SANDBOXD_URL and SANDBOXD_TOKEN, and then to the daemon on this machine.
+    `retries` is how often a failed request is sent again, if that is safe.
+    """
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 3) -> None:
         self._transport = Transport(url, token, retries)
 
     @classmethod
     def of(cls, sandbox: Sandbox | AsyncSandbox) -> Self:
-        """A new client of the daemon that this handle calls."""
+        """Create a new client for the daemon, and with the token, that a sandbox's handle uses."""
         return cls(sandbox._transport.url, sandbox._transport.token)
 
     def sandbox(
         self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]
     ) -> Sandbox:
-        """Get or create a sandbox, and wake it. With `create=False`, only attach to one that exists."""
+        """Return a handle on a sandbox, after creating it if necessary and waking it.
+
+        With `create=False` the sandbox must exist, and is not woken. With `wake=False` nothing is started.
+        `settings` apply only at creation: if an existing sandbox has others, this warns with
+        IgnoredSettingsWarning.
+        """
         return Sandbox(
             self._transport, name, _check_created(self._call(_open_sandbox(name, create, wake, settings)))
         )
 
     def snapshot(self, id: str) -> Snapshot:
-        """A handle for looking inside a snapshot. Getting it asks the daemon nothing."""
+        """Return a handle on a snapshot. This sends no request, so it does not check that the id exists."""
         return Snapshot(self._transport, id)
 
     def close(self) -> None:
+        """Close the client's connections. Sandboxes keep running."""
         self._transport.http.close()
 
     def __enter__(self) -> Self:
@@ -109,19 +124,25 @@ class Client(_ClientMethods, SyncRunner):
 
 
 class AsyncClient(_ClientMethods, AsyncRunner):
-    """As Client, for asyncio."""
+    """An asyncio client of the daemon, with the same arguments and methods as Client."""
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 3) -> None:
         self._transport = AsyncTransport(url, token, retries)
 
     @classmethod
     def of(cls, sandbox: Sandbox | AsyncSandbox) -> Self:
+        """Create a new client for the daemon, and with the token, that a sandbox's handle uses."""
         return cls(sandbox._transport.url, sandbox._transport.token)
 
     async def sandbox(
         self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]
     ) -> AsyncSandbox:
-        """Get or create a sandbox, and wake it. With `create=False`, only attach to one that exists."""
+        """Return a handle on a sandbox, after creating it if necessary and waking it.
+
+        With `create=False` the sandbox must exist, and is not woken. With `wake=False` nothing is started.
+        `settings` apply only at creation: if an existing sandbox has others, this warns with
+        IgnoredSettingsWarning.
+        """
         return AsyncSandbox(
             self._transport,
             name,
@@ -129,10 +150,11 @@ class AsyncClient(_ClientMethods, AsyncRunner):
         )
 
     def snapshot(self, id: str) -> AsyncSnapshot:
-        """A handle for looking inside a snapshot. Getting it asks the daemon nothing."""
+        """Return a handle on a snapshot. This sends no request, so it does not check that the id exists."""
         return AsyncSnapshot(self._transport, id)
 
     async def close(self) -> None:
+        """Close the client's connections. Sandboxes keep running."""
         await self._transport.http.aclose()
 
     async def __aenter__(self) -> Self:
@@ -153,6 +175,7 @@ def _open_sandbox(name: str, create: bool, wake: bool, settings: SettingArgument
 
 
 def _check_created(response: httpx2.Response) -> bool:
+    """Return whether the request created the sandbox, and warn if the daemon ignored settings."""
     info = reply(SandboxInfo)(response)
     if info.ignored_settings:
         message = (

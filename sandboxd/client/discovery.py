@@ -1,4 +1,4 @@
-"""Where a client finds the daemon and its token."""
+"""Finds the daemon's URL and token, from the environment or the data folder."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ DEFAULT_URL = "http://127.0.0.1:7450"
 
 
 def data_dir() -> Path:
-    """The data folder: SANDBOXD_DATA_DIR, or the platform's own."""
+    """Return the data folder: SANDBOXD_DATA_DIR, or else the platform's user data folder."""
     return Path(os.environ.get("SANDBOXD_DATA_DIR") or platformdirs.user_data_dir("sandboxd")).expanduser()
 
 
@@ -20,6 +20,7 @@ def find_url() -> str:
 
 
 def find_token(folder: Path | None = None) -> str:
+    """Return SANDBOXD_TOKEN, or else the content of the file `token` in the data folder."""
     path = (folder or data_dir()) / "token"
     try:
         return os.environ.get("SANDBOXD_TOKEN") or path.read_text(encoding="utf-8-sig")

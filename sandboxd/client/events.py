@@ -1,4 +1,4 @@
-"""Reading replies that have one JSON object a line."""
+"""Parses streamed replies, which have one JSON event on each line, and resumes those that break off."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -22,10 +22,11 @@ EVENT_TYPES: dict[str, type[ExecEvent]] = {
 
 
 def exec_events(request: Request) -> Stream[ExecEvent]:
+    """Describe a stream of a command's events that is not resumed if it breaks off."""
     lines = _JsonLines(request, "exit", "end")
 
     def feed(data: bytes) -> Iterator[ExecEvent]:
-        # A newer daemon may send more kinds.
+        # Skip unknown types, which a newer daemon may send.
         return (
             EVENT_TYPES[event["type"]].model_validate(event)
             for event in lines.feed(data)
@@ -36,6 +37,10 @@ def exec_events(request: Request) -> Stream[ExecEvent]:
 
 
 def resumable_events(request: Request, started: bool = False) -> Stream[ExecEvent]:
+    """Describe a stream of a command's events that resumes at the last offsets if it breaks off.
+
+    `started` means that the caller already has the start event, so it is not yielded again.
+    """
     events = exec_events(request)
 
     def feed(data: bytes) -> Iterator[ExecEvent]:
@@ -49,12 +54,12 @@ def resumable_events(request: Request, started: bool = False) -> Stream[ExecEven
 
 
 def command_events(start: Request, output: Request) -> Stream[ExecEvent]:
-    """Sends `start`. If its stream breaks after the command has started, the rest comes from `output`."""
+    """Describe the stream that `start` begins. If it breaks off after any event, `output` resumes it."""
     events = exec_events(start)
 
     def feed(data: bytes) -> Iterator[ExecEvent]:
         for event in events.feed(data):
-            # Not `start` again: a sandbox that has lost the id with its container would run it twice.
+            # Never resend `start`: a sandbox that lost its container forgot the id, and would rerun it.
             stream.resume = lambda: resumable_events(output, started=True)
             if isinstance(event, OutputEvent):
                 output.params[f"{event.type}_offset"] = event.next_offset
@@ -65,6 +70,7 @@ def command_events(start: Request, output: Request) -> Stream[ExecEvent]:
 
 
 def log_events(request: Request) -> Stream[OutputEvent]:
+    """Describe a stream of a service's log that resumes at the last offset if it breaks off."""
     events = exec_events(request)
 
     def feed(data: bytes) -> Iterator[OutputEvent]:
@@ -77,6 +83,7 @@ def log_events(request: Request) -> Stream[OutputEvent]:
 
 
 def progress_events(request: Request, result: type[M], on_progress: OnProgress) -> Stream[M]:
+    """Describe a stream that passes progress events to `on_progress`, and yields only the result."""
     lines = _JsonLines(request, "result")
 
     def feed(data: bytes) -> Iterator[M]:
@@ -90,6 +97,11 @@ def progress_events(request: Request, result: type[M], on_progress: OnProgress) 
 
 
 class _JsonLines:
+    """Splits a body into JSON events, and raises the errors among them.
+
+    Creating it sets the request's Accept header. The body must end with an event of one of `last_types`.
+    """
+
     def __init__(self, request: Request, *last_types: str) -> None:
         request.headers["accept"] = "application/x-ndjson"
         self._last_types = last_types

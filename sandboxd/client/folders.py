@@ -1,4 +1,4 @@
-"""Carrying a local folder to a sandbox and back."""
+"""Packs and unpacks the tar streams that carry a folder to a sandbox and back."""
 
 import io
 import os
@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 LocalPath = str | os.PathLike[str]
 OnBytes = Callable[[int, int | None], object] | None
-"""Given the bytes so far, and their total if that is known."""
+"""A progress callback. It gets the bytes so far, and their total or None."""
 
 
 def upload(box: "Sandbox", local: LocalPath, path: str, user: str | None, on_progress: OnBytes) -> None:
-    from ..guest.protocol import tar  # here, since importing the client loads nothing else
+    from ..guest.protocol import tar  # imported late, so that importing the client loads no guest code
 
     folder = os.path.abspath(local)
     box.write_archive(path, track_progress(tar.pack(folder), tar.survey(folder), on_progress), user=user)
@@ -28,7 +28,7 @@ def download(box: "Sandbox", path: str, local: LocalPath, user: str | None, on_p
 
     with closing(box.stream_archive(path, user=user)) as parts:
         source = io.BufferedReader(_Reader(track_progress(parts, None, on_progress)), tar.BLOCK)
-        source.peek(1)  # a folder that cannot be read leaves nothing here
+        source.peek(1)  # if the remote folder cannot be read, fail before creating anything locally
         try:
             tar.unpack(source, os.fspath(local))
         except tar.BadArchive as error:
@@ -38,6 +38,7 @@ def download(box: "Sandbox", path: str, local: LocalPath, user: str | None, on_p
 
 
 def track_progress(parts: Iterator[bytes], total: int | None, on_progress: OnBytes) -> Iterator[bytes]:
+    """Yield `parts`, and report the bytes so far to `on_progress` after each."""
     done = 0
     for part in parts:
         yield part
@@ -47,6 +48,8 @@ def track_progress(parts: Iterator[bytes], total: int | None, on_progress: OnByt
 
 
 class _Reader(io.RawIOBase):
+    """Presents an iterator of bytes as a readable file."""
+
     def __init__(self, parts: Iterator[bytes]) -> None:
         self._parts, self._rest = parts, memoryview(b"")
 

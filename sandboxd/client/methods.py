@@ -1,6 +1,8 @@
-"""Decorators that turn one description of a call into a blocking method and an awaitable one.
+"""Decorators that turn one description of an API method into a blocking method and an awaitable one.
 
-Which of the two a caller gets, and its type, depends on the class of the object that it is read from.
+A decorated function sends nothing: it returns a Call or a Stream, or yields several Calls. The object's class
+runs the description, so the method blocks on a SyncRunner and is awaited on an AsyncRunner. The overloads of
+`__get__` tell type checkers the same.
 """
 
 import functools
@@ -25,10 +27,12 @@ M = TypeVar("M", bound=BaseModel)
 
 Data = str | Content | IO[bytes]
 Steps = Generator[Call[Any], Any, T]
-"""Yields calls, and is given the result or the error of each."""
+"""A generator that yields Calls. The runner sends back each result, or throws in the error."""
 
 
 class SyncRunner:
+    """Runs the descriptions of API methods, blocking. Each decorator below uses one of its methods."""
+
     _transport: Transport
 
     def _call(self, call: Call[T]) -> T:
@@ -62,6 +66,8 @@ class SyncRunner:
 
 
 class AsyncRunner:
+    """Runs the descriptions of API methods under asyncio. It mirrors SyncRunner."""
+
     _transport: AsyncTransport
 
     async def _call(self, call: Call[T]) -> T:
@@ -96,6 +102,8 @@ class AsyncRunner:
 
 
 class _Method:
+    """A descriptor that calls `describe`, and passes the result to the object's method named `runner`."""
+
     def __init__(self, describe: Callable[..., object], runner: str) -> None:
         @functools.wraps(describe)
         def method(owner: object, *args: object, **kwargs: object) -> object:
@@ -126,43 +134,55 @@ class _IteratorMethod(_Method, Generic[P, T]):
 
 
 def call(describe: Callable[Concatenate[Any, P], Call[T]]) -> _ValueMethod[P, T]:
+    """Make a method that sends one request, and returns the parsed reply."""
     return _ValueMethod(describe, "_call")
 
 
 def long_running(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _ValueMethod[P, T]:
+    """Make a method that reads a stream to its end, and returns the stream's only item."""
     return _ValueMethod(describe, "_result")
 
 
 def stepwise(describe: Callable[Concatenate[Any, P], Steps[T]]) -> _ValueMethod[P, T]:
+    """Make a method that sends several requests in turn, and returns the generator's result."""
     return _ValueMethod(describe, "_steps")
 
 
 def streamed(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _IteratorMethod[P, T]:
+    """Make a method that iterates over a streamed reply."""
     return _IteratorMethod(describe, "_stream")
 
 
 def paged(describe: Callable[Concatenate[Any, P], Call[Page[T]]]) -> _IteratorMethod[P, T]:
+    """Make a method that iterates over the items of all pages of a list."""
     return _IteratorMethod(describe, "_pages")
 
 
 def reply(model: type[M]) -> Callable[[httpx2.Response], M]:
-    """Also within settings, a newer daemon's fields are ignored, and its new values are passed on."""
+    """Return a parser of a JSON reply into `model`.
+
+    To work with a newer daemon, the parser ignores unknown fields, also inside settings, and passes on
+    unknown enum values.
+    """
     return lambda response: model.model_validate_json(response.content, extra="ignore", context=FROM_DAEMON)
 
 
 def page_items(page: type[Page[T]]) -> Callable[[httpx2.Response], list[T]]:
+    """Return a parser for a list that always fits on one page."""
     return lambda response: reply(page)(response).items
 
 
 def no_content(response: httpx2.Response) -> None:
-    return None
+    """Ignore a reply's body."""
 
 
 def raw_parts(data: bytes) -> Iterable[bytes]:
+    """Pass on the parts of a streamed body unparsed."""
     return [data] if data else []
 
 
 def json_request(method: str, path: str, body: object, **options: Any) -> Request:
+    """Build a request with a JSON body. `options` are other fields of Request."""
     try:
         content = json.dumps(body).encode()
     except TypeError as error:
@@ -173,6 +193,7 @@ def json_request(method: str, path: str, body: object, **options: Any) -> Reques
 
 
 def as_content(data: Data) -> Content:
+    """Convert text, bytes, an open binary file or an iterable of bytes into a request's body."""
     if isinstance(data, str):
         return data.encode()
     if isinstance(data, io.TextIOBase | os.PathLike):

@@ -1,4 +1,4 @@
-"""A handle on one sandbox. It holds only the name, so it stays good across stops and restarts."""
+"""The handles on one sandbox. Most of their methods come from `resources/`."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,10 +19,12 @@ from .transport import AsyncTransport, Transport
 
 
 class _SandboxMethods(LifecycleMethods, CommandMethods, FileMethods, NetworkMethods, ProgramMethods):
+    """The methods that Sandbox and AsyncSandbox share."""
+
     def __init__(self, name: str, created: bool) -> None:
         self.name = check_name(name)
         self.created = created
-        """Whether the call that gave this handle made the sandbox."""
+        """Whether the call that returned this handle created the sandbox."""
         self._path = f"/sandboxes/{name}"
 
     def __repr__(self) -> str:
@@ -30,6 +32,11 @@ class _SandboxMethods(LifecycleMethods, CommandMethods, FileMethods, NetworkMeth
 
 
 class Sandbox(_SandboxMethods, SyncRunner):
+    """A handle on one sandbox, from `Client.sandbox`.
+
+    It holds only the name, so it stays valid across stops and restarts.
+    """
+
     def __init__(self, transport: Transport, name: str, created: bool = False) -> None:
         super().__init__(name, created)
         self._transport = transport
@@ -37,28 +44,33 @@ class Sandbox(_SandboxMethods, SyncRunner):
     def fork(
         self, name: str, *, inherit_secrets: bool = False, **changes: Unpack[ChangeArguments]
     ) -> "Sandbox":
-        """A new sandbox with this one's present files and settings. It starts at its first use."""
+        """Create a sandbox from this one's current files and settings. It starts at its first use."""
         self._call(self._fork(name, inherit_secrets, changes))
         return Sandbox(self._transport, name, created=True)
 
     def attach(self, id: str, *, offset: int = 0) -> Terminal:
-        """Connect to a terminal, whose output comes from that byte on."""
+        """Connect to a terminal that `open_terminal` started. Its output is read from byte `offset` on."""
         return Terminal(self._transport, self._terminal_path(id), offset).connect()
 
     def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None
     ) -> None:
-        """Add what is in a local directory to one in the sandbox, which is made if need be."""
+        """Copy a local directory's content into a directory in the sandbox, which is created if missing."""
         folders.upload(self, local, path, user, on_progress)
 
     def download_folder(
         self, path: str, local: LocalPath, *, user: str | None = None, on_progress: OnBytes = None
     ) -> None:
-        """The other way. Whatever the sandbox sends, nothing is written outside `local`."""
+        """Copy the content of a directory in the sandbox into a local directory.
+
+        Whatever the sandbox sends, nothing is written outside `local`.
+        """
         folders.download(self, path, local, user, on_progress)
 
 
 class AsyncSandbox(_SandboxMethods, AsyncRunner):
+    """A handle on one sandbox, from `AsyncClient.sandbox`, with the same methods as Sandbox."""
+
     def __init__(self, transport: AsyncTransport, name: str, created: bool = False) -> None:
         super().__init__(name, created)
         self._transport = transport
@@ -66,26 +78,35 @@ class AsyncSandbox(_SandboxMethods, AsyncRunner):
     async def fork(
         self, name: str, *, inherit_secrets: bool = False, **changes: Unpack[ChangeArguments]
     ) -> "AsyncSandbox":
-        """A new sandbox with this one's present files and settings. It starts at its first use."""
+        """Create a sandbox from this one's current files and settings. It starts at its first use."""
         await self._call(self._fork(name, inherit_secrets, changes))
         return AsyncSandbox(self._transport, name, created=True)
 
     async def attach(self, id: str, *, offset: int = 0) -> AsyncTerminal:
-        """Connect to a terminal, whose output comes from that byte on."""
+        """Connect to a terminal that `open_terminal` started. Its output is read from byte `offset` on."""
         return await AsyncTerminal(self._transport, self._terminal_path(id), offset).connect()
 
     async def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None
     ) -> None:
-        """As the blocking method, in a thread, from which `on_progress` is called."""
+        """Copy a local directory's content into a directory in the sandbox, which is created if missing.
+
+        The copy runs in a thread, which also calls `on_progress`.
+        """
         await self._in_thread(lambda box: folders.upload(box, local, path, user, on_progress))
 
     async def download_folder(
         self, path: str, local: LocalPath, *, user: str | None = None, on_progress: OnBytes = None
     ) -> None:
+        """Copy the content of a directory in the sandbox into a local directory.
+
+        Whatever the sandbox sends, nothing is written outside `local`. The copy runs in a thread, which also
+        calls `on_progress`.
+        """
         await self._in_thread(lambda box: folders.download(box, path, local, user, on_progress))
 
     async def _in_thread(self, work: Callable[[Sandbox], None]) -> None:
+        """Run `work` in a thread, with a blocking handle on this sandbox."""
         transport = Transport(self._transport.url, self._transport.token, self._transport.retries)
-        with closing(transport.http):  # which also ends the thread's work if we are cancelled
+        with closing(transport.http):  # closing it also stops the thread's work if we are cancelled
             await asyncio.to_thread(work, Sandbox(transport, self.name))

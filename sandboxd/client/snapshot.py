@@ -1,4 +1,4 @@
-"""A handle on one snapshot. Nothing here starts a container."""
+"""The handles on one snapshot. None of their methods starts a container."""
 
 from ..models import Change, Page, SnapshotInfo, TreeEntry, check_name
 from .methods import (
@@ -16,6 +16,8 @@ from .transport import AsyncTransport, Call, Request, Stream, Transport
 
 
 class _SnapshotMethods:
+    """The methods that Snapshot and AsyncSnapshot share."""
+
     def __init__(self, id: str) -> None:
         self.id = check_name(id, "snapshot id")
         self._path = f"/snapshots/{id}"
@@ -25,56 +27,70 @@ class _SnapshotMethods:
 
     @call
     def info(self) -> Call[SnapshotInfo]:
+        """Return the snapshot's origin, label and sizes."""
         return Call(Request("GET", self._path), reply(SnapshotInfo))
 
     @call
     def update(self, *, label: str | None) -> Call[SnapshotInfo]:
-        """A label keeps a snapshot from retention, and from the deletion of its sandbox. None removes it."""
+        """Set the snapshot's label, or remove it with None.
+
+        A labelled snapshot is exempt from retention, and outlives its sandbox.
+        """
         return Call(json_request("PATCH", self._path, {"label": label}), reply(SnapshotInfo))
 
     @call
     def delete(self) -> Call[None]:
+        """Delete the snapshot. A sandbox's head, its latest snapshot, cannot be deleted."""
         return Call(Request("DELETE", self._path, idempotent=False), no_content)
 
     @paged
     def lineage(self) -> Call[Page[SnapshotInfo]]:
-        """This snapshot, its parent and so on, across forks."""
+        """Iterate over this snapshot and its ancestors, across forks."""
         return Call(Request("GET", f"{self._path}/lineage"), reply(Page[SnapshotInfo]))
 
     @paged
     def tree(self, path: str = "/") -> Call[Page[TreeEntry]]:
-        """A directory's entries; for anything else, its own entry."""
+        """Iterate over a directory's entries. For any other path, yield that path's own entry."""
         return Call(Request("GET", f"{self._path}/tree", {"path": path}), reply(Page[TreeEntry]))
 
     @call
     def read_file(self, path: str) -> Call[bytes]:
+        """Return the content of a file in the snapshot."""
         return Call(Request("GET", f"{self._path}/files", {"path": path}), lambda response: response.content)
 
     @streamed
     def stream_file(self, path: str) -> Stream[bytes]:
+        """Iterate over the content of a file in the snapshot, in parts."""
         return Stream(Request("GET", f"{self._path}/files", {"path": path}), raw_parts, refetch_error=True)
 
     @paged
     def diff(
         self, against: str | None = None, *, path: str = "/", patch: bool = False, internal: bool = False
     ) -> Call[Page[Change]]:
-        """What changed since the snapshot `against`, by default the parent. `patch` adds unified diffs."""
+        """Iterate over the changes since the snapshot `against`, by default the parent.
+
+        `patch` adds unified diffs. `internal` includes sandboxd's own shells and command history.
+        """
         params = {"against": against, "path": path, "patch": patch, "internal": internal}
         return Call(Request("GET", f"{self._path}/diff", params), reply(Page[Change]))
 
     @streamed
     def export(self, path: str = "/") -> Stream[bytes]:
-        """The parts of a tar. That of the root is what `docker import` takes."""
+        """Iterate over the parts of a tar of `path`. The tar of the root suits `docker import`."""
         return Stream(Request("GET", f"{self._path}/export", {"path": path}), raw_parts, refetch_error=True)
 
 
 class Snapshot(_SnapshotMethods, SyncRunner):
+    """A handle on one snapshot, from `Client.snapshot`."""
+
     def __init__(self, transport: Transport, id: str) -> None:
         super().__init__(id)
         self._transport = transport
 
 
 class AsyncSnapshot(_SnapshotMethods, AsyncRunner):
+    """A handle on one snapshot, from `AsyncClient.snapshot`, with the same methods as Snapshot."""
+
     def __init__(self, transport: AsyncTransport, id: str) -> None:
         super().__init__(id)
         self._transport = transport

@@ -1,4 +1,4 @@
-"""A connection to a terminal. Closing it only detaches: the terminal goes on, and can be attached again."""
+"""WebSocket connections to a terminal in a sandbox."""
 
 import json
 from collections.abc import AsyncIterator, Iterator
@@ -21,9 +21,9 @@ BLOCK = 1 << 20
 class _Terminal:
     def __init__(self, transport: Transport | AsyncTransport, path: str, offset: int) -> None:
         self.offset = offset
-        """Of the next byte of output. Attach with it to go on from there."""
+        """The offset of the next byte of output. Pass it to `attach` to continue from there."""
         self.exit_code: int | None = None
-        """Set once its program has ended."""
+        """The program's exit code, or None until it has ended."""
         self._transport = transport
         caller = {"sandboxd-caller": name} if (name := callers.current.get()) else {}
         self._url = f"ws{transport.url.removeprefix('http')}/v1{path}/attach?offset={offset}"
@@ -34,6 +34,7 @@ class _Terminal:
         }
 
     def _handle_message(self, message: str | bytes) -> bytes:
+        """Return the output in a binary message. A text message is an event, and has no output."""
         if isinstance(message, bytes):
             self.offset += len(message)
             return message
@@ -48,7 +49,7 @@ class _Terminal:
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
-        from websockets import InvalidStatus, WebSocketException  # here, since few programs need it
+        from websockets import InvalidStatus, WebSocketException  # imported late: few programs need it
 
         try:
             yield
@@ -61,9 +62,13 @@ class _Terminal:
 
 
 class Terminal(_Terminal):
-    """One thread may read while another writes."""
+    """A connection to a terminal, from `Sandbox.attach`. Iterating over it yields the output.
+
+    One thread may read while another writes.
+    """
 
     def connect(self) -> Self:
+        """Open the connection. `attach` has already done this."""
         from websockets.sync.client import connect
 
         with self._translate_errors():
@@ -71,7 +76,10 @@ class Terminal(_Terminal):
         return self
 
     def read(self, timeout: float | None = None) -> bytes:
-        """The next output; empty once the program has ended. Raises TimeoutError if none comes in time."""
+        """Return the next output, or b"" once the program has ended.
+
+        Raises TimeoutError if no output arrives within `timeout` seconds.
+        """
         data = b""
         while not data and self.exit_code is None:
             with self._translate_errors():
@@ -84,6 +92,7 @@ class Terminal(_Terminal):
         return data
 
     def write(self, keys: str | bytes) -> None:
+        """Send input to the terminal, as if it were typed."""
         with self._translate_errors():
             for block in _blocks(keys):
                 self._socket.send(block)
@@ -93,6 +102,7 @@ class Terminal(_Terminal):
             self._socket.send(_resize_message(cols, rows))
 
     def close(self) -> None:
+        """Detach. The terminal keeps running, and can be attached again."""
         self._socket.close()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -106,7 +116,10 @@ class Terminal(_Terminal):
 
 
 class AsyncTerminal(_Terminal):
+    """A connection to a terminal, from `AsyncSandbox.attach`. `async for` yields the output."""
+
     async def connect(self) -> Self:
+        """Open the connection. `attach` has already done this."""
         from websockets.asyncio.client import connect
 
         with self._translate_errors():
@@ -114,7 +127,7 @@ class AsyncTerminal(_Terminal):
         return self
 
     async def read(self) -> bytes:
-        """The next output; empty once the program has ended."""
+        """Return the next output, or b"" once the program has ended."""
         data = b""
         while not data and self.exit_code is None:
             with self._translate_errors():
@@ -122,6 +135,7 @@ class AsyncTerminal(_Terminal):
         return data
 
     async def write(self, keys: str | bytes) -> None:
+        """Send input to the terminal, as if it were typed."""
         with self._translate_errors():
             for block in _blocks(keys):
                 await self._socket.send(block)
@@ -131,6 +145,7 @@ class AsyncTerminal(_Terminal):
             await self._socket.send(_resize_message(cols, rows))
 
     async def close(self) -> None:
+        """Detach. The terminal keeps running, and can be attached again."""
         await self._socket.close()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

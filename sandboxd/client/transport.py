@@ -1,4 +1,4 @@
-"""Sending calls over HTTP: retries, and turning every failure into one of our errors."""
+"""Sends requests over HTTP, retries them when that is safe, and turns failures into our errors."""
 
 import asyncio
 import ssl
@@ -21,44 +21,52 @@ Content = bytes | Iterable[bytes] | AsyncIterable[bytes]
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 MAX_DELAY = 10
 RESUME_DELAY = 0.25
-PATIENT_RETRIES = 60  # a second apart
+PATIENT_RETRIES = 60  # one second apart, for requests that survive a restart
 
 
 @dataclass
 class Request:
+    """An HTTP request to the API, with the rules for retrying it. `path` is relative to /v1."""
+
     method: str
     path: str
     params: dict[str, Any] = field(default_factory=dict)
     content: Content | None = None
     headers: dict[str, str] = field(default_factory=dict)
     idempotent: bool = True
-    """Whether it may be sent again when nobody knows if the daemon acted on it."""
+    """Whether the request may be resent when it is unknown if the daemon acted on it."""
     survives_restart: bool = False
-    """It waits for something long, and so also waits for a daemon that is restarting."""
+    """Whether to retry for about a minute, so that a long wait survives a restart of the daemon."""
     survives_restart_once_sent: bool = False
-    """It becomes patient once it has reached a daemon that then went away. One that is absent fails it."""
+    """Whether to set `survives_restart` once a daemon was reached. Without a daemon, it fails as usual."""
     stream_error: SandboxdError | None = None
-    """Why the stream that it continues broke off. Raised if the daemon does not come back."""
+    """The error that broke the stream that this request resumes. Raised if the daemon does not come back."""
 
 
 @dataclass
 class Call(Generic[T]):
+    """One request, and the function that parses its whole reply."""
+
     request: Request
     parse: Callable[[httpx2.Response], T]
 
 
 @dataclass
 class Stream(Generic[T]):
+    """One request whose reply is parsed as it arrives."""
+
     request: Request
     feed: Callable[[bytes], Iterable[T]]
-    """Given each part of the body, then b"" at its end."""
+    """The parser. It is called with each part of the body, and with b"" at the end."""
     refetch_error: bool = False
-    """A body cannot carry an error. If it breaks off, asking again gets the error that the daemon met."""
+    """Whether to repeat the request if the body breaks off, to get the error that a raw body cannot carry."""
     resume: Callable[[], "Stream[T]"] | None = None
-    """Gives the rest of a stream that broke off."""
+    """Returns the Stream that continues this one after it broke off."""
 
 
 class _Transport:
+    """What the blocking and the asyncio transport share: options, the retry policy, and errors."""
+
     def __init__(self, url: str | None, token: str | None, retries: int) -> None:
         self.url = (url or find_url()).rstrip("/")
         self.retries = retries
@@ -71,9 +79,9 @@ class _Transport:
             "headers": {"authorization": f"Bearer {token}", "accept-encoding": "identity"},
             "timeout": httpx2.Timeout(None, connect=10),  # a command's own timeout is the only one
             "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32),
-            "trust_env": not self.is_local,  # a proxy's loopback is not ours
+            "trust_env": not self.is_local,  # no HTTP proxy for loopback: it would reach its own
         }
-        if self.is_local and self.url.startswith("http:"):  # loading authorities can take 70 ms: trust none
+        if self.is_local and self.url.startswith("http:"):  # no TLS, so skip up to 70 ms of loading CAs
             self._options["verify"] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     def _build(self, http: httpx2.Client | httpx2.AsyncClient, request: Request) -> httpx2.Request:
@@ -85,7 +93,7 @@ class _Transport:
         )
 
     def _retry_delay(self, request: Request, error: SandboxdError, attempt: int) -> float:
-        """Seconds until the next attempt. Raises `error` if there should be none."""
+        """Return the seconds to wait before the next attempt, or raise the error if there must be none."""
         unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
         resendable = request.content is None or isinstance(request.content, bytes)
         if isinstance(error, ConnectionFailedError):
@@ -123,6 +131,7 @@ class _Transport:
             ) from error
 
     def parse_error(self, response: httpx2.Response) -> SandboxdError:
+        """Return the error that a failed response describes. Its body need not come from sandboxd."""
         retry_after = response.headers.get("retry-after", "")
         try:
             problem = Problem.model_validate_json(response.content)
@@ -222,5 +231,6 @@ class AsyncTransport(_Transport):
 
 
 async def _iterate_in_thread(parts: Iterator[bytes]) -> AsyncGenerator[bytes, None]:
+    """Read a blocking iterator, such as a file, without blocking the event loop."""
     while (part := await asyncio.to_thread(next, parts, None)) is not None:
         yield part

@@ -1,4 +1,4 @@
-"""The console. It is a client of the REST API like any other, so all of it is in `static`."""
+"""The web console. It is an ordinary client of the REST API, so all of its code is in `static`."""
 
 from pathlib import Path
 

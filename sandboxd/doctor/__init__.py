@@ -1,4 +1,7 @@
-"""Checks of what a daemon with these settings needs. They only read, and take no lock."""
+"""The checks of `sandboxd doctor`: whether a daemon could run with these settings.
+
+The checks only read and take no lock, so they can run beside a daemon.
+"""
 
 from collections.abc import Iterator
 
@@ -10,6 +13,7 @@ __all__ = ["Finding", "examine"]
 
 
 def examine(config: Config) -> Iterator[Finding]:
+    """Run every check, and yield each finding as soon as it is known."""
     yield folders.check_data_folder(config.data_dir)
     engine_folder = yield from containers.check(config)
     store_folder = yield from storage.check(config)

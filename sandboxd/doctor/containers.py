@@ -1,4 +1,4 @@
-"""The engine or the cluster, and the images."""
+"""Checks the container engine or the cluster, and the images."""
 
 import asyncio
 import shlex
@@ -19,7 +19,7 @@ TIMEOUT = 10
 
 
 def check(config: Config) -> Generator[Finding, None, Path | None]:
-    """Returns where containers' files are, if that is on this machine."""
+    """Yield the findings, and return the engine's storage folder if that is on this machine."""
     if config.runtime == "kubernetes":
         yield _check_cluster(config.kubernetes_namespace)
         yield Finding("image", "skipped", "Only starting a pod shows whether the nodes can get an image.")
@@ -65,7 +65,7 @@ def _check_images(api: docker.APIClient, config: Config) -> Finding:
     if name != default and not images.find(api, name):
         remedy = f"Run `docker pull {shlex.quote(name)}`, or correct SANDBOXD_IMAGE."
         return Finding("image", "fault", f"The engine has no image {name!r}.", remedy)
-    if images.find(api, default):  # the guest's Python comes from it, whatever sandboxes use
+    if images.find(api, default):  # always needed, because the guest's Python comes from it
         return Finding("image", "ok", f"The engine has {name}.")
     detail = f"The default image, {default}, is not built yet"
     if config.base_image == images.BOOTSTRAP and not shutil.which("mmdebstrap"):

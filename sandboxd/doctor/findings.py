@@ -1,3 +1,5 @@
+"""The result of one check."""
+
 from dataclasses import dataclass
 from typing import Literal
 
@@ -6,6 +8,8 @@ from ..errors import SandboxdError
 
 @dataclass(frozen=True)
 class Finding:
+    """What the check named `check` found, and in `remedy` what the user should do about it."""
+
     check: str
     status: Literal["ok", "warning", "fault", "skipped"]
     detail: str
@@ -13,6 +17,10 @@ class Finding:
 
 
 def fault(check: str, error: SandboxdError, remedy: str) -> Finding:
-    """Most of our errors go on to say what to do. `remedy` is for those that do not."""
+    """Turn an error into a fault.
+
+    Most of our errors give advice after their first sentence, which becomes the remedy. `remedy` is the
+    fallback.
+    """
     problem, separator, advice = error.detail.partition(". ")
     return Finding(check, "fault", problem + separator.strip(), advice or remedy)

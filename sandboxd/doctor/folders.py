@@ -1,4 +1,4 @@
-"""The data folder, and the room on disks."""
+"""Checks the data folder, and the free disk space."""
 
 import os
 import shlex
@@ -24,6 +24,7 @@ def check_data_folder(folder: Path) -> Finding:
 
 
 def check_disk(folders: list[Path | None], min_free_mb: int) -> Finding:
+    """Check the free space on the fullest of the disks that hold these folders."""
     free_space = [
         (free >> 20, folder)
         for folder in folders
@@ -43,7 +44,7 @@ def check_disk(folders: list[Path | None], min_free_mb: int) -> Finding:
 
 
 def why_unwritable(folder: Path) -> str | None:
-    """One that is absent counts as writable if it can be made."""
+    """Return why a folder cannot be written to, or None. A missing folder is fine if it can be created."""
     nearest = _nearest_existing(folder)
     if not os.path.isdir(nearest):
         return f"{nearest} is not a folder"

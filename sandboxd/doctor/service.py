@@ -1,4 +1,4 @@
-"""Whether a daemon answers, and takes the token that commands would send it."""
+"""Checks that a daemon answers, and accepts the token that commands would send to it."""
 
 import os
 from contextlib import suppress
@@ -12,7 +12,7 @@ from ..errors import UnauthorizedError
 from ..models import Problem
 from .findings import Finding
 
-TIMEOUT = 20  # it may itself be waiting for a silent store
+TIMEOUT = 20  # long, because the daemon may itself be waiting for a store that hangs
 FIX_TOKEN = "Set SANDBOXD_TOKEN to the daemon's token, or SANDBOXD_DATA_DIR to its data folder."
 FIX_URL = "Correct SANDBOXD_URL. If another program has the port, end it or set SANDBOXD_PORT."
 
@@ -25,13 +25,14 @@ def check(config: Config) -> Finding:
         with httpx2.Client(timeout=TIMEOUT, trust_env=httpx2.URL(url).host not in LOOPBACK) as http:
             return _check_health(http, url) or _check_token(http, url, config)
     except httpx2.ConnectError as error:
-        return Finding("daemon", "warning", f"None answers at {url} ({error}).", "Run `sandboxd serve`.")
+        return Finding("daemon", "warning", f"No daemon answers at {url} ({error}).", "Run `sandboxd serve`.")
     except (httpx2.RequestError, httpx2.InvalidURL) as error:
         detail = f"Asking {url} failed: {str(error).rstrip('.') or type(error).__name__}."
         return Finding("daemon", "fault", detail, FIX_URL)
 
 
 def _check_health(http: httpx2.Client, url: str) -> Finding | None:
+    """Return what is wrong with the daemon's health, or None if it is ready."""
     response = http.get(f"{url}/healthz")
     with suppress(ValueError):
         if response.json() == {"status": "ok"}:
@@ -40,7 +41,7 @@ def _check_health(http: httpx2.Client, url: str) -> Finding | None:
         detail = f"The daemon at {url} is not ready. {problem.detail}"
         if problem.code == "not_ready":
             return Finding("daemon", "warning", detail, "Wait for it. Its log shows the progress.")
-        remedy = "Mend that, and it goes on by itself. If the checks above pass, it has other settings."
+        remedy = "Fix that, and the daemon continues. If the checks above pass, its settings differ."
         return Finding("daemon", "fault", detail, remedy)
     detail = f"What answers at {url}, with status {response.status_code}, is not sandboxd."
     return Finding("daemon", "fault", detail, FIX_URL)
@@ -52,7 +53,7 @@ def _check_token(http: httpx2.Client, url: str, config: Config) -> Finding:
     except UnauthorizedError:
         return Finding("daemon", "fault", f"The daemon at {url} is ready, but there is no token.", FIX_TOKEN)
     headers = {"authorization": f"Bearer {token.strip()}"}
-    usable = token.isascii() and token.strip().isprintable() and token.strip()  # or an error would quote it
+    usable = token.isascii() and token.strip().isprintable() and token.strip()  # or httpx would quote it
     if not usable or http.get(f"{url}/v1/sandboxes?limit=1", headers=headers).status_code == 401:
         return Finding("daemon", "fault", f"The daemon at {url} does not take the token.", FIX_TOKEN)
     return Finding("daemon", "ok", f"The daemon at {url} is ready, and takes the token.")

@@ -1,4 +1,4 @@
-"""The database, the store, and whether they belong together."""
+"""Checks the database, the store, and whether they belong together."""
 
 import os
 import sqlite3
@@ -28,7 +28,7 @@ FIX_BUCKET = "Check SANDBOXD_STORE_URL, AWS_ENDPOINT_URL and the keys, and that 
 
 
 def check(config: Config) -> Generator[Finding, None, Path | None]:
-    """Returns the store's folder, if it has one."""
+    """Yield the findings, and return the store's folder if the store is local."""
     db, paired, finding = _check_database(config)
     yield finding
     store = None
@@ -48,7 +48,7 @@ def check(config: Config) -> Generator[Finding, None, Path | None]:
 
 
 def _check_database(config: Config) -> tuple[Database | None, bool, Finding]:
-    """The database, unless it has a fault, and whether it has taken a store."""
+    """Return the database (None after a fault), whether it is paired with a store, and the finding."""
     try:
         db = Database(database_url(config))
     except InvalidRequestError as error:
@@ -84,12 +84,17 @@ def _check_writable(file: Path) -> None:
 
 
 def _open_read_only(file: Path) -> sqlite3.Connection:
-    """With no write-ahead log nobody has it open, and an ordinary reader would leave one behind."""
+    """Open a SQLite database without creating any file.
+
+    If there is no write-ahead log, nobody has the database open. It is then opened as immutable, because an
+    ordinary reader would leave a log behind.
+    """
     mode = "mode=ro" if Path(f"{file.resolve()}-wal").exists() else "immutable=1"
     return sqlite3.connect(f"{file.as_uri()}?{mode}", uri=True, check_same_thread=False)
 
 
 def _is_paired(db: Transaction) -> bool:
+    """Return whether the database is paired with a store. Raise if it is damaged or too new."""
     connection = db.connection()
     if connection.dialect.name == "sqlite" and (result := db.scalar(text("PRAGMA quick_check(1)"))) != "ok":
         raise UnavailableError("database_unavailable", f"The database is damaged: {result.splitlines()[-1]}.")

@@ -1,4 +1,4 @@
-"""What the console and the chat, our two clients in a browser, have in common."""
+"""The sign-in and the static files that our two web pages, the console and the chat, share."""
 
 from .auth import BrowserAuth, bearer
 from .pages import add_pages

@@ -1,4 +1,4 @@
-"""Serving a page, its files, and the form to sign in."""
+"""Serves a single-page app: its index page, its static files, and the sign-in form."""
 
 from html import escape
 from pathlib import Path
@@ -28,7 +28,10 @@ HEADERS = {
 
 
 def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path) -> None:
-    """`folder` has index.html, and what that loads from /static/ besides the common files."""
+    """Add the routes of a page to `app`.
+
+    `folder` holds index.html and the page's own files, which are served under /static/ with the shared ones.
+    """
     files = {
         path.name: path
         for source in (SHARED_STATIC, folder)

@@ -1,4 +1,4 @@
-"""Showing a model a bounded part of a file, of whatever size and kind."""
+"""Reads a bounded part of a file for a model, whatever the file's size and type."""
 
 import codecs
 import re
@@ -23,6 +23,7 @@ Parts = AsyncIterator[bytes]
 
 
 async def read_for_model(parts: Parts, start_line: int, max_lines: int) -> str | Image:
+    """Return an image, or one page of a text file. Refuse any other binary file."""
     prefix = await _read_past(parts, b"", MAX_PAGE)
     if not prefix:
         return "[The file is empty.]"
@@ -38,6 +39,7 @@ async def read_for_model(parts: Parts, start_line: int, max_lines: int) -> str |
 
 
 async def read_all(parts: Parts, limit: int, prefix: bytes = b"") -> bytes:
+    """Return `prefix` and the rest of the file. Refuse a file of more than `limit` bytes."""
     data = await _read_past(parts, prefix, limit)
     check_size(len(data), limit)
     return data
@@ -49,7 +51,7 @@ def check_size(size: int, limit: int) -> None:
 
 
 async def _read_past(parts: Parts, prefix: bytes, size: int) -> bytes:
-    """More than `size` bytes, unless the file ends first."""
+    """Extend `prefix` until it has more than `size` bytes, or the file ends."""
     data = bytearray(prefix)
     while len(data) <= size and (part := await anext(parts, b"")):
         data += part
@@ -57,7 +59,7 @@ async def _read_past(parts: Parts, prefix: bytes, size: int) -> bytes:
 
 
 async def _skip_lines(parts: Parts, data: bytes, lines: int) -> bytes:
-    """What is at hand after that many lines."""
+    """Skip this many lines, starting in `data`, and return the bytes already read beyond them."""
     while (count := data.count(b"\n")) < lines:
         lines -= count
         if not (data := await anext(parts, b"")):
@@ -66,6 +68,7 @@ async def _skip_lines(parts: Parts, data: bytes, lines: int) -> bytes:
 
 
 def _format_page(data: bytes, start_line: int, max_lines: int) -> str:
+    """Return up to `max_lines` lines and MAX_PAGE bytes as text, with a note on where the file continues."""
     *lines, rest = data[:MAX_PAGE].split(b"\n", min(max_lines, MAX_PAGE))
     if len(data) <= MAX_PAGE and not (rest and len(lines) == max_lines):
         return data.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""The server: its table of tools, and its life on standard input and output."""
+"""The MCP server: registers the tools, and serves them on stdin and stdout."""
 
 import asyncio
 import inspect
@@ -25,7 +25,7 @@ OPEN_WORLD = ToolAnnotations(destructive_hint=True, open_world_hint=True)
 
 class _Server(MCPServer):
     async def call_tool(self, name: str, arguments: dict[str, Any], *args: Any, **options: Any) -> Any:
-        """The SDK drops an argument that it does not know, and a model would believe that it had effect."""
+        """Refuse unknown arguments. The SDK drops them silently, so a model would think that they applied."""
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := arguments.keys() - known):
@@ -35,6 +35,7 @@ class _Server(MCPServer):
 
 
 def build(tools: Tools) -> MCPServer:
+    """Create a server that offers these tools, each with hints on what it may change."""
     instructions = INSTRUCTIONS.format(name=tools.name)
     server = _Server("sandboxd", version=version("sandboxd"), instructions=instructions, log_level="WARNING")
     for tool, hints in (
@@ -52,7 +53,7 @@ def build(tools: Tools) -> MCPServer:
 
 
 async def serve(name: str, shell: str) -> None:
-    """Until standard input ends or a signal comes. Either way, commands that still run are killed."""
+    """Serve a sandbox until stdin ends or a signal arrives. Either way, kill the commands that still run."""
     tools = Tools(name, shell)
     signalled: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):

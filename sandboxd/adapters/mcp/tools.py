@@ -1,4 +1,4 @@
-"""The tools. Their docstrings and those of their arguments are what a model reads."""
+"""The MCP tools. The model reads their docstrings, and the descriptions of their arguments."""
 
 import asyncio
 import itertools
@@ -23,13 +23,13 @@ PROGRESS_INTERVAL = 2
 
 FilePath = Annotated[
     str,
-    Field(
-        description="Best absolute. A relative one starts at the sandbox's first directory, whatever `cd`."
-    ),
+    Field(description="The file's path. Prefer an absolute one: a relative path ignores any earlier `cd`."),
 ]
 
 
 class Tools:
+    """The tools for the sandbox `name`. Commands run in the named shell `shell`."""
+
     def __init__(self, name: str, shell: str) -> None:
         self.name = name
         self._shell = shell
@@ -40,16 +40,18 @@ class Tools:
 
     async def bash(
         self,
-        command: Annotated[str, Field(min_length=1, description="The text for bash.")],
+        command: Annotated[str, Field(min_length=1, description="The bash script to run.")],
         context: Context,
-        timeout: Annotated[float, Field(gt=0, le=MAX_TIMEOUT, description="In seconds.")] = 300,
+        timeout: Annotated[
+            float, Field(gt=0, le=MAX_TIMEOUT, description="The time limit in seconds.")
+        ] = 300,
     ) -> CallToolResult:
         """Run a command with bash in the sandbox, and get its output and exit code.
 
         - The directory, variables and functions carry over to later calls. Shell options and jobs do not.
         - There is no terminal, and stdin is empty. Start a server with &, and send its output to a file.
         - After `timeout` the command and all that it started are killed.
-        - Of long output you get the start and the end. For the rest, send it to a file and read that.
+        - Long output is cut to its start and its end. For the rest, send it to a file and read that.
         """
         async with self._sandbox() as box, self._track_command(context):
             result = await run_cancellable(
@@ -62,7 +64,7 @@ class Tools:
     async def read_file(
         self,
         path: FilePath,
-        start_line: Annotated[int, Field(ge=1, description="The first line is 1.")] = 1,
+        start_line: Annotated[int, Field(ge=1, description="The line to start at, counted from 1.")] = 1,
         max_lines: Annotated[int, Field(ge=1)] = 2000,
     ) -> str | Image:
         """Read a text file in the sandbox, a page at a time, or look at a PNG, JPEG, GIF or WebP image."""
@@ -78,12 +80,12 @@ class Tools:
     async def edit_file(
         self,
         path: FilePath,
-        old_text: Annotated[str, Field(min_length=1, description="Exactly as in the file.")],
+        old_text: Annotated[str, Field(min_length=1, description="The exact text to replace.")],
         new_text: str,
         replace_all: bool = False,
     ) -> str:
         """Replace text in a file in the sandbox. Unless `replace_all`, `old_text` must occur only once."""
-        old, new = old_text.encode(), new_text.encode()  # so the rest stays as it is, in whatever encoding
+        old, new = old_text.encode(), new_text.encode()  # edit bytes, to preserve the rest in any encoding
         async with self._sandbox() as box, self._write_lock:
             async with aclosing(box.stream_file(path)) as parts:
                 content = await files.read_all(parts, files.MAX_EDITED)
@@ -98,7 +100,7 @@ class Tools:
     async def snapshot(
         self,
         label: Annotated[
-            str | None, Field(description="Keeps it until it is deleted. Without one, it expires in time.")
+            str | None, Field(description="A name for the snapshot. Only a snapshot without one expires.")
         ] = None,
     ) -> str:
         """Save all of the sandbox's files, so that `rollback` can return to them. Processes keep running."""
@@ -120,9 +122,9 @@ class Tools:
         return "\n".join(lines) or "There are no snapshots yet."
 
     async def rollback(self, snapshot: Annotated[str, Field(description="A snapshot's id.")]) -> str:
-        """Put all of the sandbox's files back as they are in a snapshot, and end its processes.
+        """Restore all of the sandbox's files from a snapshot, and end its processes.
 
-        The present files are saved first, so this can be undone.
+        The current files are saved first, so this can be undone.
         """
         async with self._sandbox() as box:
             replaced = (await box.rollback(snapshot)).replaced_snapshot
@@ -131,9 +133,11 @@ class Tools:
         )
 
     async def expose(self, port: Annotated[int, Field(ge=1, le=65535)]) -> str:
-        """Get a private link by which the user's browser reaches a web server on a port in the sandbox."""
+        """Get a private link that lets the user's browser reach a web server on a port in the sandbox."""
         async with self._sandbox() as box:
-            existing = [preview for preview in await box.ports() if preview.port == port]  # it may be public
+            existing = [
+                preview for preview in await box.ports() if preview.port == port
+            ]  # leave it public if it is
             return (existing[0] if existing else await box.expose(port)).link
 
     async def close(self) -> None:
@@ -146,7 +150,11 @@ class Tools:
 
     @asynccontextmanager
     async def _sandbox(self) -> AsyncIterator[AsyncSandbox]:
-        """Found at the first call: clients start their servers long before, perhaps before the daemon."""
+        """Yield the sandbox, and turn our errors into tool errors.
+
+        The sandbox is looked up at the first tool call, because MCP clients start their servers early,
+        perhaps before the daemon.
+        """
         try:
             self._client = self._client or AsyncClient()
             self._box = self._box or await _get_or_create(self._client, self.name)
@@ -160,7 +168,10 @@ class Tools:
 
     @asynccontextmanager
     async def _track_command(self, context: Context) -> AsyncIterator[None]:
-        """Around a command. Clients give up on a call that reports no progress."""
+        """Register a running command so that `close` can cancel it, and report progress while it runs.
+
+        MCP clients give up on a call that reports no progress.
+        """
 
         async def report() -> None:
             for seconds in itertools.count(PROGRESS_INTERVAL, PROGRESS_INTERVAL):
@@ -179,6 +190,6 @@ class Tools:
 
 async def _get_or_create(client: AsyncClient, name: str) -> AsyncSandbox:
     try:
-        return await client.sandbox(name, create=False)  # all that a token for reading may do
+        return await client.sandbox(name, create=False)  # a read-only token may not create
     except NotFoundError:
         return await client.sandbox(name)

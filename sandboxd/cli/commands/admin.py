@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor` and `build-images`, which prepare a machine or a cluster and need no running daemon."""
 
 import logging
 from typing import Annotated, Any
@@ -17,7 +17,10 @@ def doctor(
     store_url: StoreUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Check what the daemon needs, and say how to mend it. Changes nothing, and exits with 1 on a fault."""
+    """Check the daemon's requirements, and say how to fix faults.
+
+    Changes nothing. Exits with 1 if there is a fault.
+    """
     from ...doctor import Finding, examine
     from .serve import load_config
 
@@ -33,7 +36,7 @@ def doctor(
     findings = []
     for finding in checks:
         findings.append(finding)
-        if not as_json:  # at once, since the next check may wait for a silent server
+        if not as_json:  # print now, because the next check may wait for a server that hangs
             print_line(f"{finding.status:8} {finding.check:9} {sanitize(finding.detail)}")
             if finding.remedy:
                 print_line(f"{'':18} {sanitize(finding.remedy)}")
@@ -45,10 +48,13 @@ def doctor(
 
 def build_images(
     registry: Annotated[
-        str | None, typer.Option(help="Push them there, such as registry.example.com/team.")
+        str | None, typer.Option(help="Push the images to this registry, such as registry.example.com/team.")
     ] = None,
 ) -> None:
-    """Build the default image and the guest's with Docker, for a cluster, and print their names."""
+    """Build the images that a Kubernetes cluster needs.
+
+    Builds the default image and the guest's image with Docker, and prints their names.
+    """
     import asyncio
 
     from ...runtimes.docker.engine import Engine

@@ -1,4 +1,4 @@
-"""`command ...`: commands that were started earlier, by their id."""
+"""`command ...`: works on commands that were started earlier, by their ids."""
 
 from typing import Annotated
 
@@ -11,9 +11,9 @@ from ..options import Json, Name, command_group
 from ..output.format import print_json, print_notices, print_table, write_event
 from ..output.stdio import STDERR, STDOUT, print_message, read_stdin, write
 
-app = command_group("List commands; and by its id, read, follow, wait for, signal or write to one.")
+app = command_group("List, inspect and control commands that were started earlier.")
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="From `exec --background`, or given to `exec --id`.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The command's id, as `exec --background` prints it.")]
 
 
 @app.command("show")
@@ -36,7 +36,7 @@ def show_command(name: Name, command_id: Id, as_json: Json = False) -> None:
 @app.command("list")
 def list_commands(
     name: Name,
-    show_all: Annotated[bool, typer.Option("--all", "-a", help="Also those of the foreground.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", "-a", help="Include foreground commands.")] = False,
     as_json: Json = False,
 ) -> None:
     """List the background commands of the last day, newest first."""
@@ -51,10 +51,10 @@ def list_commands(
 def follow_command(
     name: Name,
     command_id: Id,
-    stdout_offset: Annotated[int, typer.Option(metavar="BYTE", help="Where to start in stdout.")] = 0,
-    stderr_offset: Annotated[int, typer.Option(metavar="BYTE", help="Where to start in stderr.")] = 0,
+    stdout_offset: Annotated[int, typer.Option(metavar="BYTE", help="Start stdout at this byte.")] = 0,
+    stderr_offset: Annotated[int, typer.Option(metavar="BYTE", help="Start stderr at this byte.")] = 0,
 ) -> None:
-    """Print a command's output as it comes, and exit with its code. Ctrl-C leaves it running."""
+    """Stream a command's output, and exit with its code. Ctrl-C leaves the command running."""
     with exit_on_error(SANDBOXD_FAILED):
         box = Client().sandbox(name, create=False)
         for event in box.output(
@@ -71,7 +71,9 @@ def follow_command(
 def wait_for_command(
     name: Name,
     command_id: Id,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Then exit with 124.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Exit with 124 after this long.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Wait for a command to end, and exit with its code."""
@@ -92,7 +94,7 @@ def signal_command(
     command_id: Id,
     signal: Annotated[str, typer.Argument(metavar="SIGNAL", help="A name, such as INT or SIGKILL.")] = "TERM",
 ) -> None:
-    """Signal a command and all that it started."""
+    """Send a signal to a command and its child processes."""
     Client().sandbox(name, create=False).signal(command_id, "SIG" + signal.upper().removeprefix("SIG"))
 
 
@@ -100,7 +102,7 @@ def signal_command(
 def write_to_command(
     name: Name,
     command_id: Id,
-    close: Annotated[bool, typer.Option("--close", help="Then end its input.")] = False,
+    close: Annotated[bool, typer.Option("--close", help="Close its stdin afterwards.")] = False,
 ) -> None:
-    """Pass stdin to a command started with --background --stdin."""
+    """Send stdin to a command started with --background --stdin."""
     Client().sandbox(name, create=False).write_stdin(command_id, read_stdin(), close=close)

@@ -1,4 +1,4 @@
-"""`exec`."""
+"""`exec`: runs a command, and connects it to this process's output, input and signals."""
 
 import errno
 import os
@@ -28,7 +28,7 @@ FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUI
 
 class ExecCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Our options end where the command starts, so that `exec NAME grep -n x` keeps its -n."""
+        """Stop parsing our options where the command starts, so that `exec NAME grep -n x` keeps its -n."""
         options = [param for param in self.params if isinstance(param, TyperOption) and not param.is_flag]
         takes_value = {flag for option in options for flag in option.opts}
         words, seen_name = iter(enumerate(args)), False
@@ -50,7 +50,7 @@ def execute(
     words: Annotated[
         list[str],
         typer.Argument(
-            metavar="CMD", help="After --: a program and its arguments, or one word of bash text."
+            metavar="CMD", help="The command: a program and its arguments, or one quoted bash script."
         ),
     ],
     user: User = None,
@@ -58,32 +58,34 @@ def execute(
     env: Env = None,
     shell: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Share directory and variables with calls that give this name."),
+        typer.Option(metavar="NAME", help="Use this named shell, which keeps its directory and variables."),
     ] = None,
     timeout: Annotated[
         str | None,
-        typer.Option(metavar="SECONDS|never", help="Then kill it. 300 by default; never in the background."),
+        typer.Option(
+            metavar="SECONDS|never", help="Kill it after this long. Default: 300, or never with --background."
+        ),
     ] = None,
     command_id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="The same id never runs twice.")
+        str | None, typer.Option("--id", metavar="ID", help="Set the command's id. An id never runs twice.")
     ] = None,
-    background: Annotated[bool, typer.Option("--background", help="Start it, and print its id.")] = False,
+    background: Annotated[bool, typer.Option("--background", help="Print its id, and do not wait.")] = False,
     stdin: Annotated[
         bool | None,
         typer.Option(
-            help="Whether it gets input: ours, or in the background that of `command write`. "
-            "By default, only in the foreground."
+            help="Pass stdin to the command. With --background, `command write` supplies the input. "
+            "Default: on in the foreground, off in the background."
         ),
     ] = None,
     max_output: Annotated[
         int | None,
-        typer.Option(metavar="BYTES", help="How much of each stream is kept for --json and `command show`."),
+        typer.Option(metavar="BYTES", help="Store this much of each stream for --json and `command show`."),
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the result as JSON, not the output.")
     ] = False,
 ) -> None:
-    """Run a command, and exit with its code. Creates the sandbox if need be."""
+    """Run a command, and exit with its code. Creates the sandbox if it does not exist."""
     options = ExecOptions(user=user, cwd=cwd, env=parse_pairs(env, "--env"), shell=shell, id=command_id)
     options["encoding"] = "utf-8" if as_json else "base64"
     options["keep_stdin_open"] = (not background and has_stdin()) if stdin is None else stdin
@@ -111,6 +113,7 @@ def execute(
 def _run_attached(
     box: Sandbox, command: str | Sequence[str], options: ExecOptions, *, echo: bool
 ) -> ExitEvent:
+    """Run a command until it exits, forwarding our stdin and signals, and with `echo` its output."""
     forwarder = _Forwarder(box)
     with closing(box.stream(command, **options)) as events:
         for event in events:
@@ -127,17 +130,21 @@ def _run_attached(
 
 
 class _Forwarder:
-    """Its threads are daemons, since they may wait for input or signals that never come."""
+    """Forwards our signals and stdin to a running command, and its output to us.
+
+    The third signal kills the command. The threads are daemon threads, because they may wait for input or
+    signals that never come.
+    """
 
     def __init__(self, box: Sandbox) -> None:
         self.input_error: SandboxdError | OSError | None = None
         self._box = box
-        self._signals: SimpleQueue[Signals] = SimpleQueue()  # the one queue that is safe in a handler
+        self._signals: SimpleQueue[Signals] = SimpleQueue()  # reentrant, so safe in a signal handler
         self._signal_count = 0
         for number in FORWARDED_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._on_signal)
-        signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # or reading the terminal suspends `exec ... &`
+        signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # or reading the terminal would suspend `exec ... &`
 
     def attach(self, command_id: str, stdin: bool) -> None:
         self._id = command_id
@@ -148,7 +155,7 @@ class _Forwarder:
     def echo(self, event: OutputEvent) -> None:
         try:
             write_event(event)
-        except OSError:  # nobody reads any more, and a disconnect alone never ends a command
+        except OSError:  # our reader is gone, and disconnecting would not end the command
             with suppress(SandboxdError):
                 self._box.signal(self._id, signal.SIGTERM)
             raise
@@ -158,7 +165,7 @@ class _Forwarder:
         if self._signal_count == 2:
             print_message("Once more kills the command.")
         elif self._signal_count >= 3:
-            signal.signal(number, signal.SIG_DFL)  # a way out, should the daemon hang
+            signal.signal(number, signal.SIG_DFL)  # so that one more ends us, if the daemon hangs
             number = signal.SIGKILL
         self._signals.put(Signals(number))
 
@@ -175,17 +182,17 @@ class _Forwarder:
         except (SandboxdError, OSError) as error:
             if getattr(error, "code", None) != "stdin_closed":
                 self.input_error = error
-                self._signals.put(signal.SIGTERM)  # it must not take part of its input for all of it
+                self._signals.put(signal.SIGTERM)  # or it would treat partial input as complete
 
     def _send_input(self) -> int:
-        """Returns how many bytes it sent."""
-        offset = 0  # so that a repeat of the command, which joins it, feeds it nothing twice
+        """Send all of stdin to the command, and return the number of bytes sent."""
+        offset = 0  # a repeat with the same --id joins the command, and offsets stop it from resending input
         try:
             for part in read_stdin():
                 self._box.write_stdin(self._id, part, offset=offset)
                 offset += len(part)
         except OSError as error:
-            # A background job's terminal, and the write-only stdin that nohup leaves, are no input.
+            # Treat a background job's terminal (EIO) and nohup's write-only stdin (EBADF) as empty input.
             if error.errno != errno.EBADF and not (error.errno == errno.EIO and os.isatty(STDIN)):
                 error.filename = "stdin"
                 raise

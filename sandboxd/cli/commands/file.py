@@ -1,4 +1,4 @@
-"""`file ...`: a live sandbox's files."""
+"""`file ...` and `cp`: work on the files of a live sandbox."""
 
 import os
 import posixpath
@@ -18,19 +18,24 @@ from ..output.format import entry_name, file_columns, print_json, print_table
 from ..output.progress import show_transfer_progress
 from ..output.stdio import BLOCK, STDOUT, read_stdin, write_download
 
-app = command_group("List, describe, make, move and delete a sandbox's files.")
+app = command_group("List, inspect, create, move and delete a sandbox's files.")
 
-RemoteArgument = Annotated[str, typer.Argument(metavar="NAME:PATH")]
+RemoteArgument = Annotated[str, typer.Argument(metavar="NAME:PATH", help="A sandbox, and a path in it.")]
 CopyArgument = Annotated[str, typer.Argument(help="A local path, NAME:PATH, or - for stdin or stdout.")]
 
 
 class RemotePath(NamedTuple):
+    """A NAME:PATH argument: a sandbox's name, and a path in that sandbox."""
+
     name: str
     path: str
 
     @classmethod
     def parse(cls, text: str) -> "RemotePath | None":
-        """As for scp, a slash before the first colon makes a path local."""
+        """Parse NAME:PATH, or return None for a local path.
+
+        As with scp, a slash before the first colon makes a path local.
+        """
         name, colon, path = text.partition(":")
         return cls(name, path or ".") if colon and "/" not in name else None
 
@@ -52,7 +57,7 @@ def list_files(place: RemoteArgument, user: User = None, as_json: Json = False) 
 
 @app.command("stat")
 def stat_file(place: RemoteArgument, user: User = None, as_json: Json = False) -> None:
-    """Describe one path."""
+    """Show the type, mode, owner and size of a path."""
     box, path = _open(place)
     entry = box.stat(path, user=user)
     return print_json(entry) if as_json else print_table(("", ""), entry)
@@ -61,10 +66,10 @@ def stat_file(place: RemoteArgument, user: User = None, as_json: Json = False) -
 @app.command("mkdir")
 def make_directory(
     place: RemoteArgument,
-    mode: Annotated[str | None, typer.Option(metavar="OCTAL")] = None,
+    mode: Annotated[str | None, typer.Option(metavar="OCTAL", help="Set its mode, such as 755.")] = None,
     user: User = None,
 ) -> None:
-    """Make a directory, with its parents."""
+    """Create a directory, and any missing parents."""
     box, path = _open(place)
     box.mkdir(path, mode=_parse_mode(mode), user=user)
 
@@ -72,8 +77,8 @@ def make_directory(
 @app.command("mv")
 def move(
     place: RemoteArgument,
-    to: Annotated[str, typer.Argument(metavar="PATH", help="Its whole new path, in the same sandbox.")],
-    replace: Annotated[bool, typer.Option("--replace", help="Even if something is there.")] = False,
+    to: Annotated[str, typer.Argument(metavar="PATH", help="The full new path, in the same sandbox.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite an existing target.")] = False,
     user: User = None,
 ) -> None:
     """Move or rename a file or a directory."""
@@ -87,7 +92,7 @@ def move(
 def remove(
     place: RemoteArgument,
     recursive: Annotated[
-        bool, typer.Option("--recursive", "-r", help="Delete a directory with all that is in it.")
+        bool, typer.Option("--recursive", "-r", help="Delete a directory and its content.")
     ] = False,
     user: User = None,
 ) -> None:
@@ -101,10 +106,10 @@ def copy(
     target: CopyArgument,
     user: User = None,
     mode: Annotated[
-        str | None, typer.Option(metavar="OCTAL", help="The mode of an uploaded file; its own by default.")
+        str | None, typer.Option(metavar="OCTAL", help="Set an uploaded file's mode. Default: unchanged.")
     ] = None,
 ) -> None:
-    """Copy a file or a directory into or out of a sandbox. DIR/. is what is in a directory."""
+    """Copy a file or a directory into or out of a sandbox. DIR/. copies only the directory's content."""
     match RemotePath.parse(source), RemotePath.parse(target):
         case None, RemotePath() as remote if not (mode and os.path.isdir(source)):
             _upload(source, remote, user, _parse_mode(mode))
@@ -172,10 +177,13 @@ def _is_directory(box: Sandbox, path: str, user: str | None) -> bool:
     try:
         return box.stat(path, follow=True, user=user).type == "directory"
     except (NotFoundError, InvalidRequestError):
-        return False  # writing says what is wrong, if anything
+        return False  # if the path is unusable, the write will report it
 
 
 def _base_name(path: str) -> str:
-    """From what was typed, never from the sandbox."""
+    """Return the name that a copy gets inside a target directory.
+
+    `path` must be what the user typed, never a name from the sandbox, which is untrusted.
+    """
     name = posixpath.basename(path.rstrip("/"))
     return "." if name in ("", "..") else name

@@ -1,4 +1,4 @@
-"""`mcp`."""
+"""`mcp`: serves a sandbox to an MCP client. The server itself is in `adapters.mcp`."""
 
 from typing import Annotated
 
@@ -11,15 +11,18 @@ from ..options import Name
 def serve_mcp(
     name: Name,
     shell: Annotated[
-        str, typer.Option(metavar="NAME", help="The shell whose directory and variables its commands share.")
+        str, typer.Option(metavar="NAME", help="Run the client's commands in this named shell.")
     ] = "mcp",
 ) -> None:
-    """Give an MCP client a sandbox, over stdin and stdout. Creates it at the first call if need be."""
+    """Serve a sandbox to an MCP client, over stdin and stdout.
+
+    The first tool call creates the sandbox if it does not exist.
+    """
     check_name(name)
     check_name(shell, "shell's name")
 
     import asyncio
 
-    from ...adapters.mcp import serve  # the SDK takes longer to load than any other command to run
+    from ...adapters.mcp import serve  # imported late, because the MCP SDK is very slow to load
 
     asyncio.run(serve(name, shell))

@@ -1,4 +1,4 @@
-"""`expose`, `unexpose`, `ports` and `connections`."""
+"""`expose`, `unexpose`, `ports` and `connections`: the traffic into and out of a sandbox."""
 
 from typing import Annotated
 
@@ -10,22 +10,22 @@ from ..options import Json, Name
 from ..output.format import print_json, print_table
 from ..output.stdio import print_line
 
-Port = Annotated[int, typer.Argument(metavar="PORT", min=1, max=65535, help="In the sandbox.")]
+Port = Annotated[int, typer.Argument(metavar="PORT", min=1, max=65535, help="A port in the sandbox.")]
 
 
 def expose(
     name: Name,
     port: Port,
-    public: Annotated[bool, typer.Option("--public", help="Let in anyone who has the URL.")] = False,
+    public: Annotated[bool, typer.Option("--public", help="Allow anyone who has the URL.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Give a port a URL, and print the link that opens it."""
+    """Expose a port at a URL, and print the link that opens it."""
     preview = Client().sandbox(name, create=False).expose(port, public=public)
     return print_json(preview) if as_json else print_line(preview.link)
 
 
 def unexpose(name: Name, port: Port) -> None:
-    """Close a port's URL. Its link stops working for good."""
+    """Stop exposing a port. Its link stops working permanently."""
     Client().sandbox(name, create=False).unexpose(port)
 
 
@@ -41,10 +41,10 @@ def list_ports(name: Name, as_json: Json = False) -> None:
 
 def list_connections(
     name: Name,
-    refused: Annotated[bool, typer.Option("--refused", help="Only those that were refused.")] = False,
+    refused: Annotated[bool, typer.Option("--refused", help="List only refused connections.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List where a sandbox connected, newest first."""
+    """List a sandbox's outgoing connections, newest first."""
     connections = list(
         Client().sandbox(name, create=False).connections(outcome="refused" if refused else None)
     )

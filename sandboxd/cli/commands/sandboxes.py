@@ -1,4 +1,7 @@
-"""`create`, `update`, `stop` and `rm`."""
+"""`create`, `ls`, `show`, `stats`, `update`, `stop`, `rm` and `fork`: work on whole sandboxes.
+
+`ls`, `show` and `stats` never wake a sandbox.
+"""
 
 import warnings
 from itertools import islice
@@ -24,13 +27,13 @@ from ..output.stdio import print_line, print_message, sanitize
 from ..references import REFERENCE_FORMS, resolve_snapshot
 from .secret import secrets_from_environment
 
-Cpus = Annotated[float | None, typer.Option(metavar="N", help="The most cores that it may use.")]
-Memory = Annotated[int | None, typer.Option(metavar="MB", help="The most memory that it may use.")]
+Cpus = Annotated[float | None, typer.Option(metavar="N", help="Limit it to this many CPU cores.")]
+Memory = Annotated[int | None, typer.Option(metavar="MB", help="Limit its memory.")]
 IdleTimeout = Annotated[
     str | None, typer.Option(metavar="SECONDS|never", help="Stop after this long without use.")
 ]
 MaxUnattended = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="How long background work may keep it awake.")
+    float | None, typer.Option(metavar="SECONDS", help="Limit how long background work keeps it awake.")
 ]
 SnapshotInterval = Annotated[
     str | None, typer.Option(metavar="SECONDS|never", help="While it runs, save changes within this long.")
@@ -39,21 +42,19 @@ RetentionAll = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Keep every snapshot up to this age.")
 ]
 RetentionHourly = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Keep the last of each hour up to this age.")
+    float | None, typer.Option(metavar="SECONDS", help="Keep one snapshot an hour up to this age.")
 ]
 RetentionDaily = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Keep the last of each day up to this age.")
+    float | None, typer.Option(metavar="SECONDS", help="Keep one snapshot a day up to this age.")
 ]
-Disk = Annotated[str | None, typer.Option(metavar="MB|none", help="The most that its files may take.")]
+Disk = Annotated[str | None, typer.Option(metavar="MB|none", help="Limit the size of its files.")]
 NetworkMode = Annotated[
     str | None,
-    typer.Option("--network", metavar="public|allowlist|none|direct", help="Where it may connect."),
+    typer.Option("--network", metavar="public|allowlist|none|direct", help="Set where it may connect."),
 ]
 Allow = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="RULE", help="Allow only such a domain, *.domain or CIDR, with any :port. Repeatable."
-    ),
+    typer.Option(metavar="RULE", help="Allowlist a domain, *.domain or CIDR; :port is optional. Repeatable."),
 ]
 Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Set a label. Repeatable.")
@@ -64,10 +65,9 @@ STATES = get_args(State)
 
 def create(
     name: Name,
-    image: Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="Any Linux image.")] = None,
+    image: Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="Use this image.")] = None,
     from_snapshot: Annotated[
-        str | None,
-        typer.Option(metavar="SNAPSHOT", help=f"Begin with its files and image: {REFERENCE_FORMS}."),
+        str | None, typer.Option(metavar="SNAPSHOT", help=f"Start from this snapshot: {REFERENCE_FORMS}.")
     ] = None,
     env: Env = None,
     label: Labels = None,
@@ -84,24 +84,26 @@ def create(
     allow: Allow = None,
     secret: Annotated[
         list[str] | None,
-        typer.Option(metavar="DOMAIN[,HEADER]=VARIABLE", help="A secret, from our environment. Repeatable."),
+        typer.Option(metavar="DOMAIN[,HEADER]=VARIABLE", help="Add a secret from a variable. Repeatable."),
     ] = None,
-    source: Annotated[str | None, typer.Option(metavar="URL", help="A git repository to begin with.")] = None,
-    revision: Annotated[str | None, typer.Option(metavar="NAME", help="Its branch, tag or commit.")] = None,
+    source: Annotated[str | None, typer.Option(metavar="URL", help="Clone this git repository.")] = None,
+    revision: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this branch, tag or commit.")
+    ] = None,
     depth: Annotated[int | None, typer.Option(metavar="N", help="Fetch only this many commits.")] = None,
-    tarball: Annotated[str | None, typer.Option(metavar="URL", help="A tarball to begin with.")] = None,
+    tarball: Annotated[str | None, typer.Option(metavar="URL", help="Unpack this tarball.")] = None,
     strip_components: Annotated[
-        int | None, typer.Option(metavar="N", help="Drop its top directories.")
+        int | None, typer.Option(metavar="N", help="Strip this many leading directories from the tarball.")
     ] = None,
-    source_path: Annotated[str | None, typer.Option(metavar="DIR", help="Where either goes.")] = None,
+    source_path: Annotated[str | None, typer.Option(metavar="DIR", help="Clone or unpack it here.")] = None,
     on_create: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="Run this once, after that.")
+        str | None, typer.Option(metavar="COMMAND", help="Run this once, when the source is in place.")
     ] = None,
     service: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=COMMAND", help="Keep this running. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME=COMMAND", help="Keep this command running. Repeatable.")
     ] = None,
-    persistent: Annotated[bool | None, typer.Option(help="Whether its files outlive a stop.")] = None,
-    wake: Annotated[bool, typer.Option(help="Whether to start it now.")] = True,
+    persistent: Annotated[bool | None, typer.Option(help="Keep its files when it stops.")] = None,
+    wake: Annotated[bool, typer.Option(help="Start it now.")] = True,
     as_json: Json = False,
 ) -> None:
     """Create a sandbox, unless it exists, and wake it."""
@@ -144,18 +146,16 @@ def create(
 
 
 def list_sandboxes(
-    prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only names that start so.")] = None,
-    state: Annotated[
-        str | None, typer.Option(metavar="|".join(STATES), help="Only those in this state.")
-    ] = None,
+    prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Filter by name prefix.")] = None,
+    state: Annotated[str | None, typer.Option(metavar="|".join(STATES), help="Filter by state.")] = None,
     label: Annotated[
         list[str] | None,
-        typer.Option("--label", "-l", metavar="KEY[=VALUE]", help="Only those with this label. Repeatable."),
+        typer.Option("--label", "-l", metavar="KEY[=VALUE]", help="Filter by label. Repeatable."),
     ] = None,
     as_json: Json = False,
 ) -> None:
     """List sandboxes, newest first."""
-    if state not in (None, *STATES):  # Typer's own check of a choice speaks pydantic's jargon
+    if state not in (None, *STATES):  # checked here, because Typer's own message is pydantic jargon
         raise typer.BadParameter(f"{state!r} is not one of {', '.join(STATES)}.", param_hint="--state")
     filters = (item.partition("=") for item in label or [])
     labels = {key: value if equals else None for key, equals, value in filters}
@@ -238,10 +238,13 @@ def update(
     disk_mb: Disk = None,
     network: NetworkMode = None,
     allow: Allow = None,
-    disallow: Annotated[list[str] | None, typer.Option(metavar="RULE", help="Remove a rule.")] = None,
+    disallow: Annotated[list[str] | None, typer.Option(metavar="RULE", help="Remove an allow rule.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Change a sandbox's settings. Variables, labels, rules and ages that are not named stay."""
+    """Change a sandbox's settings.
+
+    Variables, labels, network rules and retention ages that you do not name stay as they are.
+    """
     box = Client().sandbox(name, create=False)
     before = box.info()
     ages = _without_none(all=retention_all, hourly=retention_hourly, daily=retention_daily)
@@ -267,8 +270,7 @@ def update(
 
 
 def stop(
-    names: Names,
-    evict: Annotated[bool, typer.Option("--evict", help="Also remove the container.")] = False,
+    names: Names, evict: Annotated[bool, typer.Option("--evict", help="Also remove the container.")] = False
 ) -> None:
     """Snapshot and stop sandboxes. Any use wakes them again."""
 
@@ -291,7 +293,7 @@ def remove(
     client = Client()
 
     def remove_one(name: str) -> None:
-        # Listed first, so that none can belong to a sandbox that takes the name meanwhile.
+        # List these before the lookup, so that none belongs to a new sandbox that reuses the name.
         leftovers = list(client.snapshots(sandbox=check_name(name))) if purge else []
         try:
             box = client.sandbox(name, create=False)
@@ -314,14 +316,12 @@ def remove(
 
 def fork(
     name: Name,
-    new: Annotated[str, typer.Argument(metavar="NEW", help="A name that is free.")],
-    inherit_secrets: Annotated[
-        bool, typer.Option("--inherit-secrets", help="Give it the secrets too.")
-    ] = False,
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The new sandbox's name.")],
+    inherit_secrets: Annotated[bool, typer.Option("--inherit-secrets", help="Copy the secrets too.")] = False,
     network: NetworkMode = None,
     as_json: Json = False,
 ) -> None:
-    """Make a sandbox with another's present files and settings."""
+    """Create a sandbox from another's current files and settings."""
     changes: dict[str, Any] = {"network": {"mode": network}} if network else {}
     box = (
         Client().sandbox(name, create=False).fork(check_name(new), inherit_secrets=inherit_secrets, **changes)
@@ -332,8 +332,13 @@ def fork(
 def _build_settings(
     idle_timeout: str | None, snapshot_interval: str | None, disk_mb: str | None, **others: object
 ) -> dict[str, Any]:
+    """Return the settings that the user gave, for the API.
+
+    Options that are None were not given, and are left out. The three named options also accept `never` or
+    `none`, which must be sent as null.
+    """
     settings = _without_none(**others)
-    if idle_timeout is not None:  # for these three, null means something
+    if idle_timeout is not None:
         settings["idle_timeout"] = parse_seconds(idle_timeout, "--idle-timeout")
     if snapshot_interval is not None:
         settings["snapshot_interval"] = parse_seconds(snapshot_interval, "--snapshot-interval")
@@ -345,6 +350,7 @@ def _build_settings(
 def _edit_network(
     old: Network, mode: str | None, added: list[str], removed: list[str]
 ) -> dict[str, Any] | None:
+    """Return the network setting after --network, --allow and --disallow, or None if none was given."""
     if unknown := set(removed) - set(old.allow):
         raise typer.BadParameter(f"{min(unknown)!r} is not one of its rules.", param_hint="--disallow")
     if not (mode or added or removed):
@@ -358,6 +364,7 @@ def _without_none(**values: object) -> dict[str, Any]:
 
 
 def _edit_mapping(old: dict[str, str], new: dict[str, str], removed: list[str]) -> dict[str, str] | None:
+    """Return `old` with keys set and removed, or None if there is nothing to change."""
     if not new and not removed:
         return None
     return {key: value for key, value in old.items() if key not in removed} | new

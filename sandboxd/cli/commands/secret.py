@@ -1,4 +1,7 @@
-"""`secret ...`. A value is never an argument, which `ps` and the shell's history would show."""
+"""`secret ...`: manages the secrets that the proxy adds to a sandbox's requests.
+
+A secret's value is never an argument, because `ps` and the shell's history would show it.
+"""
 
 import base64
 import getpass
@@ -14,7 +17,7 @@ from ..options import Json, Name, command_group
 from ..output.format import print_json, print_table
 from ..output.stdio import STDIN, print_line
 
-app = command_group("Have the proxy add a header to requests, without the sandbox ever seeing it.")
+app = command_group("Manage secrets: headers that the proxy adds, and the sandbox never sees.")
 
 Key = Annotated[str, typer.Argument(metavar="SECRET", help="The secret's name.")]
 
@@ -25,14 +28,18 @@ MAX_INPUT = 64 << 10
 def set_secret(
     name: Name,
     key: Key,
-    domain: Annotated[str | None, typer.Option(metavar="HOST", help="Needed for a new secret.")] = None,
-    header: Annotated[str | None, typer.Option(metavar="NAME", help="Authorization by default.")] = None,
+    domain: Annotated[
+        str | None, typer.Option(metavar="HOST", help="Send it to this domain. Required for a new secret.")
+    ] = None,
+    header: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Set the header's name. Default: Authorization.")
+    ] = None,
     bearer: Annotated[bool, typer.Option("--bearer", help="Send it as a bearer token.")] = False,
     basic: Annotated[
         str | None, typer.Option(metavar="USER", help="Send it as this user's password, as git does.")
     ] = None,
 ) -> None:
-    """Add a secret, or give it a new value, which is read from stdin."""
+    """Add or update a secret. The value is read from stdin."""
     box = Client().sandbox(name, create=False)
     old = box.info().secrets.get(key)
     if not (domain := domain or (old.domain if old else None)):
@@ -71,12 +78,12 @@ def remove_secret(name: Name, key: Key) -> None:
 
 
 def secrets_from_environment(items: list[str]) -> dict[str, SecretArguments]:
-    """Each is DOMAIN[,HEADER]=VARIABLE, and is named after the variable."""
+    """Parse DOMAIN[,HEADER]=VARIABLE options into secrets, each named after its environment variable."""
     secrets: dict[str, SecretArguments] = {}
     for item in items:
         match = re.fullmatch(r"([^,=]+)(?:,([^=]+))?=(\w+)", item)
-        if not (match and os.environ.get(match[3])):  # not shown, since it may be the value itself
-            detail = "it must be DOMAIN=VARIABLE, and that variable of ours must hold the header's value."
+        if not (match and os.environ.get(match[3])):  # never quote the item: it may be the secret
+            detail = "it must be DOMAIN=VARIABLE, and that environment variable must hold the header's value."
             raise typer.BadParameter(detail, param_hint="--secret")
         key = match[3] if match[3] not in secrets else f"{match[3]}-{len(secrets) + 1}"
         secrets[key] = SecretArguments(

@@ -1,4 +1,7 @@
-"""`serve`. Its flags are made from Config, so that the two cannot drift apart."""
+"""`serve`: runs the daemon. Importing this module loads the daemon's settings, so it is imported late.
+
+The flags are generated from Config, so that the two cannot drift apart.
+"""
 
 import inspect
 import logging
@@ -40,7 +43,10 @@ EXAMPLE_COMMANDS = (
 
 
 def serve(**flags: Any) -> None:
-    """Run the daemon. A flag wins over its variable. Sandboxes keep running when it exits."""
+    """Run the daemon.
+
+    A flag overrides its environment variable. Sandboxes keep running when the daemon exits.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_on_signal)
     config = load_config(flags)
@@ -49,7 +55,7 @@ def serve(**flags: Any) -> None:
     from ... import daemon  # after the settings are checked, since it is slow to load
     from ...db.lease import LeaseLostError
 
-    if config.log_format == "json":  # whatever collects it reads stdout too, so nothing else is printed
+    if config.log_format == "json":  # log collectors read stdout too, so print no welcome text
         with _log_and_exit_on_error(), _restart_on(LeaseLostError):
             daemon.serve(config)
         return
@@ -69,6 +75,7 @@ def _log_and_exit_on_error() -> Iterator[None]:
 
 @contextmanager
 def _restart_on(kind: type[Exception]) -> Iterator[None]:
+    """Restart the daemon, with the same arguments, if the block raises an exception of this kind."""
     try:
         yield
     except kind as error:
@@ -77,7 +84,10 @@ def _restart_on(kind: type[Exception]) -> Iterator[None]:
 
 
 def allow_many_files() -> None:
-    """At the usual 1,024, the connections of four sandboxes would leave none for the API or the store."""
+    """Raise the limit on open files.
+
+    At the usual 1,024, the connections of four sandboxes would leave no descriptors for the API or the store.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for limit in (10240, 1 << 20):  # macOS may refuse more than the first
         with suppress(ValueError, OSError):
@@ -85,7 +95,11 @@ def allow_many_files() -> None:
 
 
 def _exit_on_signal(*_: object) -> None:
-    """Once it is serving, the daemon holds a signal back until it has closed."""
+    """Handle SIGINT and SIGTERM by exiting, by force if that takes longer than GRACE_SECONDS.
+
+    Once the daemon is serving, it catches these signals itself, and passes them on only after it has shut
+    down.
+    """
     # Python would wait for a thread that builds or pulls an image, which can take minutes.
     force_exit = Timer(GRACE_SECONDS, os._exit, [0])
     force_exit.daemon = True
@@ -94,10 +108,11 @@ def _exit_on_signal(*_: object) -> None:
 
 
 def load_config(flags: dict[str, Any]) -> Config:
+    """Build the settings from the environment and those flags that are not None."""
     try:
         return Config(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
-        # Never with the value, which may be a token or hold a password.
+        # Never quote the value, which may be a token or contain a password.
         problems = [
             (str(problem["loc"][0]), problem["msg"].removeprefix("Value error, "))
             for problem in error.errors()
@@ -109,11 +124,12 @@ def load_config(flags: dict[str, Any]) -> Config:
 
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    """Turn a field of Config into a parameter of `serve`, from which Typer makes a flag."""
     default = field.get_default(call_default_factory=True)
     source = _variable(name) if default in (None, (), {}) else f"{_variable(name)}; default: {default}"
     metavar = name.rpartition("_")[2].upper() if not isinstance(default, int | float) else "N"
     option = typer.Option(_flag(name), metavar=metavar, help=f"{field.description} [{source}]")
-    annotation = Annotated[str | None, option]  # Config parses it, as it does a variable
+    annotation = Annotated[str | None, option]  # Config parses the text, as it does for a variable
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
@@ -127,7 +143,12 @@ def _variable(name: str) -> str:
 
 @contextmanager
 def welcome(config: Config, url: str, link: str) -> Iterator[None]:
-    """A configured token is in no file and is never printed, so it is kept in one while this lasts."""
+    """Print commands to try, and the console's sign-in link.
+
+    Each command works alone, in a terminal that has none of our environment variables. A token from the
+    settings is in no file and is never printed, so it is written to a file for those commands until the block
+    ends.
+    """
     token_file = config.data_dir / "configured-token"
     try:
         token_file.unlink(missing_ok=True)
@@ -137,7 +158,7 @@ def welcome(config: Config, url: str, link: str) -> Iterator[None]:
         prefix = " ".join([*_example_variables(config, url, token_file), _program_path()])
         examples = "".join(f"  {prefix} {command}\n" for command in EXAMPLE_COMMANDS)
         print_line(f"\nTry these in another terminal:\n\n{examples}")
-        if config.runtime == "docker":  # a pod's log has more readers than its secrets do
+        if config.runtime == "docker":  # not in a pod, whose log more people can read than its secrets
             print_line(f"The console (this link signs you in once): {link}\n")
     except OSError as error:  # no reason to stop serving
         log.warning("Cannot print commands to try: %s", error)
@@ -149,6 +170,7 @@ def welcome(config: Config, url: str, link: str) -> Iterator[None]:
 
 
 def _example_variables(config: Config, url: str, token_file: Path) -> Iterator[str]:
+    """Yield the variable assignments that a command needs to find this daemon and its token."""
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     if url != DEFAULT_URL:
         yield f"SANDBOXD_URL={shlex.quote(url)}"
@@ -159,7 +181,7 @@ def _example_variables(config: Config, url: str, token_file: Path) -> Iterator[s
 
 
 def _program_path() -> str:
-    """By its whole path: our PATH may hold a virtual environment that the other terminal's lacks."""
+    """Return how to run sandboxd by its full path: another terminal may lack our virtual environment."""
     script = Path(sysconfig.get_path("scripts"), "sandboxd")
     return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "sandboxd"])
 

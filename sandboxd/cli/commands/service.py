@@ -1,4 +1,4 @@
-"""`service ...`."""
+"""`service ...`: manages the commands that a sandbox keeps running."""
 
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ from ..options import Env, Json, Name, User, command_group, parse_pairs
 from ..output.format import print_json, print_table, write_event
 from ..output.stdio import print_line
 
-app = command_group("Keep commands running: they start at every wake, and again after a crash.")
+app = command_group("Manage services. They start at every wake, and restart after a crash.")
 
 Key = Annotated[str, typer.Argument(metavar="SERVICE", help="The service's name.")]
 
@@ -19,11 +19,13 @@ Key = Annotated[str, typer.Argument(metavar="SERVICE", help="The service's name.
 def set_service(
     name: Name,
     key: Key,
-    command: Annotated[str, typer.Argument(metavar="COMMAND", help="Text for bash, as one word.")],
+    command: Annotated[str, typer.Argument(metavar="COMMAND", help="A bash script, as one argument.")],
     cwd: Annotated[str | None, typer.Option(metavar="DIR", help="Run in this directory.")] = None,
     env: Env = None,
     user: User = None,
-    stop_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="From SIGTERM to SIGKILL.")] = 10,
+    stop_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Wait this long after SIGTERM before SIGKILL.")
+    ] = 10,
 ) -> None:
     """Add a service, or replace it."""
     box = Client().sandbox(name, create=False)
@@ -52,9 +54,9 @@ def list_services(name: Name, as_json: Json = False) -> None:
 def show_logs(
     name: Name,
     key: Key,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new output.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new output.")] = False,
 ) -> None:
-    """Print what is kept of a service's output."""
+    """Print a service's stored output."""
     for event in Client().sandbox(name, create=False).service_logs(key, follow=follow, encoding="base64"):
         write_event(event)
 
@@ -67,7 +69,7 @@ def restart(name: Name, key: Key) -> None:
 
 @app.command("rm")
 def remove(name: Name, key: Key) -> None:
-    """Stop a service, and forget it."""
+    """Stop a service, and delete it."""
     box = Client().sandbox(name, create=False)
     if not (services := _service_settings(box)).pop(key, None):
         raise NotFoundError("service_not_found", f"{name!r} has no service {key!r}.")

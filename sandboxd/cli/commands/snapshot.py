@@ -1,4 +1,7 @@
-"""`snapshot create`, `list`, `show`, `log`, `label` and `rm`: snapshots as wholes."""
+"""`snapshot ...` and `rollback`: take snapshots, look inside them, and go back to earlier files.
+
+Looking inside a snapshot never starts a container.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -25,7 +28,7 @@ from ..output.format import (
 from ..output.stdio import STDOUT, print_content, print_line, print_message, sanitize, write_download
 from ..references import REFERENCE_FORMS, Reference, open_snapshot, resolve_snapshot
 
-app = command_group("Take snapshots, look inside them, and put files back.")
+app = command_group("Take snapshots, look inside them, and restore files.")
 
 OWN_FORMS = f"a label of this sandbox, {REFERENCE_FORMS}"
 
@@ -35,7 +38,7 @@ def create(
     name: Name,
     label: Annotated[
         str | None,
-        typer.Option("--label", "-l", metavar="LABEL", help="Keeps it from retention, and from `rm`."),
+        typer.Option("--label", "-l", metavar="LABEL", help="Label it, so that retention and `rm` spare it."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -49,11 +52,11 @@ def list_snapshots(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="NAME", help="Only this sandbox's, even if it is deleted.", autocompletion=sandbox_names
+            metavar="NAME", help="Filter by sandbox, even a deleted one.", autocompletion=sandbox_names
         ),
     ] = None,
     label: Annotated[
-        str | None, typer.Option("--label", "-l", metavar="LABEL", help="Only those with this label.")
+        str | None, typer.Option("--label", "-l", metavar="LABEL", help="Filter by label.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -61,13 +64,13 @@ def list_snapshots(
     client = Client()
     snapshots = list(client.snapshots(sandbox=name and check_name(name), label=label))
     if name and not snapshots and not any(client.snapshots(sandbox=name)):
-        client.sandbox(name, create=False)  # so that a misspelt name is not taken for an empty history
+        client.sandbox(name, create=False)  # so that a misspelt name is an error, not an empty list
     return print_json(snapshots) if as_json else _print_snapshots(snapshots)
 
 
 @app.command("show")
 def show_snapshot(reference: Reference, as_json: Json = False) -> None:
-    """Show where a snapshot comes from, its size and savings."""
+    """Show a snapshot's origin, size and savings."""
     info = open_snapshot(reference).info()
     if as_json:
         return print_json(info)
@@ -89,7 +92,7 @@ def log(reference: Reference, as_json: Json = False) -> None:
 @app.command("label")
 def relabel(
     reference: Reference,
-    label: Annotated[str | None, typer.Argument(metavar="LABEL", help="Replaces the one it has.")] = None,
+    label: Annotated[str | None, typer.Argument(metavar="LABEL", help="The new label.")] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Remove its label.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -104,9 +107,11 @@ def relabel(
 
 @app.command("rm")
 def remove(
-    references: Annotated[list[str], typer.Argument(metavar="SNAPSHOT", help=f"Each is {REFERENCE_FORMS}.")],
+    references: Annotated[
+        list[str], typer.Argument(metavar="SNAPSHOT", help=f"The snapshots, each {REFERENCE_FORMS}.")
+    ],
 ) -> None:
-    """Delete snapshots, but never a sandbox's head."""
+    """Delete snapshots. A sandbox's head, its latest snapshot, cannot be deleted."""
     client = Client()
 
     def remove_one(reference: str) -> None:
@@ -138,9 +143,9 @@ def cat(reference: Reference, path: SandboxPath) -> None:
 def diff(
     reference: Reference,
     against: Annotated[
-        str | None, typer.Option(metavar="SNAPSHOT", help="The older side; its parent by default.")
+        str | None, typer.Option(metavar="SNAPSHOT", help="Compare with this snapshot. Default: the parent.")
     ] = None,
-    path: Annotated[str, typer.Option("--path", metavar="PATH", help="Only this file or directory.")] = "/",
+    path: Annotated[str, typer.Option("--path", metavar="PATH", help="Compare only this path.")] = "/",
     patch: Annotated[bool, typer.Option("--patch", help="Print a unified diff of text files.")] = False,
     internal: Annotated[
         bool, typer.Option("--internal", help="Include sandboxd's own shells and command journal.")
@@ -164,7 +169,7 @@ def diff(
 
 @app.command("history")
 def history(name: Name, path: SandboxPath, as_json: Json = False) -> None:
-    """List a path's saved versions, and how to put it back."""
+    """List a path's saved versions, and how to restore it."""
     versions = list(Client().sandbox(name, create=False).history(path))
     if as_json:
         return print_json(versions)
@@ -175,7 +180,7 @@ def history(name: Name, path: SandboxPath, as_json: Json = False) -> None:
     ]
     print_table(("SNAPSHOT", "CREATED", "CHANGE", "MODE", "OWNER", "SIZE"), rows)
     snapshot, absolute_path = next(((v.snapshot, v.entry.path) for v in versions if v.entry), ("", ""))
-    if absolute_path not in ("", "/"):  # the root takes a rollback
+    if absolute_path not in ("", "/"):  # restoring the root needs a rollback
         words = ("snapshot", "restore", name, absolute_path, "--from", snapshot)
         suggest_command("\nTo put back the newest saved version:", *words)
     return None
@@ -188,12 +193,12 @@ def restore(
     source: Annotated[
         str | None,
         typer.Option(
-            "--from", metavar="SNAPSHOT", help=f"By default the newest saved version; else {OWN_FORMS}."
+            "--from", metavar="SNAPSHOT", help=f"Restore from {OWN_FORMS}. Default: the newest version."
         ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Put one file or directory back. Processes keep running."""
+    """Restore one file or directory. Processes keep running."""
     client = Client()
     box = client.sandbox(name, create=False)
     snapshot = (
@@ -211,10 +216,10 @@ def export(
     reference: Reference,
     path: SandboxPath = "/",
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="Where the tar goes; - is stdout.")
+        str, typer.Option("--output", "-o", metavar="FILE", help="Write to this file; - is stdout.")
     ] = "-",
 ) -> None:
-    """Write a tar of a path, or of the root for docker import."""
+    """Export a path as a tar. The tar of the root, which is the default, suits `docker import`."""
     if output == "-" and os.isatty(STDOUT):
         raise typer.BadParameter("a tar is not for a terminal. Give -o FILE, or a pipe.")
     with closing(open_snapshot(reference).export(path)) as parts:
@@ -226,7 +231,7 @@ def rollback(
     reference: Annotated[str, typer.Argument(metavar="SNAPSHOT", help=f"The snapshot: {OWN_FORMS}.")],
     as_json: Json = False,
 ) -> None:
-    """Stop a sandbox, and go back to a snapshot's files. Can be undone."""
+    """Stop a sandbox, and restore all files from a snapshot. This can be undone."""
     client = Client()
     box = client.sandbox(name, create=False)
     target = resolve_snapshot(client, reference, box)
@@ -256,7 +261,7 @@ def _print_snapshots(snapshots: list[SnapshotInfo], sources: bool = False) -> No
 
 
 def _patches(changes: Iterable[Change]) -> Iterator[bytes]:
-    """What a patch cannot say goes to stderr, so that stdout still applies."""
+    """Yield the changes' patches. Changes without one are noted on stderr, so stdout stays a valid patch."""
     for change in changes:
         if change.patch:
             yield change.patch.encode()
@@ -266,7 +271,8 @@ def _patches(changes: Iterable[Change]) -> Iterator[bytes]:
 
 
 def _newest_snapshot_with(client: Client, box: Sandbox, path: str) -> str:
-    # The head first: history names the oldest snapshot with a version, whose times may differ.
+    """Return the id of the newest undamaged snapshot that contains `path`."""
+    # Try the head first: history names the oldest snapshot of each version, whose timestamps may differ.
     if head := box.info().snapshot:
         try:
             next(client.snapshot(head).tree(path), None)

@@ -1,4 +1,4 @@
-"""`store ...`: work on the store as a whole, by the daemon or without one."""
+"""`store ...`: maintains the snapshot store, through the daemon or directly, and prints the reports."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -31,7 +31,7 @@ def verify(
     store_url: StoreUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Read every object. Names any damage, and then exits with 1."""
+    """Check every object in the store. Lists any damage, and then exits with 1."""
     result = _run_on_store(
         lambda store, report: store.verify_store(on_progress=report),
         data_dir=data_dir,
@@ -44,7 +44,7 @@ def verify(
 
 @app.command()
 def gc(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what would be removed.")] = False,
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,
     store_url: StoreUrl = None,
@@ -84,7 +84,10 @@ def recover(
     store_url: StoreUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Rebuild an empty database from the store, with no daemon. Shuts out the earlier database."""
+    """Rebuild an empty database from the store.
+
+    Runs without a daemon. The earlier database can no longer use the store afterwards.
+    """
     from .store_direct import DirectStore
 
     store = DirectStore({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
@@ -95,7 +98,7 @@ def recover(
 
 @app.command()
 def reclaim(data_dir: DataDir = None, database_url: DatabaseUrl = None, store_url: StoreUrl = None) -> None:
-    """Undo a recovery: give the store back to this database, with no daemon."""
+    """Undo a recovery: give the store back to this database. Runs without a daemon."""
     from .store_direct import DirectStore
 
     if DirectStore({"data_dir": data_dir, "database_url": database_url, "store_url": store_url}).reclaim():
@@ -109,6 +112,7 @@ def reclaim(data_dir: DataDir = None, database_url: DatabaseUrl = None, store_ur
 def _run_on_store(
     operation: "Callable[[Client | DirectStore, ProgressCallback], T]", **flags: str | None
 ) -> T:
+    """Run an operation through the daemon, or directly if a flag is set or no daemon can be asked."""
     intro = "Working"
     if all(value is None for value in flags.values()):
         try:
@@ -133,7 +137,11 @@ def _run_on_store(
 
 
 def _connection_was_refused(error: BaseException | None) -> bool:
-    """After any other failure a daemon may be there, even at work."""
+    """Return whether a refused connection caused the error.
+
+    Only that shows that no daemon runs. After any other failure a daemon may be running, and even working on
+    the store.
+    """
     while error and not isinstance(error, ConnectionRefusedError):
         error = error.__cause__ or error.__context__
     return error is not None

@@ -1,4 +1,4 @@
-"""The client's calls on the store, done here with no daemon. Importing this loads the daemon's code."""
+"""Runs the `store` commands in this process, without a daemon. Importing this loads the daemon's code."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +17,8 @@ from .serve import load_config
 
 
 class DirectStore:
+    """Offers the same store methods as Client, and also `recover` and `reclaim`."""
+
     def __init__(self, flags: Mapping[str, str | None]) -> None:
         self.config = load_config(dict(flags))
 
@@ -43,13 +45,15 @@ class DirectStore:
 
     @contextmanager
     def _paired(self) -> Iterator[Repository]:
+        """Open an existing installation, and check that its store and database belong together."""
         with self._existing() as repository:
             pair(repository, create=False)
             yield repository
 
     @contextmanager
     def _existing(self) -> Iterator[Repository]:
-        if not self.config.database_url and not self.config.data_dir.exists():  # opening would make it
+        """Open the installation, without creating its data folder."""
+        if not self.config.database_url and not self.config.data_dir.exists():  # opening would create it
             raise NotFoundError(
                 "no_database",
                 f"There is no data folder {self.config.data_dir}. Set --data-dir or SANDBOXD_DATA_DIR, "

@@ -1,4 +1,4 @@
-"""`shell` and `terminal ...`."""
+"""`shell` and `terminal ...`: connect the local terminal to one in a sandbox, as ssh does."""
 
 import os
 import re
@@ -25,7 +25,7 @@ from ..output.stdio import STDIN, STDOUT, print_message, read_stdin, write
 
 app = command_group("List and close the terminals that `shell` opened.")
 
-# What Debian describes without another package. Nearly all others understand xterm's codes.
+# TERM values that Debian knows without extra packages. Nearly all other terminals understand xterm's codes.
 KNOWN_TERMS = (
     "xterm",
     "xterm-256color",
@@ -36,11 +36,11 @@ KNOWN_TERMS = (
     "linux",
     "dumb",
 )
-RECONNECT_TIMEOUT = 60  # for a daemon that is restarting
+RECONNECT_TIMEOUT = 60  # seconds to wait for a daemon that is restarting
 
-# Replayed, a question to the terminal would have its answer typed at the prompt.
+# Removed from replayed output: the local terminal would answer them, which types at the prompt.
 TERMINAL_QUERIES = re.compile(rb"\x1b\[[>=?]?[0-9;]*(?:[cn]|\$p)|\x1b\][0-9;]+\?(?:\x07|\x1b\\)")
-# Cursor shown, and no colours, mouse reports or bracketed paste.
+# Shows the cursor, and turns off colours, mouse reports and bracketed paste.
 RESET_MODES = b"\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l"
 SWITCH_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")
 
@@ -48,7 +48,8 @@ SWITCH_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")
 def shell(
     name: Name,
     terminal: Annotated[
-        str | None, typer.Option("--terminal", "-t", metavar="ID", help="Attach to this one, or start it.")
+        str | None,
+        typer.Option("--terminal", "-t", metavar="ID", help="Attach to this terminal, or open it."),
     ] = None,
     command: Annotated[
         str | None, typer.Option("--command", "-c", metavar="TEXT", help="Run this instead of a shell.")
@@ -57,7 +58,10 @@ def shell(
     cwd: Annotated[str | None, typer.Option(metavar="DIR", help="Start in this directory.")] = None,
     env: Env = None,
 ) -> None:
-    """Open a terminal in a sandbox, which is created if need be. Enter, ~ and . detaches."""
+    """Open a terminal in a sandbox.
+
+    Creates the sandbox if it does not exist. To detach, press Enter, then ~ and a full stop.
+    """
     with exit_on_error(SANDBOXD_FAILED):
         if not (os.isatty(STDIN) and os.isatty(STDOUT)):
             raise InvalidRequestError(
@@ -89,17 +93,19 @@ def list_terminals(name: Name, as_json: Json = False) -> None:
 
 
 @app.command("close")
-def close_terminal(name: Name, terminal: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """End a terminal, with all that runs on it."""
+def close_terminal(
+    name: Name, terminal: Annotated[str, typer.Argument(metavar="ID", help="Its id.")]
+) -> None:
+    """Close a terminal, and end all of its processes."""
     Client().sandbox(name, create=False).close_terminal(terminal)
 
 
 class _Detached(Exception):
-    pass
+    """Raised in the main thread, by a signal handler, when the user detaches."""
 
 
 def attach(box: Sandbox, info: TerminalInfo) -> int | None:
-    """Its exit code, or None if the user detached."""
+    """Attach to a terminal until it ends. Return its exit code, or None if the user detached."""
     attachment = _Attachment(box, info)
     with _raw_mode():
         try:
@@ -112,6 +118,8 @@ def attach(box: Sandbox, info: TerminalInfo) -> int | None:
 
 
 class _Attachment:
+    """Copies keys to a remote terminal and its output back, and reconnects if the daemon restarts."""
+
     def __init__(self, box: Sandbox, info: TerminalInfo) -> None:
         self.terminal: Terminal = box.attach(info.id)
         self.full_screen = False
@@ -138,10 +146,11 @@ class _Attachment:
                 self._reconnect()
 
     def _sync_size(self, *, redraw: bool = False) -> None:
+        """Give the remote terminal the size of the local one."""
         cols, rows = os.get_terminal_size(STDOUT)
         if cols and rows:
-            with suppress(SandboxdError):  # it may have ended already, which reading tells
-                if redraw:  # programs draw anew only for a size that differs
+            with suppress(SandboxdError):  # if the terminal has ended, the next read reports it
+                if redraw:  # programs redraw only when the size changes
                     self.terminal.resize(cols, rows + 1)
                 self.terminal.resize(cols, rows)
 
@@ -157,6 +166,7 @@ class _Attachment:
                     raise
 
     def _read_keys(self) -> None:
+        """Queue typed keys until stdin ends or the user types `~.` at the start of a line. Then detach."""
         pending, line_start = b"", True
         with suppress(OSError):
             for data in _keystrokes():
@@ -173,12 +183,15 @@ class _Attachment:
     def _send(self) -> None:
         while True:
             keys = self._outgoing.get()
-            with suppress(SandboxdError):  # typed while the connection was down
+            with suppress(SandboxdError):  # drop keys typed while the connection is down
                 self._sync_size() if keys is None else self.terminal.write(keys)
 
 
 def _keystrokes() -> Iterator[bytes]:
-    """Over a slow link, Enter comes in one read with the keys after it."""
+    """Yield stdin, splitting short reads after Enter.
+
+    Over a slow connection Enter arrives in one read with the keys after it, which would hide a `~.`.
+    """
     for data in read_stdin():
         yield from data.splitlines(keepends=True) if len(data) <= 3 else [data]
 

@@ -1,4 +1,4 @@
-"""`token ...` and `audit`."""
+"""`token ...` and `audit`: manage limited tokens, and list who changed what."""
 
 from datetime import UTC, datetime
 from itertools import islice
@@ -13,7 +13,7 @@ from ..options import Json, command_group, parse_seconds
 from ..output.format import format_time, print_json, print_table
 from ..output.stdio import print_line, print_message
 
-app = command_group("Make tokens that reach only some sandboxes, or only read.")
+app = command_group("Manage tokens limited to some sandboxes, or to reading.")
 
 TokenName = Annotated[str, typer.Argument(metavar="TOKEN", help="The token's name.")]
 
@@ -23,13 +23,13 @@ def create_token(
     name: TokenName,
     sandbox: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only this name, or a pattern such as 'ci-*'. Repeatable."),
+        typer.Option(metavar="NAME", help="Limit it to this name, or a pattern such as 'ci-*'. Repeatable."),
     ] = None,
-    read_only: Annotated[bool, typer.Option("--read-only", help="Neither change nor wake anything.")] = False,
-    expires_in: Annotated[str, typer.Option(metavar="SECONDS|never", help="How long it lasts.")] = "never",
+    read_only: Annotated[bool, typer.Option("--read-only", help="Forbid changes and wakes.")] = False,
+    expires_in: Annotated[str, typer.Option(metavar="SECONDS|never", help="Set its lifetime.")] = "never",
     as_json: Json = False,
 ) -> None:
-    """Make a token, and print its value, which is never shown again."""
+    """Create a token, and print its value. The value is never shown again."""
     lifetime = parse_seconds(expires_in, "--expires-in")
     token_info = Client().create_token(
         name, sandboxes=sandbox or ["*"], read_only=read_only, expires_in=lifetime
@@ -55,7 +55,7 @@ def list_tokens(as_json: Json = False) -> None:
 
 @app.command("show")
 def show_token(
-    name: Annotated[str | None, typer.Argument(metavar="[TOKEN]", help="Your own by default.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[TOKEN]", help="Default: your own token.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show what a token grants."""
@@ -66,27 +66,29 @@ def show_token(
 @app.command("expire")
 def expire_token(
     name: TokenName,
-    after: Annotated[str, typer.Option("--in", metavar="SECONDS|never", help="From now.")] = "0",
+    after: Annotated[str, typer.Option("--in", metavar="SECONDS|never", help="Set the time left.")] = "0",
     as_json: Json = False,
 ) -> None:
-    """Have a token expire now, or at another time. It stays listed, and can be given more time."""
+    """Expire a token, now or later. It stays listed, and its expiry can be extended."""
     info = Client().expire_token(name, expires_in=parse_seconds(after, "--in"))
     return print_json(info) if as_json else print_line(_summary(info))
 
 
 @app.command("revoke")
-def revoke_tokens(names: Annotated[list[str], typer.Argument(metavar="TOKEN", help="Their names.")]) -> None:
-    """End tokens for good, with their open streams and sign-ins."""
+def revoke_tokens(names: Annotated[list[str], typer.Argument(metavar="TOKEN", help="The tokens.")]) -> None:
+    """Revoke tokens permanently. Their open streams and sign-ins end too."""
     run_for_each(names, Client().revoke_token)
 
 
 def audit(
-    sandbox: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls on this name.")] = None,
-    token: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this token's, or `operator`.")
+    sandbox: Annotated[str | None, typer.Option(metavar="NAME", help="Filter by sandbox.")] = None,
+    token: Annotated[str | None, typer.Option(metavar="NAME", help="Filter by token, or `operator`.")] = None,
+    action: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Filter by action, such as delete_sandbox.")
     ] = None,
-    action: Annotated[str | None, typer.Option(metavar="NAME", help="Such as delete_sandbox.")] = None,
-    since: Annotated[datetime | None, typer.Option(metavar="TIME", help="Such as 2026-01-31, local.")] = None,
+    since: Annotated[
+        datetime | None, typer.Option(metavar="TIME", help="Start at this local time, such as 2026-01-31.")
+    ] = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="Show this many.")] = 100,
     as_json: Json = False,
 ) -> None:

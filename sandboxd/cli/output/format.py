@@ -1,4 +1,4 @@
-"""Tables, JSON, and values as people read them."""
+"""Formats and prints tables, JSON, values, and the output of a sandbox's commands."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from ...models import CommandInfo, ExecResult, FileInfo, OutputEvent, TreeEntry
 from .stdio import STDERR, STDOUT, print_line, print_message, sanitize, write
 
-UNWRAPPED_COLUMNS = ("ID", "SNAPSHOT", "LINK")  # columns whose values get copied
+UNWRAPPED_COLUMNS = ("ID", "SNAPSHOT", "LINK")  # users copy these values
 FILE_TYPES = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFLNK, "fifo": stat.S_IFIFO}
 FILE_TYPES |= {"socket": stat.S_IFSOCK, "device": stat.S_IFCHR}
 
@@ -23,7 +23,8 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console  # here, so that `exec` does not wait for it
+    """Print rows as aligned columns. A header of empty strings is left out."""
+    from rich.console import Console  # imported late, so that `exec` starts faster
     from rich.table import Column, Table
     from rich.text import Text
 
@@ -38,13 +39,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def write_event(event: OutputEvent) -> None:
+    """Write a part of a command's output to our own stdout or stderr."""
     if event.skipped:
         print_message(f"Skipped {event.skipped} bytes of {event.type}, which the sandbox did not keep.")
     write(STDOUT if event.type == "stdout" else STDERR, event.data_bytes)
 
 
 def print_notices(command: ExecResult | CommandInfo) -> None:
-    """What neither the output nor the exit code tells."""
+    """Print on stderr what a command's output and exit code do not show, such as a timeout."""
     for notice in command.notices:
         print_message(notice)
     if command.timed_out:
@@ -54,18 +56,20 @@ def print_notices(command: ExecResult | CommandInfo) -> None:
 
 
 def file_columns(entry: TreeEntry | FileInfo) -> tuple[str, str, str]:
+    """Return a file's mode, owner and size, as `ls -l` shows them."""
     mode = FILE_TYPES.get(entry.type, 0) | int(entry.mode, 8)
     return stat.filemode(mode), f"{entry.uid}:{entry.gid}", format_size(entry.size)
 
 
 def entry_name(entry: TreeEntry | FileInfo) -> str:
+    """Return a file's name, followed by its target if it is a link, or by a slash if it is a directory."""
     return (
         f"{entry.name} -> {entry.target}" if entry.target else entry.name + "/" * (entry.type == "directory")
     )
 
 
 def suggest_command(intro: str, *words: str) -> None:
-    """A command to paste into a shell."""
+    """Print `intro`, and then a sandboxd command that is quoted for pasting into a shell."""
     print_line(f"{intro}\n  sandboxd {' '.join(map(_shell_quote, words))}")
 
 
@@ -74,6 +78,7 @@ def format_time(time: datetime) -> str:
 
 
 def format_duration(seconds: float) -> str:
+    """Format seconds in the largest unit that divides them exactly."""
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds and seconds % length == 0:
             return plural(seconds // length, unit)
@@ -81,6 +86,7 @@ def format_duration(seconds: float) -> str:
 
 
 def plural(number: float, noun: str) -> str:
+    """Return a number with its noun, such as "1 pack" or "2 packs"."""
     return f"{number:.10g} {noun}{'s' * (number != 1)}"
 
 
@@ -92,12 +98,13 @@ def format_size(count: int) -> str:
 
 
 def format_savings(full_size: int, stored: int) -> str:
-    """Rounded down, so that 100% means that nothing was stored."""
+    """Format the bytes saved against a full copy. Rounds down, so 100% means that nothing was stored."""
     saved = max(0, full_size - stored)
     return f"{format_size(saved)} ({saved * 1000 // (full_size or 1) / 10:g}%)"
 
 
 def _shell_quote(word: str) -> str:
+    """Quote a word for a shell. Control characters get octal escapes, so the result is safe to print."""
     if sanitize(word) == word:
         return shlex.quote(word)
     escaped = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'" else f"\\{b:03o}" for b in word.encode())

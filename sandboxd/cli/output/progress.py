@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and a line now and then in a log."""
+"""Shows progress on stderr: as a bar on a terminal, and otherwise as a line every few seconds."""
 
 import os
 import time
@@ -16,6 +16,7 @@ ProgressCallback = Callable[[Progress], None]
 
 @contextmanager
 def show_progress() -> Iterator[ProgressCallback]:
+    """Yield a callback that displays the progress of a long operation on the store."""
     if os.isatty(STDERR):
         with _bar() as report:
             yield report
@@ -25,7 +26,7 @@ def show_progress() -> Iterator[ProgressCallback]:
 
 @contextmanager
 def show_transfer_progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
-    """For bytes, of a total that may be unknown."""
+    """Yield a callback that displays the bytes transferred so far and their total, which may be None."""
     if not os.isatty(STDERR):
         report = _log_lines()
         yield lambda done, total: report(
@@ -56,7 +57,7 @@ def _log_lines() -> ProgressCallback:
 
 @contextmanager
 def _bar() -> Iterator[ProgressCallback]:
-    from rich import progress as bars  # here, so that other commands do not wait for it
+    from rich import progress as bars  # imported late, so that other commands start faster
     from rich.console import Console
 
     columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.MofNCompleteColumn()

@@ -1,4 +1,4 @@
-"""The standard streams, unbuffered: exact bytes for programs, and harmless text for people."""
+"""Unbuffered input and output. Programs get exact bytes, and terminals get sanitized text."""
 
 import codecs
 import os
@@ -14,11 +14,12 @@ BLOCK = 1 << 20
 
 
 def has_stdin() -> bool:
+    """Return whether stdin is anything other than /dev/null."""
     return not os.path.samestat(os.fstat(STDIN), os.stat(os.devnull))
 
 
 def read_stdin() -> Iterator[bytes]:
-    """Input as it comes, in parts as large as can be had without waiting."""
+    """Yield stdin as it arrives, in parts that are as large as possible without waiting."""
     part = bytearray()
     while True:
         if part and (len(part) >= BLOCK or not select.select([STDIN], [], [], 0)[0]):
@@ -26,7 +27,7 @@ def read_stdin() -> Iterator[bytes]:
             part.clear()
         try:
             data = os.read(STDIN, BLOCK)
-        except BlockingIOError:  # some parents hand down non-blocking pipes
+        except BlockingIOError:  # some parents pass on non-blocking pipes
             select.select([STDIN], [], [])
             continue
         if not data:
@@ -37,6 +38,7 @@ def read_stdin() -> Iterator[bytes]:
 
 
 def write(fd: int, data: bytes) -> None:
+    """Write all of `data`, even if the descriptor is non-blocking."""
     rest = memoryview(data)
     while rest:
         try:
@@ -46,11 +48,12 @@ def write(fd: int, data: bytes) -> None:
 
 
 def print_line(text: str) -> None:
+    """Print a line on stdout. The caller must sanitize any text that comes from a sandbox."""
     write(STDOUT, f"{text}\n".encode(errors="surrogateescape"))
 
 
 def print_content(parts: Iterable[bytes]) -> None:
-    """Exact, except on a terminal."""
+    """Print a file's content: sanitized on a terminal, and otherwise byte for byte."""
     if os.isatty(STDOUT):
         texts = codecs.iterdecode(parts, "utf-8", "backslashreplace")
         parts = (sanitize(text, allowed="\n\t").encode() for text in texts)
@@ -59,13 +62,13 @@ def print_content(parts: Iterable[bytes]) -> None:
 
 
 def print_message(message: str) -> None:
-    """One line on stderr."""
+    """Print a sanitized line on stderr, prefixed with the program's name."""
     with suppress(OSError):
         write(STDERR, f"sandboxd: {sanitize(message)}\n".encode())
 
 
 def sanitize(text: str, allowed: str = "") -> str:
-    """With all that would steer a terminal spelled out, such as \\x1b."""
+    """Escape the characters that could control a terminal, such as ESC, except those in `allowed`."""
     return "".join(
         ascii(character)[1:-1]
         if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in allowed
@@ -75,6 +78,10 @@ def sanitize(text: str, allowed: str = "") -> str:
 
 
 def write_download(parts: Iterable[bytes], target: str) -> None:
+    """Write downloaded bytes to the local file `target`, or to stdout if that is "-".
+
+    A failed download never leaves a half-written file.
+    """
     if target == "-":
         for part in parts:
             write(STDOUT, part)
@@ -83,13 +90,13 @@ def write_download(parts: Iterable[bytes], target: str) -> None:
         with _open_atomically(Path(target)) as file:
             file.writelines(parts)
     except OSError as error:
-        error.filename = target  # not the draft's
+        error.filename = target  # not the temporary file's name
         raise
 
 
 @contextmanager
 def _open_atomically(path: Path) -> Iterator[BinaryIO]:
-    """The old content stays until all of the new has arrived."""
+    """Open a temporary file that replaces `path`, keeping its mode, if the block succeeds."""
     if path.exists() and not path.is_file():  # a device or a pipe is written to, never replaced
         with path.open("wb") as file:
             yield file

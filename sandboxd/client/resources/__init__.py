@@ -1,1 +1,1 @@
-"""The calls on one sandbox, by topic. The handles in `client.sandbox` have them all."""
+"""The API's methods, as one mixin for each topic. The clients and the sandbox handles combine them."""

@@ -1,4 +1,4 @@
-"""Tokens and the audit trail. All but `whoami` need the daemon's own token."""
+"""The client's methods for tokens and the audit trail. All but `whoami` need the daemon's own token."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,7 +11,7 @@ from ..transport import Call, Request
 class AccessMethods:
     @call
     def whoami(self) -> Call[Grant]:
-        """What this client's token grants."""
+        """Return what this client's token grants."""
         return Call(Request("GET", "/whoami"), reply(Grant))
 
     @call
@@ -23,27 +23,34 @@ class AccessMethods:
         read_only: bool = False,
         expires_in: float | None = None,
     ) -> Call[NewToken]:
-        """`sandboxes` are names, or patterns such as `ci-*`. Only this result has the value, as `token`."""
+        """Create a limited token. Its value is in the result's `token`, and is never shown again.
+
+        `sandboxes` are names, or patterns such as `ci-*`. `expires_in` is in seconds, and None means never.
+        """
         body = {"name": name, "sandboxes": sandboxes, "read_only": read_only, "expires_in": expires_in}
         return Call(json_request("POST", "/tokens", body, idempotent=False), reply(NewToken))
 
     @paged
     def tokens(self) -> Call[Page[TokenInfo]]:
-        """Newest first, expired ones too."""
+        """Iterate over the tokens, including expired ones, newest first."""
         return Call(Request("GET", "/tokens"), reply(Page[TokenInfo]))
 
     @call
     def token(self, name: str) -> Call[TokenInfo]:
+        """Return what the token with this name grants, without its value."""
         return Call(Request("GET", _token_path(name)), reply(TokenInfo))
 
     @call
     def expire_token(self, name: str, *, expires_in: float | None = 0) -> Call[TokenInfo]:
-        """At once, after that many seconds, or with None never. An expired one can be given more time."""
+        """Expire a token now, after `expires_in` seconds, or never if that is None.
+
+        This can also give an expired token more time.
+        """
         return Call(json_request("PATCH", _token_path(name), {"expires_in": expires_in}), reply(TokenInfo))
 
     @call
     def revoke_token(self, name: str) -> Call[None]:
-        """For good. Its open streams and its sign-ins end."""
+        """Revoke a token permanently. Its open streams and its sign-ins end too."""
         return Call(Request("DELETE", _token_path(name), idempotent=False), no_content)
 
     @paged
@@ -55,7 +62,7 @@ class AccessMethods:
         action: str | None = None,
         since: datetime | None = None,
     ) -> Call[Page[AuditEntry]]:
-        """Who changed what, newest first. A `since` without a time zone is local."""
+        """Iterate over who changed what, newest first. A `since` without a time zone is local time."""
         start = since and since.astimezone().isoformat()
         params = {"sandbox": sandbox, "token": token, "action": action, "since": start}
         return Call(Request("GET", "/audit", params), reply(Page[AuditEntry]))

@@ -1,4 +1,4 @@
-"""Commands."""
+"""A sandbox's methods for running commands, and for following and controlling them by id."""
 
 import base64
 import uuid
@@ -33,10 +33,12 @@ from ..methods import (
 )
 from ..transport import Call, Request, Stream
 
-MAX_INLINE_STDIN = 1 << 20  # even if all of it is escaped, it fits in a JSON body
+MAX_INLINE_STDIN = 1 << 20  # fits in a JSON body even if every character is escaped
 
 
 class ExecOptions(TypedDict, total=False):
+    """The options of `exec`, `stream` and `spawn`. docs/commands.md describes each."""
+
     cwd: str | None
     env: dict[str, str]
     user: str | None
@@ -54,7 +56,11 @@ class CommandMethods:
 
     @stepwise
     def exec(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Steps[ExecResult]:
-        """Run bash text, or a program with its arguments. A non-zero exit code is no error: see `check`."""
+        """Run a command, and return its result when it ends.
+
+        `command` is a bash script, or a list of a program and its arguments. A non-zero exit code raises no
+        error: call the result's `check` for that.
+        """
         if isinstance(stdin := options.get("stdin"), str | bytes) and len(stdin) > MAX_INLINE_STDIN:
             return (yield from self._exec_with_large_stdin(command, {**options}))
         result: ExecResult = yield Call(self._exec_request(command, {**options}), reply(ExecResult))
@@ -62,12 +68,12 @@ class CommandMethods:
 
     @streamed
     def stream(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Stream[ExecEvent]:
-        """As `exec`, yielding a StartEvent, all output as it comes, and an ExitEvent.
+        """Run a command, and yield a StartEvent, its output as it arrives, and an ExitEvent.
 
-        Outlasts a restart of the daemon.
+        The arguments are those of `exec`. The stream survives a restart of the daemon.
         """
         body: dict[str, Any] = {**options}
-        start = self._exec_request(command, body)  # which fills in the id and the encoding
+        start = self._exec_request(command, body)  # this adds the id and encoding to `body`
         start.survives_restart_once_sent = True
         params = {"follow": True, "rejoin": True, "encoding": body.get("encoding")}
         output = Request("GET", f"{self._path}/commands/{body['id']}/output", params, survives_restart=True)
@@ -80,14 +86,17 @@ class CommandMethods:
 
     @call
     def command(self, id: str, *, encoding: Encoding = "utf-8", wake: bool = True) -> Call[CommandInfo]:
-        """The state and output so far of a command of the last day."""
+        """Return a command's state and its output so far. Commands are remembered for a day.
+
+        With `wake=False`, this does not start the sandbox or reset its idle timer.
+        """
         return Call(
             Request("GET", self._command_path(id), {"encoding": encoding, "wake": wake}), reply(CommandInfo)
         )
 
     @call
     def signal(self, id: str, signal: str | Signals = "SIGTERM") -> Call[CommandInfo]:
-        """Signal a command and all that it started."""
+        """Send a signal to a command and all processes that it started."""
         body = {"signal": signal.name if isinstance(signal, Signals) else signal}
         return Call(
             json_request("POST", f"{self._command_path(id)}/signal", body, idempotent=False),
@@ -98,14 +107,18 @@ class CommandMethods:
     def write_stdin(
         self, id: str, data: Data, *, close: bool = False, offset: int | None = None
     ) -> Call[None]:
-        """For a command with `keep_stdin_open`. With `offset`, bytes that it has had are skipped."""
+        """Send input to a command that was started with `keep_stdin_open`. `close` then ends its input.
+
+        `offset` is the position of `data` in the whole input. Bytes that the command already has are then
+        skipped, which makes a retry safe.
+        """
         return self._write_stdin(id, data, close, offset)
 
     @paged
     def commands(
         self, *, state: CommandState | None = None, background: bool | None = None, wake: bool = True
     ) -> Call[Page[CommandSummary]]:
-        """Those of the last day, newest first."""
+        """Iterate over the commands of the last day, newest first."""
         params = {"state": state, "background": background, "wake": wake}
         return Call(Request("GET", f"{self._path}/commands", params), reply(Page[CommandSummary]))
 
@@ -113,7 +126,11 @@ class CommandMethods:
     def wait(
         self, id: str, *, timeout: float | None = None, encoding: Encoding = "utf-8"
     ) -> Call[CommandInfo]:
-        """The command once it has ended, or as it is after `timeout`. Outlasts a restart of the daemon."""
+        """Wait for a command to end, and return its state and output.
+
+        After `timeout` seconds, this returns the command as it is then. The wait survives a restart of the
+        daemon.
+        """
         return self._wait(id, timeout, encoding)
 
     @streamed
@@ -126,7 +143,10 @@ class CommandMethods:
         follow: bool = True,
         encoding: Encoding = "utf-8",
     ) -> Stream[ExecEvent]:
-        """A command's events from those bytes on, as from `stream`. Outlasts a restart of the daemon."""
+        """Yield the events of an earlier command, as `stream` does, from the given byte offsets on.
+
+        With `follow`, this continues until the command ends. It survives a restart of the daemon.
+        """
         offsets = {"stdout_offset": stdout_offset, "stderr_offset": stderr_offset}
         params = offsets | {"follow": follow, "encoding": encoding}
         return resumable_events(
@@ -134,19 +154,20 @@ class CommandMethods:
         )
 
     def _exec_request(self, command: str | Sequence[str], body: dict[str, Any]) -> Request:
+        """Build the request that runs a command. This completes `body` in place."""
         body |= {"command": command} if isinstance(command, str) else {"argv": list(command)}
-        body["id"] = body.get("id") or uuid.uuid4().hex  # what makes a retry safe
+        body["id"] = body.get("id") or uuid.uuid4().hex  # an id never runs twice, so a retry is safe
         stdin = body.get("stdin", "")
         if isinstance(stdin, bytes):
             body.setdefault("encoding", "base64")
         if body.get("encoding") == "base64":
             body["stdin"] = base64.b64encode(stdin.encode() if isinstance(stdin, str) else stdin).decode()
         elif isinstance(stdin, bytes):
-            body["stdin"] = stdin.decode(errors="surrogateescape")  # the daemon names what is not UTF-8
+            body["stdin"] = stdin.decode(errors="surrogateescape")  # the daemon reports invalid UTF-8
         return json_request("POST", f"{self._path}/exec", body)
 
     def _exec_with_large_stdin(self, command: str | Sequence[str], body: dict[str, Any]) -> Steps[ExecResult]:
-        """Input that no JSON body could hold follows the command as raw bytes."""
+        """Run a command whose input is too large for JSON: start it, send the raw input, and wait."""
         if isinstance(stdin := body.pop("stdin"), bytes):
             body.setdefault("encoding", "base64")
         data, close = as_content(stdin), not body.get("keep_stdin_open")

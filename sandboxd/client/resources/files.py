@@ -1,4 +1,4 @@
-"""Files."""
+"""A sandbox's methods for files and directories."""
 
 from ...errors import InvalidRequestError
 from ...models import FileInfo, Page, WrittenFile
@@ -11,19 +11,22 @@ class FileMethods:
 
     @call
     def read_file(self, path: str, *, user: str | None = None) -> Call[bytes]:
-        """A file's content. A relative path starts at the sandbox's working directory."""
+        """Return a file's content. A relative path starts at the sandbox's working directory."""
         return Call(self._file_request("GET", path=path, user=user), lambda response: response.content)
 
     @streamed
     def stream_file(self, path: str, *, user: str | None = None) -> Stream[bytes]:
-        """As `read_file`, in parts."""
+        """Iterate over a file's content in parts, without holding all of it in memory."""
         return Stream(self._file_request("GET", path=path, user=user), raw_parts)
 
     @call
     def write_file(
         self, path: str, data: Data, *, mode: int | None = None, user: str | None = None
     ) -> Call[WrittenFile]:
-        """Write text, bytes, an open binary file or an iterable of bytes, making parent directories."""
+        """Create or replace a file, and any missing parent directories.
+
+        `data` is text, bytes, an open binary file or an iterable of bytes.
+        """
         request = self._file_request("PUT", path=path, user=user, mode=_octal(mode))
         request.content = as_content(data)
         return Call(request, reply(WrittenFile))
@@ -35,36 +38,36 @@ class FileMethods:
 
     @paged
     def list_files(self, path: str = ".", *, user: str | None = None) -> Call[Page[FileInfo]]:
-        """A directory's entries in order of name."""
+        """Iterate over a directory's entries, sorted by name."""
         return Call(self._file_request("GET", "/list", path=path, user=user), reply(Page[FileInfo]))
 
     @call
     def stat(self, path: str, *, follow: bool = False, user: str | None = None) -> Call[FileInfo]:
-        """With `follow`, of what a symbolic link points to."""
+        """Return a path's type, mode, owner and size. With `follow`, describe a symbolic link's target."""
         return Call(self._file_request("GET", "/stat", path=path, follow=follow, user=user), reply(FileInfo))
 
     @call
     def mkdir(self, path: str, *, mode: int | None = None, user: str | None = None) -> Call[FileInfo]:
-        """With its parents. One that exists is no error."""
+        """Create a directory, and any missing parents. It is not an error if the directory exists."""
         body = {"path": path, "mode": _octal(mode), "user": user}
         return Call(json_request("POST", f"{self._path}/files/mkdir", body), reply(FileInfo))
 
     @call
     def move(self, path: str, to: str, *, replace: bool = False, user: str | None = None) -> Call[FileInfo]:
-        """`to` is its whole new path."""
+        """Move or rename a file or a directory. `to` is the full new path, which `replace` may overwrite."""
         body = {"path": path, "to": to, "replace": replace, "user": user}
         return Call(json_request("POST", f"{self._path}/files/move", body, idempotent=False), reply(FileInfo))
 
     @streamed
     def stream_archive(self, path: str, *, user: str | None = None) -> Stream[bytes]:
-        """What is in a directory, as the parts of a tar."""
+        """Iterate over the parts of a tar of a directory's content."""
         return Stream(
             self._file_request("GET", "/archive", path=path, user=user), raw_parts, refetch_error=True
         )
 
     @call
     def write_archive(self, path: str, data: Data, *, user: str | None = None) -> Call[None]:
-        """Unpack a tar, plain or gzipped, into a directory, which is made if need be."""
+        """Unpack a tar, plain or gzipped, into a directory, which is created if missing."""
         request = self._file_request("PUT", "/archive", path=path, user=user)
         request.content = as_content(data)
         return Call(request, no_content)
@@ -74,6 +77,7 @@ class FileMethods:
 
 
 def _octal(mode: int | None) -> str | None:
+    """Format a mode for the API. Refuse a number such as 755, which was probably meant as 0o755."""
     if mode is not None and 0o777 < mode <= 777:
         raise InvalidRequestError("invalid_request", f"`mode` is a number, not its digits: write 0o{mode}.")
     return None if mode is None else f"{mode:o}"

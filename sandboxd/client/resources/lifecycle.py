@@ -1,4 +1,4 @@
-"""A sandbox as a whole, and its snapshots."""
+"""A sandbox's methods for its settings, its sessions and its snapshots."""
 
 from typing import Unpack
 
@@ -22,50 +22,59 @@ class LifecycleMethods:
 
     @call
     def info(self) -> Call[SandboxInfo]:
-        """State and settings. Never wakes the sandbox."""
+        """Return the sandbox's state and settings. This never wakes the sandbox."""
         return Call(Request("GET", self._path), reply(SandboxInfo))
 
     @call
     def update(self, **changes: Unpack[ChangeArguments]) -> Call[SandboxInfo]:
-        """Change the settings given. `env` and `labels` are replaced whole."""
+        """Change the given settings. `env` and `labels` are replaced whole, not merged."""
         return Call(json_request("PATCH", self._path, changes), reply(SandboxInfo))
 
     @call
     def stop(self, *, evict: bool = False) -> Call[SandboxInfo]:
-        """Snapshot and stop; returns once that is durable. `evict` also removes the container."""
+        """Snapshot and stop the sandbox, and return once the snapshot is durable.
+
+        `evict` also removes the container. Any later use wakes the sandbox again.
+        """
         return Call(json_request("POST", f"{self._path}/stop", {"evict": evict}), reply(SandboxInfo))
 
     @call
     def delete(self, *, purge: bool = False) -> Call[None]:
-        """Delete the sandbox with its snapshots, except the labelled ones. `purge` takes those too."""
+        """Delete the sandbox and its unlabelled snapshots. `purge` deletes the labelled ones too."""
         return Call(Request("DELETE", self._path, {"purge": purge}, idempotent=False), no_content)
 
     @call
     def snapshot(self, label: str | None = None, *, keep_for: float | None = None) -> Call[SnapshotInfo]:
-        """Take a snapshot, without stopping or waking; returns once it is durable."""
+        """Take a snapshot, and return once it is durable. This neither stops nor wakes the sandbox.
+
+        Retention spares a snapshot that has a `label`, and one with `keep_for` for that many seconds.
+        """
         body = {"label": label, "keep_for": keep_for}
         request = json_request("POST", f"{self._path}/snapshots", body, idempotent=False)
         return Call(request, reply(SnapshotInfo))
 
     @paged
     def snapshots(self, *, label: str | None = None) -> Call[Page[SnapshotInfo]]:
-        """The sandbox's snapshots, newest first."""
+        """Iterate over the sandbox's snapshots, newest first."""
         return Call(Request("GET", f"{self._path}/snapshots", {"label": label}), reply(Page[SnapshotInfo]))
 
     @call
     def rollback(self, snapshot: str) -> Call[RollbackResult]:
-        """Go back to a snapshot's files. To undo that, roll back to the result's `replaced_snapshot`."""
+        """Stop the sandbox, and restore all of its files from the snapshot with this id.
+
+        To undo that, roll back to the result's `replaced_snapshot`.
+        """
         request = json_request("POST", f"{self._path}/rollback", {"snapshot": snapshot}, idempotent=False)
         return Call(request, reply(RollbackResult))
 
     @paged
     def history(self, path: str) -> Call[Page[PathVersion]]:
-        """Every saved version of one path, and its deletion, newest first."""
+        """Iterate over a path's saved versions and deletions, newest first."""
         return Call(Request("GET", f"{self._path}/history", {"path": path}), reply(Page[PathVersion]))
 
     @call
     def restore(self, snapshot: str, path: str) -> Call[RestoreResult]:
-        """Put one file or directory back as it is in a snapshot. Processes keep running."""
+        """Restore one file or directory from the snapshot with this id. Processes keep running."""
         body = {"snapshot": snapshot, "path": path}
         return Call(
             json_request("POST", f"{self._path}/restore", body, idempotent=False), reply(RestoreResult)
@@ -73,12 +82,12 @@ class LifecycleMethods:
 
     @paged
     def sessions(self) -> Call[Page[SessionInfo]]:
-        """The sandbox's sessions, newest first."""
+        """Iterate over the sandbox's sessions, newest first. A session lasts from a wake to a stop."""
         return Call(Request("GET", f"{self._path}/sessions"), reply(Page[SessionInfo]))
 
     @call
     def stats(self) -> Call[Stats]:
-        """CPU, memory and disk in use now. Never wakes the sandbox."""
+        """Return the CPU, memory and disk in use now. This never wakes the sandbox."""
         return Call(Request("GET", f"{self._path}/stats"), reply(Stats))
 
     def _fork(self, name: str, inherit_secrets: bool, changes: ChangeArguments) -> Call[None]:

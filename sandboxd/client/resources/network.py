@@ -1,4 +1,4 @@
-"""Secrets, previews and the log of connections. None of these wakes the sandbox."""
+"""A sandbox's methods for secrets, previews and the connection log. None of them wakes the sandbox."""
 
 from typing import Literal
 
@@ -14,34 +14,37 @@ class NetworkMethods:
     def connections(
         self, *, outcome: Literal["allowed", "refused", "failed"] | None = None
     ) -> Call[Page[Connection]]:
-        """The last 1000 that the sandbox made or tried, newest first."""
+        """Iterate over the last 1000 connections that the sandbox made or attempted, newest first."""
         return Call(
             Request("GET", f"{self._path}/connections", {"outcome": outcome}), reply(Page[Connection])
         )
 
     @call
     def set_secret(self, name: str, *, domain: str, value: str, header: str = "Authorization") -> Call[None]:
-        """Have the proxy add a header to HTTPS requests for one domain. Also gives a secret a new value."""
+        """Add or update a secret: a header that the proxy adds to HTTPS requests for one domain."""
         body = {"domain": domain, "header": header, "value": value}
         return Call(json_request("PUT", self._secret_path(name), body), no_content)
 
     @call
     def delete_secret(self, name: str) -> Call[None]:
+        """Delete a secret, so that the proxy stops adding its header."""
         return Call(Request("DELETE", self._secret_path(name), idempotent=False), no_content)
 
     @call
     def expose(self, port: int, *, public: bool = False) -> Call[Preview]:
-        """Give a port a URL. A request there wakes the sandbox."""
+        """Expose a port at a URL. A request to that URL wakes the sandbox."""
         return Call(
             json_request("PUT", f"{self._path}/ports/{int(port)}", {"public": public}), reply(Preview)
         )
 
     @call
     def unexpose(self, port: int) -> Call[None]:
+        """Stop exposing a port. Its link stops working permanently."""
         return Call(Request("DELETE", f"{self._path}/ports/{int(port)}", idempotent=False), no_content)
 
     @call
     def ports(self) -> Call[list[Preview]]:
+        """Return the exposed ports, with their URLs."""
         return Call(Request("GET", f"{self._path}/ports"), page_items(Page[Preview]))
 
     def _secret_path(self, name: str) -> str:

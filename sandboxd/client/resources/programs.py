@@ -1,4 +1,4 @@
-"""Services and terminals."""
+"""A sandbox's methods for services and terminals."""
 
 import uuid
 from typing import TypedDict, Unpack
@@ -23,11 +23,15 @@ class ProgramMethods:
 
     @call
     def services(self) -> Call[list[ServiceInfo]]:
-        """Never wakes the sandbox. `update(services=...)` changes them."""
+        """Return the services with their states. This never wakes the sandbox.
+
+        To add, change or remove services, use `update(services=...)`.
+        """
         return Call(Request("GET", f"{self._path}/services"), page_items(Page[ServiceInfo]))
 
     @call
     def restart_service(self, name: str) -> Call[ServiceInfo]:
+        """Stop a service gracefully, and start it again."""
         return Call(
             Request("POST", f"{self._service_path(name)}/restart", idempotent=False), reply(ServiceInfo)
         )
@@ -42,26 +46,32 @@ class ProgramMethods:
         encoding: Encoding = "utf-8",
         wake: bool = True,
     ) -> Stream[OutputEvent]:
-        """What is kept of its output, from that byte on."""
+        """Iterate over a service's stored output from byte `offset` on. `follow` waits for more.
+
+        With `wake=False`, this does not start the sandbox or reset its idle timer.
+        """
         params = {"offset": offset, "follow": follow, "encoding": encoding, "wake": wake}
         return log_events(Request("GET", f"{self._service_path(name)}/logs", params, survives_restart=follow))
 
     @call
     def open_terminal(self, id: str | None = None, **options: Unpack[TerminalOptions]) -> Call[TerminalInfo]:
-        """Start a shell or a command on a PTY, unless the terminal of that id is running. Then `attach`."""
+        """Start a shell or a command on a PTY, unless a terminal with this id is already running.
+
+        Pass the result's `id` to `attach` to connect to it.
+        """
         path = self._terminal_path(id or uuid.uuid4().hex[:8])
-        # A command that has ended by the time of a repeat would run again.
+        # Not idempotent with a command: if that had already ended, a retry would run it again.
         request = json_request("PUT", path, options, idempotent=not options.get("command"))
         return Call(request, reply(TerminalInfo))
 
     @call
     def terminals(self) -> Call[list[TerminalInfo]]:
-        """Newest first. Never wakes the sandbox."""
+        """Return the sandbox's terminals, newest first. This never wakes the sandbox."""
         return Call(Request("GET", f"{self._path}/terminals"), page_items(Page[TerminalInfo]))
 
     @call
     def close_terminal(self, id: str) -> Call[None]:
-        """End all that runs on it."""
+        """Close a terminal, and end all of its processes."""
         return Call(Request("DELETE", self._terminal_path(id), idempotent=False), no_content)
 
     def _service_path(self, name: str) -> str:
