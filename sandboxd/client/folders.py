@@ -3,38 +3,33 @@
 import io
 import os
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import InvalidRequestError
-
-if TYPE_CHECKING:
-    from .sandbox import Sandbox
 
 LocalPath = str | os.PathLike[str]
 OnBytes = Callable[[int, int | None], object] | None
 """A progress callback. It gets the bytes so far, and their total or None."""
 
 
-def upload(box: "Sandbox", local: LocalPath, path: str, user: str | None, on_progress: OnBytes) -> None:
+def pack(local: LocalPath, on_progress: OnBytes) -> Iterator[bytes]:
+    """Return the parts of a tar of a local folder's content. An unreadable file raises at once."""
     from ..guest.protocol import tar  # imported late, so that importing the client loads no guest code
 
     folder = os.path.abspath(local)
-    box.write_archive(path, track_progress(tar.pack(folder), tar.survey(folder), on_progress), user=user)
+    return track_progress(tar.pack(folder), tar.survey(folder), on_progress)
 
 
-def download(box: "Sandbox", path: str, local: LocalPath, user: str | None, on_progress: OnBytes) -> None:
+def unpack(parts: Iterator[bytes], path: str, local: LocalPath, on_progress: OnBytes) -> None:
+    """Unpack the tar of the sandbox's folder `path` into `local`."""
     from ..guest.protocol import tar
 
-    with closing(box.stream_archive(path, user=user)) as parts:
-        source = io.BufferedReader(_Reader(track_progress(parts, None, on_progress)), tar.BLOCK)
-        source.peek(1)  # if the remote folder cannot be read, fail before creating anything locally
-        try:
-            tar.unpack(source, os.fspath(local))
-        except tar.BadArchive as error:
-            raise InvalidRequestError(
-                "invalid_archive", f"Cannot download {path}: {error.strerror}."
-            ) from error
+    source = io.BufferedReader(_Reader(track_progress(parts, None, on_progress)), tar.BLOCK)
+    source.peek(1)  # if the sandbox's folder cannot be read, fail before creating anything locally
+    try:
+        tar.unpack(source, os.fspath(local))
+    except tar.BadArchive as error:
+        raise InvalidRequestError("invalid_archive", f"Cannot download {path}: {error.strerror}.") from error
 
 
 def track_progress(parts: Iterator[bytes], total: int | None, on_progress: OnBytes) -> Iterator[bytes]:

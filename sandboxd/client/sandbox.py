@@ -56,7 +56,7 @@ class Sandbox(_SandboxMethods, SyncRunner):
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None
     ) -> None:
         """Copy a local directory's content into a directory in the sandbox, which is created if missing."""
-        folders.upload(self, local, path, user, on_progress)
+        self.write_archive(path, folders.pack(local, on_progress), user=user)
 
     def download_folder(
         self, path: str, local: LocalPath, *, user: str | None = None, on_progress: OnBytes = None
@@ -65,7 +65,8 @@ class Sandbox(_SandboxMethods, SyncRunner):
 
         Whatever the sandbox sends, nothing is written outside `local`.
         """
-        folders.download(self, path, local, user, on_progress)
+        with closing(self.stream_archive(path, user=user)) as parts:
+            folders.unpack(parts, path, local, on_progress)
 
 
 class AsyncSandbox(_SandboxMethods, AsyncRunner):
@@ -93,7 +94,7 @@ class AsyncSandbox(_SandboxMethods, AsyncRunner):
 
         The copy runs in a thread, which also calls `on_progress`.
         """
-        await self._in_thread(lambda box: folders.upload(box, local, path, user, on_progress))
+        await self._in_thread(lambda box: box.upload_folder(local, path, user=user, on_progress=on_progress))
 
     async def download_folder(
         self, path: str, local: LocalPath, *, user: str | None = None, on_progress: OnBytes = None
@@ -103,7 +104,9 @@ class AsyncSandbox(_SandboxMethods, AsyncRunner):
         Whatever the sandbox sends, nothing is written outside `local`. The copy runs in a thread, which also
         calls `on_progress`.
         """
-        await self._in_thread(lambda box: folders.download(box, path, local, user, on_progress))
+        await self._in_thread(
+            lambda box: box.download_folder(path, local, user=user, on_progress=on_progress)
+        )
 
     async def _in_thread(self, work: Callable[[Sandbox], None]) -> None:
         """Run `work` in a thread, with a blocking handle on this sandbox."""
