@@ -64,9 +64,8 @@ class SandboxdBackend(BaseSandbox):
         return [self._download(path) for path in paths]
 
     def _options(self, timeout: int | None) -> ExecOptions:
-        return ExecOptions(
-            timeout=(self._timeout if timeout is None else timeout) or None, max_output=MAX_OUTPUT
-        )
+        seconds = self._timeout if timeout is None else timeout
+        return ExecOptions(timeout=seconds or None, max_output=MAX_OUTPUT)
 
     def _upload(self, path: str, content: bytes) -> FileUploadResponse:
         try:

@@ -50,7 +50,7 @@ def report_error(error: SandboxdError | OSError) -> None:
     if isinstance(error, SandboxdError) and error.code == "setup_failed":
         first, _, output = str(error).partition("\n")
         print_message(first)
-        write(STDERR, sanitize(output and f"{output}\n", allowed="\n\t").encode())
+        write(STDERR, sanitize(f"{output}\n" if output else "", allowed="\n\t").encode())
         return
     message = " ".join(str(error).splitlines())
     if isinstance(error, SandboxdError) and error.code == "invalid_request":

@@ -71,7 +71,8 @@ def _unique_id(snapshots: Iterable[SnapshotInfo], reference: str) -> str | None:
     matches = list(snapshots)
     if len(matches) > 1:
         choices = [f"{info.id} of {format_time(info.created_at)}" for info in matches[:MAX_CHOICES_SHOWN]]
-        choices += ["and older ones"] * (len(matches) > MAX_CHOICES_SHOWN)
+        if len(matches) > MAX_CHOICES_SHOWN:
+            choices.append("and older ones")
         detail = f"{reference!r} is ambiguous, since {len(matches)} snapshots have that label. Give an id: "
         raise ConflictError("ambiguous_label", f"{detail}{', '.join(choices)}.")
     return matches[0].id if matches else None

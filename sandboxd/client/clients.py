@@ -55,10 +55,8 @@ class _ClientMethods(AccessMethods):
         self, *, sandbox: str | None = None, label: str | None = None, parent: str | None = None
     ) -> Call[Page[SnapshotInfo]]:
         """Iterate over the snapshots of all sandboxes, including deleted sandboxes, newest first."""
-        return Call(
-            Request("GET", "/snapshots", {"sandbox": sandbox, "label": label, "parent": parent}),
-            reply(Page[SnapshotInfo]),
-        )
+        request = Request("GET", "/snapshots", {"sandbox": sandbox, "label": label, "parent": parent})
+        return Call(request, reply(Page[SnapshotInfo]))
 
     @long_running
     def verify_store(self, *, on_progress: OnProgress = None) -> Stream[VerificationReport]:
@@ -70,9 +68,8 @@ class _ClientMethods(AccessMethods):
         self, *, dry_run: bool = False, on_progress: OnProgress = None
     ) -> Stream[CollectionReport]:
         """Apply retention, and remove what no snapshot needs."""
-        return progress_events(
-            json_request("POST", "/store/gc", {"dry_run": dry_run}), CollectionReport, on_progress
-        )
+        request = json_request("POST", "/store/gc", {"dry_run": dry_run})
+        return progress_events(request, CollectionReport, on_progress)
 
     @long_running
     def store_usage(self, *, on_progress: OnProgress = None) -> Stream[UsageReport]:
@@ -104,9 +101,8 @@ class Client(_ClientMethods, SyncRunner):
         `settings` apply only at creation: if an existing sandbox has others, this warns with
         IgnoredSettingsWarning.
         """
-        return Sandbox(
-            self._transport, name, _check_created(self._call(_open_sandbox(name, create, wake, settings)))
-        )
+        response = self._call(_open_sandbox(name, create, wake, settings))
+        return Sandbox(self._transport, name, _check_created(response))
 
     def snapshot(self, id: str) -> Snapshot:
         """Return a handle on a snapshot. This sends no request, so it does not check that the id exists."""
@@ -143,11 +139,8 @@ class AsyncClient(_ClientMethods, AsyncRunner):
         `settings` apply only at creation: if an existing sandbox has others, this warns with
         IgnoredSettingsWarning.
         """
-        return AsyncSandbox(
-            self._transport,
-            name,
-            _check_created(await self._call(_open_sandbox(name, create, wake, settings))),
-        )
+        response = await self._call(_open_sandbox(name, create, wake, settings))
+        return AsyncSandbox(self._transport, name, _check_created(response))
 
     def snapshot(self, id: str) -> AsyncSnapshot:
         """Return a handle on a snapshot. This sends no request, so it does not check that the id exists."""
@@ -178,8 +171,7 @@ def _check_created(response: httpx2.Response) -> bool:
     """Return whether the request created the sandbox, and warn if the daemon ignored settings."""
     info = reply(SandboxInfo)(response)
     if info.ignored_settings:
-        message = (
-            f"Sandbox {info.name!r} already exists, and keeps its own {', '.join(info.ignored_settings)}."
-        )
+        ignored = ", ".join(info.ignored_settings)
+        message = f"Sandbox {info.name!r} already exists, and keeps its own {ignored}."
         warnings.warn(message, IgnoredSettingsWarning, stacklevel=3)
     return response.status_code == 201

@@ -26,12 +26,9 @@ def exec_events(request: Request) -> Stream[ExecEvent]:
     lines = _JsonLines(request, "exit", "end")
 
     def feed(data: bytes) -> Iterator[ExecEvent]:
-        # Skip unknown types, which a newer daemon may send.
-        return (
-            EVENT_TYPES[event["type"]].model_validate(event)
-            for event in lines.feed(data)
-            if event["type"] in EVENT_TYPES
-        )
+        for event in lines.feed(data):
+            if event["type"] in EVENT_TYPES:  # a newer daemon may send other types
+                yield EVENT_TYPES[event["type"]].model_validate(event)
 
     return Stream(request, feed)
 

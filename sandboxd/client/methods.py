@@ -210,6 +210,5 @@ def as_content(data: Data) -> Content:
 def _next_page(call: Call[Page[T]], page: Page[T]) -> Call[Page[T]] | None:
     if page.next_cursor is None:
         return None
-    return replace(
-        call, request=replace(call.request, params=call.request.params | {"cursor": page.next_cursor})
-    )
+    request = replace(call.request, params=call.request.params | {"cursor": page.next_cursor})
+    return replace(call, request=request)

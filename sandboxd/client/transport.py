@@ -19,6 +19,7 @@ T = TypeVar("T")
 Content = bytes | Iterable[bytes] | AsyncIterable[bytes]
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
+FIRST_DELAY = 0.25  # seconds before the first retry, doubled for each later one
 MAX_DELAY = 10
 RESUME_DELAY = 0.25
 PATIENT_RETRIES = 60  # one second apart, for requests that survive a restart
@@ -100,17 +101,14 @@ class _Transport:
             can_retry = unsent or (resendable and request.idempotent)
         else:
             can_retry = resendable and error.retry_after is not None
-        if (
-            request.survives_restart_once_sent
-            and not unsent
-            and error.code in ("connection_failed", "not_ready")
-        ):
+        daemon_left = not unsent and error.code in ("connection_failed", "not_ready")
+        if request.survives_restart_once_sent and daemon_left:
             request.survives_restart = True
         if can_retry and request.survives_restart and self.retries and attempt < PATIENT_RETRIES:
             return 1
         if not can_retry or attempt >= self.retries:
             raise request.stream_error if unsent and request.stream_error else error
-        return min(MAX_DELAY, error.retry_after or 0.25 * 2.0**attempt)
+        return min(MAX_DELAY, error.retry_after or FIRST_DELAY * 2.0**attempt)
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
@@ -126,22 +124,20 @@ class _Transport:
             detail = f"The connection to sandboxd at {self.url} broke off: {error or type(error).__name__}"
             raise ConnectionFailedError("connection_failed", detail) from error
         except UnicodeEncodeError as error:
-            raise InvalidRequestError(
-                "invalid_request", f"{error.object[:200]!r} is not Unicode text."
-            ) from error
+            detail = f"{error.object[:200]!r} is not Unicode text."
+            raise InvalidRequestError("invalid_request", detail) from error
 
     def parse_error(self, response: httpx2.Response) -> SandboxdError:
         """Return the error that a failed response describes. Its body need not come from sandboxd."""
-        retry_after = response.headers.get("retry-after", "")
+        header = response.headers.get("retry-after", "")
+        retry_after = float(header) if header.isdecimal() else None
         try:
             problem = Problem.model_validate_json(response.content)
             code, detail, errno = problem.code, problem.detail, problem.errno
         except ValueError:
             detail = f"{self.url} answered {response.status_code}: {response.text[:200]}"
             code, errno = "http_error", None
-        return from_problem(
-            response.status_code, code, detail, float(retry_after) if retry_after.isdecimal() else None, errno
-        )
+        return from_problem(response.status_code, code, detail, retry_after, errno)
 
 
 class Transport(_Transport):
@@ -206,9 +202,8 @@ class AsyncTransport(_Transport):
                 except (ConnectionFailedError, UnavailableError) as error:
                     if stream.refetch_error:
                         with suppress(ConnectionFailedError):
-                            await (
-                                await self._send(stream.request, stream=True, attempt=self.retries)
-                            ).aclose()
+                            repeat = await self._send(stream.request, stream=True, attempt=self.retries)
+                            await repeat.aclose()
                     if not (stream.resume and self.retries):
                         raise
                     stream = stream.resume()

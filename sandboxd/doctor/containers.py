@@ -27,11 +27,8 @@ def check(config: Config) -> Generator[Finding, None, Path | None]:
 
     def run_checks(api: docker.APIClient) -> tuple[list[Finding], Path | None]:
         engine = host.describe(api)
-        return [
-            _check_engine(api, engine, config),
-            _check_limits(engine),
-            _check_images(api, config),
-        ], engine.folder
+        findings = [_check_engine(api, engine, config), _check_limits(engine), _check_images(api, config)]
+        return findings, engine.folder
 
     try:
         findings, folder = asyncio.run(Engine(timeout=TIMEOUT)(run_checks))

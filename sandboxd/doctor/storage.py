@@ -38,9 +38,8 @@ def check(config: Config) -> Generator[Finding, None, Path | None]:
     except ConflictError as error:
         finding = fault("store", error, "Check SANDBOXD_STORE_URL and SANDBOXD_DATABASE_URL.")
     except SandboxdError as error:
-        finding = Finding(
-            "store", "fault", error.detail, FIX_FOLDER if store and store.folder else FIX_BUCKET
-        )
+        remedy = FIX_FOLDER if store and store.folder else FIX_BUCKET
+        finding = Finding("store", "fault", error.detail, remedy)
     yield finding
     if db:
         db.engine.dispose()
@@ -110,9 +109,8 @@ def _check_store(store: Store, db: Database | None, paired: bool) -> Finding:
         return Finding("store", "fault", f"The store {store.url} cannot be used: {reason}.", FIX_FOLDER)
     if not paired and _is_absent(store):
         if not db:
-            return Finding(
-                "store", "skipped", f"{store.url} is absent. Only the database knows if it is new."
-            )
+            detail = f"{store.url} is absent. Only the database knows if it is new."
+            return Finding("store", "skipped", detail)
         return Finding("store", "ok", f"The first start makes {store.url}.")
     if not db:
         return Finding("store", "ok", f"{store.url} answers.")

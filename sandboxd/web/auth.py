@@ -54,7 +54,8 @@ class BrowserAuth:
 
     def link(self, url: str) -> str:
         """Return a link that signs one browser in, and is valid for an hour."""
-        self._codes[code := secrets.token_urlsafe(18)] = time.time() + LINK_SECONDS
+        code = secrets.token_urlsafe(18)
+        self._codes[code] = time.time() + LINK_SECONDS
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         return f"{url}/sign-in?code={code}"
 
@@ -102,9 +103,8 @@ class BrowserAuth:
         """
         host = ""
         with suppress(ValueError):
-            if (host := (request.url.hostname or "").rstrip(".")) in self._hosts or ipaddress.ip_address(
-                host
-            ):
+            host = (request.url.hostname or "").rstrip(".")
+            if host in self._hosts or ipaddress.ip_address(host):
                 return
         detail = f"This server does not go by the name {host[:200]!r}. Add it to SANDBOXD_ALLOWED_HOSTS."
         raise PermissionDeniedError("unknown_host", detail)
@@ -141,11 +141,8 @@ class BrowserAuth:
         """Return the token id in the cookie, or None if the cookie is missing, forged or expired."""
         claim, _, signature = request.cookies.get(self._cookie_name(request), "").rpartition(".")
         expires_at, _, token_id = claim.partition(".")
-        valid = (
-            hmac.compare_digest(signature.encode(), self._sign(claim).encode())
-            and int(expires_at) > time.time()
-        )
-        return token_id if valid else None
+        genuine = hmac.compare_digest(signature.encode(), self._sign(claim).encode())
+        return token_id if genuine and int(expires_at) > time.time() else None
 
     def _cookie_name(self, request: HTTPConnection) -> str:
         """Return the cookie's name. It includes the port, because all ports of a host share cookies."""

@@ -32,12 +32,8 @@ def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path) -> None:
 
     `folder` holds index.html and the page's own files, which are served under /static/ with the shared ones.
     """
-    files = {
-        path.name: path
-        for source in (SHARED_STATIC, folder)
-        for path in source.iterdir()
-        if path.suffix in MEDIA_TYPES
-    }
+    paths = [*SHARED_STATIC.iterdir(), *folder.iterdir()]
+    files = {path.name: path for path in paths if path.suffix in MEDIA_TYPES}
 
     async def check_host(request: Request) -> None:
         auth.check_host(request)
@@ -47,7 +43,8 @@ def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path) -> None:
         return HTMLResponse(page.substitute(name=auth.name, problem=escape(problem)), status, HEADERS)
 
     def signed_in_redirect(request: Request, token_id: str = "") -> Response:
-        auth.sign_in(request, response := RedirectResponse("/", 303, HEADERS), token_id)
+        response = RedirectResponse("/", 303, HEADERS)
+        auth.sign_in(request, response, token_id)
         return response
 
     router = APIRouter(dependencies=[Depends(check_host)], include_in_schema=False)
@@ -77,7 +74,8 @@ def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path) -> None:
         auth.check_origin(request)
         body = b""
         async for part in request.stream():
-            if len(body := body + part) > MAX_FORM:
+            body += part
+            if len(body) > MAX_FORM:
                 raise TooLargeError("body_too_large", "That is too long for a token.")
         [token, *_] = parse_qs(body.decode(errors="replace")).get("token", [""])
         try:
@@ -88,7 +86,8 @@ def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path) -> None:
     @router.post("/sign-out")
     async def sign_out(request: Request) -> Response:
         auth.check_origin(request)
-        auth.sign_out(request, response := RedirectResponse("/sign-in", 303, HEADERS))
+        response = RedirectResponse("/sign-in", 303, HEADERS)
+        auth.sign_out(request, response)
         return response
 
     app.include_router(router)

@@ -116,9 +116,8 @@ class Tools:
                     lines.append("[Older ones are left out.]")
                     break
                 label = f" {info.label!r}" if info.label else ""
-                lines.append(
-                    f"{info.id} {info.created_at.isoformat(timespec='seconds')} {info.reason}{label}"
-                )
+                created = info.created_at.isoformat(timespec="seconds")
+                lines.append(f"{info.id} {created} {info.reason}{label}")
         return "\n".join(lines) or "There are no snapshots yet."
 
     async def rollback(self, snapshot: Annotated[str, Field(description="A snapshot's id.")]) -> str:
@@ -128,9 +127,8 @@ class Tools:
         """
         async with self._sandbox() as box:
             replaced = (await box.rollback(snapshot)).replaced_snapshot
-        return f"Rolled back to {snapshot}." + (
-            f" To undo that, roll back to {replaced}." if replaced else ""
-        )
+        undo = f" To undo that, roll back to {replaced}." if replaced else ""
+        return f"Rolled back to {snapshot}.{undo}"
 
     async def expose(self, port: Annotated[int, Field(ge=1, le=65535)]) -> str:
         """Get a private link that lets the user's browser reach a web server on a port in the sandbox."""

@@ -25,7 +25,7 @@ def doctor(
     from .serve import load_config
 
     try:
-        config = load_config({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
+        config = load_config(data_dir=data_dir, database_url=database_url, store_url=store_url)
         config.lease_seconds()
     except InvalidRequestError as error:
         remedy = "Correct or unset it. `sandboxd serve --help` describes each setting."
@@ -63,10 +63,12 @@ def build_images(
     from .serve import load_config
 
     def build(api: Any) -> None:
-        ensure_guest_image(api, base := load_config({}).base_image)
-        for name in (default_name(base), GUEST_IMAGE):
+        base = load_config().base_image
+        ensure_guest_image(api, base)
+        for local_name in (default_name(base), GUEST_IMAGE):
+            name = f"{registry.rstrip('/')}/{local_name}" if registry else local_name
             if registry:
-                api.tag(name, name := f"{registry.rstrip('/')}/{name}")
+                api.tag(local_name, name)
                 for event in api.push(name, stream=True, decode=True):
                     if "error" in event:
                         raise UnavailableError("image_unavailable", f"Cannot push {name}: {event['error']}")

@@ -13,6 +13,8 @@ from ..output.stdio import STDERR, STDOUT, print_message, read_stdin, write
 
 app = command_group("List, inspect and control commands that were started earlier.")
 
+STILL_RUNNING = 124  # the exit code of timeout(1)
+
 Id = Annotated[str, typer.Argument(metavar="ID", help="The command's id, as `exec --background` prints it.")]
 
 
@@ -84,7 +86,7 @@ def wait_for_command(
             print_json(info)
     if info.state != "finished":
         print_message(f"The command {'is still running' if info.state == 'running' else 'was interrupted'}.")
-        raise typer.Exit(124 if info.state == "running" else SANDBOXD_FAILED)
+        raise typer.Exit(STILL_RUNNING if info.state == "running" else SANDBOXD_FAILED)
     raise typer.Exit(info.exit_code or 0)
 
 

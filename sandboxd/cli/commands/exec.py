@@ -93,7 +93,8 @@ def execute(
         options["timeout"] = parse_seconds(timeout, "--timeout")
     if max_output is not None:
         options["max_output"] = max_output
-    command = words[0] if len(words) == 1 and not re.fullmatch(r"[\w@%+:,./-]+", words[0]) else words
+    is_script = len(words) == 1 and not re.fullmatch(r"[\w@%+:,./-]+", words[0])  # not a bare program name
+    command = words[0] if is_script else words
 
     with exit_on_error(SANDBOXD_FAILED):
         box = Client().sandbox(name)

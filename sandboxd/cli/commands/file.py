@@ -47,8 +47,8 @@ class RemotePath(NamedTuple):
 def list_files(place: RemoteArgument, user: User = None, as_json: Json = False) -> None:
     """List a directory."""
     box, path = _open(place)
-    is_folder = (entry := box.stat(path, follow=True, user=user)).type == "directory"
-    entries = list(box.list_files(path, user=user)) if is_folder else [entry]
+    entry = box.stat(path, follow=True, user=user)
+    entries = list(box.list_files(path, user=user)) if entry.type == "directory" else [entry]
     if as_json:
         return print_json(entries)
     rows = [(*file_columns(entry), entry.modified_at, entry_name(entry)) for entry in entries]
@@ -150,9 +150,8 @@ def _upload(source: str, target: RemotePath, user: str | None, mode: int | None)
         mode = status.st_mode & 0o777 if mode is None and regular else mode
         with open(source, "rb", buffering=0) as file:
             parts: Iterator[bytes] = iter(lambda: file.read(BLOCK), b"")
-            box.write_file(
-                path, track_progress(parts, status.st_size if regular else None, report), mode=mode, user=user
-            )
+            total = status.st_size if regular else None
+            box.write_file(path, track_progress(parts, total, report), mode=mode, user=user)
 
 
 def _download(source: RemotePath, target: str, user: str | None) -> None:

@@ -34,9 +34,8 @@ def list_ports(name: Name, as_json: Json = False) -> None:
     previews = Client().sandbox(name, create=False).ports()
     if as_json:
         return print_json(previews)
-    return print_table(
-        ("PORT", "PUBLIC", "LINK"), [(preview.port, preview.public, preview.link) for preview in previews]
-    )
+    rows = [(preview.port, preview.public, preview.link) for preview in previews]
+    return print_table(("PORT", "PUBLIC", "LINK"), rows)
 
 
 def list_connections(
@@ -45,19 +44,12 @@ def list_connections(
     as_json: Json = False,
 ) -> None:
     """List a sandbox's outgoing connections, newest first."""
-    connections = list(
-        Client().sandbox(name, create=False).connections(outcome="refused" if refused else None)
-    )
+    box = Client().sandbox(name, create=False)
+    connections = list(box.connections(outcome="refused" if refused else None))
     if as_json:
         return print_json(connections)
-    rows = [
-        (
-            entry.at,
-            join_port(entry.host, entry.port),
-            entry.outcome,
-            " ".join(entry.secrets) or None,
-            entry.reason,
-        )
-        for entry in connections
-    ]
+    rows = []
+    for entry in connections:
+        destination, secrets = join_port(entry.host, entry.port), " ".join(entry.secrets) or None
+        rows.append((entry.at, destination, entry.outcome, secrets, entry.reason))
     return print_table(("TIME", "TO", "OUTCOME", "SECRETS", "WHY"), rows)

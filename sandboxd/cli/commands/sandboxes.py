@@ -11,7 +11,7 @@ import typer
 
 from ...client import Client, IgnoredSettingsWarning
 from ...errors import NotFoundError
-from ...models import Network, SessionInfo, State, check_name
+from ...models import Network, SandboxInfo, SessionInfo, State, check_name
 from ..errors import run_for_each
 from ..options import Env, Json, Name, Names, parse_pairs, parse_seconds
 from ..output.format import (
@@ -107,17 +107,15 @@ def create(
     as_json: Json = False,
 ) -> None:
     """Create a sandbox, unless it exists, and wake it."""
-    origin = _without_none(
-        revision=revision, depth=depth, strip_components=strip_components, path=source_path
-    )
+    origin = _drop_none(revision=revision, depth=depth, strip_components=strip_components, path=source_path)
     if (source and tarball) or (origin and not (source or tarball)):
         raise typer.BadParameter("give either --source or --tarball, with the options that go with it.")
-    origin |= _without_none(url=source or tarball, type=tarball and "tarball")
+    origin |= _drop_none(url=source or tarball, type=tarball and "tarball")
     settings = _build_settings(
         idle_timeout,
         snapshot_interval,
         disk_mb,
-        network=_without_none(mode=network, allow=allow) or None,
+        network=_drop_none(mode=network, allow=allow) or None,
         secrets=secrets_from_environment(secret or []) or None,
         source=origin or None,
         on_create=on_create,
@@ -128,7 +126,7 @@ def create(
         cpus=cpus,
         memory_mb=memory_mb,
         max_unattended=max_unattended,
-        retention=_without_none(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
+        retention=_drop_none(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
         persistent=persistent,
     )
     client = Client()
@@ -162,17 +160,7 @@ def list_sandboxes(
     sandboxes = list(Client().sandboxes(prefix=prefix, state=cast(State | None, state), labels=labels))
     if as_json:
         return print_json(sandboxes)
-    rows = [
-        (
-            info.name,
-            info.state,
-            info.image or "default",
-            "failed" if info.save_error else info.saved_at,
-            info.labels,
-        )
-        for info in sandboxes
-    ]
-    return print_table(("NAME", "STATE", "IMAGE", "SAVED", "LABELS"), rows)
+    return print_table(("NAME", "STATE", "IMAGE", "SAVED", "LABELS"), map(_sandbox_row, sandboxes))
 
 
 def show_sandbox(name: Name, as_json: Json = False) -> None:
@@ -211,11 +199,11 @@ def show_stats(name: Name, as_json: Json = False) -> None:
         return print_json(stats)
     if not stats.running:
         return print_line(f"{name} is stopped.")
+    disk_limit = f" of {format_size(info.disk_mb << 20)}" if info.disk_mb else ""
     usage = {
         "cpu": f"{stats.cpu:.2f} of {info.cpus:g} cores",
         "memory": f"{format_size(stats.memory_bytes or 0)} of {format_size(info.memory_mb << 20)}",
-        "disk": format_size(stats.disk_bytes or 0)
-        + (f" of {format_size(info.disk_mb << 20)}" if info.disk_mb else ""),
+        "disk": format_size(stats.disk_bytes or 0) + disk_limit,
         "processes": stats.processes,
     }
     return print_table(("", ""), usage.items())
@@ -247,7 +235,7 @@ def update(
     """
     box = Client().sandbox(name, create=False)
     before = box.info()
-    ages = _without_none(all=retention_all, hourly=retention_hourly, daily=retention_daily)
+    ages = _drop_none(all=retention_all, hourly=retention_hourly, daily=retention_daily)
     changes = _build_settings(
         idle_timeout,
         snapshot_interval,
@@ -263,10 +251,7 @@ def update(
     if not changes:
         raise typer.BadParameter("name at least one setting to change.")
     after = box.update(**changes)
-    if as_json:
-        print_json(after)
-    else:
-        print_line(f"Updated {name}.")
+    return print_json(after) if as_json else print_line(f"Updated {name}.")
 
 
 def stop(
@@ -277,10 +262,10 @@ def stop(
     client = Client()
 
     def stop_one(name: str) -> None:
-        persistent = client.sandbox(name, create=False).stop(evict=evict).persistent
-        print_line(
-            f"Stopped {name}." if persistent else f"Stopped and deleted {name}, which was not persistent."
-        )
+        if client.sandbox(name, create=False).stop(evict=evict).persistent:
+            print_line(f"Stopped {name}.")
+        else:
+            print_line(f"Stopped and deleted {name}, which was not persistent.")
 
     run_for_each(names, stop_one)
 
@@ -306,7 +291,7 @@ def remove(
         box.delete(purge=purge)
         print_line(f"Deleted {name}.")
         if labels := [repr(info.label) for info in client.snapshots(sandbox=name) if info.label]:
-            whose = f"of an earlier {name} " * purge
+            whose = f"of an earlier {name} " if purge else ""
             intro = f"Labelled snapshots {whose}stay: {', '.join(labels)}. To delete them too:"
             suggest_command(sanitize(intro), "rm", "--purge", name)
         return None
@@ -323,9 +308,8 @@ def fork(
 ) -> None:
     """Create a sandbox from another's current files and settings."""
     changes: dict[str, Any] = {"network": {"mode": network}} if network else {}
-    box = (
-        Client().sandbox(name, create=False).fork(check_name(new), inherit_secrets=inherit_secrets, **changes)
-    )
+    original = Client().sandbox(name, create=False)
+    box = original.fork(check_name(new), inherit_secrets=inherit_secrets, **changes)
     return print_json(box.info()) if as_json else print_line(f"Forked {name} as {new}.")
 
 
@@ -337,7 +321,7 @@ def _build_settings(
     Options that are None were not given, and are left out. The three named options also accept `never` or
     `none`, which must be sent as null.
     """
-    settings = _without_none(**others)
+    settings = _drop_none(**others)
     if idle_timeout is not None:
         settings["idle_timeout"] = parse_seconds(idle_timeout, "--idle-timeout")
     if snapshot_interval is not None:
@@ -359,7 +343,7 @@ def _edit_network(
     return {"mode": mode or "allowlist", "allow": list(dict.fromkeys(rules + added))}
 
 
-def _without_none(**values: object) -> dict[str, Any]:
+def _drop_none(**values: object) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
@@ -370,15 +354,14 @@ def _edit_mapping(old: dict[str, str], new: dict[str, str], removed: list[str]) 
     return {key: value for key, value in old.items() if key not in removed} | new
 
 
+def _sandbox_row(info: SandboxInfo) -> tuple[object, ...]:
+    saved = "failed" if info.save_error else info.saved_at
+    return info.name, info.state, info.image or "default", saved, info.labels
+
+
 def _session_row(session: SessionInfo) -> tuple[object, ...]:
-    reason, cpu, memory = session.end_reason, session.cpu_seconds, session.peak_memory_bytes
-    if session.lost_since:
-        reason = f"{reason}, unsaved since {format_time(session.lost_since)}"
-    return (
-        session.started_at,
-        session.origin,
-        session.ended_at,
-        reason,
-        None if cpu is None else f"{cpu:.1f} s",
-        None if memory is None else f"{memory >> 20} MB",
-    )
+    reason = session.end_reason
+    why = f"{reason}, unsaved since {format_time(session.lost_since)}" if session.lost_since else reason
+    cpu = None if session.cpu_seconds is None else f"{session.cpu_seconds:.1f} s"
+    memory = None if session.peak_memory_bytes is None else f"{session.peak_memory_bytes >> 20} MB"
+    return session.started_at, session.origin, session.ended_at, why, cpu, memory

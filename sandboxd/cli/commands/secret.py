@@ -56,7 +56,7 @@ def set_secret(
     if basic:
         value = "Basic " + base64.b64encode(os.fsencode(f"{basic}:{value}")).decode()
     header = header or (old.header if old else "Authorization")
-    box.set_secret(key, domain=domain, header=header, value="Bearer " * bearer + value)
+    box.set_secret(key, domain=domain, header=header, value=f"Bearer {value}" if bearer else value)
     print_line(f"Set {key} of {name}.")
 
 
@@ -66,9 +66,8 @@ def list_secrets(name: Name, as_json: Json = False) -> None:
     secrets = Client().sandbox(name, create=False).info().secrets
     if as_json:
         return print_json(secrets)
-    return print_table(
-        ("NAME", "DOMAIN", "HEADER"), [(key, secret.domain, secret.header) for key, secret in secrets.items()]
-    )
+    rows = [(key, secret.domain, secret.header) for key, secret in secrets.items()]
+    return print_table(("NAME", "DOMAIN", "HEADER"), rows)
 
 
 @app.command("rm")
@@ -85,8 +84,8 @@ def secrets_from_environment(items: list[str]) -> dict[str, SecretArguments]:
         if not (match and os.environ.get(match[3])):  # never quote the item: it may be the secret
             detail = "it must be DOMAIN=VARIABLE, and that environment variable must hold the header's value."
             raise typer.BadParameter(detail, param_hint="--secret")
-        key = match[3] if match[3] not in secrets else f"{match[3]}-{len(secrets) + 1}"
-        secrets[key] = SecretArguments(
-            domain=match[1], header=match[2] or "Authorization", value=os.environ[match[3]]
-        )
+        domain, header, variable = match.groups()
+        key = variable if variable not in secrets else f"{variable}-{len(secrets) + 1}"
+        value = os.environ[variable]
+        secrets[key] = SecretArguments(domain=domain, header=header or "Authorization", value=value)
     return secrets

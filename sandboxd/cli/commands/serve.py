@@ -49,7 +49,7 @@ def serve(**flags: Any) -> None:
     """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_on_signal)
-    config = load_config(flags)
+    config = load_config(**flags)
     logs.start(config.log_format, config.log_level)
     allow_many_files()
     from ... import daemon  # after the settings are checked, since it is slow to load
@@ -107,7 +107,7 @@ def _exit_on_signal(*_: object) -> None:
     sys.exit(0)
 
 
-def load_config(flags: dict[str, Any]) -> Config:
+def load_config(**flags: Any) -> Config:
     """Build the settings from the environment and those flags that are not None."""
     try:
         return Config(**{name: value for name, value in flags.items() if value is not None})

@@ -71,7 +71,8 @@ def restart(name: Name, key: Key) -> None:
 def remove(name: Name, key: Key) -> None:
     """Stop a service, and delete it."""
     box = Client().sandbox(name, create=False)
-    if not (services := _service_settings(box)).pop(key, None):
+    services = _service_settings(box)
+    if not services.pop(key, None):
         raise NotFoundError("service_not_found", f"{name!r} has no service {key!r}.")
     box.update(services=services)
 

@@ -163,7 +163,7 @@ def diff(
         print_content(_patches(changes))
     else:
         for change in changes:
-            slash = "/" * (change.type == "directory" and change.path != "/")
+            slash = "/" if change.type == "directory" and change.path != "/" else ""
             print_line(f"{change.change:10}{sanitize(change.path)}{slash}")
 
 
@@ -179,9 +179,9 @@ def history(name: Name, path: SandboxPath, as_json: Json = False) -> None:
         (v.snapshot, v.created_at, v.change, *(file_columns(v.entry) if v.entry else ())) for v in versions
     ]
     print_table(("SNAPSHOT", "CREATED", "CHANGE", "MODE", "OWNER", "SIZE"), rows)
-    snapshot, absolute_path = next(((v.snapshot, v.entry.path) for v in versions if v.entry), ("", ""))
-    if absolute_path not in ("", "/"):  # restoring the root needs a rollback
-        words = ("snapshot", "restore", name, absolute_path, "--from", snapshot)
+    newest = next((version for version in versions if version.entry), None)
+    if newest and newest.entry and newest.entry.path not in ("", "/"):  # the root needs a rollback instead
+        words = ("snapshot", "restore", name, newest.entry.path, "--from", newest.snapshot)
         suggest_command("\nTo put back the newest saved version:", *words)
     return None
 
@@ -201,9 +201,7 @@ def restore(
     """Restore one file or directory. Processes keep running."""
     client = Client()
     box = client.sandbox(name, create=False)
-    snapshot = (
-        _newest_snapshot_with(client, box, path) if source is None else resolve_snapshot(client, source, box)
-    )
+    snapshot = _find_newest(client, box, path) if source is None else resolve_snapshot(client, source, box)
     result = box.restore(snapshot, path)
     if as_json:
         return print_json(result)
@@ -245,18 +243,11 @@ def rollback(
 
 
 def _print_snapshots(snapshots: list[SnapshotInfo], sources: bool = False) -> None:
-    rows = [
-        (
-            info.id,
-            info.sandbox,
-            info.created_at,
-            f"{info.reason} from {info.source}" if sources and info.source else info.reason,
-            format_size(info.size_bytes),
-            format_size(info.stored_bytes),
-            info.label,
-        )
-        for info in snapshots
-    ]
+    rows = []
+    for info in snapshots:
+        reason = f"{info.reason} from {info.source}" if sources and info.source else info.reason
+        size, added = format_size(info.size_bytes), format_size(info.stored_bytes)
+        rows.append((info.id, info.sandbox, info.created_at, reason, size, added, info.label))
     print_table(("ID", "SANDBOX", "CREATED", "REASON", "SIZE", "ADDED", "LABEL"), rows)
 
 
@@ -270,7 +261,7 @@ def _patches(changes: Iterable[Change]) -> Iterator[bytes]:
             print_message(f"Not in the patch: {change.path} was {change.change}, but {reason}.")
 
 
-def _newest_snapshot_with(client: Client, box: Sandbox, path: str) -> str:
+def _find_newest(client: Client, box: Sandbox, path: str) -> str:
     """Return the id of the newest undamaged snapshot that contains `path`."""
     # Try the head first: history names the oldest snapshot of each version, whose timestamps may differ.
     if head := box.info().snapshot:

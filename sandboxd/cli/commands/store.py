@@ -33,10 +33,7 @@ def verify(
 ) -> None:
     """Check every object in the store. Lists any damage, and then exits with 1."""
     result = _run_on_store(
-        lambda store, report: store.verify_store(on_progress=report),
-        data_dir=data_dir,
-        database_url=database_url,
-        store_url=store_url,
+        lambda store, report: store.verify_store(on_progress=report), data_dir, database_url, store_url
     )
     (print_json if as_json else _print_verification)(result)
     raise typer.Exit(int(not result.ok))
@@ -53,9 +50,9 @@ def gc(
     """Apply retention, and remove what no snapshot needs."""
     result = _run_on_store(
         lambda store, report: store.collect_garbage(dry_run=dry_run, on_progress=report),
-        data_dir=data_dir,
-        database_url=database_url,
-        store_url=store_url,
+        data_dir,
+        database_url,
+        store_url,
     )
     (print_json if as_json else _print_collection)(result)
 
@@ -69,10 +66,7 @@ def usage(
 ) -> None:
     """Rank sandboxes by what deleting them would free."""
     result = _run_on_store(
-        lambda store, report: store.store_usage(on_progress=report),
-        data_dir=data_dir,
-        database_url=database_url,
-        store_url=store_url,
+        lambda store, report: store.store_usage(on_progress=report), data_dir, database_url, store_url
     )
     (print_json if as_json else _print_usage)(result)
 
@@ -90,7 +84,7 @@ def recover(
     """
     from .store_direct import DirectStore
 
-    store = DirectStore({"data_dir": data_dir, "database_url": database_url, "store_url": store_url})
+    store = DirectStore(data_dir, database_url, store_url)
     with show_progress() as report:
         result = store.recover(on_progress=report)
     (print_json if as_json else _print_recovery)(result)
@@ -101,7 +95,7 @@ def reclaim(data_dir: DataDir = None, database_url: DatabaseUrl = None, store_ur
     """Undo a recovery: give the store back to this database. Runs without a daemon."""
     from .store_direct import DirectStore
 
-    if DirectStore({"data_dir": data_dir, "database_url": database_url, "store_url": store_url}).reclaim():
+    if DirectStore(data_dir, database_url, store_url).reclaim():
         print_line(
             "The store belongs to this database again. The one that it was recovered into is shut out."
         )
@@ -110,11 +104,14 @@ def reclaim(data_dir: DataDir = None, database_url: DatabaseUrl = None, store_ur
 
 
 def _run_on_store(
-    operation: "Callable[[Client | DirectStore, ProgressCallback], T]", **flags: str | None
+    operation: "Callable[[Client | DirectStore, ProgressCallback], T]", *flags: str | None
 ) -> T:
-    """Run an operation through the daemon, or directly if a flag is set or no daemon can be asked."""
+    """Run an operation through the daemon, or directly if a flag is set or no daemon can be reached.
+
+    `flags` are the arguments of DirectStore.
+    """
     intro = "Working"
-    if all(value is None for value in flags.values()):
+    if all(value is None for value in flags):
         try:
             client = Client(retries=0)
             with show_progress() as report:
@@ -128,7 +125,7 @@ def _run_on_store(
                 raise
     from .store_direct import DirectStore
 
-    store = DirectStore(flags)
+    store = DirectStore(*flags)
     print_message(
         f"{intro} directly on the store and the database, with the data folder {store.config.data_dir}."
     )
@@ -178,7 +175,7 @@ def _print_collection(result: CollectionReport) -> None:
 def _print_usage(result: UsageReport) -> None:
     rows = [
         (
-            item.name + " (deleted)" * item.deleted,
+            f"{item.name} (deleted)" if item.deleted else item.name,
             item.snapshots,
             None if item.deleted else format_size(item.size_bytes),
             None if item.deleted else format_size(item.delete_frees_bytes),
@@ -203,7 +200,7 @@ def _print_usage(result: UsageReport) -> None:
 
 
 def _print_recovery(result: RecoveryReport) -> None:
-    boxes = f"{len(result.sandboxes)} sandbox{'es' * (len(result.sandboxes) != 1)}"
+    boxes = "1 sandbox" if len(result.sandboxes) == 1 else f"{len(result.sandboxes)} sandboxes"
     print_line(f"Recovered {boxes} and {plural(result.snapshots, 'snapshot')}.")
     sections = {
         "Sandboxes": result.sandboxes,

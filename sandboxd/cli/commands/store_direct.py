@@ -1,6 +1,6 @@
 """Runs the `store` commands in this process, without a daemon. Importing this loads the daemon's code."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...errors import NotFoundError
@@ -19,8 +19,8 @@ from .serve import load_config
 class DirectStore:
     """Offers the same store methods as Client, and also `recover` and `reclaim`."""
 
-    def __init__(self, flags: Mapping[str, str | None]) -> None:
-        self.config = load_config(dict(flags))
+    def __init__(self, data_dir: str | None, database_url: str | None, store_url: str | None) -> None:
+        self.config = load_config(data_dir=data_dir, database_url=database_url, store_url=store_url)
 
     def verify_store(self, *, on_progress: Report) -> VerificationReport:
         with self._paired() as repository:

@@ -26,23 +26,16 @@ from ..output.stdio import STDIN, STDOUT, print_message, read_stdin, write
 app = command_group("List and close the terminals that `shell` opened.")
 
 # TERM values that Debian knows without extra packages. Nearly all other terminals understand xterm's codes.
-KNOWN_TERMS = (
-    "xterm",
-    "xterm-256color",
-    "screen",
-    "screen-256color",
-    "tmux",
-    "tmux-256color",
-    "linux",
-    "dumb",
-)
+KNOWN_TERMS = {"xterm", "screen", "tmux", "linux", "dumb"}
+KNOWN_TERMS |= {"xterm-256color", "screen-256color", "tmux-256color"}
 RECONNECT_TIMEOUT = 60  # seconds to wait for a daemon that is restarting
 
 # Removed from replayed output: the local terminal would answer them, which types at the prompt.
 TERMINAL_QUERIES = re.compile(rb"\x1b\[[>=?]?[0-9;]*(?:[cn]|\$p)|\x1b\][0-9;]+\?(?:\x07|\x1b\\)")
 # Shows the cursor, and turns off colours, mouse reports and bracketed paste.
 RESET_MODES = b"\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l"
-SWITCH_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")
+SWITCH_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")  # h enters the full-screen buffer, and l leaves it
+LEAVE_FULL_SCREEN = b"\x1b[?1049l"
 
 
 def shell(
@@ -114,7 +107,8 @@ def attach(box: Sandbox, info: TerminalInfo) -> int | None:
             return None
         finally:
             if attachment.terminal.exit_code is None:
-                write(STDOUT, b"\x1b[?1049l" * attachment.full_screen + RESET_MODES + b"\r\n")
+                leave = LEAVE_FULL_SCREEN if attachment.full_screen else b""
+                write(STDOUT, leave + RESET_MODES + b"\r\n")
 
 
 class _Attachment:
@@ -137,9 +131,8 @@ class _Attachment:
                 self._sync_size(redraw=replayed)
                 for data in self.terminal:
                     write(STDOUT, TERMINAL_QUERIES.sub(b"", data) if replayed else data)
-                    self.full_screen = [self.full_screen, *(m == b"h" for m in SWITCH_SCREEN.findall(data))][
-                        -1
-                    ]
+                    if switches := SWITCH_SCREEN.findall(data):
+                        self.full_screen = switches[-1] == b"h"
                     replayed = False
                 return self.terminal.exit_code
             except (ConnectionFailedError, UnavailableError):
@@ -174,7 +167,10 @@ class _Attachment:
                 if len(data) <= 2 and line_start and data[:1] == b"~":  # typed, not pasted
                     if data == b"~.":
                         break
-                    pending, data = (data, b"") if data == b"~" else (b"", data.replace(b"~~", b"~"))
+                    if data == b"~":  # the next key decides what it means
+                        pending = data
+                        continue
+                    data = data.replace(b"~~", b"~")
                 if data:
                     self._outgoing.put(data)
                     line_start = data.endswith((b"\r", b"\n"))
@@ -184,7 +180,10 @@ class _Attachment:
         while True:
             keys = self._outgoing.get()
             with suppress(SandboxdError):  # drop keys typed while the connection is down
-                self._sync_size() if keys is None else self.terminal.write(keys)
+                if keys is None:
+                    self._sync_size()
+                else:
+                    self.terminal.write(keys)
 
 
 def _keystrokes() -> Iterator[bytes]:

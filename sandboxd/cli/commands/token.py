@@ -31,13 +31,11 @@ def create_token(
 ) -> None:
     """Create a token, and print its value. The value is never shown again."""
     lifetime = parse_seconds(expires_in, "--expires-in")
-    token_info = Client().create_token(
-        name, sandboxes=sandbox or ["*"], read_only=read_only, expires_in=lifetime
-    )
+    new = Client().create_token(name, sandboxes=sandbox or ["*"], read_only=read_only, expires_in=lifetime)
     if as_json:
-        return print_json(token_info)
-    print_message(f"{_summary(token_info)} Keep it now, since only its hash is stored.")
-    return print_line(token_info.token)
+        return print_json(new)
+    print_message(f"{_summary(new)} Keep it now, since only its hash is stored.")
+    return print_line(new.token)
 
 
 @app.command("list")
@@ -46,10 +44,7 @@ def list_tokens(as_json: Json = False) -> None:
     tokens = list(Client().tokens())
     if as_json:
         return print_json(tokens)
-    rows = [
-        (info.name, " ".join(info.sandboxes), info.read_only, info.created_at, _expiry(info))
-        for info in tokens
-    ]
+    rows = [(t.name, " ".join(t.sandboxes), t.read_only, t.created_at, _expiry(t)) for t in tokens]
     return print_table(("NAME", "SANDBOXES", "READ ONLY", "CREATED", "EXPIRES"), rows)
 
 
@@ -98,10 +93,7 @@ def audit(
     if as_json:
         print_json(entries)
     else:
-        rows = [
-            (entry.at, entry.token, entry.action, entry.sandbox, entry.status, entry.details)
-            for entry in entries
-        ]
+        rows = [(e.at, e.token, e.action, e.sandbox, e.status, e.details) for e in entries]
         print_table(("TIME", "TOKEN", "ACTION", "SANDBOX", "STATUS", "DETAILS"), rows)
     if any(all_entries):
         print_message("There are older entries. Raise --limit to see them.")
@@ -117,4 +109,4 @@ def _summary(grant: Grant) -> str:
 def _expiry(grant: Grant) -> str:
     if not grant.expires_at:
         return "never"
-    return format_time(grant.expires_at) + " (expired)" * (grant.expires_at <= datetime.now(UTC))
+    return format_time(grant.expires_at) + (" (expired)" if grant.expires_at <= datetime.now(UTC) else "")

@@ -63,9 +63,9 @@ def file_columns(entry: TreeEntry | FileInfo) -> tuple[str, str, str]:
 
 def entry_name(entry: TreeEntry | FileInfo) -> str:
     """Return a file's name, followed by its target if it is a link, or by a slash if it is a directory."""
-    return (
-        f"{entry.name} -> {entry.target}" if entry.target else entry.name + "/" * (entry.type == "directory")
-    )
+    if entry.target:
+        return f"{entry.name} -> {entry.target}"
+    return f"{entry.name}/" if entry.type == "directory" else entry.name
 
 
 def suggest_command(intro: str, *words: str) -> None:
@@ -87,7 +87,7 @@ def format_duration(seconds: float) -> str:
 
 def plural(number: float, noun: str) -> str:
     """Return a number with its noun, such as "1 pack" or "2 packs"."""
-    return f"{number:.10g} {noun}{'s' * (number != 1)}"
+    return f"{number:.10g} {noun}{'' if number == 1 else 's'}"
 
 
 def format_size(count: int) -> str:

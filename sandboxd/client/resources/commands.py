@@ -90,18 +90,15 @@ class CommandMethods:
 
         With `wake=False`, this does not start the sandbox or reset its idle timer.
         """
-        return Call(
-            Request("GET", self._command_path(id), {"encoding": encoding, "wake": wake}), reply(CommandInfo)
-        )
+        request = Request("GET", self._command_path(id), {"encoding": encoding, "wake": wake})
+        return Call(request, reply(CommandInfo))
 
     @call
     def signal(self, id: str, signal: str | Signals = "SIGTERM") -> Call[CommandInfo]:
         """Send a signal to a command and all processes that it started."""
         body = {"signal": signal.name if isinstance(signal, Signals) else signal}
-        return Call(
-            json_request("POST", f"{self._command_path(id)}/signal", body, idempotent=False),
-            reply(CommandInfo),
-        )
+        request = json_request("POST", f"{self._command_path(id)}/signal", body, idempotent=False)
+        return Call(request, reply(CommandInfo))
 
     @call
     def write_stdin(
@@ -149,9 +146,8 @@ class CommandMethods:
         """
         offsets = {"stdout_offset": stdout_offset, "stderr_offset": stderr_offset}
         params = offsets | {"follow": follow, "encoding": encoding}
-        return resumable_events(
-            Request("GET", f"{self._command_path(id)}/output", params, survives_restart=True)
-        )
+        request = Request("GET", f"{self._command_path(id)}/output", params, survives_restart=True)
+        return resumable_events(request)
 
     def _exec_request(self, command: str | Sequence[str], body: dict[str, Any]) -> Request:
         """Build the request that runs a command. This completes `body` in place."""
@@ -186,18 +182,14 @@ class CommandMethods:
 
     def _write_stdin(self, id: str, data: Data, close: bool, offset: int | None) -> Call[None]:
         path, params = f"{self._command_path(id)}/stdin", {"close": close, "offset": offset}
-        has_offset = offset is not None
-        request = Request(
-            "POST", path, params, as_content(data), idempotent=has_offset, survives_restart=has_offset
-        )
+        safe = offset is not None  # with an offset, a retry cannot send bytes twice
+        request = Request("POST", path, params, as_content(data), idempotent=safe, survives_restart=safe)
         return Call(request, no_content)
 
     def _wait(self, id: str, timeout: float | None, encoding: Encoding) -> Call[CommandInfo]:
         params = {"timeout": timeout, "encoding": encoding}
-        return Call(
-            Request("GET", f"{self._command_path(id)}/wait", params, survives_restart=True),
-            reply(CommandInfo),
-        )
+        request = Request("GET", f"{self._command_path(id)}/wait", params, survives_restart=True)
+        return Call(request, reply(CommandInfo))
 
     def _command_path(self, id: str) -> str:
         return f"{self._path}/commands/{check_name(id, 'command id')}"

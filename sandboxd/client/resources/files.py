@@ -61,9 +61,8 @@ class FileMethods:
     @streamed
     def stream_archive(self, path: str, *, user: str | None = None) -> Stream[bytes]:
         """Iterate over the parts of a tar of a directory's content."""
-        return Stream(
-            self._file_request("GET", "/archive", path=path, user=user), raw_parts, refetch_error=True
-        )
+        request = self._file_request("GET", "/archive", path=path, user=user)
+        return Stream(request, raw_parts, refetch_error=True)
 
     @call
     def write_archive(self, path: str, data: Data, *, user: str | None = None) -> Call[None]:

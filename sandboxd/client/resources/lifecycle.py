@@ -76,9 +76,8 @@ class LifecycleMethods:
     def restore(self, snapshot: str, path: str) -> Call[RestoreResult]:
         """Restore one file or directory from the snapshot with this id. Processes keep running."""
         body = {"snapshot": snapshot, "path": path}
-        return Call(
-            json_request("POST", f"{self._path}/restore", body, idempotent=False), reply(RestoreResult)
-        )
+        request = json_request("POST", f"{self._path}/restore", body, idempotent=False)
+        return Call(request, reply(RestoreResult))
 
     @paged
     def sessions(self) -> Call[Page[SessionInfo]]:

@@ -15,9 +15,8 @@ class NetworkMethods:
         self, *, outcome: Literal["allowed", "refused", "failed"] | None = None
     ) -> Call[Page[Connection]]:
         """Iterate over the last 1000 connections that the sandbox made or attempted, newest first."""
-        return Call(
-            Request("GET", f"{self._path}/connections", {"outcome": outcome}), reply(Page[Connection])
-        )
+        request = Request("GET", f"{self._path}/connections", {"outcome": outcome})
+        return Call(request, reply(Page[Connection]))
 
     @call
     def set_secret(self, name: str, *, domain: str, value: str, header: str = "Authorization") -> Call[None]:
@@ -33,9 +32,8 @@ class NetworkMethods:
     @call
     def expose(self, port: int, *, public: bool = False) -> Call[Preview]:
         """Expose a port at a URL. A request to that URL wakes the sandbox."""
-        return Call(
-            json_request("PUT", f"{self._path}/ports/{int(port)}", {"public": public}), reply(Preview)
-        )
+        request = json_request("PUT", f"{self._path}/ports/{int(port)}", {"public": public})
+        return Call(request, reply(Preview))
 
     @call
     def unexpose(self, port: int) -> Call[None]:

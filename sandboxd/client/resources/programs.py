@@ -32,9 +32,8 @@ class ProgramMethods:
     @call
     def restart_service(self, name: str) -> Call[ServiceInfo]:
         """Stop a service gracefully, and start it again."""
-        return Call(
-            Request("POST", f"{self._service_path(name)}/restart", idempotent=False), reply(ServiceInfo)
-        )
+        request = Request("POST", f"{self._service_path(name)}/restart", idempotent=False)
+        return Call(request, reply(ServiceInfo))
 
     @streamed
     def service_logs(
