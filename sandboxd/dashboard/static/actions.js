@@ -1,10 +1,10 @@
-// What an operator can do to a sandbox. `done` is called after a change.
+// The buttons and dialogs that create, stop, fork and delete a sandbox. `done` is called after a change.
 import { ask, field, h, toast } from "./dom.js";
 import { action, api, go } from "./parts.js";
 
 const NAME_RULE = "Letters, digits and . _ - @";
 
-function checked(name) {
+function checkName(name) {
   if (/^[\w@][\w.@-]{0,127}$/.test((name = name.trim()))) return name;
   throw new Error("A name is 1 to 128 of A-Z a-z 0-9 . _ - @, and does not start with a dot or a dash.");
 }
@@ -16,10 +16,10 @@ export function create(snapshot) {
     body: [field("Name", { name: "name", required: true }, NAME_RULE), !snapshot && image],
     verb: "Create",
     async submit(form) {
-      const name = checked(form.name);
+      const name = checkName(form.name);
       const body = snapshot ? { from_snapshot: snapshot } : { image: form.image.trim() || null };
-      const made = await api(`sandboxes/${name}`, { method: "PUT", body, headers: { "if-none-match": "*" } });
-      go(`sandboxes/${made.name}`);
+      const created = await api(`sandboxes/${name}`, { method: "PUT", body, headers: { "if-none-match": "*" } });
+      go(`sandboxes/${created.name}`);
     },
   });
 }
@@ -32,7 +32,7 @@ export function sandboxActions(sandbox, spec, done) {
     await api(`${path}/stop`, { method: "POST" });
     await done(!sandbox.persistent);
   }
-  const stopForGood = () =>
+  const stopAndDelete = () =>
     ask({
       title: `Stop ${name}?`,
       body: h("p", "It is not persistent, so stopping deletes it with its files."),
@@ -49,7 +49,7 @@ export function sandboxActions(sandbox, spec, done) {
       ],
       verb: "Fork",
       async submit(form) {
-        go(`sandboxes/${(await api(`${path}/fork`, { method: "POST", body: { name: checked(form.name) } })).name}`);
+        go(`sandboxes/${(await api(`${path}/fork`, { method: "POST", body: { name: checkName(form.name) } })).name}`);
       },
     });
   const remove = () =>
@@ -70,7 +70,7 @@ export function sandboxActions(sandbox, spec, done) {
   return h(
     ".row",
     { "data-sandbox": sandbox.id },
-    sandbox.state !== "stopped" && action(spec, "Stop", name, sandbox.persistent ? stop : stopForGood),
+    sandbox.state !== "stopped" && action(spec, "Stop", name, sandbox.persistent ? stop : stopAndDelete),
     action(spec, "Fork", name, fork),
     action(`${spec}.danger`, "Delete", name, remove),
   );

@@ -1,15 +1,15 @@
-// A box to run a command, and the commands of the last day.
+// The Commands tab: a form that runs a command, and the commands of the last day.
 import { badge, button, empty, fill, h, problem } from "./dom.js";
 import { ago, duration, following, plain } from "./format.js";
 import { lines, poll, request } from "./http.js";
 import { action, api, grant, ifWriting } from "./parts.js";
 
 const SHOWN = 200_000; // characters of output
-const LISTED = 50;
+const INITIAL_LIMIT = 50;
 
-function outcome({ state, exit_code: code, timed_out: late }) {
+function outcome({ state, exit_code: code, timed_out: timedOut }) {
   if (code == null) return badge(state, "warn");
-  return badge(late ? "timed out" : `exit ${code}`, code ? "bad" : "good");
+  return badge(timedOut ? "timed out" : `exit ${code}`, code ? "bad" : "good");
 }
 
 export function showOutput(box, text) {
@@ -52,7 +52,7 @@ function runner(path, signal, done) {
         else if (event.type === "exit") fill(status, outcome(event), h("span.hint", [duration(event.duration), ...event.notices].join(" · ")));
         else output = (output + (event.data ?? "")).slice(-SHOWN - 1);
       }
-      // Not if the user has gone on to something else, or is typing the next command.
+      // Select the command, unless the user has moved the focus or is typing the next one.
       if (input.value === body.command && [input, document.body].includes(document.activeElement)) input.select();
     } catch (error) {
       fill(status, problem(error));
@@ -69,23 +69,23 @@ function runner(path, signal, done) {
 
 function commandRow(path, id) {
   const [summary, box] = [h("summary"), terminal("Output")];
-  // A command outlives the view that ran it.
-  const killer = h(".row.padded", action(".small", "Kill", "this command", () => kill(path, id)));
-  const row = h("details", { ontoggle: load }, summary, box, killer);
+  // A command outlives the view that ran it, so its row needs a Kill button too.
+  const killRow = h(".row.padded", action(".small", "Kill", "this command", () => kill(path, id)));
+  const row = h("details", { ontoggle: load }, summary, box, killRow);
   let state;
   async function load() {
     if (!row.open) return;
-    const asked = await api(`${path}/commands/${encodeURIComponent(id)}`, { query: { wake: false } }).catch((error) => error);
-    if (asked instanceof Error) return fill(box, asked.message);
-    showOutput(box, [`$ ${asked.command}`, asked.stdout, asked.stderr, ...asked.notices].filter(Boolean).join("\n"));
+    const info = await api(`${path}/commands/${encodeURIComponent(id)}`, { query: { wake: false } }).catch((error) => error);
+    if (info instanceof Error) return fill(box, info.message);
+    showOutput(box, [`$ ${info.command}`, info.stdout, info.stderr, ...info.notices].filter(Boolean).join("\n"));
   }
   row.update = (command) => {
-    const took = command.duration != null && h("span.hint.optional", duration(command.duration));
-    const fresh = h("summary", h("code.grow.clip", command.command), took, h("span.hint", ago(command.started_at)), outcome(command));
+    const elapsed = command.duration != null && h("span.hint.optional", duration(command.duration));
+    const fresh = h("summary", h("code.grow.clip", command.command), elapsed, h("span.hint", ago(command.started_at)), outcome(command));
     if (fresh.textContent !== summary.textContent) fill(summary, [...fresh.children]);
     if (state === "running") load();
     state = command.state;
-    killer.hidden = state !== "running" || grant.read_only;
+    killRow.hidden = state !== "running" || grant.read_only;
   };
   return row;
 }
@@ -94,33 +94,33 @@ export async function commandsTab(context) {
   const { path, signal } = context;
   const [rows, list, failure] = [new Map(), h(".card.list"), h("p.problem", { role: "alert", hidden: true })];
   const older = Object.assign(button(".small", "Show older", () => ((limit = Math.min(1000, limit * 4)), refresh())), { hidden: true });
-  let limit = LISTED;
-  let seen;
+  let limit = INITIAL_LIMIT;
+  let lastHead;
 
   async function refresh() {
     const page = await api(`${path}/commands`, { query: { wake: false, limit } });
-    const wanted = page.items.map((command) => {
+    const current = page.items.map((command) => {
       if (!rows.has(command.id)) rows.set(command.id, commandRow(path, command.id));
       rows.get(command.id).update(command);
       return rows.get(command.id);
     });
-    if (!wanted.length) fill(list, empty("No commands in the last day", h("p", "They appear here, whoever runs them.")));
+    if (!current.length) fill(list, empty("No commands in the last day", h("p", "They appear here, whoever runs them.")));
     else {
-      // A row that stays is not moved: that would lose the focus, and the place in its output.
-      for (const child of [...list.children]) if (!wanted.includes(child)) child.remove();
-      wanted.forEach((row, n) => list.children[n] === row || list.insertBefore(row, list.children[n]));
+      // Do not move rows that stay: they would lose the focus and their scroll position.
+      for (const child of [...list.children]) if (!current.includes(child)) child.remove();
+      current.forEach((row, n) => list.children[n] === row || list.insertBefore(row, list.children[n]));
     }
     older.hidden = !page.next_cursor || limit >= 1000;
     failure.hidden = true;
   }
-  const quietly = () => refresh().catch((error) => (fill(failure, error.message).hidden = false));
+  const tryRefresh = () => refresh().catch((error) => (fill(failure, error.message).hidden = false));
 
-  await quietly();
+  await tryRefresh();
   poll(signal, 2000, async () => {
     const { state, snapshot } = context.sandbox;
-    const head = state === "stopped" ? snapshot : {}; // a stopped one changes only with its head
-    if (head !== seen || !failure.hidden) await quietly();
-    seen = head;
+    const head = state === "stopped" ? snapshot : {}; // a stopped sandbox's list changes only with its head
+    if (head !== lastHead || !failure.hidden) await tryRefresh();
+    lastHead = head;
   });
-  return [ifWriting(runner(path, signal, quietly)), failure, list, h(".row", older)];
+  return [ifWriting(runner(path, signal, tryRefresh)), failure, list, h(".row", older)];
 }

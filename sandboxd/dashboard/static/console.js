@@ -1,4 +1,4 @@
-// The address's fragment chooses the view, so every view has a link and the back button works.
+// The console's router. The URL's fragment chooses the view, so every view has a link and the back button works.
 import { badge, empty, fill, h, problem } from "./dom.js";
 import { api, grant } from "./parts.js";
 import { sandboxView } from "./sandbox.js";
@@ -8,9 +8,9 @@ import { snapshotsView } from "./snapshots.js";
 
 const VIEWS = { sandboxes: [sandboxesView, sandboxView], snapshots: [snapshotsView, snapshotView] };
 const main = document.querySelector("main");
-let leaving;
+let viewController;
 
-async function learnGrant() {
+async function loadGrant() {
   Object.assign(grant, await api("whoami"));
   const label = badge(grant.read_only ? `${grant.name}, read only` : grant.name);
   label.title = `This token is for ${grant.sandboxes.join(", ")}`;
@@ -18,19 +18,19 @@ async function learnGrant() {
 }
 
 async function show() {
-  leaving?.abort();
-  const { signal } = (leaving = new AbortController());
+  viewController?.abort();
+  const { signal } = (viewController = new AbortController());
   const [path, search] = location.hash.slice(2).split("?");
-  const [section, id, tab] = (path || "sandboxes").replaceAll("%40", "@").split("/"); // as mail and chat write it
+  const [section, id, tab] = (path || "sandboxes").replaceAll("%40", "@").split("/"); // mail and chat apps escape @
   main.ariaBusy = "true";
-  document.querySelector("dialog")?.close(); // it asked about the view that is being left
+  document.querySelector("dialog")?.close(); // it belongs to the previous view
   const back = h("a", { href: "#/" }, "Back to the sandboxes");
   for (const link of document.querySelectorAll(".top nav a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   }
   let content = empty("There is no such page", back);
   try {
-    if (!grant.id) await learnGrant();
+    if (!grant.id) await loadGrant();
     if (Object.hasOwn(VIEWS, section) && /^([\w@][\w.@-]*)?$/.test(id ?? "")) {
       const query = Object.fromEntries(new URLSearchParams(search));
       content = await VIEWS[section][id ? 1 : 0]({ id, tab, query, signal });

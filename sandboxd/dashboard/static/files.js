@@ -1,4 +1,4 @@
-// The files of a snapshot. Content is only ever shown as text, or downloaded.
+// The Files tab of a snapshot. Content is only ever shown as text, or downloaded.
 import { empty, h } from "./dom.js";
 import { ago, bytes } from "./format.js";
 import { request } from "./http.js";

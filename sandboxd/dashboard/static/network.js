@@ -1,4 +1,4 @@
-// The ways into a sandbox, and where it has connected.
+// The Previews and Network tabs: a sandbox's exposed ports, and its outgoing connections.
 import { ask, badge, button, empty, field, h, outward } from "./dom.js";
 import { ago } from "./format.js";
 import { action, api, ifWriting, live, paged, prose, table } from "./parts.js";
@@ -34,10 +34,10 @@ export async function previewsTab({ path, signal }) {
 
 export async function networkTab({ path, signal, sandbox: { network, secrets } }) {
   const tones = { allowed: "good", refused: "bad", failed: "warn" };
-  const row = (each) => [
-    [h("code", `${each.host}:${each.port}`), h("p.hint", prose(each.reason), each.secrets.map((name) => `; with the secret ${name}`))],
-    badge(each.outcome, tones[each.outcome]),
-    ago(each.at),
+  const row = (connection) => [
+    [h("code", `${connection.host}:${connection.port}`), h("p.hint", prose(connection.reason), connection.secrets.map((name) => `; with the secret ${name}`))],
+    badge(connection.outcome, tones[connection.outcome]),
+    ago(connection.at),
   ];
   const render = (items) =>
     items.length

@@ -1,13 +1,13 @@
-// What several views are made of.
+// Helpers and components that several views share.
 import { badge, button, fill, h } from "./dom.js";
 import { call, poll } from "./http.js";
 
 export const api = (path, options) => call(`/v1/${path}`, options);
 
-/** What the token of this sign-in grants. It is known before any view is made. */
+/** What the signed-in token grants. It is loaded before any view is rendered. */
 export const grant = {};
 
-/** Controls that a reading token has no use for. */
+/** Returns the controls, unless the token is read-only. */
 export const ifWriting = (...controls) => !grant.read_only && controls;
 
 export function address(path, query = {}) {
@@ -26,11 +26,11 @@ export const stateBadge = (state) => badge(state, { running: "good", stopped: "m
 
 export const example = (command) => h("pre.example", command);
 
-/** The server marks the names of settings with backticks. */
+/** Renders a message from the server, with the parts in backticks as code. */
 export const prose = (text) => (text ?? "").split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
-export const heading = (title, besides, ...actions) =>
-  h(".row", h(".row.title", h("h1", title), besides), h(".row", actions));
+export const heading = (title, aside, ...actions) =>
+  h(".row", h(".row.title", h("h1", title), aside), h(".row", actions));
 
 export const facts = (pairs) =>
   h("dl.facts.card", Object.entries(pairs).map(([term, value]) => h("div", h("dt", term), h("dd", value))));
@@ -41,7 +41,7 @@ export function tabs(base, names, current) {
   return h("nav.tabs", { "aria-label": "Views" }, names.map(tab));
 }
 
-/** A column is its title, then any classes: "Size.figure". */
+/** Creates a table. Each column is a title, followed by any classes: "Size.figure". */
 export function table(columns, rows) {
   const specs = columns.map((column) => column.split("."));
   const cell = (tag, n, content) => h([tag, ...specs[n].slice(1)].join("."), content);
@@ -50,28 +50,28 @@ export function table(columns, rows) {
   return h(".card.scrolls", h("table", head, body));
 }
 
-/** Makes `old` like `fresh` by changing only what differs, so that focus and selection outlive a refresh. */
-function mend(old, fresh) {
+/** Updates `old` to match `fresh`, replacing only what differs, so that focus and selection survive a refresh. */
+function patch(old, fresh) {
   if (old.isEqualNode(fresh)) return;
-  if (old.ariaBusy && old.ariaLabel === fresh.ariaLabel) return; // a button whose work goes on
+  if (old.ariaBusy && old.ariaLabel === fresh.ariaLabel) return; // keep a button that is still busy
   const alike = old.cloneNode().isEqualNode(fresh.cloneNode()) && old.childNodes.length === fresh.childNodes.length;
   if (!alike) return old.replaceWith(fresh);
-  [...fresh.childNodes].forEach((child, n) => mend(old.childNodes[n], child));
+  [...fresh.childNodes].forEach((child, n) => patch(old.childNodes[n], child));
 }
 
 /**
- * An element that shows what `render` makes, again every `ms` and at its `refresh()`.
- * A part that looks the same is kept, so a listener's subject must be in an attribute above it.
+ * Creates an element that shows the result of `render`, and renders again every `ms` and on its `refresh()`.
+ * Unchanged nodes keep their old listeners, so what a listener acts on must be named in an attribute of its node or an ancestor.
  */
 export async function live(signal, ms, render) {
   const failure = h("p.problem", { role: "alert", hidden: true });
   const element = h(".stack", failure, h(".stack", await render()));
   let latest;
   element.refresh = async () => {
-    const mine = (latest = {});
+    const thisRefresh = (latest = {});
     try {
       const content = h(".stack", await render());
-      if (mine === latest) mend(element.lastChild, content);
+      if (thisRefresh === latest) patch(element.lastChild, content);
       failure.hidden = true;
     } catch (error) {
       fill(failure, error.message).hidden = false;
@@ -81,7 +81,7 @@ export async function live(signal, ms, render) {
   return element;
 }
 
-/** A list, a page at a time. `load` gets a cursor, and `render` the items. `restart()` is for a new filter. */
+/** Creates a paginated list. `load` gets a cursor, and `render` the items. Call its `restart()` when a filter changes. */
 export async function paged(signal, ms, load, render) {
   let cursors = [null];
   let next = null;
@@ -90,27 +90,27 @@ export async function paged(signal, ms, load, render) {
     await element.refresh();
   };
   const step = (label, possible, to) =>
-    h("button.small", { disabled: !possible, onclick: () => turn(to()).then(() => turned(label)) }, label);
-  function turned(label) {
+    h("button.small", { disabled: !possible, onclick: () => turn(to()).then(() => afterTurn(label)) }, label);
+  function afterTurn(label) {
     const usable = [...element.querySelectorAll(".pager button:enabled")];
-    (usable.find((each) => each.textContent === label) ?? usable[0])?.focus({ preventScroll: true });
+    (usable.find((control) => control.textContent === label) ?? usable[0])?.focus({ preventScroll: true });
     if (element.getBoundingClientRect().top < 0) element.scrollIntoView();
   }
   const element = await live(signal, ms, async () => {
-    let at = cursors;
-    let page = await load(at.at(-1));
-    while (!page.items.length && !page.next_cursor && at.length > 1 && at === cursors) {
-      at = cursors = at.slice(0, -1); // the last page has lost its last item
-      page = await load(at.at(-1));
+    let trail = cursors;
+    let page = await load(trail.at(-1));
+    while (!page.items.length && !page.next_cursor && trail.length > 1 && trail === cursors) {
+      trail = cursors = trail.slice(0, -1); // the last page has lost its last item
+      page = await load(trail.at(-1));
     }
-    if (at === cursors) next = page.next_cursor;
+    if (trail === cursors) next = page.next_cursor;
     const pager = h(
       ".row.pager",
-      h("span.hint", `Page ${at.length}`),
-      step("Previous", at.length > 1, () => cursors.slice(0, Math.max(1, cursors.length - 1))),
+      h("span.hint", `Page ${trail.length}`),
+      step("Previous", trail.length > 1, () => cursors.slice(0, Math.max(1, cursors.length - 1))),
       step("Next", page.next_cursor, () => (next && next !== cursors.at(-1) ? [...cursors, next] : cursors)),
     );
-    return [await render(page.items), (page.next_cursor || at.length > 1) && pager];
+    return [await render(page.items), (page.next_cursor || trail.length > 1) && pager];
   });
   element.restart = () => turn([null]);
   return element;
@@ -119,7 +119,7 @@ export async function paged(signal, ms, load, render) {
 export const download = (label, path, query, name) =>
   h("a.button", { href: `/v1/${path}?${new URLSearchParams(query)}`, download: name }, label);
 
-/** A button that changes something. Its label names its subject, for screen readers and for `live`. */
+/** Creates a button that read-only tokens do not see. Its ARIA label names its subject, for screen readers and for `live`. */
 export function action(spec, verb, subject, work) {
   const element = button(spec, verb, work);
   element.ariaLabel = `${verb} ${subject}`;

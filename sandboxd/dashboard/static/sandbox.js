@@ -1,4 +1,4 @@
-// One sandbox. Nothing that is shown here wakes it, or counts as use.
+// The view of one sandbox. Showing it neither wakes the sandbox nor resets its idle timer.
 import { sandboxActions } from "./actions.js";
 import { commandsTab } from "./commands.js";
 import { badge, h, toast } from "./dom.js";
@@ -11,7 +11,7 @@ import { timelineTab } from "./timeline.js";
 
 const TABS = { timeline: timelineTab, commands: commandsTab, services: servicesTab, previews: previewsTab, network: networkTab };
 
-// Kept between views, so that the figures do not go blank at each change of tab.
+// Cached across views, so that the stats do not go blank when the tab changes.
 let sampled = {};
 
 const limit = (mib) => (mib % 1024 ? `${mib.toLocaleString()} MiB` : `${mib / 1024} GiB`);
@@ -27,18 +27,18 @@ export async function sandboxView({ id: name, tab, signal }) {
     await Promise.all([summary.refresh(), content.refresh?.()]);
   }
   const changed = (gone) => (gone ? go("sandboxes") : summary.refresh());
-  const within = (used, show, most) =>
-    used == null ? h("span.hint", most ? `up to ${most}` : "no limit") : [show(used), " ", most && h("span.hint", `of ${most}`)];
+  const usageOf = (used, show, maximum) =>
+    used == null ? h("span.hint", maximum ? `up to ${maximum}` : "no limit") : [show(used), " ", maximum && h("span.hint", `of ${maximum}`)];
 
-  // Figures take a moment to sample, so the view does not wait for them.
+  // Stats take a moment to sample, so the view does not wait for them.
   async function sample({ id }) {
     if (Date.now() < sampledAt + 1000) return;
     const first = sampled.id !== id;
     sampledAt = Infinity;
-    const all = await api("stats", { query: { sandbox: name } }).catch(() => ({}));
+    const stats = await api("stats", { query: { sandbox: name } }).catch(() => ({}));
     if (signal.aborted) return;
-    [sampled, sampledAt] = [{ ...all[name], id }, Date.now()];
-    if (first) (await showing).refresh();
+    [sampled, sampledAt] = [{ ...stats[name], id }, Date.now()];
+    if (first) (await summaryReady).refresh();
   }
 
   async function render() {
@@ -53,16 +53,16 @@ export async function sandboxView({ id: name, tab, signal }) {
       facts({
         "Last use": ago(sandbox.last_used_at),
         Saved: ago(sandbox.saved_at),
-        CPU: within(now.cpu, cpu, now.cpu == null ? count(sandbox.cpus, "core") : cpu(sandbox.cpus)),
-        Memory: within(now.memory_bytes, bytes, limit(sandbox.memory_mb)),
-        Disk: within(now.disk_bytes, bytes, sandbox.disk_mb && limit(sandbox.disk_mb)),
+        CPU: usageOf(now.cpu, cpu, now.cpu == null ? count(sandbox.cpus, "core") : cpu(sandbox.cpus)),
+        Memory: usageOf(now.memory_bytes, bytes, limit(sandbox.memory_mb)),
+        Disk: usageOf(now.disk_bytes, bytes, sandbox.disk_mb && limit(sandbox.disk_mb)),
         Image: h("code.clip", { title: sandbox.image }, sandbox.image),
       }),
     ];
   }
 
   tab = Object.hasOwn(TABS, tab) ? tab : "timeline";
-  const showing = live(signal, 1500, render);
-  const [summary, content] = await Promise.all([showing, TABS[tab](context)]);
+  const summaryReady = live(signal, 1500, render);
+  const [summary, content] = await Promise.all([summaryReady, TABS[tab](context)]);
   return [summary, tabs(path, Object.keys(TABS), tab), content];
 }

@@ -1,4 +1,4 @@
-// All sandboxes.
+// The view that lists all sandboxes.
 import { create, sandboxActions } from "./actions.js";
 import { badge, button, empty, h } from "./dom.js";
 import { ago, bytes } from "./format.js";
@@ -18,20 +18,20 @@ export async function sandboxesView({ query, signal }) {
   );
   const filters = () => ({ search: search.value.trim(), state: state.value });
 
-  // Figures take a moment to sample, so the list does not wait for them.
-  let figures = {};
+  // Stats take a moment to sample, so the list does not wait for them.
+  let stats = {};
   let sampledAt = 0;
   async function sample(sandboxes) {
-    const sandbox = sandboxes.filter((each) => each.state === "running").map((each) => each.name);
+    const sandbox = sandboxes.filter((item) => item.state === "running").map((item) => item.name);
     if (!sandbox.length || Date.now() < sampledAt + 1500) return;
     sampledAt = Infinity;
-    figures = await api("stats", { query: { sandbox } }).catch(() => ({}));
+    stats = await api("stats", { query: { sandbox } }).catch(() => ({}));
     sampledAt = Date.now();
     if (!signal.aborted) list.refresh();
   }
 
   function row(sandbox) {
-    const now = (sandbox.state === "running" && figures[sandbox.name]) || {};
+    const now = (sandbox.state === "running" && stats[sandbox.name]) || {};
     const labels = Object.entries(sandbox.labels).slice(0, 3).map(([key, value]) => badge(`${key}=${value}`.slice(0, 60)));
     return [
       [link(`sandboxes/${sandbox.name}`, {}, sandbox.name), sandbox.save_error && badge("not saved", "bad"), labels],
@@ -48,8 +48,8 @@ export async function sandboxesView({ query, signal }) {
     sample(sandboxes);
     if (sandboxes.length) return table(COLUMNS, sandboxes.map(row));
     if (filters().search || filters().state) return h(".card", empty("No sandbox matches", h("p", "Try another name or state.")));
-    const how = [h("p", "Make one above, or from a terminal:"), example("sandboxd exec demo -- echo hi")];
-    return h(".card", empty("No sandboxes yet", ifWriting(how)));
+    const hint = [h("p", "Make one above, or from a terminal:"), example("sandboxd exec demo -- echo hi")];
+    return h(".card", empty("No sandboxes yet", ifWriting(hint)));
   }
 
   const list = await paged(signal, 2000, (cursor) => api("sandboxes", { query: { ...filters(), cursor, limit: 50 } }), render);

@@ -1,4 +1,4 @@
-// One snapshot. None of this needs a container.
+// The view of one snapshot. Showing it needs no container.
 import { create } from "./actions.js";
 import { changesTab } from "./changes.js";
 import { ask, badge, button, field, h, toast } from "./dom.js";
@@ -11,8 +11,8 @@ const TABS = { changes: changesTab, files: filesTab, lineage: lineageTab };
 
 async function lineageTab({ snapshot, path, signal }) {
   const line = (items) => h("ol.timeline.card", items.map(step));
-  const step = (each) =>
-    entry(each.id === snapshot.id ? "snapshot" : "", each.created_at, snapshotLink(each.id), " of ", h("strong", each.sandbox), describe(each));
+  const step = (item) =>
+    entry(item.id === snapshot.id ? "snapshot" : "", item.created_at, snapshotLink(item.id), " of ", h("strong", item.sandbox), describe(item));
   const children = (cursor) => api("snapshots", { query: { parent: snapshot.id, cursor, limit: 20 } });
   return Promise.all([
     h("h2", "Made from it"),
@@ -25,10 +25,10 @@ async function lineageTab({ snapshot, path, signal }) {
 export async function snapshotView({ id, tab, query, signal }) {
   const path = `snapshots/${id}`;
   const snapshot = await api(path);
-  const namesakes = await api("sandboxes", { query: { prefix: snapshot.sandbox, limit: 1000 } });
-  const owner = namesakes.next_cursor
+  const candidates = await api("sandboxes", { query: { prefix: snapshot.sandbox, limit: 1000 } });
+  const owner = candidates.next_cursor
     ? await api(`sandboxes/${snapshot.sandbox}`).catch(() => null)
-    : namesakes.items.find((each) => each.name === snapshot.sandbox);
+    : candidates.items.find((item) => item.name === snapshot.sandbox);
   const alive = owner?.id === snapshot.sandbox_id;
   const short = id.slice(0, 8);
 

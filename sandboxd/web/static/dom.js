@@ -1,6 +1,6 @@
-// Making elements. A string always becomes a text node, never markup.
+// Helpers that create DOM elements. A string always becomes a text node, never markup.
 
-/** h("a.button", {href, onclick}, ...children). Falsy attributes and children are left out, except 0. */
+/** Creates an element: h("a.button", {href, onclick}, ...children). Falsy attributes and children are skipped, except 0. */
 export function h(spec, ...rest) {
   const [tag, ...classes] = spec.split(".");
   const element = tag.startsWith("svg:")
@@ -15,6 +15,7 @@ export function h(spec, ...rest) {
   return fill(element, rest);
 }
 
+/** Replaces an element's children, and returns the element. */
 export function fill(element, ...children) {
   const fragment = new DocumentFragment();
   for (const child of children.flat(Infinity)) if (child || child === 0) fragment.append(child);
@@ -26,20 +27,20 @@ export const badge = (text, tone = "muted") => h(`span.badge.${tone}`, text);
 export const empty = (title, ...more) => h(".empty", h("h2", title), more);
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 
-/** A link to elsewhere. One that is not plainly to the web stays text. */
+/** Creates an external link. A URL that is not http, https or mailto is shown as plain text. */
 export function outward(url, ...children) {
   if (!/^(https?:\/\/|mailto:)/i.test(url)) return h("span", children);
   return h("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, children);
 }
 
 export function toast(text, tone = "") {
-  const all = document.querySelector(".toasts") ?? document.body.appendChild(h(".toasts", { role: "status" }));
-  const note = all.appendChild(h(`.card.${tone}`, { onclick: () => note.remove() }, text));
+  const container = document.querySelector(".toasts") ?? document.body.appendChild(h(".toasts", { role: "status" }));
+  const note = container.appendChild(h(`.card.${tone}`, { onclick: () => note.remove() }, text));
   setTimeout(() => note.remove(), tone ? 12000 : 4000);
 }
 
-/** Disables a button until the result is called. That takes the keyboard's focus away, so it is given back. */
-function occupy(element) {
+/** Disables a button, and returns a function that enables it and gives back the keyboard focus that it lost. */
+function markBusy(element) {
   const focused = document.activeElement === element;
   Object.assign(element, { disabled: true, ariaBusy: "true" });
   return () => {
@@ -48,11 +49,11 @@ function occupy(element) {
   };
 }
 
-/** It is disabled while its work lasts, and shows a failure. */
+/** Creates a button that is disabled while `work` runs, and shows any error as a toast. */
 export function button(spec, label, work) {
   const element = h(`button${spec}`, { type: "button", onclick }, label);
   async function onclick() {
-    const release = occupy(element);
+    const release = markBusy(element);
     try {
       await work();
     } catch (error) {
@@ -66,16 +67,16 @@ export function button(spec, label, work) {
 export const field = (label, attributes, hint) =>
   h("label", label, h("input", { autocomplete: "off", spellcheck: "false", ...attributes }), hint && h("span.hint", hint));
 
-/** A form that stays open, with what was typed, until `submit` succeeds or the user leaves. */
+/** Opens a modal form. It stays open, with what was typed, until `submit` succeeds or the user cancels. */
 export function ask({ title, body, verb, danger, submit }) {
   const failure = h("p.problem", { role: "alert" });
-  const go = h(danger ? "button.primary.danger" : "button.primary", verb);
+  const submitButton = h(danger ? "button.primary.danger" : "button.primary", verb);
   const cancel = h("button", { type: "button", autofocus: danger, onclick: () => dialog.close() }, "Cancel");
-  const form = h("form.stack", { onsubmit }, h("h2", title), body, failure, h("footer.row", cancel, go));
+  const form = h("form.stack", { onsubmit }, h("h2", title), body, failure, h("footer.row", cancel, submitButton));
   const dialog = h("dialog.card", { "aria-label": title, onclose: () => dialog.remove() }, form);
   async function onsubmit(event) {
     event.preventDefault();
-    const release = occupy(go);
+    const release = markBusy(submitButton);
     try {
       await submit(Object.fromEntries(new FormData(form)));
       dialog.close();

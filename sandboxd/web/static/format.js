@@ -1,4 +1,4 @@
-// Figures and times, for people.
+// Formats sizes, times and command output for display.
 import { h } from "./dom.js";
 
 export function bytes(count) {
@@ -25,15 +25,15 @@ export function ago(when) {
   return h("time", { datetime: when, title: moment(when) }, text);
 }
 
-export const count = (n, thing) => `${n.toLocaleString()} ${thing}${n === 1 ? "" : "s"}`;
+export const count = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
 
-/** Output without colour codes, and with a line that was overwritten, as by a progress bar, in its last form. */
+/** Strips terminal escape codes. Of a line that was overwritten, as by a progress bar, only the last version stays. */
 export function plain(output) {
-  const bare = output.replace(/\x1b(\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b]{0,500}(\x07|\x1b\\))/g, "");
-  return bare.split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
+  const stripped = output.replace(/\x1b(\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b]{0,500}(\x07|\x1b\\))/g, "");
+  return stripped.split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
 }
 
-/** Keeps the end in view, unless the user has scrolled away from it. */
+/** Runs `change`, and then scrolls `box` to its end, unless the user had scrolled away from the end. */
 export function following(box, change) {
   const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 60;
   change();

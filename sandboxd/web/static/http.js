@@ -1,8 +1,8 @@
-// Calling the server.
+// Sends requests to the server.
 
-/** Resolves to the response. A failure's `message` is for people, and its `code` is the server's. */
+/** Sends a request, and resolves to the response. An error has a `message` for people and the server's `code`. */
 export async function request(path, { method = "GET", query = {}, body, ...options } = {}) {
-  const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((each) => [key, each]));
+  const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((item) => [key, item]));
   const search = new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
   const headers = { ...(body && { "content-type": "application/json" }), ...options.headers };
   let response;
@@ -13,30 +13,32 @@ export async function request(path, { method = "GET", query = {}, body, ...optio
     throw Object.assign(new Error("The server does not answer. Is it running?"), { code: "unreachable" });
   }
   if (response.ok) return response;
-  const said = await response.json().catch(() => ({}));
+  const problem = await response.json().catch(() => ({}));
   if (response.status === 401) location.assign(`/sign-in${location.hash}`);
-  throw Object.assign(new Error(said.detail ?? `The server answered ${response.status}.`), { code: said.code });
+  throw Object.assign(new Error(problem.detail ?? `The server answered ${response.status}.`), { code: problem.code });
 }
 
+/** Sends a request, and resolves to its JSON reply. */
 export async function call(path, options) {
   const response = await request(path, options);
   return response.status === 204 ? null : response.json();
 }
 
+/** Yields the non-empty lines of a response as they arrive. */
 export async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let part; !(part = await reader.read()).done; ) {
     const [first, ...others] = part.value.split("\n");
-    const whole = [rest + first, ...others];
-    rest = whole.pop();
-    yield* whole.filter(Boolean);
+    const complete = [rest + first, ...others];
+    rest = complete.pop();
+    yield* complete.filter(Boolean);
   }
 }
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-/** Calls `work` again after each pause, while the tab is in view, until `signal` aborts. */
+/** Calls `work` every `ms` while the tab is visible, until `signal` aborts. */
 export async function poll(signal, ms, work) {
   for (await pause(ms); !signal.aborted; await pause(ms)) if (!document.hidden) await work();
 }
