@@ -15,7 +15,7 @@ from tests.support import images, launcher
 
 @pytest.fixture
 def suite(daemon, name, tmp_path, pytestconfig):
-    """Runs one, which must pass, and gives the names of its tests that did, each with its module or class."""
+    """Return a function that runs a suite, asserts that it passes, and lists the tests that ran."""
 
     def run(file):
         env = daemon.env | {"TEST_SANDBOX": name, "TEST_BUSYBOX": images.busybox()}

@@ -42,7 +42,7 @@ class Cli:
         return json.loads(self(*words, "--json", **options).stdout)
 
     def on_terminal(self, *words, code=0, env=None):
-        """All that a terminal gets, from both streams."""
+        """Run a command with stdout and stderr on a terminal, and return all that it printed."""
         master, slave = pty.openpty()
         process = self.start(*words, env={"TERM": "xterm"} | (env or {}), stdout=slave, stderr=slave)
         os.close(slave)

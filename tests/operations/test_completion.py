@@ -13,9 +13,9 @@ from tests.support.daemon import free_port, wait_for
 
 def offered(env, line, shell="bash"):
     words = line.split(" ")
-    asking = {"_SANDBOXD_COMPLETE": f"complete_{shell}", "_TYPER_COMPLETE_FISH_ACTION": "get-args"}
-    asking |= {"COMP_WORDS": line, "COMP_CWORD": str(len(words) - 1), "_TYPER_COMPLETE_ARGS": line}
-    done = launcher.run([sys.executable, "-m", "sandboxd"], env=env | asking)
+    variables = {"_SANDBOXD_COMPLETE": f"complete_{shell}", "_TYPER_COMPLETE_FISH_ACTION": "get-args"}
+    variables |= {"COMP_WORDS": line, "COMP_CWORD": str(len(words) - 1), "_TYPER_COMPLETE_ARGS": line}
+    done = launcher.run([sys.executable, "-m", "sandboxd"], env=env | variables)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.split()
 
@@ -23,8 +23,8 @@ def offered(env, line, shell="bash"):
 @pytest.fixture
 def names(daemon, name):
     names = [f"{name}-one", f"{name}-two"]
-    for each in names:
-        daemon.client.sandbox(each, wake=False)
+    for sandbox in names:
+        daemon.client.sandbox(sandbox, wake=False)
     return names
 
 

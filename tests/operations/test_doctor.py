@@ -37,7 +37,7 @@ def settings(tmp_path, monkeypatch):
 
 
 def install():
-    """As a daemon's first start does."""
+    """Set up the database and the store, as a daemon's first start does."""
     with open_installation(Config()) as repository:
         connect(repository)
         pair(repository)
@@ -46,7 +46,7 @@ def install():
 
 
 def faults():
-    """What each says, with its remedy."""
+    """Return each fault's detail and remedy, by the name of its check."""
     found = [finding for finding in examine(Config()) if finding.status == "fault"]
     assert all(finding.remedy for finding in found)
     return {finding.check: f"{finding.detail} {finding.remedy}" for finding in found}
@@ -71,7 +71,9 @@ def test_beside_a_running_daemon(daemon):
     done = doctor("--json", env=daemon.env | {"SANDBOXD_MIN_FREE_MB": "0"})
     report = json.loads(done.stdout)
     assert (done.returncode, report["ok"]) == (0, True), report
-    assert [(each["check"], each["status"]) for each in report["checks"]] == [(name, "ok") for name in CHECKS]
+    assert [(finding["check"], finding["status"]) for finding in report["checks"]] == [
+        (name, "ok") for name in CHECKS
+    ]
 
 
 def test_it_changes_nothing_before_the_first_start_or_after(settings, tmp_path):
@@ -113,7 +115,7 @@ def test_the_engine(settings, engine, monkeypatch):
 
 def test_the_images(settings, monkeypatch, tmp_path):
     monkeypatch.setattr(our_images, "DEFAULT_IMAGE", "sandboxd-default:absent")
-    assert {each.check: each.status for each in examine(Config())}["image"] == "warning"
+    assert {finding.check: finding.status for finding in examine(Config())}["image"] == "warning"
     settings(base_image="bootstrap", PATH=tmp_path)
     assert_only("image", "mmdebstrap")
     settings(image="sandboxd-test:absent")

@@ -1,4 +1,4 @@
-"""Signing in, and what a cookie is good for."""
+"""Signing in from a browser, and which requests the cookie authorizes."""
 
 import httpx2
 import pytest

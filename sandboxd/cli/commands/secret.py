@@ -17,7 +17,7 @@ from ..options import Json, Name, command_group
 from ..output.format import print_json, print_table
 from ..output.stdio import STDIN, print_line
 
-app = command_group("Manage secrets: headers that the proxy adds, and the sandbox never sees.")
+app = command_group("Manage secrets. The proxy adds them to requests, unseen by the sandbox.")
 
 Key = Annotated[str, typer.Argument(metavar="SECRET", help="The secret's name.")]
 
