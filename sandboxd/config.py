@@ -1,4 +1,7 @@
-"""The daemon's settings. Each is a SANDBOXD_* variable, and a flag of `sandboxd serve`."""
+"""The daemon's settings. Each is a SANDBOXD_* variable, and a flag of `sandboxd serve`.
+
+The docstring of each field is its text in `sandboxd serve --help`.
+"""
 
 import re
 from contextlib import suppress
@@ -15,6 +18,7 @@ from .models.destinations import Rule, host_name, split_port
 
 
 def _items(text: str) -> list[str]:
+    """Split a list that is separated by commas or spaces."""
     return text.replace(",", " ").split()
 
 
@@ -33,6 +37,7 @@ def _rules(value: object) -> object:
 
 
 def _hosts(value: object) -> object:
+    """Parse NAME=HOST[:PORT] pairs."""
     if not isinstance(value, str):
         return value
     pairs = [(name, *split_port(place)) for name, _, place in (item.partition("=") for item in _items(value))]
@@ -68,102 +73,102 @@ class Config(BaseSettings):
     port: int = Field(default=7450, ge=0, le=65535)
     """The port to listen on."""
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
-    """The names by which browsers may reach the console, besides localhost, separated by commas."""
+    """Host names by which browsers may reach the web console, besides localhost, separated by commas."""
     data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
         default_factory=data_dir
     )
     """The folder for the token and, by default, the database and the store."""
     database_url: str | None = None
-    """A postgresql:// URL; SQLite in the data folder by default."""
+    """The database, as a postgresql:// URL. By default, SQLite in the data folder."""
     store_url: str | None = None
-    """Where snapshots live: a folder, or s3://bucket/prefix; store/ in the data folder by default."""
+    """Where snapshots are stored: a folder, or s3://bucket/prefix. By default, store/ in the data folder."""
     token: Annotated[str, Field(pattern=r"^[ -~]+$"), BeforeValidator(str.strip)] | None = Field(
         default=None, repr=False
     )
-    """The token that clients send; made at first start by default."""
+    """The operator's API token, which may do everything. By default, one is generated at first start."""
     secret_key: Annotated[str, Field(min_length=32), BeforeValidator(str.strip)] | None = Field(
         default=None, repr=False
     )
-    """What secrets are encrypted with: 32 or more random characters; made at first start by default."""
+    """The key that encrypts secrets: 32 or more random characters. By default, generated at first start."""
     image: str | None = None
-    """The image of sandboxes that name none; the one built at first start by default."""
+    """The image for sandboxes that do not name one. By default, the image that is built at first start."""
     base_image: str = "debian:bookworm-slim"
-    """What the default image is built on; `bootstrap` makes it from Debian's packages instead."""
+    """The image that the default image is built on, or `bootstrap` to make it from Debian's packages."""
     gone_engines: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
-    """Ids of engines that are gone for good, separated by commas. Their sandboxes wake from snapshots."""
+    """Comma-separated ids of engines that are gone for good, so that their sandboxes wake from snapshots."""
     runtime: Literal["docker", "kubernetes"] = "docker"
-    """What starts containers: docker or kubernetes."""
+    """What runs the sandboxes' containers: docker or kubernetes."""
     shared: bool | None = None
-    """Whether other daemons may use the same PostgreSQL and store; by default on Kubernetes only."""
+    """Whether other daemons may share this PostgreSQL database and store. By default, only on Kubernetes."""
     lease: float = Field(default=20, ge=2, le=3600)
-    """Seconds of silence after which the other daemons take this one's place."""
+    """With several daemons: seconds that this one may be silent before the others take over its sandboxes."""
     log_format: Literal["text", "json"] = "text"
-    """How the log is written: text or json."""
+    """The log's format: text or json."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
-    """The least that is logged: debug, which has a line for each request, info, warning or error."""
+    """The lowest level that is logged: debug (a line for each request), info, warning or error."""
     max_running: int = Field(default=200, ge=1)
-    """The most sandboxes that run at once."""
+    """The maximum number of sandboxes that run at once."""
     allowed_images: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
-    """The only images besides the default, such as debian:*, separated by commas; any by default."""
+    """Comma-separated patterns, such as debian:*, for the images allowed besides the default. Unset: all."""
     max_cpus: float | None = Field(default=None, ge=0.05, le=1024)
-    """The most that a sandbox's `cpus` may be."""
+    """The highest value allowed for a sandbox's `cpus`."""
     max_memory_mb: int | None = Field(default=None, ge=64)
-    """The most that a sandbox's `memory_mb` may be."""
+    """The highest value allowed for a sandbox's `memory_mb`."""
     max_disk_mb: int | None = Field(default=None, ge=1, le=1 << 30)
-    """The most that a sandbox's `disk_mb` may be."""
+    """The highest value allowed for a sandbox's `disk_mb`."""
     audit_max_entries: int = Field(default=50_000, ge=1, le=10**9)
-    """How many of a token's changes the audit trail keeps, and as many of its routine calls."""
+    """Audit entries to keep per token. Routine calls and other changes each get this many."""
     audit_max_age: int = Field(default=90 * 24 * 3600, ge=1, le=10**9)
     """Seconds for which the audit trail keeps an entry."""
     pool_size: int = Field(default=2, ge=0, le=1000)
-    """How many blank containers wait, for each image in use, to make a wake quick."""
+    """How many warm containers to start in advance for each image in use, so that sandboxes wake quickly."""
     max_kept: int = Field(default=100, ge=0)
-    """The most stopped containers that are kept for a quick wake."""
+    """The maximum number of stopped containers to keep for a quick wake."""
     max_kept_mb: int = Field(default=20_000, ge=0)
-    """How much those containers may hold beyond their images."""
+    """The maximum total size of those stopped containers, in MB, not counting their images."""
     min_free_mb: int = Field(default=1024, ge=0)
-    """Below this much free disk, new sandboxes are refused, and kept containers and garbage are removed."""
+    """Below this many MB of free disk, new sandboxes are refused, and kept containers and garbage removed."""
     cache_mb: int = Field(default=2048, ge=0)
-    """The most that is kept on local disk of an S3 store."""
+    """The maximum size, in MB, of the local cache of an S3 store."""
     gc_interval: float = Field(default=3600, gt=0)
-    """Seconds between garbage collections."""
+    """Seconds between garbage collections of the snapshot store."""
     pids_limit: int = Field(default=1024, ge=64)
-    """The most processes and threads in one sandbox."""
+    """The maximum number of processes and threads in one sandbox."""
     reconcile_interval: float = Field(default=10, gt=0)
-    """Seconds between comparisons of the database with the engine."""
+    """Seconds between checks that the database agrees with the containers that exist."""
     egress_allow_private: Rules = ()
     """Private hosts or CIDRs that sandboxes may reach, each with an optional port, separated by commas."""
     egress_hosts: Annotated[dict[str, tuple[str, int | None]], NoDecode, BeforeValidator(_hosts)] = {}
-    """Names that lead elsewhere than DNS says: NAME=HOST[:PORT], separated by commas."""
+    """Overrides of DNS for sandboxes' connections: NAME=HOST[:PORT], separated by commas."""
     egress_proxy: Annotated[str, AfterValidator(_proxy)] | None = Field(default=None, repr=False)
-    """An HTTP proxy through which sandboxes' connections go."""
+    """The URL of an upstream HTTP proxy for sandboxes' connections."""
     egress_no_proxy: Rules = ()
-    """Hosts or CIDRs that are reached without that proxy."""
+    """Hosts or CIDRs that are reached without the upstream proxy, separated by commas."""
     egress_ca_file: Path | None = None
-    """More certificate authorities, in PEM, for sandboxes and the daemon's proxy to trust."""
+    """A PEM file of extra certificate authorities, for sandboxes and the daemon's proxy to trust."""
     direct_network: str | None = None
-    """The Docker network of sandboxes whose network mode is `direct`. Without it that mode is refused."""
+    """The Docker network for sandboxes whose network mode is `direct`. If unset, that mode is refused."""
     preview_url: Annotated[str, AfterValidator(_preview_url)] | None = None
-    """Where previews are, such as https://*.preview.example.com; http://*.localhost:PORT by default."""
+    """The URL of exposed ports, like https://*.preview.example.com. By default, http://*.localhost:PORT."""
     kubernetes_namespace: str = Field(default="sandboxes", pattern=r"^[a-z0-9-]{1,63}$")
     """The namespace of the sandboxes' pods."""
     kubernetes_registry: Annotated[str, AfterValidator(lambda place: place.rstrip("/"))] | None = None
-    """Where `sandboxd build-images` pushed to; the nodes have those images by default."""
+    """The registry that `sandboxd build-images` pushed to. If unset, the nodes must have those images."""
     kubernetes_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     """The pods' imagePullPolicy."""
     kubernetes_runtime_class: str | None = None
     """The pods' RuntimeClass, such as gvisor or kata."""
     kubernetes_isolation: Literal["interface", "policy", "none"] = "interface"
-    """What cuts pods off: taking their `interface` down, a NetworkPolicy (`policy`), or `none`."""
+    """How pods are isolated: `interface` (taking their network down), `policy` (NetworkPolicy) or `none`."""
     kubernetes_request_share: float = Field(default=0.1, gt=0, le=1)
-    """The part of a sandbox's cpus and memory_mb that its pod requests."""
+    """The fraction of a sandbox's `cpus` and `memory_mb` that its pod requests."""
     kubernetes_grace: int = Field(default=120, ge=10)
-    """Seconds that a deleted or drained pod has for its snapshot."""
+    """Seconds that a deleted or drained pod gets to save its snapshot."""
     kubernetes_node_deadline: int = Field(default=300, ge=0)
-    """Seconds after a node is marked unreachable until its sandboxes wake elsewhere."""
+    """Seconds that a node may be unreachable before its sandboxes may wake on other nodes."""
 
     def lease_seconds(self) -> float | None:
-        """None for a daemon that is alone."""
+        """Return the length of this daemon's lease, or None if it does not share its database."""
         on_server = (self.database_url or "").startswith("postgres")
         if self.shared and not on_server:
             raise InvalidRequestError("invalid_config", "SANDBOXD_SHARED needs a postgresql:// database.")

@@ -1,4 +1,4 @@
-"""Opening the configured database and store, for the daemon or for work on the store without one."""
+"""Opens the configured database and store, for the daemon or for commands that run without a daemon."""
 
 import fcntl
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from .snapshots.stores import open_store
 
 @contextmanager
 def open_installation(config: Config, lease_seconds: float | None = None) -> Iterator[Repository]:
-    """Holds the data folder. The database and the store are not reached yet: see `connect`."""
+    """Lock the data folder, and yield the repository. The database is not contacted until `connect`."""
     with _claim(config.data_dir):
         store = open_store(config.store_url, config.data_dir)
         tend_ballast(config.data_dir, only_release=True)  # SQLite needs room even to open
@@ -32,6 +32,7 @@ def database_url(config: Config) -> str | URL:
 
 
 def connect(repository: Repository) -> None:
+    """Claim the database for this process, and apply its migrations."""
     tend_ballast(repository.store.folder, only_release=True)
     repository.db.claim()
     repository.db.migrate()
@@ -39,7 +40,7 @@ def connect(repository: Repository) -> None:
 
 @contextmanager
 def _claim(data_dir: Path) -> Iterator[None]:
-    """The kernel drops the lock with the process, so a crash leaves none behind."""
+    """Lock the data folder. The kernel releases the lock when the process ends, even after a crash."""
     try:
         data_dir.mkdir(0o700, parents=True, exist_ok=True)
         lock = (data_dir / "lock").open("a")

@@ -1,4 +1,4 @@
-"""The daemon's log: text or JSON on stderr, with the id of the request that a line was made for."""
+"""Formats the daemon's log as text or JSON on stderr. Each line has the id of the request that caused it."""
 
 import json
 import logging
@@ -11,21 +11,22 @@ from .errors import SandboxdError
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
-# The text of these is about our code. That of others may quote their input, such as a command or a secret.
+# Only these errors' messages are logged. Other errors may quote their input, such as a command or a secret.
 QUOTABLE = (SandboxdError, AttributeError, ImportError, IndexError, NameError, RuntimeError, TypeError)
 
 
 def start(form: str, level: str) -> None:
+    """Set up logging for this process. `log_format` is "text" or "json"."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines() if form == "json" else TextLines())
     logging.getLogger("sandboxd").setLevel(level.upper())
-    # Below a warning, libraries log URLs with their queries, headers and keys.
+    # Libraries stay at WARNING or above, since below that they log URLs, headers and keys.
     logging.basicConfig(level="ERROR" if level == "error" else "WARNING", handlers=[handler])
     logging.captureWarnings(True)
 
 
 class TextLines(logging.Formatter):
-    """Only a record's first line starts in the first column."""
+    """Formats a record as text. Every line after its first is indented, so input cannot forge a record."""
 
     def format(self, record: logging.LogRecord) -> str:
         request = f"[{current}] " if (current := request_id.get()) else ""
@@ -35,7 +36,7 @@ class TextLines(logging.Formatter):
 
 
 class JsonLines(logging.Formatter):
-    """A record's `fields`, given through `extra`, become keys."""
+    """Formats a record as one line of JSON. A dict passed as `extra={"fields": ...}` adds keys."""
 
     def format(self, record: logging.LogRecord) -> str:
         line = {
@@ -51,10 +52,12 @@ class JsonLines(logging.Formatter):
 
 
 def _one_line(text: str) -> str:
+    """Escape newlines and all other unprintable characters."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def _traceback(record: logging.LogRecord) -> Iterator[str]:
+    """Yield the lines of a record's traceback, with its causes, but without messages that are unsafe."""
     pending = [record.exc_info[1]] if record.exc_info and record.exc_info[1] else []
     for error in pending:
         yield "Traceback (most recent call last):" if error is pending[0] else "Caused by:"

@@ -1,6 +1,6 @@
-"""What the daemon counts as it happens. What can be read at any time is in `api.metrics`.
+"""The Prometheus metrics that are updated as events happen. `api.metrics` has those that are read on demand.
 
-A label takes only values from a set that our code fixes, so callers cannot add series without end.
+Every label takes its values from a fixed set, so callers cannot create an unlimited number of series.
 """
 
 from typing import get_args
@@ -9,7 +9,7 @@ from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from .models import Origin
 
-# From a warm command to a first snapshot, or a command's default timeout.
+# The buckets range from a warm command's time to a first snapshot's, or a command's default timeout.
 SECONDS = (0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -24,5 +24,5 @@ LOST_SESSIONS = Counter("sandboxd_sessions_lost_total", "Sessions whose containe
 SNAPSHOTS = Counter("sandboxd_snapshots_total", "Snapshots that were written to the store.", ["reason"])
 SNAPSHOT_FAILURES = Counter("sandboxd_snapshot_failures_total", "Failed attempts to save a running sandbox.")
 
-for _origin in get_args(Origin):  # or a rate would miss the first of each
+for _origin in get_args(Origin):  # start each series at 0, or a rate would miss its first wake
     WAKES.labels(_origin)

@@ -1,4 +1,7 @@
-"""Detecting a pooler that shares PostgreSQL's sessions between clients, for the daemon and the agent."""
+"""Detects a connection pooler that shares PostgreSQL sessions between clients, which breaks advisory locks.
+
+Both the daemon and the agent use this check.
+"""
 
 from sqlalchemy import URL, NullPool, create_engine
 
@@ -10,9 +13,10 @@ ROUNDS = 4
 
 
 def shares_sessions(url: URL) -> bool:
-    """Sets a variable on each of two connections, and checks that each keeps its own value.
+    """Return whether connections to `url` share sessions.
 
-    It takes no lock and prepares no statement, since those would stay behind in the pooler's sessions.
+    It sets a variable on each of two connections, and checks that each keeps its own value. It takes no lock
+    and prepares no statement, since those would stay behind in the pooler's sessions.
     """
     engine = create_engine(
         url,
@@ -25,7 +29,7 @@ def shares_sessions(url: URL) -> bool:
         marked = {"first": first, "second": second}
         for mark, connection in marked.items():
             connection.exec_driver_sql(f"SET sandboxd.probe = '{mark}'")
-        # Each asks twice in a row, or a pooler that takes two sessions in turn would go unnoticed.
+        # Query each twice in a row, or a pooler that alternates between two sessions would go unnoticed.
         return any(
             marked[mark].exec_driver_sql("SELECT current_setting('sandboxd.probe', true)").scalar() != mark
             for mark in ["first", "first", "second", "second"] * ROUNDS

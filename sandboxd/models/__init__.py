@@ -1,4 +1,7 @@
-"""The bodies of the REST API, shared by the daemon and the client."""
+"""The request and reply bodies of the REST API, shared by the daemon and the client.
+
+The docstrings of the models and their fields become the descriptions in the OpenAPI schema.
+"""
 
 from .access import OPERATOR, AuditEntry, Grant, NewToken, TokenChanges, TokenInfo, TokenRequest
 from .base import Name, Page, Path, Problem, Text, User, check_name

@@ -1,4 +1,4 @@
-"""Tokens, what they grant, and the trail of what was done with them."""
+"""Models for API tokens, what they allow, and the audit trail."""
 
 from datetime import datetime
 from typing import Annotated
@@ -26,32 +26,38 @@ def _not_reserved(name: str) -> str:
 
 
 class TokenRequest(Request):
+    """Creates a token with limited rights."""
+
     name: Annotated[Name, AfterValidator(_not_reserved)]
     sandboxes: Annotated[list[NamePattern], Field(min_length=1, max_length=100)] = ["*"]
-    """The names that it covers. One `*` in each stands for any text."""
+    """The sandboxes that the token may use: names, or patterns with one `*` that matches any text."""
     read_only: bool = False
-    """If true, it neither changes nor wakes anything."""
+    """If true, the token cannot change anything or wake a sandbox."""
     expires_in: Lifetime | None = None
-    """Null for never."""
+    """Seconds until the token expires, or null for never."""
 
 
 class TokenChanges(Request):
+    """Changes when a token expires."""
+
     expires_in: Lifetime | None
-    """From now: 0 for at once, null for never."""
+    """Seconds from now until the token expires: 0 for at once, null for never."""
 
 
 class Grant(Reply):
-    """What a token lets its holder do."""
+    """What a token allows its holder to do."""
 
     id: str
     name: str
     operator: bool = False
-    """Whether it is the daemon's own token."""
+    """Whether this is the daemon's own token, which may do everything."""
     sandboxes: list[str]
+    """The sandboxes that the token may use: names, or patterns with one `*` that matches any text."""
     read_only: bool
     expires_at: datetime | None
 
     def covers(self, name: str) -> bool:
+        """Return whether the token may use the sandbox of this name."""
         for pattern in self.sandboxes:
             start, star, end = pattern.partition("*")
             if name == pattern or (star and name.startswith(start) and name[len(start) :].endswith(end)):
@@ -60,26 +66,33 @@ class Grant(Reply):
 
 
 class TokenInfo(Grant):
+    """A token with limited rights, without its secret value."""
+
     created_at: datetime
 
 
 class NewToken(TokenInfo):
+    """A token that was just created, with its secret value."""
+
     token: str = Field(repr=False)
-    """What its holder sends. Only its hash is kept, so it is never shown again."""
+    """The value to send as a bearer token. Only its hash is stored, so it is never shown again."""
 
 
 class AuditEntry(Reply):
+    """One API call in the audit trail."""
+
     at: datetime
     """When the call arrived."""
     token: str
-    """Its name, or `operator`."""
+    """The name of the caller's token, or `operator` for the daemon's own token."""
     token_id: str
     address: str | None
-    """Where the connection came from."""
+    """The address that the connection came from."""
     action: str
     """The `operationId` of the route, such as `delete_sandbox`."""
     sandbox: str | None
+    """The name of the sandbox that the call was for, if any."""
     details: dict[str, str]
-    """Ids, paths and the names of settings. Never a value or a command's text."""
+    """Ids, paths and the names of settings. Never their values, or a command's text."""
     status: int
-    """Of the reply."""
+    """The HTTP status of the reply."""

@@ -1,4 +1,4 @@
-"""What all bodies are made of."""
+"""The base classes and field types that all models are built from."""
 
 import re
 from typing import Annotated, Any, Generic, TypeVar
@@ -19,13 +19,15 @@ T = TypeVar("T")
 
 NAME_RULE = "1 to 128 of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash"
 YEAR = 365 * 24 * 3600
-# Linux starts no program with one string of 128 KiB, or with 2 MiB of them, so no command could mend that.
+# Linux starts no program with a string of 128 KiB, or 2 MiB in total, so a larger `env` breaks every command.
 MAX_ARGUMENT = 128 << 10
 MAX_ENV = 1 << 20
 MAX_VARIABLES = 10_000
 
 
 def matching(pattern: str, rule: str) -> AfterValidator:
+    """Make a validator for a regular expression. `rule` describes the pattern in the error message."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"must be {rule}")
@@ -43,18 +45,20 @@ def _known_or_newer(value: object, check: ValidatorFunctionWrapHandler, info: Va
 
 
 Open = Annotated[T, WrapValidator(_known_or_newer)]
-"""A list of values that a later daemon may add to. Only the client accepts a value that is not listed."""
+"""Marks a Literal to which a newer daemon may add values. The client accepts unknown ones in replies."""
 
 _NAME = r"[A-Za-z0-9_@][A-Za-z0-9._@-]{0,127}"
 
 
 def check_name(name: str, what: str = "sandbox name") -> str:
+    """Return `name` if it is valid, or raise `invalid_name`. `what` says what kind of name it is."""
     if not re.fullmatch(_NAME, name):
         raise InvalidRequestError("invalid_name", f"{name[:200]!r} is not a {what}. Use {NAME_RULE}.")
     return name
 
 
 def _startable(env: dict[str, str]) -> dict[str, str]:
+    """Check that an environment is small enough for Linux to start a program with it."""
     sizes = {name: len(f"{name}={value}".encode()) for name, value in env.items()}
     for name, size in sizes.items():
         if size >= MAX_ARGUMENT:
@@ -79,31 +83,37 @@ Seconds = Annotated[float, Field(gt=0, le=YEAR)]
 
 
 class Request(BaseModel):
+    """The base of request bodies. Unknown fields are refused."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     def given(self, exclude: set[str] | None = None) -> dict[str, Any]:
-        """The fields that the caller set, each whole."""
+        """Return the fields that the caller set. Nested models are complete, with their defaults."""
         return self.model_dump(include=self.model_fields_set, exclude=exclude)
 
 
 class Reply(BaseModel):
-    """Unknown fields are ignored, so that an older client works with a newer daemon."""
+    """The base of reply bodies. Unknown fields are ignored, so an older client works with a newer daemon."""
 
     model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True)
 
 
-# Seeking the source of a Page[X] would scan every loaded module for each frame of the stack.
+# No field docstrings: to find the source of a Page[X], pydantic would scan every loaded module, slowly.
 class Page(Reply, Generic[T], use_attribute_docstrings=False):
+    """One page of a list. Pass `next_cursor` as `cursor` to get the next page. It is null on the last."""
+
     items: list[T]
     next_cursor: Text | None
 
 
 class Problem(Reply):
-    """An RFC 9457 problem document."""
+    """An error, as an RFC 9457 problem document."""
 
     title: str
     status: int
     code: str
+    """A stable name for the error, such as `sandbox_not_found`."""
     detail: str
+    """What went wrong and what to do about it, for people to read."""
     errno: str | None = Field(default=None, exclude_if=lambda name: name is None)
-    """Only for a failed call on files: the name of the system's error, such as EISDIR."""
+    """The name of the system's error, such as EISDIR. Present only when a file operation failed."""

@@ -1,4 +1,4 @@
-"""Commands and files."""
+"""Models for running commands, and for their results and output."""
 
 import base64
 from datetime import datetime
@@ -16,27 +16,36 @@ CommandState = Literal["running", "finished", "interrupted"]
 
 
 class ExecRequest(Request):
+    """Runs a command in a sandbox. Give either `command` or `argv`."""
+
     command: Text | None = None
-    """Text for bash, or for sh in an image without bash."""
+    """A script to run with bash, or with sh if the image has no bash."""
     argv: Annotated[list[Argument], Field(min_length=1)] | None = None
-    """A program and its arguments, instead of `command`."""
+    """A program and its arguments, to run without a shell."""
     cwd: Path | None = None
+    """The working directory. By default the image's, or that of the named `shell`."""
     env: Env = {}
+    """Extra environment variables, for this command only."""
     user: User | None = None
+    """The user to run as: a name or a uid, with an optional `:group`. By default the image's user."""
     stdin: str = ""
     keep_stdin_open: bool = False
-    """Wait for more input, sent to `commands/{id}/stdin`."""
+    """If true, stdin stays open for more input, which is sent to `commands/{id}/stdin`."""
     timeout: Seconds | None = 300
-    """Then all that the command started is killed. Null for none, the default in the background."""
+    """Seconds until the command and all its processes are killed.
+
+    Null means no limit, which is the default with `background`.
+    """
     shell: Name | None = None
-    """Calls that share this name share their directory, variables, functions and aliases."""
+    """The name of a saved shell. Commands that use it share a directory, variables, functions and aliases."""
     encoding: Encoding = "utf-8"
-    """Of `stdin`, `stdout` and `stderr`."""
+    """The encoding of `stdin`, `stdout` and `stderr`. Use `base64` for binary data."""
     max_output: Annotated[int, Field(ge=2, le=MAX_OUTPUT)] = 1 << 20
-    """Bytes of each stream in the result. Past it, the start and the end are kept."""
+    """The maximum bytes of each output stream in the result. Longer output loses its middle."""
     background: bool = False
+    """If true, the reply comes at once, and the command goes on running."""
     id: Name | None = None
-    """The same id never runs twice: a repeat joins the command, or gets its result again."""
+    """An id that makes retries safe: a repeat joins the running command, or gets its result again."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -59,19 +68,21 @@ class ExecRequest(Request):
 class _Output(Reply):
     id: str
     session: Name | None = None
-    """The id of the session in which it ran. A new one means that earlier processes are gone."""
+    """The id of the session in which the command ran. If it has changed, all earlier processes are gone."""
     stdout: str
     stderr: str
     encoding: Encoding
     timed_out: bool
     out_of_memory: bool
+    """Whether the command failed after a process in the sandbox was killed for lack of memory."""
     truncated: bool
+    """Whether part of the output was left out."""
     notices: list[str]
-    """What the sandbox has to say besides, such as that the shell's directory is gone."""
+    """Messages from sandboxd about the command, such as that a connection was refused."""
 
     @property
     def stdout_bytes(self) -> bytes:
-        """Exact if the encoding is base64."""
+        """The output as bytes. They are exact only if the encoding is base64."""
         return _decode(self.stdout, self.encoding)
 
     @property
@@ -80,12 +91,15 @@ class _Output(Reply):
 
 
 class ExecResult(_Output):
+    """The result of a command that has ended."""
+
     exit_code: int
-    """128 + N if signal N ended it."""
+    """The command's exit code, or 128 + N if signal N ended it."""
     duration: float
+    """How long the command ran, in seconds."""
 
     def check(self) -> Self:
-        """Raise CommandFailedError unless the exit code is 0."""
+        """Return this result if the exit code is 0, and otherwise raise CommandFailedError."""
         if self.exit_code == 0:
             return self
         cause = "timed out" if self.timed_out else "ran out of memory" if self.out_of_memory else "failed"
@@ -97,33 +111,41 @@ class ExecResult(_Output):
 
 
 class CommandSummary(Reply):
+    """A running or past command, without its output."""
+
     id: Text
     command: Text = ""
-    """Its first 500 characters."""
+    """The first 500 characters of the command."""
     background: bool = False
     state: Open[CommandState]
+    """`interrupted` means that the sandbox's session ended before the command did."""
     started_at: datetime
     exit_code: int | None = None
     duration: float | None = None
+    """How long the command ran, in seconds."""
 
 
 class CommandInfo(_Output, CommandSummary):
-    pass
+    """A running or past command, with its output so far."""
 
 
 class StartEvent(Reply):
+    """The first event of a streamed command, which gives the command's id."""
+
     type: Literal["start"] = "start"
     id: str
 
 
 class OutputEvent(Reply):
+    """A piece of streamed output."""
+
     type: Literal["stdout", "stderr"]
     data: str
     encoding: Encoding
     skipped: int = 0
-    """Bytes before these that were not kept while nobody followed the command."""
+    """How many bytes before `data` were dropped, because nobody read them in time."""
     next_offset: int = 0
-    """The byte of this stream from which to go on after this event."""
+    """The byte offset in this stream from which to resume after this event."""
 
     @property
     def data_bytes(self) -> bytes:
@@ -131,11 +153,13 @@ class OutputEvent(Reply):
 
 
 class ExitEvent(ExecResult):
+    """The last event of a streamed command, with its result."""
+
     type: Literal["exit"] = "exit"
 
 
 class EndEvent(Reply):
-    """The output so far has been sent."""
+    """Ends a stream that does not follow the command to its exit. All output so far has been sent."""
 
     type: Literal["end"] = "end"
 
@@ -144,6 +168,8 @@ ExecEvent = StartEvent | OutputEvent | ExitEvent
 
 
 class SignalRequest(Request):
+    """Sends a signal to a command and all its processes."""
+
     signal: Literal[
         "SIGHUP",
         "SIGINT",

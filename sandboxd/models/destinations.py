@@ -1,4 +1,4 @@
-"""Rules that name places on the network, as people write them."""
+"""Parses hosts, ports and the rules that match them, such as `*.example.com:443`."""
 
 import re
 from contextlib import suppress
@@ -11,7 +11,7 @@ FORMS = "example.com, *.example.com, 192.0.2.0/24 or [2001:db8::1], each with an
 
 
 def host_name(text: str) -> str:
-    """In the one spelling that rules are compared in. Raises ValueError."""
+    """Normalize a host name or IP address, so that it can be compared. Raises ValueError if it is invalid."""
     with suppress(ValueError):
         return str(ip_address(text.partition("%")[0]))
     with suppress(UnicodeError):
@@ -22,7 +22,7 @@ def host_name(text: str) -> str:
 
 
 def split_port(text: str) -> tuple[str, int | None]:
-    """Raises ValueError."""
+    """Split `host`, `host:port` or `[host]:port` into host and port. Raises ValueError for a bad port."""
     if match := re.fullmatch(r"\[(.*)\](?::(.*))?", text) or re.fullmatch(r"([^:]*):([^:]*)", text):
         if match[2] is not None and not (re.fullmatch("[0-9]{1,5}", match[2]) and 0 < int(match[2]) < 65536):
             raise ValueError(f"{match[2][:100]!r} is not a port")
@@ -36,15 +36,17 @@ def join_port(host: str, port: int | None) -> str:
 
 @dataclass(frozen=True)
 class Rule:
+    """Matches either a host name or a network, on one port or on any."""
+
     text: str
     name: str | None
-    """May be `*`, or start with `*.`."""
+    """A host name, `*` for every name, or `*.example.com` for the names below a domain."""
     network: IPv4Network | IPv6Network | None
     port: int | None
 
     @classmethod
     def parse(cls, text: str) -> "Rule":
-        """Raises ValueError."""
+        """Parse a rule as a user writes it. Raises ValueError if it is invalid."""
         text = text.strip()
         with suppress(ValueError):
             place, port = split_port(text)
@@ -52,7 +54,7 @@ class Rule:
                 return cls(text, None, ip_network(place, strict=False), port)
             wild = "*." if place.startswith("*.") else ""
             name = place if place == "*" else wild + host_name(place.removeprefix(wild))
-            if not name.rpartition(".")[2].isdecimal():  # or it is an address, mistyped
+            if not name.rpartition(".")[2].isdecimal():  # a numeric last label means a mistyped address
                 return cls(text, name, None, port)
         raise ValueError(f"{text[:100]!r} is none of {FORMS}")
 

@@ -1,4 +1,4 @@
-"""A live sandbox's files."""
+"""Models for the files of a running sandbox."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -13,35 +13,47 @@ FileType = Literal["file", "directory", "symlink", "fifo", "socket", "device"]
 
 
 class WrittenFile(Reply):
+    """A file that was just written."""
+
     path: str
     size: int
     mode: str
-    """In octal."""
+    """The permission bits, in octal."""
 
 
 class FileInfo(Reply):
+    """A file, directory or other entry in a sandbox."""
+
     name: str
     path: str
     type: Open[FileType]
     size: int
     mode: str
-    """In octal."""
+    """The permission bits, in octal."""
     uid: int
     gid: int
     modified_at: datetime
     target: str | None
+    """For a symbolic link, the path that it points to."""
 
 
 class MkdirRequest(Request):
+    """Creates a directory, and any parents that are missing."""
+
     path: Path
     mode: Annotated[str, Field(pattern=OCTAL)] | None = None
+    """The permission bits, in octal, such as 755."""
     user: User | None = None
+    """The user to act as. By default the image's user."""
 
 
 class MoveRequest(Request):
+    """Moves or renames a file or directory."""
+
     path: Path
     to: Path
-    """Its whole new path. Parents are made."""
+    """The full new path, including the name. Missing parent directories are created."""
     replace: bool = False
-    """Whether a file or an empty directory that is there already may be replaced."""
+    """Whether to replace a file or an empty directory that is already at the new path."""
     user: User | None = None
+    """The user to act as. By default the image's user."""

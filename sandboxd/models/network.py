@@ -1,4 +1,4 @@
-"""Where a sandbox may connect, what is added on the way, and who may connect to it."""
+"""Models for a sandbox's network policy, secrets, connection log and exposed ports."""
 
 from datetime import datetime
 from typing import Annotated, Literal, NotRequired, Self, TypedDict
@@ -15,15 +15,24 @@ FRAMING = ("host", "connection", "content-length", "transfer-encoding", "upgrade
 
 
 class Network(Request):
+    """Where a sandbox may connect to."""
+
     mode: Open[NetworkMode] = "public"
+    """`public` allows any public address, `allowlist` only those that match `allow`, and `none` nothing.
+
+    `direct` gives an ordinary container network with no proxy, if the operator allows that.
+    """
     allow: Annotated[
         list[Annotated[str, AfterValidator(lambda text: Rule.parse(text).text)]], Field(max_length=1000)
     ] = []
-    """For `allowlist`: domains, wildcards such as *.example.com, and CIDRs, each with an optional port."""
+    """Domains, wildcards such as *.example.com, and CIDRs, each with an optional port.
+
+    Giving any implies the mode `allowlist`.
+    """
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
-        if info.context == FROM_DAEMON:  # a later mode may take `allow` too
+        if info.context == FROM_DAEMON:  # a newer daemon may have another mode that takes `allow`
             return self
         if self.allow and "mode" not in self.model_fields_set:
             self.mode = "allowlist"
@@ -33,6 +42,8 @@ class Network(Request):
 
 
 class NetworkArguments(TypedDict, total=False):
+    """The fields of `Network`, as the Python client takes them."""
+
     mode: NetworkMode
     allow: list[str]
 
@@ -52,13 +63,15 @@ def _header(name: str) -> str:
 
 
 def _trimmed(value: object) -> object:
+    """Strip whitespace and a byte order mark, which a value that was read from a file may have."""
     return value.removeprefix("\ufeff").strip() if isinstance(value, str) else value
 
 
 class Secret(Request):
-    """A header that the proxy adds to HTTPS requests for one domain."""
+    """A header that is added to a sandbox's HTTPS requests to one domain. Its value stays outside."""
 
     domain: Annotated[str, AfterValidator(_domain)]
+    """One host, such as api.example.com, with a port unless that is 443."""
     header: Annotated[
         str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}", "a header's name"), AfterValidator(_header)
     ] = "Authorization"
@@ -66,7 +79,7 @@ class Secret(Request):
         Annotated[str, matching(r"[ -~]{1,16384}", "one line of ASCII text"), BeforeValidator(_trimmed)]
         | None
     ) = Field(default=None, exclude=True, repr=False, json_schema_extra={"writeOnly": True})
-    """The header's whole value. Never given back. Without it, the value in force stays."""
+    """The header's whole value, such as `Bearer ...`. Never returned. Omit it to keep the current value."""
 
     @property
     def destination(self) -> tuple[str, int]:
@@ -75,12 +88,15 @@ class Secret(Request):
 
 
 class SecretArguments(TypedDict):
+    """The fields of `Secret`, as the Python client takes them."""
+
     domain: str
     header: NotRequired[str]
     value: NotRequired[str]
 
 
 def _distinct(secrets: dict[str, Secret]) -> dict[str, Secret]:
+    """Check that no two secrets set the same header for the same domain."""
     first: dict[tuple[str, str], str] = {}
     for name, secret in secrets.items():
         if (other := first.setdefault((secret.domain, secret.header.lower()), name)) != name:
@@ -92,29 +108,35 @@ Secrets = Annotated[dict[Name, Secret], Field(max_length=64), AfterValidator(_di
 
 
 class Connection(Reply):
+    """An outgoing connection that a sandbox made or tried to make."""
+
     at: datetime
     host: str
     port: int
     address: str | None
-    """The one that was judged, unless the name decided."""
+    """The IP address that was allowed. Null if no connection was made, or only the name was checked."""
     outcome: Open[Literal["allowed", "refused", "failed"]]
     reason: str
-    """The rule that decided, or what went wrong."""
+    """The rule that allowed or refused the connection, or why it failed."""
     secrets: list[str]
-    """The names of those that its requests get."""
+    """The names of the secrets that are added to requests on this connection."""
 
 
 class ExposeRequest(Request):
+    """Exposes a port of a sandbox at a URL of its own."""
+
     public: bool = False
-    """Whether anyone who has the URL may use it."""
+    """If true, anyone who has the URL may use it. Otherwise visitors need its key or an API token."""
 
 
 class Preview(Reply):
+    """An exposed port of a sandbox, and the URL that reaches it."""
+
     port: int
     url: str
-    """The same for the sandbox's whole life."""
+    """The port's URL, which stays the same for the sandbox's whole life."""
     public: bool
     key: str | None
-    """Opens this preview, and nothing else, until the port is closed. Null if public or withheld."""
+    """The key that opens this one port, until it is closed. Null if public, or for a read-only token."""
     link: str
-    """For a browser: the URL, with the key if it needs one."""
+    """A link for a browser: the URL, with the key if one is needed."""

@@ -1,4 +1,4 @@
-"""What runs in a sandbox besides commands: its set-up, its services and its terminals."""
+"""Models for a sandbox's set-up, services and terminals."""
 
 from datetime import datetime
 from typing import Annotated, Literal, NotRequired, Self, TypedDict
@@ -13,17 +13,19 @@ Cells = Annotated[int, Field(ge=1, le=10_000)]
 
 
 class Source(Request):
-    """Files that a new sandbox fetches itself, through its own network policy and secrets."""
+    """A git repository or tarball that a new sandbox downloads, under its own network policy and secrets."""
 
     url: Annotated[str, matching(r"(?i)https?://[^\x00-\x20\ud800-\udfff]{1,4096}", "an http or https URL")]
     type: Open[Literal["git", "tarball"]] = "git"
+    """If omitted: `tarball` if the URL's path ends in .tar, .tar.gz, .tgz or .tar.xz, and otherwise `git`."""
     path: Path = "."
-    """Where they go. For git it must be empty."""
+    """The directory that the files go into. For git it must be empty."""
     revision: Annotated[str, matching(r"(?a)\w[\w./@+-]{0,255}", "a branch, tag or commit")] | None = None
+    """For git: the branch, tag or commit to check out."""
     depth: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    """How many commits to fetch; all by default."""
+    """For git: how many commits to fetch. By default, all."""
     strip_components: Annotated[int, Field(ge=0, le=100)] = 0
-    """How many leading directories of a tarball's paths to drop."""
+    """For a tarball: how many leading directories to drop from its paths."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -41,6 +43,8 @@ class Source(Request):
 
 
 class SourceArguments(TypedDict):
+    """The fields of `Source`, as the Python client takes them."""
+
     url: str
     type: NotRequired[Literal["git", "tarball"]]
     path: NotRequired[str]
@@ -50,16 +54,20 @@ class SourceArguments(TypedDict):
 
 
 class Service(Request):
+    """A long-running command that starts whenever the sandbox wakes, and is restarted if it crashes."""
+
     command: Script
-    """Text for bash. It should stay in the foreground."""
+    """A script to run with bash. It should stay in the foreground."""
     cwd: Path | None = None
     env: Env = {}
     user: User | None = None
     stop_timeout: Annotated[float, Field(ge=0, le=60)] = 10
-    """Between SIGTERM and SIGKILL."""
+    """Seconds between SIGTERM and SIGKILL when the service is stopped."""
 
 
 class ServiceArguments(TypedDict):
+    """The fields of `Service`, as the Python client takes them."""
+
     command: str
     cwd: NotRequired[str | None]
     env: NotRequired[dict[str, str]]
@@ -71,37 +79,46 @@ Services = Annotated[dict[Name, Service], Field(max_length=32)]
 
 
 class ServiceInfo(Reply):
+    """The current state of a service."""
+
     name: Name
     state: Open[Literal["starting", "running", "restarting", "exited", "stopped"]]
-    """`restarting` after a crash; `exited` after the exit code 0; `stopped` with the sandbox."""
+    """`restarting` follows a crash, `exited` follows exit code 0, and `stopped` means that the sandbox is."""
     restarts: int = 0
-    """After crashes, in this session."""
+    """How often the service was restarted after a crash, since the sandbox woke."""
     started_at: datetime | None = None
     exit_code: int | None = None
-    """Of its last run that ended."""
+    """The exit code of the service's last run that ended."""
 
 
 class TerminalSize(Request):
+    """The size of a terminal, in characters."""
+
     cols: Cells = 80
     rows: Cells = 24
 
 
 class TerminalRequest(TerminalSize):
+    """Starts a terminal: a program on a PTY, to which clients attach over a WebSocket."""
+
     command: Argument | None = None
-    """Text for bash; an interactive shell by default."""
+    """A script to run with bash. By default, an interactive shell."""
     cwd: Path | None = None
     env: Env = {}
     user: User | None = None
 
 
 class TerminalInfo(Reply):
+    """A terminal in a sandbox."""
+
     id: Name
     state: Open[Literal["running", "finished"]]
     command: Text | None
     cols: int
     rows: int
     attached: int
+    """How many clients are attached."""
     started_at: datetime
     exit_code: int | None = None
     created: bool = False
-    """In reply to PUT: whether that call started it."""
+    """In the reply to PUT: whether that call started the terminal."""

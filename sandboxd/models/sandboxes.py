@@ -1,4 +1,4 @@
-"""Sandboxes, their settings and their sessions."""
+"""Models for sandboxes, their settings and their sessions."""
 
 from datetime import datetime
 from typing import Annotated, Literal, TypedDict
@@ -15,54 +15,64 @@ Age = Annotated[float, Field(ge=0, le=100 * YEAR)]
 
 
 class Retention(Request):
-    """Up to which age in seconds snapshots are kept. The head and labelled ones always are."""
+    """How long snapshots are retained. The latest snapshot and labelled snapshots never expire."""
 
     all: Age = 3600
+    """Retain every snapshot up to this age, in seconds."""
     hourly: Age = 2 * 24 * 3600
+    """Retain the last snapshot of each hour up to this age, in seconds."""
     daily: Age = 30 * 24 * 3600
+    """Retain the last snapshot of each day (UTC) up to this age, in seconds."""
 
 
 class Changes(Request):
-    """The settings that can change. Only those given do; each is replaced whole."""
+    """The settings that can be changed after creation. Each one given replaces its old value whole."""
 
     env: Env = {}
-    """Added to the image's environment."""
+    """Environment variables, added to those of the image."""
     cpus: Annotated[float, Field(ge=0.05, le=1024)] = 2
+    """The limit on CPU use, in cores."""
     memory_mb: Annotated[int, Field(ge=64, le=1 << 24)] = 2048
     disk_mb: Annotated[int, Field(ge=1, le=1 << 30)] | None = 10240
-    """The most that its files may take beyond the image; null for no limit."""
+    """The limit on the size of the sandbox's files, not counting its image. Null for no limit."""
     idle_timeout: Seconds | None = 300
-    """Stop after this long without use; null for never."""
+    """Seconds without use after which the sandbox stops. Null for never."""
     max_unattended: Annotated[float, Field(ge=0, le=YEAR)] = 4 * 3600
-    """How long after the last use background work may keep the sandbox awake."""
+    """Seconds after the last use for which background work may keep the sandbox running."""
     labels: Labels = {}
+    """Your own keys and values, by which lists of sandboxes can be filtered."""
     snapshot_interval: Annotated[float, Field(ge=1, le=YEAR)] | None = 60
-    """While it runs, changed files are saved within this long; null for only when it stops."""
+    """Seconds within which changed files are saved while the sandbox runs. Null to save only at a stop."""
     retention: Retention = Retention()
     network: Network = Network()
     secrets: Secrets = {}
+    """Headers that are added to the sandbox's HTTPS requests, each under a name of your choice."""
     services: Services = {}
-    """Commands that are started at every wake, and again after a crash."""
+    """Long-running commands by name, which start whenever the sandbox wakes, and again after a crash."""
 
 
 class Settings(Changes):
+    """All settings of a sandbox, including those that can be given only at creation."""
+
     image: (
         Annotated[
             str, matching(r"(?a)(?!.*\.\.)\w[\w.:/@\[\]-]{0,511}", "an image's name, such as debian:12")
         ]
         | None
     ) = None
-    """Any Linux image; the daemon's default if null."""
+    """The name of any Linux container image. Null for the daemon's default image."""
     persistent: bool = True
     """If false, the sandbox is deleted when it stops."""
     from_snapshot: Name | None = None
-    """Begin with the files and the image of this snapshot."""
+    """The id of a snapshot whose files and image the sandbox starts with."""
     source: Source | None = None
     on_create: Script | None = None
-    """Text for bash, run once, after `source`. If it fails, the sandbox is not created."""
+    """A bash script that runs once, after `source` is downloaded. If it fails, the sandbox is not created."""
 
 
 class ChangeArguments(TypedDict, total=False):
+    """The fields of `Changes`, as the Python client takes them."""
+
     env: dict[str, str]
     cpus: float
     memory_mb: int
@@ -78,6 +88,8 @@ class ChangeArguments(TypedDict, total=False):
 
 
 class SettingArguments(ChangeArguments, total=False):
+    """The fields of `Settings`, as the Python client takes them."""
+
     image: str | None
     persistent: bool
     from_snapshot: str | None
@@ -86,11 +98,16 @@ class SettingArguments(ChangeArguments, total=False):
 
 
 class CurrentSession(Reply):
+    """A session: one run of a sandbox's container, from wake to stop."""
+
     id: str
     origin: Open[Origin]
+    """How the container began: `created` new, `restarted` with its files, or `restored` from a snapshot."""
 
 
 class SandboxInfo(Reply, Settings):
+    """A sandbox, with its settings and its current state."""
+
     model_config = ConfigDict(extra="ignore")
 
     id: str
@@ -99,59 +116,68 @@ class SandboxInfo(Reply, Settings):
     created_at: datetime
     last_used_at: datetime | None
     snapshot: str | None
-    """The id of the head."""
+    """The id of the sandbox's latest snapshot."""
     saved_at: datetime | None
+    """When the sandbox's files were last saved, or found to be unchanged."""
     save_error: str | None
+    """Why the sandbox's files could not be saved, if the last attempt failed."""
     session: CurrentSession | None
     caller: str | None
     """The `Sandboxd-Caller` header of the last call that could change files."""
     caller_since: datetime
-    """Since then, all such calls have had that header."""
+    """When `caller` last changed. Every call since then that could change files had the same header."""
     unenforced_limits: list[str] = []
-    """Those of `memory_mb`, `cpus` and the daemon's `pids_limit` that its engine cannot enforce."""
+    """The limits that the container engine cannot enforce, among `memory_mb`, `cpus` and `pids_limit`."""
     ignored_settings: list[str] = []
-    """In reply to PUT: the settings given that differ from those in force."""
+    """In the reply to PUT: the given settings that differ from the existing sandbox's and were ignored."""
 
 
 class SessionInfo(CurrentSession):
+    """A current or past session: one run of a sandbox's container, from wake to stop."""
+
     started_at: datetime
     ended_at: datetime | None
     end_reason: str | None
-    """`stopped`, `idle`, `capacity`, `rollback`, `drained`, `recovered`, `crashed`, or `lost`."""
+    """One of `stopped`, `idle`, `capacity`, `rollback`, `drained`, `recovered`, `crashed` or `lost`."""
     lost_since: datetime | None
-    """If lost: what happened from then until `ended_at` is in no snapshot."""
+    """For a `lost` session: the changes from this time until `ended_at` are in no snapshot."""
     cpu_seconds: float | None
     peak_memory_bytes: int | None
 
 
 class Stats(Reply, allow_inf_nan=False):
-    """The figures are null while the sandbox is stopped."""
+    """A sandbox's current use of resources. The figures are null while it is stopped."""
 
     running: bool
     cpu: float | None = None
-    """Cores in use."""
+    """The number of CPU cores in use."""
     cpu_seconds: float | None = None
-    """In this session."""
+    """The CPU time used since the sandbox woke."""
     memory_bytes: int | None = None
     peak_memory_bytes: int | None = None
     disk_bytes: int | None = None
-    """What counts against `disk_mb`."""
+    """The size of the files that count against `disk_mb`."""
     processes: int | None = None
 
 
 class StopRequest(Request):
+    """Saves a sandbox's files and stops it."""
+
     evict: bool = False
-    """Also remove the container."""
+    """If true, also remove the stopped container, so that the next wake restores the latest snapshot."""
 
 
 class ForkRequest(Changes):
-    """Settings that are not given are those of the original, except for `secrets`."""
+    """Copies a sandbox under a new name. Settings that are not given are the original's, except `secrets`."""
 
     name: Name
+    """The name of the new sandbox."""
     inherit_secrets: bool = False
-    """Give it the original's secrets."""
+    """If true, the new sandbox gets the original's secrets."""
 
 
 class RollbackResult(SandboxInfo):
+    """A sandbox after a rollback."""
+
     replaced_snapshot: str | None
-    """Roll back to this to undo it."""
+    """The id of the snapshot from just before the rollback. Roll back to it to undo the rollback."""

@@ -1,4 +1,4 @@
-"""Snapshots, and what is in them."""
+"""Models for snapshots and the files in them."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -13,78 +13,106 @@ ChangeKind = Literal["added", "modified", "deleted"]
 
 
 class SnapshotInfo(Reply):
+    """A snapshot: an unchangeable copy of all of a sandbox's files at one moment."""
+
     id: str
     sandbox: str
+    """The name of the sandbox that the snapshot belongs to."""
     sandbox_id: str
     parent: str | None
-    """The nearest ancestor that is left."""
+    """The id of the nearest earlier snapshot in its lineage that still exists."""
     source: str | None
-    """The snapshot that it copies, for a rollback, a fork or a template."""
+    """The id of the snapshot that this one copies, if a rollback, a fork or `from_snapshot` made it."""
     label: str | None
+    """A labelled snapshot never expires, and outlives its sandbox."""
     keep_until: datetime | None
+    """The snapshot does not expire before this time."""
     reason: str
+    """Why the snapshot was taken, such as `auto`, `manual` or `stopped`."""
     created_at: datetime
     image: str
     architecture: str
     size_bytes: int
-    """Of all its files."""
+    """The total size of its files."""
     stored_bytes: int
-    """What it added to the store."""
+    """How much it added to the store, after deduplication and compression."""
 
 
 class SnapshotRequest(Request):
+    """Takes a snapshot of a sandbox."""
+
     label: SnapshotLabel | None = None
+    """A labelled snapshot never expires, and outlives its sandbox."""
     keep_for: Seconds | None = None
-    """Retention leaves it alone for this long. Unlike a label, this does not outlive the sandbox."""
+    """Seconds for which the snapshot does not expire. Unlike a label, this ends with the sandbox."""
 
 
 class SnapshotChanges(Request):
+    """Changes a snapshot's label."""
+
     label: SnapshotLabel | None
-    """Null removes it."""
+    """The new label, or null to remove the label."""
 
 
 class RollbackRequest(Request):
+    """Stops a sandbox, and returns all its files to those of a snapshot."""
+
     snapshot: Name
+    """The id of the snapshot to roll back to."""
 
 
 class RestoreRequest(Request):
+    """Copies one file or directory from a snapshot back into a sandbox."""
+
     snapshot: Name
+    """The id of the snapshot to copy from."""
     path: Path
 
 
 class TreeEntry(Reply):
+    """A file, directory or other entry in a snapshot."""
+
     name: str
     path: str
     type: Open[EntryType]
     size: int
-    """For a directory, that of all files below it."""
+    """The size in bytes. For a directory, the total size of all files below it."""
     mode: str
-    """In octal."""
+    """The permission bits, in octal."""
     uid: int
     gid: int
     modified_at: datetime
     target: str | None
+    """For a symbolic link, the path that it points to."""
 
 
 class RestoreResult(Reply):
+    """The result of restoring a path from a snapshot."""
+
     entry: TreeEntry
     snapshot: str
+    """The id of the snapshot that the path was copied from."""
     replaced_snapshot: str
-    """Holds the files as they were just before."""
+    """The id of a snapshot of the sandbox's files from just before the restore."""
 
 
 class Change(Reply):
+    """A path that differs between two snapshots."""
+
     path: str
     change: Open[ChangeKind]
     type: Open[EntryType]
     patch: str | None = None
-    """If asked for, and it is a text file of at most 1 MiB: a unified diff."""
+    """A unified diff, if patches were requested and the path is a text file of at most 1 MiB."""
 
 
 class PathVersion(Reply):
+    """One version in the history of a path."""
+
     snapshot: str
-    """The first that has this version, or lacks the path."""
+    """The id of the first snapshot that has this version, or in which the path is deleted."""
     created_at: datetime
     change: Open[ChangeKind | Literal["damaged"]]
-    """`damaged` if the way to the path cannot be read in that snapshot."""
+    """How the path changed. `damaged` means that damage prevents looking it up in that snapshot."""
     entry: TreeEntry | None
+    """The path's entry in that snapshot. Null if it is deleted or damaged."""

@@ -1,4 +1,4 @@
-"""Which addresses are on the public internet."""
+"""Tells public IP addresses from private, loopback and other restricted ones."""
 
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
@@ -19,16 +19,16 @@ _GLOBAL_IPV6 = ip_network("2000::/3")
 
 
 def plain(address: Address) -> Address:
-    """An IPv4 address that is written as IPv6 is dialled as IPv4."""
+    """Return the IPv4 address inside an IPv4-mapped IPv6 address, since that is what would be dialled."""
     return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
 
 
 def restricted_kind(address: Address) -> str | None:
-    """None for a public address."""
+    """Return the kind of a restricted address, such as "private", or None for a public address."""
     address = plain(address)
     if isinstance(address, IPv6Address):
         inner = IPv4Address(address.packed[12:]) if address in _NAT64 else address.sixtofour
-        if inner:  # a gateway would pass it on there
+        if inner:  # a NAT64 or 6to4 gateway would forward to this IPv4 address
             return restricted_kind(inner)
     for network, kind in _NETWORKS:
         if address in network:

@@ -1,6 +1,6 @@
-"""The certificates with which the proxy stands in for a domain that has a secret.
+"""The certificate authority with which the proxy intercepts TLS to a domain that has a secret.
 
-The authority's key is derived from the secret key, so it is stored nowhere, and stays the same at a restart.
+The authority's key is derived from the daemon's secret key, so it is not stored, and survives a restart.
 """
 
 import ssl
@@ -20,10 +20,12 @@ from .keys import Keys
 PEM = serialization.Encoding.PEM
 NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "sandboxd proxy")])
 BACKDATED = timedelta(days=365)  # a sandbox's clock may be behind ours, or go back
-SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # and CRLs
 
 
 class Authority:
+    """Issues server certificates. Sandboxes trust `certificate`, which is the authority's own, in PEM."""
+
     def __init__(self, keys: Keys) -> None:
         self._key = ec.derive_private_key(1 + int.from_bytes(keys.derive("authority")[:31]), ec.SECP256R1())
         own = self._builder(NAME, self._key, timedelta(days=3650))
@@ -32,6 +34,7 @@ class Authority:
         self._context = lru_cache(256)(self._new_context)
 
     def context(self, host: str) -> ssl.SSLContext:
+        """Return a server-side TLS context with a certificate for `host`. It is cached for the day."""
         return self._context(host, date.today())
 
     def _new_context(self, host: str, _: date) -> ssl.SSLContext:
@@ -54,6 +57,7 @@ class Authority:
     def _builder(
         self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta
     ) -> x509.CertificateBuilder:
+        """Start a certificate for `subject` and its `key`, issued by this authority."""
         now, public = datetime.now(UTC), key.public_key()
         builder = x509.CertificateBuilder(
             NAME, subject, public, x509.random_serial_number(), now - BACKDATED, now + life

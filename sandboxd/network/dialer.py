@@ -1,4 +1,4 @@
-"""From a name to a connection, as the operator has set that up."""
+"""Resolves names and opens outgoing connections, as the operator's SANDBOXD_EGRESS_* settings say."""
 
 import asyncio
 import base64
@@ -29,10 +29,12 @@ CONNECT_SECONDS = 10
 
 
 class Unreachable(Exception):
-    """Its text says why."""
+    """A destination could not be reached. The message says why."""
 
 
 class Dialer:
+    """Makes the connections of all sandboxes, directly or through an upstream proxy. It checks no policy."""
+
     def __init__(self, config: Config) -> None:
         self.certificates = _read_certificates(config.egress_ca_file) if config.egress_ca_file else ""
         self._hosts, self._direct = config.egress_hosts, config.egress_no_proxy
@@ -44,7 +46,7 @@ class Dialer:
             self.proxy_headers = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))]
 
     async def resolve(self, asked: Destination) -> list[Target]:
-        """IPv4 first, since a route for IPv6 that leads nowhere is common."""
+        """Look up a destination's addresses. IPv4 comes first, since broken IPv6 routes are common."""
         host, port = self.renamed(asked)
         try:
             found = await self._threads(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
@@ -54,10 +56,12 @@ class Dialer:
         return [Target(a, port, _is_ours(a)) for a in sorted(addresses, key=lambda address: address.version)]
 
     def renamed(self, asked: Destination) -> Destination:
+        """Apply SANDBOXD_EGRESS_HOSTS, which can map a name to another host and port."""
         host, port = self._hosts.get(asked.host, (asked.host, None))
         return Destination(host, port or asked.port)
 
     def uses_proxy(self, asked: Destination, target: Target | None) -> bool:
+        """Return whether the connection goes through the upstream proxy."""
         return bool(self._proxy) and not any(
             rule.names(*asked) or (target and rule.covers(target.address, target.port))
             for rule in self._direct
@@ -67,6 +71,7 @@ class Dialer:
         return await _connect(str(target.address), target.port, "it")
 
     async def dial_proxy(self, tunnel_to: Destination | None) -> ByteStream:
+        """Connect to the upstream proxy. With `tunnel_to`, also ask it for a CONNECT tunnel there."""
         assert self._proxy and self._proxy.hostname
         stream = await _connect(self._proxy.hostname, self._proxy.port or 80, "the upstream proxy")
         try:
@@ -80,6 +85,7 @@ class Dialer:
         return stream
 
     async def start_tls(self, stream: ByteStream, host: str) -> ByteStream:
+        """Start TLS as a client on `stream`, and verify the server's certificate for `host`."""
         try:
             async with asyncio.timeout(3 * CONNECT_SECONDS):
                 return await TLSStream.wrap(
@@ -98,7 +104,7 @@ class Dialer:
         )
         await proxy.send(h11.EndOfMessage())
         while (answer := proxy.state.next_event()) is h11.NEED_DATA:
-            proxy.state.receive_data(await stream.receive(1))  # what follows belongs to the tunnel
+            proxy.state.receive_data(await stream.receive(1))  # bytewise: what follows belongs to the tunnel
         if (status := getattr(answer, "status_code", 0)) // 100 != 2:
             raise Unreachable(f"the upstream proxy answered {status}")
 
@@ -111,6 +117,7 @@ class Dialer:
 
 
 async def _connect(host: str, port: int, who: str) -> ByteStream:
+    """Open a TCP connection. `peer` is what the error message calls the other end."""
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             return await anyio.connect_tcp(host, port)
@@ -121,7 +128,10 @@ async def _connect(host: str, port: int, who: str) -> ByteStream:
 
 
 def _is_ours(address: Address) -> bool:
-    """A machine with a public address is no less private for that. Asking for a route sends nothing."""
+    """Return whether a public address belongs to this machine, which sandboxes must not reach.
+
+    Connecting a UDP socket only looks up the route, and sends nothing.
+    """
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     if not restricted_kind(address):
         with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -131,7 +141,7 @@ def _is_ours(address: Address) -> bool:
 
 
 def _read_certificates(path: Path) -> str:
-    """Written anew, so that a private key in the same file goes to no sandbox."""
+    """Return only the certificates in a PEM file, so that a private key in it reaches no sandbox."""
     try:
         found = x509.load_pem_x509_certificates(path.expanduser().read_bytes())
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Serving the connections that one guest announces, for as long as its link lasts."""
+"""Accepts the outgoing connections that a guest announces, and hands each one to the proxy."""
 
 import asyncio
 import logging
@@ -24,11 +24,14 @@ MAX_CONNECTIONS = 256
 
 
 class _Announced(BaseModel):
+    """The guest's notice of a new connection. `host` is set if the program did not use the proxy protocol."""
+
     number: int
     host: Annotated[str, AfterValidator(host_name)] | None
 
 
 async def serve(link: Link, routes: Routes) -> None:
+    """Serve a guest's connections, at most MAX_CONNECTIONS at once, until its link closes."""
     tasks: set[asyncio.Task[None]] = set()
     try:
         with suppress(LinkLost, SandboxdError), link.channel("announce") as channel:
@@ -49,12 +52,13 @@ async def serve(link: Link, routes: Routes) -> None:
 
 
 async def _carry(link: Link, routes: Routes, announced: _Announced) -> None:
+    """Open a channel for one announced connection, and run the proxy on it."""
     try:
         with link.channel("carry", number=announced.number, window=TUNNEL_WINDOW) as channel:
             stream = ChannelStream(channel)
             await proxy.serve(routes, stream, announced.host)
             await stream.aclose()
     except (*BROKEN, IncompleteRead, LinkLost):
-        pass  # either end may leave at any time
+        pass  # either end may disconnect at any time
     except Exception as error:
         log.error("A connection out of a sandbox failed with %s", type(error))  # its text may hold a secret

@@ -1,4 +1,4 @@
-"""What the network has in common for all sandboxes."""
+"""The parts of the network that all sandboxes share."""
 
 from functools import cached_property
 
@@ -12,6 +12,8 @@ from .previews import Previews
 
 
 class Gateway:
+    """Holds the daemon's keys, dialer, connection log, previews and certificate authority."""
+
     def __init__(self, config: Config, db: Database, secret_key: str, port: int) -> None:
         self.keys = Keys(secret_key)
         self.private = config.egress_allow_private

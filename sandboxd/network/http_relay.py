@@ -1,4 +1,4 @@
-"""Passing HTTP requests on, one at a time, over a connection to the server that is kept while it lasts."""
+"""Forwards a client's HTTP requests one at a time, reusing the connection to the server when possible."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -13,18 +13,20 @@ from .dialer import Unreachable
 from .policy import Destination, Refused
 from .streams import BROKEN, Http, cancel, join
 
-ABANDONED_AFTER = 60
+ABANDONED_AFTER = 60  # seconds to wait for a response once the client has closed its side
 
 Headers = list[tuple[bytes, bytes]]
 
 
 class Upstream(NamedTuple):
+    """A connection to a server, and the function that rewrites each request for it."""
+
     stream: ByteStream
     rewrite: Callable[[h11.Request], h11.Request]
 
 
 class Misdirected(Exception):
-    """A request that cannot be passed on as it is."""
+    """A request cannot be forwarded as it is. The message says why."""
 
 
 async def relay(
@@ -33,6 +35,10 @@ async def relay(
     destination_of: Callable[[h11.Request], Destination],
     connect: Callable[[Destination], AbstractAsyncContextManager[Upstream]],
 ) -> None:
+    """Forward requests from `client`, starting with `first` if that was already read, until it is done.
+
+    `connect` is called when a request has another destination than the last, or the server has hung up.
+    """
     async with AsyncExitStack() as held:
         server, connected_to = None, None
         request: object = first or await client.receive()
@@ -57,6 +63,7 @@ async def relay(
 
 
 async def refuse(client: Http, asked: Destination, error: Refused | Unreachable) -> None:
+    """Answer with 403 if the policy refused the connection, or with 502 if it failed."""
     await client.refuse(403 if isinstance(error, Refused) else 502, explain(asked, error))
 
 
@@ -65,7 +72,7 @@ def explain(asked: Destination, error: Refused | Unreachable) -> str:
 
 
 async def switch(client: Http, server: ByteStream, early: bytes = b"") -> None:
-    """From here on the bytes are not HTTP."""
+    """After a protocol upgrade, pass on the bytes that were already read, then copy in both directions."""
     for stream, data in ((client.stream, early), (server, client.state.trailing_data[0])):
         if data:
             await stream.send(data)
@@ -73,7 +80,11 @@ async def switch(client: Http, server: ByteStream, early: bytes = b"") -> None:
 
 
 def headers_of(request: h11.Request, replacing: Headers) -> Headers:
-    """Without those that are for a proxy, or that would give the body two lengths."""
+    """Return the headers to forward, with `replacing` in place of any that have the same names.
+
+    Headers that are meant for a proxy are dropped. So is Content-Length beside Transfer-Encoding, which would
+    give the body two lengths.
+    """
     dropped = {name.lower() for name, _ in replacing} | {b"proxy-authorization", b"proxy-connection"}
     if any(name == b"transfer-encoding" for name, _ in request.headers):
         dropped.add(b"content-length")
@@ -81,15 +92,17 @@ def headers_of(request: h11.Request, replacing: Headers) -> Headers:
 
 
 async def _exchange(client: Http, server: Http, request: h11.Request) -> None:
+    """Forward one request and its response, streaming both bodies at the same time."""
+
     async def upload() -> None:
         async for event in _message(client):
             try:
                 await server.send(event)
             except BROKEN:
-                return  # it may have answered early
+                return  # the server may have answered before reading the whole request
         try:
             client.state.receive_data(await client.stream.receive())
-        except EndOfStream:  # it has left, or only says no more
+        except EndOfStream:  # the client has left, or has only closed its sending side
             await asyncio.sleep(ABANDONED_AFTER)
             raise
 
@@ -115,6 +128,7 @@ async def _exchange(client: Http, server: Http, request: h11.Request) -> None:
 
 
 async def _message(source: Http) -> AsyncIterator[object]:
+    """Yield the events of one HTTP message, up to its end."""
     while True:
         event = await source.receive()
         if event is h11.PAUSED:
@@ -127,14 +141,17 @@ async def _message(source: Http) -> AsyncIterator[object]:
 
 
 def _for_client(event: object) -> object:
-    """We speak HTTP/1.1, whatever the server does."""
+    """Make a response say HTTP/1.1, whichever version the server used."""
     if isinstance(event, h11.Response | h11.InformationalResponse):
         return type(event)(status_code=event.status_code, headers=event.headers, reason=event.reason)
     return event
 
 
 async def _next_request(client: Http, server: Http | None) -> tuple[object, bool]:
-    """Also whether the server still waits. Most hang up within seconds, which the client cannot see."""
+    """Wait for the client's next request. Return it, and whether the server's connection is still usable.
+
+    Most servers close an idle connection within seconds, and the client cannot see that.
+    """
     if not server:
         return await client.receive(), False
     hung_up = asyncio.create_task(server.stream.receive())

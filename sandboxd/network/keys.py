@@ -1,4 +1,4 @@
-"""The daemon's one secret key, and what is derived from it."""
+"""Derives keys from the daemon's secret key, and encrypts the values of secrets."""
 
 import base64
 import hmac
@@ -19,15 +19,20 @@ class Keys:
         self._cipher = AESGCM(self.derive("secrets"))
 
     def derive(self, *purpose: object) -> bytes:
+        """Return a 32-byte key that is different for each `purpose`."""
         return hmac.digest(self._root, json.dumps(purpose).encode(), "sha256")
 
     def encrypt(self, rule: Secret, value: str) -> str:
-        """Bound to its rule, so that editing the database cannot send it elsewhere."""
+        """Encrypt a secret's value for the database.
+
+        The ciphertext is bound to the rule's domain and header, so that editing the database cannot send the
+        value elsewhere.
+        """
         nonce = os.urandom(NONCE)
         return base64.b64encode(nonce + self._cipher.encrypt(nonce, value.encode(), _bound(rule))).decode()
 
     def decrypt(self, rule: Secret, stored: str | None) -> str | None:
-        """None if there is none, or it is for another rule or another key."""
+        """Return a secret's value, or None if none is stored or it was encrypted for another rule or key."""
         data = base64.b64decode(stored or "")
         try:
             return self._cipher.decrypt(data[:NONCE], data[NONCE:], _bound(rule)).decode() if data else None

@@ -1,4 +1,4 @@
-"""Whether a sandbox may connect somewhere. Nothing here touches the network."""
+"""Decides whether a sandbox may connect to a destination. Nothing here uses the network."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from .addresses import plain, restricted_kind
 
 
 class Destination(NamedTuple):
+    """The host and port that a program asked to connect to."""
+
     host: str
     port: int
 
@@ -17,31 +19,36 @@ class Destination(NamedTuple):
 
 
 class Target(NamedTuple):
-    """What would be dialled for a destination."""
+    """An address and port that a destination resolved to, and that would be dialled."""
 
     address: Address
     port: int
     ours: bool = False
-    """An address of the daemon's own machine."""
+    """Whether the address belongs to the daemon's own machine."""
 
 
 class Refused(Exception):
-    """Its text names the rule."""
+    """The policy does not allow a connection. The message names the rule."""
 
 
 class Policy:
+    """A sandbox's `network` setting, together with the private destinations that the operator allows."""
+
     def __init__(self, network: Network, private: Sequence[Rule]) -> None:
         self._mode = network.mode
         self._allow = [Rule.parse(text) for text in network.allow]
         self._private = private
 
     def screen(self, asked: Destination) -> None:
-        """Before the name is looked up, since a lookup can carry data out too."""
+        """Raise Refused if no rule could allow the destination, whatever its name resolves to.
+
+        This runs before the DNS lookup, because a lookup can carry data out too.
+        """
         if not any(rule.network and rule.port in (None, asked.port) for rule in self._allow):
             self.judge(asked, None)
 
     def judge(self, asked: Destination, target: Target | None) -> str:
-        """The rule that allows it. With no target, only the name is judged."""
+        """Describe the rule that allows a connection, or raise Refused. With no target, go by the name."""
         rule = self._sandbox_rule(asked, target)
         if not target:
             return rule
@@ -57,6 +64,7 @@ class Policy:
         )
 
     def _sandbox_rule(self, asked: Destination, target: Target | None) -> str:
+        """Check the sandbox's own setting: describe the rule that allows the connection, or raise Refused."""
         if self._mode == "public":
             return "`network.mode` is `public`"
         if self._mode != "allowlist":

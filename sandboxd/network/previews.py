@@ -1,4 +1,4 @@
-"""The origin of each exposed port, and the key that opens a private one."""
+"""Gives each exposed port its URL, and the key that opens it if it is private."""
 
 import base64
 import re
@@ -11,20 +11,24 @@ from ..guest.protocol.wire import Channel, Refusal
 from ..models import Preview
 from .keys import Keys
 
-KEY_NAME = "sandboxd_key"  # of the query parameter and of the cookie
+KEY_NAME = "sandboxd_key"  # the name of both the query parameter and the cookie
 
 
 class Origin(NamedTuple):
+    """Identifies one exposed port. Each has a web origin of its own."""
+
     sandbox_id: str
     port: int
 
 
 def still_admits(before: Mapping[str, Any], now: Mapping[str, Any] | None) -> bool:
-    """Whether all who could use a port before still can."""
+    """Return whether everyone who could use a port with the settings `before` still can with `now`."""
     return bool(now and (now["public"] or now == before))
 
 
 class Previews:
+    """Maps exposed ports to URLs and back, and tracks the open connections of their visitors."""
+
     def __init__(self, template: str, keys: Keys) -> None:
         self._template, self._keys = template.rstrip("/"), keys
         self.scheme = urlsplit(template).scheme
@@ -34,6 +38,7 @@ class Previews:
 
     @contextmanager
     def visited(self, origin: Origin, channel: Channel) -> Iterator[None]:
+        """Track a visitor's channel during this block, so that `revoke` can cut it off."""
         self._visits[channel] = origin
         try:
             yield
@@ -41,7 +46,7 @@ class Previews:
             del self._visits[channel]
 
     def revoke(self, sandbox_id: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-        """Cut off the visitors of the ports that no longer admit them."""
+        """Cut off the visitors of each port that was closed, made private, or given a new key."""
         closed = {
             Origin(sandbox_id, int(port)) for port in before if not still_admits(before[port], now.get(port))
         }
@@ -50,6 +55,7 @@ class Previews:
                 channel.fail(Refusal("port_closed", "The preview was closed, or made private."))
 
     def origin_of(self, host: str) -> Origin | None:
+        """Return the port that a Host header names, or None if it is not a preview's host."""
         match = self._host.fullmatch(host)
         return Origin(match[2].lower(), int(match[1])) if match else None
 
@@ -57,6 +63,7 @@ class Previews:
         return self._template.replace("*", f"{origin.port}-{origin.sandbox_id}")
 
     def key(self, origin: Origin, exposed: Mapping[str, Any]) -> str:
+        """Derive a private port's key. It changes with the nonce, when the port is exposed again."""
         return base64.urlsafe_b64encode(self._keys.derive("preview", *origin, exposed["nonce"])[:24]).decode()
 
     def describe(self, origin: Origin, exposed: Mapping[str, Any]) -> Preview:

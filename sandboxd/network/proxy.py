@@ -1,4 +1,4 @@
-"""What a program in the sandbox talks to: HTTP, CONNECT and SOCKS5 on one port."""
+"""The proxy that programs in a sandbox talk to. It speaks HTTP, CONNECT and SOCKS5 on one port."""
 
 import asyncio
 import re
@@ -23,7 +23,10 @@ SOCKS_CODES = {Refused: 2, Unreachable: 4, Misdirected: 7}
 
 
 async def serve(routes: Routes, stream: ByteStream, host: str | None) -> None:
-    """`host` is where a connection to port 443 is bound, from a program that knows of no proxy."""
+    """Serve one connection from a program, detecting its protocol from the first byte.
+
+    If `host` is set, the program does not know about the proxy: it dialled port 443 of that host directly.
+    """
     if host:
         with suppress(Refused, Unreachable):
             await _tunnel(routes, stream, Destination(host, 443), None)
@@ -34,6 +37,8 @@ async def serve(routes: Routes, stream: ByteStream, host: str | None) -> None:
 
 
 async def _http(routes: Routes, client: Http) -> None:
+    """Serve a client of the HTTP proxy: forward plain requests, or open a tunnel for CONNECT."""
+
     @asynccontextmanager
     async def connect(asked: Destination) -> AsyncIterator[Upstream]:
         async with routes.connect(asked, plain_http=True) as (stream, via_proxy):
@@ -58,7 +63,7 @@ async def _http(routes: Routes, client: Http) -> None:
             return None
         if request.method != b"CONNECT":
             return await relay(client, request, lambda each: _destination(_split_url(each)[0], 80), connect)
-        await client.receive()  # its end
+        await client.receive()  # the end of the CONNECT request
         asked = _destination(request.target, 443)
         await _tunnel(routes, _after(client.state.trailing_data[0], client.stream), asked, accept)
     except (h11.RemoteProtocolError, Misdirected) as error:
@@ -70,12 +75,14 @@ async def _http(routes: Routes, client: Http) -> None:
 
 
 async def _socks(routes: Routes, stream: BufferedByteStream) -> None:
+    """Serve a SOCKS5 client (RFC 1928), with no authentication and only the command CONNECT."""
+
     async def answer(code: int = 0) -> None:
         await stream.send(bytes([5, code, 0, 1]) + bytes(6))
 
     read = stream.receive_exactly
-    await read((await read(2))[1])
-    await stream.send(b"\x05\x00")
+    await read((await read(2))[1])  # skip the authentication methods that the client offers
+    await stream.send(b"\x05\x00")  # version 5, no authentication
     _, command, _, kind = await read(4)
     if kind == 3:
         host = await read((await read(1))[0])
@@ -94,6 +101,11 @@ async def _socks(routes: Routes, stream: BufferedByteStream) -> None:
 async def _tunnel(
     routes: Routes, client: ByteStream, asked: Destination, accept: Callable[[], Awaitable[None]] | None
 ) -> None:
+    """Connect to the destination, tell the client with `accept`, and carry the traffic.
+
+    If the destination has a secret, the client's TLS ends here, so that each request can get its header.
+    Otherwise the bytes are copied unread.
+    """
     async with AsyncExitStack() as held:
         server, _ = await held.enter_async_context(routes.connect(asked))
         if accept:
@@ -114,13 +126,17 @@ async def _tunnel(
         context = routes.authority.context(asked.host)
         inner = await TLSStream.wrap(client, server_side=True, ssl_context=context, standard_compatible=False)
         await relay(Http(h11.SERVER, inner), None, lambda request: asked, connect)
-    with suppress(*BROKEN):  # some clients take a bare end for an attack
+    with suppress(*BROKEN):  # some clients treat a close without TLS shutdown as an attack
         await asyncio.wait_for(inner.unwrap(), 1)
     return None
 
 
 def _with_secrets(routes: Routes, asked: Destination, request: h11.Request) -> h11.Request:
-    """A server with many sites goes by Host, and one of them could be the sandbox's own."""
+    """Add the secrets' headers to a request, unless that could reveal them to the sandbox.
+
+    A request for another Host is refused. A server with many sites routes by Host, and one of those sites
+    could belong to the sandbox's user.
+    """
     host = dict(request.headers).get(b"host", b"")
     if request.target[:1] != b"/" or _destination(host, asked.port).host != asked.host:
         raise Misdirected(f"This connection has a secret, so it takes requests only for {asked.host}")
@@ -131,12 +147,14 @@ def _with_secrets(routes: Routes, asked: Destination, request: h11.Request) -> h
 
 
 def _after(first: bytes, stream: ByteStream) -> BufferedByteStream:
+    """Return a stream that yields the already read bytes `first`, and then the rest of `stream`."""
     buffered = BufferedByteStream(stream)
     buffered.feed_data(first)
     return buffered
 
 
 def _split_url(request: h11.Request) -> tuple[bytes, bytes]:
+    """Split a request's absolute URL into its host with any port, and its path with any query."""
     if not (match := URL.match(request.target)):
         raise Misdirected("A proxy takes whole http:// URLs, and CONNECT for all else")
     return match[1], match[2]

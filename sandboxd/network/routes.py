@@ -1,4 +1,4 @@
-"""One sandbox's way out: its policy and secrets, and the connections that it has open under them."""
+"""Opens one sandbox's outgoing connections, under its network policy and with its secrets."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -13,8 +13,8 @@ from .gateway import Gateway
 from .http_relay import Headers, explain
 from .policy import Destination, Policy, Refused, Target
 
-MAX_TARGETS = 4
-MAX_LOOKUPS = 4  # at once, since all sandboxes share the threads and a lookup can take long
+MAX_TARGETS = 4  # how many of a name's addresses are tried
+MAX_LOOKUPS = 4  # at once per sandbox, since all sandboxes share the threads and a lookup can be slow
 
 
 class _Open(NamedTuple):
@@ -22,10 +22,12 @@ class _Open(NamedTuple):
     asked: Destination
     target: Target | None
     opaque: bool
-    """A tunnel that we do not read, and so can add no header to."""
+    """Whether this is a tunnel whose traffic the proxy does not read, and so cannot add a header to."""
 
 
 class Routes:
+    """Holds one sandbox's policy, secrets and open connections. Nothing is allowed until `update`."""
+
     def __init__(self, gateway: Gateway, sandbox_id: str) -> None:
         self.dialer, self.authority = gateway.dialer, gateway.authority
         self.on_notice: Callable[[str], None] = lambda text: None
@@ -36,7 +38,10 @@ class Routes:
         self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
     def update(self, network: Network, secrets: Mapping[str, Secret], values: Mapping[str, str]) -> None:
-        """Connections that would now be refused, or made another way, are cut."""
+        """Apply new settings. `values` has the secrets' encrypted values.
+
+        An open connection is cut if it would now be refused, or if it is opaque and now needs a secret.
+        """
         self._policy = Policy(network, self._gateway.private)
         keys = self._gateway.keys
         self._secrets = {name: (rule, keys.decrypt(rule, values.get(name))) for name, rule in secrets.items()}
@@ -48,10 +53,11 @@ class Routes:
             task.cancel()
 
     def secrets_for(self, asked: Destination) -> list[str]:
+        """Return the names of the secrets that apply to a destination."""
         return [name for name, (rule, _) in self._secrets.items() if rule.destination == asked]
 
     def headers_for(self, asked: Destination) -> Headers:
-        """Asked at each request, so that a new value counts at once."""
+        """Return the headers of a destination's secrets. Called per request, so new values apply at once."""
         headers = []
         for name in self.secrets_for(asked):
             rule, value = self._secrets[name]
@@ -65,12 +71,15 @@ class Routes:
     async def connect(
         self, asked: Destination, *, plain_http: bool = False
     ) -> AsyncIterator[tuple[ByteStream, bool]]:
-        """Also gives whether the upstream proxy is at its other end."""
+        """Open and log a connection, or raise Refused or Unreachable.
+
+        Yields the stream, and whether it goes through the upstream proxy.
+        """
         with self.noting(asked):
             stream, target = await self._dial(asked, plain_http)
         async with stream:
             with self.noting(asked):
-                rule = self._policy.judge(asked, target)  # it may have changed meanwhile
+                rule = self._policy.judge(asked, target)  # the policy may have changed meanwhile
             secrets, task = [] if plain_http else self.secrets_for(asked), asyncio.current_task()
             assert task
             self._record(asked, "allowed", rule, target, secrets)
@@ -82,7 +91,7 @@ class Routes:
 
     @contextmanager
     def noting(self, asked: Destination) -> Iterator[None]:
-        """Programs hide such failures, so the commands that are running are told."""
+        """Log a refused or failed connection, and notify the running commands: programs often hide it."""
         try:
             yield
         except (Refused, Unreachable) as error:
@@ -91,6 +100,7 @@ class Routes:
             raise
 
     async def _dial(self, asked: Destination, plain_http: bool) -> tuple[ByteStream, Target | None]:
+        """Resolve the name, and connect to the upstream proxy or the first allowed address that answers."""
         dialer, tunnel_to = self.dialer, None if plain_http else self.dialer.renamed(asked)
         self._policy.screen(asked)
         try:
@@ -109,7 +119,7 @@ class Routes:
             except Refused as error:
                 failures.append(error)
         if dialer.uses_proxy(asked, targets[0]):
-            if failures:  # it would choose among them itself
+            if failures:  # the proxy picks the address itself, so all of them must be allowed
                 raise failures[0]
             return await dialer.dial_proxy(tunnel_to), targets[0]
         for target in allowed[:MAX_TARGETS]:

@@ -1,4 +1,4 @@
-"""Bytes and HTTP/1.1 messages on a stream."""
+"""Sends HTTP/1.1 messages on byte streams, and copies bytes between two streams."""
 
 import asyncio
 import ssl
@@ -16,10 +16,11 @@ MAX_HEAD = 128 << 10
 HALF_CLOSED_SECONDS = 300
 
 BROKEN = (BrokenResourceError, ClosedResourceError, EndOfStream, OSError, ssl.SSLError, h11.ProtocolError)
+"""The errors that mean that a connection has failed or ended."""
 
 
 class Http:
-    """One end of a connection."""
+    """One end of an HTTP/1.1 connection. `first` has any bytes that were already read from the stream."""
 
     def __init__(self, role: type[h11.CLIENT | h11.SERVER], stream: ByteStream, first: bytes = b"") -> None:
         self.stream = stream
@@ -28,6 +29,7 @@ class Http:
             self.state.receive_data(first)
 
     async def receive(self) -> object:
+        """Return the next h11 event, reading from the stream as needed."""
         while (event := self.state.next_event()) is h11.NEED_DATA:
             try:
                 self.state.receive_data(await self.stream.receive(BLOCK))
@@ -40,7 +42,7 @@ class Http:
             await self.stream.send(data)
 
     async def refuse(self, status: int, text: str) -> None:
-        """The text is in the status line too, since that is all that most programs show."""
+        """Send an error response. The text is in the status line too, since most programs show only that."""
         line = f"sandboxd: {text}".encode("ascii", "backslashreplace")
         headers = [
             ("content-type", "text/plain"),
@@ -53,17 +55,22 @@ class Http:
             await self.send(h11.Data(data=line + b"\n"))
 
     def reuse(self) -> bool:
+        """Prepare for the next request, and return whether the connection can carry one."""
         if done := self.state.our_state is self.state.their_state is h11.DONE:
             self.state.start_next_cycle()
         return done
 
 
 async def join(client: ByteStream, server: ByteStream) -> None:
-    """Copy both ways until both have ended. The first failure ends the other."""
+    """Copy bytes in both directions until both have ended. A failure of one direction ends the other."""
     moved = asyncio.Event()
 
     async def upward() -> None:
-        """A client that has left looks like one that only says no more, and a server may ignore both."""
+        """Copy from the client, and once it has finished, give up if the server stays silent.
+
+        A client that has left looks like one that has only closed its sending side, and a server may ignore
+        both.
+        """
         await _copy(client, server, moved)
         while not (await asyncio.wait([downward], timeout=HALF_CLOSED_SECONDS))[0]:
             if not moved.is_set():
@@ -78,12 +85,14 @@ async def join(client: ByteStream, server: ByteStream) -> None:
 
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel tasks and wait for them to end, ignoring their errors."""
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _copy(source: ByteStream, target: ByteStream, moved: asyncio.Event) -> None:
+    """Copy until `source` ends, and pass the end on. Sets `activity` whenever bytes arrive."""
     while True:
         try:
             data = await source.receive(BLOCK)
@@ -93,6 +102,6 @@ async def _copy(source: ByteStream, target: ByteStream, moved: asyncio.Event) ->
         try:
             await target.send(data)
         except BrokenResourceError:
-            return  # the other direction passes on what it said before it left, and then the failure
+            return  # the other direction still delivers what the target sent, and then reports the failure
     with suppress(BrokenResourceError):
         await (target.transport_stream if isinstance(target, TLSStream) else target).send_eof()

@@ -1,4 +1,4 @@
-"""Looking inside snapshots, with no container."""
+"""Looks up, lists and compares the files in snapshots, without a container."""
 
 import posixpath
 import stat
@@ -25,7 +25,10 @@ KINDS: dict[int, EntryType] = {
 
 
 def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple[str, Entry | None]:
-    """Resolve `path` as the sandbox would. `follow` is about a link at its end. The root's path is ""."""
+    """Resolve `path` in a tree as the sandbox would. Return the resolved path, and its entry or None.
+
+    `follow` says whether to follow a symbolic link at the end of the path. The root's path is "".
+    """
     todo = posixpath.join(cwd, path).split("/")[::-1]
     way: list[tuple[str, Entry | None]] = [("", trees.root(tree))]
     links = 0
@@ -47,6 +50,7 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
 
 
 def get(trees: Trees, snapshot: SnapshotRow, path: str, *, follow: bool) -> tuple[str, Entry]:
+    """Resolve `path` in a snapshot as `find` does, but raise NotFoundError if it does not exist."""
     where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=follow)
     if not entry:
         raise NotFoundError(
@@ -64,7 +68,10 @@ def changes(
     after: str = "",
     hide: str | None = HOME,
 ) -> Iterator[tuple[Change, str, Entry | None, Entry | None]]:
-    """What a person would call changed, in order of path from `after` on: times alone are no change."""
+    """Yield each changed path after `after`, in order: its Change, raw path, old entry and new entry.
+
+    A new modification time alone is not a change. The path `hide` is left out with everything below it.
+    """
     start = after.split("/")
 
     def skip(candidate: str) -> bool:
@@ -84,7 +91,10 @@ def changes(
 
 
 def history(trees: Trees, line: Iterable[SnapshotRow], path: str) -> list[PathVersion]:
-    """`line` is oldest first, and so is the answer. A directory changes with anything below it."""
+    """List the versions of `path` across the snapshots in `lineage`. Both are oldest first.
+
+    A directory counts as modified if anything below it has changed.
+    """
     versions: list[PathVersion] = []
     last = None
     for snapshot in line:
@@ -97,7 +107,7 @@ def history(trees: Trees, line: Iterable[SnapshotRow], path: str) -> list[PathVe
         try:
             kind = _change(last, entry) or ("modified" if any(changes(trees, last, entry, where)) else None)
         except DamageError:
-            kind = "modified"  # only directories that differ are read
+            kind = "modified"  # the damage is in a directory that differs, since only those are read
         if kind:
             versions.append(version(change=kind, entry=describe(where, entry) if entry else None))
         last = entry
@@ -105,6 +115,7 @@ def history(trees: Trees, line: Iterable[SnapshotRow], path: str) -> list[PathVe
 
 
 def describe(path: str, entry: Entry) -> TreeEntry:
+    """Convert an entry to its API model."""
     target = entry.attributes.target
     return TreeEntry(
         name=shown(entry.name),
@@ -120,11 +131,12 @@ def describe(path: str, entry: Entry) -> TreeEntry:
 
 
 def shown(name: str) -> str:
-    """JSON has no way to say a byte that is not UTF-8, so it is spelled \\xNN."""
+    r"""Make a name safe for JSON, by spelling each byte that is not valid UTF-8 as \xNN."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _change(old: Entry | None, new: Entry | None) -> ChangeKind | None:
+    """Compare two entries, ignoring times and the content of directories. None means unchanged."""
     if not old or not new:
         return "added" if new else "deleted" if old else None
     same = (old.mode, old.uid, old.gid, old.xattrs) == (new.mode, new.uid, new.gid, new.xattrs)

@@ -1,4 +1,4 @@
-"""A bounded cache of packs on local disk, in blocks. It is never trusted: every blob is checked anyway."""
+"""Caches blocks of a remote store's packs on local disk."""
 
 import os
 import threading
@@ -13,6 +13,11 @@ BLOCK = 512 << 10
 
 
 class PackCache:
+    """A cache of at most `limit` bytes, which evicts the least recently used blocks first.
+
+    Its content is not trusted: the repository checks every blob that it reads against its hash.
+    """
+
     def __init__(self, store: Store, folder: Path, limit: int) -> None:
         self._store = store
         self._folder = folder
@@ -27,6 +32,7 @@ class PackCache:
         self.shrink_to(limit)
 
     def get(self, pack: str, start: int, length: int) -> bytes | None:
+        """Return a range of a pack, from the cache or else the store. Returns None if the pack is missing."""
         numbers = range(start // BLOCK, (start + length - 1) // BLOCK + 1)
         blocks = [self._load(f"{pack}.{number}") for number in numbers]
         if all(blocks):
@@ -38,6 +44,7 @@ class PackCache:
         return data[start % BLOCK :][:length]
 
     def add(self, pack: str, data: bytes, first_block: int = 0) -> None:
+        """Cache `data`, which is the part of a pack that begins at block number `first_block`."""
         for number, at in enumerate(range(0, len(data), BLOCK), first_block):
             name, block = f"{pack}.{number}", data[at : at + BLOCK]
             self.shrink_to(self._limit - len(block))
@@ -61,6 +68,7 @@ class PackCache:
                 self._remove(next(iter(self._sizes)))
 
     def _load(self, name: str) -> bytes:
+        """Return a cached block, or no bytes if it is absent or cannot be read."""
         with self._lock:
             if name not in self._sizes:
                 return b""

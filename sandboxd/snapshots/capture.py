@@ -1,4 +1,4 @@
-"""Reading a container's filesystem into a tree."""
+"""Reads a container's files into a tree in the store."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -19,23 +19,27 @@ from .writer import Writer
 MAX_LISTING = 128 << 20
 
 Processes = Literal["gone", "frozen", "running"]
+"""What the sandbox's processes are doing during a capture."""
 
 
 class Base(NamedTuple):
-    """A tree that the container once held. `listing` is the blob of one, unless the guest has its own."""
+    """A tree that the container held earlier. The guest sends only what has changed since."""
 
     tree: str | None
     listing: str | None = None
+    """The id of a blob that holds the stat cache to compare with. If None, the guest uses its own."""
     restored: bool = False
-    """The listing is the image's, and the guest knows what restoring `tree` changed in it."""
+    """Whether `stat_cache` is the image's, to which the guest applies what restoring `tree` changed."""
 
 
 class Captured(NamedTuple):
+    """The result of a capture: the new tree, the size of its files, and the bytes added to the store."""
+
     tree: str
     size_bytes: int
     stored_bytes: int
     activity_fingerprint: str | None = None
-    """Set if nothing ran meanwhile. While the guest reports the same, nothing has changed since."""
+    """Set if nothing ran during the capture. As long as the guest reports this value, no file has changed."""
 
 
 async def capture(
@@ -47,10 +51,13 @@ async def capture(
     slots: asyncio.Semaphore | None = None,
     most_bytes: int | None = None,
 ) -> Captured:
-    """Raises the error `no_listing` if the guest cannot compare with `base`.
+    """Ask the guest what has changed since `base`, store that, and return the new tree.
 
-    With no tree to compare with it reads everything, and relies on nothing in the store unchecked.
-    It takes its turn among `slots`, which bound the daemon's memory.
+    Raises the error `no_listing` if the guest has no stat cache for `base`. If `base` has no tree, all files
+    are read, and every blob that the store already has of them is checked.
+
+    The capture holds one of `slots`, which bounds the daemon's memory. While the processes are frozen, the
+    changes go to a temporary file in `spool_in`, so that a slow store does not prolong the freeze.
     """
     intake = Intake(repository, base.tree)
     async with ExpiringSlot(slots or asyncio.Semaphore()) as turn:
@@ -62,7 +69,7 @@ async def capture(
                     for start in range(0, len(listing), 1 << 20):
                         await channel.send(listing[start : start + (1 << 20)])
                 async for message in _messages(channel, turn, most_bytes):
-                    if processes == "frozen":  # needs no turn, nor threads that a slow store may hold
+                    if processes == "frozen":  # needs no slot, and no thread that a slow store may hold
                         await asyncio.to_thread(spool.add, message)
                     else:
                         await turn.take()
@@ -76,7 +83,7 @@ async def capture(
 
 
 async def store_stat_cache(link: Link, repository: Repository) -> str:
-    """Keep the listing of the last capture as a blob. Only guests ever read it."""
+    """Store the stat cache of the guest's last capture as a blob, and return its id. Only guests parse it."""
     listing = bytearray()
     with link.channel("send_listing") as channel:
         while (message := await channel.receive()) is not None:
@@ -90,7 +97,10 @@ async def store_stat_cache(link: Link, repository: Repository) -> str:
 
 
 async def _messages(channel: Channel, turn: ExpiringSlot, most_bytes: int | None) -> AsyncIterator[bytes]:
-    """Only the last is short, so a bound on their bytes is one on their number."""
+    """Yield the guest's messages, and fail once they exceed `max_bytes`.
+
+    Only the last message may be short, so the limit on their bytes also limits their number.
+    """
     size, short = 0, False
     while True:
         with turn.waiting():

@@ -1,4 +1,4 @@
-"""Differences together with the bytes that they need, as the records of `guest.changes`."""
+"""Fetches the file data for differences between trees, as the records of `guest.protocol.changes`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,11 +10,16 @@ from .trees import Entry, Trees
 
 READ_AHEAD = 8 << 20
 
-Step = tuple[list[Any], str | None, int]  # a record, with the id and greatest size of its chunk
+Step = tuple[
+    list[Any], str | None, int
+]  # a record, the id of its chunk if any, and that chunk's maximum size
 
 
 def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
-    """While the reader takes one batch, the next is being fetched."""
+    """Yield the records that apply `changes`, each with its file data.
+
+    The next batch of chunks is fetched while the caller consumes the current one.
+    """
     repository = trees.repository
     ready: Iterable[Record] = ()
     for batch in _batches(_steps(trees, changes)):
@@ -26,14 +31,18 @@ def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
 
 
 def refuse_known_damage(trees: Trees, changes: Iterable[Difference]) -> None:
-    """Fail now if `records` is known to fail midway. While no blob is marked damaged, this reads nothing."""
+    """Raise DamageError now if `records` would fail midway on a chunk that is marked as damaged.
+
+    This reads nothing from the store while no blob is marked as damaged.
+    """
     if damaged := trees.repository.db.run(index.damaged):
         for _, chunk, _ in _steps(trees, changes):
             if chunk and chunk in damaged:
-                trees.repository.read_one(chunk)  # its pack may have been put back
+                trees.repository.read_one(chunk)  # raises, unless its pack has been restored from a backup
 
 
 def file_bytes(trees: Trees, file: Entry) -> Iterator[bytes]:
+    """Yield a file's content in pieces, with its holes as zeros."""
     refuse_known_damage(trees, [Difference("", None, file)])
     position = 0
     for record, data in records(trees, [Difference("", None, file)]):
@@ -50,7 +59,10 @@ def zeros(count: int) -> Iterator[bytes]:
 
 
 def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
-    """So that neighbours in a pack cost one request. Small at first, so that the reader has work at once."""
+    """Group steps into batches, so that neighbouring chunks in a pack take one request.
+
+    The first batches are small, so that the caller gets its first records quickly.
+    """
     batch, size, most = list[Step](), 0, CHUNK
     for step in steps:
         batch.append(step)
@@ -63,6 +75,7 @@ def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
 
 
 def _steps(trees: Trees, changes: Iterable[Difference]) -> Iterator[Step]:
+    """Yield the records for `changes`, without their data. Only a hard link's first name has data."""
     links: set[str | None] = set()
     for path, old, new in changes:
         if not new:
@@ -78,5 +91,6 @@ def _steps(trees: Trees, changes: Iterable[Difference]) -> Iterator[Step]:
 
 
 def _same_content(old: Entry, new: Entry) -> bool:
+    """Return whether only a file's metadata needs to change. Never true for hard links."""
     separate_files = old.is_file and new.is_file and not old.link and not new.link
     return separate_files and (old.size, old.content) == (new.size, new.content)

@@ -1,4 +1,4 @@
-"""The difference between two trees. It reads only the directories that differ."""
+"""Compares two trees, reading only the directories that differ."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -10,6 +10,8 @@ BATCH = 256
 
 
 class Difference(NamedTuple):
+    """A path whose entry differs. `old` is None if the path was added, and `new` if it was removed."""
+
     path: str
     old: Entry | None
     new: Entry | None
@@ -24,7 +26,11 @@ def differences(
     into_removed: bool = False,
     skip: Callable[[str], bool] = lambda path: False,
 ) -> Iterator[Difference]:
-    """Parents before children, in order of name. A skipped path is left out with all below it."""
+    """Yield every difference at or below `path`: parents before their children, in order of name.
+
+    A path for which `skip` is true is left out with everything below it. The content of a removed directory
+    is listed only with `into_removed`.
+    """
 
     def below(parent: Difference) -> Iterator[Difference]:
         differing = (
@@ -49,6 +55,7 @@ def differences(
 
 
 def _paired(olds: Iterator[Entry], news: Iterator[Entry]) -> Iterator[tuple[str, Entry | None, Entry | None]]:
+    """Merge two sorted directories. Yields each name with its old and its new entry, or None for either."""
     old, new = next(olds, None), next(news, None)
     while old or new:
         name = min(entry.name for entry in (old, new) if entry)

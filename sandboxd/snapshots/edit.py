@@ -1,4 +1,4 @@
-"""Making a new tree from an old one and a set of changes."""
+"""Builds a new tree from an old tree and a set of changes."""
 
 from dataclasses import dataclass, field
 
@@ -16,21 +16,27 @@ class _Edit:
 
 
 class Edits:
+    """Collects changes to paths in memory, until `write` applies them to a tree."""
+
     def __init__(self) -> None:
         self._top = _Edit()
         self.count = 0
 
     def put(self, path: str, entry: Entry) -> None:
-        """A directory with no `content` keeps the children that it has."""
+        """Create or replace the entry at `path`. A directory with no `content` keeps its children."""
         self._at(path).entry = entry
 
     def remove(self, path: str) -> None:
         self._at(path).gone = True
 
     def write(self, trees: Trees, writer: Writer, base: str | None) -> tuple[str, Entry]:
-        """The new tree's id and root. Changes below what is no directory are void."""
+        """Apply the changes to the tree `base`, and return the new tree's id and its root.
+
+        Changes below a path that is not a directory are ignored. This does not recurse, because trees can be
+        very deep: it opens the changed directories top down, and then writes them bottom up.
+        """
         top = trees.entries(base) if base else {}
-        # Each directory's entries, and where its own entry stands. Not recursive, for deep trees.
+        # For each directory: its edit, its entries, its parent's entries, and its name there.
         opened = [(self._top, top, top, "")]
         for edit, entries, _, _ in opened:
             trees.prefetch(entries.get(name) for name in edit.below)
@@ -50,6 +56,7 @@ class Edits:
         return write_directory(writer, top.values()), top[""]
 
     def _at(self, path: str) -> _Edit:
+        """Return the edit for `path`, creating it and its parents if needed."""
         edit = self._top
         for name in path.split("/"):
             if name not in edit.below:

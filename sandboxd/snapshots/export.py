@@ -1,4 +1,4 @@
-"""Part of a snapshot, or all of it, as a tar stream."""
+"""Exports a snapshot, or one path in it, as a tar stream."""
 
 import stat
 import tarfile
@@ -20,7 +20,10 @@ PART = 512 << 10
 
 
 def export(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
-    """Names start with the last part of `path`, so the root's entries are at the top."""
+    """Yield a tar archive of `entry`, in parts. The guest's own folder is left out.
+
+    Member names start with the last component of `path`, so the root's entries are at the top level.
+    """
     refuse_known_damage(trees, differences(trees, None, entry, path, skip=HOME.__eq__))
     buffer = bytearray()
     for piece in _pieces(trees, path, entry):
@@ -49,6 +52,7 @@ def _pieces(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
 
 
 def _member(name: str, given: Attributes, first_names: dict[str, str]) -> tarfile.TarInfo:
+    """Build a tar header. `first_names` remembers each hard-linked file's first name, for later links."""
     member = tarfile.TarInfo(name)
     member.mode, member.uid, member.gid = stat.S_IMODE(given.mode), given.uid, given.gid
     member.mtime = given.mtime_ns // 10**9

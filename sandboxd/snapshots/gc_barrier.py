@@ -1,7 +1,9 @@
-"""What lets collection run beside captures and restores, and hold up neither.
+"""Lets garbage collection run at the same time as captures and restores, without blocking them.
 
-A collection starts to record, waits for the jobs that began earlier, and only then marks. What those jobs
-made is a root by then. Later jobs build on roots, and on blobs that they claim here before relying on them.
+A job is any work that builds on a snapshot. A collection first starts to record claims, then waits for the
+jobs that began earlier, and only then marks what is in use. By that time, whatever those jobs made is among
+its roots. A later job builds only on those roots, and on blobs that it claims before it relies on them. The
+collection does not delete a claimed blob.
 """
 
 import threading
@@ -12,10 +14,12 @@ from typing import Protocol
 
 class Job(Protocol):
     def wait(self, timeout: float, /) -> bool:
-        """Whether it has ended."""
+        """Wait up to `timeout` seconds, and return whether the job has ended."""
 
 
 class GcBarrier:
+    """The barrier for a single daemon, which holds jobs and claims in memory."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._recording = False
@@ -25,7 +29,7 @@ class GcBarrier:
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        """Around work that builds on a snapshot, from before it looks that snapshot up."""
+        """Mark work that builds on a snapshot. Enter this before looking that snapshot up."""
         self._jobs.add(ended := threading.Event())
         try:
             yield
@@ -34,10 +38,11 @@ class GcBarrier:
             ended.set()
 
     def jobs(self) -> Sequence[Job]:
-        """Those in flight now."""
+        """Return the jobs that are running now."""
         return list(self._jobs)
 
     def claim(self, blobs: Iterable[str] = (), trees: Iterable[str] = ()) -> None:
+        """Protect blobs and trees from the running collection, if there is one."""
         with self._lock:
             if self._recording:
                 self._blobs.update(blobs)
@@ -45,6 +50,7 @@ class GcBarrier:
 
     @contextmanager
     def record(self) -> Iterator[None]:
+        """Record claims during this block, which spans one collection."""
         self._recording = True
         try:
             yield
@@ -57,6 +63,6 @@ class GcBarrier:
 
     @contextmanager
     def claimed_among(self, blobs: Sequence[str]) -> Iterator[set[str]]:
-        """No more are claimed meanwhile, so the rest can be taken out of the index."""
+        """Yield the claimed ones among `blobs`, and block new claims while the rest leave the index."""
         with self._lock:
             yield self._blobs.intersection(blobs)

@@ -1,4 +1,7 @@
-"""What the guest noted in a snapshot: its commands, and its services' logs. Root may have changed it."""
+"""Reads the guest's own files from a snapshot: the command journal and the logs of services.
+
+Root in the sandbox may have changed these files, so they are untrusted.
+"""
 
 import json
 from contextlib import suppress
@@ -13,7 +16,7 @@ MAX_READ = 16 << 20
 
 
 def journal(trees: Trees, tree: str) -> dict[str, dict[str, Any]]:
-    """The latest commands by id, in the order in which they started."""
+    """Return the latest commands by id, in the order in which they started. Invalid lines are skipped."""
     segments, size = list[Entry](), 0
     for segment in reversed(trees.children(find(trees, tree, "/", COMMANDS, follow=False)[1]).values()):
         if (size := size + max(segment.size, 32 << 10)) > MAX_READ:
@@ -29,7 +32,7 @@ def journal(trees: Trees, tree: str) -> dict[str, dict[str, Any]]:
 
 
 def service_log(trees: Trees, tree: str, service: str) -> tuple[int, bytes]:
-    """Its end as of the last stop, with the offset at which that begins."""
+    """Return the offset at which a service's saved log begins, and that log as of the last stop."""
     entry = find(trees, tree, "/", f"{SERVICES}/{service}", follow=False)[1]
     data = b"".join(file_bytes(trees, entry)) if entry and entry.is_file and entry.size < MAX_READ else b""
     return int.from_bytes(data[:8]), data[8:]

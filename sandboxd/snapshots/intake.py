@@ -1,4 +1,7 @@
-"""Checking and storing what a guest says has changed. The guest never names content: we hash it all."""
+"""Validates and stores the changes that a guest reports during a capture.
+
+The guest is untrusted. It never supplies a blob's id: the daemon hashes all content itself.
+"""
 
 import re
 import stat
@@ -17,15 +20,15 @@ from .trees import Entry, Trees, write_content
 from .writer import Writer
 
 MAX_CHANGES = 2_000_000
-MAX_HELD = 512 << 20  # of their names and attributes
-MAX_CHUNKS = 4_000_000  # of one file: about 1 TB
-MAX_XATTRS = 256 << 10  # of one file
+MAX_HELD = 512 << 20  # bytes of changed paths and their attributes, which stay in memory
+MAX_CHUNKS = 4_000_000  # per file: about 1 TB
+MAX_XATTRS = 256 << 10  # bytes per file
 KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 PATH = re.compile(rf"(/(?!\.\.?(/|\Z))[^/\0]{{1,255}}){{0,{MAX_DEPTH}}}")
 
 _Id = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 _Numbers = TypeAdapter(
-    tuple[
+    tuple[  # mode, uid, gid, mtime_ns, size
         Annotated[StrictInt, Field(ge=0, lt=2**16)],
         _Id,
         _Id,
@@ -36,17 +39,20 @@ _Numbers = TypeAdapter(
 
 
 class Intake:
+    """Builds a new tree from the tree `base` and the messages of one capture."""
+
     def __init__(self, repository: Repository, base: str | None) -> None:
         self.writer = Writer(repository, mend=base is None)
         self._trees = Trees(repository)
         self._base = base
         self._edits = Edits()
         self._held = 0
-        self._file: tuple[str, Entry] | None = None  # awaiting its data
+        self._file: tuple[str, Entry] | None = None  # the file whose chunks are arriving
         self._chunks: list[tuple[int, str]] = []
         self._links: dict[str, Entry] = {}
 
     def take(self, message: bytes) -> None:
+        """Validate one message, queue its file data for the store, and remember its other changes."""
         with _distrust():
             for record, data in unpack(message):
                 if record[0] == "data":
@@ -65,7 +71,7 @@ class Intake:
                     raise TooLargeError("too_many_files", detail)
 
     def finish(self) -> tuple[str, Entry]:
-        """The new tree's id and root, both durable."""
+        """Write the new tree, wait until it is durable, and return its id and its root."""
         with _distrust():
             self._end_file()
             result = self._edits.write(self._trees, self.writer, self._base)
@@ -108,6 +114,7 @@ def _checked_path(path: str) -> str:
 
 
 def _prefixes(path: str) -> list[str]:
+    """Return a path's first one, two and three components. No path in UNSAVED is deeper."""
     names = path.split("/", 4)
     return ["/".join(names[:depth]) for depth in (2, 3, 4)]
 
@@ -135,13 +142,18 @@ def _checked(given: Attributes) -> Attributes:
 
 
 def _is_name(text: str, longest: int = 256 * MAX_DEPTH) -> bool:
-    """Names are bytes. Here they are text with surrogate escapes, of which each has one right spelling."""
+    """Return whether `text` is a valid name: not too long, without NUL, and canonically encoded.
+
+    Names are bytes, held here as text with surrogate escapes. Several texts can encode to the same bytes, and
+    only the one that those bytes decode to is accepted.
+    """
     raw = text.encode(errors="surrogateescape")
     return len(raw) <= longest and b"\0" not in raw and raw.decode(errors="surrogateescape") == text
 
 
 @contextmanager
 def _distrust() -> Iterator[None]:
+    """Turn any error that malformed input can cause into the error `guest_failed`."""
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

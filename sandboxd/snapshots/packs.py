@@ -1,6 +1,8 @@
-"""Packs: many blobs in one object, followed by their table, so the index can be rebuilt from the store.
+"""Builds and parses packs, the store's objects that each hold many compressed blobs.
 
-zstd frame ... | (SHA-256, frame length) ... | count, CRC-32 of the table, magic
+A pack ends with a table of its blobs, so the database's index can be rebuilt from the store alone:
+
+    zstd frame ... | (SHA-256, frame length) ... | count, CRC-32 of the table, magic
 """
 
 import hashlib
@@ -23,6 +25,8 @@ MAX_BLOB = 256 << 20
 
 
 class _Codecs(threading.local):
+    """A compressor and a decompressor for each thread, because they are not thread-safe."""
+
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1)
         self.decompressor = zstandard.ZstdDecompressor()
@@ -36,6 +40,7 @@ def blob_id(data: bytes) -> str:
 
 
 def key(pack: str) -> str:
+    """Return the key under which the pack with this id is stored."""
     return f"packs/{pack[:2]}/{pack}"
 
 
@@ -44,7 +49,7 @@ def is_key(candidate: str) -> bool:
 
 
 def frame(data: bytes, place: Place, start: int = 0) -> bytes:
-    """`data` is the pack from `start` on."""
+    """Cut one blob's compressed frame out of `data`, which holds its pack from offset `start` on."""
     return data[place.start - start : place.start - start + place.length]
 
 
@@ -53,7 +58,7 @@ def compress(data: bytes) -> bytes:
 
 
 def decompress(frame: bytes, expected_id: str) -> bytes | None:
-    """None if the frame is damaged."""
+    """Return the blob in a frame, or None if the frame is damaged or the blob has another id."""
     try:
         if not 0 <= zstandard.frame_content_size(frame) <= MAX_BLOB:
             return None
@@ -64,7 +69,11 @@ def decompress(frame: bytes, expected_id: str) -> bytes | None:
 
 
 def build(frames: dict[str, bytes]) -> tuple[bytes, list[Place]]:
-    """Its id is random: were it a hash, a capture could write it again while it is being collected."""
+    """Build a pack from compressed frames by blob id. Return its bytes and the place of each blob.
+
+    The pack's id is random. If it were a hash, a capture could write the same pack again while garbage
+    collection is deleting it.
+    """
     table = b"".join(ROW.pack(bytes.fromhex(blob), len(frame)) for blob, frame in frames.items())
     trailer = TRAILER.pack(len(frames), zlib.crc32(table), MAGIC)
     return b"".join([*frames.values(), table, trailer]), _places(
@@ -73,7 +82,10 @@ def build(frames: dict[str, bytes]) -> tuple[bytes, list[Place]]:
 
 
 def read_table(pack: str, tail: bytes, size: int) -> list[Place] | None:
-    """`tail` is the end of a pack of `size` bytes. None unless it has all of the table, intact."""
+    """Parse the table in `tail`, the last bytes of a pack of `size` bytes.
+
+    Returns None if the table is damaged, or if `tail` does not hold all of it.
+    """
     if len(tail) < TRAILER.size:
         return None
     count, checksum, magic = TRAILER.unpack(tail[-TRAILER.size :])
@@ -85,7 +97,10 @@ def read_table(pack: str, tail: bytes, size: int) -> list[Place] | None:
 
 
 def salvage(pack: str, data: bytes) -> list[Place]:
-    """Without the table: frames say where they end, and a blob's id is its hash."""
+    """Find the blobs in a pack whose table is damaged.
+
+    This works because a zstd frame marks its own start and end, and a blob's id is the hash of its content.
+    """
     places, end = {}, 0
     while (start := data.find(zstandard.FRAME_HEADER, end)) >= 0:
         stream, digest, end = zstandard.ZstdDecompressor().decompressobj(), hashlib.sha256(), start
@@ -101,6 +116,7 @@ def salvage(pack: str, data: bytes) -> list[Place]:
 
 
 def _places(pack: str, rows: Iterable[tuple[bytes, int]]) -> list[Place]:
+    """Compute where each blob starts from the rows of a pack's table."""
     places, start = [], 0
     for digest, length in rows:
         places.append(Place(digest.hex(), pack, start, length))

@@ -1,4 +1,7 @@
-"""Making sure that a database and a store belong together. With the wrong one, collection would empty it."""
+"""Checks that a database and a store belong together.
+
+With the wrong database, garbage collection would take everything in the store for garbage.
+"""
 
 from ..db import index, sandboxes
 from ..errors import ConflictError
@@ -9,7 +12,10 @@ RECOVER = "To rebuild the database from the store, run `sandboxd store recover` 
 
 
 def pair(repository: Repository, *, create: bool = True) -> None:
-    """At the first start, if `create`, a new database takes an empty store."""
+    """Raise `store_mismatch` unless the store belongs to this database, and set `repository.identity`.
+
+    With `create`, a new database takes ownership of an empty store. That happens at the first start.
+    """
     row, url = repository.db.run(index.installation), repository.store.url
     ours = InstallationRecord(id=row.id, database=row.database)
     if create and not row.paired:
@@ -38,8 +44,11 @@ def pair(repository: Repository, *, create: bool = True) -> None:
 
 
 def check_not_behind(repository: Repository) -> None:
-    """A database put back from a backup has the right ids, and knows nothing of what was saved since."""
-    # The store first: the database is always written before it.
+    """Raise `store_mismatch` if the database is older than the store.
+
+    A database that was restored from a backup has the right ids, but lacks everything saved since. The store
+    is read first, because every change reaches the database before it reaches the store.
+    """
     collections, records = repository.read_collections(), _records(repository)
     generations = repository.db.run(sandboxes.generations)
     if collections and collections.count > repository.db.run(index.installation).collections:
@@ -47,7 +56,7 @@ def check_not_behind(repository: Repository) -> None:
     for record in records:
         if record.id in generations:
             ahead = record.generation > generations[record.id]
-        else:  # it may have been deleted just now
+        else:  # read the record again, since the sandbox may have been deleted just now
             again = repository.load(SandboxRecord, record.id) if _holds_anything(record) else None
             ahead = bool(again and _holds_anything(again))
         if ahead:
@@ -55,7 +64,10 @@ def check_not_behind(repository: Repository) -> None:
 
 
 def reclaim(repository: Repository) -> bool:
-    """Undo a recovery, if the database that it made has changed nothing. False if the store was ours."""
+    """Undo a recovery: make the store belong to this database again. Returns False if it already does.
+
+    This is refused if a database that a recovery made has changed the store since.
+    """
     row, found = repository.db.run(index.installation), repository.read_identity()
     if not found or found.id != row.id or row.database not in found.earlier:
         pair(repository, create=False)
@@ -72,7 +84,7 @@ def reclaim(repository: Repository) -> bool:
             "`docker cp` gets at the files that this one's containers had not saved.",
         )
     check_not_behind(repository)
-    # Images that only the other has read are in packs that our index lacks.
+    # An image that only the other database has stored is in packs that this index lacks.
     images = repository.load_all(ImageRecord, repository.ids(ImageRecord))
     repository.delete(
         ImageRecord,
@@ -91,6 +103,7 @@ def _records(repository: Repository) -> list[SandboxRecord]:
 
 
 def _holds_anything(record: SandboxRecord) -> bool:
+    """Return whether the record is of a live sandbox, or of a deleted one with labelled snapshots."""
     return bool(record.snapshot_labels) or not record.deleted
 
 

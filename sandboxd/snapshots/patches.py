@@ -1,4 +1,4 @@
-"""Unified diffs of text files."""
+"""Makes unified diffs of text files in snapshots."""
 
 import io
 import json
@@ -10,11 +10,11 @@ from .trees import Entry, Trees
 
 SMALL = 8 << 10
 MAX_TEXT = 1 << 20
-EFFORT = 50  # passes over the file
+EFFORT = 50  # how many times the matcher may scan the whole file
 
 
 def read_small(trees: Trees, entries: Iterable[Entry | None]) -> dict[str, bytes]:
-    """In one request, for `patch` to know."""
+    """Fetch the content of the small files among `entries` with one read, to pass to `patch`."""
     files = (entry for entry in entries if entry and entry.is_file and entry.size <= SMALL)
     return trees.repository.read(file.content for file in files if file.content)
 
@@ -22,7 +22,10 @@ def read_small(trees: Trees, entries: Iterable[Entry | None]) -> dict[str, bytes
 def patch(
     trees: Trees, path: str, old: Entry | None, new: Entry | None, known: Mapping[str, bytes]
 ) -> str | None:
-    """None unless both sides are absent or text: UTF-8 without NUL, of at most 1 MiB."""
+    """Return a unified diff of two versions of a file. `prefetched` has content by blob id.
+
+    Returns None unless each version is absent or is text: UTF-8 without NUL, of at most 1 MiB.
+    """
     before, after = _lines(trees, old, known), _lines(trees, new, known)
     if before is None or after is None:
         return None
@@ -33,7 +36,10 @@ def patch(
 
 
 class _Matcher(SequenceMatcher[str]):
-    """difflib takes quadratic time on scattered edits. Past a budget, the rest counts as replaced."""
+    """A matcher with a work budget, because difflib takes quadratic time on scattered edits.
+
+    Once the budget is used up, the remaining lines count as replaced.
+    """
 
     def __init__(self, before: list[str], after: list[str]) -> None:
         super().__init__(None, before, after)
@@ -57,6 +63,7 @@ def _hunks(before: list[str], after: list[str]) -> Iterator[str]:
 
 
 def _span(start: int, end: int) -> str:
+    """Format a range of lines for a hunk's header. An empty range names the line before it."""
     return f"{start + (end > start)},{end - start}"
 
 
@@ -69,6 +76,7 @@ def _label(side: str, path: str, entry: Entry | None) -> str:
 
 
 def _lines(trees: Trees, entry: Entry | None, known: Mapping[str, bytes]) -> list[str] | None:
+    """Return a file's lines: none if it is absent, and None if it is not text."""
     if not entry:
         return []
     if not entry.is_file or entry.size > MAX_TEXT:

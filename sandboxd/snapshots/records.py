@@ -1,4 +1,4 @@
-"""The store's small JSON objects, which together with the packs are all that a database is made from."""
+"""The store's small JSON objects. The database can be rebuilt from these records and the packs."""
 
 import hashlib
 import re
@@ -15,40 +15,49 @@ CHECKSUM = re.compile(rb',"checksum":"([0-9a-f]{64})"}\s*\Z')
 
 
 class Stored(BaseModel):
+    """A JSON object in the store, with a format version and a checksum."""
+
     format: int = FORMAT
 
     def encode(self) -> bytes:
-        """The last field is the hash of all bytes before it."""
+        """Serialize to JSON, with a last field that is the SHA-256 of all bytes before it."""
         body = self.model_dump_json().encode().removesuffix(b"}")
         return b'%b,"checksum":"%b"}' % (body, hashlib.sha256(body).hexdigest().encode())
 
 
 def checksum_holds(data: bytes) -> bool | None:
-    """None if there is none."""
+    """Return whether an encoded object matches its checksum, or None if it has no checksum."""
     found = CHECKSUM.search(data)
     return hashlib.sha256(data[: found.start()]).hexdigest().encode() == found[1] if found else None
 
 
 class InstallationRecord(Stored):
+    """Says which installation and which database the store belongs to."""
+
     id: str
     database: str = ""
-    """Recovery keeps the id, which containers carry, and changes this."""
+    """The database's id. Recovery changes it, but leaves `id` as it is, because containers carry that."""
     earlier: list[str] = []
-    """The databases that recovery has shut out, oldest first."""
+    """The ids of the databases that recovery has replaced, oldest first."""
 
     def same_owner(self, other: "InstallationRecord | None") -> bool:
         return other is not None and (self.id, self.database) == (other.id, other.database)
 
 
 class CollectionsRecord(Stored):
-    """Collection changes no sandbox's record, so this is what tells a database from before one."""
+    """Counts the garbage collections that deleted something.
+
+    A collection changes no sandbox's record, so only this count reveals that a database predates one.
+    """
 
     count: int = 0
     database: str = ""
-    """The one that collected last."""
+    """The id of the database that ran the last collection."""
 
 
 class Record(Stored):
+    """A kind of object of which the store has many, each under the key `folder/id`."""
+
     folder: ClassVar[str]
     id_pattern: ClassVar[str] = "[0-9a-f]{16}"
 
@@ -59,17 +68,18 @@ class Record(Stored):
         return f"{cls.folder}/{record_id}"
 
     def trees(self) -> list[str]:
+        """Return the trees that saving this record must protect from a running garbage collection."""
         return []
 
 
 class Manifest(Record):
-    """A snapshot. Never changed."""
+    """Describes one snapshot. It never changes once it is written."""
 
     folder = "snapshots"
 
     tree: str
     base: str
-    """The tree of the image that the sandbox began from: what a snapshot with no parent is compared with."""
+    """The tree of the image that the sandbox began from. A snapshot with no parent is compared with it."""
     sandbox_id: str
     sandbox: str
     parent: str | None
@@ -85,18 +95,19 @@ class Manifest(Record):
         return [self.tree, self.base]
 
     def row(self, label: str | None) -> SnapshotRow:
+        """Build the snapshot's database row."""
         return SnapshotRow(**self.model_dump(exclude={"format"}), label=label)
 
 
 class SandboxRecord(Record):
-    """Rewritten at each change. With `deleted`, it is a tombstone."""
+    """A sandbox's name, head and settings, rewritten at each change. With `deleted`, it is a tombstone."""
 
     folder = "sandboxes"
 
     name: str
     generation: int
     database: str
-    """The one that wrote it. Generations of different databases cannot be compared."""
+    """The id of the database that wrote it. Generations from different databases cannot be compared."""
     created_at: datetime
     deleted: bool
     head: str | None
@@ -108,7 +119,7 @@ class SandboxRecord(Record):
 
 
 class ImageRecord(Record):
-    """The tree of an untouched container, with the listing that a guest made of it."""
+    """The files of an image, as read from an untouched container."""
 
     folder = "images"
     id_pattern = "[0-9a-f]{64}-[0-9a-f]{16}"
@@ -118,3 +129,4 @@ class ImageRecord(Record):
     tree: str
     size_bytes: int
     listing: str
+    """The id of the blob that holds the guest's stat cache for those files."""

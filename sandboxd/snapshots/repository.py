@@ -1,4 +1,4 @@
-"""A store together with its index. Methods block; the event loop calls them through `threads`."""
+"""Reads and writes blobs and records, using a store and the database's index of its packs."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -24,25 +24,29 @@ M = TypeVar("M", bound=Stored)
 INSTALLATION = "installation"
 COLLECTIONS = "collections"
 RECLAIM = "If that was a mistake, stop this daemon, run `sandboxd store reclaim`, and start it again."
-MAX_GAP = 256 << 10  # reading this much in vain is cheaper than another request
+MAX_GAP = 256 << 10  # reading this many unneeded bytes is cheaper than another request
 
 
 class DamageError(ServerError):
+    """A blob or record that is needed is missing from the store, or is corrupt."""
+
     def __init__(self, what: str) -> None:
         super().__init__("snapshot_damaged", f"The store is damaged: {what}. Run `sandboxd store verify`.")
 
 
 class Repository:
+    """A store together with its index. All methods block, so the event loop calls them through `threads`."""
+
     def __init__(self, store: Store, db: Database, cache: PackCache | None = None) -> None:
         self.store = store
         self.db = db
         self.cache = cache
         self.gc_barrier = SharedGcBarrier(db, db.lease) if db.lease else GcBarrier()
         self.threads = Threads("snapshots", 16)
-        self.transfers = Executor(8, "transfers")  # its jobs wait for no others
-        self._lookups = Executor(32, "lookups")  # thousands of records hold up no transfer
+        self.transfers = Executor(8, "transfers")  # work here must not wait for other work here
+        self._lookups = Executor(32, "lookups")  # so that reading many records delays no transfer
         self.ahead = Executor(16, "read-ahead")
-        self.identity = InstallationRecord(id="")  # set by pairing
+        self.identity = InstallationRecord(id="")  # set by `pair`
 
     def read_identity(self) -> InstallationRecord | None:
         return self._read_json(INSTALLATION, InstallationRecord)
@@ -51,16 +55,18 @@ class Repository:
         self.store.put(INSTALLATION, identity.encode())
 
     def read_collections(self) -> CollectionsRecord | None:
-        """None if it is damaged. The next collection then writes it anew."""
+        """Read the count of garbage collections. Returns None if it is damaged; the next one rewrites it."""
         with suppress(DamageError):
             return self._read_json(COLLECTIONS, CollectionsRecord) or CollectionsRecord()
         return None
 
     def count_collection(self) -> None:
+        """Increase the count of garbage collections, first in the database and then in the store."""
         record = CollectionsRecord(count=self.db.run(index.count_collection), database=self.identity.database)
         self.store.put(COLLECTIONS, record.encode())
 
     def ping(self) -> None:
+        """Raise UnavailableError unless the store answers and still belongs to this database."""
         if self.identity.same_owner(found := self.read_identity()):
             return
         if found and found.id == self.identity.id:
@@ -70,14 +76,16 @@ class Repository:
         raise UnavailableError("store_unavailable", f"The store {self.store.url} {fault}")
 
     def save(self, record: Record) -> None:
+        """Write a record, after claiming its trees so that a running garbage collection spares them."""
         self.gc_barrier.claim(trees=record.trees())
         self.store.put(record.key(record.id), record.encode())
 
     def load(self, kind: type[R], record_id: str) -> R | None:
+        """Read a record. Returns None if it is missing, and raises DamageError if it is damaged."""
         return self._read_json(kind.key(record_id), kind)
 
     def load_all(self, kind: type[R], record_ids: Iterable[str]) -> Iterator[tuple[str, R | None]]:
-        """None stands for one that is missing or damaged."""
+        """Read records concurrently. Yields each id with its record, or None if it is missing or damaged."""
 
         def load(record_id: str) -> tuple[str, R | None]:
             try:
@@ -88,7 +96,7 @@ class Repository:
         return self._lookups.map(load, record_ids)
 
     def ids(self, kind: type[Record]) -> set[str]:
-        """Objects with other names are someone else's, in a shared bucket or folder."""
+        """List the ids of one kind of record, ignoring others' objects in a shared bucket or folder."""
         names = (key.partition("/")[2] for key, _ in self.store.list(kind.folder))
         return {name for name in names if re.fullmatch(kind.id_pattern, name)}
 
@@ -96,7 +104,11 @@ class Repository:
         list(self.transfers.map(self.store.delete, map(kind.key, record_ids)))
 
     def read(self, blob_ids: Iterable[str]) -> dict[str, bytes]:
-        """Every blob is checked against its id."""
+        """Read blobs by id, and check each against its hash. Raises DamageError if one is lost.
+
+        A blob that fails is looked up and read again, because the cached copy may be corrupt, or the blob may
+        just have been repacked. Only a second failure in the same place counts as damage.
+        """
         wanted, blobs, failed = set(blob_ids), dict[str, bytes](), list[Place]()
         while wanted:
             places = self.db.run(index.locate, list(wanted))
@@ -107,7 +119,6 @@ class Repository:
             for part in (self.transfers.map if runs[1:] else map)(self._read_run, runs):
                 blobs |= part
             wanted -= blobs.keys()
-            # A first failure may be the cache's, or the pack may just have been repacked.
             before, failed = set(failed), [place for place in places if place.id in wanted]
             if twice := before.intersection(failed):
                 raise self._damage(twice)
@@ -119,7 +130,10 @@ class Repository:
         return self.read([blob_id])[blob_id]
 
     def check(self, places: list[Place]) -> dict[Place, bytes]:
-        """The frames that are intact in the store itself, past the cache. The index learns which are."""
+        """Check blobs in the store itself, bypassing the cache, and record the result in the index.
+
+        Returns the compressed frames of the blobs that are intact.
+        """
         frames = {}
         for run in _runs(places):
             start = run[0].start
@@ -132,7 +146,11 @@ class Repository:
         return frames
 
     def write_pack(self, frames: dict[str, bytes], replacing: Iterable[str] = ()) -> int:
-        """Returns its size. The pack is durable before the index points to it."""
+        """Store compressed frames as a new pack, add it to the index, and return its size.
+
+        The pack is durable before the index points to it. The packs in `replacing` leave the index in the
+        same transaction, but stay in the store.
+        """
         data, places = packs.build(frames)
         with self.gc_barrier.job():  # an upload can outlive the capture that began it
             self.store.put(packs.key(places[0].pack), data)
@@ -142,7 +160,7 @@ class Repository:
         return len(data)
 
     def stored_packs(self) -> dict[str, int]:
-        """Ids and sizes, from the store itself."""
+        """List the id and size of each pack in the store itself, whether or not the index has it."""
         return {key.rpartition("/")[2]: size for key, size in self.store.list("packs") if packs.is_key(key)}
 
     def uncache(self, *pack_ids: str) -> None:
@@ -150,7 +168,7 @@ class Repository:
             self.cache.forget(*pack_ids)
 
     def _read_run(self, run: list[Place]) -> dict[str, bytes]:
-        """Those of the blobs that are intact."""
+        """Read neighbouring blobs of one pack with one request, and return those that are intact."""
         pack, start = run[0].pack, run[0].start
         length = run[-1].start + run[-1].length - start
         data = (
@@ -164,6 +182,7 @@ class Repository:
         return {blob_id: blob for blob_id, blob in blobs.items() if blob is not None}
 
     def _damage(self, places: set[Place]) -> DamageError:
+        """Mark blobs as damaged and build the error, unless the store itself is unavailable."""
         self.ping()
         self.db.run(index.mark_damaged, places, True)
         key = packs.key(min(places).pack)
@@ -189,7 +208,7 @@ class Repository:
 
 
 def _runs(places: list[Place]) -> Iterator[list[Place]]:
-    """Blobs that lie close together in one pack."""
+    """Group blobs that lie close together in one pack, so that each group takes one request."""
     run: list[Place] = []
     for place in sorted(places, key=lambda place: (place.pack, place.start)):
         if run and (place.pack != run[-1].pack or place.start - run[-1].start - run[-1].length > MAX_GAP):

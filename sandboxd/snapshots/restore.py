@@ -1,4 +1,4 @@
-"""Writing from the store into a container."""
+"""Writes a snapshot's files from the store into a container."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
@@ -15,7 +15,10 @@ from .trees import Entry, Trees
 
 
 async def restore(link: Link, repository: Repository, base: str, tree: str) -> None:
-    """Turn `base` into `tree`. Nothing may be running. After a failure the container holds neither."""
+    """Change the files of a container that holds the tree `base`, so that it holds `tree`.
+
+    No process may be running in it. After a failure, the container holds a mix of the two trees.
+    """
 
     def changes(trees: Trees) -> Iterator[Difference]:
         trees.nodes([base, tree])  # both sides in one request
@@ -29,7 +32,11 @@ async def restore(link: Link, repository: Repository, base: str, tree: str) -> N
 async def put_back(
     link: Link, repository: Repository, present: str, tree: str, path: str, entry: Entry
 ) -> None:
-    """Write one path of `tree` into a live sandbox that holds `present`, deleting only what is in the way."""
+    """Restore one path of `tree` into a running sandbox, whose files are now the tree `present`.
+
+    `entry` is the path's entry in `tree`. Missing parent directories are restored too, and only what is in
+    the way is deleted.
+    """
 
     def changes(trees: Trees) -> Iterator[Difference]:
         for parent in list(accumulate(path.split("/"), lambda above, name: f"{above}/{name}"))[1:-1]:
@@ -53,7 +60,9 @@ async def put_back(
 async def _send(
     channel: Channel, repository: Repository, changes: Callable[[Trees], Iterable[Difference]]
 ) -> None:
-    def produce() -> Iterator[Record]:  # a generator, so that all of it runs in the threads
+    """Stream the changes and their file data to the guest, and wait until it has applied them."""
+
+    def produce() -> Iterator[Record]:  # a generator, so that none of it runs on the event loop
         trees = Trees(repository)
         yield from records(trees, changes(trees))
 

@@ -1,4 +1,4 @@
-"""The guard for several daemons: claims go to the database, and jobs show as advisory locks."""
+"""The GC barrier for several daemons: claims go to the database, and jobs show as advisory locks."""
 
 import secrets
 import threading
@@ -10,11 +10,15 @@ from ..db import Database, claims
 from ..db.lease import Kind, Lease
 from .gc_barrier import GcBarrier, Job
 
-MOST_EARLIER = 8  # the server has room for only so many locks, and a job can take hours
+MOST_EARLIER = 8  # PostgreSQL has room for only so many locks, and a job can take hours
 
 
 class SharedGcBarrier(GcBarrier):
-    """A job costs no query. The daemon always holds a lock that stands for the jobs in flight."""
+    """A barrier that all daemons on one database share.
+
+    Starting a job costs no query. Instead, each daemon always holds a lock that stands for its running jobs,
+    and replaces it regularly with `turn_over`. A collection waits for the locks that were held when it began.
+    """
 
     def __init__(self, db: Database, lease: Lease) -> None:
         super().__init__()
@@ -23,7 +27,7 @@ class SharedGcBarrier(GcBarrier):
         self._earlier: dict[int, set[threading.Event]] = {}
 
     def turn_over(self) -> None:
-        """Take a new lock, and give up each earlier one whose jobs have ended."""
+        """Take a new lock for future jobs, and release each earlier lock whose jobs have all ended."""
         if len(self._earlier) < MOST_EARLIER:
             self._lease.lock(Kind.JOBS, key := secrets.randbits(31))
             if self._current is not None:
@@ -58,6 +62,8 @@ class SharedGcBarrier(GcBarrier):
 
 
 class _Elsewhere:
+    """The jobs that one lock stands for, in any daemon. They have ended once that lock is released."""
+
     def __init__(self, lease: Lease, key: int) -> None:
         self._lease, self._key = lease, key
 

@@ -1,4 +1,4 @@
-"""A place among the few that may work at once, which a slow guest cannot keep from the others."""
+"""A semaphore slot that is released after a long wait, so that a slow guest cannot block other work."""
 
 import asyncio
 import time
@@ -10,7 +10,10 @@ SLOT_SECONDS = 5
 
 
 class ExpiringSlot:
-    """It lapses once its holder has waited SLOT_SECONDS in all. The work goes on, and may `take` another."""
+    """Holds a slot of a semaphore until its holder has spent SLOT_SECONDS in total inside `waiting`.
+
+    When the slot expires, the holder's work is not interrupted. It can `take` a slot again.
+    """
 
     def __init__(self, places: asyncio.Semaphore) -> None:
         self._places = places
@@ -25,12 +28,14 @@ class ExpiringSlot:
         self._give_up()
 
     async def take(self) -> None:
+        """Acquire a slot with a fresh time limit, unless one is still held."""
         if not self._held:
             await self._places.acquire()
             self._held, self._left = True, SLOT_SECONDS
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
+        """Count the time spent in this block against the slot's time limit."""
         began, timer = time.monotonic(), asyncio.get_running_loop().call_later(self._left, self._give_up)
         try:
             yield

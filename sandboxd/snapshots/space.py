@@ -1,4 +1,4 @@
-"""Keeping room for what frees room: deleting and collecting need a little themselves."""
+"""Reserves some disk space, because deleting and garbage collection need a little in order to free more."""
 
 import random
 import shutil
@@ -7,17 +7,19 @@ from pathlib import Path
 
 from ..errors import DiskFullError
 
-FLOOR = 32 << 20  # snapshots leave this much alone
+FLOOR = 32 << 20  # snapshots leave at least this many bytes free
 BALLAST = 16 << 20
 
 
 def free_bytes(folder: Path | None) -> int | None:
+    """Return the free space on the folder's disk, or None if there is no folder or it cannot be read."""
     with suppress(OSError):
         return shutil.disk_usage(folder).free if folder else None
     return None
 
 
 def check_room(folder: Path | None, size: int) -> None:
+    """Raise DiskFullError if writing `size` bytes would leave less than FLOOR free."""
     if (free := free_bytes(folder)) is not None and free - size < FLOOR:
         detail = (
             f"The disk of {folder} is full. Free some of it; `sandboxd store usage` shows what would help."
@@ -26,7 +28,10 @@ def check_room(folder: Path | None, size: int) -> None:
 
 
 def tend_ballast(folder: Path | None, *, only_release: bool = False) -> None:
-    """Other programs can fill the disk to its last byte. Then this file is given up."""
+    """Create a ballast file while the disk has room, and delete it when the disk is nearly full.
+
+    Other programs can fill the disk to its last byte. Deleting the ballast then makes room to clean up.
+    """
     if folder is None or (free := free_bytes(folder)) is None:
         return
     path = folder / "ballast"

@@ -11,6 +11,8 @@ from .space import check_room
 
 
 class Spool:
+    """Buffers messages in a temporary file, which has no name and so cannot be left behind by a crash."""
+
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._file: IO[bytes] | None = None

@@ -1,4 +1,4 @@
-"""Trees: directories as content-addressed nodes, files as chunks."""
+"""Reads and writes trees: directories are stored as content-addressed nodes, and files as chunks."""
 
 import json
 import stat
@@ -11,22 +11,24 @@ from ..guest.protocol.changes import CHUNK, Attributes
 from .repository import Repository
 from .writer import Writer
 
-EXTENT = struct.Struct("!Q32s")
-SPLIT_ABOVE = 128  # entries; a larger directory is cut into pages, so that one edit rewrites one page
+EXTENT = struct.Struct("!Q32s")  # a chunk's offset in its file, and its SHA-256
+SPLIT_ABOVE = 128  # a directory with more entries is split into pages, so that one edit rewrites one page
 PAGE_AVERAGE = 64
 PAGE_MOST = 512
 CACHED_ENTRIES = 50_000
 
 
 class Entry(NamedTuple):
+    """One file, directory, symbolic link or FIFO in a directory. docs/format.md describes the fields."""
+
     name: str
     mode: int
     uid: int
     gid: int
     mtime_ns: int
-    size: int  # of a directory: that of all files below it
+    size: int  # for a directory, the total size of all files below it
     content: str | None  # a directory's node, a symbolic link's target, or a file's chunk or extents
-    link: str | None
+    link: str | None  # the same for all names of one hard-linked file
     xattrs: dict[str, str] | None
 
     @property
@@ -45,10 +47,14 @@ class Entry(NamedTuple):
 
 
 def write_directory(writer: Writer, entries: Iterable[Entry]) -> str:
+    """Store a directory that has these entries, and return the id of its node.
+
+    A large directory is split into pages. The hash of a name decides whether a page ends there, so adding an
+    entry does not move the bounds of other pages.
+    """
     ordered = sorted(entries, key=lambda entry: entry.name)
     if len(ordered) <= SPLIT_ABOVE:
         return writer.add(_encode({"entries": ordered}))
-    # Names decide where pages end, so adding an entry moves no other page's bounds.
     pages: list[list[Entry]] = [[]]
     for entry in ordered:
         pages[-1].append(entry)
@@ -61,7 +67,10 @@ def write_directory(writer: Writer, entries: Iterable[Entry]) -> str:
 
 
 def write_content(writer: Writer, size: int, chunks: list[tuple[int, str]]) -> str | None:
-    """The `content` of a file with these chunks at these offsets."""
+    """Return the `content` of a file's entry, given the offset and id of each of its chunks.
+
+    That is None for a file with no data, the only chunk of a small file, or else a new blob of extents.
+    """
     if not chunks:
         return None
     if size <= CHUNK:
@@ -70,7 +79,7 @@ def write_content(writer: Writer, size: int, chunks: list[tuple[int, str]]) -> s
 
 
 class Trees:
-    """A reader with a cache, for one job on one thread at a time."""
+    """Reads trees from a repository, and caches their nodes. Not thread-safe: use one for each operation."""
 
     def __init__(self, repository: Repository) -> None:
         self.repository = repository
@@ -78,15 +87,15 @@ class Trees:
         self._cached = 0
 
     def root(self, tree: str) -> Entry:
-        """A tree's id is that of a node whose one entry is the root directory."""
+        """Return a tree's root directory. A tree's id names a node whose only entry is that directory."""
         return self.entries(tree)[""]
 
     def children(self, entry: Entry | None) -> dict[str, Entry]:
-        """In order of name. Empty for all but a directory."""
+        """Return a directory's entries in order of name, or no entries if `entry` is not a directory."""
         return self.entries(entry.content) if entry and entry.is_dir and entry.content else {}
 
     def in_order(self, entry: Entry | None) -> Iterator[Entry]:
-        """As `children`, but a large directory's pages are read only as they are reached."""
+        """Yield a directory's entries in order of name, reading its pages only as they are reached."""
         if not (entry and entry.is_dir and entry.content):
             return
         node = self.nodes([entry.content])[entry.content]
@@ -97,12 +106,13 @@ class Trees:
             yield from (Entry(*row) for page in self.nodes(some).values() for row in page["entries"])
 
     def entries(self, node_id: str) -> dict[str, Entry]:
+        """Return the entries of a directory node by name, reading all of its pages."""
         node = self.nodes([node_id])[node_id]
         pages = self.nodes(node["pages"]).values() if "pages" in node else [node]
         return {row[0]: Entry(*row) for page in pages for row in page["entries"]}
 
     def chunks(self, file: Entry) -> list[tuple[int, str]]:
-        """Offsets and ids. What they do not cover is a hole."""
+        """Return the offset and id of each of a file's chunks. A range that no chunk covers is a hole."""
         if not file.content:
             return []
         if file.size <= CHUNK:
@@ -111,10 +121,11 @@ class Trees:
         return [(offset, digest.hex()) for offset, digest in EXTENT.iter_unpack(extents)]
 
     def prefetch(self, entries: Iterable[Entry | None]) -> None:
-        """One request for several directories that are about to be read."""
+        """Load several directories into the cache with one read, because they will be needed soon."""
         self.nodes([entry.content for entry in entries if entry and entry.is_dir and entry.content][:1000])
 
     def nodes(self, node_ids: list[str]) -> dict[str, dict[str, Any]]:
+        """Return the parsed nodes by id. Those that are not in the cache are fetched with one read."""
         if self._cached > CACHED_ENTRIES:
             self._nodes, self._cached = {}, 0
         for node_id, data in self.repository.read(set(node_ids) - self._nodes.keys()).items():

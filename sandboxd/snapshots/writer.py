@@ -1,4 +1,4 @@
-"""Adding blobs to the store."""
+"""Adds blobs to the store, in packs."""
 
 from collections import deque
 from concurrent.futures import Future
@@ -10,13 +10,14 @@ from .space import check_room
 
 PACK_BYTES = 8 << 20  # before compression
 PACK_BLOBS = 20_000
-IN_FLIGHT = 3
+IN_FLIGHT = 3  # packs that may be uploading while the next one fills
 
 
 class Writer:
-    """Compresses and uploads in the background. A blob is durable only after `flush`.
+    """Collects blobs into packs, which it compresses and uploads in the background.
 
-    With `mend`, a blob that the index knows is read back, and stored anew unless it is intact.
+    A blob is durable only after `flush`. A blob that the index has as intact is not stored again. With
+    `repair`, the index is not trusted: such a blob is read back, and stored again if it is damaged.
     """
 
     def __init__(self, repository: Repository, *, mend: bool = False) -> None:
@@ -28,7 +29,8 @@ class Writer:
         self._uploads: deque[tuple[Future[int], set[str]]] = deque()
 
     def add(self, data: bytes) -> str:
-        if len(data) > packs.MAX_BLOB:  # it would read as damage, which stops collection for everyone
+        """Queue a blob to be stored, and return its id. Blocks while too many packs are uploading."""
+        if len(data) > packs.MAX_BLOB:  # it would be read as damage, which stops all garbage collection
             raise ValueError(f"a blob of {len(data):,} bytes is too large to be read again")
         blob = packs.blob_id(data)
         if blob not in self._batch and not any(blob in ids for _, ids in self._uploads):
@@ -39,9 +41,11 @@ class Writer:
         return blob
 
     def flush(self) -> None:
+        """Upload all queued blobs, and wait until they are durable."""
         self._submit(0)
 
     def _submit(self, leave: int) -> None:
+        """Start uploading the current batch, then wait until at most `max_pending` uploads are left."""
         if self._batch:
             self._uploads.append(
                 (self._repository.transfers.submit(self._upload, self._batch), set(self._batch))
@@ -51,6 +55,7 @@ class Writer:
             self.stored_bytes += self._uploads.popleft()[0].result()
 
     def _upload(self, batch: dict[str, bytes]) -> int:
+        """Write the blobs that the store lacks as one pack, and return the number of bytes written."""
         repository = self._repository
         repository.gc_barrier.claim(blobs=batch)
         if self._mend:

@@ -1,3 +1,5 @@
+"""Tests connections out of a sandbox: the proxy's protocols, the policy and the operator's settings."""
+
 import hashlib
 import json
 import socket
@@ -162,7 +164,7 @@ def test_bad_settings(daemon, name, small):
 
 @pytest.fixture
 def upstream():
-    """A company's proxy. `heads` are the requests that it got."""
+    """An upstream proxy, such as a company's. `heads` has the head of each request that it got."""
 
     def serve(client):
         with client, suppress(OSError):

@@ -1,3 +1,5 @@
+"""Tests reaching a sandbox's exposed ports through their preview URLs."""
+
 import gzip
 import hashlib
 import json

@@ -1,3 +1,5 @@
+"""Tests that the proxy adds secrets to requests without revealing them to the sandbox."""
+
 import pytest
 
 from sandboxd import IgnoredSettingsWarning, InvalidRequestError, NotFoundError

@@ -1,4 +1,4 @@
-"""What one sandbox can hold of the daemon, with stand-ins for the network."""
+"""Tests that one sandbox cannot use up the daemon's threads or connections. The network is mocked."""
 
 import asyncio
 import resource

@@ -1,4 +1,4 @@
-"""This folder's tests run on both stores and both databases. `make test` leaves out most on the second."""
+"""Runs this folder's tests on both stores and both databases. `make test` skips most on the second pair."""
 
 import uuid
 from contextlib import ExitStack
@@ -22,7 +22,7 @@ def on_backend(request, folder, backend, **settings):
 
 @pytest.fixture(scope="session")
 def _shared(request, tmp_path_factory):
-    """One daemon a backend, started when first asked for. Parametrising it would restart it instead."""
+    """Starts one daemon per backend, at first use. A parametrised fixture would restart it instead."""
     started = {}
     with ExitStack() as stack:
 

@@ -1,4 +1,4 @@
-"""Looking inside snapshots, with no container."""
+"""Tests reading, comparing and exporting snapshots without a container."""
 
 import io
 import subprocess
@@ -13,7 +13,7 @@ from tests.support.boxes import fails, python, run
 
 @pytest.fixture
 def frozen(daemon, small):
-    """Runs a command, and gives the snapshot after it."""
+    """Returns a function that runs a command, and then takes and returns a snapshot."""
 
     def after(command):
         run(small, command)

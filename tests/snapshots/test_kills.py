@@ -1,4 +1,4 @@
-"""The daemon is killed before each step of an operation in turn. Nothing acknowledged is lost."""
+"""Kills the daemon before each step of an operation in turn, and checks that nothing acknowledged is lost."""
 
 import itertools
 import os
@@ -20,7 +20,7 @@ SLOW += [("s3-postgres", name) for name in ("snapshot", "collect")]
 
 
 class World:
-    """Each operation prepares, and returns what to do and how to check on it, finished or not."""
+    """Each operation's method prepares it, and returns its action and a check, finished or not."""
 
     def __init__(self, client):
         self.client, self.random = client, random.Random(7450)
@@ -83,7 +83,7 @@ class World:
         self.box.update(retention={"all": 0, "hourly": 0, "daily": 0})
         self.write("garbage")  # alone in a pack
         self.box.snapshot()
-        self.box.write_file("garbage", self.random.randbytes(600_000))  # in one with what stays
+        self.box.write_file("garbage", self.random.randbytes(600_000))  # in a pack with live data
         data = self.write()
         self.box.snapshot()
         self.box.delete_file("garbage")
@@ -112,7 +112,7 @@ def test_killed_at_each_step(new_daemon, operation):
             with suppress(ConnectionFailedError):
                 act()
                 done = True
-                with suppress(FileNotFoundError):  # then it died just after its answer
+                with suppress(FileNotFoundError):  # the daemon died just after its answer
                     (folder / "fuse").unlink()
                     break
             print("killed before", (folder / "died").read_text())

@@ -1,4 +1,4 @@
-"""Collection, verification and usage."""
+"""Tests garbage collection, verification and usage on a running daemon."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -66,7 +66,7 @@ def test_collection_frees_what_usage_and_a_dry_run_promise(new_daemon):
 
 @pytest.mark.slow
 def test_collection_runs_by_itself_beside_snapshots_and_restores(new_daemon):
-    """Content comes back after it has become garbage, which is when a collection could take it."""
+    """Content is written again after it has become garbage, which is when a collection could delete it."""
     daemon = new_daemon(gc_interval=1, cache_mb=1).start()
 
     def churn(seed):
@@ -132,6 +132,6 @@ def test_damage_is_named_and_contained(new_daemon):
     with pytest.raises(NotFoundError):
         box.read_file("new")
 
-    box.write_file("again", noise(1))  # the same content is stored anew, which mends all that needs it
+    box.write_file("again", noise(1))  # the same content is stored again, which repairs all that needs it
     box.snapshot()
     assert daemon.client.snapshot(first.id).read_file("new") == noise(1)

@@ -1,4 +1,4 @@
-"""Rebuilding the database from the store, and refusing the wrong one."""
+"""Tests rebuilding the database from the store, and that the wrong database is refused."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Taking snapshots of a running sandbox, and going back to them."""
+"""Tests taking snapshots of a running sandbox, and rolling back, forking and restoring."""
 
 import socket
 from concurrent.futures import ThreadPoolExecutor

@@ -6,7 +6,7 @@ from tests.support.backends import minio, postgres  # noqa: F401
 
 @pytest.fixture
 def open_s3(minio, monkeypatch, tmp_path):  # noqa: F811
-    """Opens a store on MinIO, with any variables given in place of its own."""
+    """Returns a function that opens a store on MinIO. Its keywords override environment variables."""
 
     def opened(url=None, **env):
         for name, value in (minio.env | env).items():

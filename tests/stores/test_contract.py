@@ -1,4 +1,4 @@
-"""What every store promises."""
+"""Tests the contract of `Store` against every kind of store."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +12,7 @@ from tests.support.boxes import fails
 
 @pytest.fixture(params=["folder", "s3"])
 def store_at(request, tmp_path):
-    """Opens stores side by side, in a place that does not exist yet."""
+    """Returns a function that opens stores by name, in a folder or bucket that does not exist yet."""
     if request.param == "folder":
         return lambda name: open_store(str(tmp_path / "place" / name), tmp_path)
     place = request.getfixturevalue("minio").new_url()

@@ -1,4 +1,4 @@
-"""PostgreSQL behind a real PgBouncer."""
+"""Tests the daemon and the agent with PostgreSQL behind a real PgBouncer."""
 
 import json
 import subprocess

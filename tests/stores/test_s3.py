@@ -1,4 +1,4 @@
-"""What only the S3 store has: its settings, and the faults of a network."""
+"""Tests what is specific to the S3 store: its settings, and how it handles network faults."""
 
 import random
 import socket
@@ -19,7 +19,7 @@ DATA = random.Random(0).randbytes(1 << 20) + bytes(1 << 20)
 
 
 class Wire(Proxy):
-    """While `faults` has any, the next block with that text, either way, is altered, or cut off at None."""
+    """A proxy that applies `faults` in turn: it replaces a text in the traffic, or with None cuts it off."""
 
     def __init__(self, port):
         self.faults = []
@@ -48,7 +48,7 @@ def wire(minio, open_s3):
 
 @pytest.fixture
 def scripted(open_s3):
-    """A server that gives its `replies` in turn, for what MinIO cannot be made to say."""
+    """A server that sends its `replies` in turn, for answers that MinIO cannot be made to give."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"

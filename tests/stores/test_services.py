@@ -1,4 +1,4 @@
-"""The servers that other tests count on."""
+"""Tests the PostgreSQL and MinIO servers that other tests rely on."""
 
 import psycopg
 import pytest

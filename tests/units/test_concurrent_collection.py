@@ -1,4 +1,4 @@
-"""Collection makes its requests to the store many at a time."""
+"""Tests that garbage collection makes its requests to the store concurrently."""
 
 import stat
 import threading
@@ -26,7 +26,7 @@ TOGETHER = 4
 
 
 def add_sandbox(repository, number):
-    """With one snapshot in a small pack of its own, and a pack of garbage. Returns its file's content."""
+    """Add a sandbox with one snapshot in a small pack, and a pack of garbage. Return its file's content."""
     data, intake = f"file {number}".encode(), Intake(repository, None)
     root = Attributes(stat.S_IFDIR, 0, 0, 0, 0, None, None, None)
     file = root._replace(mode=stat.S_IFREG, size=len(data))

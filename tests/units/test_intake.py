@@ -1,4 +1,4 @@
-"""What the daemon takes from a guest during a capture."""
+"""Tests which changes the daemon accepts from a guest during a capture."""
 
 import stat
 

@@ -1,4 +1,4 @@
-"""Verification, collection, recovery and pairing, on a store that is filled with no container."""
+"""Tests verification, collection, recovery and pairing, on a store that is filled without a container."""
 
 import stat
 
@@ -42,7 +42,7 @@ def connect(tmp_path):
 
 @pytest.fixture
 def repository(connect):
-    """Has one sandbox, with one snapshot of one file."""
+    """A repository with one sandbox, which has one snapshot of one file."""
     pair(repository := connect("db"))
     intake = Intake(repository, None)
     root = Attributes(stat.S_IFDIR, 0, 0, 0, 0, None, None, None)
@@ -84,7 +84,7 @@ def replace(repository, key, old, new):
 
 @pytest.fixture
 def spoilt(repository):
-    """The pack of the indexed copy of the file, which is corrupt. Another has a good one."""
+    """Corrupt the indexed copy of the file, and return its pack. Another pack has an intact copy."""
     repository.write_pack({BLOB: packs.compress(DATA)})
     [place] = repository.db.run(index.locate, [BLOB])
     replace(repository, packs.key(place.pack), DATA, DATA.upper())

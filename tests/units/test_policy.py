@@ -1,4 +1,4 @@
-"""The address guard and the rules, as pure functions. Nothing here is dialled."""
+"""Tests the classification of addresses and the network rules. Nothing here opens a connection."""
 
 from ipaddress import IPv4Address, ip_address
 

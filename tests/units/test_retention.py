@@ -1,3 +1,5 @@
+"""Tests which snapshots expire under a sandbox's retention setting."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest

@@ -1,3 +1,5 @@
+"""The runtime for Docker, and for engines that have its API, such as Podman."""
+
 from .runtime import DockerRuntime
 
 __all__ = ["DockerRuntime"]

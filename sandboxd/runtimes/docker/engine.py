@@ -1,4 +1,4 @@
-"""The connection to the Docker engine, and its failures in our terms."""
+"""Calls the Docker engine from threads, and translates its failures into sandboxd's errors."""
 
 import threading
 from collections.abc import Callable
@@ -13,11 +13,13 @@ from ...threads import Threads
 
 T = TypeVar("T")
 
-SCRATCH = "sandboxd.scratch"
-GUEST = "sandboxd.guest"
+SCRATCH = "sandboxd.scratch"  # the label of a container that is for the daemon's own use
+GUEST = "sandboxd.guest"  # the label that names a container's guest volume
 
 
 class Engine:
+    """A connection to the engine, made at first use. Slow work on images has threads of its own."""
+
     def __init__(self, timeout: int = 300) -> None:
         self._timeout = timeout
         self._api: docker.APIClient | None = None
@@ -26,7 +28,11 @@ class Engine:
         self._slow = Threads("images", 8)
 
     async def __call__(self, work: Callable[[docker.APIClient], T], *, slow: bool = False) -> T:
-        """`work` catches the errors that mean something to it. Any other leaves the truth unknown."""
+        """Run `work` with the API client in a thread.
+
+        `work` should catch the errors that it can interpret, such as NotFound. Any other error from the
+        engine leaves the outcome unknown, and is raised as a SandboxdError.
+        """
         try:
             return await (self._slow if slow else self._quick)(lambda: work(self._connect()))
         except (DockerException, HTTPError, OSError) as error:
@@ -40,7 +46,7 @@ class Engine:
             return api
 
     def _check_version(self, response: Any, **_: object) -> None:
-        """An engine that was upgraded or replaced may refuse the API version that we had agreed on."""
+        """Drop the connection if the engine refuses our API version, as it may after an upgrade."""
         if response.status_code == 400 and "client version" in response.text:
             self._api = None
             detail = "The Docker engine's version has changed. Try again."
@@ -48,9 +54,9 @@ class Engine:
 
 
 def connect(timeout: int) -> docker.APIClient:
-    """As the docker CLI does: DOCKER_HOST, then DOCKER_CONTEXT, then the current context."""
+    """Connect to the engine that the docker CLI would use: DOCKER_HOST, DOCKER_CONTEXT, current context."""
     api = docker.from_env(timeout=timeout, max_pool_size=32).api
-    # Before a build, the library asks every credential helper. Our builds start from a local image.
+    # Keep the library from asking every credential helper before a build. Our builds use a local base.
     api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
     return api
 

@@ -1,4 +1,4 @@
-"""The guest with its Python as an image, for runtimes that cannot fill a volume once for all containers."""
+"""Builds an image of the guest and its Python, for runtimes whose containers cannot share one volume."""
 
 import hashlib
 import tempfile
@@ -13,6 +13,7 @@ GUEST_IMAGE = f"sandboxd-guest:{_CONTENT.hexdigest()[:12]}"
 
 
 def ensure_guest_image(api: docker.APIClient, base: str) -> None:
+    """Build the guest's image, and the default image that it comes from, unless they exist."""
     default = images.ensure_default(api, base)
     if images.find(api, GUEST_IMAGE):
         return

@@ -1,4 +1,4 @@
-"""The volume that brings the guest, with a Python of its own, into any image."""
+"""Makes the volume that brings the guest, with a Python of its own, into a container of any image."""
 
 import hashlib
 import io
@@ -24,6 +24,7 @@ SOURCES = {
 
 
 def volume_name(installation: str, image_id: str) -> str:
+    """Return a name that changes with the guest's source, and with the image that supplies its Python."""
     content = hashlib.sha256(b"\0".join([image_id.encode(), *SOURCES.values()])).hexdigest()
     return f"sandboxd-guest-{installation}-{content[:12]}"
 
@@ -33,7 +34,7 @@ def mount(name: str, *, read_only: bool = True) -> Mount:
 
 
 def fill(api: docker.APIClient, name: str, installation: str, image_id: str, mark: str) -> None:
-    """Finishes the job if an earlier attempt was cut off."""
+    """Create the volume and install the guest in it. This also completes an interrupted attempt."""
     api.create_volume(name, labels={INSTALLATION: installation})
     labels, container = (
         {INSTALLATION: installation, SCRATCH: "1"},
@@ -47,7 +48,7 @@ def fill(api: docker.APIClient, name: str, installation: str, image_id: str, mar
 def installed(
     api: docker.APIClient, image_id: str, labels: dict[str, str], mounts: list[Mount], name: str | None = None
 ) -> Iterator[str]:
-    """A container that has installed the guest, and ended."""
+    """Run the guest's installer in a temporary container, and yield the container's id after it exits."""
     container = api.create_container(
         image_id,
         ["python3", "-c", "from guest.tools.install import main; main()"],
@@ -69,6 +70,7 @@ def installed(
 
 
 def _archive() -> bytes:
+    """Return the guest's source as a tar archive."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, source in SOURCES.items():

@@ -1,4 +1,4 @@
-"""What an engine is, and which limits it can enforce."""
+"""Finds out which engine this is, and which limits it can enforce."""
 
 import hashlib
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ DELEGATE = (
 
 @dataclass(frozen=True)
 class Host:
+    """Facts about an engine. `str` gives a sentence for the log."""
+
     product: str
     architecture: str
     store: str
@@ -29,13 +31,15 @@ class Host:
     """Whether each container gets a cgroup of its own."""
     unenforced_limits: tuple[str, ...]
     place: str
+    """Is the same for two daemons only if they see the same containers."""
     engine: str
-    """Unlike `place`, this changes when the engine switches to another store, which hides its containers."""
+    """Identifies the engine. Unlike `place`, it changes with the image store, which hides containers."""
     folder: Path | None
+    """The engine's data folder, if the engine is on this machine."""
     podman: bool
 
     def gave(self, info: dict[str, Any]) -> bool:
-        """Whether `info` comes from this engine."""
+        """Return whether `info`, a reply to `docker info`, comes from this engine."""
         return _identity(info, self.podman)[1] == self.engine
 
     def __str__(self) -> str:
@@ -68,18 +72,19 @@ def describe(api: docker.APIClient) -> Host:
 
 
 def _identity(info: dict[str, Any], podman: bool) -> tuple[str, str]:
-    """The place and the engine. Podman's own id is of no use, because it is new at each call."""
+    """Return the ids `place` and `engine`. Podman's own id is useless, because it changes at each call."""
     place = _digest(info["Name"], info["DockerRootDir"]) if podman else info["ID"]
     return place, _digest(place, info["DockerRootDir"], info["Driver"])
 
 
 def _docker_limits(info: dict[str, Any]) -> set[str]:
+    """Return the limits that Docker can enforce."""
     usable = info.get("CgroupDriver") != "none"
     return {limit for limit, (_, key) in CONTROLLERS.items() if usable and info.get(key)}
 
 
 def _podman_limits(api: docker.APIClient) -> set[str]:
-    """Podman's own API lists the controllers that its user may use."""
+    """Return the limits that Podman can enforce. Only its own API lists the controllers that it may use."""
     answer = api.get(f"{api.base_url}/v4.0.0/libpod/info", timeout=api.timeout)
     answer.raise_for_status()
     controllers = answer.json()["host"]["cgroupControllers"] or []

@@ -1,4 +1,4 @@
-"""Finding and pulling images, and building our own two."""
+"""Finds and pulls images, and builds the default image and the empty image."""
 
 import hashlib
 import io
@@ -32,13 +32,14 @@ DEFAULT_BASE = "debian:bookworm-slim"
 
 
 def default_name(base: str) -> str:
-    """The default image's tag. The default base and `bootstrap` are the same Debian, and share a tag."""
+    """Return the default image's tag. The default base and `bootstrap` are the same Debian, and share it."""
     if base in (DEFAULT_BASE, BOOTSTRAP):
         return DEFAULT_IMAGE
     return "sandboxd-default:" + hashlib.sha256(f"{DOCKERFILE}{base}".encode()).hexdigest()[:12]
 
 
 def find(api: docker.APIClient, reference: str) -> Image | None:
+    """Return the image if the engine has it, without pulling."""
     try:
         found = api.inspect_image(reference)
     except APIError as error:
@@ -57,6 +58,7 @@ def find(api: docker.APIClient, reference: str) -> Image | None:
 
 
 def pull(api: docker.APIClient, reference: str) -> Image:
+    """Pull an image, and return it. If Docker's credential helper fails, this tries without a login."""
     log.info("Pulling %s", reference)
     failure, hint = "the engine gave no reason", ""
     try:
@@ -82,19 +84,21 @@ def pull(api: docker.APIClient, reference: str) -> Image:
 
 
 def ensure_empty(api: docker.APIClient) -> Image:
+    """Return the image that has no files, creating it if needed."""
     if not find(api, EMPTY_IMAGE):
         api.import_image_from_data(bytes(1024), *EMPTY_IMAGE.split(":"))
     return _must_find(api, EMPTY_IMAGE)
 
 
 def ensure_default(api: docker.APIClient, base: str) -> Image:
+    """Return the default image, building it on `base` if needed."""
     if image := find(api, name := default_name(base)):
         return image
     log.info("Building the default image, %s. This happens once, and takes a few minutes.", name)
     recipe = io.BytesIO(DOCKERFILE.replace("@BASE@", _base_id(api, base)).encode())
     said: deque[str] = deque(maxlen=5)
     for event in api.build(fileobj=recipe, tag=name, forcerm=True, decode=True):
-        if "error" in event:  # it quotes the whole instruction, and ends with the exit code
+        if "error" in event:  # the error quotes the whole instruction, and ends with the exit code
             raise _build_failed(" ".join([*said, f"(...{event['error'].strip()[-100:]})"]))
         for line in filter(None, map(str.strip, event.get("stream", "").splitlines())):
             said.append(line[:300])
@@ -103,6 +107,7 @@ def ensure_default(api: docker.APIClient, base: str) -> Image:
 
 
 def _base_id(api: docker.APIClient, base: str) -> str:
+    """Return the id of the base image. If the default base cannot be pulled, it is bootstrapped."""
     if base != BOOTSTRAP:
         try:
             return (find(api, base) or pull(api, base)).id
@@ -114,6 +119,7 @@ def _base_id(api: docker.APIClient, base: str) -> str:
 
 
 def _bootstrap(api: docker.APIClient) -> str:
+    """Build a base image from Debian's packages with mmdebstrap, and return its id."""
     if not shutil.which("mmdebstrap"):
         raise _build_failed(
             "its base cannot be pulled, and making one from Debian's packages needs mmdebstrap. "

@@ -1,3 +1,5 @@
+"""Runs each sandbox as a container on a Docker engine."""
+
 import asyncio
 import hashlib
 import json
@@ -19,12 +21,17 @@ from .stream import Demultiplexer, open_exec
 
 log = logging.getLogger(__name__)
 
-IPV6 = "net.ipv6.conf.all.disable_ipv6"  # or there is no ::1
+IPV6 = "net.ipv6.conf.all.disable_ipv6"  # set to 0, so that the container has ::1
 SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0", IPV6: "0"}
 CPU_PERIOD = 100_000
 
 
 class DockerRuntime:
+    """Implements `Runtime`, which documents the methods, on one Docker engine.
+
+    With several daemons, `mark` goes into the names of temporary containers, to show which daemon made them.
+    """
+
     name = "docker"
     reusable = True
     keeps_stopped_files = True
@@ -81,10 +88,10 @@ class DockerRuntime:
         def identify(api: docker.APIClient) -> object:
             found = api.inspect_image(image_id)
             layers = found.get("GraphDriver") or {}
-            if not layers.get("Data"):  # the containerd store names no folders, but a new pull is tagged anew
+            if not layers.get("Data"):  # the containerd store shows no folders, but a pull changes this
                 return found.get("Metadata")
             if self._host.podman and (top := layers["Data"].get("UpperDir")):
-                with suppress(OSError):  # Podman gives a new pull the same folders, so only their age tells
+                with suppress(OSError):  # Podman reuses the folder names for a new pull, so add their age
                     return [layers, Path(top).stat().st_ctime_ns]
             return layers
 
@@ -108,7 +115,7 @@ class DockerRuntime:
                 mounts=[guest_volume.mount(volume)],
                 network_mode=(direct and self._direct_network) or "none",
                 sysctls=self._sysctls,
-                extra_hosts={HOSTNAME: "127.0.0.1"},  # or sudo warns, and Java throws
+                extra_hosts={HOSTNAME: "127.0.0.1"},  # without this, sudo warns and Java throws
                 cap_drop=["ALL"],
                 cap_add=CAPABILITIES,
                 pids_limit=None if "pids_limit" in self.unenforced_limits else self._pids_limit,
@@ -123,10 +130,10 @@ class DockerRuntime:
                 hostname=HOSTNAME,
                 user="0:0",
                 working_dir="/",
-                # The image's LD_PRELOAD is for its own programs.
+                # The image's LD_PRELOAD is for the image's programs, not for the guest.
                 environment={"LD_PRELOAD": "", NO_CGROUP: "" if self._host.has_cgroups else "1"},
                 healthcheck={"test": ["NONE"]},
-                stop_signal="SIGKILL",  # the guest handles no other
+                stop_signal="SIGKILL",  # the guest ignores every other signal
                 labels={INSTALLATION: self._installation, GUEST: volume, SCRATCH: "1" if scratch else ""},
                 host_config=options,
                 use_config_proxy=False,
@@ -143,7 +150,7 @@ class DockerRuntime:
                 self._engine(lambda api: api.start(name)), self._engine(lambda api: api.info())
             )
         except UnavailableError as error:
-            if "disable_ipv6" in error.detail:  # the kernel has no IPv6, so the next container does without
+            if "disable_ipv6" in error.detail:  # the kernel has no IPv6, so retry at once without that sysctl
                 self._sysctls, error.retry_after = {k: v for k, v in SYSCTLS.items() if k != IPV6}, 0
             raise
         if not self._host.gave(info):  # another engine has taken over the socket, and has this container
@@ -216,14 +223,17 @@ class DockerRuntime:
             await self._engine(tidy)
 
     async def _guest_volume(self) -> str:
-        """Checked at each use: after a prune, the engine would silently mount an empty one."""
+        """Return the name of the guest's volume, after creating and filling it if needed.
+
+        This is checked at each use, because after a prune the engine would silently mount an empty volume.
+        """
         if self._volume and (await self._engine(lambda api: api.volumes({"name": self._volume})))["Volumes"]:
             return self._volume
         image = await self.pull_image(self.default_image)
         name = guest_volume.volume_name(self._installation, image.id)
         async with self._building:
             self._volume = ""
-            in_use = {"label": f"{GUEST}={name}"}  # then it is complete, and cannot have been pruned
+            in_use = {"label": f"{GUEST}={name}"}  # a volume in use is complete, and cannot have been pruned
             if not await self._engine(lambda api: api.containers(all=True, filters=in_use)):
                 await self._engine(
                     lambda api: guest_volume.fill(api, name, self._installation, image.id, self._mark),
@@ -236,11 +246,14 @@ class DockerRuntime:
         return {"label": f"{INSTALLATION}={self._installation}"}
 
     def _owns(self, labels: dict[str, str] | None) -> bool:
-        """The engine's filters are not enough: Podman ignores `label` when it is given `dangling` too."""
+        """Return whether the labels are this installation's.
+
+        The engine's filters are not enough: Podman ignores `label` when it is given `dangling` too.
+        """
         return (labels or {}).get(INSTALLATION) == self._installation
 
     def _find_own(self, api: docker.APIClient, name: str) -> dict[str, Any]:
-        """Inspect our container of that name. Raises NotFound if there is none, or it is someone else's."""
+        """Inspect a container. Raises NotFound if there is none, or if it is not this installation's."""
         found = api.inspect_container(name)
         if not self._owns(found["Config"]["Labels"]):
             raise NotFound(f"{name} is not a container of this installation")
@@ -252,7 +265,7 @@ class DockerRuntime:
         return Container(name, running, scratch, labels.get(GUEST) != self._volume)
 
     def _resources(self, limits: Limits) -> dict[str, Any]:
-        """Only those that the engine can enforce, since it refuses some of the others."""
+        """Convert limits to the engine's options. Those it cannot enforce are left out: it refuses some."""
         memory, resources = limits.memory_mb << 20, dict[str, int]()
         if "memory_mb" not in self.unenforced_limits:
             resources |= {"mem_limit": memory, "memswap_limit": memory}

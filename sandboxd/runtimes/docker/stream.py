@@ -1,4 +1,4 @@
-"""The byte stream of a `docker exec`, on asyncio."""
+"""Connects the stdin and stdout of a `docker exec` to asyncio."""
 
 import asyncio
 import socket
@@ -9,12 +9,15 @@ from typing import Any
 
 import docker
 
-HEADER = struct.Struct("!BxxxI")
+HEADER = struct.Struct("!BxxxI")  # of each frame of output: its stream and its length
 STDOUT = 1
 
 
 def open_exec(api: docker.APIClient, container: str, command: list[str]) -> socket.socket:
-    """The engine's header reader may swallow early output, so the command must not speak first."""
+    """Start a command in a container, and return a plain socket that is attached to it.
+
+    The command must wait for input before it writes: reading the HTTP headers may swallow early output.
+    """
     created = api.exec_create(container, command, stdin=True, user="0:0", workdir="/")
     stream: Any = api.exec_start(created["Id"], socket=True)
     inner = getattr(stream, "_sock", stream)
@@ -41,7 +44,7 @@ def _copy(source: Any, target: Any, stream: Any) -> None:
 
 
 class Demultiplexer(asyncio.Protocol):
-    """Passes on the command's stdout. Its stderr becomes the reason when the stream ends."""
+    """Splits the engine's frames: stdout goes to `inner`, and stderr becomes the error at the end."""
 
     def __init__(self, inner: asyncio.Protocol) -> None:
         self._inner = inner

@@ -1,4 +1,4 @@
-"""The pods of one namespace, as plain JSON, and the cluster's failures in our terms."""
+"""Calls the Kubernetes API from threads, and translates its failures into sandboxd's errors."""
 
 import json
 import os
@@ -20,6 +20,8 @@ TIMEOUT = 30
 
 
 class Cluster:
+    """Reads and changes the pods of one namespace, as plain JSON."""
+
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
         self._api: Any = None
@@ -27,7 +29,7 @@ class Cluster:
         self._threads = Threads("cluster", 16)
 
     async def identity(self) -> str:
-        """Of the namespace. Another cluster may have one of the same name."""
+        """Return the namespace's uid. Its name is not enough, since another cluster may use the same."""
         return str(json.loads(await self._ask("read_namespace", self.namespace))["metadata"]["uid"])
 
     async def get(self, name: str) -> Pod | None:
@@ -35,6 +37,7 @@ class Cluster:
         return json.loads(found) if found else None
 
     async def select(self, labels: str, limit: int | None = None) -> list[Pod]:
+        """List the pods that match a label selector."""
         found = await self._ask("list_namespaced_pod", self.namespace, label_selector=labels, limit=limit)
         return list(json.loads(found)["items"])
 
@@ -59,10 +62,12 @@ class Cluster:
         )
 
     async def configured(self, work: Callable[[Any], Any]) -> Any:
-        """`work` gets the client's configuration, in a thread: renewing its token may run a program."""
+        """Call `work` with the client's configuration, in a thread: renewing a token may run a program."""
         return await self._threads(lambda: work(self._connect().api_client.configuration))
 
     async def _ask(self, verb: str, *args: object, absent: bool = False, **options: object) -> bytes:
+        """Call a method of the API, and return the raw reply. With `missing_ok`, a missing pod gives b""."""
+
         def ask() -> bytes:
             call = getattr(self._connect(), verb)
             return bytes(call(*args, **options, _preload_content=False, _request_timeout=TIMEOUT).data)
@@ -72,7 +77,7 @@ class Cluster:
         except ApiException as error:
             status = _status(error)
             if absent and error.status == 404 and status.get("details", {}).get("kind") == "pods":
-                return b""  # the cluster's own word, and not that of a proxy before it
+                return b""  # this 404 is from the cluster itself, not from a proxy in front of it
             raise _translate(error, str(status.get("message") or error.reason)) from error
         except (HTTPError, OSError, config.ConfigException) as error:
             detail = f"Cannot reach the cluster ({error}). Outside one, KUBECONFIG says where it is."
@@ -92,6 +97,7 @@ class Cluster:
 
 
 def _status(error: Any) -> dict[str, Any]:
+    """Return the Status object in an error's body, or an empty one if the body is something else."""
     try:
         return dict(json.loads(error.body))
     except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""What our pods are like, and what their status means."""
+"""Builds the manifests of sandboxd's pods, and interprets their status."""
 
 import platform
 from dataclasses import dataclass
@@ -10,15 +10,18 @@ from .. import CAPABILITIES, HOSTNAME, INSTALLATION, Limits
 from .cluster import Pod
 
 ROLE, NETWORK = "sandboxd.role", "sandboxd.network"
-MAIN, INIT = "sandbox", "guest"
-KUBELETS_REASONS = ("ContainersNotReady", "ReadinessGatesNotReady")  # such as a sidecar that a webhook added
+MAIN, INIT = "sandbox", "guest"  # the names of a pod's two containers
+# A pod that is not ready for these reasons still has a live kubelet. A webhook's sidecar can cause them.
+KUBELETS_REASONS = ("ContainersNotReady", "ReadinessGatesNotReady")
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 
-Role = Literal["sandbox", "starting", "scratch", "probe"]  # only the first can hold somebody's files
+Role = Literal["sandbox", "starting", "scratch", "probe"]  # only "sandbox" can hold a user's files
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The daemon's SANDBOXD_KUBERNETES_* settings."""
+
     namespace: str
     registry: str | None
     pull_policy: str
@@ -45,6 +48,10 @@ class Pods:
         direct: bool = False,
         node: str | None = None,
     ) -> Pod:
+        """Return a pod's manifest. Its init container copies the guest into a volume for the main one.
+
+        With the isolation `interface`, the init container also takes the pod's network down, unless `direct`.
+        """
         options = self.options
         unplug = options.isolation == "interface" and not direct
         init = self._container(
@@ -55,11 +62,11 @@ class Pods:
         main = self._container(MAIN, image, command_line("server"), limits)
         main |= {"volumeMounts": [{"name": INIT, "mountPath": PROGRAM, "readOnly": True}]}
         main |= {"securityContext": _as_root(CAPABILITIES)}
-        if role != "probe":  # which is there to see the image's own
+        if role != "probe":  # a probe must see the image's own directory and environment
             main |= {"workingDir": "/", "env": [{"name": "LD_PRELOAD", "value": ""}]}
         spec = {
             "restartPolicy": "Never",  # a container that is started again has lost its files
-            "terminationGracePeriodSeconds": options.grace,  # the guest ignores SIGTERM, so we have all of it
+            "terminationGracePeriodSeconds": options.grace,  # usable in full: the guest ignores SIGTERM
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "runtimeClassName": options.runtime_class,
@@ -70,7 +77,7 @@ class Pods:
                 "seccompProfile": {"type": "RuntimeDefault"},
                 "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
             },
-            "tolerations": [  # so that the deadline is ours
+            "tolerations": [  # so that the cluster does not evict the pod before our own deadline
                 {"key": f"node.kubernetes.io/{trouble}", "operator": "Exists", "effect": "NoExecute"}
                 | {"tolerationSeconds": options.node_deadline + 60}
                 for trouble in ("unreachable", "not-ready")
@@ -79,7 +86,7 @@ class Pods:
             "initContainers": [init],
             "containers": [main],
         }
-        if node:  # which may be full, and would turn away a pod that requests anything
+        if node:  # that node may be full, and would then reject a pod that requests anything
             spec["nodeName"] = node
             for container in (init, main):
                 container["resources"]["requests"] = {"cpu": "0", "memory": "0"}
@@ -89,6 +96,8 @@ class Pods:
         return {"metadata": {"name": name, "labels": labels}, "spec": spec}
 
     def resources(self, limits: Limits) -> dict[str, dict[str, str]]:
+        """Convert limits to a container's resources. It requests only a share of its limits."""
+
         def share(part: float) -> dict[str, str]:
             cpu, memory = max(1, round(limits.cpus * 1000 * part)), max(1, round(limits.memory_mb * part))
             return {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
@@ -96,7 +105,11 @@ class Pods:
         return {"limits": share(1), "requests": share(self.options.request_share)}
 
     def is_abandoned(self, pod: Pod) -> bool:
-        """Its node has not reported on it, or not ended it when that was due, for the whole deadline."""
+        """Return whether the pod's node has been silent for longer than `node_deadline`.
+
+        That is so if the node has stopped reporting on the running pod, or has not ended it when that was
+        due.
+        """
         ready = condition(pod, "Ready")
         running = "running" in status(pod).get("state", {})
         silent = running and ready.get("status") == "False" and ready.get("reason") not in KUBELETS_REASONS
@@ -104,7 +117,7 @@ class Pods:
         return any(moment and age(moment).total_seconds() > self.options.node_deadline for moment in moments)
 
     def _container(self, name: str, image: str, command: list[str], limits: Limits) -> dict[str, Any]:
-        by_id = image.startswith("sha256:")  # which no registry knows
+        by_id = image.startswith("sha256:")  # a local id, which no registry can resolve
         return {
             "name": name,
             "image": image,
@@ -116,11 +129,13 @@ class Pods:
 
 
 def status(pod: Pod, container: str = MAIN) -> dict[str, Any]:
+    """Return the status of one of a pod's containers, or an empty dict if it has none yet."""
     found = pod["status"].get("containerStatuses", []) + pod["status"].get("initContainerStatuses", [])
     return next((each for each in found if each["name"] == container), {})
 
 
 def condition(pod: Pod, kind: str) -> dict[str, Any]:
+    """Return a pod's condition of this type, or an empty dict if it has none."""
     return next((each for each in pod["status"].get("conditions", []) if each["type"] == kind), {})
 
 

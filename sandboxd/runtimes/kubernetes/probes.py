@@ -1,4 +1,4 @@
-"""Short-lived pods that find out what the API cannot say."""
+"""Runs short-lived pods to learn what the Kubernetes API does not tell: image defaults and isolation."""
 
 import logging
 import secrets
@@ -20,16 +20,18 @@ LIMITS = Limits(cpus=1, memory_mb=256)
 
 
 class Facts(BaseModel):
+    """What `guest.tools.probe` prints."""
+
     user: str
     cwd: str
     env: dict[str, str]
-    interfaces: list[str]  # those that are up, but for loopback
-    reached: bool
-    dies_whole: bool
+    interfaces: list[str]  # the network interfaces that are up, except loopback
+    reached: bool  # whether it could connect to the address that it was given
+    dies_whole: bool  # whether the whole container is killed when one process runs out of memory
 
 
 async def describe(cluster: Cluster, pods: Pods, reference: str, name: str) -> Image:
-    """Only a process that starts as the image says can see its user, directory and environment."""
+    """Learn an image's id, user, directory and environment, by running a probe in it."""
     pod, facts = await _ask(cluster, pods, reference)
     image_id = status(pod)["imageID"].rpartition("://")[2]
     return Image(
@@ -38,6 +40,7 @@ async def describe(cluster: Cluster, pods: Pods, reference: str, name: str) -> I
 
 
 async def check_cluster(cluster: Cluster, pods: Pods) -> None:
+    """Raise `not_isolated` if sandboxes could reach the cluster's network, and warn of other risks."""
     _, facts = await _ask(cluster, pods, pods.guest_image)
     if facts.interfaces and pods.options.isolation == "none":
         log.warning("Sandboxes may reach the cluster's network, past their own network settings.")
@@ -55,7 +58,11 @@ async def check_cluster(cluster: Cluster, pods: Pods) -> None:
 
 
 async def _find_leak(cluster: Cluster, pods: Pods) -> str | None:
-    """A pod like a sandbox's must not reach a witness that another reaches before and after."""
+    """Test that the NetworkPolicy isolates sandboxes. Returns what is wrong, or None.
+
+    A pod like a sandbox's must fail to reach a listening pod. A pod with direct network access must reach
+    that listener both before and after, to show that the failure was due to the policy.
+    """
     async with _probe(cluster, pods, pods.guest_image, "listen", direct=True) as name:
         address = (await started(cluster, name))["status"]["podIP"]
 
@@ -79,6 +86,7 @@ async def _find_leak(cluster: Cluster, pods: Pods) -> str | None:
 async def _ask(
     cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
 ) -> tuple[Pod, Facts]:
+    """Run a probe to its end, and return its pod and what it found."""
     async with _probe(cluster, pods, image, *words, direct=direct) as name:
         pod = await started(cluster, name, to_its_end=True)
         said = await cluster.log(name, MAIN)
@@ -94,6 +102,7 @@ async def _ask(
 async def _probe(
     cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
 ) -> AsyncIterator[str]:
+    """Create a probe's pod, yield its name, and delete it afterwards."""
     pod = pods.make(name := f"sandboxd-probe-{secrets.token_hex(8)}", image, LIMITS, "probe", direct=direct)
     pod["spec"]["containers"][0] |= {
         "command": [*command_line("tools.probe"), *words],
@@ -103,5 +112,5 @@ async def _probe(
         await cluster.create(pod)
         yield name
     finally:
-        with suppress(UnavailableError):  # then reconciliation removes it
+        with suppress(UnavailableError):  # reconciliation removes the pod later
             await cluster.delete(name, pods.installation)

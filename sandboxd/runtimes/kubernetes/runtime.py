@@ -1,3 +1,5 @@
+"""Runs each session of a sandbox as a pod in a Kubernetes namespace."""
+
 import asyncio
 import hashlib
 import time
@@ -15,10 +17,12 @@ from .pods import MAIN, ROLE, Options, Pods
 from .startup import START_SECONDS, started
 from .stream import open_exec
 
-TAG_SECONDS, ID_SECONDS = 300, 86400  # for which what they name is believed
+TAG_SECONDS, ID_SECONDS = 300, 86400  # how long an image's details are cached, by tag and by id
 
 
 class KubernetesRuntime:
+    """Implements `Runtime`, which documents the methods. A pod loses its files when it stops."""
+
     name = "kubernetes"
     reusable = False
     keeps_stopped_files = False
@@ -49,13 +53,14 @@ class KubernetesRuntime:
         self.place = self.engine = await self._cluster.identity()
 
     async def find_image(self, reference: str) -> Image | None:
-        """Here that does pull, since each node has images of its own."""
+        """Unlike on Docker, this may pull the image, since each node has images of its own."""
         try:
             return await self.pull_image(reference)
         except InvalidRequestError:
             return None
 
     async def pull_image(self, reference: str) -> Image:
+        """Describe an image by running a probe in it. The result is cached, and concurrent calls share it."""
         now = time.monotonic()
         self._images = {key: known for key, known in self._images.items() if known[1] > now}
         if reference not in self._images:
@@ -96,10 +101,13 @@ class KubernetesRuntime:
             raise UnavailableError("engine_unavailable", f"The pod {name} is on its way out.")
 
     async def start(self, name: str) -> None:
-        """A pod is labelled a sandbox's only now, so one that a stalled daemon made too late is removed."""
+        """Wait until the pod runs, and then label it as a sandbox's.
+
+        Until then it counts as scratch, so a pod that a stalled daemon created too late gets removed.
+        """
         try:
             pod = await started(self._cluster, name)
-        except InvalidRequestError as error:  # it was there before, so ask anew whether it is gone
+        except InvalidRequestError as error:  # the image existed before, so have a retry probe it again
             self._images.clear()
             raise UnavailableError("image_unavailable", error.detail, retry_after=2) from error
         if pod["metadata"]["labels"].get(ROLE) == "starting":
@@ -127,6 +135,8 @@ class KubernetesRuntime:
         return self._container(pod) if (pod := await self._cluster.get(name)) else None
 
     async def containers(self) -> list[Container]:
+        """List this installation's pods, except recent probes, which a daemon may still be using."""
+
         def may_be_in_use(pod: Pod) -> bool:
             young = pods.age(pod["metadata"]["creationTimestamp"]) < timedelta(seconds=2 * START_SECONDS)
             return pod["metadata"]["labels"].get(ROLE) == "probe" and young
@@ -136,14 +146,15 @@ class KubernetesRuntime:
         ]
 
     async def tidy(self) -> None:
-        """A pod leaves nothing behind."""
+        """Do nothing, since a deleted pod leaves nothing behind."""
 
     def _reference(self, name: str) -> str:
-        """Our own two have the same names on every runtime, whichever registry has them."""
+        """Prefix the default image and the guest's image with the configured registry, if there is one."""
         ours = self._options.registry and name.startswith(("sandboxd-default:", "sandboxd-guest:"))
         return f"{self._options.registry}/{name}" if ours else name
 
     async def _node(self, name: str | None) -> str | None:
+        """Return the node that a pod is on, if there is such a pod and it has a node."""
         pod = await self._cluster.get(name) if name else None
         return pod["spec"].get("nodeName") if pod else None
 

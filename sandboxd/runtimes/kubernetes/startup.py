@@ -1,4 +1,4 @@
-"""Waiting for a pod to start, and saying why it does not."""
+"""Waits for a pod to start, and explains why if it does not."""
 
 import asyncio
 import time
@@ -9,11 +9,12 @@ from .pods import INIT, MAIN, age, condition, has_ended, status
 
 START_SECONDS = 600  # an image may have to be pulled
 ROOM_SECONDS = 180  # a node may have to be added
-NODE_SECONDS = 60  # for the node that a pod was given to, to take it up
+NODE_SECONDS = 60  # for the assigned node to begin starting the pod
 NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
 async def started(cluster: Cluster, name: str, *, to_its_end: bool = False) -> Pod:
+    """Poll until the pod's main container runs, or with `until_exit`, until it has exited with code 0."""
     began = time.monotonic()
     while pod := await cluster.get(name):
         state, waited = status(pod).get("state", {}), time.monotonic() - began
@@ -27,6 +28,7 @@ async def started(cluster: Cluster, name: str, *, to_its_end: bool = False) -> P
 
 
 def _check(pod: Pod, waited: float) -> None:
+    """Raise an error that gives the cause, if the pod has failed to start or has taken too long."""
     said = [pod["status"].get("message", "")]
     for container in (INIT, MAIN):
         for state in status(pod, container).get("state", {}).values():

@@ -1,4 +1,7 @@
-"""The byte stream of a pod's exec. The client's own blocks, and keeps a copy of all that it has read."""
+"""Connects the stdin and stdout of a command in a pod to asyncio, over a WebSocket.
+
+The Kubernetes client's own exec is not used, because it blocks, and keeps a copy of all that it has read.
+"""
 
 import asyncio
 import ssl
@@ -20,6 +23,7 @@ BLOCK = 256 << 10
 async def open_exec(
     cluster: Cluster, pod: str, container: str, command: list[str], protocol: asyncio.Protocol
 ) -> asyncio.WriteTransport:
+    """Start a command in a pod. Its stdout goes to `protocol`, and the returned transport is its stdin."""
     host, headers, options = await cluster.configured(_way_in)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), "true")
     query = urlencode({"container": container, "command": command} | streams, doseq=True)
@@ -42,6 +46,7 @@ async def open_exec(
 
 
 def _way_in(settings: Any) -> tuple[str, dict[str, str], dict[str, Any]]:
+    """Return the API server's URL, and the headers and WebSocket options that the client's settings imply."""
     headers = {each["key"]: each["value"] for each in settings.auth_settings().values() if each["value"]}
     options: dict[str, Any] = {"proxy": settings.proxy or None}
     if settings.host.startswith("https"):
@@ -55,7 +60,7 @@ def _way_in(settings: Any) -> tuple[str, dict[str, str], dict[str, Any]]:
 @cache
 def _tls(verify: bool, authority: str | None, certificate: str | None, key: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=authority)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which many clusters' own authorities fail
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many clusters' own authorities fail the strict checks
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if certificate:
@@ -64,7 +69,7 @@ def _tls(verify: bool, authority: str | None, certificate: str | None, key: str 
 
 
 class _Transport(asyncio.Transport):
-    """The link bounds what waits here."""
+    """A transport over the exec WebSocket. Its send queue has no limit, because the link enforces one."""
 
     def __init__(self, socket: ClientConnection, protocol: asyncio.Protocol) -> None:
         super().__init__()

@@ -1,4 +1,7 @@
-"""Work on the store as a whole. It blocks, takes turns, and but for recovery is safe beside captures."""
+"""Operations on the whole store: garbage collection, verification, usage and recovery.
+
+They block, and callers run only one at a time. All but recovery are safe while captures are running.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -8,10 +11,11 @@ from ...models import Progress
 T = TypeVar("T")
 
 Report = Callable[[Progress], None]
-"""May raise, to end the work early."""
+"""A callback for progress. It may raise, to end the operation early."""
 
 
 def counted(report: Report, step: str, items: Iterable[T], total: int) -> Iterator[T]:
+    """Yield `items`, and report the progress of `step` after each."""
     report(Progress(step=step, done=0, total=total))
     for done, item in enumerate(items, 1):
         yield item

@@ -1,4 +1,4 @@
-"""Garbage collection: a plan, which changes nothing, and then its steps."""
+"""Garbage collection: first plans what to delete or repack, and then carries out that plan."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,27 +20,30 @@ from .references import image_refs, is_damaged, tree_refs
 from .sweep import CONCURRENT_REQUESTS, Sweep
 
 UNUSED_IMAGE_LIFE = timedelta(days=7)
-MAX_WASTE = 0.2
+MAX_WASTE = 0.2  # a pack with a larger share of garbage is repacked
 SMALL_PACK = 1 << 20
-MANY_SMALL_PACKS = 16
+MANY_SMALL_PACKS = 16  # when there are more, they are merged
 
 
 @dataclass
 class Plan:
-    live: set[str]
+    """What a collection will delete and repack. "Stray" objects are in the store but not in the database."""
+
+    live: set[str]  # the ids of the blobs that are in use
     stray_manifests: set[str]
     tombstones: set[str]
     unused_images: list[str]
     damaged_images: list[str]
     drafts: list[str]
-    sizes: dict[str, int]
+    sizes: dict[str, int]  # by pack
     stray_packs: list[str]
-    empty_packs: list[str]
-    wasteful_packs: list[str]
+    empty_packs: list[str]  # have no live blob
+    wasteful_packs: list[str]  # will be repacked
     freed_bytes: int
 
 
 def collect(repository: Repository, report: Report, *, dry_run: bool = False) -> CollectionReport:
+    """Delete the expired snapshots, and everything in the store that is no longer needed."""
     with repository.gc_barrier.record():
         repository.db.claim()
         repository.ping()
@@ -61,7 +64,7 @@ def collect(repository: Repository, report: Report, *, dry_run: bool = False) ->
 
 
 def _carry_out(repository: Repository, report: Report, plan: Plan) -> None:
-    # Whatever frees room without needing any comes first.
+    """Delete and repack what the plan says. Steps that free space without needing any come first."""
     doomed = plan.stray_packs + plan.empty_packs + plan.wasteful_packs
     if changes := bool(
         doomed or plan.stray_manifests or plan.tombstones or not repository.read_collections()
@@ -72,20 +75,24 @@ def _carry_out(repository: Repository, report: Report, plan: Plan) -> None:
     repository.delete(SandboxRecord, plan.tombstones)
     repository.delete(ImageRecord, plan.damaged_images)
     list(repository.transfers.map(repository.store.delete, plan.drafts))
-    with Executor(CONCURRENT_REQUESTS, "sweep") as requests:  # its own, so that no snapshot waits behind it
+    with Executor(CONCURRENT_REQUESTS, "sweep") as requests:  # own threads, so that no snapshot has to wait
         sizes = {pack: plan.sizes[pack] for pack in doomed}
         swept = Sweep(repository, plan.live, requests).run(sizes, set(plan.wasteful_packs))
         list(counted(report, "Sweeping packs", swept, len(doomed)))
     repository.db.run(index.forget, index.NOWHERE, list(repository.db.run(index.damaged).keys() - plan.live))
-    # Last, since a job may have read one just now. Their blobs go with the next collection.
+    # These go last, since a job may just have read one. The next collection deletes their blobs.
     repository.delete(ImageRecord, plan.unused_images)
-    if changes:  # again, for a copy of the database that was made meanwhile
+    if changes:  # count again, so that a backup of the database from during this collection is refused
         repository.count_collection()
 
 
 def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
+    """Work out what is garbage, without deleting anything.
+
+    The candidates are listed before the wait for running jobs. If the database still does not know one of
+    them after that wait, no job is about to commit it.
+    """
     db = repository.db
-    # Listed before the wait: what the database still does not know after it, no job is about to commit.
     tombstones = repository.ids(SandboxRecord) - db.run(sandboxes.ids)
     indexed = db.run(index.packs)
     manifests, stored = repository.ids(Manifest), repository.stored_packs()
@@ -123,7 +130,7 @@ def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
     wasteful |= {pack for blob, pack in db.run(index.damaged).items() if blob not in live and used.get(pack)}
     empty, stray = [pack for pack in sizes if not used[pack]], stored.keys() - sizes.keys()
     if any(used.get(pack) for pack in indexed.keys() - stored.keys()):
-        stray = set()  # a pack in use is missing, and one that we do not know may hold its blobs
+        stray = set()  # a pack in use is missing, and a stray pack may hold its blobs
     return Plan(
         live=live,
         stray_manifests=manifests - db.run(snapshots.ids),

@@ -1,4 +1,4 @@
-"""Finding the blobs that collection must leave."""
+"""The mark phase of garbage collection: finds the blobs that are still in use."""
 
 from itertools import islice
 
@@ -11,9 +11,11 @@ from .references import BATCH, Ref, walk
 def mark(
     repository: Repository, report: Report, snapshots: list[Ref], in_use: list[Ref], bases: list[Ref]
 ) -> set[str]:
-    """Only damage in `snapshots` stops collection, since their unread part may yet be mended.
+    """Return the ids of the blobs that can be reached from the three lists of roots.
 
-    An image can be read again, and `bases` serve only to compare first snapshots with.
+    Damage below `snapshots` stops the collection, since the unreadable part may yet be repaired and what it
+    refers to would then be needed. Other damage is skipped: an image can be read again, and `bases` serve
+    only for comparing first snapshots with. A damaged blob that only `bases` need is not live.
     """
     live: set[str] = set()
     opened: set[Ref] = set()

@@ -1,4 +1,4 @@
-"""Rebuilding an empty database from the store alone."""
+"""Rebuilds a database from the store alone."""
 
 import secrets
 from collections import defaultdict
@@ -22,7 +22,10 @@ SHUT_OUT = (
 
 
 def recover(repository: Repository, report: Report) -> RecoveryReport:
-    """Can be run again if it is cut off: the database counts as in use only after the last step."""
+    """Fill an empty database from the store, and make the store belong to it.
+
+    An interrupted recovery can be run again, because the database counts as in use only after the last step.
+    """
     db = repository.db
     if db.run(index.installation).paired:
         detail = f"The database {db.engine.url} is in use. Recovery needs an empty one: move this one away."
@@ -78,6 +81,7 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
 
 
 def _to_supply(live: list[SandboxRow]) -> Iterator[str]:
+    """Describe what the store does not hold, and the operator must therefore supply again."""
     yield "The token: set SANDBOXD_TOKEN, or give clients the one that the next start makes."
     if any(row.ports for row in live):
         yield "The secret key: set SANDBOXD_SECRET_KEY to the old one, or private previews get new keys."
@@ -89,6 +93,8 @@ def _to_supply(live: list[SandboxRow]) -> Iterator[str]:
 
 
 def _index_packs(repository: Repository, report: Report) -> list[str]:
+    """Add every pack in the store to the index, and return warnings about damaged packs."""
+
     def add(item: tuple[str, int]) -> tuple[str, bool, list[Place]]:
         pack, size = item
         places, intact = spares.contents(repository, pack, size)
@@ -99,7 +105,7 @@ def _index_packs(repository: Repository, report: Report) -> list[str]:
     stored, warnings = repository.stored_packs(), []
     added = repository.transfers.map(add, stored.items())
     for pack, intact, spare in counted(report, "Indexing packs", added, len(stored)):
-        spares.adopt(repository, spare)  # the copy that came first may be the one that this mended
+        spares.adopt(repository, spare)  # the copy that was indexed first may be a damaged one
         if not intact:
             warnings.append(
                 f"{packs.key(pack)} is damaged. `sandboxd store verify` tells whether a snapshot is."
@@ -108,7 +114,7 @@ def _index_packs(repository: Repository, report: Report) -> list[str]:
 
 
 def _in_order(line: list[Manifest]) -> list[Manifest]:
-    """Oldest first, but each after its parent even if the clock went back between them."""
+    """Sort manifests oldest first, but each after its parent even if the clock went back between them."""
     unplaced, ordered = {manifest.id: manifest for manifest in line}, list[Manifest]()
     for manifest in sorted(line, key=lambda manifest: manifest.created_at):
         ancestry, key = [], manifest.id
@@ -120,7 +126,10 @@ def _in_order(line: list[Manifest]) -> list[Manifest]:
 
 
 def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[SandboxRecord]:
-    """A tombstone outlasts its manifests, so manifests with no record belong to a live sandbox."""
+    """Reconstruct a lost sandbox record from its manifests. Returns no record if there are none.
+
+    A tombstone is deleted after its manifests, so manifests without a record belong to a live sandbox.
+    """
     if not line:
         warnings.append(f"{SandboxRecord.key(sandbox_id)} is damaged, and that sandbox has no snapshot.")
         return []
@@ -147,10 +156,11 @@ def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[S
 def _rows(
     records: list[SandboxRecord], lines: dict[str, list[Manifest]], warnings: list[str]
 ) -> tuple[list[SandboxRow], list[SnapshotRow]]:
+    """Build the database rows of the sandboxes and their snapshots."""
     boxes, shots, names = [], [], set()
     for record in sorted(records, key=lambda record: record.created_at, reverse=True):
         deleted, name = record.deleted, record.name
-        if not deleted and name in names:  # the store never heard of its deletion, or of its failed creation
+        if not deleted and name in names:  # its deletion, or its failed creation, never reached the store
             name = f"{name[:100]}-{record.id}"
             warnings.append(f"An earlier sandbox was also named {record.name!r}. It is now {name!r}.")
         names |= set() if deleted else {name}
@@ -183,6 +193,7 @@ def _rows(
 
 
 def _fill(db: Transaction, rows: list[object]) -> None:
+    """Insert the recovered rows, replacing the new database's own installation row."""
     db.delete(index.installation(db))
     db.flush()
     db.add_all(rows)

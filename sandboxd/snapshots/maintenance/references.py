@@ -1,4 +1,4 @@
-"""Following references from trees down to chunks."""
+"""Walks the references from trees down to their chunks."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +14,7 @@ BATCH = 256
 
 
 class Ref(NamedTuple):
-    """A file may have the very bytes of a node, so an id alone does not say whether to look inside."""
+    """A reference to a blob. It has a kind because a file can have the same bytes, and id, as a node."""
 
     kind: Literal["node", "extents", "chunk"]
     id: str
@@ -35,9 +35,10 @@ def walk(
     *,
     past_damage: bool = False,
 ) -> bool:
-    """`enter` gets each reference with the blob that holds it, and says whether to look inside.
+    """Visit the blobs that can be reached from `roots`, and return whether all of them could be read.
 
-    Returns whether all could be read, which without `past_damage` is an error otherwise.
+    `visit` gets each reference and the blob that holds it (None for a root), and returns whether to follow
+    it. A blob that cannot be read raises DamageError, unless `skip_damage` is set. Chunks are never read.
     """
     todo, whole = [ref for ref in roots if enter(ref, None) and ref.kind != "chunk"], True
     while todo:
@@ -53,7 +54,7 @@ def walk(
 
 
 def is_damaged(repository: Repository, roots: Iterable[Ref]) -> bool:
-    """Whether they need a blob that is known to be damaged. While none is, this reads nothing."""
+    """Return whether `roots` need a blob that is marked as damaged. While none is, this reads nothing."""
     if not (damaged := repository.db.run(index.damaged)):
         return False
     opened: set[Ref] = set()
@@ -74,6 +75,7 @@ def is_damaged(repository: Repository, roots: Iterable[Ref]) -> bool:
 
 
 def _readable(repository: Repository, ids: list[str]) -> dict[str, bytes]:
+    """Read the blobs that are not damaged, by bisecting around those that are."""
     try:
         return repository.read(ids)
     except DamageError:
@@ -82,6 +84,7 @@ def _readable(repository: Repository, ids: list[str]) -> dict[str, bytes]:
 
 
 def _inside(ref: Ref, data: bytes) -> Iterator[Ref]:
+    """Yield the references that a node or a blob of extents holds."""
     if ref.kind == "extents":
         yield from (Ref("chunk", digest.hex()) for _, digest in EXTENT.iter_unpack(data))
         return

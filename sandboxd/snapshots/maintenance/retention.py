@@ -1,4 +1,4 @@
-"""Which snapshots a sandbox's retention lets go."""
+"""Decides which snapshots have expired under their sandbox's `retention` setting."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,12 +13,13 @@ HOUR, DAY = 3600, 24 * 3600
 
 
 def expired(db: Transaction) -> set[str]:
+    """Return the ids of the expired snapshots of all sandboxes."""
     lines = defaultdict(list)
-    for snapshot in snapshots.everything(db):  # before the heads, or a newer head could be among them
+    for snapshot in snapshots.everything(db):  # read before the heads, or a newer head could expire
         lines[snapshot.sandbox_id].append(snapshot)
     found, moment = set(), now()
     for row in sandboxes.everything(db):
-        if row.published:  # or the store's record may still name an earlier head
+        if row.published:  # otherwise the store's record may still name an earlier head
             found |= expired_of(
                 lines[row.id], row.head, Settings.model_validate(row.settings).retention, moment
             )
@@ -26,9 +27,10 @@ def expired(db: Transaction) -> set[str]:
 
 
 def expired_of(rows: Iterable[SnapshotRow], head: str | None, rule: Retention, moment: datetime) -> set[str]:
-    """Of each hour and each day (UTC), the last snapshot stays.
+    """Return the ids of one sandbox's snapshots that have expired at `moment`.
 
-    Age counts from the next snapshot: until then this one was the present, however long ago it was taken.
+    The hourly and daily rules retain the last snapshot of each hour and each day (UTC). A snapshot's age
+    counts from the next snapshot, because until then it was the head, however long ago it was taken.
     """
     found: set[str] = set()
     filled: set[tuple[int, float]] = set()

@@ -1,15 +1,18 @@
-"""Copies of blobs that the index does not point to. Mending, and captures that race, leave them."""
+"""Finds and uses spares: copies of blobs that are in a pack, but that the index does not point to.
+
+Spares are left by repairs, and by captures that store the same blob at the same time.
+"""
 
 from ...db import index
 from ...db.index import Place
 from .. import packs
 from ..repository import Repository
 
-TAIL = 1 << 20  # holds the table of all but repacked packs of very small blobs
+TAIL = 1 << 20  # enough for any pack's table, except after repacking very many small blobs
 
 
 def contents(repository: Repository, pack: str, size: int) -> tuple[list[Place], bool]:
-    """What the pack itself says that it holds, and whether its table is intact."""
+    """List the blobs in a pack from the pack itself, and return whether its table is intact."""
     key = packs.key(pack)
     places = packs.read_table(pack, repository.store.get(key, max(0, size - TAIL)) or b"", size)
     whole = b"" if places else repository.store.get(key) or b""
@@ -18,14 +21,20 @@ def contents(repository: Repository, pack: str, size: int) -> tuple[list[Place],
 
 
 def needed(repository: Repository, spares: list[Place]) -> dict[Place, bytes]:
-    """The frames of those that are intact where the indexed copy is not. That one is marked damaged."""
+    """Return the frames of the spares that are intact while their indexed copy is not.
+
+    Such an indexed copy is marked as damaged.
+    """
     indexed = repository.db.run(index.locate, list({place.id for place in spares}))
     intact = {place.id for place in repository.check(indexed)}
     return repository.check([place for place in spares if place.id not in intact])
 
 
 def adopt(repository: Repository, spares: list[Place]) -> set[str]:
-    """Point the index to those that are needed, which must be in packs that it has. Returns their ids."""
+    """Point the index to the spares that are `needed`, and return their ids.
+
+    Their packs must be in the index already.
+    """
     places = {place.id: place for place in needed(repository, spares)}
     repository.db.run(index.add_places, places.values())
     return set(places)

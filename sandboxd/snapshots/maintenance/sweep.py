@@ -1,7 +1,7 @@
-"""Deleting packs, after moving what is still in use into new ones.
+"""The sweep phase of garbage collection: moves live blobs into new packs, and deletes the old packs.
 
-Packs are read and deleted many at a time, since each request to S3 takes tens of milliseconds. All
-decisions, and all changes to the index, are made in order on the calling thread.
+Packs are read and deleted many at a time, since each request to S3 takes tens of milliseconds. All decisions,
+and all changes to the index, are made in order on the calling thread.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -23,9 +23,9 @@ BATCH_BYTES = 32 << 20  # of packs that are in memory at once
 class _Read(NamedTuple):
     pack: str
     held: list[Place]
-    """What the pack's own table lists."""
+    """The blobs that the pack's own table lists."""
     data: bytes | None
-    """All of it, if it was expected to have blobs in use."""
+    """The whole pack, if it was expected to have live blobs."""
 
 
 class Sweep:
@@ -39,7 +39,7 @@ class Sweep:
         self._unindexed: list[str] = []  # packs that wait to be deleted
 
     def run(self, sizes: Mapping[str, int], partly_used: Collection[str]) -> Iterator[str]:
-        """Sweeps the packs in `sizes` in order, and yields each. They need not be in the index."""
+        """Sweep the packs in `sizes` in order, and yield each one's id. They need not be in the index."""
 
         def read(pack: str) -> _Read:
             held, _ = spares.contents(self._repository, pack, sizes[pack])
@@ -53,6 +53,7 @@ class Sweep:
         self._flush()
 
     def _take(self, found: _Read) -> None:
+        """Drop a pack's dead blobs from the index, and queue its live blobs for the next new pack."""
         repository, pack = self._repository, found.pack
         places = repository.db.run(index.in_pack, pack)
         self._rescue(found.held, {place.id for place in places})
@@ -74,6 +75,7 @@ class Sweep:
             self._flush()
 
     def _flush(self) -> None:
+        """Write the queued blobs as a new pack, and then delete the packs that they came from."""
         if self._frames:
             self._write(self._frames, self._sources)
             self._unindexed += self._sources
@@ -81,7 +83,7 @@ class Sweep:
         self._frames, self._sources, self._size = {}, [], 0
 
     def _rescue(self, held: list[Place], indexed: set[str]) -> None:
-        """A spare copy goes only once the indexed one has been found intact."""
+        """Copy a pack's spares of live blobs into a new pack, unless their indexed copy is intact."""
         others = [place for place in held if place.id in self._live and place.id not in indexed]
         if others and (frames := spares.needed(self._repository, others)):
             self._write({place.id: frame for place, frame in frames.items()}, [])

@@ -1,4 +1,4 @@
-"""Whose the stored bytes are."""
+"""Works out how much of the store each sandbox uses."""
 
 from collections import Counter
 
@@ -14,6 +14,10 @@ SHARED: Owner = ("", False)
 
 
 def usage(repository: Repository, report: Report) -> UsageReport:
+    """Attribute each blob to the only sandbox that needs it, or else count it as shared.
+
+    Labelled snapshots are walked first. They outlive their sandbox, so only a purge frees their blobs.
+    """
     rows = repository.db.run(snapshots.everything)
     owners: dict[Ref, Owner] = {}
 

@@ -1,4 +1,4 @@
-"""Reading the whole store, past any cache, to find what is missing or damaged."""
+"""Reads the whole store, bypassing the cache, to find objects that are missing or damaged."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,8 +26,12 @@ class _Checked(NamedTuple):
 
 
 def verify(repository: Repository, report: Report) -> VerificationReport:
+    """Check every pack and record, and report which snapshots and images each fault affects.
+
+    The index learns which blobs are damaged, and is pointed to an intact spare where there is one.
+    """
     repository.ping()
-    # In this order, so that what is saved meanwhile is either left out or whole.
+    # Read in this order, so that a snapshot that is saved meanwhile is either left out or complete.
     rows = repository.db.run(snapshots.everything)
     images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
     sizes = repository.db.run(index.packs)
@@ -68,6 +72,8 @@ def verify(repository: Repository, report: Report) -> VerificationReport:
 
 
 def _read(repository: Repository, sizes: dict[str, int]) -> Iterator[_Checked]:
+    """Check each pack, and record in the index which of its blobs are damaged."""
+
     def check(pack: str) -> _Checked:
         data, places = repository.store.get(packs.key(pack)), set(repository.db.run(index.in_pack, pack))
         broken = {p for p in places if packs.decompress(packs.frame(data or b"", p), p.id) is None}
@@ -85,7 +91,7 @@ def _read(repository: Repository, sizes: dict[str, int]) -> Iterator[_Checked]:
 def _trace(
     repository: Repository, report: Report, roots: list[Ref], good: set[str], bad: dict[str, str]
 ) -> defaultdict[str, set[str]]:
-    """For each object at fault, the blobs that need it, up to the roots of trees."""
+    """Map each faulty object's key to the ids of the blobs that depend on it, up to the trees' roots."""
     holders: dict[Ref, list[Ref]] = {}
 
     def enter(ref: Ref, parent: Ref | None) -> bool:
@@ -114,6 +120,7 @@ def _trace(
 
 
 def _check_manifests(repository: Repository, report: Report, rows: list[SnapshotRow]) -> Iterator[Damage]:
+    """Report each snapshot whose manifest is lost, or disagrees with the database."""
     loaded = zip(rows, repository.load_all(Manifest, [row.id for row in rows]), strict=True)
     for row, (_, manifest) in counted(report, "Reading manifests", loaded, len(rows)):
         agrees = manifest and (manifest.tree, manifest.base, manifest.sandbox_id) == (
@@ -126,6 +133,7 @@ def _check_manifests(repository: Repository, report: Report, rows: list[Snapshot
 
 
 def _check_records(repository: Repository, report: Report, rows: list[SandboxRow]) -> Iterator[Damage]:
+    """Report each sandbox whose record is lost, or disagrees with the database."""
     loaded = zip(rows, repository.load_all(SandboxRecord, [row.id for row in rows]), strict=True)
     for row, (_, record) in counted(report, "Reading sandboxes' records", loaded, len(rows)):
         if row.published and not (record and (record.name, record.head) == (row.name, row.head)):

@@ -4,22 +4,25 @@ from typing import Protocol
 
 
 class Store(Protocol):
-    """Named objects. Methods block, and raise UnavailableError rather than guess: None means absent."""
+    """Holds objects by key. All methods block.
+
+    A method that cannot get a definite answer raises UnavailableError, so None always means absent.
+    """
 
     url: str
     folder: Path | None  # where the objects are, if on this machine
 
     def create(self) -> None:
-        """Make the place itself. Only for a new installation: otherwise its absence is a fault."""
+        """Create the folder or bucket. Only a new installation may: for any other, its absence is a fault."""
 
     def get(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
-        """The object, or that part of it which lies in the range."""
+        """Return the object, or the part of it that lies in the given range. Returns None if it is absent."""
 
     def put(self, key: str, data: bytes) -> None:
-        """Atomic, and durable on return."""
+        """Write an object atomically. It is durable when this returns."""
 
     def delete(self, key: str) -> None:
-        """An absent key is no error."""
+        """Delete an object. An absent key is not an error."""
 
     def list(self, folder: str) -> Iterator[tuple[str, int]]:
-        """The key and size of every object below `folder`, in any order."""
+        """Yield the key and size of every object below `folder`, in any order."""

@@ -1,3 +1,5 @@
+"""A store in a folder on this machine."""
+
 import os
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +12,8 @@ DRAFT_SUFFIX = ".sandboxd-draft"
 
 
 class FolderStore:
+    """Stores each object as a file. A write goes to a temporary file in `drafts/`, and is then renamed."""
+
     def __init__(self, root: Path) -> None:
         self.url = str(root)
         self.folder: Path | None = root
@@ -26,7 +30,7 @@ class FolderStore:
                     file.seek(start)
                     return file.read(length)
             except FileNotFoundError:
-                self._root.stat()
+                self._root.stat()  # raises if the whole store is missing
                 return None
 
     def put(self, key: str, data: bytes) -> None:
@@ -54,7 +58,7 @@ class FolderStore:
                 (self._root / key).unlink()
                 _sync((self._root / key).parent)
             except FileNotFoundError:
-                self._root.stat()
+                self._root.stat()  # raises if the whole store is missing
 
     def list(self, folder: str) -> Iterator[tuple[str, int]]:
         with self._translated():
@@ -71,6 +75,7 @@ class FolderStore:
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
+        """Turn any OSError into the error `store_unavailable`."""
         try:
             yield
         except OSError as error:
@@ -79,6 +84,7 @@ class FolderStore:
 
 
 def _sync(folder: Path) -> None:
+    """Flush a directory, so that the creation, renaming or deletion of its entries is durable."""
     fd = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(fd)

@@ -1,4 +1,4 @@
-"""A store in a bucket of S3, or of any server that speaks its protocol."""
+"""A store in an S3 bucket, on AWS or on any compatible server."""
 
 import base64
 import hashlib
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 ATTEMPTS = 5
-SILENCE_SECONDS = 6  # without a byte moving, however long the transfer
-SILENCES = 2
+SILENCE_SECONDS = 6  # a request times out after this long without a byte moving, however long it is
+SILENCES = 2  # give up after this many timeouts
 
-# Under one of a store's folders, these names can only begin a store whose prefix lies inside ours.
+# A key with one of these names below our folders belongs to another store, whose prefix lies inside ours.
 TOP_LEVEL = frozenset({"installation", "sandboxes", "snapshots", "images", "packs", "drafts"})
 
 _URL = re.compile(r"s3://(?P<bucket>[\w.-]{3,255})(?P<path>(/(?!\.\.?(/|$))[^/?#@\x00-\x1f]+)*)/?", re.ASCII)
@@ -96,7 +96,7 @@ class S3Store:
             try:
                 self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
             except exceptions.ClientError as error:
-                if _code(error) != "NoSuchKey":  # which some servers answer, unlike S3
+                if _code(error) != "NoSuchKey":  # some servers report an absent key, unlike S3
                     raise
 
         self._retried(delete)
@@ -105,12 +105,12 @@ class S3Store:
         query = {"Bucket": self._bucket, "Prefix": f"{self._prefix}{folder}/"}
         while True:
             page = self._retried(self._client.list_objects_v2, **query)
-            if "IsTruncated" not in page:  # any web page would pass for an empty listing
+            if "IsTruncated" not in page:  # without this check, any web page would parse as an empty list
                 raise self._unavailable(_NOT_S3)
             for item in page.get("Contents", ()):
                 key = item["Key"].removeprefix(self._prefix)
                 below = key.split("/")[1:]
-                # Consoles leave markers that end in a slash, and copies bring files such as .DS_Store.
+                # Skip the folder markers of web consoles, which end in a slash, and files such as .DS_Store.
                 if below[-1][:1] not in ("", ".") and TOP_LEVEL.isdisjoint(below):
                     yield key, item["Size"]
             if not page["IsTruncated"]:
@@ -129,7 +129,10 @@ class S3Store:
                 raise
 
     def _retried(self, request: Callable[..., T], **arguments: Any) -> T:
-        """boto3's own retries neither cover a reply that breaks off, nor tell silence from a refusal."""
+        """Make a request, and retry transient failures with backoff. Raises UnavailableError in the end.
+
+        boto3's own retries do not cover a reply that breaks off, and do not tell a timeout from a refusal.
+        """
         failures = silences = 0
         while True:
             try:
@@ -174,7 +177,7 @@ def _code(error: exceptions.ClientError) -> str:
 
 
 def _is_silence(error: BaseException | None) -> bool:
-    """A timeout while sending is reported as a closed connection."""
+    """Return whether a timeout caused the error. One while sending is reported as a closed connection."""
     while error and not isinstance(error, (*_SILENT, TimeoutError)):
         error = error.__context__
     return error is not None
@@ -188,6 +191,7 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _cause(error: Exception) -> str:
+    """Describe an error for the user, with all credentials masked."""
     text = str(error)
     if isinstance(error, exceptions.ClientError):
         message = error.response.get("Error", {}).get("Message") or "no reason was given"
@@ -200,7 +204,7 @@ def _cause(error: Exception) -> str:
         text = f"its server did not answer within {SILENCE_SECONDS} seconds"
     elif isinstance(error, exceptions.NoCredentialsError):
         text = "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-    elif "Invalid header value" in text:  # which goes on to quote the header
+    elif "Invalid header value" in text:  # that message quotes the header, and so the secret
         text = "AWS_ACCESS_KEY_ID or AWS_SESSION_TOKEN holds a character that HTTP forbids, such as a newline"
     for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
         if secret := os.environ.get(name):
