@@ -23,9 +23,9 @@ def _items(text: str) -> list[str]:
 
 
 def _names(value: object) -> object:
-    return (
-        tuple(host_name(split_port(item)[0]) for item in _items(value)) if isinstance(value, str) else value
-    )
+    if not isinstance(value, str):
+        return value
+    return tuple(host_name(split_port(item)[0]) for item in _items(value))
 
 
 def _words(value: object) -> object:
@@ -172,5 +172,5 @@ class Config(BaseSettings):
         on_server = (self.database_url or "").startswith("postgres")
         if self.shared and not on_server:
             raise InvalidRequestError("invalid_config", "SANDBOXD_SHARED needs a postgresql:// database.")
-        shared = on_server and self.runtime == "kubernetes" if self.shared is None else self.shared
+        shared = (on_server and self.runtime == "kubernetes") if self.shared is None else self.shared
         return self.lease if shared else None

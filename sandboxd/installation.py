@@ -51,8 +51,6 @@ def _claim(data_dir: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            detail = (
-                f"Another sandboxd is using the data folder {data_dir}. Stop it, or set SANDBOXD_DATA_DIR."
-            )
-            raise ConflictError("already_running", detail) from None
+            detail = f"Another sandboxd is using the data folder {data_dir}."
+            raise ConflictError("already_running", f"{detail} Stop it, or set SANDBOXD_DATA_DIR.") from None
         yield

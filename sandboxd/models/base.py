@@ -62,9 +62,8 @@ def _startable(env: dict[str, str]) -> dict[str, str]:
     sizes = {name: len(f"{name}={value}".encode()) for name, value in env.items()}
     for name, size in sizes.items():
         if size >= MAX_ARGUMENT:
-            raise ValueError(
-                f"{name[:100]} with its value must be under {MAX_ARGUMENT >> 10} KiB. Use a file"
-            )
+            limit = f"{MAX_ARGUMENT >> 10} KiB"
+            raise ValueError(f"{name[:100]} with its value must be under {limit}. Use a file")
     if sum(sizes.values()) > MAX_ENV:
         raise ValueError(f"may have {MAX_ENV >> 20} MiB in all. Put large values in files")
     return env

@@ -31,7 +31,9 @@ def split_port(text: str) -> tuple[str, int | None]:
 
 
 def join_port(host: str, port: int | None) -> str:
-    return host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    if port is None:
+        return host
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from .base import Argument, Env, Name, Open, Path, Reply, Request, Text, User, matching
 
+TARBALL_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz")
 Script = Annotated[Text, Field(min_length=1, max_length=256 << 10)]
 Cells = Annotated[int, Field(ge=1, le=10_000)]
 
@@ -29,11 +30,10 @@ class Source(Request):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if "@" in (parts := urlsplit(self.url)).netloc:
+        parts = urlsplit(self.url)
+        if "@" in parts.netloc:
             raise ValueError("a password in `url` would be stored in the sandbox. Give it in `secrets`")
-        if "type" not in self.model_fields_set and parts.path.endswith(
-            (".tar", ".tar.gz", ".tgz", ".tar.xz")
-        ):
+        if "type" not in self.model_fields_set and parts.path.endswith(TARBALL_SUFFIXES):
             self.type = "tarball"
         if self.type == "git" and self.strip_components:
             raise ValueError("`strip_components` is for the type `tarball`")

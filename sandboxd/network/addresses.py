@@ -20,7 +20,7 @@ _GLOBAL_IPV6 = ip_network("2000::/3")
 
 def plain(address: Address) -> Address:
     """Return the IPv4 address inside an IPv4-mapped IPv6 address, since that is what would be dialled."""
-    return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
+    return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
 
 
 def restricted_kind(address: Address) -> str | None:

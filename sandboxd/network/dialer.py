@@ -53,7 +53,8 @@ class Dialer:
         except (OSError, UnicodeError) as error:
             raise Unreachable(f"its name was not found ({getattr(error, 'strerror', error)})") from error
         addresses = dict.fromkeys(plain(ip_address(entry[4][0])) for entry in found)
-        return [Target(a, port, _is_ours(a)) for a in sorted(addresses, key=lambda address: address.version)]
+        ordered = sorted(addresses, key=lambda address: address.version)
+        return [Target(address, port, _is_ours(address)) for address in ordered]
 
     def renamed(self, asked: Destination) -> Destination:
         """Apply SANDBOXD_EGRESS_HOSTS, which can map a name to another host and port."""
@@ -99,9 +100,8 @@ class Dialer:
 
     async def _open_tunnel(self, stream: ByteStream, to: str) -> None:
         proxy = Http(h11.CLIENT, stream)
-        await proxy.send(
-            h11.Request(method="CONNECT", target=to, headers=[(b"Host", to.encode()), *self.proxy_headers])
-        )
+        headers = [(b"Host", to.encode()), *self.proxy_headers]
+        await proxy.send(h11.Request(method="CONNECT", target=to, headers=headers))
         await proxy.send(h11.EndOfMessage())
         while (answer := proxy.state.next_event()) is h11.NEED_DATA:
             proxy.state.receive_data(await stream.receive(1))  # bytewise: what follows belongs to the tunnel
@@ -124,7 +124,7 @@ async def _connect(host: str, port: int, who: str) -> ByteStream:
     except OSError as error:
         cause = error.__cause__ or error
         why = "in time" if isinstance(error, TimeoutError) else f"({type(cause).__name__})"
-        raise Unreachable(f"{who} took no connection at {join_port(host, port)} {why}") from error
+        raise Unreachable(f"{who} did not accept a connection at {join_port(host, port)} {why}") from error
 
 
 def _is_ours(address: Address) -> bool:

@@ -41,11 +41,9 @@ async def serve(link: Link, routes: Routes) -> None:
                     routes.on_notice(f"A connection had to wait, since {MAX_CONNECTIONS} were open.")
                     await asyncio.wait(tasks, timeout=60, return_when=asyncio.FIRST_COMPLETED)
                 with suppress(ValidationError):
-                    tasks.add(
-                        task := asyncio.create_task(
-                            _carry(link, routes, _Announced.model_validate_json(message))
-                        )
-                    )
+                    announced = _Announced.model_validate_json(message)
+                    task = asyncio.create_task(_carry(link, routes, announced))
+                    tasks.add(task)
                     task.add_done_callback(tasks.discard)
     finally:
         await cancel(*tasks)

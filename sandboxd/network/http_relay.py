@@ -117,14 +117,14 @@ async def _exchange(client: Http, server: Http, request: h11.Request) -> None:
 
     with suppress(*BROKEN):
         await server.send(request)
-    tasks = uploading, downloading = asyncio.create_task(upload()), asyncio.create_task(download())
+    uploading, downloading = asyncio.create_task(upload()), asyncio.create_task(download())
     try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([uploading, downloading], return_when=asyncio.FIRST_COMPLETED)
         if uploading.done():
             uploading.result()
         await downloading
     finally:
-        await cancel(*tasks)
+        await cancel(uploading, downloading)
 
 
 async def _message(source: Http) -> AsyncIterator[object]:

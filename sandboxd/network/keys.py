@@ -29,7 +29,8 @@ class Keys:
         value elsewhere.
         """
         nonce = os.urandom(NONCE)
-        return base64.b64encode(nonce + self._cipher.encrypt(nonce, value.encode(), _bound(rule))).decode()
+        ciphertext = self._cipher.encrypt(nonce, value.encode(), _bound(rule))
+        return base64.b64encode(nonce + ciphertext).decode()
 
     def decrypt(self, rule: Secret, stored: str | None) -> str | None:
         """Return a secret's value, or None if none is stored or it was encrypted for another rule or key."""

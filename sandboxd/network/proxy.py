@@ -19,6 +19,7 @@ from .routes import Routes
 from .streams import BROKEN, Http, join
 
 URL = re.compile(rb"(?i)http://(?:[^/?#]*@)?([^/?#]*)([^#]*)")
+SOCKS_CONNECT, SOCKS_IPV4, SOCKS_DOMAIN = 1, 1, 3
 SOCKS_CODES = {Refused: 2, Unreachable: 4, Misdirected: 7}
 
 
@@ -45,9 +46,11 @@ async def _http(routes: Routes, client: Http) -> None:
 
             def rewrite(request: h11.Request) -> h11.Request:
                 host, path = _split_url(request)
-                target, more = path if path[:1] == b"/" else b"/" + path, []
+                target = path if path[:1] == b"/" else b"/" + path
+                more = []
                 if via_proxy:
-                    target = f"http://{routes.dialer.renamed(asked)}".removesuffix(":80").encode() + target
+                    origin = f"http://{routes.dialer.renamed(asked)}".removesuffix(":80")
+                    target = origin.encode() + target
                     more = routes.dialer.proxy_headers
                 headers = headers_of(request, [(b"Host", host), *more])
                 return h11.Request(method=request.method, target=target, headers=headers)
@@ -62,7 +65,7 @@ async def _http(routes: Routes, client: Http) -> None:
         if not isinstance(request, h11.Request):
             return None
         if request.method != b"CONNECT":
-            return await relay(client, request, lambda each: _destination(_split_url(each)[0], 80), connect)
+            return await relay(client, request, _destination_of, connect)
         await client.receive()  # the end of the CONNECT request
         asked = _destination(request.target, 443)
         await _tunnel(routes, _after(client.state.trailing_data[0], client.stream), asked, accept)
@@ -84,14 +87,14 @@ async def _socks(routes: Routes, stream: BufferedByteStream) -> None:
     await read((await read(2))[1])  # skip the authentication methods that the client offers
     await stream.send(b"\x05\x00")  # version 5, no authentication
     _, command, _, kind = await read(4)
-    if kind == 3:
+    if kind == SOCKS_DOMAIN:
         host = await read((await read(1))[0])
     else:
-        family, size = (socket.AF_INET, 4) if kind == 1 else (socket.AF_INET6, 16)
+        family, size = (socket.AF_INET, 4) if kind == SOCKS_IPV4 else (socket.AF_INET6, 16)
         host = socket.inet_ntop(family, await read(size)).encode()
     port = int.from_bytes(await read(2))
     try:
-        if command != 1:
+        if command != SOCKS_CONNECT:
             raise Misdirected("only TCP connections are carried")
         await _tunnel(routes, stream, _destination(b"[%b]:%d" % (host, port), port), answer)
     except (Refused, Unreachable, Misdirected) as error:
@@ -156,8 +159,12 @@ def _after(first: bytes, stream: ByteStream) -> BufferedByteStream:
 def _split_url(request: h11.Request) -> tuple[bytes, bytes]:
     """Split a request's absolute URL into its host with any port, and its path with any query."""
     if not (match := URL.match(request.target)):
-        raise Misdirected("A proxy takes whole http:// URLs, and CONNECT for all else")
+        raise Misdirected("Send an absolute http:// URL, or use CONNECT for anything else")
     return match[1], match[2]
+
+
+def _destination_of(request: h11.Request) -> Destination:
+    return _destination(_split_url(request)[0], 80)
 
 
 def _destination(authority: bytes, default_port: int) -> Destination:

@@ -80,10 +80,11 @@ class Routes:
         async with stream:
             with self.noting(asked):
                 rule = self._policy.judge(asked, target)  # the policy may have changed meanwhile
-            secrets, task = [] if plain_http else self.secrets_for(asked), asyncio.current_task()
+            secrets = [] if plain_http else self.secrets_for(asked)
+            task, key = asyncio.current_task(), object()
             assert task
             self._record(asked, "allowed", rule, target, secrets)
-            self._open[key := object()] = _Open(task, asked, target, not (plain_http or secrets))
+            self._open[key] = _Open(task, asked, target, opaque=not (plain_http or secrets))
             try:
                 yield stream, self.dialer.uses_proxy(asked, target)
             finally:
@@ -95,13 +96,15 @@ class Routes:
         try:
             yield
         except (Refused, Unreachable) as error:
-            self._record(asked, "refused" if isinstance(error, Refused) else "failed", str(error), None, [])
+            outcome = "refused" if isinstance(error, Refused) else "failed"
+            self._record(asked, outcome, str(error), None, [])
             self.on_notice(f"A connection to {explain(asked, error)}")
             raise
 
     async def _dial(self, asked: Destination, plain_http: bool) -> tuple[ByteStream, Target | None]:
         """Resolve the name, and connect to the upstream proxy or the first allowed address that answers."""
-        dialer, tunnel_to = self.dialer, None if plain_http else self.dialer.renamed(asked)
+        dialer = self.dialer
+        tunnel_to = None if plain_http else dialer.renamed(asked)
         self._policy.screen(asked)
         try:
             async with self._lookups:
@@ -132,12 +135,6 @@ class Routes:
     def _record(
         self, asked: Destination, outcome: str, reason: str, target: Target | None, secrets: list[str]
     ) -> None:
-        address = target and str(target.address)
-        self._gateway.log.add(
-            self._sandbox_id,
-            address=address,
-            outcome=outcome,
-            reason=reason,
-            secrets=secrets,
-            **asked._asdict(),
-        )
+        address = str(target.address) if target else None
+        entry = {"address": address, "outcome": outcome, "reason": reason, "secrets": secrets}
+        self._gateway.log.add(self._sandbox_id, **entry, **asked._asdict())

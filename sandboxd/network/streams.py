@@ -56,7 +56,8 @@ class Http:
 
     def reuse(self) -> bool:
         """Prepare for the next request, and return whether the connection can carry one."""
-        if done := self.state.our_state is self.state.their_state is h11.DONE:
+        done = self.state.our_state is h11.DONE and self.state.their_state is h11.DONE
+        if done:
             self.state.start_next_cycle()
         return done
 
@@ -77,7 +78,8 @@ async def join(client: ByteStream, server: ByteStream) -> None:
                 raise ConnectionResetError
             moved.clear()
 
-    tasks = downward, _ = asyncio.create_task(_copy(server, client, moved)), asyncio.create_task(upward())
+    downward = asyncio.create_task(_copy(server, client, moved))
+    tasks = downward, asyncio.create_task(upward())
     try:
         await asyncio.gather(*tasks)
     finally:

@@ -15,7 +15,7 @@ from .repository import DamageError
 from .trees import Entry, Trees
 
 MAX_LINKS = 40
-LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+EARLIEST, LATEST = -(2**35), datetime(9999, 1, 1, tzinfo=UTC).timestamp()  # within what datetime can hold
 KINDS: dict[int, EntryType] = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "directory",
@@ -39,9 +39,8 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
             entry = trees.children(way[-1][1]).get(name)
             if entry and (target := entry.attributes.target) and (todo or follow):
                 if (links := links + 1) > MAX_LINKS:
-                    raise InvalidRequestError(
-                        "invalid_path", f"{path} leads through too many symbolic links.", errno="ELOOP"
-                    )
+                    detail = f"{path} leads through too many symbolic links."
+                    raise InvalidRequestError("invalid_path", detail, errno="ELOOP")
                 todo += target.split("/")[::-1]
                 way = way[:1] if target.startswith("/") else way
             else:
@@ -53,9 +52,8 @@ def get(trees: Trees, snapshot: SnapshotRow, path: str, *, follow: bool) -> tupl
     """Resolve `path` in a snapshot as `find` does, but raise NotFoundError if it does not exist."""
     where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=follow)
     if not entry:
-        raise NotFoundError(
-            "file_not_found", f"Snapshot {snapshot.id} has no {shown(where)}.", errno="ENOENT"
-        )
+        detail = f"Snapshot {snapshot.id} has no {shown(where)}."
+        raise NotFoundError("file_not_found", detail, errno="ENOENT")
     return where, entry
 
 
@@ -82,12 +80,8 @@ def changes(
         if (kind := _change(before, now)) and where.split("/") > start:
             entry = now or before
             assert entry
-            yield (
-                Change(path=shown(where), change=kind, type=KINDS[stat.S_IFMT(entry.mode)]),
-                where,
-                before,
-                now,
-            )
+            change = Change(path=shown(where), change=kind, type=KINDS[stat.S_IFMT(entry.mode)])
+            yield change, where, before, now
 
 
 def history(trees: Trees, line: Iterable[SnapshotRow], path: str) -> list[PathVersion]:
@@ -125,7 +119,7 @@ def describe(path: str, entry: Entry) -> TreeEntry:
         mode=f"{stat.S_IMODE(entry.mode):04o}",
         uid=entry.uid,
         gid=entry.gid,
-        modified_at=datetime.fromtimestamp(max(-(2**35), min(LATEST, entry.mtime_ns / 1e9)), UTC),
+        modified_at=datetime.fromtimestamp(max(EARLIEST, min(LATEST, entry.mtime_ns / 1e9)), UTC),
         target=shown(target) if target else None,
     )
 
@@ -137,7 +131,9 @@ def shown(name: str) -> str:
 
 def _change(old: Entry | None, new: Entry | None) -> ChangeKind | None:
     """Compare two entries, ignoring times and the content of directories. None means unchanged."""
-    if not old or not new:
-        return "added" if new else "deleted" if old else None
+    if not old:
+        return "added" if new else None
+    if not new:
+        return "deleted"
     same = (old.mode, old.uid, old.gid, old.xattrs) == (new.mode, new.uid, new.gid, new.xattrs)
     return None if same and (new.is_dir or (old.size, old.content) == (new.size, new.content)) else "modified"

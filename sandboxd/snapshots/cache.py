@@ -40,7 +40,8 @@ class PackCache:
         elif (fetched := self._store.get(packs.key(pack), numbers[0] * BLOCK, len(numbers) * BLOCK)) is None:
             return None
         else:
-            self.add(pack, data := fetched, numbers[0])
+            data = fetched
+            self.add(pack, data, numbers[0])
         return data[start % BLOCK :][:length]
 
     def add(self, pack: str, data: bytes, first_block: int = 0) -> None:

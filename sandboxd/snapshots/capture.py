@@ -17,6 +17,7 @@ from .spool import Spool
 from .writer import Writer
 
 MAX_LISTING = 128 << 20
+SEND_BYTES = 1 << 20
 
 Processes = Literal["gone", "frozen", "running"]
 """What the sandbox's processes are doing during a capture."""
@@ -66,8 +67,8 @@ async def capture(
         with closing(Spool(spool_in)) as spool:
             with link.channel("capture", processes=processes, **asked) as channel:
                 with turn.waiting():
-                    for start in range(0, len(listing), 1 << 20):
-                        await channel.send(listing[start : start + (1 << 20)])
+                    for start in range(0, len(listing), SEND_BYTES):
+                        await channel.send(listing[start : start + SEND_BYTES])
                 async for message in _messages(channel, turn, most_bytes):
                     if processes == "frozen":  # needs no slot, and no thread that a slow store may hold
                         await asyncio.to_thread(spool.add, message)
@@ -110,6 +111,6 @@ async def _messages(channel: Channel, turn: ExpiringSlot, most_bytes: int | None
             raise ServerError("guest_failed", "The guest sent a snapshot in pieces that are too small.")
         size, short = size + len(message), len(message) < MESSAGE_SIZE
         if most_bytes and size > most_bytes:
-            detail = "The changes are far more than the sandbox's `disk_mb`. Delete files, or raise that."
+            detail = "The changes are far more than the sandbox's `disk_mb`. Delete files, or raise it."
             raise TooLargeError("snapshot_too_large", detail)
         yield message

@@ -9,6 +9,7 @@ from .difference import Difference
 from .trees import Entry, Trees
 
 READ_AHEAD = 8 << 20
+RECORD_COST = 512  # bytes that a record adds to its batch, besides its chunk
 
 Step = tuple[
     list[Any], str | None, int
@@ -66,7 +67,7 @@ def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
     batch, size, most = list[Step](), 0, CHUNK
     for step in steps:
         batch.append(step)
-        size += step[2] + 512
+        size += step[2] + RECORD_COST
         if size >= most:
             yield batch
             batch, size, most = [], 0, min(READ_AHEAD, 3 * most)

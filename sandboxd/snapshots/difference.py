@@ -61,7 +61,8 @@ def _paired(olds: Iterator[Entry], news: Iterator[Entry]) -> Iterator[tuple[str,
         name = min(entry.name for entry in (old, new) if entry)
         before, after = (entry if entry and entry.name == name else None for entry in (old, new))
         yield name, before, after
-        old, new = next(olds, None) if before else old, next(news, None) if after else new
+        old = next(olds, None) if before else old
+        new = next(news, None) if after else new
 
 
 def _node(entry: Entry | None) -> str | None:

@@ -46,7 +46,8 @@ class Edits:
                 if new:
                     entries[name] = new
                 if new and new.is_dir:
-                    source = new if new.content else None if change.gone else old
+                    previous = None if change.gone else old
+                    source = new if new.content else previous
                     opened.append((change, trees.children(source), entries, name))
         for _, entries, parent, name in reversed(opened[1:]):
             size = min(MAX_SIZE, sum(entry.size for entry in entries.values()))

@@ -63,9 +63,7 @@ def _member(name: str, given: Attributes, first_names: dict[str, str]) -> tarfil
     if given.link and first_names.setdefault(given.link, name) != name:
         member.type, member.linkname = tarfile.LNKTYPE, first_names[given.link]
     else:
-        member.type, member.linkname, member.size = (
-            TYPES[stat.S_IFMT(given.mode)],
-            given.target or "",
-            given.size,
-        )
+        member.type = TYPES[stat.S_IFMT(given.mode)]
+        member.linkname = given.target or ""
+        member.size = given.size
     return member

@@ -13,15 +13,17 @@ from .contents import file_bytes
 from .trees import Entry, Trees
 
 MAX_READ = 16 << 20
+MIN_SEGMENT_COST = 32 << 10  # so that MAX_READ also limits the number of segments
 
 
 def journal(trees: Trees, tree: str) -> dict[str, dict[str, Any]]:
     """Return the latest commands by id, in the order in which they started. Invalid lines are skipped."""
     segments, size = list[Entry](), 0
     for segment in reversed(trees.children(find(trees, tree, "/", COMMANDS, follow=False)[1]).values()):
-        if (size := size + max(segment.size, 32 << 10)) > MAX_READ:
+        if (size := size + max(segment.size, MIN_SEGMENT_COST)) > MAX_READ:
             break
-        segments += [segment] * segment.is_file
+        if segment.is_file:
+            segments.append(segment)
     entries = {}
     for segment in reversed(segments):
         for line in b"".join(file_bytes(trees, segment)).splitlines():

@@ -90,7 +90,7 @@ class Intake:
     def _add_chunk(self, offset: int, data: bytes) -> None:
         start = self._chunks[-1][0] + CHUNK if self._chunks else 0
         if not self._file or type(offset) is not int or offset % CHUNK:
-            raise ValueError("a chunk is out of place")
+            raise ValueError("a chunk has no file, or a misaligned offset")
         if not start <= offset < offset + len(data) <= self._file[1].size or len(self._chunks) >= MAX_CHUNKS:
             raise ValueError("a chunk is out of range")
         self._chunks.append((offset, self.writer.add(data)))
@@ -124,14 +124,12 @@ def _checked(given: Attributes) -> Attributes:
     kind = stat.S_IFMT(given.mode)
     if kind not in KINDS or (given.size and kind != stat.S_IFREG):
         raise ValueError("an entry has an unknown kind")
-    if (
-        given.target is not None
-        if kind != stat.S_IFLNK
-        else not (given.target and _is_name(given.target, 4096))
-    ):
+    if kind != stat.S_IFLNK and given.target is not None:
         raise ValueError("only a symbolic link has a target")
+    if kind == stat.S_IFLNK and not (given.target and _is_name(given.target, 4096)):
+        raise ValueError("a symbolic link has an invalid target")
     if given.link is not None and (kind == stat.S_IFDIR or not re.fullmatch("[0-9a-f]{24}", given.link)):
-        raise ValueError("a hard link has a wrong name")
+        raise ValueError("a hard link has an invalid id")
     if given.xattrs is not None:
         if any(bytes.fromhex(value).hex() != value for value in given.xattrs.values()):
             raise ValueError("an extended attribute is not in plain hex")
@@ -157,6 +155,5 @@ def _distrust() -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise ServerError(
-            "guest_failed", f"The guest sent a snapshot that is not valid: {error!s:.300}"
-        ) from error
+        detail = f"The guest sent a snapshot that is not valid: {error!s:.300}"
+        raise ServerError("guest_failed", detail) from error

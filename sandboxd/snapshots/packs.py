@@ -76,9 +76,8 @@ def build(frames: dict[str, bytes]) -> tuple[bytes, list[Place]]:
     """
     table = b"".join(ROW.pack(bytes.fromhex(blob), len(frame)) for blob, frame in frames.items())
     trailer = TRAILER.pack(len(frames), zlib.crc32(table), MAGIC)
-    return b"".join([*frames.values(), table, trailer]), _places(
-        secrets.token_hex(16), ROW.iter_unpack(table)
-    )
+    places = _places(secrets.token_hex(16), ROW.iter_unpack(table))
+    return b"".join([*frames.values(), table, trailer]), places
 
 
 def read_table(pack: str, tail: bytes, size: int) -> list[Place] | None:

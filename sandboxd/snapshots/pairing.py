@@ -22,15 +22,15 @@ def pair(repository: Repository, *, create: bool = True) -> None:
         repository.store.create()
     found = repository.read_identity()
     if found is None and create and not row.paired and not repository.ids(SandboxRecord):
-        repository.write_identity(found := ours)
+        repository.write_identity(ours)
+        found = ours
     if not ours.same_owner(found):
         if found is None:
             fault = f"The store {url} is empty or has lost its object `installation`"
         elif found.id == ours.id:
             detail = f"The store {url} has been recovered into another database. Use that one."
-            raise ConflictError(
-                "store_mismatch", f"{detail} {RECLAIM}" if ours.database in found.earlier else detail
-            )
+            advice = f" {RECLAIM}" if ours.database in found.earlier else ""
+            raise ConflictError("store_mismatch", detail + advice)
         else:
             fault = f"The store {url} belongs to installation {found.id}"
         raise ConflictError(
@@ -52,7 +52,7 @@ def check_not_behind(repository: Repository) -> None:
     collections, records = repository.read_collections(), _records(repository)
     generations = repository.db.run(sandboxes.generations)
     if collections and collections.count > repository.db.run(index.installation).collections:
-        raise _behind("has been collected since")
+        raise _behind("has been garbage-collected since")
     for record in records:
         if record.id in generations:
             ahead = record.generation > generations[record.id]
@@ -60,7 +60,7 @@ def check_not_behind(repository: Repository) -> None:
             again = repository.load(SandboxRecord, record.id) if _holds_anything(record) else None
             ahead = bool(again and _holds_anything(again))
         if ahead:
-            raise _behind(f"knows more of {record.name!r}")
+            raise _behind(f"has a newer record of {record.name!r}")
 
 
 def reclaim(repository: Repository) -> bool:
@@ -80,26 +80,24 @@ def reclaim(repository: Repository) -> bool:
     if changed:
         raise ConflictError(
             "store_mismatch",
-            f"The database that the store was recovered into has {changed[0]} since, so go on with that one. "
-            "`docker cp` gets at the files that this one's containers had not saved.",
+            f"The database that the store was recovered into has {changed[0]} since, so use that one. "
+            "Use `docker cp` to copy unsaved files out of this database's containers.",
         )
     check_not_behind(repository)
     # An image that only the other database has stored is in packs that this index lacks.
     images = repository.load_all(ImageRecord, repository.ids(ImageRecord))
-    repository.delete(
-        ImageRecord,
-        [key for key, image in images if image and not repository.db.run(index.intact, [image.listing])],
-    )
-    repository.write_identity(
-        InstallationRecord(id=row.id, database=row.database, earlier=found.earlier[:at])
-    )
+    unindexed = [
+        key for key, image in images if image and not repository.db.run(index.intact, [image.listing])
+    ]
+    repository.delete(ImageRecord, unindexed)
+    identity = InstallationRecord(id=row.id, database=row.database, earlier=found.earlier[:at])
+    repository.write_identity(identity)
     return True
 
 
 def _records(repository: Repository) -> list[SandboxRecord]:
-    return [
-        record for _, record in repository.load_all(SandboxRecord, repository.ids(SandboxRecord)) if record
-    ]
+    loaded = repository.load_all(SandboxRecord, repository.ids(SandboxRecord))
+    return [record for _, record in loaded if record]
 
 
 def _holds_anything(record: SandboxRecord) -> bool:

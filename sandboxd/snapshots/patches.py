@@ -57,14 +57,15 @@ def _hunks(before: list[str], after: list[str]) -> Iterator[str]:
         yield f"@@ -{_span(group[0][1], group[-1][2])} +{_span(group[0][3], group[-1][4])} @@\n"
         for tag, a_start, a_end, b_start, b_end in group:
             lines = [(" " if tag == "equal" else "-") + line for line in before[a_start:a_end]]
-            lines += [] if tag == "equal" else [f"+{line}" for line in after[b_start:b_end]]
+            if tag != "equal":
+                lines += [f"+{line}" for line in after[b_start:b_end]]
             for line in lines:
                 yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 
 def _span(start: int, end: int) -> str:
     """Format a range of lines for a hunk's header. An empty range names the line before it."""
-    return f"{start + (end > start)},{end - start}"
+    return f"{start + 1 if end > start else start},{end - start}"
 
 
 def _label(side: str, path: str, entry: Entry | None) -> str:
@@ -72,7 +73,7 @@ def _label(side: str, path: str, entry: Entry | None) -> str:
         return "/dev/null"
     if not path.isprintable():
         return json.dumps(side + path, ensure_ascii=False)
-    return side + path + "\t" * (" " in path)  # the tab tells `patch` where the name ends
+    return side + path + ("\t" if " " in path else "")  # the tab tells `patch` where the name ends
 
 
 def _lines(trees: Trees, entry: Entry | None, known: Mapping[str, bytes]) -> list[str] | None:

@@ -116,10 +116,11 @@ class Repository:
                 self.db.run(index.mark_missing, missing)
                 raise DamageError(f"no pack holds the blob {min(missing)}")
             runs = list(_runs(places))
-            for part in (self.transfers.map if runs[1:] else map)(self._read_run, runs):
+            for part in (self.transfers.map if len(runs) > 1 else map)(self._read_run, runs):
                 blobs |= part
             wanted -= blobs.keys()
-            before, failed = set(failed), [place for place in places if place.id in wanted]
+            before = set(failed)
+            failed = [place for place in places if place.id in wanted]
             if twice := before.intersection(failed):
                 raise self._damage(twice)
             for pack in {place.pack for place in failed}:
@@ -171,11 +172,10 @@ class Repository:
         """Read neighbouring blobs of one pack with one request, and return those that are intact."""
         pack, start = run[0].pack, run[0].start
         length = run[-1].start + run[-1].length - start
-        data = (
-            self.cache.get(pack, start, length)
-            if self.cache
-            else self.store.get(packs.key(pack), start, length)
-        )
+        if self.cache:
+            data = self.cache.get(pack, start, length)
+        else:
+            data = self.store.get(packs.key(pack), start, length)
         blobs = {
             place.id: packs.decompress(packs.frame(data or b"", place, start), place.id) for place in run
         }
@@ -196,10 +196,8 @@ class Repository:
         holds = checksum_holds(data)
         try:
             if holds is not False and Stored.model_validate_json(data).format > FORMAT:
-                detail = (
-                    f"{key} in the store {self.store.url} was written by a newer sandboxd. Upgrade this one."
-                )
-                raise ConflictError("store_too_new", detail)
+                detail = f"{key} in the store {self.store.url} was written by a newer sandboxd."
+                raise ConflictError("store_too_new", f"{detail} Upgrade this one.")
             if not holds:
                 raise DamageError(f"{key} fails its checksum")
             return kind.model_validate_json(data)

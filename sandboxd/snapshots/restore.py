@@ -22,7 +22,8 @@ async def restore(link: Link, repository: Repository, base: str, tree: str) -> N
 
     def changes(trees: Trees) -> Iterator[Difference]:
         trees.nodes([base, tree])  # both sides in one request
-        trees.prefetch(roots := (trees.root(base), trees.root(tree)))
+        roots = trees.root(base), trees.root(tree)
+        trees.prefetch(roots)
         return differences(trees, *roots)
 
     with link.channel("restore", tree=tree) as channel:
@@ -44,11 +45,8 @@ async def put_back(
             if not found:
                 yield Difference(parent, None, find(trees, tree, "/", parent, follow=False)[1])
             elif not found.is_dir:
-                raise InvalidRequestError(
-                    "invalid_path",
-                    f"{shown(parent)} is no longer a directory. Move it away.",
-                    errno="ENOTDIR",
-                )
+                detail = f"{shown(parent)} is no longer a directory. Move it away."
+                raise InvalidRequestError("invalid_path", detail, errno="ENOTDIR")
         yield from differences(trees, None, entry, path)
 
     trees = Trees(repository)

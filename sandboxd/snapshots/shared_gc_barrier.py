@@ -29,7 +29,8 @@ class SharedGcBarrier(GcBarrier):
     def turn_over(self) -> None:
         """Take a new lock for future jobs, and release each earlier lock whose jobs have all ended."""
         if len(self._earlier) < MOST_EARLIER:
-            self._lease.lock(Kind.JOBS, key := secrets.randbits(31))
+            key = secrets.randbits(31)
+            self._lease.lock(Kind.JOBS, key)
             if self._current is not None:
                 self._earlier[self._current] = self._jobs.copy()
             self._current = key

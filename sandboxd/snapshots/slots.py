@@ -36,7 +36,8 @@ class ExpiringSlot:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Count the time spent in this block against the slot's time limit."""
-        began, timer = time.monotonic(), asyncio.get_running_loop().call_later(self._left, self._give_up)
+        began = time.monotonic()
+        timer = asyncio.get_running_loop().call_later(self._left, self._give_up)
         try:
             yield
         finally:

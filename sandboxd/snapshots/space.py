@@ -21,10 +21,8 @@ def free_bytes(folder: Path | None) -> int | None:
 def check_room(folder: Path | None, size: int) -> None:
     """Raise DiskFullError if writing `size` bytes would leave less than FLOOR free."""
     if (free := free_bytes(folder)) is not None and free - size < FLOOR:
-        detail = (
-            f"The disk of {folder} is full. Free some of it; `sandboxd store usage` shows what would help."
-        )
-        raise DiskFullError("disk_full", detail)
+        advice = "Free some of it; `sandboxd store usage` shows what would help."
+        raise DiskFullError("disk_full", f"The disk of {folder} is full. {advice}")
 
 
 def tend_ballast(folder: Path | None, *, only_release: bool = False) -> None:

@@ -58,10 +58,8 @@ def write_directory(writer: Writer, entries: Iterable[Entry]) -> str:
     pages: list[list[Entry]] = [[]]
     for entry in ordered:
         pages[-1].append(entry)
-        if (
-            zlib.crc32(entry.name.encode(errors="surrogateescape")) % PAGE_AVERAGE == 0
-            or pages[-1][PAGE_MOST:]
-        ):
+        name_hash = zlib.crc32(entry.name.encode(errors="surrogateescape"))
+        if name_hash % PAGE_AVERAGE == 0 or len(pages[-1]) > PAGE_MOST:
             pages.append([])
     return writer.add(_encode({"pages": [writer.add(_encode({"entries": page})) for page in pages if page]}))
 

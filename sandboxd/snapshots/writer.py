@@ -47,9 +47,8 @@ class Writer:
     def _submit(self, leave: int) -> None:
         """Start uploading the current batch, then wait until at most `max_pending` uploads are left."""
         if self._batch:
-            self._uploads.append(
-                (self._repository.transfers.submit(self._upload, self._batch), set(self._batch))
-            )
+            upload = self._repository.transfers.submit(self._upload, self._batch)
+            self._uploads.append((upload, set(self._batch)))
             self._batch, self._size = {}, 0
         while len(self._uploads) > leave:
             self.stored_bytes += self._uploads.popleft()[0].result()
@@ -59,7 +58,8 @@ class Writer:
         repository = self._repository
         repository.gc_barrier.claim(blobs=batch)
         if self._mend:
-            known = {place.id for place in repository.check(repository.db.run(index.locate, list(batch)))}
+            places = repository.db.run(index.locate, list(batch))
+            known = {place.id for place in repository.check(places)}
         else:
             known = repository.db.run(index.intact, list(batch))
         frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in known}

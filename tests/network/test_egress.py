@@ -105,7 +105,7 @@ def test_a_refusal_names_its_rule_in_the_result_and_the_log(daemon, name):
     result = box.exec(f"curl -s plain.test/echo/ https://other.test closed.test >/dev/null; {FETCH}")
     rule = "was refused: `network.mode` is `allowlist`, and no rule in `network.allow` matches it."
     assert result.notices[::2] == [f"A connection to {host}.test:443 {rule}" for host in ("other", "site")]
-    assert "closed.test:80 was not reached: it took no connection" in result.notices[1]
+    assert "closed.test:80 was not reached: it did not accept a connection" in result.notices[1]
     box.update(network={"mode": "none"})
     assert (
         run(box, "curl -s plain.test") == "sandboxd: plain.test:80 was refused: `network.mode` is `none`.\n"
@@ -140,7 +140,7 @@ def test_a_stalled_download_holds_up_nothing_and_a_new_policy_cuts_it(online, si
     online.signal(stalled.id)
 
 
-@pytest.mark.parametrize("said", ["hello\\r\\n\\r\\n", "GET /page HTTP/1.1\\r\\nHost: x\\r\\n\\r\\n"])
+@pytest.mark.parametrize("sent", ["hello\\r\\n\\r\\n", "GET /page HTTP/1.1\\r\\nHost: x\\r\\n\\r\\n"])
 def test_what_is_no_request_to_a_proxy_is_told_so(online, said):
     answer = run(online, f"exec 3<>/dev/tcp/127.0.0.1/7449; printf '{said}' >&3; head -1 <&3")
     assert answer.startswith("HTTP/1.1 400") and "proxy" in answer

@@ -121,7 +121,7 @@ def test_an_outage_is_named_and_passes(wire):
 @pytest.mark.parametrize("size", [1, 32 << 20], ids=["waiting", "sending"])
 @pytest.mark.slow
 def test_a_silent_server_is_given_up_on(open_s3, monkeypatch, size):
-    monkeypatch.setattr(s3, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(s3, "TIMEOUT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         store = open_s3(AWS_ENDPOINT_URL=f"http://127.0.0.1:{listener.getsockname()[1]}")
         with fails(UnavailableError, "store_unavailable", "did not answer"):

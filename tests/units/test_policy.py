@@ -89,7 +89,7 @@ def test_only_the_operator_opens_private_addresses():
     assert "is a private address" in verdict(
         "example.com", 80, "10.0.0.1", allow=["example.com", "10.0.0.0/8"]
     )
-    assert "the daemon's own address" in verdict("example.com", 80, ours=True)
+    assert "the daemon's own address" in verdict("example.com", 80, this_machine=True)
     for listed in ("mirror.example.com", "10.0.0.0/8", "10.0.0.1:80"):
         assert verdict("mirror.example.com", 80, "::ffff:10.0.0.1", [listed]).endswith(f"has {listed}")
         assert "`none`" in verdict("mirror.example.com", 80, "10.0.0.1", [listed], mode="none")

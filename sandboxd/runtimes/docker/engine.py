@@ -65,9 +65,8 @@ def _translate(error: BaseException) -> SandboxdError:
     if isinstance(error, APIError):
         if "no space left on device" in str(error.explanation).lower():
             return DiskFullError("disk_full", "The Docker engine's disk is full. Free some space there.")
-        return UnavailableError(
-            "engine_unavailable", f"The Docker engine failed: {error.explanation or error}"
-        )
+        detail = f"The Docker engine failed: {error.explanation or error}"
+        return UnavailableError("engine_unavailable", detail)
     if "paramiko" in str(error):
         detail = "An engine at ssh:// needs paramiko. Install sandboxd with its extra: '.[ssh]'."
         return InvalidRequestError("invalid_config", detail)

@@ -36,10 +36,8 @@ def mount(name: str, *, read_only: bool = True) -> Mount:
 def fill(api: docker.APIClient, name: str, installation: str, image_id: str, mark: str) -> None:
     """Create the volume and install the guest in it. This also completes an interrupted attempt."""
     api.create_volume(name, labels={INSTALLATION: installation})
-    labels, container = (
-        {INSTALLATION: installation, SCRATCH: "1"},
-        f"sandboxd-guest-{mark}{secrets.token_hex(8)}",
-    )
+    labels = {INSTALLATION: installation, SCRATCH: "1"}
+    container = f"sandboxd-guest-{mark}{secrets.token_hex(8)}"
     with installed(api, image_id, labels, [mount(name, read_only=False)], container):
         pass
 

@@ -67,9 +67,8 @@ def pull(api: docker.APIClient, reference: str) -> Image:
         except DockerException as error:
             if not isinstance(error.__cause__, StoreError):
                 raise
-            hint = (
-                f" It was tried without a login, because Docker's credential helper failed: {error.__cause__}"
-            )
+            cause = error.__cause__
+            hint = f" It was tried without a login, because Docker's credential helper failed: {cause}"
             events = api.pull(reference, stream=True, decode=True, auth_config={})
         for event in events:
             failure = event.get("error", failure)
@@ -92,7 +91,8 @@ def ensure_empty(api: docker.APIClient) -> Image:
 
 def ensure_default(api: docker.APIClient, base: str) -> Image:
     """Return the default image, building it on `base` if needed."""
-    if image := find(api, name := default_name(base)):
+    name = default_name(base)
+    if image := find(api, name):
         return image
     log.info("Building the default image, %s. This happens once, and takes a few minutes.", name)
     recipe = io.BytesIO(DOCKERFILE.replace("@BASE@", _base_id(api, base)).encode())

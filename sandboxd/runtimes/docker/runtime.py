@@ -65,9 +65,9 @@ class DockerRuntime:
         await self._engine(lambda api: api.ping())
 
     async def identify(self) -> None:
-        found = self._host = await self._engine(host.describe)
-        self.place, self.engine, self.folder = found.place, found.engine, found.folder
-        self.architecture, self.unenforced_limits = found.architecture, found.unenforced_limits
+        self._host = await self._engine(host.describe)
+        self.place, self.engine, self.folder = self._host.place, self._host.engine, self._host.folder
+        self.architecture, self.unenforced_limits = self._host.architecture, self._host.unenforced_limits
 
     async def find_image(self, reference: str) -> Image | None:
         return await self._engine(lambda api: images.find(api, reference))
@@ -113,7 +113,7 @@ class DockerRuntime:
         def create(api: docker.APIClient) -> None:
             options = api.create_host_config(
                 mounts=[guest_volume.mount(volume)],
-                network_mode=(direct and self._direct_network) or "none",
+                network_mode=self._direct_network if direct and self._direct_network else "none",
                 sysctls=self._sysctls,
                 extra_hosts={HOSTNAME: "127.0.0.1"},  # without this, sudo warns and Java throws
                 cap_drop=["ALL"],
@@ -151,7 +151,8 @@ class DockerRuntime:
             )
         except UnavailableError as error:
             if "disable_ipv6" in error.detail:  # the kernel has no IPv6, so retry at once without that sysctl
-                self._sysctls, error.retry_after = {k: v for k, v in SYSCTLS.items() if k != IPV6}, 0
+                self._sysctls = {key: value for key, value in SYSCTLS.items() if key != IPV6}
+                error.retry_after = 0
             raise
         if not self._host.gave(info):  # another engine has taken over the socket, and has this container
             await self.identify()

@@ -45,7 +45,7 @@ class Cluster:
         await self._ask("create_namespaced_pod", self.namespace, pod)
 
     async def patch(self, name: str, changes: Pod, *, resize: bool = False) -> Pod:
-        verb = "patch_namespaced_pod" + "_resize" * resize
+        verb = "patch_namespaced_pod_resize" if resize else "patch_namespaced_pod"
         return dict(json.loads(await self._ask(verb, name, self.namespace, changes)))
 
     async def delete(self, name: str, installation: str) -> None:

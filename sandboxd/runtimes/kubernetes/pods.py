@@ -54,11 +54,10 @@ class Pods:
         """
         options = self.options
         unplug = options.isolation == "interface" and not direct
-        init = self._container(
-            INIT, self.guest_image, [*command_line("tools.pod_init"), *["unplug"] * unplug], limits
-        )
+        init_command = command_line("tools.pod_init") + (["unplug"] if unplug else [])
+        init = self._container(INIT, self.guest_image, init_command, limits)
         init |= {"volumeMounts": [{"name": INIT, "mountPath": DELIVERY}]}
-        init |= {"securityContext": _as_root(["NET_ADMIN"] * unplug)}
+        init |= {"securityContext": _as_root(["NET_ADMIN"] if unplug else [])}
         main = self._container(MAIN, image, command_line("server"), limits)
         main |= {"volumeMounts": [{"name": INIT, "mountPath": PROGRAM, "readOnly": True}]}
         main |= {"securityContext": _as_root(CAPABILITIES)}
@@ -113,7 +112,8 @@ class Pods:
         ready = condition(pod, "Ready")
         running = "running" in status(pod).get("state", {})
         silent = running and ready.get("status") == "False" and ready.get("reason") not in KUBELETS_REASONS
-        moments = [silent and ready.get("lastTransitionTime"), pod["metadata"].get("deletionTimestamp")]
+        silent_since = ready.get("lastTransitionTime") if silent else None
+        moments = [silent_since, pod["metadata"].get("deletionTimestamp")]
         return any(moment and age(moment).total_seconds() > self.options.node_deadline for moment in moments)
 
     def _container(self, name: str, image: str, command: list[str], limits: Limits) -> dict[str, Any]:

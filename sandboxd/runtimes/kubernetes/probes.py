@@ -34,21 +34,20 @@ async def describe(cluster: Cluster, pods: Pods, reference: str, name: str) -> I
     """Learn an image's id, user, directory and environment, by running a probe in it."""
     pod, facts = await _ask(cluster, pods, reference)
     image_id = status(pod)["imageID"].rpartition("://")[2]
-    return Image(
-        id=image_id, name=name, architecture=ARCHITECTURE, **facts.model_dump(include={"user", "cwd", "env"})
-    )
+    defaults = facts.model_dump(include={"user", "cwd", "env"})
+    return Image(id=image_id, name=name, architecture=ARCHITECTURE, **defaults)
 
 
 async def check_cluster(cluster: Cluster, pods: Pods) -> None:
     """Raise `not_isolated` if sandboxes could reach the cluster's network, and warn of other risks."""
     _, facts = await _ask(cluster, pods, pods.guest_image)
     if facts.interfaces and pods.options.isolation == "none":
-        log.warning("Sandboxes may reach the cluster's network, past their own network settings.")
+        log.warning("Sandboxes may reach the cluster's network, bypassing their network settings.")
     elif facts.interfaces and (fault := await _find_leak(cluster, pods)):
         raise ConflictError(
             "not_isolated",
             f"{fault} Set SANDBOXD_KUBERNETES_ISOLATION to `interface`, which needs no NetworkPolicy, "
-            "or to `none` to serve all the same.",
+            "or to `none` to run without isolation.",
         )
     if facts.dies_whole:
         log.warning(
@@ -93,9 +92,8 @@ async def _ask(
     try:
         return pod, Facts.model_validate_json(said.strip().rpartition(b"\n")[2])
     except ValidationError as error:
-        raise InvalidRequestError(
-            "invalid_request", f"The guest cannot run in {image}: {said[-300:]!r}"
-        ) from error
+        detail = f"The guest cannot run in {image}: {said[-300:]!r}"
+        raise InvalidRequestError("invalid_request", detail) from error
 
 
 @asynccontextmanager
@@ -103,7 +101,8 @@ async def _probe(
     cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
 ) -> AsyncIterator[str]:
     """Create a probe's pod, yield its name, and delete it afterwards."""
-    pod = pods.make(name := f"sandboxd-probe-{secrets.token_hex(8)}", image, LIMITS, "probe", direct=direct)
+    name = f"sandboxd-probe-{secrets.token_hex(8)}"
+    pod = pods.make(name, image, LIMITS, "probe", direct=direct)
     pod["spec"]["containers"][0] |= {
         "command": [*command_line("tools.probe"), *words],
         "securityContext": {"capabilities": {"drop": ["ALL"]}},

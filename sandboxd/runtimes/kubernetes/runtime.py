@@ -62,17 +62,17 @@ class KubernetesRuntime:
     async def pull_image(self, reference: str) -> Image:
         """Describe an image by running a probe in it. The result is cached, and concurrent calls share it."""
         now = time.monotonic()
-        self._images = {key: known for key, known in self._images.items() if known[1] > now}
+        self._images = {key: (task, expiry) for key, (task, expiry) in self._images.items() if expiry > now}
         if reference not in self._images:
             asking = probes.describe(self._cluster, self._pods, self._reference(reference), reference)
             self._images[reference] = asyncio.create_task(asking), now + TAG_SECONDS
-        known = self._images[reference]
+        task, _ = self._images[reference]
         try:
-            image = await asyncio.shield(known[0])
+            image = await asyncio.shield(task)
         except Exception:
             self._images.pop(reference, None)
             raise
-        self._images[image.id] = known[0], now + ID_SECONDS
+        self._images[image.id] = task, now + ID_SECONDS
         return image
 
     async def empty_image(self) -> Image:
@@ -97,8 +97,9 @@ class KubernetesRuntime:
 
     async def claim(self, name: str, new: str) -> None:
         pod = await self._cluster.patch(name, {"metadata": {"labels": {ROLE: "sandbox"}}})
-        if (found := self._container(pod)).ending or not found.running:
-            raise UnavailableError("engine_unavailable", f"The pod {name} is on its way out.")
+        found = self._container(pod)
+        if found.ending or not found.running:
+            raise UnavailableError("engine_unavailable", f"The pod {name} has ended, or is being deleted.")
 
     async def start(self, name: str) -> None:
         """Wait until the pod runs, and then label it as a sandbox's.
@@ -141,9 +142,8 @@ class KubernetesRuntime:
             young = pods.age(pod["metadata"]["creationTimestamp"]) < timedelta(seconds=2 * START_SECONDS)
             return pod["metadata"]["labels"].get(ROLE) == "probe" and young
 
-        return [
-            self._container(pod) for pod in await self._cluster.select(self._ours) if not may_be_in_use(pod)
-        ]
+        own_pods = await self._cluster.select(self._ours)
+        return [self._container(pod) for pod in own_pods if not may_be_in_use(pod)]
 
     async def tidy(self) -> None:
         """Do nothing, since a deleted pod leaves nothing behind."""

@@ -20,7 +20,8 @@ async def started(cluster: Cluster, name: str, *, to_its_end: bool = False) -> P
         state, waited = status(pod).get("state", {}), time.monotonic() - began
         if pod["metadata"].get("deletionTimestamp"):
             break
-        if state.get("terminated", {}).get("exitCode") == 0 if to_its_end else "running" in state:
+        succeeded = state.get("terminated", {}).get("exitCode") == 0
+        if succeeded if to_its_end else "running" in state:
             return pod
         _check(pod, waited)
         await asyncio.sleep(min(1, 0.05 + waited / 20))
@@ -39,18 +40,15 @@ def _check(pod: Pod, waited: float) -> None:
                     advice = "Run `sandboxd build-images`, and check SANDBOXD_KUBERNETES_REGISTRY."
                     raise UnavailableError("image_unavailable", f"{detail}. {advice}")
                 raise InvalidRequestError("image_not_found", detail)
-    if waited > ROOM_SECONDS and (placing := condition(pod, "PodScheduled")).get("status") == "False":
+    placing = condition(pod, "PodScheduled")
+    if waited > ROOM_SECONDS and placing.get("status") == "False":
         raise AtCapacityError("at_capacity", f"No node has room: {placing.get('message')}", retry_after=10)
-    placed = condition(pod, "PodScheduled").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
+    placed = placing.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
     node = pod["spec"].get("nodeName")
-    if (
-        node
-        and not pod["status"].get("startTime")
-        and min(waited, age(placed).total_seconds()) > NODE_SECONDS
-    ):
+    waits_for_node = node and not pod["status"].get("startTime")
+    if waits_for_node and min(waited, age(placed).total_seconds()) > NODE_SECONDS:
         raise UnavailableError("engine_unavailable", f"The node {node} does not answer.", retry_after=1)
     if has_ended(pod) or waited > START_SECONDS:
         why = " ".join(filter(None, said))[-1000:] or "see its events"
-        raise UnavailableError(
-            "engine_unavailable", f"The pod {pod['metadata']['name']} did not start: {why}"
-        )
+        detail = f"The pod {pod['metadata']['name']} did not start: {why}"
+        raise UnavailableError("engine_unavailable", detail)

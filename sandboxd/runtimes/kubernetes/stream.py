@@ -50,10 +50,10 @@ def _way_in(settings: Any) -> tuple[str, dict[str, str], dict[str, Any]]:
     headers = {each["key"]: each["value"] for each in settings.auth_settings().values() if each["value"]}
     options: dict[str, Any] = {"proxy": settings.proxy or None}
     if settings.host.startswith("https"):
-        options["ssl"] = _tls(
-            settings.verify_ssl, settings.ssl_ca_cert, settings.cert_file, settings.key_file
-        )
-        options |= {"server_hostname": settings.tls_server_name} if settings.tls_server_name else {}
+        files = settings.ssl_ca_cert, settings.cert_file, settings.key_file
+        options["ssl"] = _tls(settings.verify_ssl, *files)
+        if settings.tls_server_name:
+            options["server_hostname"] = settings.tls_server_name
     return settings.host.rstrip("/"), headers, options
 
 
@@ -103,7 +103,8 @@ class _Transport(asyncio.Transport):
     async def _send(self) -> None:
         try:
             while True:
-                await self._socket.send(message := await self._outbox.get())
+                message = await self._outbox.get()
+                await self._socket.send(message)
                 self._unsent -= len(message) - len(STDIN)
         except WebSocketException:
             self.abort()
@@ -118,9 +119,8 @@ class _Transport(asyncio.Transport):
                 else:
                     said = (said + message[1:])[-500:]
         except WebSocketException as error:
-            self._protocol.connection_lost(
-                ConnectionError(said.decode(errors="replace").strip() or str(error))
-            )
+            reason = said.decode(errors="replace").strip() or str(error)
+            self._protocol.connection_lost(ConnectionError(reason))
         finally:
             self._tasks[0].cancel()
             self.abort()

@@ -66,9 +66,8 @@ def collect(repository: Repository, report: Report, *, dry_run: bool = False) ->
 def _carry_out(repository: Repository, report: Report, plan: Plan) -> None:
     """Delete and repack what the plan says. Steps that free space without needing any come first."""
     doomed = plan.stray_packs + plan.empty_packs + plan.wasteful_packs
-    if changes := bool(
-        doomed or plan.stray_manifests or plan.tombstones or not repository.read_collections()
-    ):
+    changes = bool(doomed or plan.stray_manifests or plan.tombstones or not repository.read_collections())
+    if changes:
         with suppress(UnavailableError):  # a full store must still be collected
             repository.count_collection()
     repository.delete(Manifest, plan.stray_manifests)
@@ -107,26 +106,25 @@ def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
     images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
     in_use, long_ago = db.run(sandboxes.images_in_use), now() - UNUSED_IMAGE_LIFE
     sizes = db.run(index.packs)
+    image_roots = [ref for image in images.values() if image for ref in image_refs(image)]
     live = mark(
         repository,
         report,
         snapshots=tree_refs({tree for tree, _ in trees}),
-        in_use=[
-            *tree_refs(claimed),
-            *(ref for image in images.values() if image for ref in image_refs(image)),
-        ],
+        in_use=tree_refs(claimed) + image_roots,
         bases=tree_refs({base for _, base in trees}),
     )
 
     used = dict.fromkeys(sizes, 0)
-    for pack in counted(report, "Weighing packs", sizes, len(sizes)):
+    for pack in counted(report, "Measuring packs", sizes, len(sizes)):
         places = db.run(index.in_pack, pack)
         used[pack] = sum(place.length + packs.ROW.size for place in places if place.id in live)
     small = [pack for pack, size in sizes.items() if used[pack] and size < SMALL_PACK]
     wasteful = {
         pack for pack, size in sizes.items() if 0 < used[pack] < (size - packs.TRAILER.size) * (1 - MAX_WASTE)
     }
-    wasteful |= set(small) if len(small) > MANY_SMALL_PACKS else set()
+    if len(small) > MANY_SMALL_PACKS:
+        wasteful |= set(small)
     wasteful |= {pack for blob, pack in db.run(index.damaged).items() if blob not in live and used.get(pack)}
     empty, stray = [pack for pack in sizes if not used[pack]], stored.keys() - sizes.keys()
     if any(used.get(pack) for pack in indexed.keys() - stored.keys()):

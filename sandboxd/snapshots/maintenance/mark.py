@@ -32,7 +32,7 @@ def mark(
         while batch := list(islice(roots, BATCH)):  # together, so that their packs are read concurrently
             walk(repository, batch, enter)
     except DamageError as error:
-        error.detail += " Nothing can be collected until the snapshots that it names are mended or deleted."
+        error.detail += " Nothing can be collected until the snapshots that it names are repaired or deleted."
         raise
     walk(repository, in_use, enter, past_damage=True)
     needed = live.intersection(repository.db.run(index.damaged))

@@ -38,9 +38,8 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
         warnings.append(f"The object `{INSTALLATION}` is damaged, so the installation has a new id.")
     record_ids = repository.ids(SandboxRecord)
     if not old and not record_ids:
-        raise NotFoundError(
-            "store_empty", f"There is no store at {repository.store.url}. Check SANDBOXD_STORE_URL."
-        )
+        detail = f"There is no store at {repository.store.url}. Check SANDBOXD_STORE_URL."
+        raise NotFoundError("store_empty", detail)
 
     db.run(index.clear)
     warnings += _index_packs(repository, report)
@@ -65,7 +64,7 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
         earlier=[*old.earlier, old.database] if old else [],
     )
     if not (collections := repository.read_collections()):
-        warnings.append(f"The object `{COLLECTIONS}` is damaged. The next collection writes it anew.")
+        warnings.append(f"The object `{COLLECTIONS}` is damaged. The next collection rewrites it.")
     count = collections.count if collections else 0
     repository.write_identity(identity)
     ours = InstallationRow(id=identity.id, database=identity.database, paired=True, collections=count)
@@ -141,7 +140,7 @@ def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[S
     record = SandboxRecord(
         id=sandbox_id,
         name=last.sandbox,
-        generation=-1,
+        generation=-1,  # marks the record as not in the store
         database="",
         created_at=line[0].created_at,
         deleted=False,
@@ -163,7 +162,8 @@ def _rows(
         if not deleted and name in names:  # its deletion, or its failed creation, never reached the store
             name = f"{name[:100]}-{record.id}"
             warnings.append(f"An earlier sandbox was also named {record.name!r}. It is now {name!r}.")
-        names |= set() if deleted else {name}
+        if not deleted:
+            names.add(name)
         kept = {m.id: m for m in lines[record.id] if not deleted or m.id in record.snapshot_labels}
         if record.deleted and not kept:
             continue
@@ -171,15 +171,16 @@ def _rows(
         if not deleted and record.head and record.head not in kept:
             instead = f"snapshot {head.id} of {head.created_at:%F %T} UTC" if head else "its image"
             warnings.append(f"The head of {record.name!r} is lost. It will wake from {instead}.")
+        head_id = head.id if head else None
         boxes.append(
             SandboxRow(
                 **record.model_dump(include={"id", "created_at", "settings", "image", "ports", "set_up"}),
                 name=name,
                 generation=record.generation + 1,
                 state="deleted" if deleted else "stopped",
-                head=head and head.id,
-                saved_at=head and head.created_at,
-                published=record.generation >= 0 and (name, head and head.id) == (record.name, record.head),
+                head=head_id,
+                saved_at=head.created_at if head else None,
+                published=record.generation >= 0 and (name, head_id) == (record.name, record.head),
             )
         )
         shots += [manifest.row(record.snapshot_labels.get(manifest.id)) for manifest in kept.values()]

@@ -91,5 +91,7 @@ def _inside(ref: Ref, data: bytes) -> Iterator[Ref]:
     node = json.loads(data)
     yield from tree_refs(node.get("pages", ()))
     for entry in map(Entry._make, node.get("entries", ())):
-        if entry.content and (entry.is_dir or entry.is_file):
-            yield Ref("node" if entry.is_dir else "extents" if entry.size > CHUNK else "chunk", entry.content)
+        if entry.content and entry.is_dir:
+            yield Ref("node", entry.content)
+        elif entry.content and entry.is_file:
+            yield Ref("extents" if entry.size > CHUNK else "chunk", entry.content)

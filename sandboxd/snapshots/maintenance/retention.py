@@ -20,9 +20,8 @@ def expired(db: Transaction) -> set[str]:
     found, moment = set(), now()
     for row in sandboxes.everything(db):
         if row.published:  # otherwise the store's record may still name an earlier head
-            found |= expired_of(
-                lines[row.id], row.head, Settings.model_validate(row.settings).retention, moment
-            )
+            rule = Settings.model_validate(row.settings).retention
+            found |= expired_of(lines[row.id], row.head, rule, moment)
     return found
 
 

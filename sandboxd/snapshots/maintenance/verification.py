@@ -41,16 +41,16 @@ def verify(repository: Repository, report: Report) -> VerificationReport:
     bad: dict[str, str] = {}  # blob -> the key of its pack
     spare: list[Place] = []
     for checked in counted(report, "Reading packs", _read(repository, sizes), len(sizes)):
-        faults |= {packs.key(checked.pack): checked.fault} if checked.fault else {}
+        if checked.fault:
+            faults[packs.key(checked.pack)] = checked.fault
         good.update(place.id for place in checked.intact)
         bad |= {place.id: packs.key(place.pack) for place in checked.broken}
         spare += checked.spare
     good |= spares.adopt(repository, [place for place in spare if place.id in bad])
 
     whole_images = [image for image in images.values() if image]
-    roots = tree_refs({row.tree for row in rows}) + [
-        ref for image in whole_images for ref in image_refs(image)
-    ]
+    roots = tree_refs({row.tree for row in rows})
+    roots += [ref for image in whole_images for ref in image_refs(image)]
     affected = _trace(repository, report, roots, good, bad)
     faults |= {key: "missing" for key in affected if key not in faults}
     found = [
@@ -63,7 +63,8 @@ def verify(repository: Repository, report: Report) -> VerificationReport:
         for key, fault in sorted(faults.items())
     ]
     found += [_damage(repository, ImageRecord.key(key)) for key, image in images.items() if not image]
-    found += [] if repository.read_collections() else [_damage(repository, COLLECTIONS)]
+    if not repository.read_collections():
+        found.append(_damage(repository, COLLECTIONS))
     found += _check_manifests(repository, report, rows)
     found += _check_records(repository, report, repository.db.run(sandboxes.everything))
     return VerificationReport(
@@ -123,11 +124,8 @@ def _check_manifests(repository: Repository, report: Report, rows: list[Snapshot
     """Report each snapshot whose manifest is lost, or disagrees with the database."""
     loaded = zip(rows, repository.load_all(Manifest, [row.id for row in rows]), strict=True)
     for row, (_, manifest) in counted(report, "Reading manifests", loaded, len(rows)):
-        agrees = manifest and (manifest.tree, manifest.base, manifest.sandbox_id) == (
-            row.tree,
-            row.base,
-            row.sandbox_id,
-        )
+        expected = row.tree, row.base, row.sandbox_id
+        agrees = manifest and (manifest.tree, manifest.base, manifest.sandbox_id) == expected
         if not agrees and repository.db.run(snapshots.find, row.id):  # unless it was deleted meanwhile
             yield _damage(repository, Manifest.key(row.id), row)
 

@@ -32,6 +32,7 @@ TOP_LEVEL = frozenset({"installation", "sandboxes", "snapshots", "images", "pack
 
 _URL = re.compile(r"s3://(?P<bucket>[\w.-]{3,255})(?P<path>(/(?!\.\.?(/|$))[^/?#@\x00-\x1f]+)*)/?", re.ASCII)
 _NOT_S3 = "its server does not answer as S3 does. Check AWS_ENDPOINT_URL"
+_REQUEST_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError, HTTPError, ResponseParserError)
 _SILENT = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
 _BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
@@ -120,10 +121,10 @@ class S3Store:
     def _create_bucket(self) -> None:
         region = self._client.meta.region_name
         place: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        if region in ("us-east-1", "aws-global"):  # the default region must not be named
+            place = {}
         try:
-            self._client.create_bucket(
-                Bucket=self._bucket, **({} if region in ("us-east-1", "aws-global") else place)
-            )
+            self._client.create_bucket(Bucket=self._bucket, **place)
         except exceptions.ClientError as error:
             if _code(error) != "BucketAlreadyOwnedByYou":
                 raise
@@ -137,14 +138,10 @@ class S3Store:
         while True:
             try:
                 return request(**arguments)
-            except (
-                exceptions.BotoCoreError,
-                exceptions.ClientError,
-                HTTPError,
-                ResponseParserError,
-            ) as error:
+            except _REQUEST_ERRORS as error:
                 failures += 1
-                silences += _is_silence(error)
+                if _is_silence(error):
+                    silences += 1
                 if failures == ATTEMPTS or silences == SILENCES or not _may_pass(error):
                     raise self._unavailable(_cause(error)) from None  # the original may quote a secret
             time.sleep(random.uniform(0.05, 0.1) * 2**failures)
