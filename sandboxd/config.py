@@ -22,7 +22,7 @@ def _items(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
-def _names(value: object) -> object:
+def _host_names(value: object) -> object:
     if not isinstance(value, str):
         return value
     return tuple(host_name(split_port(item)[0]) for item in _items(value))
@@ -40,7 +40,7 @@ def _hosts(value: object) -> object:
     """Parse NAME=HOST[:PORT] pairs."""
     if not isinstance(value, str):
         return value
-    pairs = [(name, *split_port(place)) for name, _, place in (item.partition("=") for item in _items(value))]
+    pairs = [(name, *split_port(host)) for name, _, host in (item.partition("=") for item in _items(value))]
     if not all(host for _, host, _ in pairs):
         raise ValueError("each must be NAME=HOST or NAME=HOST:PORT")
     return {host_name(name): (host_name(host), port) for name, host, port in pairs}
@@ -72,7 +72,7 @@ class Config(BaseSettings):
     """The address to listen on."""
     port: int = Field(default=7450, ge=0, le=65535)
     """The port to listen on."""
-    allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_host_names)] = ()
     """Host names by which browsers may reach the web console, besides localhost, separated by commas."""
     data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
         default_factory=data_dir
@@ -152,7 +152,7 @@ class Config(BaseSettings):
     """The URL of exposed ports, like https://*.preview.example.com. By default, http://*.localhost:PORT."""
     kubernetes_namespace: str = Field(default="sandboxes", pattern=r"^[a-z0-9-]{1,63}$")
     """The namespace of the sandboxes' pods."""
-    kubernetes_registry: Annotated[str, AfterValidator(lambda place: place.rstrip("/"))] | None = None
+    kubernetes_registry: Annotated[str, AfterValidator(lambda registry: registry.rstrip("/"))] | None = None
     """The registry that `sandboxd build-images` pushed to. If unset, the nodes must have those images."""
     kubernetes_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     """The pods' imagePullPolicy."""
@@ -169,8 +169,8 @@ class Config(BaseSettings):
 
     def lease_seconds(self) -> float | None:
         """Return the length of this daemon's lease, or None if it does not share its database."""
-        on_server = (self.database_url or "").startswith("postgres")
-        if self.shared and not on_server:
+        on_postgres = (self.database_url or "").startswith("postgres")
+        if self.shared and not on_postgres:
             raise InvalidRequestError("invalid_config", "SANDBOXD_SHARED needs a postgresql:// database.")
-        shared = (on_server and self.runtime == "kubernetes") if self.shared is None else self.shared
+        shared = (on_postgres and self.runtime == "kubernetes") if self.shared is None else self.shared
         return self.lease if shared else None

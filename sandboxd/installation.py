@@ -19,7 +19,7 @@ from .snapshots.stores import open_store
 @contextmanager
 def open_installation(config: Config, lease_seconds: float | None = None) -> Iterator[Repository]:
     """Lock the data folder, and yield the repository. The database is not contacted until `connect`."""
-    with _claim(config.data_dir):
+    with _lock_folder(config.data_dir):
         store = open_store(config.store_url, config.data_dir)
         tend_ballast(config.data_dir, only_release=True)  # SQLite needs room even to open
         db = Database(database_url(config), lease_seconds)
@@ -39,7 +39,7 @@ def connect(repository: Repository) -> None:
 
 
 @contextmanager
-def _claim(data_dir: Path) -> Iterator[None]:
+def _lock_folder(data_dir: Path) -> Iterator[None]:
     """Lock the data folder. The kernel releases the lock when the process ends, even after a crash."""
     try:
         data_dir.mkdir(0o700, parents=True, exist_ok=True)

@@ -12,13 +12,13 @@ from .errors import SandboxdError
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 # Only these errors' messages are logged. Other errors may quote their input, such as a command or a secret.
-QUOTABLE = (SandboxdError, AttributeError, ImportError, IndexError, NameError, RuntimeError, TypeError)
+SAFE_ERRORS = (SandboxdError, AttributeError, ImportError, IndexError, NameError, RuntimeError, TypeError)
 
 
-def start(form: str, level: str) -> None:
+def start(log_format: str, level: str) -> None:
     """Set up logging for this process. `log_format` is "text" or "json"."""
     handler = logging.StreamHandler()
-    handler.setFormatter(JsonLines() if form == "json" else TextLines())
+    handler.setFormatter(JsonLines() if log_format == "json" else TextLines())
     logging.getLogger("sandboxd").setLevel(level.upper())
     # Libraries stay at WARNING or above, since below that they log URLs, headers and keys.
     logging.basicConfig(level="ERROR" if level == "error" else "WARNING", handlers=[handler])
@@ -69,5 +69,5 @@ def _traceback(record: logging.LogRecord) -> Iterator[str]:
 
 
 def _describe(error: BaseException) -> str:
-    text = str(error) if isinstance(error, QUOTABLE) else getattr(error, "strerror", None)
+    text = str(error) if isinstance(error, SAFE_ERRORS) else getattr(error, "strerror", None)
     return type(error).__name__ + (f": {text}" if text else "")

@@ -10,13 +10,13 @@ from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 from .models import Origin
 
 # The buckets range from a warm command's time to a first snapshot's, or a command's default timeout.
-SECONDS = (0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
+BUCKETS = (0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 REQUESTS = Counter("sandboxd_requests_total", "Requests that were answered.", ["method", "route", "status"])
 REQUEST_SECONDS = Histogram(
-    "sandboxd_request_duration_seconds", "Time until the answer began.", ["method", "route"], buckets=SECONDS
+    "sandboxd_request_duration_seconds", "Time until the answer began.", ["method", "route"], buckets=BUCKETS
 )
 IN_FLIGHT = Gauge("sandboxd_requests_in_flight", "Open requests, streams and WebSockets.")
 WAKES = Counter("sandboxd_wakes_total", "Sessions that began.", ["origin"])

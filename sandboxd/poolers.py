@@ -10,6 +10,7 @@ ADVICE = (
     "Connect to PostgreSQL directly, or use session mode (in PgBouncer: pool_mode = session)."
 )
 ROUNDS = 4
+READ_PROBE = "SELECT current_setting('sandboxd.probe', true)"
 
 
 def shares_sessions(url: URL) -> bool:
@@ -26,11 +27,11 @@ def shares_sessions(url: URL) -> bool:
         connect_args={"prepare_threshold": None},
     )
     with engine.connect() as first, engine.connect() as second:
-        marked = {"first": first, "second": second}
-        for mark, connection in marked.items():
-            connection.exec_driver_sql(f"SET sandboxd.probe = '{mark}'")
+        connections = {"first": first, "second": second}
+        for name, connection in connections.items():
+            connection.exec_driver_sql(f"SET sandboxd.probe = '{name}'")
         # Query each twice in a row, or a pooler that alternates between two sessions would go unnoticed.
         return any(
-            marked[mark].exec_driver_sql("SELECT current_setting('sandboxd.probe', true)").scalar() != mark
-            for mark in ["first", "first", "second", "second"] * ROUNDS
+            connections[name].exec_driver_sql(READ_PROBE).scalar() != name
+            for name in ["first", "first", "second", "second"] * ROUNDS
         )

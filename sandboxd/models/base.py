@@ -57,7 +57,7 @@ def check_name(name: str, what: str = "sandbox name") -> str:
     return name
 
 
-def _startable(env: dict[str, str]) -> dict[str, str]:
+def _check_env_size(env: dict[str, str]) -> dict[str, str]:
     """Check that an environment is small enough for Linux to start a program with it."""
     sizes = {name: len(f"{name}={value}".encode()) for name, value in env.items()}
     for name, size in sizes.items():
@@ -75,7 +75,7 @@ Argument = Annotated[Text, Field(max_length=MAX_ARGUMENT)]
 Path = Annotated[Text, Field(min_length=1, max_length=4096)]
 User = Annotated[Text, Field(min_length=1, max_length=256)]
 Variable = Annotated[Argument, matching(r"[^=]+", "a variable's name, without =")]
-Env = Annotated[dict[Variable, Argument], Field(max_length=MAX_VARIABLES), AfterValidator(_startable)]
+Env = Annotated[dict[Variable, Argument], Field(max_length=MAX_VARIABLES), AfterValidator(_check_env_size)]
 LabelKey = Annotated[str, matching(r"[A-Za-z0-9._/@-]{1,128}", "1 to 128 of A-Z a-z 0-9 . _ - @ /")]
 Labels = Annotated[dict[LabelKey, Annotated[Text, Field(max_length=1024)]], Field(max_length=64)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR)]

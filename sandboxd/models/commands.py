@@ -103,8 +103,8 @@ class ExecResult(_Output):
         if self.exit_code == 0:
             return self
         cause = "timed out" if self.timed_out else "ran out of memory" if self.out_of_memory else "failed"
-        said = (self.stderr_bytes or self.stdout_bytes)[-2000:].decode(errors="replace").strip()
-        detail = f"The command {cause} (exit code {self.exit_code})" + (f": {said}" if said else ".")
+        output = (self.stderr_bytes or self.stdout_bytes)[-2000:].decode(errors="replace").strip()
+        detail = f"The command {cause} (exit code {self.exit_code})" + (f": {output}" if output else ".")
         error = CommandFailedError("command_failed", detail)
         error.result = self
         raise error

@@ -51,19 +51,19 @@ class Rule:
         """Parse a rule as a user writes it. Raises ValueError if it is invalid."""
         text = text.strip()
         with suppress(ValueError):
-            place, port = split_port(text)
+            host, port = split_port(text)
             with suppress(ValueError):
-                return cls(text, None, ip_network(place, strict=False), port)
-            wild = "*." if place.startswith("*.") else ""
-            name = place if place == "*" else wild + host_name(place.removeprefix(wild))
+                return cls(text, None, ip_network(host, strict=False), port)
+            wildcard = "*." if host.startswith("*.") else ""
+            name = host if host == "*" else wildcard + host_name(host.removeprefix(wildcard))
             if not name.rpartition(".")[2].isdecimal():  # a numeric last label means a mistyped address
                 return cls(text, name, None, port)
         raise ValueError(f"{text[:100]!r} is none of {FORMS}")
 
-    def names(self, host: str, port: int) -> bool:
+    def matches_name(self, host: str, port: int) -> bool:
         if not self.name or self.port not in (None, port):
             return False
         return host.endswith(self.name[1:]) if self.name[0] == "*" else host == self.name
 
-    def covers(self, address: Address, port: int) -> bool:
+    def matches_address(self, address: Address, port: int) -> bool:
         return bool(self.network and address in self.network) and self.port in (None, port)

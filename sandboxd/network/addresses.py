@@ -18,14 +18,14 @@ _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_IPV6 = ip_network("2000::/3")
 
 
-def plain(address: Address) -> Address:
+def unmap_ipv4(address: Address) -> Address:
     """Return the IPv4 address inside an IPv4-mapped IPv6 address, since that is what would be dialled."""
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
 
 
 def restricted_kind(address: Address) -> str | None:
     """Return the kind of a restricted address, such as "private", or None for a public address."""
-    address = plain(address)
+    address = unmap_ipv4(address)
     if isinstance(address, IPv6Address):
         inner = IPv4Address(address.packed[12:]) if address in _NAT64 else address.sixtofour
         if inner:  # a NAT64 or 6to4 gateway would forward to this IPv4 address

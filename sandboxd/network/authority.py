@@ -28,9 +28,9 @@ class Authority:
 
     def __init__(self, keys: Keys) -> None:
         self._key = ec.derive_private_key(1 + int.from_bytes(keys.derive("authority")[:31]), ec.SECP256R1())
-        own = self._builder(NAME, self._key, timedelta(days=3650))
-        own = own.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        self.certificate = self._sign(own.add_extension(SIGNS_CERTIFICATES, critical=True)).decode()
+        root = self._builder(NAME, self._key, timedelta(days=3650))
+        root = root.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        self.certificate = self._sign(root.add_extension(SIGNS_CERTIFICATES, critical=True)).decode()
         self._context = lru_cache(256)(self._new_context)
 
     def context(self, host: str) -> ssl.SSLContext:
@@ -55,12 +55,12 @@ class Authority:
         return context
 
     def _builder(
-        self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta
+        self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, lifetime: timedelta
     ) -> x509.CertificateBuilder:
         """Start a certificate for `subject` and its `key`, issued by this authority."""
         now, public = datetime.now(UTC), key.public_key()
         builder = x509.CertificateBuilder(
-            NAME, subject, public, x509.random_serial_number(), now - BACKDATED, now + life
+            NAME, subject, public, x509.random_serial_number(), now - BACKDATED, now + lifetime
         )
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)

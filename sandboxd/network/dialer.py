@@ -20,7 +20,7 @@ from ..config import Config
 from ..errors import InvalidRequestError
 from ..models.destinations import Address, join_port
 from ..threads import Threads
-from .addresses import plain, restricted_kind
+from .addresses import restricted_kind, unmap_ipv4
 from .authority import PEM
 from .policy import Destination, Target
 from .streams import BROKEN, Http
@@ -37,7 +37,7 @@ class Dialer:
 
     def __init__(self, config: Config) -> None:
         self.certificates = _read_certificates(config.egress_ca_file) if config.egress_ca_file else ""
-        self._hosts, self._direct = config.egress_hosts, config.egress_no_proxy
+        self._hosts, self._no_proxy = config.egress_hosts, config.egress_no_proxy
         self._proxy = urlsplit(config.egress_proxy) if config.egress_proxy else None
         self._threads = Threads("resolver", 32)
         self.proxy_headers = []
@@ -45,27 +45,27 @@ class Dialer:
             login = unquote(f"{self._proxy.username}:{self._proxy.password or ''}").encode()
             self.proxy_headers = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))]
 
-    async def resolve(self, asked: Destination) -> list[Target]:
+    async def resolve(self, destination: Destination) -> list[Target]:
         """Look up a destination's addresses. IPv4 comes first, since broken IPv6 routes are common."""
-        host, port = self.renamed(asked)
+        host, port = self.apply_hosts(destination)
         try:
-            found = await self._threads(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+            entries = await self._threads(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
             raise Unreachable(f"its name was not found ({getattr(error, 'strerror', error)})") from error
-        addresses = dict.fromkeys(plain(ip_address(entry[4][0])) for entry in found)
+        addresses = dict.fromkeys(unmap_ipv4(ip_address(entry[4][0])) for entry in entries)
         ordered = sorted(addresses, key=lambda address: address.version)
-        return [Target(address, port, _is_ours(address)) for address in ordered]
+        return [Target(address, port, _is_this_machine(address)) for address in ordered]
 
-    def renamed(self, asked: Destination) -> Destination:
+    def apply_hosts(self, destination: Destination) -> Destination:
         """Apply SANDBOXD_EGRESS_HOSTS, which can map a name to another host and port."""
-        host, port = self._hosts.get(asked.host, (asked.host, None))
-        return Destination(host, port or asked.port)
+        host, port = self._hosts.get(destination.host, (destination.host, None))
+        return Destination(host, port or destination.port)
 
-    def uses_proxy(self, asked: Destination, target: Target | None) -> bool:
+    def uses_proxy(self, destination: Destination, target: Target | None) -> bool:
         """Return whether the connection goes through the upstream proxy."""
         return bool(self._proxy) and not any(
-            rule.names(*asked) or (target and rule.covers(target.address, target.port))
-            for rule in self._direct
+            rule.matches_name(*destination) or (target and rule.matches_address(target.address, target.port))
+            for rule in self._no_proxy
         )
 
     async def dial(self, target: Target) -> ByteStream:
@@ -90,7 +90,7 @@ class Dialer:
         try:
             async with asyncio.timeout(3 * CONNECT_SECONDS):
                 return await TLSStream.wrap(
-                    stream, hostname=host, ssl_context=self._trust, standard_compatible=False
+                    stream, hostname=host, ssl_context=self._tls_context, standard_compatible=False
                 )
         except ssl.SSLCertVerificationError as error:
             advice = "An operator can add its authority with SANDBOXD_EGRESS_CA_FILE"
@@ -103,20 +103,20 @@ class Dialer:
         headers = [(b"Host", to.encode()), *self.proxy_headers]
         await proxy.send(h11.Request(method="CONNECT", target=to, headers=headers))
         await proxy.send(h11.EndOfMessage())
-        while (answer := proxy.state.next_event()) is h11.NEED_DATA:
+        while (response := proxy.state.next_event()) is h11.NEED_DATA:
             proxy.state.receive_data(await stream.receive(1))  # bytewise: what follows belongs to the tunnel
-        if (status := getattr(answer, "status_code", 0)) // 100 != 2:
+        if (status := getattr(response, "status_code", 0)) // 100 != 2:
             raise Unreachable(f"the upstream proxy answered {status}")
 
     @cached_property
-    def _trust(self) -> ssl.SSLContext:
+    def _tls_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
         if self.certificates:
             context.load_verify_locations(cadata=self.certificates)
         return context
 
 
-async def _connect(host: str, port: int, who: str) -> ByteStream:
+async def _connect(host: str, port: int, peer: str) -> ByteStream:
     """Open a TCP connection. `peer` is what the error message calls the other end."""
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
@@ -124,10 +124,10 @@ async def _connect(host: str, port: int, who: str) -> ByteStream:
     except OSError as error:
         cause = error.__cause__ or error
         why = "in time" if isinstance(error, TimeoutError) else f"({type(cause).__name__})"
-        raise Unreachable(f"{who} did not accept a connection at {join_port(host, port)} {why}") from error
+        raise Unreachable(f"{peer} did not accept a connection at {join_port(host, port)} {why}") from error
 
 
-def _is_ours(address: Address) -> bool:
+def _is_this_machine(address: Address) -> bool:
     """Return whether a public address belongs to this machine, which sandboxes must not reach.
 
     Connecting a UDP socket only looks up the route, and sends nothing.
@@ -143,8 +143,8 @@ def _is_ours(address: Address) -> bool:
 def _read_certificates(path: Path) -> str:
     """Return only the certificates in a PEM file, so that a private key in it reaches no sandbox."""
     try:
-        found = x509.load_pem_x509_certificates(path.expanduser().read_bytes())
+        certificates = x509.load_pem_x509_certificates(path.expanduser().read_bytes())
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", "it has no certificate in PEM form")
         raise InvalidRequestError("invalid_config", f"SANDBOXD_EGRESS_CA_FILE is {path}: {cause}.") from error
-    return "".join(certificate.public_bytes(PEM).decode() for certificate in found)
+    return "".join(certificate.public_bytes(PEM).decode() for certificate in certificates)

@@ -16,7 +16,7 @@ class Gateway:
 
     def __init__(self, config: Config, db: Database, secret_key: str, port: int) -> None:
         self.keys = Keys(secret_key)
-        self.private = config.egress_allow_private
+        self.allowed_private = config.egress_allow_private
         self.dialer = Dialer(config)
         self.log = ConnectionLog(db)
         self.previews = Previews(config.preview_url or f"http://*.localhost:{port}", self.keys)

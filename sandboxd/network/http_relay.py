@@ -39,14 +39,14 @@ async def relay(
 
     `connect` is called when a request has another destination than the last, or the server has hung up.
     """
-    async with AsyncExitStack() as held:
+    async with AsyncExitStack() as stack:
         server, connected_to = None, None
         request: object = first or await client.receive()
         while isinstance(request, h11.Request):
             try:
                 if (destination := destination_of(request)) != connected_to or not server:
-                    await held.aclose()
-                    upstream = await held.enter_async_context(connect(destination))
+                    await stack.aclose()
+                    upstream = await stack.enter_async_context(connect(destination))
                     server, connected_to = Http(h11.CLIENT, upstream.stream), destination
                 await _exchange(client, server, upstream.rewrite(request))
             except Misdirected as error:
@@ -54,7 +54,7 @@ async def relay(
             except (Refused, Unreachable) as error:
                 return await refuse(client, destination, error)
             if client.state.our_state is h11.SWITCHED_PROTOCOL:
-                return await switch(client, server.stream, server.state.trailing_data[0])
+                return await _switch_protocols(client, server.stream, server.state.trailing_data[0])
             if not client.reuse():
                 return None
             request, usable = await _next_request(client, server if server.reuse() else None)
@@ -62,16 +62,16 @@ async def relay(
     return None
 
 
-async def refuse(client: Http, asked: Destination, error: Refused | Unreachable) -> None:
+async def refuse(client: Http, destination: Destination, error: Refused | Unreachable) -> None:
     """Answer with 403 if the policy refused the connection, or with 502 if it failed."""
-    await client.refuse(403 if isinstance(error, Refused) else 502, explain(asked, error))
+    await client.refuse(403 if isinstance(error, Refused) else 502, explain(destination, error))
 
 
-def explain(asked: Destination, error: Refused | Unreachable) -> str:
-    return f"{asked} {'was refused' if isinstance(error, Refused) else 'was not reached'}: {error}."
+def explain(destination: Destination, error: Refused | Unreachable) -> str:
+    return f"{destination} was {'refused' if isinstance(error, Refused) else 'not reached'}: {error}."
 
 
-async def switch(client: Http, server: ByteStream, early: bytes = b"") -> None:
+async def _switch_protocols(client: Http, server: ByteStream, early: bytes = b"") -> None:
     """After a protocol upgrade, pass on the bytes that were already read, then copy in both directions."""
     for stream, data in ((client.stream, early), (server, client.state.trailing_data[0])):
         if data:
@@ -79,7 +79,7 @@ async def switch(client: Http, server: ByteStream, early: bytes = b"") -> None:
     await join(client.stream, server)
 
 
-def headers_of(request: h11.Request, replacing: Headers) -> Headers:
+def forwarded_headers(request: h11.Request, replacing: Headers) -> Headers:
     """Return the headers to forward, with `replacing` in place of any that have the same names.
 
     Headers that are meant for a proxy are dropped. So is Content-Length beside Transfer-Encoding, which would

@@ -29,17 +29,17 @@ class Keys:
         value elsewhere.
         """
         nonce = os.urandom(NONCE)
-        ciphertext = self._cipher.encrypt(nonce, value.encode(), _bound(rule))
+        ciphertext = self._cipher.encrypt(nonce, value.encode(), _binding(rule))
         return base64.b64encode(nonce + ciphertext).decode()
 
     def decrypt(self, rule: Secret, stored: str | None) -> str | None:
         """Return a secret's value, or None if none is stored or it was encrypted for another rule or key."""
         data = base64.b64decode(stored or "")
         try:
-            return self._cipher.decrypt(data[:NONCE], data[NONCE:], _bound(rule)).decode() if data else None
+            return self._cipher.decrypt(data[:NONCE], data[NONCE:], _binding(rule)).decode() if data else None
         except InvalidTag:
             return None
 
 
-def _bound(rule: Secret) -> bytes:
+def _binding(rule: Secret) -> bytes:
     return f"{rule.domain} {rule.header.lower()}".encode()

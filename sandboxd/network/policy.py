@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..models import Network
 from ..models.destinations import Address, Rule, join_port
-from .addresses import plain, restricted_kind
+from .addresses import restricted_kind, unmap_ipv4
 
 
 class Destination(NamedTuple):
@@ -23,7 +23,7 @@ class Target(NamedTuple):
 
     address: Address
     port: int
-    ours: bool = False
+    is_this_machine: bool = False
     """Whether the address belongs to the daemon's own machine."""
 
 
@@ -34,42 +34,43 @@ class Refused(Exception):
 class Policy:
     """A sandbox's `network` setting, together with the private destinations that the operator allows."""
 
-    def __init__(self, network: Network, private: Sequence[Rule]) -> None:
+    def __init__(self, network: Network, allowed_private: Sequence[Rule]) -> None:
         self._mode = network.mode
         self._allow = [Rule.parse(text) for text in network.allow]
-        self._private = private
+        self._allowed_private = allowed_private
 
-    def screen(self, asked: Destination) -> None:
+    def check_before_lookup(self, destination: Destination) -> None:
         """Raise Refused if no rule could allow the destination, whatever its name resolves to.
 
         This runs before the DNS lookup, because a lookup can carry data out too.
         """
-        if not any(rule.network and rule.port in (None, asked.port) for rule in self._allow):
-            self.judge(asked, None)
+        if not any(rule.network and rule.port in (None, destination.port) for rule in self._allow):
+            self.check(destination, None)
 
-    def judge(self, asked: Destination, target: Target | None) -> str:
+    def check(self, destination: Destination, target: Target | None) -> str:
         """Describe the rule that allows a connection, or raise Refused. With no target, go by the name."""
-        rule = self._sandbox_rule(asked, target)
+        rule = self._sandbox_rule(destination, target)
         if not target:
             return rule
-        address = plain(target.address)
-        if not (kind := restricted_kind(address) or ("daemon's own" if target.ours else None)):
+        address = unmap_ipv4(target.address)
+        if not (kind := restricted_kind(address) or ("daemon's own" if target.is_this_machine else None)):
             return rule
-        for listed in self._private:
-            if listed.names(*asked) or listed.covers(address, target.port):
-                return f"{rule}, and SANDBOXD_EGRESS_ALLOW_PRIVATE has {listed.text}"
+        for exception in self._allowed_private:
+            if exception.matches_name(*destination) or exception.matches_address(address, target.port):
+                return f"{rule}, and SANDBOXD_EGRESS_ALLOW_PRIVATE has {exception.text}"
         article = "the" if kind == "daemon's own" else "a"
         raise Refused(
             f"{address} is {article} {kind} address, and SANDBOXD_EGRESS_ALLOW_PRIVATE does not list it"
         )
 
-    def _sandbox_rule(self, asked: Destination, target: Target | None) -> str:
+    def _sandbox_rule(self, destination: Destination, target: Target | None) -> str:
         """Check the sandbox's own setting: describe the rule that allows the connection, or raise Refused."""
         if self._mode == "public":
             return "`network.mode` is `public`"
         if self._mode != "allowlist":
             raise Refused(f"`network.mode` is `{self._mode}`")
         for rule in self._allow:
-            if rule.names(*asked) or (target and rule.covers(plain(target.address), asked.port)):
+            by_address = target and rule.matches_address(unmap_ipv4(target.address), destination.port)
+            if by_address or rule.matches_name(*destination):
                 return f"`network.allow` has {rule.text}"
         raise Refused("`network.mode` is `allowlist`, and no rule in `network.allow` matches it")

@@ -13,7 +13,7 @@ from anyio.streams.tls import TLSStream
 
 from ..models.destinations import host_name, split_port
 from .dialer import Unreachable
-from .http_relay import Misdirected, Upstream, headers_of, refuse, relay
+from .http_relay import Misdirected, Upstream, forwarded_headers, refuse, relay
 from .policy import Destination, Refused
 from .routes import Routes
 from .streams import BROKEN, Http, join
@@ -32,7 +32,7 @@ async def serve(routes: Routes, stream: ByteStream, host: str | None) -> None:
         with suppress(Refused, Unreachable):
             await _tunnel(routes, stream, Destination(host, 443), None)
     elif (first := await stream.receive())[:1] == b"\x05":
-        await _socks(routes, _after(first, stream))
+        await _socks(routes, _prepend(first, stream))
     else:
         await _http(routes, Http(h11.SERVER, stream, first))
 
@@ -41,18 +41,18 @@ async def _http(routes: Routes, client: Http) -> None:
     """Serve a client of the HTTP proxy: forward plain requests, or open a tunnel for CONNECT."""
 
     @asynccontextmanager
-    async def connect(asked: Destination) -> AsyncIterator[Upstream]:
-        async with routes.connect(asked, plain_http=True) as (stream, via_proxy):
+    async def connect(destination: Destination) -> AsyncIterator[Upstream]:
+        async with routes.connect(destination, plain_http=True) as (stream, via_proxy):
 
             def rewrite(request: h11.Request) -> h11.Request:
                 host, path = _split_url(request)
                 target = path if path[:1] == b"/" else b"/" + path
-                more = []
+                proxy_headers = []
                 if via_proxy:
-                    origin = f"http://{routes.dialer.renamed(asked)}".removesuffix(":80")
+                    origin = f"http://{routes.dialer.apply_hosts(destination)}".removesuffix(":80")
                     target = origin.encode() + target
-                    more = routes.dialer.proxy_headers
-                headers = headers_of(request, [(b"Host", host), *more])
+                    proxy_headers = routes.dialer.proxy_headers
+                headers = forwarded_headers(request, [(b"Host", host), *proxy_headers])
                 return h11.Request(method=request.method, target=target, headers=headers)
 
             yield Upstream(stream, rewrite)
@@ -67,89 +67,89 @@ async def _http(routes: Routes, client: Http) -> None:
         if request.method != b"CONNECT":
             return await relay(client, request, _destination_of, connect)
         await client.receive()  # the end of the CONNECT request
-        asked = _destination(request.target, 443)
-        await _tunnel(routes, _after(client.state.trailing_data[0], client.stream), asked, accept)
+        destination = _destination(request.target, 443)
+        await _tunnel(routes, _prepend(client.state.trailing_data[0], client.stream), destination, accept)
     except (h11.RemoteProtocolError, Misdirected) as error:
         if client.state.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             raise
         await client.refuse(400, f"This is a proxy for HTTP and SOCKS5: {error!s:.200}.")
     except (Refused, Unreachable) as error:
-        await refuse(client, asked, error)
+        await refuse(client, destination, error)
 
 
 async def _socks(routes: Routes, stream: BufferedByteStream) -> None:
     """Serve a SOCKS5 client (RFC 1928), with no authentication and only the command CONNECT."""
 
-    async def answer(code: int = 0) -> None:
+    async def reply(code: int = 0) -> None:
         await stream.send(bytes([5, code, 0, 1]) + bytes(6))
 
     read = stream.receive_exactly
     await read((await read(2))[1])  # skip the authentication methods that the client offers
     await stream.send(b"\x05\x00")  # version 5, no authentication
-    _, command, _, kind = await read(4)
-    if kind == SOCKS_DOMAIN:
+    _, command, _, address_type = await read(4)
+    if address_type == SOCKS_DOMAIN:
         host = await read((await read(1))[0])
     else:
-        family, size = (socket.AF_INET, 4) if kind == SOCKS_IPV4 else (socket.AF_INET6, 16)
+        family, size = (socket.AF_INET, 4) if address_type == SOCKS_IPV4 else (socket.AF_INET6, 16)
         host = socket.inet_ntop(family, await read(size)).encode()
     port = int.from_bytes(await read(2))
     try:
         if command != SOCKS_CONNECT:
             raise Misdirected("only TCP connections are carried")
-        await _tunnel(routes, stream, _destination(b"[%b]:%d" % (host, port), port), answer)
+        await _tunnel(routes, stream, _destination(b"[%b]:%d" % (host, port), port), reply)
     except (Refused, Unreachable, Misdirected) as error:
-        await answer(SOCKS_CODES[type(error)])
+        await reply(SOCKS_CODES[type(error)])
 
 
 async def _tunnel(
-    routes: Routes, client: ByteStream, asked: Destination, accept: Callable[[], Awaitable[None]] | None
+    routes: Routes, client: ByteStream, destination: Destination, accept: Callable[[], Awaitable[None]] | None
 ) -> None:
     """Connect to the destination, tell the client with `accept`, and carry the traffic.
 
     If the destination has a secret, the client's TLS ends here, so that each request can get its header.
     Otherwise the bytes are copied unread.
     """
-    async with AsyncExitStack() as held:
-        server, _ = await held.enter_async_context(routes.connect(asked))
+    async with AsyncExitStack() as stack:
+        server, _ = await stack.enter_async_context(routes.connect(destination))
         if accept:
             await accept()
-        if not routes.secrets_for(asked):
+        if not routes.secrets_for(destination):
             return await join(client, server)
         unused = [server]
 
         @asynccontextmanager
         async def connect(_: Destination) -> AsyncIterator[Upstream]:
             if not unused:
-                await held.aclose()
-                unused.append((await held.enter_async_context(routes.connect(asked)))[0])
-            with routes.noting(asked):
-                stream = await routes.dialer.start_tls(unused.pop(), asked.host)
-            yield Upstream(stream, lambda request: _with_secrets(routes, asked, request))
+                await stack.aclose()
+                unused.append((await stack.enter_async_context(routes.connect(destination)))[0])
+            with routes.report_failure(destination):
+                stream = await routes.dialer.start_tls(unused.pop(), destination.host)
+            yield Upstream(stream, lambda request: _with_secrets(routes, destination, request))
 
-        context = routes.authority.context(asked.host)
+        context = routes.authority.context(destination.host)
         inner = await TLSStream.wrap(client, server_side=True, ssl_context=context, standard_compatible=False)
-        await relay(Http(h11.SERVER, inner), None, lambda request: asked, connect)
+        await relay(Http(h11.SERVER, inner), None, lambda request: destination, connect)
     with suppress(*BROKEN):  # some clients treat a close without TLS shutdown as an attack
         await asyncio.wait_for(inner.unwrap(), 1)
     return None
 
 
-def _with_secrets(routes: Routes, asked: Destination, request: h11.Request) -> h11.Request:
+def _with_secrets(routes: Routes, destination: Destination, request: h11.Request) -> h11.Request:
     """Add the secrets' headers to a request, unless that could reveal them to the sandbox.
 
     A request for another Host is refused. A server with many sites routes by Host, and one of those sites
     could belong to the sandbox's user.
     """
     host = dict(request.headers).get(b"host", b"")
-    if request.target[:1] != b"/" or _destination(host, asked.port).host != asked.host:
-        raise Misdirected(f"This connection has a secret, so it takes requests only for {asked.host}")
+    if request.target[:1] != b"/" or _destination(host, destination.port).host != destination.host:
+        raise Misdirected(f"This connection has a secret, so it takes requests only for {destination.host}")
     if request.method.upper() in (b"TRACE", b"TRACK"):
         raise Misdirected("That method would send the secret back")
-    headers = headers_of(request, routes.headers_for(asked))
+    headers = forwarded_headers(request, routes.headers_for(destination))
     return h11.Request(method=request.method, target=request.target, headers=headers)
 
 
-def _after(first: bytes, stream: ByteStream) -> BufferedByteStream:
+def _prepend(first: bytes, stream: ByteStream) -> BufferedByteStream:
     """Return a stream that yields the already read bytes `first`, and then the rest of `stream`."""
     buffered = BufferedByteStream(stream)
     buffered.feed_data(first)

@@ -17,9 +17,9 @@ MAX_TARGETS = 4  # how many of a name's addresses are tried
 MAX_LOOKUPS = 4  # at once per sandbox, since all sandboxes share the threads and a lookup can be slow
 
 
-class _Open(NamedTuple):
+class _OpenConnection(NamedTuple):
     task: asyncio.Task[Any]
-    asked: Destination
+    destination: Destination
     target: Target | None
     opaque: bool
     """Whether this is a tunnel whose traffic the proxy does not read, and so cannot add a header to."""
@@ -34,7 +34,7 @@ class Routes:
         self._gateway, self._sandbox_id = gateway, sandbox_id
         self._policy = Policy(Network(mode="none"), ())
         self._secrets: dict[str, tuple[Secret, str | None]] = {}
-        self._open: dict[object, _Open] = {}
+        self._open: dict[object, _OpenConnection] = {}
         self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
     def update(self, network: Network, secrets: Mapping[str, Secret], values: Mapping[str, str]) -> None:
@@ -42,86 +42,86 @@ class Routes:
 
         An open connection is cut if it would now be refused, or if it is opaque and now needs a secret.
         """
-        self._policy = Policy(network, self._gateway.private)
+        self._policy = Policy(network, self._gateway.allowed_private)
         keys = self._gateway.keys
         self._secrets = {name: (rule, keys.decrypt(rule, values.get(name))) for name, rule in secrets.items()}
-        for task, asked, target, opaque in self._open.values():
+        for task, destination, target, opaque in self._open.values():
             with suppress(Refused):
-                self._policy.judge(asked, target)
-                if not (opaque and self.secrets_for(asked)):
+                self._policy.check(destination, target)
+                if not (opaque and self.secrets_for(destination)):
                     continue
             task.cancel()
 
-    def secrets_for(self, asked: Destination) -> list[str]:
+    def secrets_for(self, destination: Destination) -> list[str]:
         """Return the names of the secrets that apply to a destination."""
-        return [name for name, (rule, _) in self._secrets.items() if rule.destination == asked]
+        return [name for name, (rule, _) in self._secrets.items() if rule.destination == destination]
 
-    def headers_for(self, asked: Destination) -> Headers:
+    def headers_for(self, destination: Destination) -> Headers:
         """Return the headers of a destination's secrets. Called per request, so new values apply at once."""
         headers = []
-        for name in self.secrets_for(asked):
+        for name in self.secrets_for(destination):
             rule, value = self._secrets[name]
             if value is None:
-                with self.noting(asked):
+                with self.report_failure(destination):
                     raise Unreachable(f"the value of its secret {name!r} is lost. Set it again")
             headers.append((rule.header.encode(), value.encode()))
         return headers
 
     @asynccontextmanager
     async def connect(
-        self, asked: Destination, *, plain_http: bool = False
+        self, destination: Destination, *, plain_http: bool = False
     ) -> AsyncIterator[tuple[ByteStream, bool]]:
         """Open and log a connection, or raise Refused or Unreachable.
 
         Yields the stream, and whether it goes through the upstream proxy.
         """
-        with self.noting(asked):
-            stream, target = await self._dial(asked, plain_http)
+        with self.report_failure(destination):
+            stream, target = await self._dial(destination, plain_http)
         async with stream:
-            with self.noting(asked):
-                rule = self._policy.judge(asked, target)  # the policy may have changed meanwhile
-            secrets = [] if plain_http else self.secrets_for(asked)
+            with self.report_failure(destination):
+                rule = self._policy.check(destination, target)  # the policy may have changed meanwhile
+            secrets = [] if plain_http else self.secrets_for(destination)
             task, key = asyncio.current_task(), object()
             assert task
-            self._record(asked, "allowed", rule, target, secrets)
-            self._open[key] = _Open(task, asked, target, opaque=not (plain_http or secrets))
+            self._log(destination, "allowed", rule, target, secrets)
+            self._open[key] = _OpenConnection(task, destination, target, opaque=not (plain_http or secrets))
             try:
-                yield stream, self.dialer.uses_proxy(asked, target)
+                yield stream, self.dialer.uses_proxy(destination, target)
             finally:
                 del self._open[key]
 
     @contextmanager
-    def noting(self, asked: Destination) -> Iterator[None]:
+    def report_failure(self, destination: Destination) -> Iterator[None]:
         """Log a refused or failed connection, and notify the running commands: programs often hide it."""
         try:
             yield
         except (Refused, Unreachable) as error:
             outcome = "refused" if isinstance(error, Refused) else "failed"
-            self._record(asked, outcome, str(error), None, [])
-            self.on_notice(f"A connection to {explain(asked, error)}")
+            self._log(destination, outcome, str(error), None, [])
+            self.on_notice(f"A connection to {explain(destination, error)}")
             raise
 
-    async def _dial(self, asked: Destination, plain_http: bool) -> tuple[ByteStream, Target | None]:
+    async def _dial(self, destination: Destination, plain_http: bool) -> tuple[ByteStream, Target | None]:
         """Resolve the name, and connect to the upstream proxy or the first allowed address that answers."""
         dialer = self.dialer
-        tunnel_to = None if plain_http else dialer.renamed(asked)
-        self._policy.screen(asked)
+        tunnel_to = None if plain_http else dialer.apply_hosts(destination)
+        self._policy.check_before_lookup(destination)
         try:
             async with self._lookups:
-                targets = await dialer.resolve(asked)
+                targets = await dialer.resolve(destination)
         except Unreachable:
-            self._policy.judge(asked, None)
-            if dialer.uses_proxy(asked, None):  # on some networks only the proxy has DNS
+            self._policy.check(destination, None)
+            if dialer.uses_proxy(destination, None):  # on some networks only the proxy has DNS
                 return await dialer.dial_proxy(tunnel_to), None
             raise
         allowed, failures = [], list[Refused | Unreachable]()
         for target in targets:
             try:
-                self._policy.judge(asked, target)
+                self._policy.check(destination, target)
                 allowed.append(target)
             except Refused as error:
                 failures.append(error)
-        if dialer.uses_proxy(asked, targets[0]):
+        if dialer.uses_proxy(destination, targets[0]):
             if failures:  # the proxy picks the address itself, so all of them must be allowed
                 raise failures[0]
             return await dialer.dial_proxy(tunnel_to), targets[0]
@@ -132,9 +132,9 @@ class Routes:
                 failures.append(error)
         raise failures[-1] if allowed else failures[0]
 
-    def _record(
-        self, asked: Destination, outcome: str, reason: str, target: Target | None, secrets: list[str]
+    def _log(
+        self, destination: Destination, outcome: str, reason: str, target: Target | None, secrets: list[str]
     ) -> None:
         address = str(target.address) if target else None
         entry = {"address": address, "outcome": outcome, "reason": reason, "secrets": secrets}
-        self._gateway.log.add(self._sandbox_id, **entry, **asked._asdict())
+        self._gateway.log.add(self._sandbox_id, **entry, **destination._asdict())

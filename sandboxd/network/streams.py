@@ -64,7 +64,7 @@ class Http:
 
 async def join(client: ByteStream, server: ByteStream) -> None:
     """Copy bytes in both directions until both have ended. A failure of one direction ends the other."""
-    moved = asyncio.Event()
+    activity = asyncio.Event()
 
     async def upward() -> None:
         """Copy from the client, and once it has finished, give up if the server stays silent.
@@ -72,13 +72,13 @@ async def join(client: ByteStream, server: ByteStream) -> None:
         A client that has left looks like one that has only closed its sending side, and a server may ignore
         both.
         """
-        await _copy(client, server, moved)
+        await _copy(client, server, activity)
         while not (await asyncio.wait([downward], timeout=HALF_CLOSED_SECONDS))[0]:
-            if not moved.is_set():
+            if not activity.is_set():
                 raise ConnectionResetError
-            moved.clear()
+            activity.clear()
 
-    downward = asyncio.create_task(_copy(server, client, moved))
+    downward = asyncio.create_task(_copy(server, client, activity))
     tasks = downward, asyncio.create_task(upward())
     try:
         await asyncio.gather(*tasks)
@@ -93,14 +93,14 @@ async def cancel(*tasks: asyncio.Task[Any]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _copy(source: ByteStream, target: ByteStream, moved: asyncio.Event) -> None:
+async def _copy(source: ByteStream, target: ByteStream, activity: asyncio.Event) -> None:
     """Copy until `source` ends, and pass the end on. Sets `activity` whenever bytes arrive."""
     while True:
         try:
             data = await source.receive(BLOCK)
         except EndOfStream:
             break
-        moved.set()
+        activity.set()
         try:
             await target.send(data)
         except BrokenResourceError:

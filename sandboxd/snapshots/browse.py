@@ -30,31 +30,31 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
     `follow` says whether to follow a symbolic link at the end of the path. The root's path is "".
     """
     todo = posixpath.join(cwd, path).split("/")[::-1]
-    way: list[tuple[str, Entry | None]] = [("", trees.root(tree))]
+    walked: list[tuple[str, Entry | None]] = [("", trees.root(tree))]
     links = 0
     while todo:
         if (name := todo.pop()) == "..":
-            way = way[:-1] or way
+            walked = walked[:-1] or walked
         elif name not in ("", "."):
-            entry = trees.children(way[-1][1]).get(name)
+            entry = trees.children(walked[-1][1]).get(name)
             if entry and (target := entry.attributes.target) and (todo or follow):
                 if (links := links + 1) > MAX_LINKS:
                     detail = f"{path} leads through too many symbolic links."
                     raise InvalidRequestError("invalid_path", detail, errno="ELOOP")
                 todo += target.split("/")[::-1]
-                way = way[:1] if target.startswith("/") else way
+                walked = walked[:1] if target.startswith("/") else walked
             else:
-                way.append((f"{way[-1][0]}/{name}", entry))
-    return way[-1]
+                walked.append((f"{walked[-1][0]}/{name}", entry))
+    return walked[-1]
 
 
 def get(trees: Trees, snapshot: SnapshotRow, path: str, *, follow: bool) -> tuple[str, Entry]:
     """Resolve `path` in a snapshot as `find` does, but raise NotFoundError if it does not exist."""
-    where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=follow)
+    full_path, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=follow)
     if not entry:
-        detail = f"Snapshot {snapshot.id} has no {shown(where)}."
+        detail = f"Snapshot {snapshot.id} has no {display_name(full_path)}."
         raise NotFoundError("file_not_found", detail, errno="ENOENT")
-    return where, entry
+    return full_path, entry
 
 
 def changes(
@@ -76,34 +76,36 @@ def changes(
         names = candidate.split("/")
         return candidate == hide or names < start[: len(names)]
 
-    for where, before, now in differences(trees, old, new, path, into_removed=True, skip=skip):
-        if (kind := _change(before, now)) and where.split("/") > start:
+    for full_path, before, now in differences(trees, old, new, path, into_removed=True, skip=skip):
+        if (kind := _change(before, now)) and full_path.split("/") > start:
             entry = now or before
             assert entry
-            change = Change(path=shown(where), change=kind, type=KINDS[stat.S_IFMT(entry.mode)])
-            yield change, where, before, now
+            change = Change(path=display_name(full_path), change=kind, type=KINDS[stat.S_IFMT(entry.mode)])
+            yield change, full_path, before, now
 
 
-def history(trees: Trees, line: Iterable[SnapshotRow], path: str) -> list[PathVersion]:
+def history(trees: Trees, lineage: Iterable[SnapshotRow], path: str) -> list[PathVersion]:
     """List the versions of `path` across the snapshots in `lineage`. Both are oldest first.
 
     A directory counts as modified if anything below it has changed.
     """
     versions: list[PathVersion] = []
     last = None
-    for snapshot in line:
+    for snapshot in lineage:
         version = partial(PathVersion, snapshot=snapshot.id, created_at=snapshot.created_at)
         try:
-            where, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=False)
+            full_path, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=False)
         except DamageError:
             versions.append(version(change="damaged", entry=None))
             continue
         try:
-            kind = _change(last, entry) or ("modified" if any(changes(trees, last, entry, where)) else None)
+            kind = _change(last, entry)
+            if not kind and any(changes(trees, last, entry, full_path)):
+                kind = "modified"
         except DamageError:
             kind = "modified"  # the damage is in a directory that differs, since only those are read
         if kind:
-            versions.append(version(change=kind, entry=describe(where, entry) if entry else None))
+            versions.append(version(change=kind, entry=describe(full_path, entry) if entry else None))
         last = entry
     return versions
 
@@ -112,19 +114,19 @@ def describe(path: str, entry: Entry) -> TreeEntry:
     """Convert an entry to its API model."""
     target = entry.attributes.target
     return TreeEntry(
-        name=shown(entry.name),
-        path=shown(path) or "/",
+        name=display_name(entry.name),
+        path=display_name(path) or "/",
         type=KINDS[stat.S_IFMT(entry.mode)],
         size=entry.size,
         mode=f"{stat.S_IMODE(entry.mode):04o}",
         uid=entry.uid,
         gid=entry.gid,
         modified_at=datetime.fromtimestamp(max(EARLIEST, min(LATEST, entry.mtime_ns / 1e9)), UTC),
-        target=shown(target) if target else None,
+        target=display_name(target) if target else None,
     )
 
 
-def shown(name: str) -> str:
+def display_name(name: str) -> str:
     r"""Make a name safe for JSON, by spelling each byte that is not valid UTF-8 as \xNN."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 

@@ -46,8 +46,8 @@ class PackCache:
 
     def add(self, pack: str, data: bytes, first_block: int = 0) -> None:
         """Cache `data`, which is the part of a pack that begins at block number `first_block`."""
-        for number, at in enumerate(range(0, len(data), BLOCK), first_block):
-            name, block = f"{pack}.{number}", data[at : at + BLOCK]
+        for number, offset in enumerate(range(0, len(data), BLOCK), first_block):
+            name, block = f"{pack}.{number}", data[offset : offset + BLOCK]
             self.shrink_to(self._limit - len(block))
             with self._lock:
                 if name in self._sizes or self._total + len(block) > self._limit:

@@ -16,7 +16,7 @@ from .slots import ExpiringSlot
 from .spool import Spool
 from .writer import Writer
 
-MAX_LISTING = 128 << 20
+MAX_STAT_CACHE = 128 << 20
 SEND_BYTES = 1 << 20
 
 Processes = Literal["gone", "frozen", "running"]
@@ -27,7 +27,7 @@ class Base(NamedTuple):
     """A tree that the container held earlier. The guest sends only what has changed since."""
 
     tree: str | None
-    listing: str | None = None
+    stat_cache: str | None = None
     """The id of a blob that holds the stat cache to compare with. If None, the guest uses its own."""
     restored: bool = False
     """Whether `stat_cache` is the image's, to which the guest applies what restoring `tree` changed."""
@@ -50,7 +50,7 @@ async def capture(
     processes: Processes = "gone",
     spool_in: Path | None = None,
     slots: asyncio.Semaphore | None = None,
-    most_bytes: int | None = None,
+    max_bytes: int | None = None,
 ) -> Captured:
     """Ask the guest what has changed since `base`, store that, and return the new tree.
 
@@ -61,56 +61,59 @@ async def capture(
     changes go to a temporary file in `spool_in`, so that a slow store does not prolong the freeze.
     """
     intake = Intake(repository, base.tree)
-    async with ExpiringSlot(slots or asyncio.Semaphore()) as turn:
-        listing = await repository.threads(repository.read_one, base.listing) if base.listing else b""
-        asked = {"base": base.tree, "listing_size": len(listing), "restored": base.restored}
+    async with ExpiringSlot(slots or asyncio.Semaphore()) as slot:
+        stat_cache = b""
+        if base.stat_cache:
+            stat_cache = await repository.threads(repository.read_one, base.stat_cache)
+        request = {"base": base.tree, "listing_size": len(stat_cache), "restored": base.restored}
         with closing(Spool(spool_in)) as spool:
-            with link.channel("capture", processes=processes, **asked) as channel:
-                with turn.waiting():
-                    for start in range(0, len(listing), SEND_BYTES):
-                        await channel.send(listing[start : start + SEND_BYTES])
-                async for message in _messages(channel, turn, most_bytes):
+            with link.channel("capture", processes=processes, **request) as channel:
+                with slot.waiting():
+                    for start in range(0, len(stat_cache), SEND_BYTES):
+                        await channel.send(stat_cache[start : start + SEND_BYTES])
+                async for message in _messages(channel, slot, max_bytes):
                     if processes == "frozen":  # needs no slot, and no thread that a slow store may hold
                         await asyncio.to_thread(spool.add, message)
                     else:
-                        await turn.take()
+                        await slot.take()
                         await repository.threads(intake.take, message)
-                pulse = (await channel.result()).get("pulse")
-            await turn.take()
+                fingerprint = (await channel.result()).get("pulse")
+            await slot.take()
             async for message in repository.threads.iterate(iter(spool)):
                 await repository.threads(intake.take, message)
         tree, root = await repository.threads(intake.finish)
-    return Captured(tree, root.size, intake.writer.stored_bytes, str(pulse)[:64] if pulse else None)
+    fingerprint = str(fingerprint)[:64] if fingerprint else None  # the guest is untrusted
+    return Captured(tree, root.size, intake.writer.stored_bytes, fingerprint)
 
 
 async def store_stat_cache(link: Link, repository: Repository) -> str:
     """Store the stat cache of the guest's last capture as a blob, and return its id. Only guests parse it."""
-    listing = bytearray()
+    stat_cache = bytearray()
     with link.channel("send_listing") as channel:
         while (message := await channel.receive()) is not None:
-            listing += message
-            if len(listing) > MAX_LISTING:
+            stat_cache += message
+            if len(stat_cache) > MAX_STAT_CACHE:
                 raise ServerError("guest_failed", "The image has too many files.")
-    writer = Writer(repository, mend=True)
-    blob = await repository.threads(writer.add, bytes(listing))
+    writer = Writer(repository, repair=True)
+    blob = await repository.threads(writer.add, bytes(stat_cache))
     await repository.threads(writer.flush)
     return blob
 
 
-async def _messages(channel: Channel, turn: ExpiringSlot, most_bytes: int | None) -> AsyncIterator[bytes]:
+async def _messages(channel: Channel, slot: ExpiringSlot, max_bytes: int | None) -> AsyncIterator[bytes]:
     """Yield the guest's messages, and fail once they exceed `max_bytes`.
 
     Only the last message may be short, so the limit on their bytes also limits their number.
     """
     size, short = 0, False
     while True:
-        with turn.waiting():
+        with slot.waiting():
             if (message := await channel.receive()) is None:
                 return
         if short:
             raise ServerError("guest_failed", "The guest sent a snapshot in pieces that are too small.")
         size, short = size + len(message), len(message) < MESSAGE_SIZE
-        if most_bytes and size > most_bytes:
+        if max_bytes and size > max_bytes:
             detail = "The changes are far more than the sandbox's `disk_mb`. Delete files, or raise it."
             raise TooLargeError("snapshot_too_large", detail)
         yield message

@@ -31,7 +31,7 @@ def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
     yield from ready
 
 
-def refuse_known_damage(trees: Trees, changes: Iterable[Difference]) -> None:
+def raise_if_known_damage(trees: Trees, changes: Iterable[Difference]) -> None:
     """Raise DamageError now if `records` would fail midway on a chunk that is marked as damaged.
 
     This reads nothing from the store while no blob is marked as damaged.
@@ -44,7 +44,7 @@ def refuse_known_damage(trees: Trees, changes: Iterable[Difference]) -> None:
 
 def file_bytes(trees: Trees, file: Entry) -> Iterator[bytes]:
     """Yield a file's content in pieces, with its holes as zeros."""
-    refuse_known_damage(trees, [Difference("", None, file)])
+    raise_if_known_damage(trees, [Difference("", None, file)])
     position = 0
     for record, data in records(trees, [Difference("", None, file)]):
         if record[0] == "data":
@@ -64,13 +64,13 @@ def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
 
     The first batches are small, so that the caller gets its first records quickly.
     """
-    batch, size, most = list[Step](), 0, CHUNK
+    batch, size, limit = list[Step](), 0, CHUNK
     for step in steps:
         batch.append(step)
         size += step[2] + RECORD_COST
-        if size >= most:
+        if size >= limit:
             yield batch
-            batch, size, most = [], 0, min(READ_AHEAD, 3 * most)
+            batch, size, limit = [], 0, min(READ_AHEAD, 3 * limit)
     if batch:
         yield batch
 

@@ -32,7 +32,7 @@ def differences(
     is listed only with `into_removed`.
     """
 
-    def below(parent: Difference) -> Iterator[Difference]:
+    def children(parent: Difference) -> Iterator[Difference]:
         differing = (
             Difference(f"{parent.path}/{name}", before, after)
             for name, before, after in _paired(trees.in_order(parent.old), trees.in_order(parent.new))
@@ -40,7 +40,7 @@ def differences(
         )
         while batch := list(islice(differing, BATCH)):
             trees.prefetch(
-                side for each in batch if each.new or into_removed for side in (each.old, each.new)
+                side for item in batch if item.new or into_removed for side in (item.old, item.new)
             )
             yield from batch
 
@@ -51,7 +51,7 @@ def differences(
             continue
         yield difference
         if _node(difference.old) != _node(difference.new) and (_node(difference.new) or into_removed):
-            stack.append(below(difference))
+            stack.append(children(difference))
 
 
 def _paired(olds: Iterator[Entry], news: Iterator[Entry]) -> Iterator[tuple[str, Entry | None, Entry | None]]:

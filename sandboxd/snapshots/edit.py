@@ -11,8 +11,8 @@ MAX_SIZE = 2**63 - 1  # sparse files can claim more than a database column holds
 @dataclass(slots=True)
 class _Edit:
     entry: Entry | None = None  # None leaves the entry as it is
-    gone: bool = False
-    below: dict[str, "_Edit"] = field(default_factory=dict)
+    removed: bool = False
+    edits: dict[str, "_Edit"] = field(default_factory=dict)
 
 
 class Edits:
@@ -27,7 +27,7 @@ class Edits:
         self._at(path).entry = entry
 
     def remove(self, path: str) -> None:
-        self._at(path).gone = True
+        self._at(path).removed = True
 
     def write(self, trees: Trees, writer: Writer, base: str | None) -> tuple[str, Entry]:
         """Apply the changes to the tree `base`, and return the new tree's id and its root.
@@ -39,14 +39,14 @@ class Edits:
         # For each directory: its edit, its entries, its parent's entries, and its name there.
         opened = [(self._top, top, top, "")]
         for edit, entries, _, _ in opened:
-            trees.prefetch(entries.get(name) for name in edit.below)
-            for name, change in edit.below.items():
-                old = entries.pop(name, None) if change.gone else entries.get(name)
-                new = change.entry or (None if change.gone else old)
+            trees.prefetch(entries.get(name) for name in edit.edits)
+            for name, change in edit.edits.items():
+                old = entries.pop(name, None) if change.removed else entries.get(name)
+                new = change.entry or (None if change.removed else old)
                 if new:
                     entries[name] = new
                 if new and new.is_dir:
-                    previous = None if change.gone else old
+                    previous = None if change.removed else old
                     source = new if new.content else previous
                     opened.append((change, trees.children(source), entries, name))
         for _, entries, parent, name in reversed(opened[1:]):
@@ -60,8 +60,8 @@ class Edits:
         """Return the edit for `path`, creating it and its parents if needed."""
         edit = self._top
         for name in path.split("/"):
-            if name not in edit.below:
-                edit.below[name] = _Edit()
+            if name not in edit.edits:
+                edit.edits[name] = _Edit()
                 self.count += 1
-            edit = edit.below[name]
+            edit = edit.edits[name]
         return edit

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..guest.protocol.changes import Attributes
 from ..guest.protocol.layout import HOME
-from .contents import records, refuse_known_damage, zeros
+from .contents import raise_if_known_damage, records, zeros
 from .difference import differences
 from .trees import Entry, Trees
 
@@ -16,7 +16,7 @@ TYPES = {
     stat.S_IFLNK: tarfile.SYMTYPE,
     stat.S_IFIFO: tarfile.FIFOTYPE,
 }
-PART = 512 << 10
+PART_BYTES = 512 << 10
 
 
 def export(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
@@ -24,18 +24,18 @@ def export(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
 
     Member names start with the last component of `path`, so the root's entries are at the top level.
     """
-    refuse_known_damage(trees, differences(trees, None, entry, path, skip=HOME.__eq__))
+    raise_if_known_damage(trees, differences(trees, None, entry, path, skip=HOME.__eq__))
     buffer = bytearray()
     for piece in _pieces(trees, path, entry):
         buffer += piece
-        if len(buffer) >= PART:
+        if len(buffer) >= PART_BYTES:
             yield bytes(buffer)
             buffer.clear()
     yield bytes(buffer)
 
 
 def _pieces(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
-    above = len(path.rpartition("/")[0]) + 1
+    prefix_length = len(path.rpartition("/")[0]) + 1
     first_names: dict[str, str] = {}
     position = end = 0  # within the member that is being written
     for record, data in records(trees, differences(trees, None, entry, path, skip=HOME.__eq__)):
@@ -45,25 +45,25 @@ def _pieces(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
             position = record[1] + len(data)
         else:
             yield from zeros(end - position)
-            member = _member(record[1][above:] or ".", Attributes(*record[2:]), first_names)
+            member = _member(record[1][prefix_length:] or ".", Attributes(*record[2:]), first_names)
             yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
             position, end = 0, member.size + -member.size % tarfile.BLOCKSIZE
     yield from zeros(end - position + 2 * tarfile.BLOCKSIZE)
 
 
-def _member(name: str, given: Attributes, first_names: dict[str, str]) -> tarfile.TarInfo:
+def _member(name: str, attrs: Attributes, first_names: dict[str, str]) -> tarfile.TarInfo:
     """Build a tar header. `first_names` remembers each hard-linked file's first name, for later links."""
     member = tarfile.TarInfo(name)
-    member.mode, member.uid, member.gid = stat.S_IMODE(given.mode), given.uid, given.gid
-    member.mtime = given.mtime_ns // 10**9
+    member.mode, member.uid, member.gid = stat.S_IMODE(attrs.mode), attrs.uid, attrs.gid
+    member.mtime = attrs.mtime_ns // 10**9
     member.pax_headers = {
         f"SCHILY.xattr.{key}": bytes.fromhex(value).decode(errors="surrogateescape")
-        for key, value in (given.xattrs or {}).items()
+        for key, value in (attrs.xattrs or {}).items()
     }
-    if given.link and first_names.setdefault(given.link, name) != name:
-        member.type, member.linkname = tarfile.LNKTYPE, first_names[given.link]
+    if attrs.link and first_names.setdefault(attrs.link, name) != name:
+        member.type, member.linkname = tarfile.LNKTYPE, first_names[attrs.link]
     else:
-        member.type = TYPES[stat.S_IFMT(given.mode)]
-        member.linkname = given.target or ""
-        member.size = given.size
+        member.type = TYPES[stat.S_IFMT(attrs.mode)]
+        member.linkname = attrs.target or ""
+        member.size = attrs.size
     return member

@@ -42,7 +42,7 @@ class Intake:
     """Builds a new tree from the tree `base` and the messages of one capture."""
 
     def __init__(self, repository: Repository, base: str | None) -> None:
-        self.writer = Writer(repository, mend=base is None)
+        self.writer = Writer(repository, repair=base is None)
         self._trees = Trees(repository)
         self._base = base
         self._edits = Edits()
@@ -53,7 +53,7 @@ class Intake:
 
     def take(self, message: bytes) -> None:
         """Validate one message, queue its file data for the store, and remember its other changes."""
-        with _distrust():
+        with _blame_guest():
             for record, data in unpack(message):
                 if record[0] == "data":
                     self._add_chunk(record[1], data)
@@ -63,7 +63,7 @@ class Intake:
                 if record[0] == "gone":
                     self._edits.remove(_checked_path(record[1]))
                 elif record[0] == "put":
-                    self._put(_checked_path(record[1]), _checked(Attributes(*record[2:])))
+                    self._put(_checked_path(record[1]), _checked_attributes(Attributes(*record[2:])))
                 else:
                     raise ValueError("a record is of an unknown kind")
                 if self._edits.count > MAX_CHANGES or self._held > MAX_HELD:
@@ -72,16 +72,16 @@ class Intake:
 
     def finish(self) -> tuple[str, Entry]:
         """Write the new tree, wait until it is durable, and return its id and its root."""
-        with _distrust():
+        with _blame_guest():
             self._end_file()
             result = self._edits.write(self._trees, self.writer, self._base)
         self.writer.flush()
         return result
 
-    def _put(self, path: str, given: Attributes) -> None:
-        entry = Entry(path.rpartition("/")[2], *given)
-        if given.link in self._links:
-            self._edits.put(path, self._links[given.link]._replace(name=entry.name))
+    def _put(self, path: str, attrs: Attributes) -> None:
+        entry = Entry(path.rpartition("/")[2], *attrs)
+        if attrs.link in self._links:
+            self._edits.put(path, self._links[attrs.link]._replace(name=entry.name))
         elif entry.is_file:
             self._file = path, entry
         else:
@@ -119,38 +119,38 @@ def _prefixes(path: str) -> list[str]:
     return ["/".join(names[:depth]) for depth in (2, 3, 4)]
 
 
-def _checked(given: Attributes) -> Attributes:
-    _Numbers.validate_python(given[:5])
-    kind = stat.S_IFMT(given.mode)
-    if kind not in KINDS or (given.size and kind != stat.S_IFREG):
+def _checked_attributes(attrs: Attributes) -> Attributes:
+    _Numbers.validate_python(attrs[:5])
+    kind = stat.S_IFMT(attrs.mode)
+    if kind not in KINDS or (attrs.size and kind != stat.S_IFREG):
         raise ValueError("an entry has an unknown kind")
-    if kind != stat.S_IFLNK and given.target is not None:
+    if kind != stat.S_IFLNK and attrs.target is not None:
         raise ValueError("only a symbolic link has a target")
-    if kind == stat.S_IFLNK and not (given.target and _is_name(given.target, 4096)):
+    if kind == stat.S_IFLNK and not (attrs.target and _is_name(attrs.target, 4096)):
         raise ValueError("a symbolic link has an invalid target")
-    if given.link is not None and (kind == stat.S_IFDIR or not re.fullmatch("[0-9a-f]{24}", given.link)):
+    if attrs.link is not None and (kind == stat.S_IFDIR or not re.fullmatch("[0-9a-f]{24}", attrs.link)):
         raise ValueError("a hard link has an invalid id")
-    if given.xattrs is not None:
-        if any(bytes.fromhex(value).hex() != value for value in given.xattrs.values()):
+    if attrs.xattrs is not None:
+        if any(bytes.fromhex(value).hex() != value for value in attrs.xattrs.values()):
             raise ValueError("an extended attribute is not in plain hex")
-        size = sum(len(name) + len(value) // 2 for name, value in given.xattrs.items())
-        if size > MAX_XATTRS or not all(_is_name(name, 255) for name in given.xattrs):
+        size = sum(len(name) + len(value) // 2 for name, value in attrs.xattrs.items())
+        if size > MAX_XATTRS or not all(_is_name(name, 255) for name in attrs.xattrs):
             raise ValueError("extended attributes are out of bounds")
-    return given
+    return attrs
 
 
-def _is_name(text: str, longest: int = 256 * MAX_DEPTH) -> bool:
+def _is_name(text: str, max_bytes: int = 256 * MAX_DEPTH) -> bool:
     """Return whether `text` is a valid name: not too long, without NUL, and canonically encoded.
 
     Names are bytes, held here as text with surrogate escapes. Several texts can encode to the same bytes, and
     only the one that those bytes decode to is accepted.
     """
     raw = text.encode(errors="surrogateescape")
-    return len(raw) <= longest and b"\0" not in raw and raw.decode(errors="surrogateescape") == text
+    return len(raw) <= max_bytes and b"\0" not in raw and raw.decode(errors="surrogateescape") == text
 
 
 @contextmanager
-def _distrust() -> Iterator[None]:
+def _blame_guest() -> Iterator[None]:
     """Turn any error that malformed input can cause into the error `guest_failed`."""
     try:
         yield

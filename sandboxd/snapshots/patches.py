@@ -8,25 +8,25 @@ from difflib import Match, SequenceMatcher
 from .contents import file_bytes
 from .trees import Entry, Trees
 
-SMALL = 8 << 10
+MAX_PREFETCH = 8 << 10
 MAX_TEXT = 1 << 20
-EFFORT = 50  # how many times the matcher may scan the whole file
+MAX_PASSES = 50  # how many times the matcher may scan the whole file
 
 
 def read_small(trees: Trees, entries: Iterable[Entry | None]) -> dict[str, bytes]:
     """Fetch the content of the small files among `entries` with one read, to pass to `patch`."""
-    files = (entry for entry in entries if entry and entry.is_file and entry.size <= SMALL)
+    files = (entry for entry in entries if entry and entry.is_file and entry.size <= MAX_PREFETCH)
     return trees.repository.read(file.content for file in files if file.content)
 
 
 def patch(
-    trees: Trees, path: str, old: Entry | None, new: Entry | None, known: Mapping[str, bytes]
+    trees: Trees, path: str, old: Entry | None, new: Entry | None, prefetched: Mapping[str, bytes]
 ) -> str | None:
     """Return a unified diff of two versions of a file. `prefetched` has content by blob id.
 
     Returns None unless each version is absent or is text: UTF-8 without NUL, of at most 1 MiB.
     """
-    before, after = _lines(trees, old, known), _lines(trees, new, known)
+    before, after = _lines(trees, old, prefetched), _lines(trees, new, prefetched)
     if before is None or after is None:
         return None
     if before == after:
@@ -43,7 +43,7 @@ class _Matcher(SequenceMatcher[str]):
 
     def __init__(self, before: list[str], after: list[str]) -> None:
         super().__init__(None, before, after)
-        self._budget = EFFORT * len(before) + 100_000
+        self._budget = MAX_PASSES * len(before) + 100_000
 
     def find_longest_match(
         self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
@@ -76,13 +76,13 @@ def _label(side: str, path: str, entry: Entry | None) -> str:
     return side + path + ("\t" if " " in path else "")  # the tab tells `patch` where the name ends
 
 
-def _lines(trees: Trees, entry: Entry | None, known: Mapping[str, bytes]) -> list[str] | None:
+def _lines(trees: Trees, entry: Entry | None, prefetched: Mapping[str, bytes]) -> list[str] | None:
     """Return a file's lines: none if it is absent, and None if it is not text."""
     if not entry:
         return []
     if not entry.is_file or entry.size > MAX_TEXT:
         return None
-    if len(data := known.get(entry.content or "", b"")) != entry.size:
+    if len(data := prefetched.get(entry.content or "", b"")) != entry.size:
         data = b"".join(file_bytes(trees, entry))
     if b"\0" in data:
         return None

@@ -25,10 +25,10 @@ class Stored(BaseModel):
         return b'%b,"checksum":"%b"}' % (body, hashlib.sha256(body).hexdigest().encode())
 
 
-def checksum_holds(data: bytes) -> bool | None:
+def checksum_matches(data: bytes) -> bool | None:
     """Return whether an encoded object matches its checksum, or None if it has no checksum."""
-    found = CHECKSUM.search(data)
-    return hashlib.sha256(data[: found.start()]).hexdigest().encode() == found[1] if found else None
+    match = CHECKSUM.search(data)
+    return hashlib.sha256(data[: match.start()]).hexdigest().encode() == match[1] if match else None
 
 
 class InstallationRecord(Stored):

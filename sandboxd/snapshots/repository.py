@@ -14,7 +14,7 @@ from ..threads import Executor, Threads
 from . import packs
 from .cache import PackCache
 from .gc_barrier import GcBarrier
-from .records import FORMAT, CollectionsRecord, InstallationRecord, Record, Stored, checksum_holds
+from .records import FORMAT, CollectionsRecord, InstallationRecord, Record, Stored, checksum_matches
 from .shared_gc_barrier import SharedGcBarrier
 from .stores import Store
 
@@ -23,7 +23,7 @@ M = TypeVar("M", bound=Stored)
 
 INSTALLATION = "installation"
 COLLECTIONS = "collections"
-RECLAIM = "If that was a mistake, stop this daemon, run `sandboxd store reclaim`, and start it again."
+RECLAIM_ADVICE = "If that was a mistake, stop this daemon, run `sandboxd store reclaim`, and start it again."
 MAX_GAP = 256 << 10  # reading this many unneeded bytes is cheaper than another request
 
 
@@ -67,13 +67,13 @@ class Repository:
 
     def ping(self) -> None:
         """Raise UnavailableError unless the store answers and still belongs to this database."""
-        if self.identity.same_owner(found := self.read_identity()):
+        if self.identity.same_owner(stored := self.read_identity()):
             return
-        if found and found.id == self.identity.id:
-            fault = f"has been recovered into another database, which shuts this one out. {RECLAIM}"
+        if stored and stored.id == self.identity.id:
+            problem = f"has been recovered into another database, which shuts this one out. {RECLAIM_ADVICE}"
         else:
-            fault = "no longer belongs to this database. Is its disk mounted?"
-        raise UnavailableError("store_unavailable", f"The store {self.store.url} {fault}")
+            problem = "no longer belongs to this database. Is its disk mounted?"
+        raise UnavailableError("store_unavailable", f"The store {self.store.url} {problem}")
 
     def save(self, record: Record) -> None:
         """Write a record, after claiming its trees so that a running garbage collection spares them."""
@@ -119,10 +119,10 @@ class Repository:
             for part in (self.transfers.map if len(runs) > 1 else map)(self._read_run, runs):
                 blobs |= part
             wanted -= blobs.keys()
-            before = set(failed)
+            failed_before = set(failed)
             failed = [place for place in places if place.id in wanted]
-            if twice := before.intersection(failed):
-                raise self._damage(twice)
+            if failed_twice := failed_before.intersection(failed):
+                raise self._damage(failed_twice)
             for pack in {place.pack for place in failed}:
                 self.uncache(pack)
         return blobs
@@ -130,7 +130,7 @@ class Repository:
     def read_one(self, blob_id: str) -> bytes:
         return self.read([blob_id])[blob_id]
 
-    def check(self, places: list[Place]) -> dict[Place, bytes]:
+    def check_blobs(self, places: list[Place]) -> dict[Place, bytes]:
         """Check blobs in the store itself, bypassing the cache, and record the result in the index.
 
         Returns the compressed frames of the blobs that are intact.
@@ -193,12 +193,12 @@ class Repository:
     def _read_json(self, key: str, kind: type[M]) -> M | None:
         if (data := self.store.get(key)) is None:
             return None
-        holds = checksum_holds(data)
+        checksum_ok = checksum_matches(data)
         try:
-            if holds is not False and Stored.model_validate_json(data).format > FORMAT:
+            if checksum_ok is not False and Stored.model_validate_json(data).format > FORMAT:
                 detail = f"{key} in the store {self.store.url} was written by a newer sandboxd."
                 raise ConflictError("store_too_new", f"{detail} Upgrade this one.")
-            if not holds:
+            if not checksum_ok:
                 raise DamageError(f"{key} fails its checksum")
             return kind.model_validate_json(data)
         except ValidationError as error:

@@ -7,8 +7,8 @@ from ..errors import InvalidRequestError, ServerError
 from ..guest.protocol.changes import Record, pack
 from ..guest.protocol.wire import Channel
 from ..link import Link
-from .browse import find, shown
-from .contents import records, refuse_known_damage
+from .browse import display_name, find
+from .contents import raise_if_known_damage, records
 from .difference import Difference, differences
 from .repository import Repository
 from .trees import Entry, Trees
@@ -41,16 +41,16 @@ async def put_back(
 
     def changes(trees: Trees) -> Iterator[Difference]:
         for parent in list(accumulate(path.split("/"), lambda above, name: f"{above}/{name}"))[1:-1]:
-            _, found = find(trees, present, "/", parent, follow=False)
-            if not found:
+            _, existing = find(trees, present, "/", parent, follow=False)
+            if not existing:
                 yield Difference(parent, None, find(trees, tree, "/", parent, follow=False)[1])
-            elif not found.is_dir:
-                detail = f"{shown(parent)} is no longer a directory. Move it away."
+            elif not existing.is_dir:
+                detail = f"{display_name(parent)} is no longer a directory. Move it away."
                 raise InvalidRequestError("invalid_path", detail, errno="ENOTDIR")
         yield from differences(trees, None, entry, path)
 
     trees = Trees(repository)
-    await repository.threads(refuse_known_damage, trees, changes(trees))
+    await repository.threads(raise_if_known_damage, trees, changes(trees))
     with link.channel("put_back") as channel:
         await _send(channel, repository, changes)
 

@@ -40,7 +40,7 @@ class SharedGcBarrier(GcBarrier):
                 del self._earlier[key]
 
     def jobs(self) -> Sequence[Job]:
-        return [_Elsewhere(self._lease, key) for key in self._lease.held(Kind.JOBS)]
+        return [_JobsLock(self._lease, key) for key in self._lease.held(Kind.JOBS)]
 
     def claim(self, blobs: Iterable[str] = (), trees: Iterable[str] = ()) -> None:
         blobs, trees = list(blobs), list(trees)
@@ -62,7 +62,7 @@ class SharedGcBarrier(GcBarrier):
             yield self._db.run(claims.among, blobs)
 
 
-class _Elsewhere:
+class _JobsLock:
     """The jobs that one lock stands for, in any daemon. They have ended once that lock is released."""
 
     def __init__(self, lease: Lease, key: int) -> None:

@@ -15,36 +15,36 @@ class ExpiringSlot:
     When the slot expires, the holder's work is not interrupted. It can `take` a slot again.
     """
 
-    def __init__(self, places: asyncio.Semaphore) -> None:
-        self._places = places
+    def __init__(self, semaphore: asyncio.Semaphore) -> None:
+        self._semaphore = semaphore
         self._held = False
-        self._left = 0.0
+        self._seconds_left = 0.0
 
     async def __aenter__(self) -> Self:
         await self.take()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._give_up()
+        self._release()
 
     async def take(self) -> None:
         """Acquire a slot with a fresh time limit, unless one is still held."""
         if not self._held:
-            await self._places.acquire()
-            self._held, self._left = True, SLOT_SECONDS
+            await self._semaphore.acquire()
+            self._held, self._seconds_left = True, SLOT_SECONDS
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Count the time spent in this block against the slot's time limit."""
         began = time.monotonic()
-        timer = asyncio.get_running_loop().call_later(self._left, self._give_up)
+        timer = asyncio.get_running_loop().call_later(self._seconds_left, self._release)
         try:
             yield
         finally:
             timer.cancel()
-            self._left -= time.monotonic() - began
+            self._seconds_left -= time.monotonic() - began
 
-    def _give_up(self) -> None:
+    def _release(self) -> None:
         if self._held:
             self._held = False
-            self._places.release()
+            self._semaphore.release()

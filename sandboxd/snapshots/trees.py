@@ -14,7 +14,7 @@ from .writer import Writer
 EXTENT = struct.Struct("!Q32s")  # a chunk's offset in its file, and its SHA-256
 SPLIT_ABOVE = 128  # a directory with more entries is split into pages, so that one edit rewrites one page
 PAGE_AVERAGE = 64
-PAGE_MOST = 512
+PAGE_LIMIT = 512
 CACHED_ENTRIES = 50_000
 
 
@@ -59,7 +59,7 @@ def write_directory(writer: Writer, entries: Iterable[Entry]) -> str:
     for entry in ordered:
         pages[-1].append(entry)
         name_hash = zlib.crc32(entry.name.encode(errors="surrogateescape"))
-        if name_hash % PAGE_AVERAGE == 0 or len(pages[-1]) > PAGE_MOST:
+        if name_hash % PAGE_AVERAGE == 0 or len(pages[-1]) > PAGE_LIMIT:
             pages.append([])
     return writer.add(_encode({"pages": [writer.add(_encode({"entries": page})) for page in pages if page]}))
 
@@ -99,9 +99,9 @@ class Trees:
         node = self.nodes([entry.content])[entry.content]
         yield from (Entry(*row) for row in node.get("entries", ()))
         pages, start = node.get("pages", ()), 0
-        while some := pages[start : 2 * start + 8]:
-            start += len(some)
-            yield from (Entry(*row) for page in self.nodes(some).values() for row in page["entries"])
+        while batch := pages[start : 2 * start + 8]:
+            start += len(batch)
+            yield from (Entry(*row) for page in self.nodes(batch).values() for row in page["entries"])
 
     def entries(self, node_id: str) -> dict[str, Entry]:
         """Return the entries of a directory node by name, reading all of its pages."""

@@ -20,10 +20,10 @@ class Writer:
     `repair`, the index is not trusted: such a blob is read back, and stored again if it is damaged.
     """
 
-    def __init__(self, repository: Repository, *, mend: bool = False) -> None:
+    def __init__(self, repository: Repository, *, repair: bool = False) -> None:
         self.stored_bytes = 0
         self._repository = repository
-        self._mend = mend
+        self._repair = repair
         self._batch: dict[str, bytes] = {}
         self._size = 0
         self._uploads: deque[tuple[Future[int], set[str]]] = deque()
@@ -44,25 +44,25 @@ class Writer:
         """Upload all queued blobs, and wait until they are durable."""
         self._submit(0)
 
-    def _submit(self, leave: int) -> None:
+    def _submit(self, max_pending: int) -> None:
         """Start uploading the current batch, then wait until at most `max_pending` uploads are left."""
         if self._batch:
             upload = self._repository.transfers.submit(self._upload, self._batch)
             self._uploads.append((upload, set(self._batch)))
             self._batch, self._size = {}, 0
-        while len(self._uploads) > leave:
+        while len(self._uploads) > max_pending:
             self.stored_bytes += self._uploads.popleft()[0].result()
 
     def _upload(self, batch: dict[str, bytes]) -> int:
         """Write the blobs that the store lacks as one pack, and return the number of bytes written."""
         repository = self._repository
         repository.gc_barrier.claim(blobs=batch)
-        if self._mend:
+        if self._repair:
             places = repository.db.run(index.locate, list(batch))
-            known = {place.id for place in repository.check(places)}
+            intact = {place.id for place in repository.check_blobs(places)}
         else:
-            known = repository.db.run(index.intact, list(batch))
-        frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in known}
+            intact = repository.db.run(index.intact, list(batch))
+        frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in intact}
         if not frames:
             return 0
         check_room(repository.store.folder, sum(map(len, frames.values())))

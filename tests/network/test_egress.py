@@ -36,8 +36,8 @@ def test_the_usual_tools_need_no_set_up(online, sites, with_secret):
         {FETCH}
         python3 -c 'from urllib.request import *; print(urlopen("https://site.test/echo/").status)'
     """
-    said = run(online, script).splitlines()
-    assert said == ["hello from pip", "hello from npm", "hello from apt", "/echo/node", "200"]
+    output = run(online, script).splitlines()
+    assert output == ["hello from pip", "hello from npm", "hello from apt", "/echo/node", "200"]
     logins = {headers["authorization"] for _, headers in sites.requests if headers["host"] == "site.test"}
     assert logins == {"Bearer tools" if with_secret else None}
 
@@ -47,11 +47,11 @@ def test_the_usual_tools_need_no_set_up(online, sites, with_secret):
 )
 def test_bytes_arrive_whole_both_ways(online, way):
     digest = hashlib.sha256(BLOCK * 20).hexdigest()
-    said = run(
+    output = run(
         online,
         f"curl -fsS {way}/megabytes/20 | tee /tmp/got | sha256sum; curl -fsS -T /tmp/got {way}/echo/up",
     )
-    assert said.split()[0] == digest == json.loads(said.splitlines()[1])["sha256"]
+    assert output.split()[0] == digest == json.loads(output.splitlines()[1])["sha256"]
 
 
 def test_one_connection_to_the_proxy_serves_several_hosts_and_outlives_theirs(online, sites):
@@ -112,7 +112,7 @@ def test_a_refusal_names_its_rule_in_the_result_and_the_log(daemon, name):
     )
     assert box.exec("true").notices == []
     box.stop()
-    log = [(each.host, each.outcome) for each in box.connections()][::-1]
+    log = [(connection.host, connection.outcome) for connection in box.connections()][::-1]
     outcomes = ["allowed", "refused", "failed", "refused", "refused"]
     assert log == list(
         zip(["plain.test", "other.test", "closed.test", "site.test", "plain.test"], outcomes, strict=True)
@@ -123,10 +123,10 @@ def test_a_refusal_names_its_rule_in_the_result_and_the_log(daemon, name):
 
 
 def test_the_log_is_bounded_and_many_connections_take_turns(online):
-    said = run(
+    output = run(
         online, "curl -sZ --parallel-immediate --parallel-max 300 'http://n[1-1100].example.com/' | wc -l"
     )
-    assert said == "1100\n" and len(list(online.connections())) == 1000
+    assert output == "1100\n" and len(list(online.connections())) == 1000
 
 
 def test_a_stalled_download_holds_up_nothing_and_a_new_policy_cuts_it(online, sites):
@@ -141,8 +141,8 @@ def test_a_stalled_download_holds_up_nothing_and_a_new_policy_cuts_it(online, si
 
 
 @pytest.mark.parametrize("sent", ["hello\\r\\n\\r\\n", "GET /page HTTP/1.1\\r\\nHost: x\\r\\n\\r\\n"])
-def test_what_is_no_request_to_a_proxy_is_told_so(online, said):
-    answer = run(online, f"exec 3<>/dev/tcp/127.0.0.1/7449; printf '{said}' >&3; head -1 <&3")
+def test_what_is_no_request_to_a_proxy_is_told_so(online, sent):
+    answer = run(online, f"exec 3<>/dev/tcp/127.0.0.1/7449; printf '{sent}' >&3; head -1 <&3")
     assert answer.startswith("HTTP/1.1 400") and "proxy" in answer
 
 

@@ -22,9 +22,9 @@ def test_slow_lookups_of_one_sandbox_leave_threads_for_the_rest():
     async def look_up():
         gateway = mock.Mock()
         gateway.dialer.resolve = mock.AsyncMock(side_effect=for_ever)
-        way = routes.Routes(gateway, "id")
-        way.update(Network(), {}, {})
-        connections = [way.connect(Destination("slow.test", 443)) for _ in range(100)]
+        sandbox_routes = routes.Routes(gateway, "id")
+        sandbox_routes.update(Network(), {}, {})
+        connections = [sandbox_routes.connect(Destination("slow.test", 443)) for _ in range(100)]
         tasks = [asyncio.create_task(connection.__aenter__()) for connection in connections]
         await asyncio.sleep(0)
         await streams.cancel(*tasks)

@@ -82,9 +82,9 @@ def test_collection_runs_by_itself_beside_snapshots_and_restores(new_daemon):
 
     with ThreadPoolExecutor(2) as pool:
         work, freed = [pool.submit(churn, seed) for seed in range(2)], 0
-        while not all(each.done() for each in work):
+        while not all(future.done() for future in work):
             freed += daemon.client.collect_garbage().freed_bytes
-        boxes = [each.result() for each in work]
+        boxes = [future.result() for future in work]
     assert freed > MB and daemon.client.verify_store().ok
     boxes[0].snapshot()
     wait_for(lambda: len(list(boxes[0].snapshots())) == 1)
@@ -104,7 +104,7 @@ def test_damage_is_named_and_contained(new_daemon):
     def damage():
         report = daemon.client.verify_store()
         assert report.ok == (not report.damage)
-        return {(each.object, each.fault, frozenset(s.id for s in each.snapshots)) for each in report.damage}
+        return {(item.object, item.fault, frozenset(s.id for s in item.snapshots)) for item in report.damage}
 
     assert damage() == set()
     for key, snapshots in [

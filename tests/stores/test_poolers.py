@@ -42,13 +42,13 @@ def test_the_daemon_refuses_transaction_mode_at_its_start(postgres, new_daemon, 
         env, program = daemon.env | variables(daemon.settings), [sys.executable, "-m", "sandboxd"]
         with launcher.Program([*program, "serve"], env=env, stderr=subprocess.PIPE, text=True) as process:
             try:
-                said = process.communicate(timeout=60)[1]
+                stderr = process.communicate(timeout=60)[1]
             finally:
                 process.kill()
-        assert process.returncode == 1 and "pool_mode = session" in said and "Traceback" not in said
+        assert process.returncode == 1 and "pool_mode = session" in stderr and "Traceback" not in stderr
         assert daemon.sql(LOCKS) == []
-        found = json.loads(launcher.run([*program, "doctor", "--json"], env=env).stdout)
-        assert "pool_mode = session" in json.dumps(found)
+        findings = json.loads(launcher.run([*program, "doctor", "--json"], env=env).stdout)
+        assert "pool_mode = session" in json.dumps(findings)
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from tests.support.proxy import Proxy
 DATA = random.Random(0).randbytes(1 << 20) + bytes(1 << 20)
 
 
-class Wire(Proxy):
+class FaultyProxy(Proxy):
     """A proxy that applies `faults` in turn: it replaces a text in the traffic, or with None cuts it off."""
 
     def __init__(self, port):
@@ -39,7 +39,7 @@ class Wire(Proxy):
 
 @pytest.fixture
 def wire(minio, open_s3):
-    wire = Wire(minio.port)
+    wire = FaultyProxy(minio.port)
     wire.store = open_s3(AWS_ENDPOINT_URL=f"http://127.0.0.1:{wire.port}")
     wire.store.create()
     yield wire
@@ -103,7 +103,7 @@ def test_an_upload_damaged_on_the_way_is_never_kept(wire):
     wire.store.put("packs/one", b"good")
     assert not wire.faults and wire.store.get("packs/one") == b"good"
 
-    wire.faults = [damage] * s3.ATTEMPTS
+    wire.faults = [damage] * s3.MAX_ATTEMPTS
     with fails(UnavailableError, "store_unavailable"):
         wire.store.put("packs/two", b"good")
     assert wire.store.get("packs/two") is None
@@ -127,7 +127,7 @@ def test_a_silent_server_is_given_up_on(open_s3, monkeypatch, size):
         with fails(UnavailableError, "store_unavailable", "did not answer"):
             store.put("packs/one", bytes(size))
         listener.setblocking(False)
-        for _ in range(s3.SILENCES):
+        for _ in range(s3.MAX_TIMEOUTS):
             listener.accept()[0].close()
         with pytest.raises(BlockingIOError):
             listener.accept()
@@ -172,7 +172,7 @@ def test_a_busy_server_is_tried_again_and_a_full_one_is_not(scripted):
 
 
 def test_a_disk_that_fills_during_a_write(scripted):
-    scripted.replies = [refusal(400, "IncompleteBody")] * s3.ATTEMPTS
+    scripted.replies = [refusal(400, "IncompleteBody")] * s3.MAX_ATTEMPTS
     with fails(UnavailableError, "store_unavailable", "may be full"):
         scripted.open().put("packs/one", b"1")
 

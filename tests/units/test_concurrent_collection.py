@@ -34,9 +34,9 @@ def add_sandbox(repository, number):
     intake.take(message)
     tree, _ = intake.finish()
     key = f"{number:016x}"
-    facts = {"tree": tree, "base": tree, "parent": None, "source": None, "size_bytes": 0, "stored_bytes": 0}
+    fields = {"tree": tree, "base": tree, "parent": None, "source": None, "size_bytes": 0, "stored_bytes": 0}
     manifest = Manifest(
-        id=key, sandbox_id=key, sandbox=key, reason="manual", created_at=now(), image=IMAGE, **facts
+        id=key, sandbox_id=key, sandbox=key, reason="manual", created_at=now(), image=IMAGE, **fields
     )
     repository.save(manifest)
     row = SandboxRow(id=key, name=key, settings=Settings(image="i").model_dump(), image=IMAGE.model_dump())
@@ -85,4 +85,4 @@ def test_a_full_store_loses_its_garbage_and_nothing_else(repository, monkeypatch
     with pytest.raises(UnavailableError):
         collect(repository, quiet)
     assert len(repository.stored_packs()) == SANDBOXES
-    assert not [each for each in verify(repository, quiet).damage if each.object.startswith("packs")]
+    assert not [damage for damage in verify(repository, quiet).damage if damage.object.startswith("packs")]

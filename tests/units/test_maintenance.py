@@ -21,7 +21,7 @@ from sandboxd.snapshots.repository import Repository
 from sandboxd.snapshots.stores import open_store
 from tests.support.boxes import fails
 
-BOX, SHOT, DATA = "b" * 16, "5" * 16, b"the only file"
+BOX, SNAPSHOT, DATA = "b" * 16, "5" * 16, b"the only file"
 BLOB = packs.blob_id(DATA)
 IMAGE = Image(id="sha256:0", name="i", architecture="amd64", user="", cwd="/", env={})
 
@@ -50,9 +50,9 @@ def repository(connect):
     [message] = pack([(["put", "", *root], b""), (["put", "/f", *file], b""), (["data", 0, len(DATA)], DATA)])
     intake.take(message)
     tree, _ = intake.finish()
-    facts = {"tree": tree, "base": tree, "parent": None, "source": None, "size_bytes": 0, "stored_bytes": 0}
+    fields = {"tree": tree, "base": tree, "parent": None, "source": None, "size_bytes": 0, "stored_bytes": 0}
     manifest = Manifest(
-        id=SHOT, sandbox_id=BOX, sandbox="box", reason="manual", created_at=now(), image=IMAGE, **facts
+        id=SNAPSHOT, sandbox_id=BOX, sandbox="box", reason="manual", created_at=now(), image=IMAGE, **fields
     )
     repository.save(manifest)
     settings = Settings(image="i").model_dump()
@@ -83,7 +83,7 @@ def replace(repository, key, old, new):
 
 
 @pytest.fixture
-def spoilt(repository):
+def corrupt_pack(repository):
     """Corrupt the indexed copy of the file, and return its pack. Another pack has an intact copy."""
     repository.write_pack({BLOB: packs.compress(DATA)})
     [place] = repository.db.run(index.locate, [BLOB])
@@ -92,9 +92,9 @@ def spoilt(repository):
 
 
 @pytest.mark.parametrize("first", [True, False])
-def test_recovery_takes_the_good_copy(spoilt, connect, monkeypatch, first):
+def test_recovery_takes_the_good_copy(corrupt_pack, connect, monkeypatch, first):
     fresh = connect("fresh")
-    order = sorted(fresh.stored_packs().items(), key=lambda item: item[0] == spoilt, reverse=first)
+    order = sorted(fresh.stored_packs().items(), key=lambda item: item[0] == corrupt_pack, reverse=first)
     monkeypatch.setattr(fresh, "stored_packs", lambda: dict(order))
     monkeypatch.setattr(fresh.transfers, "map", map)
     recover(fresh, quiet)
@@ -102,7 +102,7 @@ def test_recovery_takes_the_good_copy(spoilt, connect, monkeypatch, first):
 
 
 @pytest.mark.parametrize("work", [collect, verify])
-def test_a_spare_copy_replaces_a_corrupt_one(repository, spoilt, work):
+def test_a_spare_copy_replaces_a_corrupt_one(repository, corrupt_pack, work):
     work(repository, quiet)
     assert repository.read_one(BLOB) == DATA
     collect(repository, quiet)
@@ -112,15 +112,15 @@ def test_a_spare_copy_replaces_a_corrupt_one(repository, spoilt, work):
 @pytest.mark.parametrize(
     ("key", "old", "new"),
     [
-        (Manifest.key(SHOT), b'"cwd":"/"', b'"cwd":"."'),
-        (Manifest.key(SHOT), b'"format":1', b'"format":3'),
+        (Manifest.key(SNAPSHOT), b'"cwd":"/"', b'"cwd":"."'),
+        (Manifest.key(SNAPSHOT), b'"format":1', b'"format":3'),
         (SandboxRecord.key(BOX), b'"generation":1', b'"generation":0'),
         (SandboxRecord.key(BOX), b'"checksum"', b'"checksun"'),
     ],
 )
 def test_a_changed_byte_in_a_record_is_named(repository, connect, key, old, new):
     replace(repository, key, old, new)
-    assert [(each.object, each.fault) for each in verify(repository, quiet).damage] == [(key, "damaged")]
+    assert [(item.object, item.fault) for item in verify(repository, quiet).damage] == [(key, "damaged")]
     assert key in " ".join(recover(connect("fresh"), quiet).warnings)
 
 

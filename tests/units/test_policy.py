@@ -24,11 +24,11 @@ KINDS = {
 }
 
 
-def verdict(host, port, address=PUBLIC, private=(), ours=False, **network):
+def verdict(host, port, address=PUBLIC, private=(), this_machine=False, **network):
     policy = Policy(Network(**network), [Rule.parse(text) for text in private])
     try:
-        policy.screen(Destination(host, port))
-        return policy.judge(Destination(host, port), Target(ip_address(address), port, ours))
+        policy.check_before_lookup(Destination(host, port))
+        return policy.check(Destination(host, port), Target(ip_address(address), port, this_machine))
     except Refused as error:
         return f"refused: {error}"
 
@@ -67,13 +67,15 @@ def test_an_ipv4_address_is_judged_the_same_inside_ipv6(address: IPv4Address):
 )
 def test_rules(rule, matching, others):
     verdicts = {
-        place: verdict(place.split(":")[0], int(place.split(":")[1]), allow=[rule])
-        for place in matching + others
+        destination: verdict(destination.split(":")[0], int(destination.split(":")[1]), allow=[rule])
+        for destination in matching + others
     }
     assert [
-        place for place, said in verdicts.items() if said == f"`network.allow` has {rule.strip()}"
+        destination
+        for destination, reason in verdicts.items()
+        if reason == f"`network.allow` has {rule.strip()}"
     ] == matching
-    assert all("no rule in `network.allow`" in verdicts[place] for place in others)
+    assert all("no rule in `network.allow`" in verdicts[destination] for destination in others)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,7 @@ def test_only_the_operator_opens_private_addresses():
 
 def test_a_name_that_no_rule_could_allow_is_not_looked_up():
     with pytest.raises(Refused):
-        Policy(Network(allow=["example.com", "192.0.2.0/24:22"]), ()).screen(
+        Policy(Network(allow=["example.com", "192.0.2.0/24:22"]), ()).check_before_lookup(
             Destination("data.example.org", 443)
         )
 

@@ -34,7 +34,7 @@ def test_collecting_often_keeps_what_collecting_once_would():
     for row in rows:
         left.append(row)
         gone = expired_of(left, row.id, rule, row.created_at)
-        left = [each for each in left if each.id not in gone]
+        left = [snapshot_row for snapshot_row in left if snapshot_row.id not in gone]
     once = expired_of(rows, rows[-1].id, rule, rows[-1].created_at)
     kept = {row.id for row in rows} - once
     assert kept <= {row.id for row in left} and len(left) <= len(kept) + 2  # one more in each tier

@@ -23,7 +23,7 @@ class Engine:
     def __init__(self, timeout: int = 300) -> None:
         self._timeout = timeout
         self._api: docker.APIClient | None = None
-        self._connecting = threading.Lock()
+        self._connect_lock = threading.Lock()
         self._quick = Threads("engine", 16)
         self._slow = Threads("images", 8)
 
@@ -39,7 +39,7 @@ class Engine:
             raise _translate(error) from error
 
     def _connect(self) -> docker.APIClient:
-        with self._connecting:
+        with self._connect_lock:
             if not (api := self._api):
                 api = self._api = connect(self._timeout)
                 api.hooks["response"].append(self._check_version)

@@ -60,8 +60,8 @@ def installed(
         api.put_archive(container, "/tmp", _archive())
         api.start(container)
         if api.wait(container)["StatusCode"]:
-            said = api.logs(container).decode(errors="replace")[-1000:]
-            raise UnavailableError("image_unavailable", f"The guest could not be installed: {said}")
+            output = api.logs(container).decode(errors="replace")[-1000:]
+            raise UnavailableError("image_unavailable", f"The guest could not be installed: {output}")
         yield container
     finally:
         api.remove_container(container, force=True)

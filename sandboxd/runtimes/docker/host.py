@@ -38,7 +38,7 @@ class Host:
     """The engine's data folder, if the engine is on this machine."""
     podman: bool
 
-    def gave(self, info: dict[str, Any]) -> bool:
+    def is_same_engine(self, info: dict[str, Any]) -> bool:
         """Return whether `info`, a reply to `docker info`, comes from this engine."""
         return _identity(info, self.podman)[1] == self.engine
 
@@ -85,9 +85,9 @@ def _docker_limits(info: dict[str, Any]) -> set[str]:
 
 def _podman_limits(api: docker.APIClient) -> set[str]:
     """Return the limits that Podman can enforce. Only its own API lists the controllers that it may use."""
-    answer = api.get(f"{api.base_url}/v4.0.0/libpod/info", timeout=api.timeout)
-    answer.raise_for_status()
-    controllers = answer.json()["host"]["cgroupControllers"] or []
+    response = api.get(f"{api.base_url}/v4.0.0/libpod/info", timeout=api.timeout)
+    response.raise_for_status()
+    controllers = response.json()["host"]["cgroupControllers"] or []
     return {limit for limit, (controller, _) in CONTROLLERS.items() if controller in controllers}
 
 

@@ -41,16 +41,16 @@ def default_name(base: str) -> str:
 def find(api: docker.APIClient, reference: str) -> Image | None:
     """Return the image if the engine has it, without pulling."""
     try:
-        found = api.inspect_image(reference)
+        details = api.inspect_image(reference)
     except APIError as error:
         if isinstance(error, NotFound) or error.status_code == 400:
             return None
         raise
-    config = found.get("Config") or {}
+    config = details.get("Config") or {}
     return Image(
-        id=found["Id"],
+        id=details["Id"],
         name=reference,
-        architecture=found["Architecture"],
+        architecture=details["Architecture"],
         user=config.get("User") or "",
         cwd=config.get("WorkingDir") or "/",
         env=dict(item.partition("=")[::2] for item in config.get("Env") or []),
@@ -95,13 +95,13 @@ def ensure_default(api: docker.APIClient, base: str) -> Image:
     if image := find(api, name):
         return image
     log.info("Building the default image, %s. This happens once, and takes a few minutes.", name)
-    recipe = io.BytesIO(DOCKERFILE.replace("@BASE@", _base_id(api, base)).encode())
-    said: deque[str] = deque(maxlen=5)
-    for event in api.build(fileobj=recipe, tag=name, forcerm=True, decode=True):
+    dockerfile = io.BytesIO(DOCKERFILE.replace("@BASE@", _base_id(api, base)).encode())
+    last_lines: deque[str] = deque(maxlen=5)
+    for event in api.build(fileobj=dockerfile, tag=name, forcerm=True, decode=True):
         if "error" in event:  # the error quotes the whole instruction, and ends with the exit code
-            raise _build_failed(" ".join([*said, f"(...{event['error'].strip()[-100:]})"]))
+            raise _build_failed(" ".join([*last_lines, f"(...{event['error'].strip()[-100:]})"]))
         for line in filter(None, map(str.strip, event.get("stream", "").splitlines())):
-            said.append(line[:300])
+            last_lines.append(line[:300])
             log.info("  %s", line[:120])
     return _must_find(api, name)
 
@@ -130,15 +130,15 @@ def _bootstrap(api: docker.APIClient) -> str:
     with tempfile.TemporaryDirectory() as folder:
         archive = f"{folder}/base.tar"
         command = ["mmdebstrap", "--variant=minbase", f"--include={PACKAGES}", *slim, "bookworm", archive]
-        said: deque[str] = deque(maxlen=5)
+        last_lines: deque[str] = deque(maxlen=5)
         with subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         ) as process:
             for line in process.stderr or ():
-                said.append(line.strip())
-                log.info("  %s", said[-1])
+                last_lines.append(line.strip())
+                log.info("  %s", last_lines[-1])
         if process.returncode:
-            raise _build_failed(" ".join(said))
+            raise _build_failed(" ".join(last_lines))
         api.import_image_from_file(archive, "sandboxd-base", "bookworm")
     return _must_find(api, "sandboxd-base:bookworm").id
 

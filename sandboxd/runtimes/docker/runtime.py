@@ -49,7 +49,7 @@ class DockerRuntime:
         self._pids_limit = pids_limit
         self._engine = Engine()
         self.folder: Path | None = None
-        self._building = asyncio.Lock()
+        self._build_lock = asyncio.Lock()
         self._installation = self.place = self.engine = self._volume = self.architecture = ""
 
     async def prepare(self, installation: str) -> None:
@@ -77,19 +77,19 @@ class DockerRuntime:
             return image
         if reference != self.default_image:
             return await self._engine(lambda api: images.pull(api, reference), slow=True)
-        async with self._building:
+        async with self._build_lock:
             return await self._engine(lambda api: images.ensure_default(api, self._base_image), slow=True)
 
     async def empty_image(self) -> Image:
-        async with self._building:
+        async with self._build_lock:
             return await self._engine(images.ensure_empty)
 
     async def image_copy(self, image_id: str, beside: str | None) -> str:
         def identify(api: docker.APIClient) -> object:
-            found = api.inspect_image(image_id)
-            layers = found.get("GraphDriver") or {}
+            image = api.inspect_image(image_id)
+            layers = image.get("GraphDriver") or {}
             if not layers.get("Data"):  # the containerd store shows no folders, but a pull changes this
-                return found.get("Metadata")
+                return image.get("Metadata")
             if self._host.podman and (top := layers["Data"].get("UpperDir")):
                 with suppress(OSError):  # Podman reuses the folder names for a new pull, so add their age
                     return [layers, Path(top).stat().st_ctime_ns]
@@ -154,7 +154,7 @@ class DockerRuntime:
                 self._sysctls = {key: value for key, value in SYSCTLS.items() if key != IPV6}
                 error.retry_after = 0
             raise
-        if not self._host.gave(info):  # another engine has taken over the socket, and has this container
+        if not self._host.is_same_engine(info):  # another engine took over the socket, with this container
             await self.identify()
 
     async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
@@ -199,28 +199,28 @@ class DockerRuntime:
     async def inspect(self, name: str) -> Container | None:
         def inspect(api: docker.APIClient) -> Container | None:
             try:
-                found = self._find_own(api, name)
+                details = self._find_own(api, name)
             except NotFound:
                 return None
-            return self._container(name, found["State"]["Status"], found["Config"]["Labels"])
+            return self._container(name, details["State"]["Status"], details["Config"]["Labels"])
 
         return await self._engine(inspect)
 
     async def containers(self) -> list[Container]:
-        found = await self._engine(lambda api: api.containers(all=True, filters=self._ours()))
+        items = await self._engine(lambda api: api.containers(all=True, filters=self._own_filter()))
         return [
-            self._container(each["Names"][0].lstrip("/"), each["State"], each["Labels"])
-            for each in found
-            if each["Names"] and self._owns(each["Labels"])
+            self._container(item["Names"][0].lstrip("/"), item["State"], item["Labels"])
+            for item in items
+            if item["Names"] and self._owns(item["Labels"])
         ]
 
     async def tidy(self) -> None:
         def tidy(api: docker.APIClient) -> None:
-            for volume in api.volumes(self._ours() | {"dangling": True})["Volumes"] or []:
+            for volume in api.volumes(self._own_filter() | {"dangling": True})["Volumes"] or []:
                 if self._owns(volume["Labels"]) and volume["Name"] != self._volume:
                     api.remove_volume(volume["Name"])
 
-        async with self._building:
+        async with self._build_lock:
             await self._engine(tidy)
 
     async def _guest_volume(self) -> str:
@@ -232,7 +232,7 @@ class DockerRuntime:
             return self._volume
         image = await self.pull_image(self.default_image)
         name = guest_volume.volume_name(self._installation, image.id)
-        async with self._building:
+        async with self._build_lock:
             self._volume = ""
             in_use = {"label": f"{GUEST}={name}"}  # a volume in use is complete, and cannot have been pruned
             if not await self._engine(lambda api: api.containers(all=True, filters=in_use)):
@@ -243,7 +243,7 @@ class DockerRuntime:
             self._volume = name
         return name
 
-    def _ours(self) -> dict[str, Any]:
+    def _own_filter(self) -> dict[str, Any]:
         return {"label": f"{INSTALLATION}={self._installation}"}
 
     def _owns(self, labels: dict[str, str] | None) -> bool:
@@ -255,10 +255,10 @@ class DockerRuntime:
 
     def _find_own(self, api: docker.APIClient, name: str) -> dict[str, Any]:
         """Inspect a container. Raises NotFound if there is none, or if it is not this installation's."""
-        found = api.inspect_container(name)
-        if not self._owns(found["Config"]["Labels"]):
+        details = api.inspect_container(name)
+        if not self._owns(details["Config"]["Labels"]):
             raise NotFound(f"{name} is not a container of this installation")
-        return dict(found)
+        return dict(details)
 
     def _container(self, name: str, status: str, labels: dict[str, str]) -> Container:
         running = status in ("running", "paused", "restarting")

@@ -9,7 +9,7 @@ from typing import Any
 
 import docker
 
-HEADER = struct.Struct("!BxxxI")  # of each frame of output: its stream and its length
+HEADER = struct.Struct("!BxxxI")  # each frame of output starts with its stream and its length
 STDOUT = 1
 
 
@@ -23,14 +23,14 @@ def open_exec(api: docker.APIClient, container: str, command: list[str]) -> sock
     inner = getattr(stream, "_sock", stream)
     inner.settimeout(None)
     if type(inner) is socket.socket:
-        ours = inner.dup()
+        local = inner.dup()
         stream._response.close()
-        return ours
+        return local
     # asyncio cannot take over a TLS socket or an SSH channel, so threads copy to a plain one.
-    ours, theirs = socket.socketpair()
-    for source, target in ((inner, theirs), (theirs, inner)):
+    local, remote = socket.socketpair()
+    for source, target in ((inner, remote), (remote, inner)):
         threading.Thread(target=_copy, args=(source, target, stream), daemon=True).start()
-    return ours
+    return local
 
 
 def _copy(source: Any, target: Any, stream: Any) -> None:
@@ -50,26 +50,26 @@ class Demultiplexer(asyncio.Protocol):
         self._inner = inner
         self._header = b""
         self._stream = STDOUT
-        self._left = 0
+        self._remaining = 0
         self._stderr = b""
 
     def data_received(self, data: bytes) -> None:
         position = 0
         while position < len(data):
-            part = data[position : position + (self._left or HEADER.size - len(self._header))]
+            part = data[position : position + (self._remaining or HEADER.size - len(self._header))]
             position += len(part)
-            if not self._left:
+            if not self._remaining:
                 self._header += part
                 if len(self._header) == HEADER.size:
-                    self._stream, self._left = HEADER.unpack(self._header)
+                    self._stream, self._remaining = HEADER.unpack(self._header)
                     self._header = b""
                 continue
-            self._left -= len(part)
+            self._remaining -= len(part)
             if self._stream == STDOUT:
                 self._inner.data_received(part)
             else:
                 self._stderr = (self._stderr + part)[-500:]
 
     def connection_lost(self, exc: Exception | None) -> None:
-        said = self._stderr.decode(errors="replace").strip()
-        self._inner.connection_lost(ConnectionError(said) if said else exc)
+        stderr = self._stderr.decode(errors="replace").strip()
+        self._inner.connection_lost(ConnectionError(stderr) if stderr else exc)

@@ -25,39 +25,39 @@ class Cluster:
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
         self._api: Any = None
-        self._connecting = threading.Lock()
+        self._connect_lock = threading.Lock()
         self._threads = Threads("cluster", 16)
 
     async def identity(self) -> str:
         """Return the namespace's uid. Its name is not enough, since another cluster may use the same."""
-        return str(json.loads(await self._ask("read_namespace", self.namespace))["metadata"]["uid"])
+        return str(json.loads(await self._call("read_namespace", self.namespace))["metadata"]["uid"])
 
     async def get(self, name: str) -> Pod | None:
-        found = await self._ask("read_namespaced_pod", name, self.namespace, absent=True)
-        return json.loads(found) if found else None
+        body = await self._call("read_namespaced_pod", name, self.namespace, missing_ok=True)
+        return json.loads(body) if body else None
 
     async def select(self, labels: str, limit: int | None = None) -> list[Pod]:
         """List the pods that match a label selector."""
-        found = await self._ask("list_namespaced_pod", self.namespace, label_selector=labels, limit=limit)
-        return list(json.loads(found)["items"])
+        body = await self._call("list_namespaced_pod", self.namespace, label_selector=labels, limit=limit)
+        return list(json.loads(body)["items"])
 
     async def create(self, pod: Pod) -> None:
-        await self._ask("create_namespaced_pod", self.namespace, pod)
+        await self._call("create_namespaced_pod", self.namespace, pod)
 
     async def patch(self, name: str, changes: Pod, *, resize: bool = False) -> Pod:
-        verb = "patch_namespaced_pod_resize" if resize else "patch_namespaced_pod"
-        return dict(json.loads(await self._ask(verb, name, self.namespace, changes)))
+        method = "patch_namespaced_pod_resize" if resize else "patch_namespaced_pod"
+        return dict(json.loads(await self._call(method, name, self.namespace, changes)))
 
     async def delete(self, name: str, installation: str) -> None:
         """Delete a pod at once, even if its node does not answer. Another installation's is left alone."""
         pod = await self.get(name)
         if pod and pod["metadata"].get("labels", {}).get(INSTALLATION) == installation:
-            await self._ask(
-                "delete_namespaced_pod", name, self.namespace, grace_period_seconds=0, absent=True
+            await self._call(
+                "delete_namespaced_pod", name, self.namespace, grace_period_seconds=0, missing_ok=True
             )
 
     async def log(self, name: str, container: str) -> bytes:
-        return await self._ask(
+        return await self._call(
             "read_namespaced_pod_log", name, self.namespace, container=container, limit_bytes=1 << 20
         )
 
@@ -65,18 +65,18 @@ class Cluster:
         """Call `work` with the client's configuration, in a thread: renewing a token may run a program."""
         return await self._threads(lambda: work(self._connect().api_client.configuration))
 
-    async def _ask(self, verb: str, *args: object, absent: bool = False, **options: object) -> bytes:
+    async def _call(self, method: str, *args: object, missing_ok: bool = False, **options: object) -> bytes:
         """Call a method of the API, and return the raw reply. With `missing_ok`, a missing pod gives b""."""
 
-        def ask() -> bytes:
-            call = getattr(self._connect(), verb)
-            return bytes(call(*args, **options, _preload_content=False, _request_timeout=TIMEOUT).data)
+        def request() -> bytes:
+            function = getattr(self._connect(), method)
+            return bytes(function(*args, **options, _preload_content=False, _request_timeout=TIMEOUT).data)
 
         try:
-            return await self._threads(ask)
+            return await self._threads(request)
         except ApiException as error:
             status = _status(error)
-            if absent and error.status == 404 and status.get("details", {}).get("kind") == "pods":
+            if missing_ok and error.status == 404 and status.get("details", {}).get("kind") == "pods":
                 return b""  # this 404 is from the cluster itself, not from a proxy in front of it
             raise _translate(error, str(status.get("message") or error.reason)) from error
         except (HTTPError, OSError, config.ConfigException) as error:
@@ -84,7 +84,7 @@ class Cluster:
             raise UnavailableError("engine_unavailable", detail) from error
 
     def _connect(self) -> Any:
-        with self._connecting:
+        with self._connect_lock:
             if not self._api:
                 settings = client.Configuration()
                 if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
@@ -104,7 +104,7 @@ def _status(error: Any) -> dict[str, Any]:
         return {}
 
 
-def _translate(error: Any, said: str) -> SandboxdError:
-    if "exceeded quota" in said:
-        return AtCapacityError("at_capacity", f"The namespace is full: {said}", retry_after=5)
-    return UnavailableError("engine_unavailable", f"The cluster answered {error.status}: {said}")
+def _translate(error: Any, message: str) -> SandboxdError:
+    if "exceeded quota" in message:
+        return AtCapacityError("at_capacity", f"The namespace is full: {message}", retry_after=5)
+    return UnavailableError("engine_unavailable", f"The cluster answered {error.status}: {message}")

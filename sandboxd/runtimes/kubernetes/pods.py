@@ -12,7 +12,7 @@ from .cluster import Pod
 ROLE, NETWORK = "sandboxd.role", "sandboxd.network"
 MAIN, INIT = "sandbox", "guest"  # the names of a pod's two containers
 # A pod that is not ready for these reasons still has a live kubelet. A webhook's sidecar can cause them.
-KUBELETS_REASONS = ("ContainersNotReady", "ReadinessGatesNotReady")
+KUBELET_REASONS = ("ContainersNotReady", "ReadinessGatesNotReady")
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 
 Role = Literal["sandbox", "starting", "scratch", "probe"]  # only "sandbox" can hold a user's files
@@ -77,9 +77,9 @@ class Pods:
                 "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
             },
             "tolerations": [  # so that the cluster does not evict the pod before our own deadline
-                {"key": f"node.kubernetes.io/{trouble}", "operator": "Exists", "effect": "NoExecute"}
+                {"key": f"node.kubernetes.io/{taint}", "operator": "Exists", "effect": "NoExecute"}
                 | {"tolerationSeconds": options.node_deadline + 60}
-                for trouble in ("unreachable", "not-ready")
+                for taint in ("unreachable", "not-ready")
             ],
             "volumes": [{"name": INIT, "emptyDir": {}}],
             "initContainers": [init],
@@ -111,7 +111,7 @@ class Pods:
         """
         ready = condition(pod, "Ready")
         running = "running" in status(pod).get("state", {})
-        silent = running and ready.get("status") == "False" and ready.get("reason") not in KUBELETS_REASONS
+        silent = running and ready.get("status") == "False" and ready.get("reason") not in KUBELET_REASONS
         silent_since = ready.get("lastTransitionTime") if silent else None
         moments = [silent_since, pod["metadata"].get("deletionTimestamp")]
         return any(moment and age(moment).total_seconds() > self.options.node_deadline for moment in moments)
@@ -130,13 +130,13 @@ class Pods:
 
 def status(pod: Pod, container: str = MAIN) -> dict[str, Any]:
     """Return the status of one of a pod's containers, or an empty dict if it has none yet."""
-    found = pod["status"].get("containerStatuses", []) + pod["status"].get("initContainerStatuses", [])
-    return next((each for each in found if each["name"] == container), {})
+    statuses = pod["status"].get("containerStatuses", []) + pod["status"].get("initContainerStatuses", [])
+    return next((item for item in statuses if item["name"] == container), {})
 
 
 def condition(pod: Pod, kind: str) -> dict[str, Any]:
     """Return a pod's condition of this type, or an empty dict if it has none."""
-    return next((each for each in pod["status"].get("conditions", []) if each["type"] == kind), {})
+    return next((item for item in pod["status"].get("conditions", []) if item["type"] == kind), {})
 
 
 def has_ended(pod: Pod) -> bool:

@@ -12,7 +12,7 @@ from ...guest.protocol.layout import command_line
 from .. import Image, Limits
 from .cluster import Cluster, Pod
 from .pods import ARCHITECTURE, MAIN, NETWORK, Pods, status
-from .startup import started
+from .startup import wait_for_pod
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Facts(BaseModel):
 
 async def describe(cluster: Cluster, pods: Pods, reference: str, name: str) -> Image:
     """Learn an image's id, user, directory and environment, by running a probe in it."""
-    pod, facts = await _ask(cluster, pods, reference)
+    pod, facts = await _run_probe(cluster, pods, reference)
     image_id = status(pod)["imageID"].rpartition("://")[2]
     defaults = facts.model_dump(include={"user", "cwd", "env"})
     return Image(id=image_id, name=name, architecture=ARCHITECTURE, **defaults)
@@ -40,13 +40,13 @@ async def describe(cluster: Cluster, pods: Pods, reference: str, name: str) -> I
 
 async def check_cluster(cluster: Cluster, pods: Pods) -> None:
     """Raise `not_isolated` if sandboxes could reach the cluster's network, and warn of other risks."""
-    _, facts = await _ask(cluster, pods, pods.guest_image)
+    _, facts = await _run_probe(cluster, pods, pods.guest_image)
     if facts.interfaces and pods.options.isolation == "none":
         log.warning("Sandboxes may reach the cluster's network, bypassing their network settings.")
-    elif facts.interfaces and (fault := await _find_leak(cluster, pods)):
+    elif facts.interfaces and (problem := await _find_leak(cluster, pods)):
         raise ConflictError(
             "not_isolated",
-            f"{fault} Set SANDBOXD_KUBERNETES_ISOLATION to `interface`, which needs no NetworkPolicy, "
+            f"{problem} Set SANDBOXD_KUBERNETES_ISOLATION to `interface`, which needs no NetworkPolicy, "
             "or to `none` to run without isolation.",
         )
     if facts.dies_whole:
@@ -62,11 +62,11 @@ async def _find_leak(cluster: Cluster, pods: Pods) -> str | None:
     A pod like a sandbox's must fail to reach a listening pod. A pod with direct network access must reach
     that listener both before and after, to show that the failure was due to the policy.
     """
-    async with _probe(cluster, pods, pods.guest_image, "listen", direct=True) as name:
-        address = (await started(cluster, name))["status"]["podIP"]
+    async with _probe_pod(cluster, pods, pods.guest_image, "listen", direct=True) as name:
+        address = (await wait_for_pod(cluster, name))["status"]["podIP"]
 
         async def reaches(*, direct: bool) -> bool:
-            return (await _ask(cluster, pods, pods.guest_image, address, direct=direct))[1].reached
+            return (await _run_probe(cluster, pods, pods.guest_image, address, direct=direct))[1].reached
 
         before = await reaches(direct=True)
         if await reaches(direct=False):
@@ -82,29 +82,29 @@ async def _find_leak(cluster: Cluster, pods: Pods) -> str | None:
     return None
 
 
-async def _ask(
-    cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
+async def _run_probe(
+    cluster: Cluster, pods: Pods, image: str, *args: str, direct: bool = False
 ) -> tuple[Pod, Facts]:
     """Run a probe to its end, and return its pod and what it found."""
-    async with _probe(cluster, pods, image, *words, direct=direct) as name:
-        pod = await started(cluster, name, to_its_end=True)
-        said = await cluster.log(name, MAIN)
+    async with _probe_pod(cluster, pods, image, *args, direct=direct) as name:
+        pod = await wait_for_pod(cluster, name, until_exit=True)
+        output = await cluster.log(name, MAIN)
     try:
-        return pod, Facts.model_validate_json(said.strip().rpartition(b"\n")[2])
+        return pod, Facts.model_validate_json(output.strip().rpartition(b"\n")[2])
     except ValidationError as error:
-        detail = f"The guest cannot run in {image}: {said[-300:]!r}"
+        detail = f"The guest cannot run in {image}: {output[-300:]!r}"
         raise InvalidRequestError("invalid_request", detail) from error
 
 
 @asynccontextmanager
-async def _probe(
-    cluster: Cluster, pods: Pods, image: str, *words: str, direct: bool = False
+async def _probe_pod(
+    cluster: Cluster, pods: Pods, image: str, *args: str, direct: bool = False
 ) -> AsyncIterator[str]:
     """Create a probe's pod, yield its name, and delete it afterwards."""
     name = f"sandboxd-probe-{secrets.token_hex(8)}"
     pod = pods.make(name, image, LIMITS, "probe", direct=direct)
     pod["spec"]["containers"][0] |= {
-        "command": [*command_line("tools.probe"), *words],
+        "command": [*command_line("tools.probe"), *args],
         "securityContext": {"capabilities": {"drop": ["ALL"]}},
     }
     try:

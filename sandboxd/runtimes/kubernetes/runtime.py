@@ -14,7 +14,7 @@ from ..docker.images import DEFAULT_BASE, default_name
 from . import pods, probes
 from .cluster import Cluster, Pod
 from .pods import MAIN, ROLE, Options, Pods
-from .startup import START_SECONDS, started
+from .startup import START_SECONDS, wait_for_pod
 from .stream import open_exec
 
 TAG_SECONDS, ID_SECONDS = 300, 86400  # how long an image's details are cached, by tag and by id
@@ -42,7 +42,7 @@ class KubernetesRuntime:
 
     async def prepare(self, installation: str) -> None:
         self._pods = Pods(self._options, installation, self._reference(GUEST_IMAGE))
-        self._ours = f"{INSTALLATION}={installation}"
+        self._own_selector = f"{INSTALLATION}={installation}"
         await self.identify()
         await probes.check_cluster(self._cluster, self._pods)
 
@@ -64,8 +64,8 @@ class KubernetesRuntime:
         now = time.monotonic()
         self._images = {key: (task, expiry) for key, (task, expiry) in self._images.items() if expiry > now}
         if reference not in self._images:
-            asking = probes.describe(self._cluster, self._pods, self._reference(reference), reference)
-            self._images[reference] = asyncio.create_task(asking), now + TAG_SECONDS
+            probe = probes.describe(self._cluster, self._pods, self._reference(reference), reference)
+            self._images[reference] = asyncio.create_task(probe), now + TAG_SECONDS
         task, _ = self._images[reference]
         try:
             image = await asyncio.shield(task)
@@ -97,8 +97,8 @@ class KubernetesRuntime:
 
     async def claim(self, name: str, new: str) -> None:
         pod = await self._cluster.patch(name, {"metadata": {"labels": {ROLE: "sandbox"}}})
-        found = self._container(pod)
-        if found.ending or not found.running:
+        container = self._container(pod)
+        if container.ending or not container.running:
             raise UnavailableError("engine_unavailable", f"The pod {name} has ended, or is being deleted.")
 
     async def start(self, name: str) -> None:
@@ -107,7 +107,7 @@ class KubernetesRuntime:
         Until then it counts as scratch, so a pod that a stalled daemon created too late gets removed.
         """
         try:
-            pod = await started(self._cluster, name)
+            pod = await wait_for_pod(self._cluster, name)
         except InvalidRequestError as error:  # the image existed before, so have a retry probe it again
             self._images.clear()
             raise UnavailableError("image_unavailable", error.detail, retry_after=2) from error
@@ -142,7 +142,7 @@ class KubernetesRuntime:
             young = pods.age(pod["metadata"]["creationTimestamp"]) < timedelta(seconds=2 * START_SECONDS)
             return pod["metadata"]["labels"].get(ROLE) == "probe" and young
 
-        own_pods = await self._cluster.select(self._ours)
+        own_pods = await self._cluster.select(self._own_selector)
         return [self._container(pod) for pod in own_pods if not may_be_in_use(pod)]
 
     async def tidy(self) -> None:
@@ -150,8 +150,8 @@ class KubernetesRuntime:
 
     def _reference(self, name: str) -> str:
         """Prefix the default image and the guest's image with the configured registry, if there is one."""
-        ours = self._options.registry and name.startswith(("sandboxd-default:", "sandboxd-guest:"))
-        return f"{self._options.registry}/{name}" if ours else name
+        in_registry = self._options.registry and name.startswith(("sandboxd-default:", "sandboxd-guest:"))
+        return f"{self._options.registry}/{name}" if in_registry else name
 
     async def _node(self, name: str | None) -> str | None:
         """Return the node that a pod is on, if there is such a pod and it has a node."""
@@ -159,12 +159,12 @@ class KubernetesRuntime:
         return pod["spec"].get("nodeName") if pod else None
 
     def _container(self, pod: Pod) -> Container:
-        about = pod["metadata"]
+        metadata = pod["metadata"]
         return Container(
-            about["name"],
+            metadata["name"],
             running=not pods.has_ended(pod) and not self._pods.is_abandoned(pod),
-            scratch=about["labels"].get(ROLE) != "sandbox",
+            scratch=metadata["labels"].get(ROLE) != "sandbox",
             outdated=False,
             abandoned=self._pods.is_abandoned(pod),
-            ending="deletionTimestamp" in about,
+            ending="deletionTimestamp" in metadata,
         )

@@ -24,7 +24,7 @@ async def open_exec(
     cluster: Cluster, pod: str, container: str, command: list[str], protocol: asyncio.Protocol
 ) -> asyncio.WriteTransport:
     """Start a command in a pod. Its stdout goes to `protocol`, and the returned transport is its stdin."""
-    host, headers, options = await cluster.configured(_way_in)
+    host, headers, options = await cluster.configured(_connection_options)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), "true")
     query = urlencode({"container": container, "command": command} | streams, doseq=True)
     url = f"ws{host.removeprefix('http')}/api/v1/namespaces/{cluster.namespace}/pods/{pod}/exec?{query}"
@@ -39,15 +39,15 @@ async def open_exec(
             **options,
         )
     except (OSError, WebSocketException) as error:
-        said = bytes(getattr(getattr(error, "response", None), "body", b"")).decode(errors="replace")[:300]
-        detail = f"Cannot reach the pod {pod}: {str(error) or 'no answer'}. {said}".strip()
+        body = bytes(getattr(getattr(error, "response", None), "body", b"")).decode(errors="replace")[:300]
+        detail = f"Cannot reach the pod {pod}: {str(error) or 'no answer'}. {body}".strip()
         raise UnavailableError("engine_unavailable", detail, retry_after=2) from error
     return _Transport(socket, protocol)
 
 
-def _way_in(settings: Any) -> tuple[str, dict[str, str], dict[str, Any]]:
+def _connection_options(settings: Any) -> tuple[str, dict[str, str], dict[str, Any]]:
     """Return the API server's URL, and the headers and WebSocket options that the client's settings imply."""
-    headers = {each["key"]: each["value"] for each in settings.auth_settings().values() if each["value"]}
+    headers = {auth["key"]: auth["value"] for auth in settings.auth_settings().values() if auth["value"]}
     options: dict[str, Any] = {"proxy": settings.proxy or None}
     if settings.host.startswith("https"):
         files = settings.ssl_ca_cert, settings.cert_file, settings.key_file
@@ -110,16 +110,16 @@ class _Transport(asyncio.Transport):
             self.abort()
 
     async def _receive(self) -> None:
-        said = b""
+        stderr = b""
         try:
             while await self._reading.wait():
                 message = await self._socket.recv(decode=False)
                 if message and message[0] == STDOUT:
                     self._protocol.data_received(message[1:])
                 else:
-                    said = (said + message[1:])[-500:]
+                    stderr = (stderr + message[1:])[-500:]
         except WebSocketException as error:
-            reason = said.decode(errors="replace").strip() or str(error)
+            reason = stderr.decode(errors="replace").strip() or str(error)
             self._protocol.connection_lost(ConnectionError(reason))
         finally:
             self._tasks[0].cancel()

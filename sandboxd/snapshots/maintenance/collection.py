@@ -13,7 +13,7 @@ from .. import packs
 from ..pairing import check_not_behind
 from ..records import ImageRecord, Manifest, SandboxRecord
 from ..repository import Repository
-from ..stores.folder import DRAFT_SUFFIX
+from ..stores.folder import TEMPORARY_SUFFIX
 from . import Report, counted, retention
 from .mark import mark
 from .references import image_refs, is_damaged, tree_refs
@@ -34,7 +34,7 @@ class Plan:
     tombstones: set[str]
     unused_images: list[str]
     damaged_images: list[str]
-    drafts: list[str]
+    temporary_files: list[str]
     sizes: dict[str, int]  # by pack
     stray_packs: list[str]
     empty_packs: list[str]  # have no live blob
@@ -65,23 +65,23 @@ def collect(repository: Repository, report: Report, *, dry_run: bool = False) ->
 
 def _carry_out(repository: Repository, report: Report, plan: Plan) -> None:
     """Delete and repack what the plan says. Steps that free space without needing any come first."""
-    doomed = plan.stray_packs + plan.empty_packs + plan.wasteful_packs
-    changes = bool(doomed or plan.stray_manifests or plan.tombstones or not repository.read_collections())
-    if changes:
+    to_sweep = plan.stray_packs + plan.empty_packs + plan.wasteful_packs
+    must_count = to_sweep or plan.stray_manifests or plan.tombstones or not repository.read_collections()
+    if must_count:
         with suppress(UnavailableError):  # a full store must still be collected
             repository.count_collection()
     repository.delete(Manifest, plan.stray_manifests)
     repository.delete(SandboxRecord, plan.tombstones)
     repository.delete(ImageRecord, plan.damaged_images)
-    list(repository.transfers.map(repository.store.delete, plan.drafts))
+    list(repository.transfers.map(repository.store.delete, plan.temporary_files))
     with Executor(CONCURRENT_REQUESTS, "sweep") as requests:  # own threads, so that no snapshot has to wait
-        sizes = {pack: plan.sizes[pack] for pack in doomed}
+        sizes = {pack: plan.sizes[pack] for pack in to_sweep}
         swept = Sweep(repository, plan.live, requests).run(sizes, set(plan.wasteful_packs))
-        list(counted(report, "Sweeping packs", swept, len(doomed)))
+        list(counted(report, "Sweeping packs", swept, len(to_sweep)))
     repository.db.run(index.forget, index.NOWHERE, list(repository.db.run(index.damaged).keys() - plan.live))
     # These go last, since a job may just have read one. The next collection deletes their blobs.
     repository.delete(ImageRecord, plan.unused_images)
-    if changes:  # count again, so that a backup of the database from during this collection is refused
+    if must_count:  # count again, so that a backup of the database from during this collection is refused
         repository.count_collection()
 
 
@@ -95,7 +95,7 @@ def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
     tombstones = repository.ids(SandboxRecord) - db.run(sandboxes.ids)
     indexed = db.run(index.packs)
     manifests, stored = repository.ids(Manifest), repository.stored_packs()
-    drafts = [key for key, _ in repository.store.list("drafts") if key.endswith(DRAFT_SUFFIX)]
+    temporary_files = [key for key, _ in repository.store.list("drafts") if key.endswith(TEMPORARY_SUFFIX)]
     trees = db.run(snapshots.trees, expired)
     jobs = repository.gc_barrier.jobs()
     for job in counted(report, "Waiting for snapshots in progress", jobs, len(jobs)):
@@ -104,7 +104,7 @@ def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
     trees |= db.run(snapshots.trees, expired)
     claimed = repository.gc_barrier.claimed_trees()
     images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
-    in_use, long_ago = db.run(sandboxes.images_in_use), now() - UNUSED_IMAGE_LIFE
+    in_use, cutoff = db.run(sandboxes.images_in_use), now() - UNUSED_IMAGE_LIFE
     sizes = db.run(index.packs)
     image_roots = [ref for image in images.values() if image for ref in image_refs(image)]
     live = mark(
@@ -138,12 +138,12 @@ def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
         unused_images=[
             key
             for key, image in images.items()
-            if image and image.image_id not in in_use and image.created_at < long_ago
+            if image and image.image_id not in in_use and image.created_at < cutoff
         ],
         damaged_images=[
             key for key, image in images.items() if not image or is_damaged(repository, image_refs(image))
         ],
-        drafts=drafts,
+        temporary_files=temporary_files,
         sizes=sizes | stored,
         stray_packs=sorted(stray),
         empty_packs=empty,

@@ -18,24 +18,24 @@ def mark(
     only for comparing first snapshots with. A damaged blob that only `bases` need is not live.
     """
     live: set[str] = set()
-    opened: set[Ref] = set()
+    visited: set[Ref] = set()
 
-    def enter(ref: Ref, _: Ref | None) -> bool:
+    def visit(ref: Ref, _: Ref | None) -> bool:
         live.add(ref.id)
-        if ref.kind == "chunk" or ref in opened:
+        if ref.kind == "chunk" or ref in visited:
             return False
-        opened.add(ref)
+        visited.add(ref)
         return True
 
     try:
         roots = counted(report, "Marking what is in use", snapshots, len(snapshots))
         while batch := list(islice(roots, BATCH)):  # together, so that their packs are read concurrently
-            walk(repository, batch, enter)
+            walk(repository, batch, visit)
     except DamageError as error:
         error.detail += " Nothing can be collected until the snapshots that it names are repaired or deleted."
         raise
-    walk(repository, in_use, enter, past_damage=True)
+    walk(repository, in_use, visit, skip_damage=True)
     needed = live.intersection(repository.db.run(index.damaged))
-    walk(repository, bases, enter, past_damage=True)
+    walk(repository, bases, visit, skip_damage=True)
     live -= repository.db.run(index.damaged).keys() - needed
     return live

@@ -43,20 +43,21 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
 
     db.run(index.clear)
     warnings += _index_packs(repository, report)
-    lines: defaultdict[str, list[Manifest]] = defaultdict(list)
+    lineages: defaultdict[str, list[Manifest]] = defaultdict(list)
     ids = repository.ids(Manifest)
     for key, manifest in counted(report, "Reading manifests", repository.load_all(Manifest, ids), len(ids)):
         if manifest:
-            lines[manifest.sandbox_id].append(manifest)
+            lineages[manifest.sandbox_id].append(manifest)
         else:
             warnings.append(f"{Manifest.key(key)} is damaged, so that snapshot is lost.")
-    loaded = repository.load_all(SandboxRecord, record_ids | lines.keys())
+    sandbox_ids = record_ids | lineages.keys()
+    loaded = repository.load_all(SandboxRecord, sandbox_ids)
     records = []
-    for key, record in counted(report, "Reading sandboxes' records", loaded, len(record_ids | lines.keys())):
-        lines[key] = _in_order(lines[key])
-        records += [record] if record else _guess(key, lines[key], warnings)
+    for key, record in counted(report, "Reading sandboxes' records", loaded, len(sandbox_ids)):
+        lineages[key] = _in_order(lineages[key])
+        records += [record] if record else _guess_record(key, lineages[key], warnings)
 
-    boxes, shots = _rows(records, lines, warnings)
+    sandbox_rows, snapshot_rows = _rows(records, lineages, warnings)
     # A new database id, so that the old database is refused from now on, should it turn up.
     identity = InstallationRecord(
         id=old.id if old else secrets.token_hex(6),
@@ -67,12 +68,12 @@ def recover(repository: Repository, report: Report) -> RecoveryReport:
         warnings.append(f"The object `{COLLECTIONS}` is damaged. The next collection rewrites it.")
     count = collections.count if collections else 0
     repository.write_identity(identity)
-    ours = InstallationRow(id=identity.id, database=identity.database, paired=True, collections=count)
-    db.run(_fill, [*boxes, *shots, ours])
-    live = [row for row in boxes if row.state != "deleted"]
+    installation = InstallationRow(id=identity.id, database=identity.database, paired=True, collections=count)
+    db.run(_fill, [*sandbox_rows, *snapshot_rows, installation])
+    live = [row for row in sandbox_rows if row.state != "deleted"]
     return RecoveryReport(
         sandboxes=sorted(row.name for row in live),
-        snapshots=len(shots),
+        snapshots=len(snapshot_rows),
         supply_again=list(_to_supply(live)),
         warnings=warnings,
         notes=[SHUT_OUT] if old else [],
@@ -112,27 +113,27 @@ def _index_packs(repository: Repository, report: Report) -> list[str]:
     return warnings
 
 
-def _in_order(line: list[Manifest]) -> list[Manifest]:
+def _in_order(lineage: list[Manifest]) -> list[Manifest]:
     """Sort manifests oldest first, but each after its parent even if the clock went back between them."""
-    unplaced, ordered = {manifest.id: manifest for manifest in line}, list[Manifest]()
-    for manifest in sorted(line, key=lambda manifest: manifest.created_at):
+    unplaced, ordered = {manifest.id: manifest for manifest in lineage}, list[Manifest]()
+    for manifest in sorted(lineage, key=lambda manifest: manifest.created_at):
         ancestry, key = [], manifest.id
-        while found := unplaced.pop(key, None):
-            ancestry.append(found)
-            key = found.parent or ""
+        while ancestor := unplaced.pop(key, None):
+            ancestry.append(ancestor)
+            key = ancestor.parent or ""
         ordered += reversed(ancestry)
     return ordered
 
 
-def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[SandboxRecord]:
+def _guess_record(sandbox_id: str, lineage: list[Manifest], warnings: list[str]) -> list[SandboxRecord]:
     """Reconstruct a lost sandbox record from its manifests. Returns no record if there are none.
 
     A tombstone is deleted after its manifests, so manifests without a record belong to a live sandbox.
     """
-    if not line:
+    if not lineage:
         warnings.append(f"{SandboxRecord.key(sandbox_id)} is damaged, and that sandbox has no snapshot.")
         return []
-    last = line[-1]
+    last = lineage[-1]
     warnings.append(
         f"The record of {last.sandbox!r} is lost: {SandboxRecord.key(sandbox_id)} is missing or damaged. "
         "Give it its settings and snapshot labels again."
@@ -142,7 +143,7 @@ def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[S
         name=last.sandbox,
         generation=-1,  # marks the record as not in the store
         database="",
-        created_at=line[0].created_at,
+        created_at=lineage[0].created_at,
         deleted=False,
         head=last.id,
         settings=Settings(image=last.image.name).model_dump(),
@@ -153,10 +154,10 @@ def _guess(sandbox_id: str, line: list[Manifest], warnings: list[str]) -> list[S
 
 
 def _rows(
-    records: list[SandboxRecord], lines: dict[str, list[Manifest]], warnings: list[str]
+    records: list[SandboxRecord], lineages: dict[str, list[Manifest]], warnings: list[str]
 ) -> tuple[list[SandboxRow], list[SnapshotRow]]:
     """Build the database rows of the sandboxes and their snapshots."""
-    boxes, shots, names = [], [], set()
+    sandbox_rows, snapshot_rows, names = [], [], set()
     for record in sorted(records, key=lambda record: record.created_at, reverse=True):
         deleted, name = record.deleted, record.name
         if not deleted and name in names:  # its deletion, or its failed creation, never reached the store
@@ -164,15 +165,15 @@ def _rows(
             warnings.append(f"An earlier sandbox was also named {record.name!r}. It is now {name!r}.")
         if not deleted:
             names.add(name)
-        kept = {m.id: m for m in lines[record.id] if not deleted or m.id in record.snapshot_labels}
-        if record.deleted and not kept:
+        retained = {m.id: m for m in lineages[record.id] if not deleted or m.id in record.snapshot_labels}
+        if record.deleted and not retained:
             continue
-        head = None if deleted else kept.get(record.head or "") or next(reversed(kept.values()), None)
-        if not deleted and record.head and record.head not in kept:
-            instead = f"snapshot {head.id} of {head.created_at:%F %T} UTC" if head else "its image"
-            warnings.append(f"The head of {record.name!r} is lost. It will wake from {instead}.")
+        head = None if deleted else retained.get(record.head or "") or next(reversed(retained.values()), None)
+        if not deleted and record.head and record.head not in retained:
+            fallback = f"snapshot {head.id} of {head.created_at:%F %T} UTC" if head else "its image"
+            warnings.append(f"The head of {record.name!r} is lost. It will wake from {fallback}.")
         head_id = head.id if head else None
-        boxes.append(
+        sandbox_rows.append(
             SandboxRow(
                 **record.model_dump(include={"id", "created_at", "settings", "image", "ports", "set_up"}),
                 name=name,
@@ -183,14 +184,15 @@ def _rows(
                 published=record.generation >= 0 and (name, head_id) == (record.name, record.head),
             )
         )
-        shots += [manifest.row(record.snapshot_labels.get(manifest.id)) for manifest in kept.values()]
+        for manifest in retained.values():
+            snapshot_rows.append(manifest.row(record.snapshot_labels.get(manifest.id)))
 
-    known, last = {shot.id for shot in shots}, dict[str, str]()
-    for shot in shots:  # a manifest still names its parent after that has been deleted
-        if shot.parent not in known:
-            shot.parent = last.get(shot.sandbox_id)
-        last[shot.sandbox_id] = shot.id
-    return boxes, shots
+    known, last = {snapshot.id for snapshot in snapshot_rows}, dict[str, str]()
+    for snapshot in snapshot_rows:  # a manifest still names its parent after that has been deleted
+        if snapshot.parent not in known:
+            snapshot.parent = last.get(snapshot.sandbox_id)
+        last[snapshot.sandbox_id] = snapshot.id
+    return sandbox_rows, snapshot_rows
 
 
 def _fill(db: Transaction, rows: list[object]) -> None:

@@ -31,44 +31,44 @@ def image_refs(image: ImageRecord) -> list[Ref]:
 def walk(
     repository: Repository,
     roots: Iterable[Ref],
-    enter: Callable[[Ref, Ref | None], bool],
+    visit: Callable[[Ref, Ref | None], bool],
     *,
-    past_damage: bool = False,
+    skip_damage: bool = False,
 ) -> bool:
     """Visit the blobs that can be reached from `roots`, and return whether all of them could be read.
 
     `visit` gets each reference and the blob that holds it (None for a root), and returns whether to follow
     it. A blob that cannot be read raises DamageError, unless `skip_damage` is set. Chunks are never read.
     """
-    todo, whole = [ref for ref in roots if enter(ref, None) and ref.kind != "chunk"], True
+    todo, complete = [ref for ref in roots if visit(ref, None) and ref.kind != "chunk"], True
     while todo:
         batch = todo[-BATCH:]
         del todo[-BATCH:]
         ids = list({ref.id for ref in batch})
-        blobs = _readable(repository, ids) if past_damage else repository.read(ids)
-        whole = whole and len(blobs) == len(ids)
+        blobs = _readable(repository, ids) if skip_damage else repository.read(ids)
+        complete = complete and len(blobs) == len(ids)
         for parent in batch:
-            inside = _inside(parent, blobs[parent.id]) if parent.id in blobs else ()
-            todo += [ref for ref in inside if enter(ref, parent) and ref.kind != "chunk"]
-    return whole
+            children = _children(parent, blobs[parent.id]) if parent.id in blobs else ()
+            todo += [ref for ref in children if visit(ref, parent) and ref.kind != "chunk"]
+    return complete
 
 
 def is_damaged(repository: Repository, roots: Iterable[Ref]) -> bool:
     """Return whether `roots` need a blob that is marked as damaged. While none is, this reads nothing."""
     if not (damaged := repository.db.run(index.damaged)):
         return False
-    opened: set[Ref] = set()
+    visited: set[Ref] = set()
 
-    def enter(ref: Ref, _: Ref | None) -> bool:
+    def visit(ref: Ref, _: Ref | None) -> bool:
         if ref.id in damaged:
             raise DamageError(ref.id)
-        if ref.kind == "chunk" or ref in opened:
+        if ref.kind == "chunk" or ref in visited:
             return False
-        opened.add(ref)
+        visited.add(ref)
         return True
 
     try:
-        walk(repository, roots, enter)
+        walk(repository, roots, visit)
     except DamageError:
         return True
     return False
@@ -83,7 +83,7 @@ def _readable(repository: Repository, ids: list[str]) -> dict[str, bytes]:
         return _readable(repository, ids[:half]) | _readable(repository, ids[half:]) if half else {}
 
 
-def _inside(ref: Ref, data: bytes) -> Iterator[Ref]:
+def _children(ref: Ref, data: bytes) -> Iterator[Ref]:
     """Yield the references that a node or a blob of extents holds."""
     if ref.kind == "extents":
         yield from (Ref("chunk", digest.hex()) for _, digest in EXTENT.iter_unpack(data))

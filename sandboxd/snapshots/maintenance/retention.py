@@ -14,15 +14,15 @@ HOUR, DAY = 3600, 24 * 3600
 
 def expired(db: Transaction) -> set[str]:
     """Return the ids of the expired snapshots of all sandboxes."""
-    lines = defaultdict(list)
+    by_sandbox = defaultdict(list)
     for snapshot in snapshots.everything(db):  # read before the heads, or a newer head could expire
-        lines[snapshot.sandbox_id].append(snapshot)
-    found, moment = set(), now()
+        by_sandbox[snapshot.sandbox_id].append(snapshot)
+    expired_ids, moment = set(), now()
     for row in sandboxes.everything(db):
         if row.published:  # otherwise the store's record may still name an earlier head
             rule = Settings.model_validate(row.settings).retention
-            found |= expired_of(lines[row.id], row.head, rule, moment)
-    return found
+            expired_ids |= expired_of(by_sandbox[row.id], row.head, rule, moment)
+    return expired_ids
 
 
 def expired_of(rows: Iterable[SnapshotRow], head: str | None, rule: Retention, moment: datetime) -> set[str]:
@@ -31,19 +31,19 @@ def expired_of(rows: Iterable[SnapshotRow], head: str | None, rule: Retention, m
     The hourly and daily rules retain the last snapshot of each hour and each day (UTC). A snapshot's age
     counts from the next snapshot, because until then it was the head, however long ago it was taken.
     """
-    found: set[str] = set()
-    filled: set[tuple[int, float]] = set()
+    expired_ids: set[str] = set()
+    covered: set[tuple[int, float]] = set()
     replaced_at = moment
     for row in sorted(rows, key=lambda row: row.created_at, reverse=True):
         age, time = (moment - replaced_at).total_seconds(), row.created_at.timestamp()
-        slots = {
+        periods = {
             (length, time // length)
             for length, span in ((HOUR, rule.hourly), (DAY, rule.daily))
             if age < span
         }
-        held = row.id == head or row.label or (row.keep_until and moment < row.keep_until)
-        if not (held or age < rule.all or slots - filled):
-            found.add(row.id)
-        filled |= slots
+        pinned = row.id == head or row.label or (row.keep_until and moment < row.keep_until)
+        if not (pinned or age < rule.all or periods - covered):
+            expired_ids.add(row.id)
+        covered |= periods
         replaced_at = row.created_at
-    return found
+    return expired_ids

@@ -8,13 +8,13 @@ from ...db.index import Place
 from .. import packs
 from ..repository import Repository
 
-TAIL = 1 << 20  # enough for any pack's table, except after repacking very many small blobs
+TAIL_BYTES = 1 << 20  # enough for any pack's table, except after repacking very many small blobs
 
 
 def contents(repository: Repository, pack: str, size: int) -> tuple[list[Place], bool]:
     """List the blobs in a pack from the pack itself, and return whether its table is intact."""
     key = packs.key(pack)
-    places = packs.read_table(pack, repository.store.get(key, max(0, size - TAIL)) or b"", size)
+    places = packs.read_table(pack, repository.store.get(key, max(0, size - TAIL_BYTES)) or b"", size)
     whole = b"" if places else repository.store.get(key) or b""
     places = places or packs.read_table(pack, whole, size)
     return (places, True) if places else (packs.salvage(pack, whole), False)
@@ -26,8 +26,8 @@ def needed(repository: Repository, spares: list[Place]) -> dict[Place, bytes]:
     Such an indexed copy is marked as damaged.
     """
     indexed = repository.db.run(index.locate, list({place.id for place in spares}))
-    intact = {place.id for place in repository.check(indexed)}
-    return repository.check([place for place in spares if place.id not in intact])
+    intact = {place.id for place in repository.check_blobs(indexed)}
+    return repository.check_blobs([place for place in spares if place.id not in intact])
 
 
 def adopt(repository: Repository, spares: list[Place]) -> set[str]:

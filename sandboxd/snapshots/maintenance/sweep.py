@@ -20,9 +20,9 @@ BATCH_PACKS = 64
 BATCH_BYTES = 32 << 20  # of packs that are in memory at once
 
 
-class _Read(NamedTuple):
+class _ReadPack(NamedTuple):
     pack: str
-    held: list[Place]
+    listed: list[Place]
     """The blobs that the pack's own table lists."""
     data: bytes | None
     """The whole pack, if it was expected to have live blobs."""
@@ -41,31 +41,31 @@ class Sweep:
     def run(self, sizes: Mapping[str, int], partly_used: Collection[str]) -> Iterator[str]:
         """Sweep the packs in `sizes` in order, and yield each one's id. They need not be in the index."""
 
-        def read(pack: str) -> _Read:
-            held, _ = spares.contents(self._repository, pack, sizes[pack])
-            return _Read(pack, held, self._get(pack) if pack in partly_used else None)
+        def read(pack: str) -> _ReadPack:
+            listed, _ = spares.contents(self._repository, pack, sizes[pack])
+            return _ReadPack(pack, listed, self._get(pack) if pack in partly_used else None)
 
         for batch in _batches(sizes):
-            for found in self._requests.map(read, batch):
-                self._take(found)
-                yield found.pack
+            for result in self._requests.map(read, batch):
+                self._sweep_pack(result)
+                yield result.pack
             self._delete_unindexed()
         self._flush()
 
-    def _take(self, found: _Read) -> None:
+    def _sweep_pack(self, read: _ReadPack) -> None:
         """Drop a pack's dead blobs from the index, and queue its live blobs for the next new pack."""
-        repository, pack = self._repository, found.pack
+        repository, pack = self._repository, read.pack
         places = repository.db.run(index.in_pack, pack)
-        self._rescue(found.held, {place.id for place in places})
+        self._rescue_spares(read.listed, {place.id for place in places})
         with repository.gc_barrier.claimed_among([place.id for place in places]) as claimed:
-            kept = [place for place in places if place.id in self._live or place.id in claimed]
-            repository.db.run(index.forget, pack, [place.id for place in set(places).difference(kept)])
-        if not kept:
+            needed = [place for place in places if place.id in self._live or place.id in claimed]
+            repository.db.run(index.forget, pack, [place.id for place in set(places).difference(needed)])
+        if not needed:
             repository.db.run(index.drop_packs, [pack])
             self._unindexed.append(pack)
             return
-        data = found.data or self._get(pack)
-        frames = {place.id: packs.frame(data, place) for place in kept}
+        data = read.data or self._get(pack)
+        frames = {place.id: packs.frame(data, place) for place in needed}
         if any(packs.decompress(frame, blob) is None for blob, frame in frames.items()):
             return  # a damaged pack stays, as evidence
         self._frames |= frames
@@ -82,10 +82,10 @@ class Sweep:
             self._delete_unindexed()
         self._frames, self._sources, self._size = {}, [], 0
 
-    def _rescue(self, held: list[Place], indexed: set[str]) -> None:
+    def _rescue_spares(self, listed: list[Place], indexed: set[str]) -> None:
         """Copy a pack's spares of live blobs into a new pack, unless their indexed copy is intact."""
-        others = [place for place in held if place.id in self._live and place.id not in indexed]
-        if others and (frames := spares.needed(self._repository, others)):
+        spare_places = [place for place in listed if place.id in self._live and place.id not in indexed]
+        if spare_places and (frames := spares.needed(self._repository, spare_places)):
             self._write({place.id: frame for place, frame in frames.items()}, [])
 
     def _get(self, pack: str) -> bytes:
@@ -96,9 +96,9 @@ class Sweep:
         self._repository.write_pack(frames, replacing)
 
     def _delete_unindexed(self) -> None:
-        doomed, self._unindexed = self._unindexed, []
-        list(self._requests.map(self._repository.store.delete, map(packs.key, doomed)))
-        self._repository.uncache(*doomed)
+        pack_ids, self._unindexed = self._unindexed, []
+        list(self._requests.map(self._repository.store.delete, map(packs.key, pack_ids)))
+        self._repository.uncache(*pack_ids)
 
 
 def _batches(sizes: Mapping[str, int]) -> Iterator[list[str]]:

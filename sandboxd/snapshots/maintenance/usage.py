@@ -21,28 +21,28 @@ def usage(repository: Repository, report: Report) -> UsageReport:
     rows = repository.db.run(snapshots.everything)
     owners: dict[Ref, Owner] = {}
 
-    def claim(roots: list[Ref], owner: Owner) -> bool:
-        def enter(ref: Ref, _: Ref | None) -> bool:
+    def attribute(roots: list[Ref], owner: Owner) -> bool:
+        def visit(ref: Ref, _: Ref | None) -> bool:
             if ref in owners and owners[ref][0] in (owner[0], SHARED[0]):
                 return False
             owners[ref] = SHARED if ref in owners else owner
             return True
 
-        return walk(repository, roots, enter, past_damage=True)
+        return walk(repository, roots, visit, skip_damage=True)
 
     for _, image in repository.load_all(ImageRecord, repository.ids(ImageRecord)):
-        claim(image_refs(image) if image else [], SHARED)
+        attribute(image_refs(image) if image else [], SHARED)
     complete = True
     for row in counted(report, "Following trees", sorted(rows, key=lambda row: not row.label), len(rows)):
-        complete &= claim(tree_refs([row.tree]), (row.sandbox_id, bool(row.label)))
-        claim(tree_refs([row.base]), (row.sandbox_id, bool(row.label)))
+        complete &= attribute(tree_refs([row.tree]), (row.sandbox_id, bool(row.label)))
+        attribute(tree_refs([row.base]), (row.sandbox_id, bool(row.label)))
 
     by_blob: dict[str, Owner] = {}
     for ref, owner in owners.items():
         by_blob[ref.id] = owner if by_blob.get(ref.id, owner) == owner else SHARED
-    held: Counter[Owner] = Counter()
+    bytes_of: Counter[Owner] = Counter()
     for place in repository.db.run(index.locate, list(by_blob)):
-        held[by_blob[place.id]] += place.length
+        bytes_of[by_blob[place.id]] += place.length
 
     counts, sizes = Counter(row.sandbox_id for row in rows), {row.id: row.size_bytes for row in rows}
     items = [
@@ -51,8 +51,8 @@ def usage(repository: Repository, report: Report) -> UsageReport:
             deleted=row.state == "deleted",
             snapshots=counts[row.id],
             size_bytes=sizes.get(row.head or "", 0),
-            delete_frees_bytes=held[row.id, False],
-            purge_frees_bytes=held[row.id, False] + held[row.id, True],
+            delete_frees_bytes=bytes_of[row.id, False],
+            purge_frees_bytes=bytes_of[row.id, False] + bytes_of[row.id, True],
         )
         for row in repository.db.run(sandboxes.everything)
     ]
@@ -60,7 +60,7 @@ def usage(repository: Repository, report: Report) -> UsageReport:
         snapshots=len(rows),
         size_bytes=sum(sizes.values()),
         stored_bytes=sum(repository.db.run(index.packs).values()),
-        shared_bytes=held[SHARED],
+        shared_bytes=bytes_of[SHARED],
         complete=complete,
         sandboxes=sorted(
             items, key=lambda item: (-item.delete_frees_bytes, -item.purge_frees_bytes, item.name)

@@ -14,10 +14,10 @@ from ..repository import COLLECTIONS, Repository
 from . import Report, counted, spares
 from .references import Ref, image_refs, tree_refs, walk
 
-AT_ONCE = 4
+CONCURRENT_PACKS = 4
 
 
-class _Checked(NamedTuple):
+class _CheckedPack(NamedTuple):
     pack: str
     fault: str | None
     intact: set[Place]
@@ -40,7 +40,7 @@ def verify(repository: Repository, report: Report) -> VerificationReport:
     good: set[str] = set()
     bad: dict[str, str] = {}  # blob -> the key of its pack
     spare: list[Place] = []
-    for checked in counted(report, "Reading packs", _read(repository, sizes), len(sizes)):
+    for checked in counted(report, "Reading packs", _check_packs(repository, sizes), len(sizes)):
         if checked.fault:
             faults[packs.key(checked.pack)] = checked.fault
         good.update(place.id for place in checked.intact)
@@ -48,72 +48,72 @@ def verify(repository: Repository, report: Report) -> VerificationReport:
         spare += checked.spare
     good |= spares.adopt(repository, [place for place in spare if place.id in bad])
 
-    whole_images = [image for image in images.values() if image]
+    valid_images = [image for image in images.values() if image]
     roots = tree_refs({row.tree for row in rows})
-    roots += [ref for image in whole_images for ref in image_refs(image)]
+    roots += [ref for image in valid_images for ref in image_refs(image)]
     affected = _trace(repository, report, roots, good, bad)
     faults |= {key: "missing" for key in affected if key not in faults}
-    found = [
+    damage = [
         Damage(
             object=key,
             fault=fault,
-            snapshots=[_name(row) for row in rows if row.tree in affected[key]],
-            images=sorted({i.image_id for i in whole_images if affected[key] & {i.tree, i.listing}}),
+            snapshots=[_damaged_snapshot(row) for row in rows if row.tree in affected[key]],
+            images=sorted({i.image_id for i in valid_images if affected[key] & {i.tree, i.listing}}),
         )
         for key, fault in sorted(faults.items())
     ]
-    found += [_damage(repository, ImageRecord.key(key)) for key, image in images.items() if not image]
+    damage += [_damage(repository, ImageRecord.key(key)) for key, image in images.items() if not image]
     if not repository.read_collections():
-        found.append(_damage(repository, COLLECTIONS))
-    found += _check_manifests(repository, report, rows)
-    found += _check_records(repository, report, repository.db.run(sandboxes.everything))
+        damage.append(_damage(repository, COLLECTIONS))
+    damage += _check_manifests(repository, report, rows)
+    damage += _check_records(repository, report, repository.db.run(sandboxes.everything))
     return VerificationReport(
-        ok=not found, snapshots=len(rows), packs=len(sizes), read_bytes=sum(sizes.values()), damage=found
+        ok=not damage, snapshots=len(rows), packs=len(sizes), read_bytes=sum(sizes.values()), damage=damage
     )
 
 
-def _read(repository: Repository, sizes: dict[str, int]) -> Iterator[_Checked]:
+def _check_packs(repository: Repository, sizes: dict[str, int]) -> Iterator[_CheckedPack]:
     """Check each pack, and record in the index which of its blobs are damaged."""
 
-    def check(pack: str) -> _Checked:
+    def check(pack: str) -> _CheckedPack:
         data, places = repository.store.get(packs.key(pack)), set(repository.db.run(index.in_pack, pack))
         broken = {p for p in places if packs.decompress(packs.frame(data or b"", p), p.id) is None}
         repository.db.run(index.mark_damaged, places - broken, False)
         repository.db.run(index.mark_damaged, broken, True)
         table = packs.read_table(pack, data, len(data)) if data else None
         fault = "missing" if data is None else "damaged" if broken or table is None else None
-        return _Checked(pack, fault, places - broken, broken, set(table or ()) - places)
+        return _CheckedPack(pack, fault, places - broken, broken, set(table or ()) - places)
 
     todo = list(sizes)
-    for at in range(0, len(todo), AT_ONCE):  # a few at a time, to leave threads for sandboxes
-        yield from repository.transfers.map(check, todo[at : at + AT_ONCE])
+    for start in range(0, len(todo), CONCURRENT_PACKS):  # a few at a time, to leave threads for sandboxes
+        yield from repository.transfers.map(check, todo[start : start + CONCURRENT_PACKS])
 
 
 def _trace(
     repository: Repository, report: Report, roots: list[Ref], good: set[str], bad: dict[str, str]
 ) -> defaultdict[str, set[str]]:
     """Map each faulty object's key to the ids of the blobs that depend on it, up to the trees' roots."""
-    holders: dict[Ref, list[Ref]] = {}
+    parents: dict[Ref, list[Ref]] = {}
 
-    def enter(ref: Ref, parent: Ref | None) -> bool:
+    def visit(ref: Ref, parent: Ref | None) -> bool:
         if ref.kind == "chunk" and ref.id in good:
             return False
-        new = ref not in holders
-        holders.setdefault(ref, []).extend([parent] if parent else [])
+        new = ref not in parents
+        parents.setdefault(ref, []).extend([parent] if parent else [])
         return new and ref.id in good
 
     for root in counted(report, "Following trees", roots, len(roots)):
-        walk(repository, [root], enter)
-    repository.db.run(index.mark_missing, {ref.id for ref in holders if ref.id not in good})
+        walk(repository, [root], visit)
+    repository.db.run(index.mark_missing, {ref.id for ref in parents if ref.id not in good})
     broken = defaultdict(list)
-    for ref in holders:
+    for ref in parents:
         if ref.id not in good:
             broken[bad.get(ref.id, "blobs that no pack holds")].append(ref)
     affected: defaultdict[str, set[str]] = defaultdict(set)
     for key, todo in broken.items():
         seen = set(todo)
         for ref in todo:
-            fresh = set(holders[ref]) - seen
+            fresh = set(parents[ref]) - seen
             seen |= fresh
             todo += fresh
         affected[key] = {ref.id for ref in seen}
@@ -135,16 +135,16 @@ def _check_records(repository: Repository, report: Report, rows: list[SandboxRow
     loaded = zip(rows, repository.load_all(SandboxRecord, [row.id for row in rows]), strict=True)
     for row, (_, record) in counted(report, "Reading sandboxes' records", loaded, len(rows)):
         if row.published and not (record and (record.name, record.head) == (row.name, row.head)):
-            again = repository.db.run(sandboxes.by_id, row.id)
-            if again and again.generation == row.generation:  # unless it changed meanwhile
+            reloaded = repository.db.run(sandboxes.by_id, row.id)
+            if reloaded and reloaded.generation == row.generation:  # unless it changed meanwhile
                 head = repository.db.run(snapshots.find, row.head or "")
                 yield _damage(repository, SandboxRecord.key(row.id), head)
 
 
 def _damage(repository: Repository, key: str, row: SnapshotRow | None = None) -> Damage:
     fault = "missing" if repository.store.get(key) is None else "damaged"
-    return Damage(object=key, fault=fault, snapshots=[_name(row)] if row else [])
+    return Damage(object=key, fault=fault, snapshots=[_damaged_snapshot(row)] if row else [])
 
 
-def _name(row: SnapshotRow) -> DamagedSnapshot:
+def _damaged_snapshot(row: SnapshotRow) -> DamagedSnapshot:
     return DamagedSnapshot(id=row.id, sandbox=row.sandbox)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...errors import UnavailableError
 
-DRAFT_SUFFIX = ".sandboxd-draft"
+TEMPORARY_SUFFIX = ".sandboxd-draft"
 
 
 class FolderStore:
@@ -20,11 +20,11 @@ class FolderStore:
         self._root = root
 
     def create(self) -> None:
-        with self._translated():
+        with self._translate_errors():
             self._root.mkdir(0o700, parents=True, exist_ok=True)
 
     def get(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
-        with self._translated():
+        with self._translate_errors():
             try:
                 with open(self._root / key, "rb") as file:
                     file.seek(start)
@@ -35,46 +35,46 @@ class FolderStore:
 
     def put(self, key: str, data: bytes) -> None:
         path = self._root / key
-        with self._translated():
+        with self._translate_errors():
             for folder in (*reversed(Path(key).parents[:-1]), Path("drafts")):
                 with suppress(FileExistsError):
                     (self._root / folder).mkdir()  # never the root: its disk may be unmounted
-                    _sync((self._root / folder).parent)
-            fd, draft = tempfile.mkstemp(DRAFT_SUFFIX, dir=self._root / "drafts")
+                    _sync_directory((self._root / folder).parent)
+            fd, temporary = tempfile.mkstemp(TEMPORARY_SUFFIX, dir=self._root / "drafts")
             try:
                 with open(fd, "wb") as file:
                     file.write(data)
                     file.flush()
                     os.fsync(fd)
-                os.replace(draft, path)
+                os.replace(temporary, path)
             except OSError:
-                os.unlink(draft)
+                os.unlink(temporary)
                 raise
-            _sync(path.parent)
+            _sync_directory(path.parent)
 
     def delete(self, key: str) -> None:
-        with self._translated():
+        with self._translate_errors():
             try:
                 (self._root / key).unlink()
-                _sync((self._root / key).parent)
+                _sync_directory((self._root / key).parent)
             except FileNotFoundError:
                 self._root.stat()  # raises if the whole store is missing
 
     def list(self, folder: str) -> Iterator[tuple[str, int]]:
-        with self._translated():
+        with self._translate_errors():
             if folder not in os.listdir(self._root):
                 return
-            below = [folder]
-            for parent in below:
+            pending = [folder]
+            for parent in pending:
                 for entry in list(os.scandir(self._root / parent)):
                     if entry.is_dir():
-                        below.append(f"{parent}/{entry.name}")
+                        pending.append(f"{parent}/{entry.name}")
                     elif not entry.name.startswith("."):  # such as .DS_Store
                         with suppress(FileNotFoundError):
                             yield f"{parent}/{entry.name}", entry.stat().st_size
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         """Turn any OSError into the error `store_unavailable`."""
         try:
             yield
@@ -83,7 +83,7 @@ class FolderStore:
             raise UnavailableError("store_unavailable", detail) from error
 
 
-def _sync(folder: Path) -> None:
+def _sync_directory(folder: Path) -> None:
     """Flush a directory, so that the creation, renaming or deletion of its entries is durable."""
     fd = os.open(folder, os.O_RDONLY)
     try:

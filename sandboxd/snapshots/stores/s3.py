@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-ATTEMPTS = 5
-SILENCE_SECONDS = 6  # a request times out after this long without a byte moving, however long it is
-SILENCES = 2  # give up after this many timeouts
+MAX_ATTEMPTS = 5
+TIMEOUT_SECONDS = 6  # a request times out after this long without a byte moving, however long it is
+MAX_TIMEOUTS = 2  # give up after this many timeouts
 
 # A key with one of these names below our folders belongs to another store, whose prefix lies inside ours.
 TOP_LEVEL = frozenset({"installation", "sandboxes", "snapshots", "images", "packs", "drafts"})
@@ -33,11 +33,11 @@ TOP_LEVEL = frozenset({"installation", "sandboxes", "snapshots", "images", "pack
 _URL = re.compile(r"s3://(?P<bucket>[\w.-]{3,255})(?P<path>(/(?!\.\.?(/|$))[^/?#@\x00-\x1f]+)*)/?", re.ASCII)
 _NOT_S3 = "its server does not answer as S3 does. Check AWS_ENDPOINT_URL"
 _REQUEST_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError, HTTPError, ResponseParserError)
-_SILENT = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
+_TIMEOUTS = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
 _BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
-_PASSING_CODES = {"BadDigest", "IncompleteBody", "OperationAborted", "RequestTimeout"}
-_PASSING_CODES |= {"XAmzContentSHA256Mismatch"}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_CODES = {"BadDigest", "IncompleteBody", "OperationAborted", "RequestTimeout"}
+_TRANSIENT_CODES |= {"XAmzContentSHA256Mismatch"}
 
 
 class S3Store:
@@ -65,15 +65,15 @@ class S3Store:
                     raise
                 self._create_bucket()
 
-        self._retried(create)
+        self._retry(create)
 
     def get(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
         last = "" if length is None else start + max(length, 1) - 1  # HTTP has no empty range
-        part: dict[str, Any] = {"Range": f"bytes={start}-{last}"} if start or length is not None else {}
+        byte_range: dict[str, Any] = {"Range": f"bytes={start}-{last}"} if start or length is not None else {}
 
         def get() -> bytes | None:
             try:
-                reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **part)
+                reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **byte_range)
             except exceptions.ClientError as error:
                 if _code(error) == "NoSuchKey":
                     return None
@@ -83,12 +83,12 @@ class S3Store:
             data = reply["Body"].read()
             return (data if "ContentRange" in reply else data[start:])[:length]  # a server may ignore Range
 
-        return self._retried(get)
+        return self._retry(get)
 
     def put(self, key: str, data: bytes) -> None:
         # Content-MD5 is the one checksum that every compatible server verifies.
         digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
-        self._retried(
+        self._retry(
             self._client.put_object, Bucket=self._bucket, Key=self._prefix + key, Body=data, ContentMD5=digest
         )
 
@@ -100,19 +100,19 @@ class S3Store:
                 if _code(error) != "NoSuchKey":  # some servers report an absent key, unlike S3
                     raise
 
-        self._retried(delete)
+        self._retry(delete)
 
     def list(self, folder: str) -> Iterator[tuple[str, int]]:
         query = {"Bucket": self._bucket, "Prefix": f"{self._prefix}{folder}/"}
         while True:
-            page = self._retried(self._client.list_objects_v2, **query)
+            page = self._retry(self._client.list_objects_v2, **query)
             if "IsTruncated" not in page:  # without this check, any web page would parse as an empty list
                 raise self._unavailable(_NOT_S3)
             for item in page.get("Contents", ()):
                 key = item["Key"].removeprefix(self._prefix)
-                below = key.split("/")[1:]
+                names = key.split("/")[1:]
                 # Skip the folder markers of web consoles, which end in a slash, and files such as .DS_Store.
-                if below[-1][:1] not in ("", ".") and TOP_LEVEL.isdisjoint(below):
+                if names[-1][:1] not in ("", ".") and TOP_LEVEL.isdisjoint(names):
                     yield key, item["Size"]
             if not page["IsTruncated"]:
                 return
@@ -120,29 +120,29 @@ class S3Store:
 
     def _create_bucket(self) -> None:
         region = self._client.meta.region_name
-        place: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        location: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region}}
         if region in ("us-east-1", "aws-global"):  # the default region must not be named
-            place = {}
+            location = {}
         try:
-            self._client.create_bucket(Bucket=self._bucket, **place)
+            self._client.create_bucket(Bucket=self._bucket, **location)
         except exceptions.ClientError as error:
             if _code(error) != "BucketAlreadyOwnedByYou":
                 raise
 
-    def _retried(self, request: Callable[..., T], **arguments: Any) -> T:
+    def _retry(self, request: Callable[..., T], **arguments: Any) -> T:
         """Make a request, and retry transient failures with backoff. Raises UnavailableError in the end.
 
         boto3's own retries do not cover a reply that breaks off, and do not tell a timeout from a refusal.
         """
-        failures = silences = 0
+        failures = timeouts = 0
         while True:
             try:
                 return request(**arguments)
             except _REQUEST_ERRORS as error:
                 failures += 1
-                if _is_silence(error):
-                    silences += 1
-                if failures == ATTEMPTS or silences == SILENCES or not _may_pass(error):
+                if _is_timeout(error):
+                    timeouts += 1
+                if failures == MAX_ATTEMPTS or timeouts == MAX_TIMEOUTS or not _is_transient(error):
                     raise self._unavailable(_cause(error)) from None  # the original may quote a secret
             time.sleep(random.uniform(0.05, 0.1) * 2**failures)
 
@@ -152,8 +152,8 @@ class S3Store:
 
 def _connect() -> "S3Client":
     config = Config(
-        connect_timeout=SILENCE_SECONDS,
-        read_timeout=SILENCE_SECONDS,
+        connect_timeout=TIMEOUT_SECONDS,
+        read_timeout=TIMEOUT_SECONDS,
         retries={"mode": "standard", "total_max_attempts": 1},
         max_pool_connections=64,
         tcp_keepalive=True,
@@ -173,17 +173,17 @@ def _code(error: exceptions.ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
 
 
-def _is_silence(error: BaseException | None) -> bool:
+def _is_timeout(error: BaseException | None) -> bool:
     """Return whether a timeout caused the error. One while sending is reported as a closed connection."""
-    while error and not isinstance(error, (*_SILENT, TimeoutError)):
+    while error and not isinstance(error, (*_TIMEOUTS, TimeoutError)):
         error = error.__context__
     return error is not None
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(error, exceptions.ClientError):
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        return status in _PASSING_STATUSES or _code(error) in _PASSING_CODES
+        return status in _TRANSIENT_STATUSES or _code(error) in _TRANSIENT_CODES
     return isinstance(error, _BROKEN)
 
 
@@ -197,8 +197,8 @@ def _cause(error: Exception) -> str:
             text += ". Its disk may be full"
     elif isinstance(error, ResponseParserError):
         text = _NOT_S3
-    elif _is_silence(error):
-        text = f"its server did not answer within {SILENCE_SECONDS} seconds"
+    elif _is_timeout(error):
+        text = f"its server did not answer within {TIMEOUT_SECONDS} seconds"
     elif isinstance(error, exceptions.NoCredentialsError):
         text = "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
     elif "Invalid header value" in text:  # that message quotes the header, and so the secret
