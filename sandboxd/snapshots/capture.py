@@ -1,19 +1,20 @@
 """Reads a container's files into a tree in the store."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import closing
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
-from ..errors import ServerError, TooLargeError
+from ..errors import DiskFullError, ServerError, TooLargeError
 from ..guest.protocol.changes import MESSAGE_SIZE
 from ..guest.protocol.wire import Channel
 from ..link import Link
 from .intake import Intake
 from .repository import Repository
 from .slots import ExpiringSlot
-from .spool import Spool
+from .space import check_room
 from .writer import Writer
 
 MAX_STAT_CACHE = 128 << 20
@@ -117,3 +118,32 @@ async def _messages(channel: Channel, slot: ExpiringSlot, max_bytes: int | None)
             detail = "The changes are far more than the sandbox's `disk_mb`. Delete files, or raise it."
             raise TooLargeError("snapshot_too_large", detail)
         yield message
+
+
+class Spool:
+    """Buffers messages in a temporary file, which has no name and so cannot be left behind by a crash."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._lengths: list[int] = []
+
+    def add(self, message: bytes) -> None:
+        check_room(self._folder, len(message))
+        try:
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            self._file.write(message)
+            self._file.flush()
+        except OSError as error:
+            raise DiskFullError("disk_full", f"Cannot write to {self._folder}: {error.strerror}.") from error
+        self._lengths.append(len(message))
+
+    def __iter__(self) -> Iterator[bytes]:
+        if self._file:
+            self._file.seek(0)
+            yield from map(self._file.read, self._lengths)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            if self._file:
+                self._file.close()
