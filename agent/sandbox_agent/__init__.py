@@ -2,7 +2,6 @@
 
 from . import events
 from .agent import Agent
-from .compaction import ClearResults, Summarize
 from .context import RunContext
 from .errors import (
     AgentError,
@@ -15,18 +14,19 @@ from .errors import (
 )
 from .events import Event
 from .history.store import ConversationInfo, Conversations
+from .history.undo import UndoResult
 from .hooks import Ask, CallSettings, Deny, Hooks, Step, StepChanges, ToolResult
-from .instructions import DEFAULT_INSTRUCTIONS
 from .limits import Limits
 from .model.prices import Price
+from .prompt.instructions import DEFAULT_INSTRUCTIONS
 from .results import RunResult, Source, ToolCall, Usage
+from .runner.compaction import ClearResults, Summarize
 from .tools.base import Tool
 from .tools.bash import AnthropicBash, Bash, bash
 from .tools.function import tool
 from .tools.handoff import Handoff
 from .tools.search import Location, WebSearch
 from .tools.task import Task
-from .undo import UndoResult
 
 __all__ = [
     "DEFAULT_INSTRUCTIONS",

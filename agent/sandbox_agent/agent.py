@@ -14,30 +14,30 @@ from typing_extensions import TypeVar
 
 from sandboxd import AsyncClient, AsyncSandbox, Sandbox, calling_as
 
-from . import turns
 from .blocking import block_on, invoke
-from .callbacks import Callbacks
-from .compaction import ClearResults, Summarize
 from .context import ContextT, RunContext
 from .errors import AgentError, ConversationNotFoundError, check_amount, check_count, check_text, faults
 from .events import Emit, Event
 from .history import entries
 from .history.log import Log
 from .history.store import Conversations
+from .history.undo import UndoResult, caller_name, undo
 from .hooks import CallSettings, Deny, Hooks, MaybeAwaited, Step, StepChanges
-from .instructions import DEFAULT_INSTRUCTIONS, WORKING
 from .limits import Budget, Limits
 from .model.clients import ModelClient, default_client, provider_of
 from .model.prices import Price, Prices
 from .model.replies import Model
-from .output import Output
+from .prompt.instructions import DEFAULT_INSTRUCTIONS, WORKING
+from .prompt.skills import load_folders
 from .results import OutputT, RunResult
-from .run import Definition, Run
-from .skills import load_folders
+from .runner import turn
+from .runner.callbacks import Callbacks
+from .runner.compaction import ClearResults, Summarize
+from .runner.output import Output
+from .runner.state import Definition, Run
 from .tools.base import Tool
 from .tools.bash import Bash, bash
 from .tools.task import Task
-from .undo import UndoResult, caller_name, undo
 
 OptionsT = TypeVar("OptionsT", default=None)
 
@@ -160,9 +160,9 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
                 model=model,
                 budget=budget,
             )
-            await turns.begin(run, prompt)
+            await turn.begin(run, prompt)
             budget.start_clock()
-            return await turns.conclude(run, limits.max_time)
+            return await turn.conclude(run, limits.max_time)
 
     def run_sync(
         self, prompt: str | None = None, **arguments: Unpack[RunArguments[ContextT, OptionsT]]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import events
-from ..calls import DENIED
 from ..results import ToolCall, Usage
+from ..runner.tool_calls import DENIED
 
 Chunk = dict[str, Any]
 

@@ -4,7 +4,7 @@ from contextlib import aclosing, suppress
 
 from sandboxd import AsyncClient, NotFoundError
 
-from ..workspace import MAX_MEMORY, MEMORY
+from ..prompt.workspace import MAX_MEMORY, MEMORY
 
 
 async def read_memory(client: AsyncClient, name: str) -> str | None:

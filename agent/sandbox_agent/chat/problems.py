@@ -18,7 +18,7 @@ from ..errors import (
     StorageError,
     faults,
 )
-from .streams import as_json
+from .responses import as_json
 
 KNOWN: dict[type[Exception], tuple[int, str]] = {
     ConversationNotFoundError: (404, "conversation_not_found"),

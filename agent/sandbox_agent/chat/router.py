@@ -9,10 +9,10 @@ from sandboxd import AsyncClient, InvalidRequestError
 
 from ..agent import Agent
 from .bodies import ChatRequest, UndoRequest
-from .chats import Chats
 from .memory import read_memory
 from .problems import ExplainingRoute
-from .streams import as_events, as_json, read_body
+from .responses import as_events, as_json, read_body
+from .service import Chats
 from .visitors import Reach, Visitor
 
 LISTED_CHANGES = 100

@@ -8,8 +8,9 @@ from contextlib import asynccontextmanager, suppress
 
 from sandboxd import SandboxdError
 
-from .. import events, leaving
+from .. import events
 from ..errors import AgentError
+from ..runner import detach
 from .chunks import FAILED, Chunk
 from .messages import start
 from .replay import Turn
@@ -99,7 +100,7 @@ class Runs:
 
     def start(self, id: str, run: LiveRun, work: Work) -> LiveRun:
         async def own() -> None:
-            leaving.when_set.set(self._leaving)
+            detach.when_set.set(self._leaving)
             await run.do(work)
 
         def forget(_: object) -> None:

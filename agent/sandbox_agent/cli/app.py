@@ -13,12 +13,12 @@ from rich.text import Text
 
 from sandboxd import Client, NotFoundError, SandboxdError
 
-from ..account import describe
 from ..agent import DEFAULT_LIMITS, DEFAULT_MODEL, Agent
 from ..context import RunContext
 from ..errors import AgentError, ConversationNotFoundError, SandboxUsedError, check_name, check_text
 from ..history.store import Conversations
 from ..results import RunResult, Usage
+from ..runner.report import describe
 from . import options
 from .chat import Asking, Chat
 from .display import Display
@@ -153,12 +153,12 @@ def serve(
     ask: options.Ask = False,
 ) -> None:
     """Serve a chat page, and its API. The limits are for each turn."""
-    from ..chat import serving  # FastAPI is slow to load
+    from ..chat import server  # FastAPI is slow to load
 
     with _explained(Screen()):
         limits = options.limits_from(max_rounds, max_cost, max_time)
         agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
-        serving.serve(agent, host, port, allowed_hosts.replace(",", " ").split())
+        server.serve(agent, host, port, allowed_hosts.replace(",", " ").split())
 
 
 @app.command()

@@ -12,12 +12,12 @@ from prompt_toolkit.completion import WordCompleter
 
 from sandboxd import SandboxdError
 
-from ..account import describe
 from ..agent import Agent
 from ..context import RunContext
 from ..errors import AgentError, ConversationNotFoundError, SandboxUsedError
 from ..hooks import Deny
 from ..results import ToolCall, Usage
+from ..runner.report import describe
 from .display import Display
 from .reports import show_history, show_undo, usage_of
 from .screen import Screen

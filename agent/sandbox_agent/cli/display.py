@@ -3,8 +3,8 @@
 from typing import Any
 
 from .. import events
-from ..account import describe
 from ..results import RunResult, ToolCall
+from ..runner.report import describe
 from .screen import Screen
 
 SHOWN_OUTPUT = 8_000  # characters of each call

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 import typer
 
 from ..agent import Agent
-from ..compaction import Summarize
 from ..context import RunContext
 from ..errors import AgentError, NoPriceError
 from ..limits import Limits
 from ..model.clients import default_client
 from ..model.prices import Price, Prices
+from ..runner.compaction import Summarize
 from ..tools.base import NeedsApproval, Tool
 from ..tools.bash import Bash
 from ..tools.handoff import Handoff

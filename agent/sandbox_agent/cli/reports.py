@@ -5,9 +5,9 @@ from typing import Any, cast
 
 from anthropic.types import MessageParam
 
-from ..account import describe
+from ..history.undo import UndoResult
 from ..results import ToolCall, Usage
-from ..undo import UndoResult
+from ..runner.report import describe
 from .screen import Screen
 
 LISTED_PATHS = 40

@@ -11,9 +11,9 @@ from sqlalchemy import URL, Row, delete, or_, select
 from sandboxd import AsyncSandbox, Sandbox
 from sandboxd.client import data_dir
 
-from .. import forks, transcript
 from ..errors import AgentError, ConversationNotFoundError, check_count, check_name
 from ..results import Usage
+from . import forks, transcript
 from .conversation import Conversation
 from .database import Database
 from .log import load

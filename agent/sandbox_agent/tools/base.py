@@ -16,7 +16,7 @@ from ..hooks import MaybeAwaited
 from ..results import ToolCall
 
 if TYPE_CHECKING:
-    from ..run import Run
+    from ..runner.state import Run
 
 M = TypeVar("M", bound=BaseModel)
 NeedsApproval = bool | Callable[[ToolCall, ContextT_contra], MaybeAwaited[bool]]

@@ -16,10 +16,10 @@ from sandboxd import (
     UnavailableError,
 )
 
-from ..briefing import tell_session
 from ..context import ContextT_contra, RunContext
 from ..errors import Stop, check_amount
 from ..history import entries
+from ..prompt.system import tell_session
 from .base import INTERRUPTED, MAX_SHOWN, Call, Input, NeedsApproval, Outcome, Tool, define
 from .command import MAX_KEPT, Command
 

@@ -16,7 +16,7 @@ from sandboxd import (
     UnavailableError,
 )
 
-from ..leaving import is_leaving
+from ..runner.detach import is_leaving
 
 REJOIN_DELAYS = (0.5, 1, 2, 4, 8, 15, 30)  # long enough for a daemon to restart
 KILL_WAIT = 10

@@ -8,18 +8,20 @@ from pydantic import Field
 
 from sandboxd import AsyncClient, AsyncSandbox, Client, ConflictError, SandboxdError
 
-from .. import forks, turns, workspace
-from ..account import account
 from ..blocking import invoke
-from ..calls import abandon_calls
 from ..context import ContextT_contra
 from ..errors import Stop
 from ..events import Subagent
+from ..history import forks
 from ..history.entries import Json
 from ..history.log import Log
-from ..instructions import SUBAGENT
-from ..output import Output
-from ..run import Run
+from ..prompt import workspace
+from ..prompt.instructions import SUBAGENT
+from ..runner import turn
+from ..runner.output import Output
+from ..runner.report import account
+from ..runner.state import Run
+from ..runner.tool_calls import abandon_calls
 from .base import INTERRUPTED, Call, Input, NeedsApproval, Outcome, Tool, Waiting, define
 
 DESCRIPTION = """\
@@ -55,8 +57,8 @@ class Task(Tool[ContextT_contra]):
             return asked
         try:
             async with self._subagent(call, asked.fork) as run:
-                await turns.begin(run, None if run.conversation.turns else asked.prompt)
-                result = await turns.conclude(run, None)  # the parent's clock covers it
+                await turn.begin(run, None if run.conversation.turns else asked.prompt)
+                result = await turn.conclude(run, None)  # the parent's clock covers it
         except SandboxdError as error:
             if call.run.callbacks.raised(error):
                 raise

@@ -5,9 +5,9 @@ from typing import Any
 import anthropic
 from pydantic import PydanticUserError, TypeAdapter
 
-from .errors import AgentError
-from .history.conversation import passages, text_of
-from .history.entries import Json
+from ..errors import AgentError
+from ..history.conversation import passages, text_of
+from ..history.entries import Json
 
 
 class Output:

@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from . import briefing, workspace
-from .errors import check_count
-from .events import Notice
-from .history import entries
-from .history.conversation import Conversation, sources_of, text_of
-from .steps import ask_aside
+from ..errors import check_count
+from ..events import Notice
+from ..history import entries
+from ..history.conversation import Conversation, sources_of, text_of
+from ..prompt import system, workspace
+from .model_step import ask_aside
 
 if TYPE_CHECKING:
-    from .run import Run
+    from .state import Run
 
 SUMMARIZE = """\
 This thread is about to be replaced by your summary of it, so write that now, and call no tool. Say what has \
@@ -84,8 +84,8 @@ async def _fresh_thread(run: "Run", reason: Literal["handoff", "summary"], accou
     if reason == "summary":
         parts += [f"{title}:\n" + "\n".join(items) for title, items in _cited(conversation).items() if items]
     parts.append("Carry on with the user's last message.")
-    briefing.start_thread(run, reason)
-    briefing.tell_tools(run)
+    system.start_thread(run, reason)
+    system.tell_tools(run)
     await run.log.save(entries.Prompt(text="\n\n".join(parts)))
     run.emit(Notice(f"The work goes on in a fresh thread, from a {reason}."))
 

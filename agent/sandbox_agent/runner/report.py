@@ -2,8 +2,8 @@
 
 import json
 
-from .history.conversation import Conversation, Use
-from .results import ToolCall
+from ..history.conversation import Conversation, Use
+from ..results import ToolCall
 
 LISTED = 10
 

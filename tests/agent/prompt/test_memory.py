@@ -7,7 +7,7 @@ from pathlib import PurePath
 import pytest
 
 from sandbox_agent import AgentError
-from sandbox_agent.skills import parse
+from sandbox_agent.prompt.skills import parse
 from tests.agent.helpers import exists, extend_each_other, of_type
 from tests.support import images
 from tests.support.model import Reply, bash, thinking, tool_use

@@ -6,23 +6,23 @@ from typing import Any
 
 from sandboxd import AsyncSandbox
 
+from ..context import RunContext
+from ..events import Emit
+from ..history.conversation import Conversation
+from ..history.log import Log
+from ..history.store import Conversations
+from ..hooks import Deny, Hooks, MaybeAwaited, Step, StepChanges
+from ..limits import Budget
+from ..model.replies import Model
+from ..model.thinking import Sieve
+from ..prompt.skills import Skill
+from ..prompt.workspace import Workspace
+from ..results import ToolCall
+from ..tools.base import Tool
+from ..tools.skill import LoadSkill
 from .callbacks import Callbacks
 from .compaction import ClearResults, Summarize
-from .context import RunContext
-from .events import Emit
-from .history.conversation import Conversation
-from .history.log import Log
-from .history.store import Conversations
-from .hooks import Deny, Hooks, MaybeAwaited, Step, StepChanges
-from .limits import Budget
-from .model.replies import Model
-from .model.thinking import Sieve
 from .output import Output
-from .results import ToolCall
-from .skills import Skill
-from .tools.base import Tool
-from .tools.skill import LoadSkill
-from .workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)

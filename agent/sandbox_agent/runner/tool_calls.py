@@ -7,14 +7,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from .errors import AgentError, Stop
-from .events import ToolEnd, ToolStart
-from .history import entries
-from .history.conversation import Use
-from .hooks import Ask, Deny, ToolResult
+from ..errors import AgentError, Stop
+from ..events import ToolEnd, ToolStart
+from ..history import entries
+from ..history.conversation import Use
+from ..hooks import Ask, Deny, ToolResult
+from ..tools.base import INTERRUPTED, Call, Outcome, Tool, Waiting
 from .outcomes import to_result
-from .run import Run
-from .tools.base import INTERRUPTED, Call, Outcome, Tool, Waiting
+from .state import Run
 
 ABANDON_WAIT = 10
 DENIED = "Not run: the call was denied."

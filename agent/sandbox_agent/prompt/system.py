@@ -3,12 +3,12 @@
 import difflib
 from typing import TYPE_CHECKING, Literal
 
-from .events import Notice
-from .history import entries
+from ..events import Notice
+from ..history import entries
 from .workspace import MEMORY
 
 if TYPE_CHECKING:
-    from .run import Run
+    from ..runner.state import Run
 
 RESTORED = (
     "The sandbox was stopped and has been restored since your last command. Files are back, with your "

@@ -8,13 +8,13 @@ from typing import Any
 from anthropic.types import Message
 from pydantic import ValidationError
 
-from .calls import run_calls
+from ..errors import Stop, faults
+from ..history import entries
+from ..history.conversation import FINISHED
 from .compaction import make_room
-from .errors import Stop, faults
-from .history import entries
-from .history.conversation import FINISHED
-from .run import Run
-from .steps import ask
+from .model_step import ask
+from .state import Run
+from .tool_calls import run_calls
 
 # How many replies in a row may stop for one of these reasons and still be followed up.
 PATIENCE = {"max_tokens": 2, "pause_turn": 10, "compaction": 10}

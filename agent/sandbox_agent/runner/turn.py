@@ -5,17 +5,17 @@ from typing import Any
 
 from sandboxd import SandboxdError
 
-from . import briefing, transcript, workspace
-from .account import account
-from .calls import abandon_calls
-from .errors import AgentError, Stop, StorageError
-from .events import Finish, Notice
-from .history import entries
-from .leaving import is_leaving
+from ..errors import AgentError, Stop, StorageError
+from ..events import Finish, Notice
+from ..history import entries, transcript
+from ..history.undo import checkpoint
+from ..prompt import system, workspace
+from ..results import RunResult
+from .detach import is_leaving
 from .loop import Loop
-from .results import RunResult
-from .run import Run
-from .undo import checkpoint
+from .report import account
+from .state import Run
+from .tool_calls import abandon_calls
 
 
 async def begin(run: Run, prompt: str | None) -> None:
@@ -28,12 +28,12 @@ async def begin(run: Run, prompt: str | None) -> None:
     else:
         _check_tools(run)
     if conversation.system:
-        briefing.tell_changes(run)
+        system.tell_changes(run)
     else:
-        briefing.start_thread(run, "start")
-    briefing.tell_tools(run)
-    briefing.tell_problems(run)
-    await briefing.tell_session(run, run.workspace.session)
+        system.start_thread(run, "start")
+    system.tell_tools(run)
+    system.tell_problems(run)
+    await system.tell_session(run, run.workspace.session)
     if prompt is not None:
         await run.log.save(entries.Prompt(text=prompt))
         await _record(run, "user", prompt)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 import yaml
 
-from .errors import AgentError
+from ..errors import AgentError
 
 MAX_SKILL = 256 << 10
 MAX_DESCRIPTION = 1024

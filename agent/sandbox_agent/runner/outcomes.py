@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from sandboxd import SandboxdError
 
-from . import transcript
-from .history import entries
-from .tools.base import MAX_SHOWN, Call, Outcome
+from ..history import entries, transcript
+from ..tools.base import MAX_SHOWN, Call, Outcome
 
 MAX_SUMMARY = 2000
 

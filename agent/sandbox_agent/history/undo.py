@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING
 
 from sandboxd import AsyncClient, Change, NotFoundError, SandboxdError, calling_as
 
-from . import forks
-from .blocking import invoke
-from .errors import AgentError, ConversationNotFoundError, SandboxUsedError
-from .events import Notice
-from .history import entries
-from .history.conversation import Conversation
-from .history.log import Log
+from ..blocking import invoke
+from ..errors import AgentError, ConversationNotFoundError, SandboxUsedError
+from ..events import Notice
+from . import entries, forks
+from .conversation import Conversation
+from .log import Log
 
 if TYPE_CHECKING:
-    from .run import Run
+    from ..runner.state import Run
 
 OUTSIDE = (
     "Processes were ended. Effects outside the sandbox, such as requests sent or commits pushed, remain."

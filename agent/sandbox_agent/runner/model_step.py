@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, cast
 from anthropic.types import ContentBlock, Message, MessageParam
 from pydantic_core import to_jsonable_python
 
-from .errors import AgentError, NoPriceError, Stop
-from .events import Notice
-from .history import entries
-from .history.conversation import FINISHED, text_of
-from .history.entries import Json
-from .hooks import Step, StepChanges
+from ..errors import AgentError, NoPriceError, Stop
+from ..events import Notice
+from ..history import entries
+from ..history.conversation import FINISHED, text_of
+from ..history.entries import Json
+from ..hooks import Step, StepChanges
 
 if TYPE_CHECKING:
-    from .run import Run
+    from .state import Run
 
 CACHE = {"type": "ephemeral"}
 WIND_UP = "Bring the work to a safe point, and say plainly what is done and what is not."

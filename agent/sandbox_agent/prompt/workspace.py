@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from sandboxd import AsyncSandbox, InvalidRequestError, NotFoundError, PermissionDeniedError
 
-from .errors import AgentError
+from ..errors import AgentError
 from .skills import MAX_SKILL, Skill, decode, parse
 
 MEMORY = "memories.md"

@@ -12,8 +12,8 @@ from ..context import RunContext
 from ..errors import ConversationBusyError, ConversationNotFoundError
 from ..events import Emit
 from ..history.store import ConversationInfo
+from ..history.undo import UndoResult
 from ..hooks import Deny
-from ..undo import UndoResult
 from .chunks import usage_of
 from .messages import Message, assistant_message, user_message
 from .replay import Turn, read_turns

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from .blocking import invoke
-from .events import Emit, Event
+from ..blocking import invoke
+from ..events import Emit, Event
 
 T = TypeVar("T")
 

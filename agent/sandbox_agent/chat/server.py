@@ -14,9 +14,9 @@ from sandboxd.web import BrowserAuth, add_pages
 
 from ..agent import Agent
 from ..errors import AgentError
-from .chats import Chats
 from .problems import NotSignedInError, problem
 from .router import routes
+from .service import Chats
 from .visitors import Reach
 
 SUGGESTED = 20
