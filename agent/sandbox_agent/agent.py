@@ -16,7 +16,14 @@ from sandboxd import AsyncClient, AsyncSandbox, Sandbox, calling_as
 
 from .blocking import block_on, invoke
 from .context import ContextT, RunContext
-from .errors import AgentError, ConversationNotFoundError, check_amount, check_count, check_text, faults
+from .errors import (
+    AgentError,
+    ConversationNotFoundError,
+    check_amount,
+    check_count,
+    check_text,
+    summarize_errors,
+)
 from .events import Emit, Event
 from .history import entries
 from .history.log import Log
@@ -27,13 +34,13 @@ from .limits import Budget, Limits
 from .model.clients import ModelClient, default_client, provider_of
 from .model.prices import Price, Prices
 from .model.replies import Model
-from .prompt.instructions import DEFAULT_INSTRUCTIONS, WORKING
+from .prompt.instructions import BASE_INSTRUCTIONS, DEFAULT_INSTRUCTIONS
 from .prompt.skills import load_folders
 from .results import OutputT, RunResult
 from .runner import turn
 from .runner.callbacks import Callbacks
 from .runner.compaction import ClearResults, Summarize
-from .runner.output import Output
+from .runner.output import OutputParser
 from .runner.state import Definition, Run
 from .tools.base import Tool
 from .tools.bash import Bash, bash
@@ -86,7 +93,7 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         client: ModelClient | None = None,
     ) -> None:
         if instructions is None:
-            instructions = DEFAULT_INSTRUCTIONS if memory else WORKING
+            instructions = DEFAULT_INSTRUCTIONS if memory else BASE_INSTRUCTIONS
         check_text(model, "model's name")
         check_text(instructions, "instructions")
         check_count(max_tokens, "max_tokens")
@@ -102,11 +109,11 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         self._prices = dict(prices or {})
         self._client = client
         self._definition = Definition(
-            tools=_by_name(tools, sequential),
+            tools=_index_tools(tools, sequential),
             skills=load_folders([skills] if isinstance(skills, str | os.PathLike) else skills),
             hooks=hooks or Hooks(),
             prepare_step=prepare_step,
-            output=Output(output_type or str),
+            output=OutputParser(output_type or str),
             conversations=self.conversations,
             clear_results=clear_results,
             summarize=summarize,
@@ -126,13 +133,15 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         """
         id, approvals = arguments.get("conversation"), arguments.get("approvals") or {}
         _check_arguments(prompt, arguments)
-        model_name, instructions, limits, context = await self._settle(arguments)
+        model_name, instructions, limits, context = await self._resolve_settings(arguments)
         async with AsyncExitStack() as stack:
             client = self._client or await stack.enter_async_context(default_client())
             budget = Budget(limits, on_spend=lambda usage: log.add(entries.Spent(usage=usage)))
             model = Model(client, Prices(self._prices, provider_of(client)), budget)
-            helpers = [tool.model for tool in self._definition.tools.values() if isinstance(tool, Task)]
-            for name in filter(None, [model_name, *helpers]):
+            subagent_models = [
+                tool.model for tool in self._definition.tools.values() if isinstance(tool, Task)
+            ]
+            for name in filter(None, [model_name, *subagent_models]):
                 await asyncio.to_thread(model.check_price, name)  # the first loads the table
 
             id = uuid.uuid4().hex[:16] if id is None else id
@@ -160,9 +169,9 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
                 model=model,
                 budget=budget,
             )
-            await turn.begin(run, prompt)
+            await turn.begin_turn(run, prompt)
             budget.start_clock()
-            return await turn.conclude(run, limits.max_time)
+            return await turn.run_turn(run, limits.max_time)
 
     def run_sync(
         self, prompt: str | None = None, **arguments: Unpack[RunArguments[ContextT, OptionsT]]
@@ -175,15 +184,15 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
     ) -> AsyncGenerator[Event, None]:
         """As `run`, yielding its events. Closing the generator cancels the run."""
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
-        also, arguments["on_event"] = arguments.get("on_event"), queue.put_nowait
+        on_event, arguments["on_event"] = arguments.get("on_event"), queue.put_nowait
         running = asyncio.create_task(self.run(prompt, **arguments))
         running.add_done_callback(lambda _: queue.put_nowait(None))
         try:
             while event := await queue.get():
                 if event.type == "finish":
                     await running  # so that the conversation is free when its consumer hears of it
-                if also:
-                    also(event)
+                if on_event:
+                    on_event(event)
                 yield event
             await running
         finally:
@@ -214,7 +223,7 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         """As `undo`, blocking."""
         return block_on(self.undo(conversation, sandbox=sandbox, force=force, dry_run=dry_run))
 
-    async def _settle(
+    async def _resolve_settings(
         self, arguments: RunArguments[ContextT, OptionsT]
     ) -> tuple[str, str, Limits, RunContext]:
         options: Any = arguments.get("options")
@@ -222,27 +231,27 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
             try:
                 options = self._options.validate_python({} if options is None else options)
             except ValidationError as error:
-                raise AgentError(f"The options are not valid: {faults(error)}.") from error
+                raise AgentError(f"The options are not valid: {summarize_errors(error)}.") from error
         elif options is not None:
             raise AgentError("This agent takes no options. Give it an `options_type`.")
         chosen = await invoke(self._prepare_call, options) if self._prepare_call else CallSettings[Any]()
         if not isinstance(chosen, CallSettings):
             raise AgentError(f"`prepare_call` must return CallSettings, not a {type(chosen).__name__}.")
-        given = {name: value for name, value in vars(chosen).items() if value is not None}
-        settings: dict[str, Any] = vars(self._defaults) | {"context": arguments.get("context")} | given
+        overrides = {name: value for name, value in vars(chosen).items() if value is not None}
+        settings: dict[str, Any] = vars(self._defaults) | {"context": arguments.get("context")} | overrides
         check_text(settings["model"], "model's name")
         check_text(settings["instructions"], "instructions")
         context = settings["context"]
         needed: list[type[RunContext]] = [tool._context_type for tool in self._definition.tools.values()]
-        for kind in (*needed, RunContext):
-            if not isinstance(context, kind):
+        for context_type in (*needed, RunContext):
+            if not isinstance(context, context_type):
                 raise AgentError(
-                    f"`context` is a {type(context).__name__}. Give a `{kind.__name__}(sandbox)`."
+                    f"`context` is a {type(context).__name__}. Give a `{context_type.__name__}(sandbox)`."
                 )
         return settings["model"], settings["instructions"], settings["limits"], context
 
 
-def _by_name(tools: Sequence[Tool[Any]], sequential: bool) -> dict[str, Tool[Any]]:
+def _index_tools(tools: Sequence[Tool[Any]], sequential: bool) -> dict[str, Tool[Any]]:
     named = {tool.name: tool for tool in tools if isinstance(tool, Tool) and tool.name != "skill"}
     if len(named) != len(tools):
         raise AgentError(

@@ -15,14 +15,14 @@ from .errors import AgentError
 
 T = TypeVar("T")
 
-CLEAN_UP = 30
-THREAD = "sandbox-agent"
+CLEANUP_TIMEOUT = 30
+THREAD_NAME = "sandbox-agent"
 
-_starting = threading.Lock()
+_loop_lock = threading.Lock()
 
 
 @functools.cache
-def _loop(pid: int) -> asyncio.AbstractEventLoop:
+def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
     """One for each process, and never closed, since a client's connections are tied to their loop."""
     loop = asyncio.new_event_loop()
 
@@ -31,29 +31,29 @@ def _loop(pid: int) -> asyncio.AbstractEventLoop:
             with suppress(SystemExit, KeyboardInterrupt):  # its task has it too, and hands it to the caller
                 loop.run_forever()
 
-    threading.Thread(target=serve, name=THREAD, daemon=True).start()
+    threading.Thread(target=serve, name=THREAD_NAME, daemon=True).start()
     return loop
 
 
-def block_on(work: Coroutine[Any, Any, T]) -> T:
-    if threading.current_thread().name == THREAD:
-        work.close()
+def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
+    if threading.current_thread().name == THREAD_NAME:
+        coroutine.close()
         raise AgentError("A blocking call here would wait for itself. In a coroutine, await `run` or `undo`.")
     ended = threading.Event()
 
-    async def watched() -> T:
+    async def run_and_signal() -> T:
         try:
-            return await work
+            return await coroutine
         finally:
             ended.set()
 
-    with _starting:
-        future = asyncio.run_coroutine_threadsafe(watched(), _loop(os.getpid()))
+    with _loop_lock:
+        future = asyncio.run_coroutine_threadsafe(run_and_signal(), _background_loop(os.getpid()))
     try:
         return future.result()
     finally:
         if future.cancel():  # Ctrl-C: give the run time to kill its commands
-            ended.wait(CLEAN_UP)
+            ended.wait(CLEANUP_TIMEOUT)
 
 
 async def invoke(function: Callable[..., T | Awaitable[T]], /, *args: object, **kwargs: object) -> T:

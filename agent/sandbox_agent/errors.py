@@ -71,9 +71,9 @@ def check_text(text: str, what: str) -> None:
         raise AgentError(f"The {what} must be Unicode text, but some of its bytes are not UTF-8.")
 
 
-def check_count(count: int | None, what: str, least: int = 1) -> None:
-    if count is not None and not (isinstance(count, int) and count >= least):
-        raise AgentError(f"{what} must be a whole number, at least {least}, not {count!r}.")
+def check_count(count: int | None, what: str, minimum: int = 1) -> None:
+    if count is not None and not (isinstance(count, int) and count >= minimum):
+        raise AgentError(f"{what} must be a whole number, at least {minimum}, not {count!r}.")
 
 
 def check_amount(amount: float | None, what: str) -> None:
@@ -81,9 +81,9 @@ def check_amount(amount: float | None, what: str) -> None:
         raise AgentError(f"{what} must be a number above 0, not {amount!r}.")
 
 
-def faults(error: ValidationError) -> str:
+def summarize_errors(error: ValidationError) -> str:
     """On one line."""
     return "; ".join(
-        f"`{'.'.join(map(str, fault['loc']))}`: {fault['msg']}" if fault["loc"] else fault["msg"]
-        for fault in error.errors()[:10]
+        f"`{'.'.join(map(str, problem['loc']))}`: {problem['msg']}" if problem["loc"] else problem["msg"]
+        for problem in error.errors()[:10]
     )

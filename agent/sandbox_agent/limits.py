@@ -28,7 +28,7 @@ class Limits:
         check_count(self.max_rounds, "max_rounds")
         check_amount(self.max_cost, "max_cost")
         check_amount(self.max_time, "max_time")
-        check_count(self.repetition, "repetition", least=2)
+        check_count(self.repetition, "repetition", minimum=2)
 
 
 class Budget:
@@ -37,10 +37,10 @@ class Budget:
         self.rounds = 0
         self.usage = Usage()
         self._on_spend = on_spend
-        self._began = time.monotonic()
+        self._started_at = time.monotonic()
 
     def start_clock(self) -> None:
-        self._began = time.monotonic()
+        self._started_at = time.monotonic()
 
     def take_round(self) -> None:
         """Before the request, so that subagents working at once cannot overdraw."""
@@ -59,16 +59,16 @@ class Budget:
         self.usage += usage
         self._on_spend(usage)
 
-    def near(self, last_cost: float) -> dict[str, str]:
+    def near_limits(self, last_cost: float) -> dict[str, str]:
         """The limits that are close, once a round is taken. The next costs about as much as the last."""
-        limits, cost, elapsed = self.limits, self.usage.cost or 0, time.monotonic() - self._began
-        found = {}
+        limits, cost, elapsed = self.limits, self.usage.cost or 0, time.monotonic() - self._started_at
+        warnings = {}
         if limits.max_rounds and self.rounds > limits.max_rounds - min(10, math.ceil(limits.max_rounds / 5)):
             left = limits.max_rounds - self.rounds + 1
-            found["max_rounds"] = f"The limit of rounds is near: {left} left."
+            warnings["max_rounds"] = f"The limit of rounds is near: {left} left."
         if limits.max_cost and (cost >= NEAR * limits.max_cost or cost + last_cost >= limits.max_cost):
-            found["max_cost"] = f"The cost limit of ${limits.max_cost:g} is near: ${cost:.4g} spent."
+            warnings["max_cost"] = f"The cost limit of ${limits.max_cost:g} is near: ${cost:.4g} spent."
         if limits.max_time and elapsed >= NEAR * limits.max_time:
             left = max(0, round(limits.max_time - elapsed))
-            found["max_time"] = f"The time limit of {limits.max_time:g} s is near: {left} s left."
-        return found
+            warnings["max_time"] = f"The time limit of {limits.max_time:g} s is near: {left} s left."
+        return warnings

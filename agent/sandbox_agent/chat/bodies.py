@@ -44,10 +44,12 @@ class ChatRequest(BaseModel):
             raise _invalid("A turn changes files, so it cannot be edited or made again. Undo it, then send.")
         if last.role == "assistant":
             return None
-        if other := [
+        if unsupported := [
             part.type for part in last.parts if part.type != "text" and not part.type.startswith("data-")
         ]:
-            raise _invalid(f"A message holds text only, not a {other[0]!r:.50}. Put files in the sandbox.")
+            raise _invalid(
+                f"A message holds text only, not a {unsupported[0]!r:.50}. Put files in the sandbox."
+            )
         check_text(text := "\n\n".join(part.text for part in last.parts if part.type == "text"), "message")
         if len(text) > MAX_PROMPT:
             raise _invalid(

@@ -24,14 +24,14 @@ FINISH_REASONS = {
 }
 
 
-class Translator:
+class ChunkTranslator:
     """Of one turn, which is one message however many runs it takes."""
 
     def __init__(self) -> None:
         self.usage = Usage()
         self._calls: set[str] = set()
         self._sources: set[str] = set()
-        self._words: tuple[str, str] | None = None  # the kind and id of the open part
+        self._open_part: tuple[str, str] | None = None  # the kind and id of the open part
         self._in_step = self._replied = False
 
     def translate(self, event: events.Event, parent: str | None = None) -> Iterator[Chunk]:
@@ -39,24 +39,24 @@ class Translator:
             case events.Subagent(call, inner):
                 yield from self.translate(inner, call.id)
             case events.Text(delta) | events.Thinking(delta) if not parent:
-                yield from self._say("text" if event.type == "text" else "reasoning", delta)
+                yield from self._text_delta("text" if event.type == "text" else "reasoning", delta)
             case events.Search():
                 yield from self._search(event, parent)
             case events.UsageUpdate(usage):
                 self.usage += usage
                 if not parent:
-                    yield from self._step()
-                    yield from self._hush()
+                    yield from self._ensure_step()
+                    yield from self._close_part()
                     self._replied = True
                 yield {"type": "message-metadata", "messageMetadata": {"usage": usage_of(self.usage)}}
             case events.Retry(reason) if not parent:
-                yield from self._hush()
+                yield from self._close_part()
                 yield {
                     "type": "data-retry",
                     "data": {"reason": reason, "void": self._in_step and self._replied},
                 }
             case events.Notice(message):
-                yield from self._hush()
+                yield from self._close_part()
                 yield {"type": "data-notice", "data": {"message": message}}
             case events.ToolStart(call):
                 yield from self.announce(call, parent)
@@ -68,16 +68,16 @@ class Translator:
                 }
             case events.ToolEnd(call):
                 yield from self.announce(call, parent)
-                yield _ended(event) | {"toolCallId": call.id}
+                yield _tool_result_chunk(event) | {"toolCallId": call.id}
 
-    def announce(self, call: ToolCall, parent: str | None, **more: object) -> Iterator[Chunk]:
+    def announce(self, call: ToolCall, parent: str | None, **extra: object) -> Iterator[Chunk]:
         if call.id not in self._calls:
             self._calls.add(call.id)
-            chunk = {"toolCallId": call.id, "toolName": call.name, "input": call.input, **more}
-            within = {"providerMetadata": {"sandboxAgent": {"parent": parent}}} if parent else {}
-            yield {"type": "tool-input-available"} | chunk | within
+            chunk = {"toolCallId": call.id, "toolName": call.name, "input": call.input, **extra}
+            nesting = {"providerMetadata": {"sandboxAgent": {"parent": parent}}} if parent else {}
+            yield {"type": "tool-input-available"} | chunk | nesting
 
-    def ask(self, call: ToolCall, parent: str | None) -> Iterator[Chunk]:
+    def request_approval(self, call: ToolCall, parent: str | None) -> Iterator[Chunk]:
         yield from self.announce(call, parent)
         yield {"type": "tool-approval-request", "toolCallId": call.id, "approvalId": call.id}
 
@@ -97,35 +97,35 @@ class Translator:
         }
 
     def end_step(self) -> Iterator[Chunk]:
-        yield from self._hush()
+        yield from self._close_part()
         if self._in_step:
             yield {"type": "finish-step"}
         self._in_step = self._replied = False
 
-    def _step(self) -> Iterator[Chunk]:
+    def _ensure_step(self) -> Iterator[Chunk]:
         """A step is a reply, with the calls that follow it."""
         if self._replied or not self._in_step:
             yield from self.end_step()
             yield {"type": "start-step"}
             self._in_step = True
 
-    def _say(self, kind: str, delta: str) -> Iterator[Chunk]:
-        yield from self._step()
-        if not self._words or self._words[0] != kind:
-            yield from self._hush()
-            self._words = kind, _new_id(kind)
-            yield {"type": f"{kind}-start", "id": self._words[1]}
-        yield {"type": f"{kind}-delta", "id": self._words[1], "delta": delta}
+    def _text_delta(self, kind: str, delta: str) -> Iterator[Chunk]:
+        yield from self._ensure_step()
+        if not self._open_part or self._open_part[0] != kind:
+            yield from self._close_part()
+            self._open_part = kind, _new_id(kind)
+            yield {"type": f"{kind}-start", "id": self._open_part[1]}
+        yield {"type": f"{kind}-delta", "id": self._open_part[1], "delta": delta}
 
-    def _hush(self) -> Iterator[Chunk]:
-        if self._words:
-            yield {"type": f"{self._words[0]}-end", "id": self._words[1]}
-        self._words = None
+    def _close_part(self) -> Iterator[Chunk]:
+        if self._open_part:
+            yield {"type": f"{self._open_part[0]}-end", "id": self._open_part[1]}
+        self._open_part = None
 
     def _search(self, search: events.Search, parent: str | None) -> Iterator[Chunk]:
         if not parent:
-            yield from self._step()
-            yield from self._hush()
+            yield from self._ensure_step()
+            yield from self._close_part()
         call = ToolCall(_new_id("search"), "web_search", {"query": search.query})
         yield from self.announce(call, parent, providerExecuted=True)
         if search.error:
@@ -149,7 +149,7 @@ def usage_of(usage: Usage) -> dict[str, float | None]:
     }
 
 
-def _ended(end: events.ToolEnd) -> Chunk:
+def _tool_result_chunk(end: events.ToolEnd) -> Chunk:
     """A command that ran has an output, whatever its exit code."""
     if end.summary.startswith(DENIED):
         return {"type": "tool-output-denied"}

@@ -4,16 +4,16 @@ from contextlib import aclosing, suppress
 
 from sandboxd import AsyncClient, NotFoundError
 
-from ..prompt.workspace import MAX_MEMORY, MEMORY
+from ..prompt.workspace import MAX_MEMORY, MEMORY_FILE
 
 
 async def read_memory(client: AsyncClient, name: str) -> str | None:
     with suppress(NotFoundError):
         sandbox = await client.sandbox(name, create=False)
         if (info := await sandbox.info()).state == "running":
-            parts = sandbox.stream_file(MEMORY)
+            parts = sandbox.stream_file(MEMORY_FILE)
         elif info.snapshot:
-            parts = client.snapshot(info.snapshot).stream_file(MEMORY)
+            parts = client.snapshot(info.snapshot).stream_file(MEMORY_FILE)
         else:
             return None
         data = b""

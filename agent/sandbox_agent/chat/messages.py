@@ -19,7 +19,7 @@ def user_message(turn: int, text: str) -> Message:
     return {"id": f"user-{turn}", "role": "user", "parts": [{"type": "text", "text": text}]}
 
 
-def start(turn: int) -> Chunk:
+def start_chunk(turn: int) -> Chunk:
     return {"type": "start", "messageId": f"assistant-{turn}", "messageMetadata": {"status": "running"}}
 
 
@@ -49,10 +49,10 @@ def assistant_message(turn: int, chunks: Iterable[Chunk]) -> Message:
                     part["approval"] = {"id": chunk["approvalId"]}
                 elif kind == "tool-output-denied":
                     part["approval"] = {"id": chunk["toolCallId"], "approved": False}
-    return {"id": start(turn)["messageId"], "role": "assistant", "metadata": metadata, "parts": parts}
+    return {"id": start_chunk(turn)["messageId"], "role": "assistant", "metadata": metadata, "parts": parts}
 
 
 def _tool_part(chunk: Chunk) -> dict[str, Any]:
     part = {key: chunk[key] for key in ("toolCallId", "input", "providerExecuted") if key in chunk}
-    within = {"callProviderMetadata": chunk["providerMetadata"]} if "providerMetadata" in chunk else {}
-    return {"type": f"tool-{chunk['toolName']}", "state": "input-available"} | part | within
+    nesting = {"callProviderMetadata": chunk["providerMetadata"]} if "providerMetadata" in chunk else {}
+    return {"type": f"tool-{chunk['toolName']}", "state": "input-available"} | part | nesting

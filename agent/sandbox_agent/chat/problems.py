@@ -16,11 +16,11 @@ from ..errors import (
     ConversationNotFoundError,
     SandboxUsedError,
     StorageError,
-    faults,
+    summarize_errors,
 )
-from .responses import as_json
+from .responses import json_response
 
-KNOWN: dict[type[Exception], tuple[int, str]] = {
+STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
     ConversationNotFoundError: (404, "conversation_not_found"),
     ConversationBusyError: (409, "conversation_busy"),
     SandboxUsedError: (409, "sandbox_used"),
@@ -32,29 +32,29 @@ class NotSignedInError(UnauthorizedError):
     """The caller's token is at fault. Any other UnauthorizedError is about the server's own."""
 
 
-class ExplainingRoute(APIRoute):
+class ProblemRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def explained(request: Request) -> Response:
+        async def handle_or_explain(request: Request) -> Response:
             try:
                 return await handle(request)
             except (AgentError, SandboxdError, ValidationError) as error:
                 return problem(error)
 
-        return explained
+        return handle_or_explain
 
 
 def problem(error: Exception) -> Response:
-    status, code = KNOWN.get(type(error), (422, "invalid_request"))
+    status, code = STATUS_AND_CODE.get(type(error), (422, "invalid_request"))
     if isinstance(error, SandboxdError):
         status, code = error.status, error.code
     if status == 401 and not isinstance(error, NotSignedInError):
         # The daemon refused our token, which signing in again would not mend.
         status, code = 502, "daemon_refused"
-    detail = f"{faults(error)}." if isinstance(error, ValidationError) else str(error)
+    detail = f"{summarize_errors(error)}." if isinstance(error, ValidationError) else str(error)
     body = {"title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
-    response = as_json(body, status, "application/problem+json")
+    response = json_response(body, status, "application/problem+json")
     if status == 401:
         response.headers["www-authenticate"] = "Bearer"
     return response

@@ -11,37 +11,37 @@ from ..history.conversation import Conversation, sources_of
 from ..history.database import Database
 from ..history.log import load
 from ..results import Source, ToolCall, Usage
-from ..tools.task import conversation_of
-from .chunks import Chunk, Translator
+from ..tools.task import subagent_conversation_id
+from .chunks import Chunk, ChunkTranslator
 
 
 @dataclass
-class Turn:
+class ChatTurn:
     prompt: str
-    translator: Translator = field(default_factory=Translator)
+    translator: ChunkTranslator = field(default_factory=ChunkTranslator)
     chunks: list[Chunk] = field(default_factory=list)
     """All but how it ended, since it may go on."""
     status: str = "unfinished"
     detail: str | None = None
     waiting: dict[str, tuple[ToolCall, str | None]] = field(default_factory=dict)
 
-    def questions(self, answered: Container[str] = ()) -> Iterator[Chunk]:
+    def approval_requests(self, answered: Container[str] = ()) -> Iterator[Chunk]:
         for call, parent in self.waiting.values():
             if call.id not in answered:
-                yield from self.translator.ask(call, parent)
+                yield from self.translator.request_approval(call, parent)
 
     def ending(self) -> Iterator[Chunk]:
         if self.status == "needs_approval":
-            yield from self.questions()
+            yield from self.approval_requests()
         yield from self.translator.finish(self.status, self.detail)
 
 
-def read_turns(database: Database, id: str) -> list[Turn]:
-    turns: list[Turn] = []
+def read_turns(database: Database, id: str) -> list[ChatTurn]:
+    turns: list[ChatTurn] = []
     spent = Usage()
     for entry, conversation in _walk(database, id):
         if entry.kind == "turn":
-            turns.append(Turn(entry.prompt))
+            turns.append(ChatTurn(entry.prompt))
             spent = Usage()
         elif entry.kind == "spent":
             spent += entry.usage
@@ -49,7 +49,7 @@ def read_turns(database: Database, id: str) -> list[Turn]:
             if entry.kind in ("reply", "end"):  # not what an undone turn left
                 turns[-1].translator.usage = spent
                 turns[-1].status, turns[-1].detail = conversation.status, getattr(entry, "detail", None)
-            _retell(database, turns[-1], entry, conversation, None)
+            _replay_entry(database, turns[-1], entry, conversation, None)
     return turns
 
 
@@ -64,17 +64,17 @@ def _walk(database: Database, id: str) -> Iterator[tuple[entries.Entry, Conversa
             yield entry, conversation
 
 
-def _retell(
-    database: Database, turn: Turn, entry: entries.Entry, conversation: Conversation, parent: str | None
+def _replay_entry(
+    database: Database, turn: ChatTurn, entry: entries.Entry, conversation: Conversation, parent: str | None
 ) -> None:
-    def tell(event: events.Event) -> None:
+    def emit(event: events.Event) -> None:
         turn.chunks += turn.translator.translate(event, parent)
 
     match entry:
         case entries.Reply():
-            for event in _said(entry.content):
-                tell(event)
-            tell(events.UsageUpdate(Usage(), Usage()))
+            for event in _content_events(entry.content):
+                emit(event)
+            emit(events.UsageUpdate(Usage(), Usage()))
             for source in sources_of(entry.content):
                 turn.chunks += turn.translator.cite(source.url, source.title)
         case entries.Progress(state="waiting"):
@@ -83,17 +83,17 @@ def _retell(
             turn.chunks += turn.translator.announce(call, parent)  # so that the next run does not
         case entries.Progress():
             turn.waiting.pop(entry.call, None)
-            tell(events.ToolStart(call := conversation.uses[entry.call].call))
+            emit(events.ToolStart(call := conversation.uses[entry.call].call))
             if call.name == "task" and not parent:
-                for inner, theirs in _walk(database, conversation_of(call.id)):
-                    _retell(database, turn, inner, theirs, call.id)
+                for subentry, subconversation in _walk(database, subagent_conversation_id(call.id)):
+                    _replay_entry(database, turn, subentry, subconversation, call.id)
         case entries.Result():
             turn.waiting.pop(entry.call, None)
             call = conversation.uses[entry.call].call
-            tell(events.ToolEnd(call, entry.text, entry.summary, entry.is_error, entry.exit_code))
+            emit(events.ToolEnd(call, entry.text, entry.summary, entry.is_error, entry.exit_code))
 
 
-def _said(content: list[entries.Json]) -> Iterator[events.Event]:
+def _content_events(content: list[entries.Json]) -> Iterator[events.Event]:
     queries = {
         block["id"]: block["input"].get("query") for block in content if block["type"] == "server_tool_use"
     }
@@ -103,8 +103,10 @@ def _said(content: list[entries.Json]) -> Iterator[events.Event]:
         elif block["type"] == "thinking" and block["thinking"]:
             yield events.Thinking(block["thinking"])
         elif block["type"] == "web_search_tool_result":
-            query, found = str(queries.get(block["tool_use_id"]) or ""), block["content"]
-            if isinstance(found, list):
-                yield events.Search(query, tuple(Source(page["url"], page["title"]) for page in found), None)
+            query, results = str(queries.get(block["tool_use_id"]) or ""), block["content"]
+            if isinstance(results, list):
+                yield events.Search(
+                    query, tuple(Source(page["url"], page["title"]) for page in results), None
+                )
             else:
-                yield events.Search(query, (), found["error_code"])
+                yield events.Search(query, (), results["error_code"])

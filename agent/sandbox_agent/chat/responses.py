@@ -14,14 +14,17 @@ MAX_BODY = 32 << 20
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
-def as_json(body: object, status: int = 200, media_type: str = "application/json") -> Response:
+def json_response(body: object, status: int = 200, media_type: str = "application/json") -> Response:
     return Response(json.dumps(body), status, HEADERS, media_type)
 
 
-def as_events(run: LiveRun, *, whole_turn: bool) -> Response:
+def event_stream_response(run: LiveRun, *, whole_turn: bool) -> Response:
     async def lines() -> AsyncIterator[str]:
         async for batch in run.follow(whole_turn=whole_turn):
-            yield "".join(f"data: {'[DONE]' if c is DONE else json.dumps(c)}\n\n" for c in batch) or ":\n\n"
+            yield (
+                "".join(f"data: {'[DONE]' if chunk is DONE else json.dumps(chunk)}\n\n" for chunk in batch)
+                or ":\n\n"
+            )
 
     headers = HEADERS | {"x-vercel-ai-ui-message-stream": "v1", "x-accel-buffering": "no"}
     return StreamingResponse(lines(), headers=headers, media_type="text/event-stream")

@@ -12,10 +12,10 @@ from .. import events
 from ..errors import AgentError
 from ..runner import detach
 from .chunks import FAILED, Chunk
-from .messages import start
-from .replay import Turn
+from .messages import start_chunk
+from .replay import ChatTurn
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 Work = Callable[[events.Emit], Awaitable[object]]
 
@@ -25,22 +25,22 @@ DONE: Chunk = {"type": "[DONE]"}
 class LiveRun:
     """`number` counts the conversation's turns before this one."""
 
-    def __init__(self, sandbox: str, number: int, turn: Turn) -> None:
+    def __init__(self, sandbox: str, number: int, turn: ChatTurn) -> None:
         self.sandbox, self.number, self.turn = sandbox, number, turn
         turn.chunks += turn.translator.end_step()
         self._chunks: list[Chunk | None] = list(turn.chunks)
-        self._earlier = len(self._chunks)
-        self._output: defaultdict[str, list[int]] = defaultdict(list)
+        self._first_new = len(self._chunks)
+        self._output_positions: defaultdict[str, list[int]] = defaultdict(list)
         self._parents: dict[str, str] = {}
         self._ending: list[Chunk] = []
         self._changed = asyncio.Event()
-        self._over = False
+        self._ended = False
 
     async def follow(self, *, whole_turn: bool) -> AsyncIterator[list[Chunk]]:
         """Otherwise only what this run adds. An empty batch comes after 15 quiet seconds."""
-        position = 0 if whole_turn else self._earlier
-        yield [start(self.number)]
-        while position < len(self._chunks) or not self._over:
+        position = 0 if whole_turn else self._first_new
+        yield [start_chunk(self.number)]
+        while position < len(self._chunks) or not self._ended:
             if position == len(self._chunks):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(15):
@@ -49,28 +49,30 @@ class LiveRun:
             position += len(batch)
             yield [chunk for chunk in batch if chunk]
 
-    async def do(self, work: Work) -> None:
+    async def execute(self, work: Work) -> None:
         try:
-            await work(self._hear)
+            await work(self._on_event)
         except (AgentError, SandboxdError) as error:
             self._ending = self._ending or [{"type": "error", "errorText": str(error)}]
         except Exception:
-            log.exception("A run failed")
+            logger.exception("A run failed")
             self._ending = self._ending or [{"type": "error", "errorText": FAILED}]
 
-    def end(self, *, for_good: bool) -> None:
+    def end(self, *, final: bool) -> None:
         """Last, so that whoever hears of it finds the conversation free."""
-        self._over = True
-        self._add([*(self._ending or [{"type": "abort"}]), DONE] if for_good else [])
+        self._ended = True
+        self._add([*(self._ending or [{"type": "abort"}]), DONE] if final else [])
 
-    def _hear(self, event: events.Event) -> None:
+    def _on_event(self, event: events.Event) -> None:
         translator = self.turn.translator
         if event.type == "finish":
             result = event.result
             for source in result.sources:
                 self._add(translator.cite(source.url, source.title))
             self._ending += [
-                c for call in result.pending for c in translator.ask(call, self._parents.get(call.id))
+                chunk
+                for call in result.pending
+                for chunk in translator.request_approval(call, self._parents.get(call.id))
             ]
             self._ending += translator.finish(result.status, result.detail)
         elif event.type == "subagent" and event.event.type == "finish":
@@ -81,9 +83,9 @@ class LiveRun:
     def _add(self, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
             if chunk["type"] == "data-output":
-                self._output[chunk["data"]["toolCallId"]].append(len(self._chunks))
+                self._output_positions[chunk["data"]["toolCallId"]].append(len(self._chunks))
             elif chunk["type"].startswith("tool-output-"):  # it replaces the live output, which can be large
-                for position in self._output.pop(chunk["toolCallId"], ()):
+                for position in self._output_positions.pop(chunk["toolCallId"], ()):
                     self._chunks[position] = None
             self._chunks.append(chunk)
         self._changed.set()
@@ -93,22 +95,22 @@ class LiveRun:
 class Runs:
     def __init__(self) -> None:
         self._runs: dict[str, tuple[LiveRun, asyncio.Task[None]]] = {}
-        self._leaving = asyncio.Event()
+        self._detaching = asyncio.Event()
 
     def get(self, id: str) -> LiveRun | None:
         return self._runs[id][0] if id in self._runs else None
 
     def start(self, id: str, run: LiveRun, work: Work) -> LiveRun:
-        async def own() -> None:
-            detach.when_set.set(self._leaving)
-            await run.do(work)
+        async def execute_detachably() -> None:
+            detach.detach_event.set(self._detaching)
+            await run.execute(work)
 
-        def forget(_: object) -> None:
+        def on_done(_: object) -> None:
             del self._runs[id]
-            run.end(for_good=not self._leaving.is_set())
+            run.end(final=not self._detaching.is_set())
 
-        self._runs[id] = run, (task := asyncio.create_task(own()))
-        task.add_done_callback(forget)
+        self._runs[id] = run, (task := asyncio.create_task(execute_detachably()))
+        task.add_done_callback(on_done)
         return run
 
     async def stop(self, id: str) -> None:
@@ -117,13 +119,13 @@ class Runs:
                 task.cancel()
             await asyncio.wait([task])
 
-    async def leave(self) -> None:
+    async def detach_all(self) -> None:
         """For the next process to take up."""
-        self._leaving.set()
+        self._detaching.set()
         await asyncio.gather(*map(self.stop, list(self._runs)))
 
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
-        self._leaving.clear()
+        self._detaching.clear()
         yield
-        await self.leave()
+        await self.detach_all()

@@ -16,19 +16,19 @@ from ..agent import Agent
 from ..errors import AgentError
 from .problems import NotSignedInError, problem
 from .router import routes
-from .service import Chats
-from .visitors import Reach
+from .service import ChatService
+from .visitors import Scope
 
-SUGGESTED = 20
+MAX_SUGGESTIONS = 20
 
 
 def serve(agent: Agent[Any, Any, Any], host: str, port: int, allowed_hosts: Sequence[str]) -> None:
     agent.conversations._database.check_at_start()
-    door, chats = BrowserAuth("chat", find_token(), allowed_hosts), Chats(agent, AsyncClient())
+    auth, chats = BrowserAuth("chat", find_token(), allowed_hosts), ChatService(agent, AsyncClient())
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            await chats.runs.leave()  # first, which ends the streams that uvicorn would wait for
+            await chats.runs.detach_all()  # first, which ends the streams that uvicorn would wait for
             await super().shutdown(sockets)
 
     try:
@@ -41,27 +41,27 @@ def serve(agent: Agent[Any, Any, Any], host: str, port: int, allowed_hosts: Sequ
         ) from error
     with listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        print(f"The chat (this link signs you in once): {door.link(url)}", flush=True)
-        options = uvicorn.Config(_app(chats, door), log_level="warning", timeout_graceful_shutdown=3)
+        print(f"The chat (this link signs you in once): {auth.link(url)}", flush=True)
+        options = uvicorn.Config(_app(chats, auth), log_level="warning", timeout_graceful_shutdown=3)
         Server(options).run([listener])
 
 
-def _app(chats: Chats, door: BrowserAuth) -> FastAPI:
+def _app(chats: ChatService, auth: BrowserAuth) -> FastAPI:
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
 
-    async def operator(request: Request) -> Reach:
+    async def operator(request: Request) -> Scope:
         try:
-            door.check(request)
+            auth.check(request)
         except UnauthorizedError as error:
             raise NotSignedInError(error.code, error.detail) from error
-        return Reach(None)
+        return Scope(None)
 
     @app.get("/api/sandboxes", dependencies=[Depends(operator)])
     async def suggest(search: str = "") -> dict[str, list[dict[str, str]]]:
         items = []
         async for info in chats.client.sandboxes(search=search):
             items.append({"name": info.name, "state": info.state})
-            if len(items) == SUGGESTED:
+            if len(items) == MAX_SUGGESTIONS:
                 break
         return {"items": items}
 
@@ -70,5 +70,5 @@ def _app(chats: Chats, door: BrowserAuth) -> FastAPI:
         return problem(error)
 
     app.include_router(routes(chats, operator))
-    add_pages(app, door, Path(__file__).with_name("static"))
+    add_pages(app, auth, Path(__file__).with_name("static"))
     return app

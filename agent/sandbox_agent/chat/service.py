@@ -16,14 +16,14 @@ from ..history.undo import UndoResult
 from ..hooks import Deny
 from .chunks import usage_of
 from .messages import Message, assistant_message, user_message
-from .replay import Turn, read_turns
+from .replay import ChatTurn, read_turns
 from .runs import LiveRun, Runs
-from .visitors import Reach
+from .visitors import Scope
 
-LISTED = 200
+MAX_LISTED = 200
 
 
-class Chats:
+class ChatService:
     def __init__(self, agent: Agent[Any, Any, Any], client: AsyncClient) -> None:
         self.runs = Runs()
         self.client = client
@@ -33,44 +33,44 @@ class Chats:
 
     async def send(
         self,
-        reach: Reach,
+        scope: Scope,
         id: str,
         sandbox: str | None,
         prompt: str | None,
         approvals: dict[str, bool | Deny],
     ) -> LiveRun:
-        async with self._lock(key := reach.stored_id(id)):
-            info, asked = await self._find(reach, key), reach.sandbox(sandbox)
+        async with self._lock(key := scope.stored_id(id)):
+            info, requested = await self._find(scope, key), scope.sandbox(sandbox)
             if self.runs.get(key):
                 raise ConversationBusyError("This conversation has a run in progress. Wait, or stop it.")
-            if not (name := info.sandbox if info else asked):
+            if not (name := info.sandbox if info else requested):
                 raise InvalidRequestError(
                     "invalid_request", "A conversation's first message names its `sandbox`."
                 )
-            if asked not in (None, name):
+            if requested not in (None, name):
                 raise ConflictError("other_sandbox", f"This conversation belongs to the sandbox {name!r}.")
             if prompt is None and (not info or info.status in ("completed", "empty")):
                 raise ConflictError("nothing_to_continue", "There is no stopped turn to go on with.")
-            return await self._start(reach, key, name, info.turns if info else 0, prompt, approvals)
+            return await self._start(scope, key, name, info.turns if info else 0, prompt, approvals)
 
-    async def follow(self, reach: Reach, id: str) -> LiveRun | None:
+    async def follow(self, scope: Scope, id: str) -> LiveRun | None:
         """A turn that an earlier process left unfinished goes on now."""
-        async with self._lock(key := reach.stored_id(id)):
-            info = await self._find(reach, key)
+        async with self._lock(key := scope.stored_id(id)):
+            info = await self._find(scope, key)
             if (run := self.runs.get(key)) or not info or info.status != "unfinished":
                 return run
             with suppress(ConversationBusyError):
-                return await self._start(reach, key, info.sandbox, info.turns, None, {})
+                return await self._start(scope, key, info.sandbox, info.turns, None, {})
             return None
 
-    async def stop(self, reach: Reach, id: str) -> None:
-        await self._sandbox_of(reach, id)
-        await self.runs.stop(reach.stored_id(id))
+    async def stop(self, scope: Scope, id: str) -> None:
+        await self._sandbox_of(scope, id)
+        await self.runs.stop(scope.stored_id(id))
 
-    async def read(self, reach: Reach, id: str) -> dict[str, Any]:
+    async def read(self, scope: Scope, id: str) -> dict[str, Any]:
         """Without the assistant's message of a turn in progress, which the stream gives whole."""
-        key, name = reach.stored_id(id), await self._sandbox_of(reach, id)
-        run, info = self.runs.get(key), await self._find(reach, key)
+        key, name = scope.stored_id(id), await self._sandbox_of(scope, id)
+        run, info = self.runs.get(key), await self._find(scope, key)
         turns = (await asyncio.to_thread(read_turns, self._database, key))[: run.number if run else None]
         messages: list[Message] = []
         for number, turn in enumerate(turns):
@@ -78,40 +78,42 @@ class Chats:
             if turn.status != "unfinished" or run or turn is not turns[-1]:
                 messages.append(assistant_message(number, [*turn.chunks, *turn.ending()]))
         messages += [user_message(run.number, run.turn.prompt)] if run else []
-        summary = self._summary(reach, info) if info else {"id": id, "sandbox": name, "status": "running"}
+        summary = self._summary(scope, info) if info else {"id": id, "sandbox": name, "status": "running"}
         return summary | {"messages": messages}
 
-    async def list(self, reach: Reach, sandbox: str | None) -> list[dict[str, Any]]:
+    async def list(self, scope: Scope, sandbox: str | None) -> list[dict[str, Any]]:
         found = await asyncio.to_thread(
-            self._agent.conversations._list, reach.sandbox(sandbox), LISTED, reach.prefix
+            self._agent.conversations._list, scope.sandbox(sandbox), MAX_LISTED, scope.prefix
         )
-        return [self._summary(reach, info) for info in found]
+        return [self._summary(scope, info) for info in found]
 
-    async def undo(self, reach: Reach, id: str, *, force: bool, dry_run: bool) -> UndoResult:
-        sandbox = await self.client.sandbox(await self._sandbox_of(reach, id), create=False)
-        return await self._agent.undo(reach.stored_id(id), sandbox=sandbox, force=force, dry_run=dry_run)
+    async def undo(self, scope: Scope, id: str, *, force: bool, dry_run: bool) -> UndoResult:
+        sandbox = await self.client.sandbox(await self._sandbox_of(scope, id), create=False)
+        return await self._agent.undo(scope.stored_id(id), sandbox=sandbox, force=force, dry_run=dry_run)
 
-    async def delete(self, reach: Reach, id: str) -> None:
-        name, sandbox = await self._sandbox_of(reach, id), None
+    async def delete(self, scope: Scope, id: str) -> None:
+        name, sandbox = await self._sandbox_of(scope, id), None
         with suppress(NotFoundError):
             sandbox = await self.client.sandbox(name, create=False)
-        await asyncio.to_thread(self._agent.conversations.delete, reach.stored_id(id), sandbox=sandbox)
+        await asyncio.to_thread(self._agent.conversations.delete, scope.stored_id(id), sandbox=sandbox)
 
     async def _start(
         self,
-        reach: Reach,
+        scope: Scope,
         key: str,
         name: str,
         turns: int,
         prompt: str | None,
         approvals: dict[str, bool | Deny],
     ) -> LiveRun:
-        def prepare() -> tuple[int, Turn]:
+        def prepare() -> tuple[int, ChatTurn]:
             with self._database.lock(key):  # so that a run in another process is an error now, not a chunk
-                return (turns, Turn(prompt)) if prompt else (turns - 1, read_turns(self._database, key)[-1])
+                return (
+                    (turns, ChatTurn(prompt)) if prompt else (turns - 1, read_turns(self._database, key)[-1])
+                )
 
         async def work(emit: Emit) -> None:
-            visitor = reach.visitor
+            visitor = scope.visitor
             await self._agent.run(
                 prompt,
                 context=visitor.context(sandbox) if visitor else RunContext(sandbox),
@@ -122,29 +124,31 @@ class Chats:
             )
 
         number, turn = await asyncio.to_thread(prepare)
-        turn.chunks += turn.questions(approvals)  # or whoever joins would take those calls to be running
+        turn.chunks += turn.approval_requests(
+            approvals
+        )  # or whoever joins would take those calls to be running
         sandbox = await self.client.sandbox(name, create=bool(prompt), wake=False)
         return self.runs.start(key, LiveRun(name, number, turn), work)
 
-    async def _find(self, reach: Reach, key: str) -> ConversationInfo | None:
+    async def _find(self, scope: Scope, key: str) -> ConversationInfo | None:
         """Refuses one that is in another sandbox."""
         if run := self.runs.get(key):
-            reach.sandbox(run.sandbox)
+            scope.sandbox(run.sandbox)
         try:
             info = await asyncio.to_thread(self._agent.conversations.get, key)
         except ConversationNotFoundError:
             return None
-        reach.sandbox(info.sandbox)
+        scope.sandbox(info.sandbox)
         return info
 
-    async def _sandbox_of(self, reach: Reach, id: str) -> str:
-        if found := await self._find(reach, key := reach.stored_id(id)) or self.runs.get(key):
+    async def _sandbox_of(self, scope: Scope, id: str) -> str:
+        if found := await self._find(scope, key := scope.stored_id(id)) or self.runs.get(key):
             return found.sandbox
         raise ConversationNotFoundError(f"There is no conversation {id!r}.")
 
-    def _summary(self, reach: Reach, info: ConversationInfo) -> dict[str, Any]:
+    def _summary(self, scope: Scope, info: ConversationInfo) -> dict[str, Any]:
         return {
-            "id": info.id.removeprefix(reach.prefix),
+            "id": info.id.removeprefix(scope.prefix),
             "sandbox": info.sandbox,
             "title": info.title,
             "status": "running" if self.runs.get(info.id) else info.status,

@@ -29,7 +29,7 @@ class Visitor:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Scope:
     """With no visitor it is the operator's, who has every sandbox and conversation."""
 
     visitor: Visitor | None
@@ -39,15 +39,15 @@ class Reach:
         return f"{hashlib.sha256(self.visitor.owner.encode()).hexdigest()[:32]}@" if self.visitor else ""
 
     def stored_id(self, id: str) -> str:
-        longest = 128 - len(self.prefix)
-        if len(id) > longest or not re.fullmatch(r"[\w@][\w.@-]*", id, re.ASCII):
-            detail = f"An id is 1 to {longest} of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash."
+        max_length = 128 - len(self.prefix)
+        if len(id) > max_length or not re.fullmatch(r"[\w@][\w.@-]*", id, re.ASCII):
+            detail = f"An id is 1 to {max_length} of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash."
             raise InvalidRequestError("invalid_name", detail)
         return self.prefix + id
 
-    def sandbox(self, asked: str | None) -> str | None:
+    def sandbox(self, requested: str | None) -> str | None:
         if not self.visitor:
-            return asked
-        if asked not in (None, self.visitor.sandbox):
+            return requested
+        if requested not in (None, self.visitor.sandbox):
             raise PermissionDeniedError("other_sandbox", "That is in a sandbox which you may not use.")
         return self.visitor.sandbox

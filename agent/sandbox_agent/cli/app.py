@@ -18,16 +18,16 @@ from ..context import RunContext
 from ..errors import AgentError, ConversationNotFoundError, SandboxUsedError, check_name, check_text
 from ..history.store import Conversations
 from ..results import RunResult, Usage
-from ..runner.report import describe
+from ..runner.report import describe_call
 from . import options
-from .chat import Asking, Chat
+from .chat import ApprovalPolicy, Chat
 from .display import Display
-from .reports import cost_of, show_history, show_undo
-from .screen import Screen, inert
+from .reports import format_cost, show_history, show_undo
+from .screen import Screen, escape_controls
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-stored = typer.Typer(no_args_is_help=True, help="List, show or delete conversations.")
-app.add_typer(stored, name="conversations")
+conversations_app = typer.Typer(no_args_is_help=True, help="List, show or delete conversations.")
+app.add_typer(conversations_app, name="conversations")
 
 ROUNDS, COST, TIME = (
     f"{n:g}" for n in (DEFAULT_LIMITS.max_rounds, DEFAULT_LIMITS.max_cost, DEFAULT_LIMITS.max_time)
@@ -43,7 +43,7 @@ def commands() -> None:
 
 @app.command()
 def run(
-    given: typer.Context,
+    cli_context: typer.Context,
     name: options.Name,
     task: Annotated[
         str | None, typer.Argument(help="Without it, finish the conversation's last turn.")
@@ -70,18 +70,18 @@ def run(
     status, detail = "interrupted", "Interrupted before the run began."
     approvals = dict.fromkeys(approve or (), True) | dict.fromkeys(deny or (), False)
     try:
-        limits = options.limits_from(max_rounds, max_cost, max_time)
+        limits = options.parse_limits(max_rounds, max_cost, max_time)
         agent = options.make_agent(
             model, limits, price, ask or bool(approvals), tools, skills, summarize_after
         )
-        conversation = _choose(agent, name, conversation, latest)
+        conversation = _choose_conversation(agent, name, conversation, latest)
         if task is not None:
             check_text(task, "task")
         elif conversation is None:
             raise AgentError("Give a task, or --conversation ID to finish its last turn.")
         else:
             agent.conversations.get(conversation)
-        context = _context(name, shell, screen)
+        context = _run_context(name, shell, screen)
         agent.run_sync(
             task, context=context, conversation=conversation, approvals=approvals, on_event=display
         )
@@ -94,23 +94,22 @@ def run(
         result = RunResult(status=status, text="", detail=detail, conversation="", rounds=0, usage=Usage())
     elif result.pending:
         for call in result.pending:
-            screen.line(f"Call {call.id} waits for approval: {describe(call)}", "yellow")
-        screen.line(
-            f"Answer with: {options.again(given)} --conversation {result.conversation} --approve CALL"
-        )
+            screen.line(f"Call {call.id} waits for approval: {describe_call(call)}", "yellow")
+        command = options.resume_command(cli_context)
+        screen.line(f"Answer with: {command} --conversation {result.conversation} --approve CALL")
     elif result.status == "completed" and not result.rounds and not as_json:
-        screen.say(result.text)  # it was stored already
+        screen.write_reply(result.text)  # it was stored already
     screen.end_line()
     if as_json:
-        print(json.dumps(asdict(result) | {"usage": _usage(result.usage)}))
+        print(json.dumps(asdict(result) | {"usage": _usage_json(result.usage)}))
     elif result.conversation:
-        screen.line(f"Conversation {result.conversation}, {cost_of(result.usage)}.", "dim")
+        screen.line(f"Conversation {result.conversation}, {format_cost(result.usage)}.", "dim")
     raise typer.Exit({"completed": 0, "interrupted": 130}.get(result.status, 1))
 
 
 @app.command()
 def chat(
-    given: typer.Context,
+    cli_context: typer.Context,
     name: options.Name,
     conversation: options.Conversation = None,
     latest: options.Continue = False,
@@ -126,12 +125,14 @@ def chat(
     ask: options.Ask = False,
 ) -> None:
     """Talk with the agent. The limits are for each turn."""
-    with _explained(Screen(markdown=True)) as screen:
-        limits = options.limits_from(max_rounds, max_cost, max_time)
-        asking = Asking()
-        agent = options.make_agent(model, limits, price, ask and asking, tools, skills, summarize_after)
-        conversation = _choose(agent, name, conversation, latest)
-        Chat(agent, _context(name, shell, screen), conversation, screen, asking).talk(options.again(given))
+    with _exit_on_error(Screen(markdown=True)) as screen:
+        limits = options.parse_limits(max_rounds, max_cost, max_time)
+        policy = ApprovalPolicy()
+        agent = options.make_agent(model, limits, price, ask and policy, tools, skills, summarize_after)
+        conversation = _choose_conversation(agent, name, conversation, latest)
+        Chat(agent, _run_context(name, shell, screen), conversation, screen, policy).run_repl(
+            options.resume_command(cli_context)
+        )
 
 
 @app.command()
@@ -155,8 +156,8 @@ def serve(
     """Serve a chat page, and its API. The limits are for each turn."""
     from ..chat import server  # FastAPI is slow to load
 
-    with _explained(Screen()):
-        limits = options.limits_from(max_rounds, max_cost, max_time)
+    with _exit_on_error(Screen()):
+        limits = options.parse_limits(max_rounds, max_cost, max_time)
         agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
         server.serve(agent, host, port, allowed_hosts.replace(",", " ").split())
 
@@ -171,7 +172,7 @@ def undo(
     as_json: options.Json = False,
 ) -> None:
     """Take back the last turn, in the conversation and in its sandbox."""
-    with _explained(Screen()) as screen:
+    with _exit_on_error(Screen()) as screen:
         agent = Agent()
         sandbox = Client().sandbox(agent.conversations.get(conversation).sandbox, create=False)
         try:
@@ -184,48 +185,48 @@ def undo(
             show_undo(screen, sandbox.name, undone, dry_run=dry_run)
 
 
-@stored.command("list")
+@conversations_app.command("list")
 def list_conversations(
     name: Annotated[str | None, typer.Argument(help="Only those of this sandbox.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """The most recently used first."""
-    with _explained(Screen()) as screen:
-        found = Conversations().list(sandbox=name)
+    with _exit_on_error(Screen()) as screen:
+        infos = Conversations().list(sandbox=name)
         if as_json:
             return print(
-                json.dumps([to_jsonable_python(info) | {"usage": _usage(info.usage)} for info in found])
+                json.dumps([to_jsonable_python(info) | {"usage": _usage_json(info.usage)} for info in infos])
             )
         table = Table(box=None, pad_edge=False)
         for title in ("ID", "SANDBOX", "STATUS", "TURNS", "COST", "USED", "TITLE"):
             table.add_column(title, no_wrap=title != "TITLE")
-        for info in found:
+        for info in infos:
             used = f"{info.updated_at.astimezone():%Y-%m-%d %H:%M}"
             cells = (
                 info.id,
                 info.sandbox,
                 info.status,
                 str(info.turns),
-                cost_of(info.usage),
+                format_cost(info.usage),
                 used,
                 info.title,
             )
-            table.add_row(*(Text(inert(cell)) for cell in cells))
-        return screen.out.print(table) if found else screen.line("There are no conversations.")
+            table.add_row(*(Text(escape_controls(cell)) for cell in cells))
+        return screen.out.print(table) if infos else screen.line("There are no conversations.")
 
 
-@stored.command()
+@conversations_app.command()
 def show(conversation: Id, as_json: options.Json = False) -> None:
     """Its messages."""
-    with _explained(Screen(markdown=True)) as screen:
+    with _exit_on_error(Screen(markdown=True)) as screen:
         messages = Conversations().messages(conversation)
         return print(json.dumps(messages)) if as_json else show_history(screen, messages)
 
 
-@stored.command()
+@conversations_app.command()
 def rm(conversation: Id) -> None:
     """Delete it, with its lines in the sandbox's conversations.jsonl."""
-    with _explained(Screen()) as screen:
+    with _exit_on_error(Screen()) as screen:
         conversations = Conversations()
         try:
             sandbox = Client().sandbox(conversations.get(conversation).sandbox, create=False)
@@ -235,7 +236,7 @@ def rm(conversation: Id) -> None:
         screen.line(f"Deleted conversation {conversation}.")
 
 
-def _choose(agent: Agent, name: str, conversation: str | None, latest: bool) -> str | None:
+def _choose_conversation(agent: Agent, name: str, conversation: str | None, latest: bool) -> str | None:
     if conversation is not None:
         check_name(conversation, "conversation id")
         if latest:
@@ -246,13 +247,13 @@ def _choose(agent: Agent, name: str, conversation: str | None, latest: bool) -> 
                     f"Conversation {conversation!r} belongs to the sandbox {owner!r}, not {name!r}."
                 )
     elif latest:
-        if not (found := agent.conversations.list(sandbox=name, limit=1)):
+        if not (infos := agent.conversations.list(sandbox=name, limit=1)):
             raise AgentError(f"The sandbox {name!r} has no conversation to continue.")
-        return found[0].id
+        return infos[0].id
     return conversation
 
 
-def _context(name: str, shell: str | None, screen: Screen) -> RunContext:
+def _run_context(name: str, shell: str | None, screen: Screen) -> RunContext:
     if shell is not None:
         check_name(shell, "shell name")
     sandbox = Client().sandbox(name)
@@ -261,12 +262,12 @@ def _context(name: str, shell: str | None, screen: Screen) -> RunContext:
     return RunContext(sandbox, shell=shell)
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
+def _usage_json(usage: Usage) -> dict[str, Any]:
     return asdict(usage) | {"cache_read_ratio": usage.cache_read_ratio}
 
 
 @contextmanager
-def _explained(screen: Screen) -> Iterator[Screen]:
+def _exit_on_error(screen: Screen) -> Iterator[Screen]:
     try:
         yield screen
     except (AgentError, SandboxdError) as error:

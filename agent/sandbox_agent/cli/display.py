@@ -4,10 +4,10 @@ from typing import Any
 
 from .. import events
 from ..results import RunResult, ToolCall
-from ..runner.report import describe
+from ..runner.report import describe_call
 from .screen import Screen
 
-SHOWN_OUTPUT = 8_000  # characters of each call
+MAX_SHOWN_OUTPUT = 8_000  # characters of each call
 
 
 class Display:
@@ -20,21 +20,23 @@ class Display:
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.Text(delta):
-                self._screen.say(delta)
+                self._screen.write_reply(delta)
             case events.Thinking(delta):
                 self._screen.write(events.Thinking, delta, "dim italic")
             case events.Finish(result):
                 self.result = result
-                self._finish(result)
+                self._show_finish(result)
             case _:
-                self._work(event, "")
+                self._show_activity(event, "")
 
-    def _work(self, event: events.Event, parent: str) -> None:
+    def _show_activity(self, event: events.Event, parent: str) -> None:
         """All but the words, which of a subagent are not shown."""
         screen = self._screen
         match event:
             case events.Subagent(call, inner):
-                self._work(inner, f"{self._labels[call.id].strip('[]')}." if call.id in self._labels else "")
+                self._show_activity(
+                    inner, f"{self._labels[call.id].strip('[]')}." if call.id in self._labels else ""
+                )
             case events.Retry(reason):
                 screen.line(f"{reason} Trying again.", "yellow")
             case events.Notice(message):
@@ -42,23 +44,23 @@ class Display:
             case events.Search(query, sources, error):
                 screen.line(f"Searched for {query!r}: {error or f'{len(sources)} pages'}.", "cyan")
             case events.ToolStart(call):
-                self._start(call, parent)
+                self._show_start(call, parent)
             case events.ToolOutput(call, delta):
-                self._output(call.id, delta)
+                self._show_output(call.id, delta)
             case events.ToolEnd(call, text, summary, is_error):
                 if call.id not in self._labels:
-                    self._start(call, parent)
+                    self._show_start(call, parent)
                 cause = text.splitlines()[0] if summary == "Failed." else summary
                 screen.line(f"{self._labels[call.id]} {cause}", "red" if is_error else "dim")
 
-    def _start(self, call: ToolCall, parent: str) -> None:
+    def _show_start(self, call: ToolCall, parent: str) -> None:
         label = self._labels.setdefault(call.id, f"[{parent}{len(self._labels) + 1}]")
         self._shown[call.id] = 0
-        self._screen.line(f"{label} {describe(call)}", "bold cyan")
+        self._screen.line(f"{label} {describe_call(call)}", "bold cyan")
         self._screen.source = call.id
 
-    def _output(self, id: str, delta: str) -> None:
-        room = SHOWN_OUTPUT - self._shown[id]
+    def _show_output(self, id: str, delta: str) -> None:
+        room = MAX_SHOWN_OUTPUT - self._shown[id]
         self._shown[id] += len(delta)
         if room > 0:
             if self._screen.source != id:  # calls overlap, so say whose output this is
@@ -67,7 +69,7 @@ class Display:
         if 0 <= room < len(delta):
             self._screen.line(f"{self._labels[id]} The rest of the output is not shown.", "dim")
 
-    def _finish(self, result: RunResult[Any]) -> None:
+    def _show_finish(self, result: RunResult[Any]) -> None:
         self._screen.end_line()
         for source in result.sources:
             self._screen.line(f"Source: {source.title} {source.url}", "dim")

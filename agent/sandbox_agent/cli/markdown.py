@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.markdown import Markdown
 from rich.segment import Segment
 
-REDRAW = 0.05
+REDRAW_INTERVAL = 0.05
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 
@@ -22,22 +22,24 @@ def _render(text: str) -> Markdown:
 class MarkdownStream:
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._open = ""
+        self._unfinished = ""
         self._live: Live | None = None
         self._next_split = 0.0
 
     def add(self, text: str) -> None:
-        self._open += text
+        self._unfinished += text
         if not self._live:
-            self._live = Live(self, console=self._console, transient=True, refresh_per_second=1 / REDRAW)
+            self._live = Live(
+                self, console=self._console, transient=True, refresh_per_second=1 / REDRAW_INTERVAL
+            )
             self._live.start()
         if time.monotonic() >= self._next_split:
             began = time.monotonic()
             self._print_finished()
-            self._next_split = time.monotonic() + max(REDRAW, 10 * (time.monotonic() - began))
+            self._next_split = time.monotonic() + max(REDRAW_INTERVAL, 10 * (time.monotonic() - began))
 
     def close(self) -> None:
-        text, self._open = self._open, ""
+        text, self._unfinished = self._unfinished, ""
         if self._live:
             self._live.stop()
             self._live = None
@@ -46,14 +48,14 @@ class MarkdownStream:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """The end of the open block, since what scrolls off the screen cannot be redrawn."""
-        for line in console.render_lines(_render(self._open), options, pad=False)[2 - console.height :]:
+        for line in console.render_lines(_render(self._unfinished), options, pad=False)[2 - console.height :]:
             yield from line
             yield Segment.line()
 
     def _print_finished(self) -> None:
-        *lines, _ = self._open.split("\n")  # half a line may yet turn out to belong to the block before
+        *lines, _ = self._unfinished.split("\n")  # half a line may yet turn out to belong to the block before
         starts = [token.map[0] for token in _PARSER.parse("\n".join(lines)) if token.level == 0 and token.map]
         if len(starts) > 1:
             done = "\n".join(lines[: starts[-1]]) + "\n"
-            self._open = self._open[len(done) :]
+            self._unfinished = self._unfinished[len(done) :]
             self._console.print(_render(done), "")

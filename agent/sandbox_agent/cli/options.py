@@ -21,7 +21,7 @@ from ..tools.search import WebSearch
 from ..tools.task import Task
 
 
-class Extra(StrEnum):
+class ExtraTool(StrEnum):
     task = "task"
     handoff = "handoff"
     web_search = "web_search"
@@ -44,7 +44,7 @@ Shell = Annotated[
     str | None, typer.Option(help="Work in this named shell, with its directory and variables.")
 ]
 Ask = Annotated[bool, typer.Option("--ask", help="Have each command wait for approval.")]
-Tools = Annotated[list[Extra] | None, typer.Option("--tool", help="Turn on another tool. Repeatable.")]
+Tools = Annotated[list[ExtraTool] | None, typer.Option("--tool", help="Turn on another tool. Repeatable.")]
 Skills = Annotated[
     list[Path] | None, typer.Option(metavar="DIR", help="A skill's folder, or a folder of them.")
 ]
@@ -53,11 +53,11 @@ SummarizeAfter = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-LASTING = {"model", "price", "max_rounds", "max_cost", "max_time", "summarize_after"}
-LASTING |= {"shell", "tools", "skills", "ask"}
+AGENT_OPTIONS = {"model", "price", "max_rounds", "max_cost", "max_time", "summarize_after"}
+AGENT_OPTIONS |= {"shell", "tools", "skills", "ask"}
 
 
-def limits_from(rounds: str, cost: str, time: str) -> Limits:
+def parse_limits(rounds: str, cost: str, time: str) -> Limits:
     def number(text: str, flag: str, kind: type) -> Any:
         try:
             return (
@@ -79,38 +79,45 @@ def make_agent(
     limits: Limits,
     price: str | None,
     ask: NeedsApproval[RunContext],
-    extras: list[Extra] | None,
+    extras: list[ExtraTool] | None,
     skills: list[Path] | None,
     summarize_after: int | None,
 ) -> Agent:
     """Refuses all that it can, so that a mistake leaves no sandbox behind."""
-    client, prices = default_client(), {model: _price(price)} if price else {}
+    client, prices = default_client(), {model: _parse_price(price)} if price else {}
     if limits.max_cost and not Prices(prices, "anthropic").knows(model):
         raise NoPriceError(model)
-    more: dict[Extra, Tool] = {Extra.task: Task(), Extra.handoff: Handoff(), Extra.web_search: WebSearch()}
+    available: dict[ExtraTool, Tool] = {
+        ExtraTool.task: Task(),
+        ExtraTool.handoff: Handoff(),
+        ExtraTool.web_search: WebSearch(),
+    }
     return Agent(
         model=model,
         limits=limits,
         prices=prices,
-        tools=[Bash(needs_approval=ask), *(tool for extra, tool in more.items() if extra in (extras or ()))],
+        tools=[
+            Bash(needs_approval=ask),
+            *(tool for extra, tool in available.items() if extra in (extras or ())),
+        ],
         skills=skills or (),
         summarize=None if summarize_after is None else Summarize(after_tokens=summarize_after),
         client=client,
     )
 
 
-def again(context: typer.Context) -> str:
+def resume_command(context: typer.Context) -> str:
     """The command that goes on with the same agent, up to the conversation: these options are not stored."""
     words = ["sandbox-agent", str(context.info_name), context.params["name"]]
     for option in context.command.params:
         value = context.params.get(str(option.name))
-        if option.name in LASTING and value not in (None, option.default):
-            for each in value if isinstance(value, list | tuple) else [value]:
-                words += [option.opts[0]] if each is True else [option.opts[0], str(each)]
+        if option.name in AGENT_OPTIONS and value not in (None, option.default):
+            for item in value if isinstance(value, list | tuple) else [value]:
+                words += [option.opts[0]] if item is True else [option.opts[0], str(item)]
     return shlex.join(words)
 
 
-def _price(text: str) -> Price:
+def _parse_price(text: str) -> Price:
     try:
         return Price(*map(float, text.replace("$", "").split(",", 3)))
     except (ValueError, TypeError):

@@ -7,21 +7,21 @@ from anthropic.types import MessageParam
 
 from ..history.undo import UndoResult
 from ..results import ToolCall, Usage
-from ..runner.report import describe
+from ..runner.report import describe_call
 from .screen import Screen
 
-LISTED_PATHS = 40
+MAX_LISTED_PATHS = 40
 
 
-def cost_of(usage: Usage) -> str:
+def format_cost(usage: Usage) -> str:
     return "cost unknown" if usage.cost is None else f"${usage.cost:.{2 if usage.cost >= 1 else 4}f}"
 
 
-def usage_of(usage: Usage) -> str:
+def format_usage(usage: Usage) -> str:
     searches = f", {usage.web_searches} searches" if usage.web_searches else ""
     return (
-        f"{cost_of(usage)}; {usage.prompt_tokens:,} tokens in, {usage.cache_read_ratio:.0%} of them from the "
-        f"cache; {usage.output_tokens:,} out{searches}"
+        f"{format_cost(usage)}; {usage.prompt_tokens:,} tokens in, {usage.cache_read_ratio:.0%} of them "
+        f"from the cache; {usage.output_tokens:,} out{searches}"
     )
 
 
@@ -29,9 +29,9 @@ def show_undo(screen: Screen, sandbox: str, undone: UndoResult, *, dry_run: bool
     prompt = " ".join(undone.prompt[:80].split())
     screen.line(f"{'Would take' if dry_run else 'Took'} back {prompt!r}.", console=screen.out)
     verbs = {"added": "remove ", "modified": "revert ", "deleted": "restore"}
-    for change in undone.changes[:LISTED_PATHS]:
+    for change in undone.changes[:MAX_LISTED_PATHS]:
         screen.line(f"  {verbs.get(change.change, 'undo   ')} {change.path}", console=screen.out)
-    if (more := len(undone.changes) - LISTED_PATHS) > 0:
+    if (more := len(undone.changes) - MAX_LISTED_PATHS) > 0:
         screen.line(f"  and {more:,} more", console=screen.out)
     screen.line(undone.warning, console=screen.out)
     if not dry_run:
@@ -42,9 +42,9 @@ def show_history(screen: Screen, messages: Sequence[MessageParam]) -> None:
     for message in messages:
         for block in cast(list[dict[str, Any]], message["content"]):
             if block["type"] == "tool_use":
-                screen.line(describe(ToolCall("", block["name"], block["input"])), "cyan", screen.out)
+                screen.line(describe_call(ToolCall("", block["name"], block["input"])), "cyan", screen.out)
             elif block["type"] == "text" and message["role"] == "assistant":
-                screen.say(block["text"])
+                screen.write_reply(block["text"])
             elif block["type"] == "text" and not block["text"].startswith("<notice>"):
                 screen.line(f"> {block['text']}", "bold", screen.out)
         screen.end_line()

@@ -7,12 +7,12 @@ from rich.console import Console
 from .markdown import MarkdownStream
 
 # Control characters, marks that reorder text, and lone surrogates.
-_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """`text`, with all that a terminal would act on spelled out."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], re.sub(r"\r\n?", "\n", text))
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], re.sub(r"\r\n?", "\n", text))
 
 
 class Screen:
@@ -26,14 +26,14 @@ class Screen:
         self._markdown = MarkdownStream(self.out) if markdown and self.out.is_terminal else None
         self._mid_line: Console | None = None
 
-    def say(self, text: str) -> None:
+    def write_reply(self, text: str) -> None:
         """The model's words."""
         if not self._markdown:
             return self.write("model", text, console=self.out)
         if self.source != "model":
             self.end_line()
         self.source = "model"
-        return self._markdown.add(_encodable(inert(text), self.out))
+        return self._markdown.add(_encodable(escape_controls(text), self.out))
 
     def line(self, text: str, style: str | None = None, console: Console | None = None) -> None:
         self.end_line()
@@ -46,7 +46,7 @@ class Screen:
             return
         if source != self.source:
             self.end_line()
-        console, text = console or self.err, inert(text)
+        console, text = console or self.err, escape_controls(text)
         # Unlike `print`, `out` reads no markup and wraps no lines.
         console.out(_encodable(text, console), style=style, highlight=False, end="")
         self.source, self._mid_line = source, None if text.endswith("\n") else console

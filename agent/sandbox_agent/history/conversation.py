@@ -8,15 +8,15 @@ from ..model.thinking import signature_of
 from ..results import Source, ToolCall, Usage
 from . import entries
 from .entries import Entry, Json
-from .messages import Messages, closed
+from .messages import Messages, finalized
 
-FINISHED = ("end_turn", "stop_sequence")
-PAUSED = ("pause_turn", "compaction")
+FINISHED_REASONS = ("end_turn", "stop_sequence")
+PAUSED_REASONS = ("pause_turn", "compaction")
 CUT_OFF = "[Not run: your reply reached max_tokens and was cut off. Do the work in smaller calls.]"
 
 
 @dataclass
-class Use:
+class ToolUse:
     """A call that the model asked for, and how far it has come."""
 
     call: ToolCall
@@ -42,17 +42,17 @@ class Conversation:
         self.turns: list[entries.Turn] = []
 
         # Of the present turn.
-        self.uses: dict[str, Use] = {}
+        self.uses: dict[str, ToolUse] = {}
         self.sources: dict[str, Source] = {}
-        self.said = ""
+        self.last_text = ""
 
         # Of the present thread.
         self.system: list[str] = []
         self.messages = Messages()
-        self.bases: dict[str, str] = {}
+        self.thinking_bases: dict[str, str] = {}
         self.reply: entries.Reply | None = None
         """The last, unless a prompt has come since."""
-        self.round: list[Use] = []
+        self.round: list[ToolUse] = []
         self.handoff: str | None = None
         self.prompt_tokens = 0
         self.tokens_after: dict[str, int | None] = {}
@@ -63,26 +63,28 @@ class Conversation:
             self.add(entry)
 
     @property
-    def open_calls(self) -> list[Use]:
+    def open_calls(self) -> list[ToolUse]:
         return [use for use in self.round if not use.result]
 
     @property
     def answer(self) -> str | None:
         """If the model has ended its turn."""
-        return text_of(self.reply.content) if self.reply and self.reply.stop_reason in FINISHED else None
+        return (
+            text_of(self.reply.content) if self.reply and self.reply.stop_reason in FINISHED_REASONS else None
+        )
 
     @property
     def awaits_reply(self) -> bool:
-        return self.messages.end_with_user or bool(self.reply and self.reply.stop_reason in PAUSED)
+        return self.messages.ends_with_user or bool(self.reply and self.reply.stop_reason in PAUSED_REASONS)
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
         match entry:
             case entries.Turn():
                 self.turns.append(entry)
-                self.status, self.uses, self.sources, self.said = "unfinished", {}, {}, ""
+                self.status, self.uses, self.sources, self.last_text = "unfinished", {}, {}, ""
             case entries.Thread():
-                self.system, self.messages, self.bases = entry.system, Messages(), {}
+                self.system, self.messages, self.thinking_bases = entry.system, Messages(), {}
                 self.reply, self.round, self.handoff, self.prompt_tokens = None, [], None, 0
                 self.tokens_after = {"summary": None} if entry.reason == "summary" else {}
             case entries.Tools():
@@ -107,9 +109,9 @@ class Conversation:
             case entries.End():
                 self.status = entry.status
 
-    def to_send(self) -> list[Json]:
+    def request_messages(self) -> list[Json]:
         """The messages of the next request."""
-        if not (self._notes and self.messages.end_with_user):
+        if not (self._notes and self.messages.ends_with_user):
             return self.messages.items
         messages = Messages()
         messages.items = list(self.messages.items)
@@ -117,21 +119,27 @@ class Conversation:
         return messages.items
 
     def _add_reply(self, reply: entries.Reply) -> None:
-        if self.messages.end_with_user:  # the notes went with its request
-            self.messages.items, self._notes = self.to_send(), []
-        goes_on = reply.stop_reason in ("tool_use", *PAUSED)
-        content = reply.content if goes_on else closed(reply.content)
+        if self.messages.ends_with_user:  # the notes went with its request
+            self.messages.items, self._notes = self.request_messages(), []
+        continues = reply.stop_reason in ("tool_use", *PAUSED_REASONS)
+        content = reply.content if continues else finalized(reply.content)
         self.messages.add("assistant", content)
         self.reply, self.status, self.prompt_tokens = reply, "unfinished", reply.prompt_tokens
-        self.tokens_after = {means: size or reply.prompt_tokens for means, size in self.tokens_after.items()}
-        self.said = text_of(content) or self.said
+        self.tokens_after = {
+            method: size or reply.prompt_tokens for method, size in self.tokens_after.items()
+        }
+        self.last_text = text_of(content) or self.last_text
         self.sources |= {source.url: source for source in sources_of(content)}
         for signature in reply.dropped:
-            self.bases.pop(signature, None)
-        self.bases |= {signature: reply.basis for signature in map(signature_of, content) if signature}
+            self.thinking_bases.pop(signature, None)
+        self.thinking_bases |= {
+            signature: reply.basis for signature in map(signature_of, content) if signature
+        }
 
         self.round = [
-            _use(reply, index, block) for index, block in enumerate(content) if block["type"] == "tool_use"
+            _tool_use(reply, index, block)
+            for index, block in enumerate(content)
+            if block["type"] == "tool_use"
         ]
         self.uses |= {use.call.id: use for use in self.round}
         if reply.stop_reason != "tool_use":  # it may hold half a call, so nothing runs
@@ -147,11 +155,11 @@ class Conversation:
             {
                 "type": "tool_result",
                 "tool_use_id": use.tool_use_id,
-                "content": done.text,
-                "is_error": done.is_error,
+                "content": use.result.text,
+                "is_error": use.result.is_error,
             }
             for use in self.round
-            if (done := use.result)
+            if use.result
         ]
         if len(blocks) == len(self.round):
             self.messages.add("user", blocks)
@@ -172,6 +180,6 @@ def sources_of(content: list[Json]) -> list[Source]:
     return [Source(cited["url"], cited.get("title") or "") for cited in citations if "url" in cited]
 
 
-def _use(reply: entries.Reply, index: int, block: Json) -> Use:
+def _tool_use(reply: entries.Reply, index: int, block: Json) -> ToolUse:
     id = hashlib.sha256(f"{reply.key}/{index}".encode()).hexdigest()[:24]
-    return Use(ToolCall(id, block["name"], block["input"]), block["id"])
+    return ToolUse(ToolCall(id, block["name"], block["input"]), block["id"])

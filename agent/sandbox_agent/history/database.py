@@ -19,7 +19,7 @@ from ..errors import ConversationBusyError, StorageError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 
-_migrating = threading.Lock()  # Alembic keeps its context in a module
+_migration_lock = threading.Lock()  # Alembic keeps its context in a module
 
 
 class Database:
@@ -29,10 +29,10 @@ class Database:
             if url.drivername in ("postgres", "postgresql"):
                 query = {"connect_timeout": "10", "client_encoding": "utf8", **url.query}
                 url = url.set(drivername="postgresql+psycopg", query=query)
-            kind = url.get_backend_name()
-            if kind != "postgresql" and (kind != "sqlite" or url.database in (None, "", ":memory:")):
+            backend = url.get_backend_name()
+            if backend != "postgresql" and (backend != "sqlite" or url.database in (None, "", ":memory:")):
                 raise ValueError("it must name a SQLite file or a PostgreSQL database")
-            self._file = Path(str(url.database)).absolute() if kind == "sqlite" else None
+            self._file = Path(str(url.database)).absolute() if backend == "sqlite" else None
             # Each run on PostgreSQL holds a connection for its lock, so the pool has no bound.
             self._engine = create_engine(url, max_overflow=-1, pool_pre_ping=not self._file)
         except (exc.ArgumentError, ValueError, TypeError, ImportError) as error:
@@ -43,8 +43,8 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        with self._translated():
-            self._prepare()
+        with self._translate_errors():
+            self._ensure_migrated()
             with self._engine.begin() as connection:
                 yield connection
 
@@ -54,8 +54,8 @@ class Database:
             f"Conversation {conversation!r} has a run in progress. Wait, or stop it."
         )
         digest = hashlib.sha256(conversation.encode()).digest()[:7]
-        with self._translated():
-            self._prepare()
+        with self._translate_errors():
+            self._ensure_migrated()
             if self._file:
                 lock = FileLock(f"{self._file}.locks/{digest.hex()}", thread_local=False)
                 try:
@@ -85,11 +85,11 @@ class Database:
         if not self._file and poolers.shares_sessions(self._engine.url):
             raise StorageError(f"The database for conversations, {self._engine.url}, {poolers.ADVICE}")
 
-    def _prepare(self) -> None:
+    def _ensure_migrated(self) -> None:
         if self._migrated:
             return
         self._check_pooler()
-        with _migrating:
+        with _migration_lock:
             if self._file:
                 self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with FileLock(f"{self._file}.locks/migration"):
@@ -100,15 +100,15 @@ class Database:
                 self._migrate(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'agent')})")
         self._migrated = True
 
-    def _migrate(self, first: str) -> None:
+    def _migrate(self, lock_statement: str) -> None:
         with self._engine.begin() as connection:
-            connection.exec_driver_sql(first)
+            connection.exec_driver_sql(lock_statement)
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except CommandError as error:

@@ -33,7 +33,7 @@ class Log:
         self._sandbox = sandbox
         self._parent = parent
         self._thread = ThreadPoolExecutor(1, "sandbox-agent-log")  # one, so that writes keep their order
-        self._stored = 0
+        self._stored_count = 0
 
     @classmethod
     @asynccontextmanager
@@ -61,17 +61,17 @@ class Log:
         self.add(*new)
         conversation = self.conversation
         end, summary = len(conversation.entries), _summary(conversation)
-        await self._in_thread(lambda: self._write(conversation, self._stored, end, summary))
+        await self._in_thread(lambda: self._write(conversation, self._stored_count, end, summary))
 
-    async def cut(self, turn: entries.Turn) -> None:
+    async def remove_from(self, turn: entries.Turn) -> None:
         """Remove a turn and all after it. What it cost stays."""
         old = self.conversation
-        at = next(index for index, entry in enumerate(old.entries) if entry is turn)
-        spent = sum((entry.usage for entry in old.entries[at:] if entry.kind == "spent"), Usage())
+        position = next(index for index, entry in enumerate(old.entries) if entry is turn)
+        spent = sum((entry.usage for entry in old.entries[position:] if entry.kind == "spent"), Usage())
         new = self.conversation = Conversation(
-            old.id, old.key, [*old.entries[:at], entries.Spent(usage=spent)]
+            old.id, old.key, [*old.entries[:position], entries.Spent(usage=spent)]
         )
-        await self._in_thread(lambda: self._write(new, at, at + 1, _summary(new)))
+        await self._in_thread(lambda: self._write(new, position, position + 1, _summary(new)))
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """It runs to its end even if the run is cancelled."""
@@ -87,7 +87,7 @@ class Log:
             raise AgentError(
                 f"Conversation {id!r} belongs to the sandbox {sandbox!r}, not {self._sandbox!r}."
             )
-        self._stored = len(self.conversation.entries)
+        self._stored_count = len(self.conversation.entries)
 
     def _write(self, conversation: Conversation, start: int, end: int, summary: dict[str, Any]) -> None:
         if start == end:
@@ -99,26 +99,28 @@ class Log:
             for position, entry in enumerate(conversation.entries[start:end], start)
         ]
         with self._database.transaction() as db:
-            if self._stored:
+            if self._stored_count:
                 db.execute(_UPDATE.where(tables.conversations.c.id == id), changes)
             else:
                 first = {"id": id, "key": conversation.key, "parent": self._parent, "sandbox": self._sandbox}
                 db.execute(insert(tables.conversations), first | {"created_at": now} | changes)
-            if start < self._stored:
-                ours = tables.entries.c
-                db.execute(delete(tables.entries).where(ours.conversation == id, ours.position >= start))
+            if start < self._stored_count:
+                columns = tables.entries.c
+                db.execute(
+                    delete(tables.entries).where(columns.conversation == id, columns.position >= start)
+                )
             db.execute(_INSERT, rows)
-        self._stored = end
+        self._stored_count = end
 
 
 def load(db: Connection, id: str) -> tuple[str, Conversation]:
     """With the name of its sandbox."""
     if not (row := db.execute(select(tables.conversations).where(tables.conversations.c.id == id)).first()):
         raise ConversationNotFoundError(f"There is no conversation {id!r}.")
-    ours = tables.entries.c
-    found = db.scalars(select(ours.data).where(ours.conversation == id).order_by(ours.position))
+    columns = tables.entries.c
+    rows = db.scalars(select(columns.data).where(columns.conversation == id).order_by(columns.position))
     try:
-        return row.sandbox, Conversation(id, row.key, [ENTRY.validate_python(data) for data in found])
+        return row.sandbox, Conversation(id, row.key, [ENTRY.validate_python(data) for data in rows])
     except ValidationError as error:
         raise StorageError(f"Conversation {id!r} is damaged, or was written by a newer version.") from error
 

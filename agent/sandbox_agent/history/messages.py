@@ -13,12 +13,12 @@ class Messages:
         self.items: list[Json] = []
 
     @property
-    def end_with_user(self) -> bool:
+    def ends_with_user(self) -> bool:
         return bool(self.items) and self.items[-1]["role"] == "user"
 
     @property
     def search_pending(self) -> bool:
-        return any(unanswered(self.items[index]["content"]) for index in self._last_reply())
+        return any(pending_searches(self.items[index]["content"]) for index in self._last_reply())
 
     def add(self, role: str, blocks: list[Json]) -> None:
         if blocks:
@@ -28,8 +28,10 @@ class Messages:
         """A search that was still to run is given up: only results may follow one."""
         for index in self._last_reply():
             content = self.items[index]["content"]
-            if (kept := closed(content)) != content:
-                self.items[index : index + 1] = [{"role": "assistant", "content": kept}] if kept else []
+            if (remaining := finalized(content)) != content:
+                self.items[index : index + 1] = (
+                    [{"role": "assistant", "content": remaining}] if remaining else []
+                )
         self.add("user", [{"type": "text", "text": text} for text in texts])
 
     def attach(self, notes: Sequence[str]) -> None:
@@ -63,16 +65,16 @@ class Messages:
         return []
 
 
-def unanswered(content: list[Json]) -> set[str]:
+def pending_searches(content: list[Json]) -> set[str]:
     """The searches of a reply that the provider has yet to run."""
-    asked = {block["id"] for block in content if block["type"] == "server_tool_use"}
-    return asked - {block.get("tool_use_id") for block in content}
+    requested = {block["id"] for block in content if block["type"] == "server_tool_use"}
+    return requested - {block.get("tool_use_id") for block in content}
 
 
-def closed(content: list[Json]) -> list[Json]:
+def finalized(content: list[Json]) -> list[Json]:
     """A reply that will not go on. The API refuses one with a search still to run, or ending in thinking."""
-    ids = unanswered(content)
-    kept = [block for block in content if block.get("id") not in ids]
-    while kept and signature_of(kept[-1]):
-        kept.pop()
-    return kept
+    ids = pending_searches(content)
+    remaining = [block for block in content if block.get("id") not in ids]
+    while remaining and signature_of(remaining[-1]):
+        remaining.pop()
+    return remaining

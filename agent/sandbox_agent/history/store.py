@@ -45,7 +45,7 @@ class Conversations:
         check_name(id, "conversation id")
         with self._database.transaction() as db:
             if row := db.execute(select(conversations).where(conversations.c.id == id)).first():
-                return _describe(row)
+                return _to_info(row)
         raise ConversationNotFoundError(f"There is no conversation {id!r}.")
 
     def messages(self, id: str) -> list[MessageParam]:
@@ -53,13 +53,13 @@ class Conversations:
         check_name(id, "conversation id")
         with self._database.transaction() as db:
             _, stored = load(db, id)
-        replayed, found = Conversation(id, stored.key, []), []
+        replayed, earlier = Conversation(id, stored.key, []), []
         for entry in stored.entries:
             if entry.kind == "thread":
-                found += replayed.messages.items
+                earlier += replayed.messages.items
             if entry.kind != "cleared":
                 replayed.add(entry)
-        return cast(list[MessageParam], found + replayed.messages.items)
+        return cast(list[MessageParam], earlier + replayed.messages.items)
 
     def delete(self, id: str, *, sandbox: Sandbox | AsyncSandbox | None = None) -> None:
         """With `sandbox`, also its lines in conversations.jsonl, its long outputs and any forks."""
@@ -86,16 +86,16 @@ class Conversations:
         return self._list(sandbox, limit, "")
 
     def _list(self, sandbox: str | None, limit: int | None, prefix: str) -> "Infos":
-        ours = conversations.c
+        columns = conversations.c
         query = select(conversations).where(
-            ours.parent.is_(None), ours.id.startswith(prefix, autoescape=True)
+            columns.parent.is_(None), columns.id.startswith(prefix, autoescape=True)
         )
         if sandbox is not None:
             check_name(sandbox, "sandbox name")
             query = query.where(conversations.c.sandbox == sandbox)
         with self._database.transaction() as db:
             return [
-                _describe(row)
+                _to_info(row)
                 for row in db.execute(query.order_by(conversations.c.updated_at.desc()).limit(limit))
             ]
 
@@ -103,7 +103,7 @@ class Conversations:
 Infos = list[ConversationInfo]  # inside the class, `list` is the method
 
 
-def _describe(row: Row[Any]) -> ConversationInfo:
+def _to_info(row: Row[Any]) -> ConversationInfo:
     return ConversationInfo(
         id=row.id,
         sandbox=row.sandbox,

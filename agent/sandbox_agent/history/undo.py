@@ -15,7 +15,7 @@ from .log import Log
 if TYPE_CHECKING:
     from ..runner.state import Run
 
-OUTSIDE = (
+UNDO_WARNING = (
     "Processes were ended. Effects outside the sandbox, such as requests sent or commits pushed, remain."
 )
 
@@ -28,14 +28,14 @@ class UndoResult:
     """What had happened to each path since, and is now taken back."""
     replaced_snapshot: str
     """Holds the files as they were before the undo."""
-    warning: str = OUTSIDE
+    warning: str = UNDO_WARNING
 
 
 def caller_name(conversation: Conversation) -> str:
     return f"agent-{conversation.key}"
 
 
-async def checkpoint(run: "Run", prompt: str) -> entries.Turn:
+async def _checkpoint(run: "Run", prompt: str) -> entries.Turn:
     """A turn that cannot have its snapshot still goes ahead."""
     info, snapshot = await run.sandbox.info(), None
     if run.definition.undo_window and info.persistent:
@@ -75,6 +75,6 @@ async def undo(log: Log, client: AsyncClient, name: str, *, force: bool, dry_run
         with calling_as(caller_name(conversation)):
             replaced = (await sandbox.rollback(turn.snapshot)).replaced_snapshot or turn.snapshot
         await invoke(forks.delete_all, sandbox, conversation.id)
-        await log.cut(turn)  # second, so that an undo which is cut short can be repeated
+        await log.remove_from(turn)  # second, so that an undo which is cut short can be repeated
     changes = [change async for change in client.snapshot(replaced).diff(turn.snapshot)]
     return UndoResult(prompt=turn.prompt, changes=tuple(changes), replaced_snapshot=replaced)

@@ -10,7 +10,7 @@ from anthropic.types import Message
 from ..errors import AgentError
 from ..results import Usage
 
-SAME_PRICE = {"claude-sonnet-5-6": "claude-sonnet-5-5"}  # too new for the table
+PRICE_ALIASES = {"claude-sonnet-5-6": "claude-sonnet-5-5"}  # too new for the table
 
 
 @dataclass(frozen=True)
@@ -41,25 +41,25 @@ class Price:
 
 @dataclass(frozen=True)
 class Prices:
-    given: Mapping[str, Price]
+    overrides: Mapping[str, Price]
     provider: str
 
     def knows(self, model: str) -> bool:
         return self._cost(model, Usage()) is not None
 
     def usage_of(self, model: str, reply: Message) -> Usage:
-        counted = reply.usage
+        reported = reply.usage
         usage = Usage(
-            input_tokens=counted.input_tokens or 0,
-            output_tokens=counted.output_tokens or 0,
-            cache_creation_input_tokens=counted.cache_creation_input_tokens or 0,
-            cache_read_input_tokens=counted.cache_read_input_tokens or 0,
-            web_searches=(counted.server_tool_use and counted.server_tool_use.web_search_requests) or 0,
+            input_tokens=reported.input_tokens or 0,
+            output_tokens=reported.output_tokens or 0,
+            cache_creation_input_tokens=reported.cache_creation_input_tokens or 0,
+            cache_read_input_tokens=reported.cache_read_input_tokens or 0,
+            web_searches=(reported.server_tool_use and reported.server_tool_use.web_search_requests) or 0,
         )
         return replace(usage, cost=self._cost(model, usage))
 
     def _cost(self, model: str, usage: Usage) -> float | None:
-        if price := self.given.get(model):
+        if price := self.overrides.get(model):
             return price.of(usage)
         counts = genai_prices.Usage(
             input_tokens=usage.prompt_tokens,
@@ -68,7 +68,7 @@ class Prices:
             cache_write_tokens=usage.cache_creation_input_tokens,
             web_searches=usage.web_searches,
         )
-        for new, old in SAME_PRICE.items():
+        for new, old in PRICE_ALIASES.items():
             model = model.replace(new, old)
         try:
             return float(genai_prices.calc_price(counts, model, provider_id=self.provider).total_price)

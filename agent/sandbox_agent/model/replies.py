@@ -17,13 +17,13 @@ from ..results import Source, Usage
 from .clients import ModelClient
 from .prices import Prices
 
-FIRST_DELAY, LONGEST_DELAY = 0.25, 30
+FIRST_DELAY, MAX_DELAY = 0.25, 30
 GIVE_UP_AFTER = 15 * 60
 FIRST_CONTACT_ATTEMPTS = 2  # a server that has never answered is more likely a wrong address than an outage
-TRANSIENT = ("overloaded_error", "api_error", "timeout_error", "rate_limit_error", None)
+TRANSIENT_ERRORS = ("overloaded_error", "api_error", "timeout_error", "rate_limit_error", None)
 
 
-class _BrokenOff(Exception):
+class _BrokenStreamError(Exception):
     pass
 
 
@@ -42,7 +42,7 @@ class Model:
 
     async def reply(self, request: dict[str, Any], emit: Emit) -> tuple[Message, Usage]:
         """The SDK tries a request three times, and a stream that has begun not again. The rest is here."""
-        began, attempts = time.monotonic(), 0
+        started_at, attempts = time.monotonic(), 0
         # The SDK copies plain data item by item in Python, which would be a long thread's largest cost.
         request = request | {"extra_body": {"messages": RootModel.model_construct(request["messages"])}}
         while True:
@@ -50,21 +50,21 @@ class Model:
                 async with self._client.messages.stream(**request) as stream:
                     self._answered = True
                     return await self._read(request["model"], stream, emit)
-            except (_BrokenOff, anthropic.AnthropicError) as error:
+            except (_BrokenStreamError, anthropic.AnthropicError) as error:
                 attempts += 1
-                reason = self._explain(error)
-                if not self._may_pass(error, attempts) or time.monotonic() - began > GIVE_UP_AFTER:
+                reason = self._describe_error(error)
+                if not self._is_retryable(error, attempts) or time.monotonic() - started_at > GIVE_UP_AFTER:
                     too_long = "prompt is too long" in reason
                     raise Stop("context_window" if too_long else "model_error", reason) from error
                 self._budget.check_cost()
                 emit(Retry(reason))
-                delay = min(LONGEST_DELAY, FIRST_DELAY * 2 ** min(attempts - 1, 10)) * random.uniform(0.75, 1)
+                delay = min(MAX_DELAY, FIRST_DELAY * 2 ** min(attempts - 1, 10)) * random.uniform(0.75, 1)
                 await asyncio.sleep(max(delay, _retry_after(error)))
 
     async def _read(self, name: str, stream: AsyncMessageStream[Any], emit: Emit) -> tuple[Message, Usage]:
         reply = None
         try:
-            while event := await _next(stream):
+            while event := await _next_event(stream):
                 if event.type == "message_start":
                     reply = stream.current_message_snapshot  # the SDK fills it in place
                 elif event.type == "text":
@@ -75,55 +75,55 @@ class Model:
                     event.type == "content_block_stop"
                     and event.content_block.type == "web_search_tool_result"
                 ):
-                    emit(_search(event.content_block, stream.current_message_snapshot))
+                    emit(_search_event(event.content_block, stream.current_message_snapshot))
         finally:
             if reply:  # one that breaks off has used tokens too
                 self._budget.spend(usage := self._prices.usage_of(name, reply))
                 emit(UsageUpdate(usage, self._budget.usage))
         if not reply or reply.stop_reason is None:
-            raise _BrokenOff("the stream ended early")
+            raise _BrokenStreamError("the stream ended early")
         return reply, usage
 
-    def _may_pass(self, error: Exception, attempts: int) -> bool:
+    def _is_retryable(self, error: Exception, attempts: int) -> bool:
         if isinstance(error, anthropic.APIConnectionError):
             return self._answered or attempts < FIRST_CONTACT_ATTEMPTS
         if isinstance(error, anthropic.APIStatusError):
             if (error.error_code or "").endswith("spend_limit_reached"):
                 return False
             if error.status_code == 200:  # that of a stream, so only the type tells
-                return error.type in TRANSIENT
+                return error.type in TRANSIENT_ERRORS
             refused = error.response.headers.get("x-should-retry") == "false"
             return not refused and (error.status_code in (408, 409, 429) or error.status_code >= 500)
-        return isinstance(error, _BrokenOff)
+        return isinstance(error, _BrokenStreamError)
 
-    def _explain(self, error: Exception) -> str:
+    def _describe_error(self, error: Exception) -> str:
         if isinstance(error, anthropic.APIConnectionError):
             url = self._client.base_url.copy_with(userinfo=b"")
             return f"Cannot reach the model at {url}. Check the network, and ANTHROPIC_BASE_URL."
         if isinstance(error, anthropic.APIStatusError):
             advice = " Check ANTHROPIC_API_KEY." if error.status_code == 401 else ""
-            said = str(error.api_message or error.message)[:1000].rstrip(".")
-            return f"The model's API answered {error.type or error.status_code}: {said}.{advice}"
+            message = str(error.api_message or error.message)[:1000].rstrip(".")
+            return f"The model's API answered {error.type or error.status_code}: {message}.{advice}"
         return f"The request to the model failed: {error}."
 
 
-async def _next(stream: AsyncMessageStream[Any]) -> "ParsedMessageStreamEvent[Any] | None":
+async def _next_event(stream: AsyncMessageStream[Any]) -> "ParsedMessageStreamEvent[Any] | None":
     try:
         return await anext(stream, None)
     except anthropic.APIConnectionError as error:
-        raise _BrokenOff("the connection was lost") from error
+        raise _BrokenStreamError("the connection was lost") from error
     except ValueError as error:
-        raise _BrokenOff("the reply was not valid JSON") from error
+        raise _BrokenStreamError("the reply was not valid JSON") from error
 
 
 def _retry_after(error: Exception) -> float:
-    asked = (
+    header = (
         error.response.headers.get("retry-after", "") if isinstance(error, anthropic.APIStatusError) else ""
     )
-    return float(asked) if asked.isdecimal() else 0
+    return float(header) if header.isdecimal() else 0
 
 
-def _search(result: WebSearchToolResultBlock, reply: Message) -> Search:
+def _search_event(result: WebSearchToolResultBlock, reply: Message) -> Search:
     uses = {block.id: block.input for block in reply.content if block.type == "server_tool_use"}
     query = str(uses.get(result.tool_use_id, {}).get("query", ""))
     if isinstance(result.content, list):

@@ -37,19 +37,21 @@ def parse(path: PurePath, data: bytes, *, in_sandbox: bool) -> Skill:
     if len(data) > MAX_SKILL:
         raise AgentError(f"{path} is over {MAX_SKILL >> 10} KiB. Move the details to files beside it.")
     text = decode(str(path), data)
-    if not (found := _FRONT_MATTER.match(text)):
+    if not (front_matter := _FRONT_MATTER.match(text)):
         raise AgentError(f"{path} must begin with front matter: a `description:` between two lines of ---.")
-    fields = _fields(path, found[1], text.count("\n", 0, found.start(1)))
+    fields = _parse_front_matter(path, front_matter[1], text.count("\n", 0, front_matter.start(1)))
     name, description = fields.get("name") or path.parent.name, fields.get("description")
     if not (isinstance(description, str) and description.strip()):
         raise AgentError(f"{path} needs a `description` in its front matter, as text. Try it in quotes.")
     if not (isinstance(name, str) and len(name) <= 128):
         raise AgentError(f"{path} needs a `name` that is text, of at most 128 characters.")
     summary = " ".join(description.split())[:MAX_DESCRIPTION]
-    return Skill(" ".join(name.split()), summary, text[found.end() :].strip(), str(path.parent), in_sandbox)
+    return Skill(
+        " ".join(name.split()), summary, text[front_matter.end() :].strip(), str(path.parent), in_sandbox
+    )
 
 
-def _fields(path: PurePath, text: str, lines_before: int) -> dict[str, object]:
+def _parse_front_matter(path: PurePath, text: str, lines_before: int) -> dict[str, object]:
     # People write `description: Use when: ...`, which is not YAML, but can mean only one thing.
     text = re.sub(r"(?im)^(description:)[ \t]+(?![\"'|>\[{])(.*(?:: | #).*|[`*@%&!].*)$", r"\1 |-\n \2", text)
     try:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ..events import Notice
 from ..history import entries
-from .workspace import MEMORY
+from .workspace import MEMORY_FILE
 
 if TYPE_CHECKING:
     from ..runner.state import Run
@@ -28,7 +28,7 @@ def start_thread(run: "Run", reason: Literal["start", "handoff", "summary"]) -> 
     run.log.add(entries.Note(facts=facts))
 
 
-def tell_changes(run: "Run") -> None:
+def note_changes(run: "Run") -> None:
     """Appended, since a changed system prompt would lose the cache and all thinking so far."""
     known = run.conversation.facts
     for topic, now in _facts(run).items():
@@ -41,18 +41,20 @@ def tell_changes(run: "Run") -> None:
         else:
             lines = difflib.unified_diff(before.splitlines(), now.splitlines(), n=1, lineterm="")
             patch = "\n".join(list(lines)[2:])
-            text = f"{MEMORY} has changed. " + min(_memory(run, now), f"The difference:\n{patch}", key=len)
+            text = f"{MEMORY_FILE} has changed. " + min(
+                _memory(run, now), f"The difference:\n{patch}", key=len
+            )
         run.log.add(entries.Note(text=text, facts={topic: now}))
 
 
-def tell_problems(run: "Run") -> None:
+def note_problems(run: "Run") -> None:
     for problem in run.workspace.problems:
         run.emit(Notice(problem))
     if (problems := "\n".join(run.workspace.problems)) != run.conversation.facts.get("problems", ""):
         run.log.add(entries.Note(text=problems, facts={"problems": problems}))
 
 
-def tell_tools(run: "Run") -> None:
+def update_tools(run: "Run") -> None:
     """The stored definitions stay, for the same reason, unless they lack something that a call would need."""
     stored = {tool["name"]: tool for tool in run.conversation.tools}
     wanted = {name: tool._definition() for name, tool in run.tools.items()}
@@ -67,7 +69,7 @@ def tell_tools(run: "Run") -> None:
         run.log.add(entries.Tools(definitions=list(wanted.values())))
 
 
-async def tell_session(run: "Run", session: str | None) -> None:
+async def note_session(run: "Run", session: str | None) -> None:
     """`session` is that of the latest command."""
     before = run.conversation.facts.get("session")
     if not session or session == before:
@@ -101,7 +103,7 @@ def _facts(run: "Run") -> dict[str, str]:
 
 
 def _memory(run: "Run", memory: str) -> str:
-    path = run.workspace.home / MEMORY
+    path = run.workspace.home / MEMORY_FILE
     return f"{path} holds:\n<memory>\n{memory}\n</memory>" if memory else f"{path} is empty so far."
 
 

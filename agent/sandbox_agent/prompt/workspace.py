@@ -12,12 +12,12 @@ from sandboxd import AsyncSandbox, InvalidRequestError, NotFoundError, Permissio
 from ..errors import AgentError
 from .skills import MAX_SKILL, Skill, decode, parse
 
-MEMORY = "memories.md"
+MEMORY_FILE = "memories.md"
 MAX_MEMORY = 64 << 10
 MAX_SKILLS = 200
-UNREAD = "[It could not be loaded. Look at it and mend it before you write to it.]"
+UNREADABLE_MEMORY = "[It could not be loaded. Look at it and mend it before you write to it.]"
 
-LOOK = r"""
+LIST_SKILLS = r"""
 printf '%s\0' "$PWD"
 for file in skills/*/[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]; do [ -e "$file" ] && printf '%s\0' "$file"; done
 """
@@ -33,11 +33,11 @@ class Workspace:
     """Files that did not load. The user and the model are both told, since either can mend them."""
 
 
-async def read(sandbox: AsyncSandbox, given: Mapping[str, Skill], *, memory: bool) -> Workspace:
+async def read(sandbox: AsyncSandbox, agent_skills: Mapping[str, Skill], *, memory: bool) -> Workspace:
     """Wakes the sandbox."""
-    looked = await sandbox.exec(LOOK, timeout=60)
-    home, *names = looked.stdout.removesuffix("\0").split("\0")
-    workspace = Workspace(PurePosixPath(home), looked.session or "", skills=dict(given))
+    listed = await sandbox.exec(LIST_SKILLS, timeout=60)
+    home, *names = listed.stdout.removesuffix("\0").split("\0")
+    workspace = Workspace(PurePosixPath(home), listed.session or "", skills=dict(agent_skills))
     if memory:
         await _read_memory(sandbox, workspace)
     if len(names) > MAX_SKILLS:
@@ -52,26 +52,26 @@ async def read(sandbox: AsyncSandbox, given: Mapping[str, Skill], *, memory: boo
 
 
 async def _read_memory(sandbox: AsyncSandbox, workspace: Workspace) -> None:
-    path = workspace.home / MEMORY
+    path = workspace.home / MEMORY_FILE
     try:
-        data = await _start_of(sandbox, path, MAX_MEMORY + 1)
+        data = await _read_file(sandbox, path, MAX_MEMORY + 1)
         if len(data) > MAX_MEMORY:
             workspace.problems.append(f"{path} is over {MAX_MEMORY >> 10} KiB, so only its start is shown.")
             data = codecs.getincrementaldecoder("utf-8")("replace").decode(data[:MAX_MEMORY]).encode()
         workspace.memory = decode(str(path), data).strip()
     except AgentError as error:
         workspace.problems.append(str(error))
-        workspace.memory = UNREAD
+        workspace.memory = UNREADABLE_MEMORY
 
 
 async def _read_skill(sandbox: AsyncSandbox, path: PurePosixPath) -> Skill | str:
     try:
-        return parse(path, await _start_of(sandbox, path, MAX_SKILL + 1), in_sandbox=True)
+        return parse(path, await _read_file(sandbox, path, MAX_SKILL + 1), in_sandbox=True)
     except AgentError as error:
         return str(error)
 
 
-async def _start_of(sandbox: AsyncSandbox, path: PurePosixPath, size: int) -> bytes:
+async def _read_file(sandbox: AsyncSandbox, path: PurePosixPath, size: int) -> bytes:
     data = bytearray()
     try:
         async with aclosing(sandbox.stream_file(str(path))) as parts:

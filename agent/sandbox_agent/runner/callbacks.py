@@ -17,7 +17,7 @@ class Callbacks:
         self._raised: list[BaseException] = []
 
     def raised(self, error: BaseException) -> bool:
-        return any(error is each for each in self._raised)
+        return any(error is known for known in self._raised)
 
     async def call(self, hook: Callable[..., T | Awaitable[T]], /, *args: object) -> T:
         try:

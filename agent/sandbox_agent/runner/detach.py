@@ -3,9 +3,9 @@
 import asyncio
 from contextvars import ContextVar
 
-when_set: ContextVar[asyncio.Event | None] = ContextVar("leaving", default=None)
+detach_event: ContextVar[asyncio.Event | None] = ContextVar("leaving", default=None)
 
 
-def is_leaving() -> bool:
+def is_detaching() -> bool:
     """Whether a cancellation means that, and not the end of the turn."""
-    return bool((event := when_set.get()) and event.is_set())
+    return bool((event := detach_event.get()) and event.is_set())

@@ -8,19 +8,21 @@ from typing import Any
 from anthropic.types import Message
 from pydantic import ValidationError
 
-from ..errors import Stop, faults
+from ..errors import Stop, summarize_errors
 from ..history import entries
-from ..history.conversation import FINISHED
-from .compaction import make_room
-from .model_step import ask
+from ..history.conversation import FINISHED_REASONS
+from .compaction import compact_if_needed
+from .model_step import request_reply
 from .state import Run
 from .tool_calls import run_calls
 
 # How many replies in a row may stop for one of these reasons and still be followed up.
-PATIENCE = {"max_tokens": 2, "pause_turn": 10, "compaction": 10}
-CORRECTIONS = 2
+MAX_CONTINUATIONS = {"max_tokens": 2, "pause_turn": 10, "compaction": 10}
+MAX_CORRECTIONS = 2
 
-REPEATING = "You made the same call and got the same result again. Try another way, or the run will be ended."
+REPETITION_WARNING = (
+    "You made the same call and got the same result again. Try another way, or the run will be ended."
+)
 
 
 class Loop:
@@ -29,7 +31,7 @@ class Loop:
         self._stalls = self._corrections = self._repeats = 0
         self._last_round: object = None
 
-    async def work(self) -> Any:
+    async def until_answered(self) -> Any:
         """The answer. Any other ending is a Stop."""
         run, conversation = self._run, self._run.conversation
         while True:
@@ -40,21 +42,21 @@ class Loop:
                 try:
                     return run.definition.output.parse(conversation.reply.content)
                 except ValidationError as error:
-                    self._correct(error)
+                    self._request_correction(error)
             else:
                 if not conversation.awaits_reply:
                     run.log.add(entries.Prompt(text="Carry on from where you stopped."))
-                await make_room(run)
+                await compact_if_needed(run)
                 await run.log.save()
-                self._check_stop(await ask(run))
+                self._check_stop_reason(await request_reply(run))
 
-    def _check_stop(self, reply: Message) -> None:
+    def _check_stop_reason(self, reply: Message) -> None:
         reason, calls = str(reply.stop_reason), self._run.conversation.round
-        if reason in FINISHED or (reason == "tool_use" and calls):
+        if reason in FINISHED_REASONS or (reason == "tool_use" and calls):
             self._stalls = 0
             return
         self._stalls += 1
-        if self._stalls > PATIENCE.get(reason, 0) or (reason == "max_tokens" and not calls):
+        if self._stalls > MAX_CONTINUATIONS.get(reason, 0) or (reason == "max_tokens" and not calls):
             raise _stop_for(reply)
 
     def _check_repetition(self) -> None:
@@ -68,13 +70,15 @@ class Loop:
         if self._repeats == limit:
             raise Stop("repetition", f"The same call had the same result {limit} times running.")
         if self._repeats > 1 and self._repeats + 1 == limit:
-            self._run.log.add(entries.Note(text=REPEATING))
+            self._run.log.add(entries.Note(text=REPETITION_WARNING))
 
-    def _correct(self, error: ValidationError) -> None:
+    def _request_correction(self, error: ValidationError) -> None:
         self._corrections += 1
-        if self._corrections > CORRECTIONS:
-            raise Stop("invalid_output", f"The answer kept failing validation: {faults(error)}.")
-        self._run.log.add(entries.Prompt(text=f"That answer is not valid: {faults(error)}. Give it again."))
+        if self._corrections > MAX_CORRECTIONS:
+            raise Stop("invalid_output", f"The answer kept failing validation: {summarize_errors(error)}.")
+        self._run.log.add(
+            entries.Prompt(text=f"That answer is not valid: {summarize_errors(error)}. Give it again.")
+        )
 
 
 def _stop_for(reply: Message) -> Stop:

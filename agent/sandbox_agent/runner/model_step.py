@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from ..errors import AgentError, NoPriceError, Stop
 from ..events import Notice
 from ..history import entries
-from ..history.conversation import FINISHED, text_of
+from ..history.conversation import FINISHED_REASONS, text_of
 from ..history.entries import Json
 from ..hooks import Step, StepChanges
 
@@ -20,25 +20,25 @@ if TYPE_CHECKING:
     from .state import Run
 
 CACHE = {"type": "ephemeral"}
-WIND_UP = "Bring the work to a safe point, and say plainly what is done and what is not."
+WRAP_UP = "Bring the work to a safe point, and say plainly what is done and what is not."
 
 
-async def ask(run: "Run") -> Message:
+async def request_reply(run: "Run") -> Message:
     conversation, hooks = run.conversation, run.definition.hooks
     run.budget.take_round()
     run.steps += 1
-    _warn(run)
-    model, messages, allowed = run.model_name, conversation.to_send(), None
+    _warn_of_limits(run)
+    model, messages, allowed = run.model_name, conversation.request_messages(), None
     step = None
     if hooks.before_step or hooks.after_step or run.definition.prepare_step:
-        step, changes = await _prepare(run, messages)
+        step, changes = await _prepare_step(run, messages)
         model, allowed = step.model, None if changes.tools is None else list(step.tools)
         messages = (
             messages if changes.messages is None else to_jsonable_python(changes.messages, exclude_none=True)
         )
     tools = [tool for tool in conversation.tools if not allowed or tool["name"] in allowed]
-    sifted = run.sieve.sift([conversation.system, tools], messages, conversation.bases)
-    request = _request(run, model, tools, sifted.messages, calls=allowed != [])
+    filtered = run.thinking_filter.filter([conversation.system, tools], messages, conversation.thinking_bases)
+    request = _build_request(run, model, tools, filtered.messages, allow_calls=allowed != [])
     if run.definition.output.format:
         request["output_config"] = {"format": run.definition.output.format}
 
@@ -46,13 +46,13 @@ async def ask(run: "Run") -> Message:
     run.last_cost = usage.cost or 0
     entry = entries.Reply(
         key=uuid.uuid4().hex,
-        content=_sendable(reply.content),
+        content=_sendable_content(reply.content),
         stop_reason=str(reply.stop_reason),
         model=model,
         prompt_tokens=usage.prompt_tokens,
         allowed=allowed,
-        basis=sifted.basis,
-        dropped=sifted.dropped,
+        basis=filtered.basis,
+        dropped=filtered.dropped,
     )
     run.log.add(entry)  # whatever comes next begins by saving
     if run.log is not run.root_log:
@@ -64,7 +64,7 @@ async def ask(run: "Run") -> Message:
     return reply
 
 
-async def ask_aside(run: "Run", question: str) -> str:
+async def request_aside(run: "Run", question: str) -> str:
     """An answer about the thread, which does not become part of it. Empty if the model gives none."""
     conversation = run.conversation
     run.budget.take_round()
@@ -73,24 +73,26 @@ async def ask_aside(run: "Run", question: str) -> str:
         *conversation.messages.items,
         {"role": "user", "content": [{"type": "text", "text": question}]},
     ]
-    sifted = run.sieve.sift([conversation.system, conversation.tools], messages, conversation.bases)
-    request = _request(run, run.model_name, conversation.tools, sifted.messages, calls=False)
+    filtered = run.thinking_filter.filter(
+        [conversation.system, conversation.tools], messages, conversation.thinking_bases
+    )
+    request = _build_request(run, run.model_name, conversation.tools, filtered.messages, allow_calls=False)
     reply, _ = await run.model.reply(
         request, lambda event: event.type in ("text", "thinking") or run.emit(event)
     )
     text = text_of([block.to_dict(mode="json") for block in reply.content])
-    return text.strip() if reply.stop_reason in FINISHED else ""
+    return text.strip() if reply.stop_reason in FINISHED_REASONS else ""
 
 
-def _warn(run: "Run") -> None:
-    for limit, warning in run.budget.near(run.last_cost).items():
+def _warn_of_limits(run: "Run") -> None:
+    for limit, warning in run.budget.near_limits(run.last_cost).items():
         if limit not in run.warned:
             run.warned.add(limit)
-            run.log.add(entries.Note(text=f"{warning} {WIND_UP}"))
+            run.log.add(entries.Note(text=f"{warning} {WRAP_UP}"))
             run.emit(Notice(warning))
 
 
-async def _prepare(run: "Run", messages: list[Json]) -> tuple[Step, StepChanges]:
+async def _prepare_step(run: "Run", messages: list[Json]) -> tuple[Step, StepChanges]:
     definition = run.definition
     step = Step(
         number=run.steps,
@@ -120,8 +122,8 @@ async def _prepare(run: "Run", messages: list[Json]) -> tuple[Step, StepChanges]
     return step, changes
 
 
-def _request(
-    run: "Run", model: str, tools: list[Json], messages: Sequence[Json], *, calls: bool
+def _build_request(
+    run: "Run", model: str, tools: list[Json], messages: Sequence[Json], *, allow_calls: bool
 ) -> dict[str, Any]:
     system: list[Json] = [{"type": "text", "text": text} for text in run.conversation.system]
     system[-1]["cache_control"] = CACHE
@@ -135,19 +137,19 @@ def _request(
     if run.definition.thinking:
         request["thinking"] = {"type": "adaptive", "display": "summarized"}  # or all is quiet between calls
     if tools:
-        request |= {"tools": tools} | ({} if calls else {"tool_choice": {"type": "none"}})
+        request |= {"tools": tools} | ({} if allow_calls else {"tool_choice": {"type": "none"}})
     return request
 
 
-def _sendable(content: Sequence[ContentBlock]) -> list[Json]:
+def _sendable_content(content: Sequence[ContentBlock]) -> list[Json]:
     """The API refuses blank text, and thinking that was cut off before its signature."""
-    kept: list[Json] = []
+    blocks: list[Json] = []
     blank = ""  # between two citations it is the space or the paragraph break, so the next text gets it
     for block in content:
         if block.type == "text" and not block.text.strip():
-            blank += block.text if kept and kept[-1]["type"] == "text" else ""
+            blank += block.text if blocks and blocks[-1]["type"] == "text" else ""
         elif block.type != "thinking" or block.signature:
             text = {"text": blank + block.text} if block.type == "text" else {}
-            kept.append(block.to_dict(mode="json") | text)
+            blocks.append(block.to_dict(mode="json") | text)
             blank = ""
-    return kept
+    return blocks

@@ -10,14 +10,14 @@ from ..history.conversation import passages, text_of
 from ..history.entries import Json
 
 
-class Output:
-    def __init__(self, kind: Any = str) -> None:
+class OutputParser:
+    def __init__(self, output_type: Any = str) -> None:
         self._adapter: TypeAdapter[Any] | None = None
         self.format: Json | None = None
-        if kind is str:
+        if output_type is str:
             return
         try:
-            self._adapter = TypeAdapter(kind)
+            self._adapter = TypeAdapter(output_type)
             schema = self._adapter.json_schema()
             if _has_free_keys(schema):
                 raise ValueError(
@@ -25,7 +25,9 @@ class Output:
                 )
             self.format = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
         except (PydanticUserError, ValueError) as error:
-            raise AgentError(f"`output_type` cannot be {kind!r}: {str(error).splitlines()[0]}") from error
+            raise AgentError(
+                f"`output_type` cannot be {output_type!r}: {str(error).splitlines()[0]}"
+            ) from error
 
     def parse(self, content: list[Json]) -> Any:
         """Raises ValidationError. What the model said before a search is not part of a typed answer."""

@@ -2,37 +2,37 @@
 
 import json
 
-from ..history.conversation import Conversation, Use
+from ..history.conversation import Conversation, ToolUse
 from ..results import ToolCall
 
-LISTED = 10
+MAX_LISTED = 10
 
 
-def account(conversation: Conversation, status: str, detail: str) -> str:
+def stop_report(conversation: Conversation, status: str, detail: str) -> str:
     uses = conversation.uses.values()
     ran = [use for use in uses if use.state == "started" and use.result]
     not_run = [use for use in uses if not (use.state == "started" and use.result)]
     lines = [f"Stopped ({status}). {detail} The task is not finished."]
-    lines += _listed("Calls made", ran) or ["No call was made."]
-    lines += _listed("Calls not made or not ended", not_run)
-    if conversation.said:
-        lines.append(f"The model last said: {conversation.said}")
+    lines += _list_calls("Calls made", ran) or ["No call was made."]
+    lines += _list_calls("Calls not made or not ended", not_run)
+    if conversation.last_text:
+        lines.append(f"The model last said: {conversation.last_text}")
     return "\n".join(lines)
 
 
-def describe(call: ToolCall) -> str:
+def describe_call(call: ToolCall) -> str:
     if call.name == "bash" and isinstance(command := call.input.get("command"), str):
         return f"$ {command}"
     return f"{call.name} {json.dumps(call.input, ensure_ascii=False)}"
 
 
-def _listed(title: str, uses: list[Use]) -> list[str]:
+def _list_calls(title: str, uses: list[ToolUse]) -> list[str]:
     if not uses:
         return []
-    count = f"{len(uses)}, the last {LISTED} shown" if len(uses) > LISTED else len(uses)
+    count = f"{len(uses)}, the last {MAX_LISTED} shown" if len(uses) > MAX_LISTED else len(uses)
     lines = [f"{title} ({count}):"]
-    for use in uses[-LISTED:]:
-        what = " ".join(describe(use.call)[:1000].split())
-        what = what if len(what) <= 120 else f"{what[:117]}..."
-        lines.append(f"- {what} ({use.result.summary.splitlines()[0] if use.result else 'Waiting.'})")
+    for use in uses[-MAX_LISTED:]:
+        label = " ".join(describe_call(use.call)[:1000].split())
+        label = label if len(label) <= 120 else f"{label[:117]}..."
+        lines.append(f"- {label} ({use.result.summary.splitlines()[0] if use.result else 'Waiting.'})")
     return lines

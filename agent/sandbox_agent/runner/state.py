@@ -14,7 +14,7 @@ from ..history.store import Conversations
 from ..hooks import Deny, Hooks, MaybeAwaited, Step, StepChanges
 from ..limits import Budget
 from ..model.replies import Model
-from ..model.thinking import Sieve
+from ..model.thinking import ThinkingFilter
 from ..prompt.skills import Skill
 from ..prompt.workspace import Workspace
 from ..results import ToolCall
@@ -22,7 +22,7 @@ from ..tools.base import Tool
 from ..tools.skill import LoadSkill
 from .callbacks import Callbacks
 from .compaction import ClearResults, Summarize
-from .output import Output
+from .output import OutputParser
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class Definition:
     skills: Mapping[str, Skill]
     hooks: Hooks[Any]
     prepare_step: Callable[[Step, Any], MaybeAwaited[StepChanges | None]] | None
-    output: Output
+    output: OutputParser
     conversations: Conversations
     clear_results: ClearResults | None
     summarize: Summarize | None
@@ -63,7 +63,7 @@ class Run:
 
     workspace: Workspace = field(init=False)
     pending: list[ToolCall] = field(init=False, default_factory=list)
-    sieve: Sieve = field(init=False, default_factory=Sieve)
+    thinking_filter: ThinkingFilter = field(init=False, default_factory=ThinkingFilter)
     warned: set[str] = field(init=False, default_factory=set)
     steps: int = field(init=False, default=0)
     last_cost: float = field(init=False, default=0)

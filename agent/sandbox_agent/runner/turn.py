@@ -8,38 +8,38 @@ from sandboxd import SandboxdError
 from ..errors import AgentError, Stop, StorageError
 from ..events import Finish, Notice
 from ..history import entries, transcript
-from ..history.undo import checkpoint
+from ..history.undo import _checkpoint
 from ..prompt import system, workspace
 from ..results import RunResult
-from .detach import is_leaving
+from .detach import is_detaching
 from .loop import Loop
-from .report import account
+from .report import stop_report
 from .state import Run
 from .tool_calls import abandon_calls
 
 
-async def begin(run: Run, prompt: str | None) -> None:
+async def begin_turn(run: Run, prompt: str | None) -> None:
     """Without a prompt, the last turn goes on. Either all of a new turn's start is stored, or none."""
     definition, conversation = run.definition, run.conversation
     run.workspace = await workspace.read(run.sandbox, definition.skills, memory=definition.memory)
     if prompt is not None:
         await abandon_calls(run, "the user sent a new message instead.")
-        run.log.add(await checkpoint(run, prompt))
+        run.log.add(await _checkpoint(run, prompt))
     else:
-        _check_tools(run)
+        _check_open_calls(run)
     if conversation.system:
-        system.tell_changes(run)
+        system.note_changes(run)
     else:
         system.start_thread(run, "start")
-    system.tell_tools(run)
-    system.tell_problems(run)
-    await system.tell_session(run, run.workspace.session)
+    system.update_tools(run)
+    system.note_problems(run)
+    await system.note_session(run, run.workspace.session)
     if prompt is not None:
         await run.log.save(entries.Prompt(text=prompt))
-        await _record(run, "user", prompt)
+        await _append_transcript(run, "user", prompt)
 
 
-def _check_tools(run: Run) -> None:
+def _check_open_calls(run: Run) -> None:
     """Going on without the tool would throw away a subagent's work, or a call that was just approved."""
     for use in run.conversation.open_calls:
         if use.state and use.call.name not in (*run.tools, "skill"):
@@ -49,36 +49,36 @@ def _check_tools(run: Run) -> None:
             )
 
 
-async def conclude(run: Run, max_time: float | None) -> RunResult[Any]:
+async def run_turn(run: Run, max_time: float | None) -> RunResult[Any]:
     """Work until the turn ends, one way or another."""
-    repeated = run.conversation.status == "completed"
+    already_completed = run.conversation.status == "completed"
     try:
         async with asyncio.timeout(max_time) as deadline:
-            output = await Loop(run).work()
+            output = await Loop(run).until_answered()
             await run.log.save()
     except Stop as stop:
-        return await _stopped(run, stop.status, stop.detail)
+        return await _end_early(run, stop.status, stop.detail)
     except (asyncio.CancelledError, SystemExit, KeyboardInterrupt):
-        if not is_leaving():
-            await _stopped(run, "interrupted", "The run was interrupted.")
+        if not is_detaching():
+            await _end_early(run, "interrupted", "The run was interrupted.")
         raise
     except Exception as error:
         if not run.callbacks.raised(error):
             if isinstance(error, StorageError):
-                return await _stopped(run, "storage_error", f"{error}.")
+                return await _end_early(run, "storage_error", f"{error}.")
             if deadline.expired():
-                return await _stopped(run, "max_time", f"The limit of {max_time:g} s was reached.")
+                return await _end_early(run, "max_time", f"The limit of {max_time:g} s was reached.")
             if isinstance(error, SandboxdError):
-                return await _stopped(run, "sandbox_error", error.detail)
-        await _stopped(run, "error", f"{error!r} was raised.")
+                return await _end_early(run, "sandbox_error", error.detail)
+        await _end_early(run, "error", f"{error!r} was raised.")
         raise
     answer = run.conversation.answer or ""
-    if not repeated:
-        await _record(run, "assistant", answer)
+    if not already_completed:
+        await _append_transcript(run, "assistant", answer)
     return await _finish(run, "completed", answer, output=output)
 
 
-async def _stopped(run: Run, status: str, detail: str) -> RunResult[Any]:
+async def _end_early(run: Run, status: str, detail: str) -> RunResult[Any]:
     failure = None
     # While approval or the sandbox is awaited, calls stay open, and the next run takes them up.
     if status not in ("needs_approval", "sandbox_error"):
@@ -88,9 +88,9 @@ async def _stopped(run: Run, status: str, detail: str) -> RunResult[Any]:
         except (Exception, SystemExit) as error:  # a hook's, which must wait until the end is stored
             failure = None if isinstance(error, StorageError) else error
         run.log.add(entries.Note(text=f"Your last run was stopped before it finished. {detail}"))
-    text = account(run.conversation, status, detail)
+    text = stop_report(run.conversation, status, detail)
     if status not in ("needs_approval", "sandbox_error"):
-        await _record(run, "assistant", text, status)
+        await _append_transcript(run, "assistant", text, status)
     result = await _finish(run, status, text, detail=detail)
     if failure:
         raise failure
@@ -119,7 +119,7 @@ async def _finish(
     return result
 
 
-async def _record(run: Run, role: str, text: str, status: str | None = None) -> None:
+async def _append_transcript(run: Run, role: str, text: str, status: str | None = None) -> None:
     if run.definition.memory and run.root == run.conversation.id:
         try:
             await transcript.append(run.sandbox, run.root, role, text, status)

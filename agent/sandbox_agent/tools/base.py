@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_json
 
 from ..context import ContextT_contra, RunContext
-from ..errors import faults
+from ..errors import summarize_errors
 from ..events import ToolOutput
 from ..history.entries import Json, Progress
 from ..hooks import MaybeAwaited
@@ -21,29 +21,29 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound=BaseModel)
 NeedsApproval = bool | Callable[[ToolCall, ContextT_contra], MaybeAwaited[bool]]
 
-MAX_SHOWN = 16_000  # bytes of a result that go to the model
-MAX_LIVE = 1 << 20  # characters of a call's output that go out as events
+MAX_RESULT_BYTES = 16_000  # bytes of a result that go to the model
+MAX_STREAMED_CHARS = 1 << 20  # characters of a call's output that go out as events
 
 
-class Call:
-    def __init__(self, public: ToolCall, run: "Run", started: Progress | None) -> None:
-        self.public = public
-        self.id, self.name = public.id, public.name
+class Invocation:
+    def __init__(self, call: ToolCall, run: "Run", started: Progress | None) -> None:
+        self.call = call
+        self.id, self.name = call.id, call.name
         self.run = run
         self.started = started
         """If an earlier run began it."""
-        self._shown = 0
+        self._streamed = 0
 
-    def show(self, delta: str) -> None:
-        if delta and self._shown < MAX_LIVE:
-            self.run.emit(ToolOutput(self.public, delta[: MAX_LIVE - self._shown]))
-        self._shown += len(delta)
+    def emit_output(self, delta: str) -> None:
+        if delta and self._streamed < MAX_STREAMED_CHARS:
+            self.run.emit(ToolOutput(self.call, delta[: MAX_STREAMED_CHARS - self._streamed]))
+        self._streamed += len(delta)
 
     def parse(self, model: type[M]) -> "M | Outcome":
         try:
-            return model.model_validate_json(to_json(self.public.input))
+            return model.model_validate_json(to_json(self.call.input))
         except ValidationError as error:
-            return Outcome(f"Not run. {faults(error)}.", is_error=True)
+            return Outcome(f"Not run. {summarize_errors(error)}.", is_error=True)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ INTERRUPTED = Outcome(
 )
 
 
-class Waiting(Exception):
+class ApprovalPending(Exception):
     """The call stays open, since these calls of its subagent need approval."""
 
     def __init__(self, calls: Sequence[ToolCall]) -> None:
@@ -94,14 +94,14 @@ class Tool(ABC, Generic[ContextT_contra]):
     def _definition(self) -> Json: ...
 
     @abstractmethod
-    async def _run(self, call: Call) -> Outcome:
+    async def _run(self, invocation: Invocation) -> Outcome:
         """A failure that the model can act on is an Outcome. One that it cannot raises Stop."""
 
-    async def _resume(self, call: Call) -> Outcome:
+    async def _resume(self, invocation: Invocation) -> Outcome:
         """Take up a call that an earlier run began, without doing anything twice."""
         return INTERRUPTED
 
-    async def _abandon(self, call: Call) -> Outcome:
+    async def _abandon(self, invocation: Invocation) -> Outcome:
         """End a call that has begun, and say what is known of it."""
         return INTERRUPTED
 

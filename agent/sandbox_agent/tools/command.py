@@ -16,44 +16,46 @@ from sandboxd import (
     UnavailableError,
 )
 
-from ..runner.detach import is_leaving
+from ..runner.detach import is_detaching
 
 REJOIN_DELAYS = (0.5, 1, 2, 4, 8, 15, 30)  # long enough for a daemon to restart
-KILL_WAIT = 10
-POLL = 0.25
-MAX_KEPT = 16 << 20
+KILL_TIMEOUT = 10
+POLL_INTERVAL = 0.25
+MAX_OUTPUT = 16 << 20
 
 
-Ended = ExecResult | CommandInfo
+CommandResult = ExecResult | CommandInfo
 
 
 class Command:
-    def __init__(self, sandbox: AsyncSandbox, id: str, show: Callable[[str], None], started: bool) -> None:
+    def __init__(
+        self, sandbox: AsyncSandbox, id: str, on_output: Callable[[str], None], started: bool
+    ) -> None:
         self._sandbox = sandbox
         self._id = id
-        self._show = show
+        self._on_output = on_output
         self._started = started
 
-    async def run(self, text: str, shell: str, timeout: float) -> Ended:
-        following = asyncio.create_task(self._follow(text, shell, timeout))
+    async def run(self, text: str, shell: str, timeout: float) -> CommandResult:
+        follower = asyncio.create_task(self._follow(text, shell, timeout))
         try:
-            return await asyncio.shield(following)
+            return await asyncio.shield(follower)
         except asyncio.CancelledError:
-            if not is_leaving():
-                await self._kill(following)  # to the daemon, a caller that leaves is no reason to end it
+            if not is_detaching():
+                await self._kill(follower)  # to the daemon, a caller that leaves is no reason to end it
             raise
         finally:
-            following.cancel()
-            await asyncio.gather(following, return_exceptions=True)
+            follower.cancel()
+            await asyncio.gather(follower, return_exceptions=True)
 
-    async def _follow(self, text: str, shell: str, timeout: float) -> Ended:
+    async def _follow(self, text: str, shell: str, timeout: float) -> CommandResult:
         for delay in REJOIN_DELAYS:
             with suppress(ConnectionFailedError, UnavailableError):
                 return await self._attach(text, shell, timeout)
             await asyncio.sleep(delay)
         return await self._attach(text, shell, timeout)
 
-    async def _attach(self, text: str, shell: str, timeout: float) -> Ended:
+    async def _attach(self, text: str, shell: str, timeout: float) -> CommandResult:
         if self._started:  # a sandbox that has lost the id would take the command for a new one
             await self._sandbox.command(self._id)
         try:
@@ -63,24 +65,24 @@ class Command:
                 raise
         # An earlier run began it with another shell or timeout, so it cannot be joined, only watched.
         while (info := await self._sandbox.command(self._id)).state == "running":
-            await asyncio.sleep(POLL)
+            await asyncio.sleep(POLL_INTERVAL)
         return info
 
     async def _stream(self, text: str, shell: str, timeout: float) -> ExecResult:
-        stream = self._sandbox.stream(text, id=self._id, shell=shell, timeout=timeout, max_output=MAX_KEPT)
+        stream = self._sandbox.stream(text, id=self._id, shell=shell, timeout=timeout, max_output=MAX_OUTPUT)
         async with aclosing(stream) as events:
             async for event in events:
                 self._started = True
                 if isinstance(event, OutputEvent):
-                    self._show(event.data)
+                    self._on_output(event.data)
                 elif isinstance(event, ExitEvent):
                     result = event
         return result  # the client raises if a stream ends without one
 
-    async def _kill(self, following: asyncio.Task[Ended]) -> None:
+    async def _kill(self, follower: asyncio.Task[CommandResult]) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(KILL_WAIT):
-                while not following.done():
+            async with asyncio.timeout(KILL_TIMEOUT):
+                while not follower.done():
                     with suppress(SandboxdError):  # the request to start it may still be on its way
                         await self._sandbox.signal(self._id, "SIGKILL")
-                    await asyncio.wait([following], timeout=0.2)
+                    await asyncio.wait([follower], timeout=0.2)

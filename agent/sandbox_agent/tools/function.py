@@ -23,7 +23,7 @@ from ..context import ContextT, RunContext
 from ..errors import AgentError, ToolError
 from ..history.entries import Json
 from ..results import ToolCall
-from .base import INTERRUPTED, Call, Input, NeedsApproval, Outcome, Tool, define
+from .base import INTERRUPTED, Input, Invocation, NeedsApproval, Outcome, Tool, define
 
 P = ParamSpec("P")
 
@@ -57,11 +57,11 @@ def tool(function: Callable[..., object] | None = None, /, **options: Unpack[Too
     """Make a tool of a function. A first parameter of a RunContext type gets the context, and one of the
     type ToolCall the call. The model gives all others."""
     if function is None:
-        return lambda function: _Function(function, **options)
-    return _Function(function, **options)
+        return lambda function: _FunctionTool(function, **options)
+    return _FunctionTool(function, **options)
 
 
-class _Function(Tool[Any]):
+class _FunctionTool(Tool[Any]):
     def __init__(
         self,
         function: Callable[..., object],
@@ -77,7 +77,7 @@ class _Function(Tool[Any]):
         self.needs_approval = needs_approval
         self._function = function
         self._idempotent = idempotent
-        self._given: dict[str, type] = {}
+        self._injected: dict[str, type] = {}
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise AgentError(
                 f"{self.name!r} is not a tool's name. Give a `name` of 1 to 64 of A-Z a-z 0-9 _ -."
@@ -85,40 +85,41 @@ class _Function(Tool[Any]):
         if not (description := description or inspect.getdoc(function)):
             raise AgentError(f"The tool {self.name} needs a docstring, which tells the model what it does.")
         try:
-            self._input = create_model(self.name, __base__=Input, **self._fields())
-            self._defined = define(self.name, description, self._input)
+            self._input_model = create_model(self.name, __base__=Input, **self._fields())
+            self._schema = define(self.name, description, self._input_model)
         except (PydanticUserError, NameError) as error:
             raise AgentError(f"The tool {self.name} has a type with no JSON schema: {error}") from error
 
     def _fields(self) -> dict[str, Any]:
         hints, fields = get_type_hints(self._function, include_extras=True), {}
         for index, (name, parameter) in enumerate(inspect.signature(self._function).parameters.items()):
-            kind = hints.get(name)
-            if kind is None or parameter.kind not in (
+            hint = hints.get(name)
+            if hint is None or parameter.kind not in (
                 parameter.POSITIONAL_OR_KEYWORD,
                 parameter.KEYWORD_ONLY,
             ):
                 raise AgentError(f"The parameter `{name}` of the tool {self.name} must be named and typed.")
-            if isinstance(kind, type) and issubclass(kind, RunContext):
+            if isinstance(hint, type) and issubclass(hint, RunContext):
                 if index:
                     raise AgentError(f"The context must be the first parameter of the tool {self.name}.")
-                self._given[name] = self._context_type = kind
-            elif kind is ToolCall:
-                self._given[name] = kind
+                self._injected[name] = self._context_type = hint
+            elif hint is ToolCall:
+                self._injected[name] = hint
             else:  # under an alias, since a model cannot have a field named `json` or `_id`
                 default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"field_{name}"] = (Annotated[kind, Field(alias=name)], default)
+                fields[f"field_{name}"] = (Annotated[hint, Field(alias=name)], default)
         return fields
 
     def _definition(self) -> Json:
-        return self._defined
+        return self._schema
 
-    async def _run(self, call: Call) -> Outcome:
-        if isinstance(asked := call.parse(self._input), Outcome):
-            return asked
-        arguments = {name.removeprefix("field_"): value for name, value in asked}
+    async def _run(self, invocation: Invocation) -> Outcome:
+        if isinstance(parsed := invocation.parse(self._input_model), Outcome):
+            return parsed
+        arguments = {name.removeprefix("field_"): value for name, value in parsed}
         arguments |= {
-            name: call.public if kind is ToolCall else call.run.context for name, kind in self._given.items()
+            name: invocation.call if hint is ToolCall else invocation.run.context
+            for name, hint in self._injected.items()
         }
         try:
             value = await invoke(self._function, **arguments)
@@ -126,8 +127,8 @@ class _Function(Tool[Any]):
                 "", output=value if isinstance(value, str) else to_json(value, fallback=str).decode()
             )
         except Exception as error:
-            said = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-            return Outcome("", is_error=True, output=said, exception=error)
+            message = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+            return Outcome("", is_error=True, output=message, exception=error)
 
-    async def _resume(self, call: Call) -> Outcome:
-        return await self._run(call) if self._idempotent else INTERRUPTED
+    async def _resume(self, invocation: Invocation) -> Outcome:
+        return await self._run(invocation) if self._idempotent else INTERRUPTED

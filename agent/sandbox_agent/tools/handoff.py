@@ -4,14 +4,14 @@ from pydantic import Field
 
 from ..context import RunContext
 from ..history.entries import Json
-from .base import Call, Input, Outcome, Tool, define
+from .base import Input, Invocation, Outcome, Tool, define
 
 DESCRIPTION = """\
 Move the work to a fresh thread, when this one is long or full of what no longer matters. You go on there \
 with the same sandbox, the user's messages and your brief, and nothing else of this thread."""
 
 
-class _Asked(Input):
+class _Input(Input):
     brief: str = Field(
         pattern=r"\S",
         description="The goal, what is done, what you learned, the paths that matter, and what is next.",
@@ -23,14 +23,14 @@ class Handoff(Tool[RunContext]):
     sequential = True
 
     def _definition(self) -> Json:
-        return define(self.name, DESCRIPTION, _Asked)
+        return define(self.name, DESCRIPTION, _Input)
 
-    async def _run(self, call: Call) -> Outcome:
-        if isinstance(asked := call.parse(_Asked), Outcome):
-            return asked
-        if len(call.run.conversation.round) > 1:
+    async def _run(self, invocation: Invocation) -> Outcome:
+        if isinstance(parsed := invocation.parse(_Input), Outcome):
+            return parsed
+        if len(invocation.run.conversation.round) > 1:
             return Outcome("Not run: the other calls' results would be lost. Call it alone.", is_error=True)
-        return Outcome("Handed off.", handoff=asked.brief)
+        return Outcome("Handed off.", handoff=parsed.brief)
 
-    async def _resume(self, call: Call) -> Outcome:
-        return await self._run(call)
+    async def _resume(self, invocation: Invocation) -> Outcome:
+        return await self._run(invocation)

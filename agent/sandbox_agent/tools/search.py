@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from ..context import RunContext
 from ..errors import AgentError, check_count
 from ..history.entries import Json
-from .base import Call, Outcome, Tool
+from .base import Invocation, Outcome, Tool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +48,8 @@ class WebSearch(Tool[RunContext]):
         }
 
     def _definition(self) -> Json:
-        given = {key: value for key, value in self._options.items() if value}
-        return {"type": "web_search_20250305", "name": self.name, **given}
+        options = {key: value for key, value in self._options.items() if value}
+        return {"type": "web_search_20250305", "name": self.name, **options}
 
-    async def _run(self, call: Call) -> Outcome:
+    async def _run(self, invocation: Invocation) -> Outcome:
         return Outcome("Not run: this provider does not search.", is_error=True)

@@ -8,13 +8,13 @@ from sandboxd import AsyncSandbox, SandboxdError
 
 from ..context import RunContext
 from ..history.entries import Json
-from .base import Call, Input, Outcome, Tool, define
+from .base import Input, Invocation, Outcome, Tool, define
 
-COPIES = "/tmp/agent-skills"
+COPIES_DIR = "/tmp/agent-skills"
 MAX_FILES = 1000
 
 
-class _Asked(Input):
+class _Input(Input):
     name: str
 
 
@@ -22,31 +22,37 @@ class LoadSkill(Tool[RunContext]):
     name = "skill"
 
     def _definition(self) -> Json:
-        return define(self.name, "Load the instructions of one of your skills.", _Asked)
+        return define(self.name, "Load the instructions of one of your skills.", _Input)
 
-    async def _run(self, call: Call) -> Outcome:
-        if isinstance(asked := call.parse(_Asked), Outcome):
-            return asked
-        skills = call.run.workspace.skills
-        if not (skill := skills.get(asked.name)):
-            return Outcome(f"There is no skill {asked.name!r}. You have: {', '.join(skills)}.", is_error=True)
+    async def _run(self, invocation: Invocation) -> Outcome:
+        if isinstance(parsed := invocation.parse(_Input), Outcome):
+            return parsed
+        skills = invocation.run.workspace.skills
+        if not (skill := skills.get(parsed.name)):
+            return Outcome(
+                f"There is no skill {parsed.name!r}. You have: {', '.join(skills)}.", is_error=True
+            )
         try:
-            folder = skill.folder if skill.in_sandbox else await _copy(Path(skill.folder), call.run.sandbox)
+            folder = (
+                skill.folder
+                if skill.in_sandbox
+                else await _copy_to_sandbox(Path(skill.folder), invocation.run.sandbox)
+            )
             where = f" Its files are in {folder}." if folder else ""
         except (OSError, SandboxdError) as error:
             where = f" Its files could not be copied to the sandbox: {error}"
         return Outcome(f"Loaded the skill {skill.name}.{where}", output=skill.body, whole=True)
 
-    async def _resume(self, call: Call) -> Outcome:
-        return await self._run(call)
+    async def _resume(self, invocation: Invocation) -> Outcome:
+        return await self._run(invocation)
 
 
-async def _copy(folder: Path, sandbox: AsyncSandbox) -> str | None:
+async def _copy_to_sandbox(folder: Path, sandbox: AsyncSandbox) -> str | None:
     """The caller's scripts are of use only where bash can reach them."""
-    files = await asyncio.to_thread(_files, folder)
+    files = await asyncio.to_thread(_list_files, folder)
     if len(files) < 2:
         return None
-    target = f"{COPIES}/{hashlib.sha256(bytes(folder)).hexdigest()[:8]}/{folder.name}"
+    target = f"{COPIES_DIR}/{hashlib.sha256(bytes(folder)).hexdigest()[:8]}/{folder.name}"
     for path in files:
         with path.open("rb") as file:
             mode = 0o755 if path.stat().st_mode & 0o100 else 0o644
@@ -54,12 +60,12 @@ async def _copy(folder: Path, sandbox: AsyncSandbox) -> str | None:
     return target
 
 
-def _files(folder: Path) -> list[Path]:
+def _list_files(folder: Path) -> list[Path]:
     """Not hidden ones, such as .env and .git, nor links, which may lead out of the folder."""
-    found: list[Path] = []
+    files: list[Path] = []
     for path in sorted(folder.iterdir()):
         if not (path.name.startswith(".") or path.is_symlink()):
-            found += _files(path) if path.is_dir() else [path] * path.is_file()
-        if len(found) > MAX_FILES:
+            files += _list_files(path) if path.is_dir() else [path] * path.is_file()
+        if len(files) > MAX_FILES:
             raise OSError(f"there are over {MAX_FILES}.")
-    return found
+    return files

@@ -16,13 +16,13 @@ from ..history import forks
 from ..history.entries import Json
 from ..history.log import Log
 from ..prompt import workspace
-from ..prompt.instructions import SUBAGENT
+from ..prompt.instructions import SUBAGENT_INSTRUCTIONS
 from ..runner import turn
-from ..runner.output import Output
-from ..runner.report import account
+from ..runner.output import OutputParser
+from ..runner.report import stop_report
 from ..runner.state import Run
 from ..runner.tool_calls import abandon_calls
-from .base import INTERRUPTED, Call, Input, NeedsApproval, Outcome, Tool, Waiting, define
+from .base import INTERRUPTED, ApprovalPending, Input, Invocation, NeedsApproval, Outcome, Tool, define
 
 DESCRIPTION = """\
 Give a self-contained task to a subagent, which has your tools and none of this conversation. You get only \
@@ -30,7 +30,7 @@ its final summary, so use it for work that would fill your context. Several call
 same time, and all draw on your limits."""
 
 
-class _Asked(Input):
+class _Input(Input):
     prompt: str = Field(pattern=r"\S", description="All that it needs to know, and what to report.")
     fork: bool = Field(
         default=False,
@@ -50,63 +50,63 @@ class Task(Tool[ContextT_contra]):
         self.needs_approval = needs_approval
 
     def _definition(self) -> Json:
-        return define(self.name, DESCRIPTION, _Asked)
+        return define(self.name, DESCRIPTION, _Input)
 
-    async def _run(self, call: Call) -> Outcome:
-        if isinstance(asked := call.parse(_Asked), Outcome):
-            return asked
+    async def _run(self, invocation: Invocation) -> Outcome:
+        if isinstance(parsed := invocation.parse(_Input), Outcome):
+            return parsed
         try:
-            async with self._subagent(call, asked.fork) as run:
-                await turn.begin(run, None if run.conversation.turns else asked.prompt)
-                result = await turn.conclude(run, None)  # the parent's clock covers it
+            async with self._subagent_run(invocation, parsed.fork) as run:
+                await turn.begin_turn(run, None if run.conversation.turns else parsed.prompt)
+                result = await turn.run_turn(run, None)  # the parent's clock covers it
         except SandboxdError as error:
-            if call.run.callbacks.raised(error):
+            if invocation.run.callbacks.raised(error):
                 raise
-            await _delete_fork(call)
+            await _delete_fork(invocation)
             return Outcome(f"The subagent could not work. {error.detail}", is_error=True)
         if result.status == "needs_approval":
-            raise Waiting(result.pending)
+            raise ApprovalPending(result.pending)
         if result.status in ("sandbox_error", "storage_error"):
             raise Stop(result.status, str(result.detail))
-        await _delete_fork(call)
-        call.run.conversation.sources |= run.conversation.sources
+        await _delete_fork(invocation)
+        invocation.run.conversation.sources |= run.conversation.sources
         return Outcome("", is_error=result.status != "completed", output=result.text)
 
-    async def _resume(self, call: Call) -> Outcome:
-        async with _open_log(call) as log:
-            done = log.conversation.answer if log.conversation.status == "completed" else None
-        if done is None:
-            return await self._run(call)
-        await _delete_fork(call)  # it may be gone already, and must not be made again
-        return Outcome("", output=done)
+    async def _resume(self, invocation: Invocation) -> Outcome:
+        async with _open_log(invocation) as log:
+            answer = log.conversation.answer if log.conversation.status == "completed" else None
+        if answer is None:
+            return await self._run(invocation)
+        await _delete_fork(invocation)  # it may be gone already, and must not be made again
+        return Outcome("", output=answer)
 
-    async def _abandon(self, call: Call) -> Outcome:
-        if call.public.input.get("fork"):
-            await _delete_fork(call)
+    async def _abandon(self, invocation: Invocation) -> Outcome:
+        if invocation.call.input.get("fork"):
+            await _delete_fork(invocation)
             return Outcome("The run was interrupted, and the subagent's copy of the sandbox deleted.", True)
         with suppress(SandboxdError):
-            async with self._subagent(call, fork=False) as run:
+            async with self._subagent_run(invocation, fork=False) as run:
                 if run.conversation.open_calls:
                     run.workspace = await workspace.read(run.sandbox, run.definition.skills, memory=False)
                     await abandon_calls(run, "the run ended first.")
                 return replace(
                     INTERRUPTED,
-                    output=account(run.conversation, "interrupted", "The subagent was cut short."),
+                    output=stop_report(run.conversation, "interrupted", "The subagent was cut short."),
                 )
         return INTERRUPTED
 
     @asynccontextmanager
-    async def _subagent(self, call: Call, fork: bool) -> AsyncIterator[Run]:
-        parent = call.run
+    async def _subagent_run(self, invocation: Invocation, fork: bool) -> AsyncIterator[Run]:
+        parent = invocation.run
         tools = {name: tool for name, tool in parent.definition.tools.items() if not isinstance(tool, Task)}
         async with AsyncExitStack() as stack:
-            log = await stack.enter_async_context(_open_log(call))
+            log = await stack.enter_async_context(_open_log(invocation))
             sandbox, context = parent.sandbox, replace(parent.context, shell=None)
             if fork:
                 if not log.conversation.turns:
-                    await _fork(call)
+                    await _create_fork(invocation)
                 client = await stack.enter_async_context(AsyncClient.of(sandbox))
-                sandbox = await client.sandbox(_fork_name(call), create=False)
+                sandbox = await client.sandbox(_fork_name(invocation), create=False)
                 if isinstance(context.sandbox, AsyncSandbox):
                     context = replace(context, sandbox=sandbox)
                 else:  # custom tools get the kind of handle that they were written for
@@ -117,42 +117,45 @@ class Task(Tool[ContextT_contra]):
             yield replace(
                 parent,
                 definition=replace(
-                    parent.definition, tools=tools, output=Output(), prepare_step=None, undo_window=None
+                    parent.definition, tools=tools, output=OutputParser(), prepare_step=None, undo_window=None
                 ),
-                instructions=f"{parent.instructions}\n\n{SUBAGENT}",
+                instructions=f"{parent.instructions}\n\n{SUBAGENT_INSTRUCTIONS}",
                 model_name=self.model or parent.model_name,
                 context=context,
                 sandbox=sandbox,
                 log=log,
-                emit=lambda event: parent.emit(Subagent(call.public, event)),
+                emit=lambda event: parent.emit(Subagent(invocation.call, event)),
             )
 
 
-def conversation_of(call_id: str) -> str:
+def subagent_conversation_id(call_id: str) -> str:
     return f"task-{call_id}"
 
 
-def _open_log(call: Call) -> AbstractAsyncContextManager[Log]:
-    run = call.run
+def _open_log(invocation: Invocation) -> AbstractAsyncContextManager[Log]:
+    run = invocation.run
     return Log.open(
-        run.definition.conversations._database, conversation_of(call.id), run.sandbox.name, run.root
+        run.definition.conversations._database,
+        subagent_conversation_id(invocation.id),
+        run.sandbox.name,
+        run.root,
     )
 
 
-def _fork_name(call: Call) -> str:
-    return forks.name(call.run.sandbox.name, call.id)
+def _fork_name(invocation: Invocation) -> str:
+    return forks.name(invocation.run.sandbox.name, invocation.id)
 
 
-async def _fork(call: Call) -> None:
+async def _create_fork(invocation: Invocation) -> None:
     try:
-        await call.run.sandbox.fork(_fork_name(call), labels={forks.LABEL: call.run.root})
+        await invocation.run.sandbox.fork(_fork_name(invocation), labels={forks.LABEL: invocation.run.root})
     except ConflictError as error:
         if error.code != "name_taken":  # by an earlier run of this same call
             raise
 
 
-async def _delete_fork(call: Call) -> None:
-    if call.public.input.get("fork"):
+async def _delete_fork(invocation: Invocation) -> None:
+    if invocation.call.input.get("fork"):
         with suppress(SandboxdError):
-            async with AsyncClient.of(call.run.sandbox) as client:
-                await (await client.sandbox(_fork_name(call), create=False)).delete()
+            async with AsyncClient.of(invocation.run.sandbox) as client:
+                await (await client.sandbox(_fork_name(invocation), create=False)).delete()
