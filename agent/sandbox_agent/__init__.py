@@ -16,12 +16,11 @@ from .events import Event
 from .history.store import ConversationInfo, Conversations
 from .history.undo import UndoResult
 from .hooks import Ask, CallSettings, Deny, Hooks, Step, StepChanges, ToolResult
-from .limits import Limits
+from .limits import ClearResults, Limits, Summarize
 from .model.prices import Price
 from .prompt.instructions import DEFAULT_INSTRUCTIONS
 from .results import RunResult, Source, ToolCall, Usage
-from .runner.compaction import ClearResults, Summarize
-from .tools.base import Tool
+from .runner.state import Tool
 from .tools.bash import AnthropicBash, Bash, bash
 from .tools.function import tool
 from .tools.handoff import Handoff

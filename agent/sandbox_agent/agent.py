@@ -28,22 +28,21 @@ from .events import Emit, Event
 from .history import entries
 from .history.log import Log
 from .history.store import Conversations
-from .history.undo import UndoResult, caller_name, undo
+from .history.undo import UndoResult, undo
 from .hooks import CallSettings, Deny, Hooks, MaybeAwaited, Step, StepChanges
-from .limits import Budget, Limits
+from .limits import Budget, ClearResults, Limits, Summarize
 from .model.clients import ModelClient, default_client, provider_of
 from .model.prices import Price, Prices
 from .model.replies import Model
 from .prompt.instructions import BASE_INSTRUCTIONS, DEFAULT_INSTRUCTIONS
 from .prompt.skills import load_folders
 from .results import OutputT, RunResult
-from .runner import turn
 from .runner.callbacks import Callbacks
-from .runner.compaction import ClearResults, Summarize
 from .runner.output import OutputParser
-from .runner.state import Definition, Run
-from .tools.base import Tool
+from .runner.state import Definition, Run, Tool
+from .runner.turn import begin_turn, run_turn
 from .tools.bash import Bash, bash
+from .tools.skill import LoadSkill
 from .tools.task import Task
 
 OptionsT = TypeVar("OptionsT", default=None)
@@ -110,11 +109,12 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         self._client = client
         self._definition = Definition(
             tools=_index_tools(tools, sequential),
+            skill_tool=LoadSkill(),
             skills=load_folders([skills] if isinstance(skills, str | os.PathLike) else skills),
             hooks=hooks or Hooks(),
             prepare_step=prepare_step,
             output=OutputParser(output_type or str),
-            conversations=self.conversations,
+            database=self.conversations._database,
             clear_results=clear_results,
             summarize=summarize,
             max_tokens=max_tokens,
@@ -132,31 +132,28 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         Without a prompt, it finishes the conversation's last turn.
         """
         id, approvals = arguments.get("conversation"), arguments.get("approvals") or {}
+        definition = self._definition
         _check_arguments(prompt, arguments)
         model_name, instructions, limits, context = await self._resolve_settings(arguments)
         async with AsyncExitStack() as stack:
             client = self._client or await stack.enter_async_context(default_client())
             budget = Budget(limits, on_spend=lambda usage: log.add(entries.Spent(usage=usage)))
             model = Model(client, Prices(self._prices, provider_of(client)), budget)
-            subagent_models = [
-                tool.model for tool in self._definition.tools.values() if isinstance(tool, Task)
-            ]
+            subagent_models = [tool.model for tool in definition.tools.values() if isinstance(tool, Task)]
             for name in filter(None, [model_name, *subagent_models]):
-                await asyncio.to_thread(model.check_price, name)  # the first loads the table
+                await asyncio.to_thread(model.check_price, name)  # the first call loads the price table
 
             id = uuid.uuid4().hex[:16] if id is None else id
-            log = await stack.enter_async_context(
-                Log.open(self.conversations._database, id, context.sandbox.name)
-            )
+            log = await stack.enter_async_context(Log.open(definition.database, id, context.sandbox.name))
             if prompt is None and not log.conversation.turns:
                 raise ConversationNotFoundError(
                     f"There is no conversation {id!r} to go on with. Give a task."
                 )
-            stack.enter_context(calling_as(caller_name(log.conversation)))
+            stack.enter_context(calling_as(log.conversation.caller_name))
             daemon = await stack.enter_async_context(AsyncClient.of(context.sandbox))
             callbacks = Callbacks(arguments.get("on_event"))
             run = Run(
-                definition=self._definition,
+                definition=definition,
                 instructions=instructions,
                 model_name=model_name,
                 context=context,
@@ -169,9 +166,9 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
                 model=model,
                 budget=budget,
             )
-            await turn.begin_turn(run, prompt)
+            await begin_turn(run, prompt)
             budget.start_clock()
-            return await turn.run_turn(run, limits.max_time)
+            return await run_turn(run, limits.max_time)
 
     def run_sync(
         self, prompt: str | None = None, **arguments: Unpack[RunArguments[ContextT, OptionsT]]
@@ -184,13 +181,14 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
     ) -> AsyncGenerator[Event, None]:
         """As `run`, yielding its events. Closing the generator cancels the run."""
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
-        on_event, arguments["on_event"] = arguments.get("on_event"), queue.put_nowait
+        on_event = arguments.get("on_event")
+        arguments["on_event"] = queue.put_nowait
         running = asyncio.create_task(self.run(prompt, **arguments))
         running.add_done_callback(lambda _: queue.put_nowait(None))
         try:
             while event := await queue.get():
                 if event.type == "finish":
-                    await running  # so that the conversation is free when its consumer hears of it
+                    await running  # so that the conversation's lock is released before this event is seen
                 if on_event:
                     on_event(event)
                 yield event
@@ -245,9 +243,8 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         needed: list[type[RunContext]] = [tool._context_type for tool in self._definition.tools.values()]
         for context_type in (*needed, RunContext):
             if not isinstance(context, context_type):
-                raise AgentError(
-                    f"`context` is a {type(context).__name__}. Give a `{context_type.__name__}(sandbox)`."
-                )
+                actual, expected = type(context).__name__, context_type.__name__
+                raise AgentError(f"`context` is a {actual}. Give a `{expected}(sandbox)`.")
         return settings["model"], settings["instructions"], settings["limits"], context
 
 
@@ -260,7 +257,7 @@ def _index_tools(tools: Sequence[Tool[Any]], sequential: bool) -> dict[str, Tool
         )
     if sequential and isinstance(named.get("bash"), Bash):
         named["bash"] = copy.copy(named["bash"])
-        named["bash"].sequential = True  # so that its description is true
+        named["bash"].sequential = True  # changes the description that the model gets
     return named
 
 

@@ -12,6 +12,7 @@ from .results import ToolCall, Usage
 
 T = TypeVar("T")
 MaybeAwaited: TypeAlias = Awaitable[T] | T
+NeedsApproval = bool | Callable[[ToolCall, ContextT_contra], MaybeAwaited[bool]]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,3 +72,25 @@ class Budget:
             left = max(0, round(limits.max_time - elapsed))
             warnings["max_time"] = f"The time limit of {limits.max_time:g} s is near: {left} s left."
         return warnings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClearResults:
+    """Once a prompt has `after_tokens`, leave out all results but the last `keep`. Skills stay."""
+
+    after_tokens: int = 80_000
+    keep: int = 5
+
+    def __post_init__(self) -> None:
+        check_count(self.after_tokens, "after_tokens")
+        check_count(self.keep, "keep", minimum=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summarize:
+    """Once a prompt has `after_tokens`, go on in a fresh thread from the model's summary."""
+
+    after_tokens: int = 150_000
+
+    def __post_init__(self) -> None:
+        check_count(self.after_tokens, "after_tokens")

@@ -1,10 +1,10 @@
 """The memory file, for people. Looking at it wakes nothing."""
 
-from contextlib import aclosing, suppress
+from contextlib import suppress
 
 from sandboxd import AsyncClient, NotFoundError
 
-from ..prompt.workspace import MAX_MEMORY, MEMORY_FILE
+from ..prompt.workspace import MAX_MEMORY, MEMORY_FILE, read_start
 
 
 async def read_memory(client: AsyncClient, name: str) -> str | None:
@@ -16,10 +16,5 @@ async def read_memory(client: AsyncClient, name: str) -> str | None:
             parts = client.snapshot(info.snapshot).stream_file(MEMORY_FILE)
         else:
             return None
-        data = b""
-        async with aclosing(parts):
-            async for part in parts:
-                if len(data := data + part) >= MAX_MEMORY:
-                    break
-        return data[:MAX_MEMORY].decode("utf-8-sig", "replace")
+        return (await read_start(parts, MAX_MEMORY)).decode("utf-8-sig", "replace")
     return None

@@ -10,11 +10,11 @@ import typer
 from ..agent import Agent
 from ..context import RunContext
 from ..errors import AgentError, NoPriceError
-from ..limits import Limits
+from ..hooks import NeedsApproval
+from ..limits import Limits, Summarize
 from ..model.clients import default_client
 from ..model.prices import Price, Prices
-from ..runner.compaction import Summarize
-from ..tools.base import NeedsApproval, Tool
+from ..runner.state import Tool
 from ..tools.bash import Bash
 from ..tools.handoff import Handoff
 from ..tools.search import WebSearch

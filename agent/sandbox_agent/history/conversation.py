@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Literal
 
 from ..model.thinking import signature_of
 from ..results import Source, ToolCall, Usage
@@ -12,6 +13,7 @@ from .messages import Messages, finalized
 
 FINISHED_REASONS = ("end_turn", "stop_sequence")
 PAUSED_REASONS = ("pause_turn", "compaction")
+Compaction = Literal["summary", "clearing"]
 CUT_OFF = "[Not run: your reply reached max_tokens and was cut off. Do the work in smaller calls.]"
 
 
@@ -37,16 +39,16 @@ class Conversation:
         self.entries: list[Entry] = []
         self.usage = Usage()
         self.status = "unfinished"
-        self.facts: dict[str, str] = {}
+        self.facts = entries.Facts()
         self.tools: list[Json] = []
         self.turns: list[entries.Turn] = []
 
-        # Of the present turn.
+        # Reset by each turn.
         self.uses: dict[str, ToolUse] = {}
         self.sources: dict[str, Source] = {}
         self.last_text = ""
 
-        # Of the present thread.
+        # Reset by each thread.
         self.system: list[str] = []
         self.messages = Messages()
         self.thinking_bases: dict[str, str] = {}
@@ -55,12 +57,17 @@ class Conversation:
         self.round: list[ToolUse] = []
         self.handoff: str | None = None
         self.prompt_tokens = 0
-        self.tokens_after: dict[str, int | None] = {}
+        self.tokens_after: dict[Compaction, int | None] = {}
         """How large the prompt was just after it was last made smaller, by each means."""
 
         self._notes: list[str] = []
         for entry in stored:
             self.add(entry)
+
+    @property
+    def caller_name(self) -> str:
+        """The name under which the daemon sees this conversation's requests. Undo relies on it."""
+        return f"agent-{self.key}"
 
     @property
     def open_calls(self) -> list[ToolUse]:
@@ -93,8 +100,9 @@ class Conversation:
                 self.messages.add_prompt([*self._notes, entry.text])
                 self._notes, self.reply, self.round = [], None, []
             case entries.Note():
-                self.facts |= entry.facts
-                self._notes += [f"<notice>\n{entry.text}\n</notice>"] if entry.text else []
+                self.facts = self.facts.model_copy(update=entry.facts.model_dump())
+                if entry.text:
+                    self._notes.append(f"<notice>\n{entry.text}\n</notice>")
             case entries.Reply():
                 self._add_reply(entry)
             case entries.Progress():
@@ -119,7 +127,7 @@ class Conversation:
         return messages.items
 
     def _add_reply(self, reply: entries.Reply) -> None:
-        if self.messages.ends_with_user:  # the notes went with its request
+        if self.messages.ends_with_user:  # the notes were sent with the request for this reply
             self.messages.items, self._notes = self.request_messages(), []
         continues = reply.stop_reason in ("tool_use", *PAUSED_REASONS)
         content = reply.content if continues else finalized(reply.content)
@@ -136,13 +144,9 @@ class Conversation:
             signature: reply.basis for signature in map(signature_of, content) if signature
         }
 
-        self.round = [
-            _tool_use(reply, index, block)
-            for index, block in enumerate(content)
-            if block["type"] == "tool_use"
-        ]
+        self.round = _tool_uses(reply, content)
         self.uses |= {use.call.id: use for use in self.round}
-        if reply.stop_reason != "tool_use":  # it may hold half a call, so nothing runs
+        if reply.stop_reason != "tool_use":  # the reply may hold an incomplete call, so none runs
             cut = reply.stop_reason == "max_tokens"
             why = CUT_OFF if cut else f"[Not run: your reply ended with {reply.stop_reason}.]"
             for use in self.round:
@@ -151,18 +155,8 @@ class Conversation:
     def _add_result(self, result: entries.Result) -> None:
         self.uses[result.call].result = result
         self.handoff = result.handoff or self.handoff
-        blocks = [
-            {
-                "type": "tool_result",
-                "tool_use_id": use.tool_use_id,
-                "content": use.result.text,
-                "is_error": use.result.is_error,
-            }
-            for use in self.round
-            if use.result
-        ]
-        if len(blocks) == len(self.round):
-            self.messages.add("user", blocks)
+        if not self.open_calls:
+            self.messages.add("user", [_result_block(use, use.result) for use in self.round if use.result])
 
 
 def text_of(content: list[Json]) -> str:
@@ -180,6 +174,16 @@ def sources_of(content: list[Json]) -> list[Source]:
     return [Source(cited["url"], cited.get("title") or "") for cited in citations if "url" in cited]
 
 
-def _tool_use(reply: entries.Reply, index: int, block: Json) -> ToolUse:
-    id = hashlib.sha256(f"{reply.key}/{index}".encode()).hexdigest()[:24]
-    return ToolUse(ToolCall(id, block["name"], block["input"]), block["id"])
+def _tool_uses(reply: entries.Reply, content: list[Json]) -> list[ToolUse]:
+    """Return a reply's calls, each with an id of our own that is unique and the same after a restart."""
+    uses = []
+    for index, block in enumerate(content):
+        if block["type"] == "tool_use":
+            id = hashlib.sha256(f"{reply.key}/{index}".encode()).hexdigest()[:24]
+            uses.append(ToolUse(ToolCall(id, block["name"], block["input"]), block["id"]))
+    return uses
+
+
+def _result_block(use: ToolUse, result: entries.Result) -> Json:
+    block = {"type": "tool_result", "tool_use_id": use.tool_use_id}
+    return block | {"content": result.text, "is_error": result.is_error}

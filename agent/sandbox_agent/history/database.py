@@ -19,7 +19,7 @@ from ..errors import ConversationBusyError, StorageError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 
-_migration_lock = threading.Lock()  # Alembic keeps its context in a module
+_migration_lock = threading.Lock()  # Alembic's context is global
 
 
 class Database:
@@ -50,9 +50,7 @@ class Database:
 
     @contextmanager
     def lock(self, conversation: str) -> Iterator[None]:
-        busy = ConversationBusyError(
-            f"Conversation {conversation!r} has a run in progress. Wait, or stop it."
-        )
+        busy = f"Conversation {conversation!r} has a run in progress. Wait, or stop it."
         digest = hashlib.sha256(conversation.encode()).digest()[:7]
         with self._translate_errors():
             self._ensure_migrated()
@@ -61,12 +59,12 @@ class Database:
                 try:
                     lock.acquire(blocking=False)
                 except Timeout:
-                    raise busy from None
+                    raise ConversationBusyError(busy) from None
             else:
                 connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
                 if not connection.scalar(select(func.pg_try_advisory_lock(int.from_bytes(digest)))):
                     connection.close()
-                    raise busy
+                    raise ConversationBusyError(busy)
         try:
             yield
         finally:
@@ -93,9 +91,9 @@ class Database:
             if self._file:
                 self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with FileLock(f"{self._file}.locks/migration"):
-                    if not self._file.exists():  # opening and closing it would end SQLite's own locks
+                    if not self._file.exists():  # closing an open file would drop SQLite's locks on it
                         self._file.touch(mode=0o600)
-                    self._migrate("BEGIN IMMEDIATE")  # its driver would commit each statement
+                    self._migrate("BEGIN IMMEDIATE")  # or the driver would commit each statement
             else:
                 self._migrate(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'agent')})")
         self._migrated = True

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter, model_serializer
 
 from ..results import Usage
 
 Json = dict[str, Any]
+ThreadReason = Literal["start", "handoff", "summary"]
 
 
 class Turn(BaseModel):
@@ -25,7 +26,7 @@ class Thread(BaseModel):
 
     kind: Literal["thread"] = "thread"
     system: list[str]
-    reason: Literal["start", "handoff", "summary"]
+    reason: ThreadReason
 
 
 class Tools(BaseModel):
@@ -40,12 +41,38 @@ class Prompt(BaseModel):
     text: str
 
 
+class Facts(BaseModel, extra="allow"):
+    """What the model has been told, recorded so that it is told again only of changes.
+
+    A note stores only the fields that it sets. A restarted shell is stored under an extra key.
+    """
+
+    instructions: str = ""
+    skills: str = ""
+    memory: str = ""
+    problems: str = ""
+    session: str | None = None
+    """The sandbox's session in which the latest command ran."""
+
+    @classmethod
+    def of_restarted_shell(cls, original: str, replacement: str) -> "Facts":
+        return cls.model_validate({f"shell in place of {original}": replacement})
+
+    def current_shell(self, original: str) -> str:
+        """Return the shell that a restart has put in place of `original`, or else `original`."""
+        return str(getattr(self, f"shell in place of {original}", original))
+
+    @model_serializer
+    def _only_set_fields(self) -> dict[str, str]:
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+
 class Note(BaseModel):
     """`text` goes with the next user message. `facts` are what the model now knows, to compare with later."""
 
     kind: Literal["note"] = "note"
     text: str | None = None
-    facts: dict[str, str] = {}
+    facts: Facts = Field(default_factory=Facts)
 
 
 class Reply(BaseModel):

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _UPDATE = update(tables.conversations)
 _INSERT = insert(tables.entries)
+_DELETE = delete(tables.entries)
 
 
 class Log:
@@ -32,7 +33,7 @@ class Log:
         self._database = database
         self._sandbox = sandbox
         self._parent = parent
-        self._thread = ThreadPoolExecutor(1, "sandbox-agent-log")  # one, so that writes keep their order
+        self._thread = ThreadPoolExecutor(1, "sandbox-agent-log")  # one thread keeps writes in order
         self._stored_count = 0
 
     @classmethod
@@ -68,9 +69,8 @@ class Log:
         old = self.conversation
         position = next(index for index, entry in enumerate(old.entries) if entry is turn)
         spent = sum((entry.usage for entry in old.entries[position:] if entry.kind == "spent"), Usage())
-        new = self.conversation = Conversation(
-            old.id, old.key, [*old.entries[:position], entries.Spent(usage=spent)]
-        )
+        new = Conversation(old.id, old.key, [*old.entries[:position], entries.Spent(usage=spent)])
+        self.conversation = new
         await self._in_thread(lambda: self._write(new, position, position + 1, _summary(new)))
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
@@ -106,9 +106,7 @@ class Log:
                 db.execute(insert(tables.conversations), first | {"created_at": now} | changes)
             if start < self._stored_count:
                 columns = tables.entries.c
-                db.execute(
-                    delete(tables.entries).where(columns.conversation == id, columns.position >= start)
-                )
+                db.execute(_DELETE.where(columns.conversation == id, columns.position >= start))
             db.execute(_INSERT, rows)
         self._stored_count = end
 

@@ -18,7 +18,8 @@ class Messages:
 
     @property
     def search_pending(self) -> bool:
-        return any(pending_searches(self.items[index]["content"]) for index in self._last_reply())
+        index = self._last_reply_index()
+        return index is not None and bool(pending_searches(self.items[index]["content"]))
 
     def add(self, role: str, blocks: list[Json]) -> None:
         if blocks:
@@ -26,7 +27,7 @@ class Messages:
 
     def add_prompt(self, texts: Sequence[str]) -> None:
         """A search that was still to run is given up: only results may follow one."""
-        for index in self._last_reply():
+        if (index := self._last_reply_index()) is not None:
             content = self.items[index]["content"]
             if (remaining := finalized(content)) != content:
                 self.items[index : index + 1] = (
@@ -57,12 +58,9 @@ class Messages:
                 ]
                 self.items[index] = message | {"content": content}
 
-    def _last_reply(self) -> list[int]:
-        """Its index, if there is one."""
-        for index in range(len(self.items) - 1, -1, -1):
-            if self.items[index]["role"] == "assistant":
-                return [index]
-        return []
+    def _last_reply_index(self) -> int | None:
+        newest_first = reversed(range(len(self.items)))
+        return next((index for index in newest_first if self.items[index]["role"] == "assistant"), None)
 
 
 def pending_searches(content: list[Json]) -> set[str]:

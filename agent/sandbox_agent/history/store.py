@@ -72,12 +72,9 @@ class Conversations:
                 transcript.erase(sandbox, id)
                 forks.delete_all(sandbox, id)
             family = or_(conversations.c.id == id, conversations.c.parent == id)
+            family_ids = select(conversations.c.id).where(family)
             with self._database.transaction() as db:
-                db.execute(
-                    delete(entries).where(
-                        entries.c.conversation.in_(select(conversations.c.id).where(family))
-                    )
-                )
+                db.execute(delete(entries).where(entries.c.conversation.in_(family_ids)))
                 db.execute(delete(conversations).where(family))
 
     def list(self, *, sandbox: str | None = None, limit: int | None = None) -> list[ConversationInfo]:
@@ -87,17 +84,13 @@ class Conversations:
 
     def _list(self, sandbox: str | None, limit: int | None, prefix: str) -> "Infos":
         columns = conversations.c
-        query = select(conversations).where(
-            columns.parent.is_(None), columns.id.startswith(prefix, autoescape=True)
-        )
+        query = select(conversations).order_by(columns.updated_at.desc()).limit(limit)
+        query = query.where(columns.parent.is_(None), columns.id.startswith(prefix, autoescape=True))
         if sandbox is not None:
             check_name(sandbox, "sandbox name")
-            query = query.where(conversations.c.sandbox == sandbox)
+            query = query.where(columns.sandbox == sandbox)
         with self._database.transaction() as db:
-            return [
-                _to_info(row)
-                for row in db.execute(query.order_by(conversations.c.updated_at.desc()).limit(limit))
-            ]
+            return [_to_info(row) for row in db.execute(query)]
 
 
 Infos = list[ConversationInfo]  # inside the class, `list` is the method

@@ -9,11 +9,11 @@ conversations = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("key", String, nullable=False),
-    Column("parent", String, index=True),  # for a subagent's
+    Column("parent", String, index=True),  # set if this is a subagent's conversation
     Column("sandbox", String, nullable=False, index=True),
     Column("created_at", DateTime, nullable=False),
     Column("updated_at", DateTime, nullable=False, index=True),
-    Column("summary", JSON, nullable=False),  # for lists; the entries are the truth
+    Column("summary", JSON, nullable=False),  # derived from the entries, for fast listing
 )
 
 entries = Table(

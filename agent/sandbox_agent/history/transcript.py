@@ -14,10 +14,11 @@ async def append(
     sandbox: AsyncSandbox, conversation: str, role: str, text: str, status: str | None = None
 ) -> None:
     line = {"conversation": conversation, "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", "role": role}
-    line |= {"text": text} | ({"status": status} if status else {})
-    (
-        await sandbox.exec(f"cat >> {FILE}", stdin=json.dumps(line, ensure_ascii=False) + "\n", timeout=30)
-    ).check()
+    line["text"] = text
+    if status:
+        line["status"] = status
+    data = json.dumps(line, ensure_ascii=False) + "\n"
+    (await sandbox.exec(f"cat >> {FILE}", stdin=data, timeout=30)).check()
 
 
 def output_path(conversation: str, call: str) -> str:
@@ -25,13 +26,11 @@ def output_path(conversation: str, call: str) -> str:
 
 
 def erase(sandbox: Sandbox | AsyncSandbox, conversation: str) -> None:
-    start = quote(
-        json.dumps({"conversation": conversation})[:-1] + ","
-    )  # inside a text its quotes are escaped
+    line_start = quote(json.dumps({"conversation": conversation}).removesuffix("}") + ",")
     script = f"""
         rm -rf {OUTPUTS}/{quote(conversation)}
         [ -f {FILE} ] || exit 0
-        grep -avF {start} {FILE} > {FILE}.new; [ $? -lt 2 ] && mv {FILE}.new {FILE}
+        grep -avF {line_start} {FILE} > {FILE}.new; [ $? -lt 2 ] && mv {FILE}.new {FILE}
     """
     with Client.of(sandbox) as client:
         client.sandbox(sandbox.name, create=False).exec(script).check()

@@ -1,0 +1,1 @@
+"""Builds the system prompt from the instructions, the memory file and the skills."""

@@ -46,13 +46,11 @@ def parse(path: PurePath, data: bytes, *, in_sandbox: bool) -> Skill:
     if not (isinstance(name, str) and len(name) <= 128):
         raise AgentError(f"{path} needs a `name` that is text, of at most 128 characters.")
     summary = " ".join(description.split())[:MAX_DESCRIPTION]
-    return Skill(
-        " ".join(name.split()), summary, text[front_matter.end() :].strip(), str(path.parent), in_sandbox
-    )
+    body = text[front_matter.end() :].strip()
+    return Skill(" ".join(name.split()), summary, body, str(path.parent), in_sandbox)
 
 
 def _parse_front_matter(path: PurePath, text: str, lines_before: int) -> dict[str, object]:
-    # People write `description: Use when: ...`, which is not YAML, but can mean only one thing.
     text = re.sub(r"(?im)^(description:)[ \t]+(?![\"'|>\[{])(.*(?:: | #).*|[`*@%&!].*)$", r"\1 |-\n \2", text)
     try:
         fields = yaml.load(text, yaml.BaseLoader)  # all values stay text, also `no` and `1.10`

@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -27,13 +27,16 @@ for file in skills/*/[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]; do [ -e "$file" ] && printf 
 class Workspace:
     home: PurePosixPath
     session: str
-    memory: str = ""
+    memory: str | None = None
+    """The text of the memory file, or None if the agent's memory is turned off."""
     skills: dict[str, Skill] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     """Files that did not load. The user and the model are both told, since either can mend them."""
 
 
-async def read(sandbox: AsyncSandbox, agent_skills: Mapping[str, Skill], *, memory: bool) -> Workspace:
+async def read_workspace(
+    sandbox: AsyncSandbox, agent_skills: Mapping[str, Skill], *, memory: bool
+) -> Workspace:
     """Wakes the sandbox."""
     listed = await sandbox.exec(LIST_SKILLS, timeout=60)
     home, *names = listed.stdout.removesuffix("\0").split("\0")
@@ -72,14 +75,20 @@ async def _read_skill(sandbox: AsyncSandbox, path: PurePosixPath) -> Skill | str
 
 
 async def _read_file(sandbox: AsyncSandbox, path: PurePosixPath, size: int) -> bytes:
-    data = bytearray()
     try:
-        async with aclosing(sandbox.stream_file(str(path))) as parts:
-            async for part in parts:
-                data += part
-                if len(data) >= size:
-                    break
+        return await read_start(sandbox.stream_file(str(path)), size)
     except (NotFoundError, PermissionDeniedError, InvalidRequestError) as error:
         if error.code != "file_not_found":
             raise AgentError(error.detail) from error
+        return b""
+
+
+async def read_start(stream: AsyncGenerator[bytes, None], size: int) -> bytes:
+    """Read at most `size` bytes from a stream, and close it."""
+    data = bytearray()
+    async with aclosing(stream):
+        async for part in stream:
+            data += part
+            if len(data) >= size:
+                break
     return bytes(data[:size])

@@ -31,6 +31,6 @@ class Callbacks:
             if self._on_event:
                 self._on_event(event)
         except (Exception, SystemExit) as error:
-            if not self._raised:  # or the run is ending already, and must get to store that
+            if not self._raised:  # otherwise the run is already ending, and must be able to store its end
                 self._raised.append(error)
                 raise

@@ -61,7 +61,7 @@ class Loop:
 
     def _check_repetition(self) -> None:
         this_round = [
-            (use.call.name, use.call.input, use.result.text.replace(use.call.id, ""))  # it is in paths
+            (use.call.name, use.call.input, use.result.text.replace(use.call.id, ""))  # paths contain the id
             for use in self._run.conversation.round
             if use.result
         ]

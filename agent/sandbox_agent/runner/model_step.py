@@ -4,26 +4,24 @@ import copy
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from anthropic.types import ContentBlock, Message, MessageParam
 from pydantic_core import to_jsonable_python
 
 from ..errors import AgentError, NoPriceError, Stop
-from ..events import Notice
+from ..events import Event, Notice
 from ..history import entries
 from ..history.conversation import FINISHED_REASONS, text_of
 from ..history.entries import Json
 from ..hooks import Step, StepChanges
-
-if TYPE_CHECKING:
-    from .state import Run
+from .state import Run
 
 CACHE = {"type": "ephemeral"}
 WRAP_UP = "Bring the work to a safe point, and say plainly what is done and what is not."
 
 
-async def request_reply(run: "Run") -> Message:
+async def request_reply(run: Run) -> Message:
     conversation, hooks = run.conversation, run.definition.hooks
     run.budget.take_round()
     run.steps += 1
@@ -32,10 +30,11 @@ async def request_reply(run: "Run") -> Message:
     step = None
     if hooks.before_step or hooks.after_step or run.definition.prepare_step:
         step, changes = await _prepare_step(run, messages)
-        model, allowed = step.model, None if changes.tools is None else list(step.tools)
-        messages = (
-            messages if changes.messages is None else to_jsonable_python(changes.messages, exclude_none=True)
-        )
+        model = step.model
+        if changes.tools is not None:
+            allowed = list(step.tools)
+        if changes.messages is not None:
+            messages = to_jsonable_python(changes.messages, exclude_none=True)
     tools = [tool for tool in conversation.tools if not allowed or tool["name"] in allowed]
     filtered = run.thinking_filter.filter([conversation.system, tools], messages, conversation.thinking_bases)
     request = _build_request(run, model, tools, filtered.messages, allow_calls=allowed != [])
@@ -54,37 +53,36 @@ async def request_reply(run: "Run") -> Message:
         basis=filtered.basis,
         dropped=filtered.dropped,
     )
-    run.log.add(entry)  # whatever comes next begins by saving
+    run.log.add(entry)  # not saved yet: whatever comes next saves first
     if run.log is not run.root_log:
         await run.log.save()
-        await run.root_log.save()  # its cost, since the parent may not save for hours
+        await run.root_log.save()  # stores a subagent's cost: its parent may not save for hours
     if step and hooks.after_step:
         await run.log.save()
         await run.callbacks.call(hooks.after_step, step, reply, run.context)
     return reply
 
 
-async def request_aside(run: "Run", question: str) -> str:
+async def request_aside(run: Run, question: str) -> str:
     """An answer about the thread, which does not become part of it. Empty if the model gives none."""
     conversation = run.conversation
     run.budget.take_round()
     await run.log.save()
-    messages = [
-        *conversation.messages.items,
-        {"role": "user", "content": [{"type": "text", "text": question}]},
-    ]
-    filtered = run.thinking_filter.filter(
-        [conversation.system, conversation.tools], messages, conversation.thinking_bases
-    )
+    message = {"role": "user", "content": [{"type": "text", "text": question}]}
+    prefix, messages = [conversation.system, conversation.tools], [*conversation.messages.items, message]
+    filtered = run.thinking_filter.filter(prefix, messages, conversation.thinking_bases)
     request = _build_request(run, run.model_name, conversation.tools, filtered.messages, allow_calls=False)
-    reply, _ = await run.model.reply(
-        request, lambda event: event.type in ("text", "thinking") or run.emit(event)
-    )
+
+    def emit_all_but_text(event: Event) -> None:
+        if event.type not in ("text", "thinking"):
+            run.emit(event)
+
+    reply, _ = await run.model.reply(request, emit_all_but_text)
     text = text_of([block.to_dict(mode="json") for block in reply.content])
     return text.strip() if reply.stop_reason in FINISHED_REASONS else ""
 
 
-def _warn_of_limits(run: "Run") -> None:
+def _warn_of_limits(run: Run) -> None:
     for limit, warning in run.budget.near_limits(run.last_cost).items():
         if limit not in run.warned:
             run.warned.add(limit)
@@ -92,7 +90,7 @@ def _warn_of_limits(run: "Run") -> None:
             run.emit(Notice(warning))
 
 
-async def _prepare_step(run: "Run", messages: list[Json]) -> tuple[Step, StepChanges]:
+async def _prepare_step(run: Run, messages: list[Json]) -> tuple[Step, StepChanges]:
     definition = run.definition
     step = Step(
         number=run.steps,
@@ -102,11 +100,9 @@ async def _prepare_step(run: "Run", messages: list[Json]) -> tuple[Step, StepCha
         messages=cast(list[MessageParam], copy.deepcopy(messages)),
         usage=run.budget.usage,
     )
-    changes = (
-        await run.callbacks.call(definition.prepare_step, step, run.context)
-        if definition.prepare_step
-        else None
-    )
+    changes = None
+    if definition.prepare_step:
+        changes = await run.callbacks.call(definition.prepare_step, step, run.context)
     changes = StepChanges() if changes is None else changes
     if not isinstance(changes, StepChanges):
         raise AgentError(f"`prepare_step` must return StepChanges or None, not a {type(changes).__name__}.")
@@ -123,7 +119,7 @@ async def _prepare_step(run: "Run", messages: list[Json]) -> tuple[Step, StepCha
 
 
 def _build_request(
-    run: "Run", model: str, tools: list[Json], messages: Sequence[Json], *, allow_calls: bool
+    run: Run, model: str, tools: list[Json], messages: Sequence[Json], *, allow_calls: bool
 ) -> dict[str, Any]:
     system: list[Json] = [{"type": "text", "text": text} for text in run.conversation.system]
     system[-1]["cache_control"] = CACHE
@@ -132,19 +128,21 @@ def _build_request(
         "max_tokens": run.definition.max_tokens,
         "system": system,
         "messages": messages,
-        "cache_control": CACHE,  # follows the end of the history
+        "cache_control": CACHE,  # this cache breakpoint moves with the end of the messages
     }
     if run.definition.thinking:
-        request["thinking"] = {"type": "adaptive", "display": "summarized"}  # or all is quiet between calls
+        request["thinking"] = {"type": "adaptive", "display": "summarized"}  # shown between calls
     if tools:
-        request |= {"tools": tools} | ({} if allow_calls else {"tool_choice": {"type": "none"}})
+        request["tools"] = tools
+        if not allow_calls:
+            request["tool_choice"] = {"type": "none"}
     return request
 
 
 def _sendable_content(content: Sequence[ContentBlock]) -> list[Json]:
     """The API refuses blank text, and thinking that was cut off before its signature."""
     blocks: list[Json] = []
-    blank = ""  # between two citations it is the space or the paragraph break, so the next text gets it
+    blank = ""
     for block in content:
         if block.type == "text" and not block.text.strip():
             blank += block.text if blocks and blocks[-1]["type"] == "text" else ""

@@ -9,6 +9,8 @@ from ..errors import AgentError
 from ..history.conversation import passages, text_of
 from ..history.entries import Json
 
+FREE_KEYS = "the API fills only objects with fixed keys, so use a list instead of a dict"
+
 
 class OutputParser:
     def __init__(self, output_type: Any = str) -> None:
@@ -20,9 +22,7 @@ class OutputParser:
             self._adapter = TypeAdapter(output_type)
             schema = self._adapter.json_schema()
             if _has_free_keys(schema):
-                raise ValueError(
-                    "the API fills only objects with fixed keys, so use a list instead of a dict"
-                )
+                raise ValueError(FREE_KEYS)
             self.format = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
         except (PydanticUserError, ValueError) as error:
             raise AgentError(

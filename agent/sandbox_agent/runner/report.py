@@ -5,7 +5,7 @@ import json
 from ..history.conversation import Conversation, ToolUse
 from ..results import ToolCall
 
-MAX_LISTED = 10
+MAX_LISTED, MAX_LABEL = 10, 120
 
 
 def stop_report(conversation: Conversation, status: str, detail: str) -> str:
@@ -33,6 +33,6 @@ def _list_calls(title: str, uses: list[ToolUse]) -> list[str]:
     lines = [f"{title} ({count}):"]
     for use in uses[-MAX_LISTED:]:
         label = " ".join(describe_call(use.call)[:1000].split())
-        label = label if len(label) <= 120 else f"{label[:117]}..."
+        label = label if len(label) <= MAX_LABEL else f"{label[: MAX_LABEL - 3]}..."
         lines.append(f"- {label} ({use.result.summary.splitlines()[0] if use.result else 'Waiting.'})")
     return lines

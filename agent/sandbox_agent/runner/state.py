@@ -1,40 +1,48 @@
-"""What every part of a run works with."""
+"""The state of a run, and the interface that a tool implements.
 
+They share a module because they refer to each other: a `Run` has tools, and a `Tool` is handed the run.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
 from sandboxd import AsyncSandbox
 
-from ..context import RunContext
-from ..events import Emit
-from ..history.conversation import Conversation
+from ..context import ContextT_contra, RunContext
+from ..events import Emit, ToolOutput
+from ..history.conversation import Conversation, ToolUse
+from ..history.database import Database
+from ..history.entries import Json
 from ..history.log import Log
-from ..history.store import Conversations
-from ..hooks import Deny, Hooks, MaybeAwaited, Step, StepChanges
-from ..limits import Budget
+from ..hooks import Deny, Hooks, MaybeAwaited, NeedsApproval, Step, StepChanges
+from ..limits import Budget, ClearResults, Summarize
 from ..model.replies import Model
 from ..model.thinking import ThinkingFilter
 from ..prompt.skills import Skill
 from ..prompt.workspace import Workspace
 from ..results import ToolCall
-from ..tools.base import Tool
-from ..tools.skill import LoadSkill
 from .callbacks import Callbacks
-from .compaction import ClearResults, Summarize
+from .outcomes import INTERRUPTED, Outcome
 from .output import OutputParser
+
+MAX_STREAMED_CHARS = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Definition:
-    """What is the same in all runs of an agent."""
+    """The settings that are the same in all runs of an agent."""
 
-    tools: Mapping[str, Tool[Any]]
+    tools: Mapping[str, "Tool[Any]"]
+    skill_tool: "Tool[Any]"
+    """Offered besides `tools` in a run that has skills."""
     skills: Mapping[str, Skill]
+    """The skills from the caller's folders. The sandbox may hold more."""
     hooks: Hooks[Any]
     prepare_step: Callable[[Step, Any], MaybeAwaited[StepChanges | None]] | None
     output: OutputParser
-    conversations: Conversations
+    database: Database
     clear_results: ClearResults | None
     summarize: Summarize | None
     max_tokens: int
@@ -46,15 +54,17 @@ class Definition:
 
 @dataclass(kw_only=True)
 class Run:
+    """The state of one call of `Agent.run`, or of one subagent. Only what goes into `log` is stored."""
+
     definition: Definition
     instructions: str
     model_name: str
     context: RunContext
     sandbox: AsyncSandbox
-    """The context's, on a client of this run's own."""
+    """The context's sandbox, reached through a client that belongs to this run."""
     log: Log
     root_log: Log
-    """The same; for a subagent, that of its parent, which has what is spent."""
+    """The log in which spending is recorded: `log` itself, or the parent's log in a subagent."""
     emit: Emit
     callbacks: Callbacks
     approvals: Mapping[str, bool | Deny]
@@ -62,9 +72,12 @@ class Run:
     budget: Budget
 
     workspace: Workspace = field(init=False)
+    """Set by `begin_turn`, and read again for each fresh thread."""
     pending: list[ToolCall] = field(init=False, default_factory=list)
+    """The calls that wait for approval."""
     thinking_filter: ThinkingFilter = field(init=False, default_factory=ThinkingFilter)
     warned: set[str] = field(init=False, default_factory=set)
+    """The limits that the model has been warned of."""
     steps: int = field(init=False, default=0)
     last_cost: float = field(init=False, default=0)
 
@@ -73,9 +86,54 @@ class Run:
         return self.log.conversation
 
     @property
-    def root(self) -> str:
+    def root_id(self) -> str:
+        """The id of the user's conversation, also in a subagent."""
         return self.root_log.conversation.id
 
     @property
-    def tools(self) -> Mapping[str, Tool[Any]]:
-        return {**self.definition.tools, **({"skill": LoadSkill()} if self.workspace.skills else {})}
+    def tools(self) -> Mapping[str, "Tool[Any]"]:
+        if self.workspace.skills:
+            return {**self.definition.tools, "skill": self.definition.skill_tool}
+        return self.definition.tools
+
+
+class Invocation:
+    """One run's attempt to carry out a tool call. This is what a tool is handed."""
+
+    def __init__(self, run: Run, use: ToolUse) -> None:
+        self.run = run
+        self.call = use.call
+        self.started = use.progress if use.state == "started" else None
+        """When and in which session the call started, if that was before this attempt."""
+        self._streamed = 0
+
+    def emit_output(self, delta: str) -> None:
+        """Emit live output as an event, up to MAX_STREAMED_CHARS in all."""
+        if delta and self._streamed < MAX_STREAMED_CHARS:
+            self.run.emit(ToolOutput(self.call, delta[: MAX_STREAMED_CHARS - self._streamed]))
+        self._streamed += len(delta)
+
+
+class Tool(ABC, Generic[ContextT_contra]):
+    """Something that the model can call, in runs whose context has the given type. Make one with `tool`."""
+
+    name: str
+    sequential: bool = False
+    needs_approval: NeedsApproval[ContextT_contra] = False
+    _context_type: type[RunContext] = RunContext
+
+    @abstractmethod
+    def _definition(self) -> Json:
+        """Return the tool's definition for the Messages API."""
+
+    @abstractmethod
+    async def _run(self, invocation: Invocation) -> Outcome:
+        """Carry out a call. Return a failure that the model can act on, and raise Stop for any other."""
+
+    async def _resume(self, invocation: Invocation) -> Outcome:
+        """Continue a call that an earlier run started, without repeating any effect."""
+        return INTERRUPTED
+
+    async def _abandon(self, invocation: Invocation) -> Outcome:
+        """End a call that has started, and report what is known of it."""
+        return INTERRUPTED

@@ -1,71 +1,70 @@
-"""The calls of one reply: approval, order, and a stored result for each, whatever happens."""
+"""Runs the tool calls of one reply: checks approval, orders them, and stores a result for each."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
 from ..errors import AgentError, Stop
 from ..events import ToolEnd, ToolStart
 from ..history import entries
 from ..history.conversation import ToolUse
 from ..hooks import Ask, Deny, ToolResult
-from ..tools.base import INTERRUPTED, ApprovalPending, Invocation, Outcome, Tool
-from .outcomes import to_result
-from .state import Run
+from ..results import ToolCall
+from .outcomes import INTERRUPTED, ApprovalPending, InvalidInput, Outcome, to_result
+from .state import Invocation, Run
 
 ABANDON_TIMEOUT = 10
 DENIED = "Not run: the call was denied."
+RESULT_LOST = Outcome("The call ran, but an error in the program lost its result.", is_error=True)
 
 
 async def run_calls(run: Run) -> None:
-    if _has_hooks(run):
+    """Run the open calls of the last reply. Raises Stop if any must wait for approval.
+
+    A call is stored as started before it runs, so that a later run never repeats it unknowingly. That save
+    stores the reply too, so the reply needs a save of its own only if the caller's code may run first.
+    """
+    if run.definition.hooks.before_tool or any(tool.needs_approval for tool in run.tools.values()):
         await run.log.save()
     for batch in _batches(run):
-        ready = [(use, tool) for use in batch if (tool := await _admit(run, use))]
-        invocations = [
-            (Invocation(use.call, run, use.progress if use.state == "started" else None), tool)
-            for use, tool in ready
-        ]
-        await run.log.save(*(_progress(run, use, "started") for use, _ in ready if use.state != "started"))
-        await _run_concurrently(_execute(invocation, tool) for invocation, tool in invocations)
+        ready = [Invocation(run, use) for use in batch if await _admit(run, use)]
+        new_calls = [invocation.call for invocation in ready if not invocation.started]
+        await run.log.save(*(_progress(run, call, "started") for call in new_calls))
+        try:
+            async with asyncio.TaskGroup() as group:
+                for invocation in ready:
+                    group.create_task(_execute(invocation))
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from failures.exceptions[0].__cause__
         if run.pending:
             raise Stop("needs_approval", f"{len(run.pending)} of the calls must be approved or denied first.")
 
 
 async def abandon_calls(run: Run, why_not_run: str) -> None:
-    """End what has started, and give every open call a result, so that the conversation can go on."""
+    """End the calls that have started, and give every open call a result, so the conversation can continue.
+
+    If a hook raises for one call, the other calls still get their results before the error is raised.
+    """
 
     async def abandon(use: ToolUse) -> None:
-        outcome = Outcome(f"Not run: {why_not_run}", is_error=True)
-        invocation = Invocation(use.call, run, use.progress)
         if use.state != "started":
-            return await _store_result(invocation, outcome)
+            return await _store_result(run, use.call, Outcome(f"Not run: {why_not_run}", is_error=True))
         outcome = INTERRUPTED
-        with suppress(TimeoutError):
-            async with asyncio.timeout(ABANDON_TIMEOUT):
-                outcome = (
-                    await run.tools[invocation.name]._abandon(invocation)
-                    if invocation.name in run.tools
-                    else outcome
-                )
-        return await _finish(invocation, outcome)
+        if tool := run.tools.get(use.call.name):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(ABANDON_TIMEOUT):
+                    outcome = await tool._abandon(Invocation(run, use))
+        return await _finish(run, use.call, outcome)
 
-    # One whose hook raises must not keep the others from their results.
     for failure in await asyncio.gather(*map(abandon, run.conversation.open_calls), return_exceptions=True):
         if failure:
             raise failure
 
 
-def _has_hooks(run: Run) -> bool:
-    """Whether the caller's code runs before the calls are marked as started, which saves the reply too."""
-    return bool(run.definition.hooks.before_tool) or any(tool.needs_approval for tool in run.tools.values())
-
-
 def _batches(run: Run) -> list[list[ToolUse]]:
-    """A call that must run alone waits for those before it, and those after it wait for it."""
+    """Split the open calls, in order, into batches that run concurrently. A sequential call runs alone."""
     batches: list[list[ToolUse]] = []
     previous_alone = True
     for use in run.conversation.open_calls:
@@ -78,98 +77,87 @@ def _batches(run: Run) -> list[list[ToolUse]]:
     return batches
 
 
-async def _admit(run: Run, use: ToolUse) -> Tool[Any] | None:
-    """The tool, if the call may run now. Otherwise it has its result, or waits."""
-    reply, invocation = run.conversation.reply, Invocation(use.call, run, None)
+async def _admit(run: Run, use: ToolUse) -> bool:
+    """Return whether a call may run now. If not, store its refusal or mark it as waiting for approval."""
+    call, reply = use.call, run.conversation.reply
     offered = [name for name in run.tools if not reply or reply.allowed is None or name in reply.allowed]
-    if use.call.name not in offered:
-        known = ", ".join(offered) or "none"
-        gone = INTERRUPTED if use.state == "started" else None
-        await _store_result(
-            invocation, gone or Outcome(f"There is no tool {invocation.name!r} now. You have: {known}.", True)
-        )
-        return None
-    tool = run.tools[use.call.name]
-    verdict = await _verdict(run, use, tool)
+    if call.name not in offered:
+        message = f"There is no tool {call.name!r} now. You have: {', '.join(offered) or 'none'}."
+        outcome = INTERRUPTED if use.state == "started" else Outcome(message, is_error=True)
+        await _store_result(run, call, outcome)
+        return False
+    verdict = await _verdict(run, use)
     if isinstance(verdict, Deny):
-        await _store_result(invocation, Outcome(f"{DENIED} {verdict.reason}".strip(), is_error=True))
+        await _store_result(run, call, Outcome(f"{DENIED} {verdict.reason}".strip(), is_error=True))
     elif isinstance(verdict, Ask):
-        run.pending.append(use.call)
-        run.log.add(*([] if use.state else [_progress(run, use, "waiting")]))
-    return None if verdict else tool
+        run.pending.append(call)
+        if use.state != "waiting":
+            run.log.add(_progress(run, call, "waiting"))
+    return verdict is None
 
 
-async def _verdict(run: Run, use: ToolUse, tool: Tool[Any]) -> Deny | Ask | None:
+async def _verdict(run: Run, use: ToolUse) -> Deny | Ask | None:
+    """Decide whether a call is denied, must wait for approval, or may run (None)."""
     if use.state == "started":
         return None
     if use.state == "waiting":
         answer = run.approvals.get(use.call.id, Ask())
-        return answer if isinstance(answer, Deny | Ask) else None if answer else Deny()
+        if isinstance(answer, Deny | Ask):
+            return answer
+        return None if answer else Deny()
     if hook := run.definition.hooks.before_tool:
         verdict = await run.callbacks.call(hook, use.call, run.context)
         if not isinstance(verdict, Deny | Ask | None):
             raise AgentError(f"`before_tool` must return Deny(), Ask() or None, not {verdict!r:.100}.")
         if verdict:
             return verdict
-    needed = tool.needs_approval
-    return (
-        Ask()
-        if (await run.callbacks.call(needed, use.call, run.context) if callable(needed) else needed)
-        else None
-    )
+    needs_approval = run.tools[use.call.name].needs_approval
+    if callable(needs_approval):
+        needs_approval = await run.callbacks.call(needs_approval, use.call, run.context)
+    return Ask() if needs_approval else None
 
 
-async def _execute(invocation: Invocation, tool: Tool[Any]) -> None:
-    invocation.run.emit(ToolStart(invocation.call))
+async def _execute(invocation: Invocation) -> None:
+    run, call = invocation.run, invocation.call
+    tool = run.tools[call.name]
+    run.emit(ToolStart(call))
     try:
         outcome = await (tool._resume(invocation) if invocation.started else tool._run(invocation))
-    except ApprovalPending as waiting:
-        invocation.run.pending += waiting.calls
-    else:
-        await _finish(invocation, outcome)
+    except InvalidInput as error:
+        outcome = Outcome(f"Not run. {error}.", is_error=True)
+    except ApprovalPending as pending:
+        run.pending += pending.calls
+        return
+    await _finish(run, call, outcome)
 
 
-async def _finish(invocation: Invocation, outcome: Outcome) -> None:
-    if hook := invocation.run.definition.hooks.after_tool:
+async def _finish(run: Run, call: ToolCall, outcome: Outcome) -> None:
+    """Pass an outcome through the `after_tool` hook, and store it.
+
+    If the hook fails, the output is not stored, because the hook may be there to redact it.
+    """
+    if hook := run.definition.hooks.after_tool:
         try:
             result = ToolResult(outcome.text, outcome.is_error, outcome.exception)
-            changed = await invocation.run.callbacks.call(
-                hook, invocation.call, result, invocation.run.context
-            )
+            changed = await run.callbacks.call(hook, call, result, run.context)
             if not isinstance(changed, ToolResult | None):
                 raise AgentError(f"`after_tool` must return a ToolResult or None, not {changed!r:.100}.")
-        except (
-            Exception,
-            SystemExit,
-        ):  # the hook may be there to hide something, so the output is not passed on
-            await _store_result(
-                invocation, Outcome("The call ran, but an error in the program lost its result.", True)
-            )
+        except (Exception, SystemExit):
+            await _store_result(run, call, RESULT_LOST)
             raise
         if changed and changed != result:
             outcome = replace(outcome, summary="", output=changed.text, is_error=changed.is_error)
-    await _store_result(invocation, outcome)
+    await _store_result(run, call, outcome)
 
 
-async def _store_result(invocation: Invocation, outcome: Outcome) -> None:
-    result = await to_result(invocation, outcome)
+async def _store_result(run: Run, call: ToolCall, outcome: Outcome) -> None:
+    result = await to_result(outcome, call.id, run.sandbox, run.root_id)
     try:
-        await invocation.run.log.save(result)
-    finally:  # it counts even if the wait for the database is cancelled
-        invocation.run.emit(
-            ToolEnd(invocation.call, result.text, result.summary, result.is_error, result.exit_code)
-        )
+        await run.log.save(result)
+    finally:  # the result is in the conversation even if the wait for the database is cancelled
+        run.emit(ToolEnd(call, result.text, result.summary, result.is_error, result.exit_code))
 
 
-def _progress(run: Run, use: ToolUse, state: Literal["waiting", "started"]) -> entries.Progress:
-    session = run.conversation.facts.get("session")
-    return entries.Progress(call=use.call.id, state=state, at=datetime.now(UTC), session=session)
-
-
-async def _run_concurrently(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
-    try:
-        async with asyncio.TaskGroup() as group:
-            for coroutine in coroutines:
-                group.create_task(coroutine)
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from failures.exceptions[0].__cause__
+def _progress(run: Run, call: ToolCall, state: Literal["waiting", "started"]) -> entries.Progress:
+    session = run.conversation.facts.session
+    return entries.Progress(call=call.id, state=state, at=datetime.now(UTC), session=session)

@@ -8,35 +8,48 @@ from sandboxd import SandboxdError
 from ..errors import AgentError, Stop, StorageError
 from ..events import Finish, Notice
 from ..history import entries, transcript
-from ..history.undo import _checkpoint
-from ..prompt import system, workspace
+from ..prompt.system import note_changes, start_thread
+from ..prompt.workspace import read_workspace
 from ..results import RunResult
 from .detach import is_detaching
 from .loop import Loop
 from .report import stop_report
 from .state import Run
 from .tool_calls import abandon_calls
+from .updates import note_problems, note_session, update_tools
 
 
 async def begin_turn(run: Run, prompt: str | None) -> None:
     """Without a prompt, the last turn goes on. Either all of a new turn's start is stored, or none."""
     definition, conversation = run.definition, run.conversation
-    run.workspace = await workspace.read(run.sandbox, definition.skills, memory=definition.memory)
+    run.workspace = await read_workspace(run.sandbox, definition.skills, memory=definition.memory)
     if prompt is not None:
         await abandon_calls(run, "the user sent a new message instead.")
         run.log.add(await _checkpoint(run, prompt))
     else:
         _check_open_calls(run)
     if conversation.system:
-        system.note_changes(run)
+        note_changes(run.log, run.instructions, run.workspace)
     else:
-        system.start_thread(run, "start")
-    system.update_tools(run)
-    system.note_problems(run)
-    await system.note_session(run, run.workspace.session)
+        start_thread(run.log, run.instructions, run.workspace, "start")
+    update_tools(run)
+    note_problems(run)
+    await note_session(run, run.workspace.session)
     if prompt is not None:
         await run.log.save(entries.Prompt(text=prompt))
         await _append_transcript(run, "user", prompt)
+
+
+async def _checkpoint(run: Run, prompt: str) -> entries.Turn:
+    """A turn that cannot have its snapshot still goes ahead."""
+    info, snapshot = await run.sandbox.info(), None
+    if run.definition.undo_window and info.persistent:
+        try:
+            snapshot = (await run.sandbox.snapshot(keep_for=run.definition.undo_window)).id
+        except SandboxdError as error:
+            run.emit(Notice(f"This turn cannot be undone, since its snapshot failed. {error.detail}"))
+    alone_since = info.caller_since if info.caller == run.conversation.caller_name else None
+    return entries.Turn(prompt=prompt, sandbox_id=info.id, snapshot=snapshot, alone_since=alone_since)
 
 
 def _check_open_calls(run: Run) -> None:
@@ -80,16 +93,16 @@ async def run_turn(run: Run, max_time: float | None) -> RunResult[Any]:
 
 async def _end_early(run: Run, status: str, detail: str) -> RunResult[Any]:
     failure = None
-    # While approval or the sandbox is awaited, calls stay open, and the next run takes them up.
-    if status not in ("needs_approval", "sandbox_error"):
+    keeps_calls_open = status in ("needs_approval", "sandbox_error")
+    if not keeps_calls_open:
         run.pending.clear()
         try:
             await abandon_calls(run, f"the run ended first ({status}).")
-        except (Exception, SystemExit) as error:  # a hook's, which must wait until the end is stored
+        except (Exception, SystemExit) as error:  # from a hook; raised once the end is stored
             failure = None if isinstance(error, StorageError) else error
         run.log.add(entries.Note(text=f"Your last run was stopped before it finished. {detail}"))
     text = stop_report(run.conversation, status, detail)
-    if status not in ("needs_approval", "sandbox_error"):
+    if not keeps_calls_open:
         await _append_transcript(run, "assistant", text, status)
     result = await _finish(run, status, text, detail=detail)
     if failure:
@@ -120,8 +133,8 @@ async def _finish(
 
 
 async def _append_transcript(run: Run, role: str, text: str, status: str | None = None) -> None:
-    if run.definition.memory and run.root == run.conversation.id:
+    if run.definition.memory and run.root_id == run.conversation.id:
         try:
-            await transcript.append(run.sandbox, run.root, role, text, status)
+            await transcript.append(run.sandbox, run.root_id, role, text, status)
         except SandboxdError as error:
             run.emit(Notice(f"{transcript.FILE} was not written. {error.detail}"))

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from sandboxd import (
     AtCapacityError,
-    CommandInfo,
     ConnectionFailedError,
     ExecResult,
     NotFoundError,
@@ -18,13 +17,17 @@ from sandboxd import (
 
 from ..context import ContextT_contra, RunContext
 from ..errors import Stop, check_amount
-from ..history import entries
-from ..prompt.system import note_session
-from .base import INTERRUPTED, MAX_RESULT_BYTES, Input, Invocation, NeedsApproval, Outcome, Tool, define
-from .command import MAX_OUTPUT, Command
+from ..history.entries import Facts, Json, Note
+from ..hooks import NeedsApproval
+from ..runner.outcomes import INTERRUPTED, MAX_RESULT_BYTES, Outcome
+from ..runner.state import Invocation, Run, Tool
+from ..runner.updates import note_session
+from .command import MAX_OUTPUT, Command, CommandResult
+from .inputs import Input, define_tool, parse_input
 
 MAX_TIMEOUT = 24 * 3600
-COMMAND_ID_LIFETIME = timedelta(hours=23)  # the sandbox knows a command's id for a day
+SIGKILL_EXIT = 137
+COMMAND_ID_LIFETIME = timedelta(hours=23)  # the sandbox remembers a command's id for 24 hours
 
 DESCRIPTION = f"""\
 Run a command with bash in your sandbox, a Linux computer whose files persist.
@@ -37,6 +40,7 @@ CONCURRENT = (
     "Calls in one reply run at the same time. Chain steps that depend on each other in one command, with &&."
 )
 SEQUENTIAL = "Calls in one reply run one after another, even if one fails."
+TRUNCATED = f"The middle of the output is lost: at most {MAX_OUTPUT >> 20} MiB of a stream are kept."
 
 
 class _Input(Input):
@@ -66,9 +70,9 @@ class Bash(Tool[ContextT_contra]):
         self.sequential = sequential
         self.needs_approval = needs_approval
 
-    def _definition(self) -> entries.Json:
+    def _definition(self) -> Json:
         order = SEQUENTIAL if self.sequential else CONCURRENT
-        return define(self.name, DESCRIPTION.format(order=order, timeout=self._timeout), _Input)
+        return define_tool(self.name, DESCRIPTION.format(order=order, timeout=self._timeout), _Input)
 
     async def _run(self, invocation: Invocation) -> Outcome:
         return await self._execute(invocation, started=False)
@@ -82,17 +86,18 @@ class Bash(Tool[ContextT_contra]):
 
     async def _abandon(self, invocation: Invocation) -> Outcome:
         with suppress(SandboxdError):
-            info = await invocation.run.sandbox.signal(invocation.id, "SIGKILL")
-            if info.state == "finished" and (info.exit_code != 137 or info.timed_out or info.out_of_memory):
+            info = await invocation.run.sandbox.signal(invocation.call.id, "SIGKILL")
+            killed_by_us = info.exit_code == SIGKILL_EXIT and not (info.timed_out or info.out_of_memory)
+            if info.state == "finished" and not killed_by_us:
                 return _to_outcome(info)
             return Outcome("The run was interrupted, and this command killed.", True, _output(info))
         return INTERRUPTED
 
     async def _execute(self, invocation: Invocation, *, started: bool) -> Outcome:
-        if isinstance(parsed := invocation.parse(self._input_model), Outcome):
-            return parsed
-        command = Command(invocation.run.sandbox, invocation.id, invocation.emit_output, started)
-        shell = invocation.run.conversation.facts.get(_shell_fact(invocation), _original_shell(invocation))
+        run, call = invocation.run, invocation.call
+        parsed = parse_input(call, self._input_model)
+        command = Command(run.sandbox, call.id, invocation.emit_output, started)
+        shell = run.conversation.facts.current_shell(_original_shell(run))
         try:
             result = await command.run(parsed.command, shell, parsed.timeout or self._timeout)
         except SandboxdError as error:
@@ -104,8 +109,8 @@ class Bash(Tool[ContextT_contra]):
             return Outcome(f"The sandbox gave no result. {error.detail}", is_error=True)
         if result.exit_code is None:
             return INTERRUPTED
-        if not started and isinstance(result, ExecResult):  # or it may be of a session that is long over
-            await note_session(invocation.run, result.session)
+        if not started and isinstance(result, ExecResult):  # a rejoined command's session may be long over
+            await note_session(run, result.session)
         return _to_outcome(result)
 
 
@@ -119,40 +124,35 @@ class AnthropicBash(Bash[ContextT_contra]):
     ) -> None:
         super().__init__(timeout=timeout, sequential=True, needs_approval=needs_approval)
 
-    def _definition(self) -> entries.Json:
+    def _definition(self) -> Json:
         return {"type": "bash_20250124", "name": self.name}
 
     async def _execute(self, invocation: Invocation, *, started: bool) -> Outcome:
-        if invocation.call.input.get("restart") is True:
-            invocation.run.log.add(entries.Note(facts={_shell_fact(invocation): f"agent-{invocation.id}"}))
+        run, call = invocation.run, invocation.call
+        if call.input.get("restart") is True:
+            run.log.add(Note(facts=Facts.of_restarted_shell(_original_shell(run), f"agent-{call.id}")))
             return Outcome("The shell has been restarted.")
         return await super()._execute(invocation, started=started)
 
 
-def _original_shell(invocation: Invocation) -> str:
-    return invocation.run.context.shell or f"agent-{invocation.run.conversation.key}"
+def _original_shell(run: Run) -> str:
+    return run.context.shell or f"agent-{run.conversation.key}"
 
 
-def _shell_fact(invocation: Invocation) -> str:
-    return f"shell in place of {_original_shell(invocation)}"
-
-
-def _to_outcome(result: ExecResult | CommandInfo) -> Outcome:
+def _to_outcome(result: CommandResult) -> Outcome:
     notes = [f"Exit code {result.exit_code}."]
     if result.timed_out:
         notes.append("It timed out and was killed. Allow it longer, or run it in the background.")
     if result.out_of_memory:
         notes.append("The sandbox ran out of memory, and a process was killed.")
     if result.truncated:
-        notes.append(
-            f"The middle of the output is lost: at most {MAX_OUTPUT >> 20} MiB of a stream are kept."
-        )
+        notes.append(TRUNCATED)
     summary = " ".join(notes + result.notices)
     return Outcome(summary, result.exit_code != 0, _output(result), exit_code=result.exit_code)
 
 
-def _output(result: ExecResult | CommandInfo) -> str:
-    streams = (result.stdout, result.stderr and f"[stderr]\n{result.stderr}")
+def _output(result: CommandResult) -> str:
+    streams = (result.stdout, f"[stderr]\n{result.stderr}" if result.stderr else "")
     return "\n".join(stream.removesuffix("\n") for stream in streams if stream)
 
 

@@ -23,7 +23,6 @@ KILL_TIMEOUT = 10
 POLL_INTERVAL = 0.25
 MAX_OUTPUT = 16 << 20
 
-
 CommandResult = ExecResult | CommandInfo
 
 
@@ -42,7 +41,7 @@ class Command:
             return await asyncio.shield(follower)
         except asyncio.CancelledError:
             if not is_detaching():
-                await self._kill(follower)  # to the daemon, a caller that leaves is no reason to end it
+                await self._kill(follower)  # the daemon does not end a command when its client disconnects
             raise
         finally:
             follower.cancel()
@@ -56,14 +55,14 @@ class Command:
         return await self._attach(text, shell, timeout)
 
     async def _attach(self, text: str, shell: str, timeout: float) -> CommandResult:
-        if self._started:  # a sandbox that has lost the id would take the command for a new one
+        if self._started:  # raises if the sandbox has forgotten the id, and so would run the command again
             await self._sandbox.command(self._id)
         try:
             return await self._stream(text, shell, timeout)
         except ConflictError as error:
             if error.code != "id_conflict":
                 raise
-        # An earlier run began it with another shell or timeout, so it cannot be joined, only watched.
+        # An earlier run started it with another shell or timeout, so it can only be polled, not joined.
         while (info := await self._sandbox.command(self._id)).state == "running":
             await asyncio.sleep(POLL_INTERVAL)
         return info
@@ -77,12 +76,12 @@ class Command:
                     self._on_output(event.data)
                 elif isinstance(event, ExitEvent):
                     result = event
-        return result  # the client raises if a stream ends without one
+        return result  # always set: the client raises if a stream ends without an exit event
 
     async def _kill(self, follower: asyncio.Task[CommandResult]) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(KILL_TIMEOUT):
                 while not follower.done():
-                    with suppress(SandboxdError):  # the request to start it may still be on its way
+                    with suppress(SandboxdError):  # the request to start the command may still be in flight
                         await self._sandbox.signal(self._id, "SIGKILL")
                     await asyncio.wait([follower], timeout=0.2)

@@ -2,18 +2,9 @@
 
 import inspect
 import re
+import typing
 from collections.abc import Callable
-from typing import (
-    Annotated,
-    Any,
-    Concatenate,
-    ParamSpec,
-    Protocol,
-    TypedDict,
-    Unpack,
-    get_type_hints,
-    overload,
-)
+from typing import Annotated, Any, Concatenate, ParamSpec, Protocol, TypedDict, Unpack, overload
 
 from pydantic import Field, PydanticUserError, create_model
 from pydantic_core import to_json
@@ -22,8 +13,11 @@ from ..blocking import invoke
 from ..context import ContextT, RunContext
 from ..errors import AgentError, ToolError
 from ..history.entries import Json
+from ..hooks import NeedsApproval
 from ..results import ToolCall
-from .base import INTERRUPTED, Input, Invocation, NeedsApproval, Outcome, Tool, define
+from ..runner.outcomes import INTERRUPTED, Outcome
+from ..runner.state import Invocation, Tool
+from .inputs import Input, define_tool, parse_input
 
 P = ParamSpec("P")
 
@@ -86,26 +80,24 @@ class _FunctionTool(Tool[Any]):
             raise AgentError(f"The tool {self.name} needs a docstring, which tells the model what it does.")
         try:
             self._input_model = create_model(self.name, __base__=Input, **self._fields())
-            self._schema = define(self.name, description, self._input_model)
+            self._schema = define_tool(self.name, description, self._input_model)
         except (PydanticUserError, NameError) as error:
             raise AgentError(f"The tool {self.name} has a type with no JSON schema: {error}") from error
 
     def _fields(self) -> dict[str, Any]:
-        hints, fields = get_type_hints(self._function, include_extras=True), {}
+        hints, fields = typing.get_type_hints(self._function, include_extras=True), {}
         for index, (name, parameter) in enumerate(inspect.signature(self._function).parameters.items()):
             hint = hints.get(name)
-            if hint is None or parameter.kind not in (
-                parameter.POSITIONAL_OR_KEYWORD,
-                parameter.KEYWORD_ONLY,
-            ):
+            is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if hint is None or not is_named:
                 raise AgentError(f"The parameter `{name}` of the tool {self.name} must be named and typed.")
             if isinstance(hint, type) and issubclass(hint, RunContext):
-                if index:
+                if index > 0:
                     raise AgentError(f"The context must be the first parameter of the tool {self.name}.")
                 self._injected[name] = self._context_type = hint
             elif hint is ToolCall:
                 self._injected[name] = hint
-            else:  # under an alias, since a model cannot have a field named `json` or `_id`
+            else:  # under an alias, since a pydantic model cannot have a field named `json` or `_id`
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"field_{name}"] = (Annotated[hint, Field(alias=name)], default)
         return fields
@@ -114,21 +106,16 @@ class _FunctionTool(Tool[Any]):
         return self._schema
 
     async def _run(self, invocation: Invocation) -> Outcome:
-        if isinstance(parsed := invocation.parse(self._input_model), Outcome):
-            return parsed
+        parsed = parse_input(invocation.call, self._input_model)
         arguments = {name.removeprefix("field_"): value for name, value in parsed}
-        arguments |= {
-            name: invocation.call if hint is ToolCall else invocation.run.context
-            for name, hint in self._injected.items()
-        }
+        for name, hint in self._injected.items():
+            arguments[name] = invocation.call if hint is ToolCall else invocation.run.context
         try:
             value = await invoke(self._function, **arguments)
-            return Outcome(
-                "", output=value if isinstance(value, str) else to_json(value, fallback=str).decode()
-            )
+            return Outcome(output=value if isinstance(value, str) else to_json(value, fallback=str).decode())
         except Exception as error:
             message = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-            return Outcome("", is_error=True, output=message, exception=error)
+            return Outcome(is_error=True, output=message, exception=error)
 
     async def _resume(self, invocation: Invocation) -> Outcome:
         return await self._run(invocation) if self._idempotent else INTERRUPTED

@@ -4,7 +4,9 @@ from pydantic import Field
 
 from ..context import RunContext
 from ..history.entries import Json
-from .base import Input, Invocation, Outcome, Tool, define
+from ..runner.outcomes import Outcome
+from ..runner.state import Invocation, Tool
+from .inputs import Input, define_tool, parse_input
 
 DESCRIPTION = """\
 Move the work to a fresh thread, when this one is long or full of what no longer matters. You go on there \
@@ -23,11 +25,10 @@ class Handoff(Tool[RunContext]):
     sequential = True
 
     def _definition(self) -> Json:
-        return define(self.name, DESCRIPTION, _Input)
+        return define_tool(self.name, DESCRIPTION, _Input)
 
     async def _run(self, invocation: Invocation) -> Outcome:
-        if isinstance(parsed := invocation.parse(_Input), Outcome):
-            return parsed
+        parsed = parse_input(invocation.call, _Input)
         if len(invocation.run.conversation.round) > 1:
             return Outcome("Not run: the other calls' results would be lost. Call it alone.", is_error=True)
         return Outcome("Handed off.", handoff=parsed.brief)

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 from ..context import RunContext
 from ..errors import AgentError, check_count
 from ..history.entries import Json
-from .base import Invocation, Outcome, Tool
+from ..runner.outcomes import Outcome
+from ..runner.state import Invocation, Tool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,7 @@ class WebSearch(Tool[RunContext]):
         place = {key: value for key, value in asdict(location or Location()).items() if value}
         self._options = {
             "max_uses": max_uses,
-            "user_location": place and {"type": "approximate", **place},
+            "user_location": {"type": "approximate", **place} if place else None,
             "allowed_domains": list(allowed_domains),
             "blocked_domains": list(blocked_domains),
         }

@@ -2,13 +2,16 @@
 
 import asyncio
 import hashlib
+import stat
 from pathlib import Path
 
 from sandboxd import AsyncSandbox, SandboxdError
 
 from ..context import RunContext
 from ..history.entries import Json
-from .base import Input, Invocation, Outcome, Tool, define
+from ..runner.outcomes import Outcome
+from ..runner.state import Invocation, Tool
+from .inputs import Input, define_tool, parse_input
 
 COPIES_DIR = "/tmp/agent-skills"
 MAX_FILES = 1000
@@ -22,22 +25,17 @@ class LoadSkill(Tool[RunContext]):
     name = "skill"
 
     def _definition(self) -> Json:
-        return define(self.name, "Load the instructions of one of your skills.", _Input)
+        return define_tool(self.name, "Load the instructions of one of your skills.", _Input)
 
     async def _run(self, invocation: Invocation) -> Outcome:
-        if isinstance(parsed := invocation.parse(_Input), Outcome):
-            return parsed
-        skills = invocation.run.workspace.skills
+        parsed = parse_input(invocation.call, _Input)
+        skills, sandbox = invocation.run.workspace.skills, invocation.run.sandbox
         if not (skill := skills.get(parsed.name)):
             return Outcome(
                 f"There is no skill {parsed.name!r}. You have: {', '.join(skills)}.", is_error=True
             )
         try:
-            folder = (
-                skill.folder
-                if skill.in_sandbox
-                else await _copy_to_sandbox(Path(skill.folder), invocation.run.sandbox)
-            )
+            folder = skill.folder if skill.in_sandbox else await _copy_to_sandbox(Path(skill.folder), sandbox)
             where = f" Its files are in {folder}." if folder else ""
         except (OSError, SandboxdError) as error:
             where = f" Its files could not be copied to the sandbox: {error}"
@@ -55,7 +53,7 @@ async def _copy_to_sandbox(folder: Path, sandbox: AsyncSandbox) -> str | None:
     target = f"{COPIES_DIR}/{hashlib.sha256(bytes(folder)).hexdigest()[:8]}/{folder.name}"
     for path in files:
         with path.open("rb") as file:
-            mode = 0o755 if path.stat().st_mode & 0o100 else 0o644
+            mode = 0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644
             await sandbox.write_file(f"{target}/{path.relative_to(folder).as_posix()}", file, mode=mode)
     return target
 
@@ -64,8 +62,12 @@ def _list_files(folder: Path) -> list[Path]:
     """Not hidden ones, such as .env and .git, nor links, which may lead out of the folder."""
     files: list[Path] = []
     for path in sorted(folder.iterdir()):
-        if not (path.name.startswith(".") or path.is_symlink()):
-            files += _list_files(path) if path.is_dir() else [path] * path.is_file()
+        if path.name.startswith(".") or path.is_symlink():
+            continue
+        if path.is_dir():
+            files += _list_files(path)
+        elif path.is_file():
+            files.append(path)
         if len(files) > MAX_FILES:
             raise OSError(f"there are over {MAX_FILES}.")
     return files

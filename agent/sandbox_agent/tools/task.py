@@ -15,14 +15,16 @@ from ..events import Subagent
 from ..history import forks
 from ..history.entries import Json
 from ..history.log import Log
-from ..prompt import workspace
+from ..hooks import NeedsApproval
 from ..prompt.instructions import SUBAGENT_INSTRUCTIONS
-from ..runner import turn
+from ..prompt.workspace import read_workspace
+from ..runner.outcomes import INTERRUPTED, ApprovalPending, Outcome
 from ..runner.output import OutputParser
 from ..runner.report import stop_report
-from ..runner.state import Run
+from ..runner.state import Invocation, Run, Tool
 from ..runner.tool_calls import abandon_calls
-from .base import INTERRUPTED, ApprovalPending, Input, Invocation, NeedsApproval, Outcome, Tool, define
+from ..runner.turn import begin_turn, run_turn
+from .inputs import Input, define_tool, parse_input
 
 DESCRIPTION = """\
 Give a self-contained task to a subagent, which has your tools and none of this conversation. You get only \
@@ -50,15 +52,14 @@ class Task(Tool[ContextT_contra]):
         self.needs_approval = needs_approval
 
     def _definition(self) -> Json:
-        return define(self.name, DESCRIPTION, _Input)
+        return define_tool(self.name, DESCRIPTION, _Input)
 
     async def _run(self, invocation: Invocation) -> Outcome:
-        if isinstance(parsed := invocation.parse(_Input), Outcome):
-            return parsed
+        parsed = parse_input(invocation.call, _Input)
         try:
             async with self._subagent_run(invocation, parsed.fork) as run:
-                await turn.begin_turn(run, None if run.conversation.turns else parsed.prompt)
-                result = await turn.run_turn(run, None)  # the parent's clock covers it
+                await begin_turn(run, None if run.conversation.turns else parsed.prompt)
+                result = await run_turn(run, None)  # the parent's time limit covers the subagent
         except SandboxdError as error:
             if invocation.run.callbacks.raised(error):
                 raise
@@ -70,15 +71,15 @@ class Task(Tool[ContextT_contra]):
             raise Stop(result.status, str(result.detail))
         await _delete_fork(invocation)
         invocation.run.conversation.sources |= run.conversation.sources
-        return Outcome("", is_error=result.status != "completed", output=result.text)
+        return Outcome(is_error=result.status != "completed", output=result.text)
 
     async def _resume(self, invocation: Invocation) -> Outcome:
         async with _open_log(invocation) as log:
             answer = log.conversation.answer if log.conversation.status == "completed" else None
         if answer is None:
             return await self._run(invocation)
-        await _delete_fork(invocation)  # it may be gone already, and must not be made again
-        return Outcome("", output=answer)
+        await _delete_fork(invocation)  # the fork may be gone already, and must not be made again
+        return Outcome(output=answer)
 
     async def _abandon(self, invocation: Invocation) -> Outcome:
         if invocation.call.input.get("fork"):
@@ -87,12 +88,10 @@ class Task(Tool[ContextT_contra]):
         with suppress(SandboxdError):
             async with self._subagent_run(invocation, fork=False) as run:
                 if run.conversation.open_calls:
-                    run.workspace = await workspace.read(run.sandbox, run.definition.skills, memory=False)
+                    run.workspace = await read_workspace(run.sandbox, run.definition.skills, memory=False)
                     await abandon_calls(run, "the run ended first.")
-                return replace(
-                    INTERRUPTED,
-                    output=stop_report(run.conversation, "interrupted", "The subagent was cut short."),
-                )
+                report = stop_report(run.conversation, "interrupted", "The subagent was cut short.")
+                return replace(INTERRUPTED, output=report)
         return INTERRUPTED
 
     @asynccontextmanager
@@ -111,9 +110,8 @@ class Task(Tool[ContextT_contra]):
                     context = replace(context, sandbox=sandbox)
                 else:  # custom tools get the kind of handle that they were written for
                     blocking = stack.enter_context(Client.of(sandbox))
-                    context = replace(
-                        context, sandbox=await invoke(blocking.sandbox, sandbox.name, create=False)
-                    )
+                    handle = await invoke(blocking.sandbox, sandbox.name, create=False)
+                    context = replace(context, sandbox=handle)
             yield replace(
                 parent,
                 definition=replace(
@@ -133,24 +131,20 @@ def subagent_conversation_id(call_id: str) -> str:
 
 
 def _open_log(invocation: Invocation) -> AbstractAsyncContextManager[Log]:
-    run = invocation.run
-    return Log.open(
-        run.definition.conversations._database,
-        subagent_conversation_id(invocation.id),
-        run.sandbox.name,
-        run.root,
-    )
+    run, id = invocation.run, subagent_conversation_id(invocation.call.id)
+    return Log.open(run.definition.database, id, run.sandbox.name, parent=run.root_id)
 
 
 def _fork_name(invocation: Invocation) -> str:
-    return forks.name(invocation.run.sandbox.name, invocation.id)
+    return forks.name(invocation.run.sandbox.name, invocation.call.id)
 
 
 async def _create_fork(invocation: Invocation) -> None:
+    run = invocation.run
     try:
-        await invocation.run.sandbox.fork(_fork_name(invocation), labels={forks.LABEL: invocation.run.root})
+        await run.sandbox.fork(_fork_name(invocation), labels={forks.LABEL: run.root_id})
     except ConflictError as error:
-        if error.code != "name_taken":  # by an earlier run of this same call
+        if error.code != "name_taken":  # an earlier run of this call has made the fork
             raise
 
 
