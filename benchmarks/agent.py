@@ -1,4 +1,4 @@
-"""What the loop adds to a round, with a scripted model and real commands."""
+"""Measures the time that the agent's loop adds to a round, with a scripted model and real commands."""
 
 import statistics
 import time
@@ -40,7 +40,7 @@ def run(daemon: Daemon) -> bool:
         )
         result = agent.run_sync("Count.", context=RunContext(box))
         assert (result.status, result.rounds) == ("completed", ROUNDS + 1), result
-        assert all(each["content"].startswith(f"{n}\n") for n, each in enumerate(model.results))
+        assert all(block["content"].startswith(f"{n}\n") for n, block in enumerate(model.results))
         extends = extend_each_other(model.requests)
         rounds = [(arrived - ready) * 1000 for (_, ready), (arrived, _) in pairwise(model.spans)]
 

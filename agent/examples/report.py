@@ -1,4 +1,4 @@
-"""A typed answer: python report.py SANDBOX"""
+"""Get a typed answer: python report.py SANDBOX"""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""An agent: defined once, and run from anywhere."""
+"""The `Agent` class: checks its settings, sets up each run, and hands the run to `runner`."""
 
 import asyncio
 import copy
@@ -53,19 +53,25 @@ MAX_PROMPT = 2_000_000
 
 
 class RunArguments(TypedDict, Generic[ContextT, OptionsT], total=False):
+    """The keyword arguments of `Agent.run`, `run_sync` and `stream`."""
+
     context: ContextT
-    """Needed unless `prepare_call` makes it."""
+    """What tools are handed. Required unless `prepare_call` provides it."""
     options: OptionsT | Mapping[str, Any]
     conversation: str | None
-    """The id of one to start or continue. Without it a new one starts."""
+    """The id of a conversation to start or continue. By default a new conversation starts."""
     approvals: Mapping[str, bool | Deny]
-    """For the calls in an earlier result's `pending`, by id."""
+    """The answers to the calls in an earlier result's `pending`, by call id."""
     on_event: Emit
-    """Called on the run's event loop, so it should not block."""
+    """Called with each event. It runs on the run's event loop, so it should not block."""
 
 
 class Agent(Generic[ContextT, OutputT, OptionsT]):
-    """Without `client`, the model is reached as the anthropic SDK reaches it by default."""
+    """A model with instructions and tools, which works in a sandbox.
+
+    An agent holds no state of any run, so it can serve many runs at once. Without `client`, the model is
+    reached through the anthropic SDK's default client.
+    """
 
     def __init__(
         self,
@@ -129,7 +135,7 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
     ) -> RunResult[OutputT]:
         """Work until the model is done or a limit is reached. Cancelling kills the commands in progress.
 
-        Without a prompt, it finishes the conversation's last turn.
+        Without a prompt, the run continues the conversation's last turn.
         """
         id, approvals = arguments.get("conversation"), arguments.get("approvals") or {}
         definition = self._definition
@@ -173,13 +179,13 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
     def run_sync(
         self, prompt: str | None = None, **arguments: Unpack[RunArguments[ContextT, OptionsT]]
     ) -> RunResult[OutputT]:
-        """As `run`, blocking."""
+        """Do the same as `run`, blocking."""
         return block_on(self.run(prompt, **arguments))
 
     async def stream(
         self, prompt: str | None = None, **arguments: Unpack[RunArguments[ContextT, OptionsT]]
     ) -> AsyncGenerator[Event, None]:
-        """As `run`, yielding its events. Closing the generator cancels the run."""
+        """Do the same as `run`, yielding its events. Closing the generator cancels the run."""
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
         on_event = arguments.get("on_event")
         arguments["on_event"] = queue.put_nowait
@@ -218,12 +224,13 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         force: bool = False,
         dry_run: bool = False,
     ) -> UndoResult:
-        """As `undo`, blocking."""
+        """Do the same as `undo`, blocking."""
         return block_on(self.undo(conversation, sandbox=sandbox, force=force, dry_run=dry_run))
 
     async def _resolve_settings(
         self, arguments: RunArguments[ContextT, OptionsT]
     ) -> tuple[str, str, Limits, RunContext]:
+        """Return a run's model, instructions, limits and context, after `prepare_call` has overridden any."""
         options: Any = arguments.get("options")
         if self._options:
             try:
@@ -249,6 +256,7 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
 
 
 def _index_tools(tools: Sequence[Tool[Any]], sequential: bool) -> dict[str, Tool[Any]]:
+    """Check the tools, and return them by name."""
     named = {tool.name: tool for tool in tools if isinstance(tool, Tool) and tool.name != "skill"}
     if len(named) != len(tools):
         raise AgentError(

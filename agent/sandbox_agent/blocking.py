@@ -1,4 +1,4 @@
-"""Crossing between blocking code and coroutines, both ways."""
+"""Runs coroutines from blocking code, and blocking functions from coroutines."""
 
 import asyncio
 import contextvars
@@ -23,12 +23,15 @@ _loop_lock = threading.Lock()
 
 @functools.cache
 def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One for each process, and never closed, since a client's connections are tied to their loop."""
+    """Return this process's event loop for blocking calls, which runs in a thread of its own.
+
+    The loop is never closed, because a client's connections are tied to their loop.
+    """
     loop = asyncio.new_event_loop()
 
     def serve() -> None:
         while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # its task has it too, and hands it to the caller
+            with suppress(SystemExit, KeyboardInterrupt):  # the task passes these on to its caller
                 loop.run_forever()
 
     threading.Thread(target=serve, name=THREAD_NAME, daemon=True).start()
@@ -36,6 +39,7 @@ def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
 
 
 def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the background loop, and wait for its result."""
     if threading.current_thread().name == THREAD_NAME:
         coroutine.close()
         raise AgentError("A blocking call here would wait for itself. In a coroutine, await `run` or `undo`.")
@@ -57,7 +61,10 @@ def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 async def invoke(function: Callable[..., T | Awaitable[T]], /, *args: object, **kwargs: object) -> T:
-    """Call the user's function. A blocking one gets a thread of its own, since a few would fill a pool."""
+    """Call a function that may be blocking or a coroutine function, and return its result.
+
+    A blocking function gets a thread of its own, because a few slow ones would fill a pool.
+    """
     if inspect.iscoroutinefunction(function):
         return cast(T, await function(*args, **kwargs))
     future: Future[T | Awaitable[T]] = Future()
@@ -66,7 +73,7 @@ async def invoke(function: Callable[..., T | Awaitable[T]], /, *args: object, **
     def call() -> None:
         try:
             future.set_result(function(*args, **kwargs))
-        except StopIteration as error:  # a future cannot carry it
+        except StopIteration as error:  # a future cannot hold StopIteration
             future.set_exception(RuntimeError(repr(error)))
         except BaseException as error:
             future.set_exception(error)

@@ -1,4 +1,4 @@
-"""What a run hands to its tools."""
+"""The context that a run hands to its tools and hooks."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -11,7 +11,10 @@ from .errors import AgentError, check_name
 
 @dataclass(frozen=True)
 class RunContext:
-    """The model never sees it. Subclass it to carry more, and the agent becomes an `Agent[YourContext]`."""
+    """The sandbox that a run works in, and any other data for tools and hooks. The model never sees it.
+
+    Subclass it to carry more data, and the agent's type becomes `Agent[YourContext]`.
+    """
 
     sandbox: Sandbox | AsyncSandbox
     _: KW_ONLY

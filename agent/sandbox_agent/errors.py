@@ -1,12 +1,4 @@
-"""What keeps a run from starting, and what ends one early.
-
-AgentError
-├── ConversationNotFoundError
-├── ConversationBusyError       it has a run in progress
-├── StorageError                the database of conversations cannot be used
-├── NoPriceError                a cost limit cannot be computed
-└── SandboxUsedError            undo would take back someone else's work too
-"""
+"""The agent's exceptions, and the checks of arguments that raise them."""
 
 import math
 import re
@@ -15,22 +7,24 @@ from pydantic import ValidationError
 
 
 class AgentError(Exception):
-    """A run cannot start, and the message says what to do. One that has started ends with a status."""
+    """A run cannot start, and the message says what to do. A run that has started ends with a status."""
 
 
 class ConversationNotFoundError(AgentError):
-    pass
+    """There is no conversation with the given id."""
 
 
 class ConversationBusyError(AgentError):
-    pass
+    """The conversation has a run in progress, in this process or another."""
 
 
 class StorageError(AgentError):
-    pass
+    """The database of conversations cannot be used."""
 
 
 class NoPriceError(AgentError):
+    """A cost limit is set, but the model's price is unknown."""
+
     def __init__(self, model: str) -> None:
         super().__init__(
             f"No price is known for {model}, so the cost limit cannot be kept. Give one (`prices=`, or "
@@ -40,15 +34,15 @@ class NoPriceError(AgentError):
 
 
 class SandboxUsedError(AgentError):
-    pass
+    """Someone else has used the sandbox since the turn began, so undo would take back their work too."""
 
 
 class ToolError(Exception):
-    """Raise it in a tool to give the model this message, and no more, as the call's failure."""
+    """Raise this in a tool to fail the call. The model gets the message, without the exception's name."""
 
 
 class Stop(Exception):
-    """Ends the run under `status`. Callers never see it."""
+    """Ends the run with `status`. `run_turn` turns it into a result, so callers never see it."""
 
     def __init__(self, status: str, detail: str) -> None:
         super().__init__(status, detail)
@@ -82,7 +76,7 @@ def check_amount(amount: float | None, what: str) -> None:
 
 
 def summarize_errors(error: ValidationError) -> str:
-    """On one line."""
+    """Describe the first ten validation errors on one line."""
     return "; ".join(
         f"`{'.'.join(map(str, problem['loc']))}`: {problem['msg']}" if problem["loc"] else problem["msg"]
         for problem in error.errors()[:10]

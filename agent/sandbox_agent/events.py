@@ -1,4 +1,4 @@
-"""What happens during a run. Later versions add events, so ignore those that you do not know."""
+"""The events of a run. Later versions add events, so ignore any type that you do not know."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,19 +24,23 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Text:
+    """A piece of the model's reply."""
+
     delta: str
     type: Literal["text"] = "text"
 
 
 @dataclass(frozen=True)
 class Thinking:
+    """A piece of the model's summarized thinking."""
+
     delta: str
     type: Literal["thinking"] = "thinking"
 
 
 @dataclass(frozen=True)
 class Retry:
-    """The reply so far is void, and is asked for again."""
+    """The request failed and is being sent again. Discard the text of the reply so far."""
 
     reason: str
     type: Literal["retry"] = "retry"
@@ -44,6 +48,8 @@ class Retry:
 
 @dataclass(frozen=True)
 class Search:
+    """A web search that the provider has run."""
+
     query: str
     sources: tuple[Source, ...]
     error: str | None
@@ -52,12 +58,16 @@ class Search:
 
 @dataclass(frozen=True)
 class ToolStart:
+    """A tool call has started, or is being resumed."""
+
     call: ToolCall
     type: Literal["tool_start"] = "tool_start"
 
 
 @dataclass(frozen=True)
 class ToolOutput:
+    """A piece of a running command's output."""
+
     call: ToolCall
     delta: str
     type: Literal["tool_output"] = "tool_output"
@@ -65,11 +75,11 @@ class ToolOutput:
 
 @dataclass(frozen=True)
 class ToolEnd:
-    """Also of a call that was refused, and so never started."""
+    """A tool call has its result. Also emitted for a call that was refused, and so never started."""
 
     call: ToolCall
     text: str
-    """What the model gets."""
+    """The result as the model gets it."""
     summary: str
     is_error: bool
     exit_code: int | None
@@ -78,17 +88,17 @@ class ToolEnd:
 
 @dataclass(frozen=True)
 class UsageUpdate:
-    """After each request to the model."""
+    """The tokens and cost of a request to the model. Emitted after each request."""
 
     usage: Usage
     total: Usage
-    """Of the run, with its subagents."""
+    """The usage of the run so far, including its subagents."""
     type: Literal["usage"] = "usage"
 
 
 @dataclass(frozen=True)
 class Notice:
-    """For people: a file that did not load, a limit that is near, a fresh thread."""
+    """A message for the user: a file did not load, a limit is near, or a fresh thread has started."""
 
     message: str
     type: Literal["notice"] = "notice"
@@ -105,7 +115,7 @@ class Subagent:
 
 @dataclass(frozen=True)
 class Finish:
-    """The last event, also of a run that is cancelled."""
+    """The run's result. This is always the last event, even if the run is cancelled."""
 
     result: RunResult[Any]
     type: Literal["finish"] = "finish"

@@ -1,4 +1,4 @@
-"""Where a caller's code steers a run. Each function may be blocking or a coroutine."""
+"""The types through which a caller's hooks steer a run. A hook may be blocking or a coroutine function."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ NeedsApproval = bool | Callable[[ToolCall, ContextT_contra], MaybeAwaited[bool]]
 
 @dataclass(frozen=True, kw_only=True)
 class CallSettings(Generic[ContextT]):
-    """From `prepare_call`, for one run. What is None stays as the agent, or the caller, has it."""
+    """What `prepare_call` returns for one run. A field left as None keeps the agent's or caller's value."""
 
     context: ContextT | None = None
     model: str | None = None
@@ -27,22 +27,22 @@ class CallSettings(Generic[ContextT]):
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """A request that is about to be made."""
+    """A request to the model that is about to be made."""
 
     number: int
-    """From 1, in this run."""
+    """Counts from 1 in each run."""
     conversation: str
     model: str
     tools: Sequence[str]
     messages: list[MessageParam]
-    """A copy."""
+    """A copy, so changing it has no effect."""
     usage: Usage
-    """Of the run so far."""
+    """The usage of the run so far."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StepChanges:
-    """From `prepare_step`, for one request. The stored history is not touched."""
+    """What `prepare_step` returns to change one request. The stored history does not change."""
 
     model: str | None = None
     tools: Sequence[str] | None = None
@@ -51,6 +51,8 @@ class StepChanges:
 
 @dataclass(frozen=True)
 class ToolResult:
+    """A tool call's result, as the `after_tool` hook receives it and may return it."""
+
     text: str
     is_error: bool = False
     exception: Exception | None = None
@@ -71,13 +73,16 @@ class Ask:
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks(Generic[ContextT_contra]):
-    """They see subagents too. What one raises ends the run, and reaches its caller."""
+    """Functions that are called around each request and each tool call, including those of subagents.
+
+    An exception in a hook ends the run, and is raised to the run's caller.
+    """
 
     before_step: Callable[[Step, ContextT_contra], MaybeAwaited[None]] | None = None
     after_step: Callable[[Step, Message, ContextT_contra], MaybeAwaited[None]] | None = None
-    """Once the reply is stored, before its calls run."""
+    """Called after the reply is stored and before its calls run."""
     before_tool: Callable[[ToolCall, ContextT_contra], MaybeAwaited[Deny | Ask | None]] | None = None
     after_tool: Callable[[ToolCall, ToolResult, ContextT_contra], MaybeAwaited[ToolResult | None]] | None = (
         None
     )
-    """What it returns is stored and sent instead."""
+    """A ToolResult that this hook returns is stored and sent in place of the tool's own."""

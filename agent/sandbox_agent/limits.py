@@ -1,4 +1,4 @@
-"""The bounds on one run, and the budget that it shares with its subagents."""
+"""The limits on a run and on the size of its prompt, and the budget that tracks a run against them."""
 
 import math
 import time
@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from .errors import Stop, check_amount, check_count
 from .results import Usage
 
-NEAR = 0.8
+NEAR = 0.8  # the fraction of the cost or time limit at which the model is warned
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """A run that reaches one ends with its name as the status. None lifts a limit."""
+    """The limits on one run. Reaching one ends the run with its name as the status. None lifts a limit."""
 
     max_rounds: int | None = 500
     """A round is one reply of the model, with the calls that it asks for."""
     max_cost: float | None = 10
-    """USD. No request starts once this is spent."""
+    """In USD. No request starts once this much is spent."""
     max_time: float | None = 4 * 3600
-    """Seconds, including every wait for the model and for commands."""
+    """In seconds, including every wait for the model and for commands."""
     repetition: int | None = 3
-    """Rounds in a row with the same calls and the same results."""
+    """The number of consecutive rounds with the same calls and results at which the run ends."""
 
     def __post_init__(self) -> None:
         check_count(self.max_rounds, "max_rounds")
@@ -32,6 +32,8 @@ class Limits:
 
 
 class Budget:
+    """Counts the rounds, cost and time of a run and its subagents."""
+
     def __init__(self, limits: Limits, on_spend: Callable[[Usage], None]) -> None:
         self.limits = limits
         self.rounds = 0
@@ -43,7 +45,7 @@ class Budget:
         self._started_at = time.monotonic()
 
     def take_round(self) -> None:
-        """Before the request, so that subagents working at once cannot overdraw."""
+        """Count a round, or raise Stop. Call it before the request, so subagents cannot overdraw."""
         if self.rounds == self.limits.max_rounds:
             rounds = "1 round" if self.rounds == 1 else f"{self.rounds} rounds"
             raise Stop("max_rounds", f"The limit of {rounds} was reached.")
@@ -60,7 +62,10 @@ class Budget:
         self._on_spend(usage)
 
     def near_limits(self, last_cost: float) -> dict[str, str]:
-        """The limits that are close, once a round is taken. The next costs about as much as the last."""
+        """Return a warning for each limit that is near, by the limit's name. Call it after `take_round`.
+
+        The next request is assumed to cost `last_cost`.
+        """
         limits, cost, elapsed = self.limits, self.usage.cost or 0, time.monotonic() - self._started_at
         warnings = {}
         if limits.max_rounds and self.rounds > limits.max_rounds - min(10, math.ceil(limits.max_rounds / 5)):
@@ -76,7 +81,7 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class ClearResults:
-    """Once a prompt has `after_tokens`, leave out all results but the last `keep`. Skills stay."""
+    """Once the prompt has `after_tokens`, omit all tool results but the last `keep` and loaded skills."""
 
     after_tokens: int = 80_000
     keep: int = 5
@@ -88,7 +93,7 @@ class ClearResults:
 
 @dataclass(frozen=True, kw_only=True)
 class Summarize:
-    """Once a prompt has `after_tokens`, go on in a fresh thread from the model's summary."""
+    """Once the prompt has `after_tokens`, continue in a fresh thread from the model's summary."""
 
     after_tokens: int = 150_000
 

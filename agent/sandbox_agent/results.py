@@ -1,4 +1,4 @@
-"""What a run gives back."""
+"""The result of a run, and the values in it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -11,7 +11,7 @@ OutputT = TypeVar("OutputT", default=str)
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """Tokens as the API counts them: `input_tokens` leaves out what went to or came from the cache."""
+    """Tokens and their cost. As in the API, `input_tokens` excludes cache reads and cache writes."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -30,29 +30,35 @@ class Usage:
         return self.cache_read_input_tokens / (self.prompt_tokens or 1)
 
     def __add__(self, other: "Usage") -> "Usage":
-        pairs = {
-            field.name: (getattr(self, field.name), getattr(other, field.name)) for field in fields(self)
-        }
-        sums: dict[str, Any] = {name: None if None in pair else sum(pair) for name, pair in pairs.items()}
+        sums: dict[str, Any] = {}
+        for field in fields(self):
+            pair = getattr(self, field.name), getattr(other, field.name)
+            sums[field.name] = None if None in pair else sum(pair)
         return Usage(**sums)
 
 
 @dataclass(frozen=True)
 class ToolCall:
+    """The model's request to use a tool."""
+
     id: str
-    """Ours, not the model's: no other call has it, and it is the same after a restart."""
+    """Made by the agent, not by the model. It is unique, and the same after a restart."""
     name: str
     input: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Source:
+    """A web page that a search found or the model cited."""
+
     url: str
     title: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult(Generic[OutputT]):
+    """How a run ended, and what it used."""
+
     status: str
     """`completed`, or the name of what ended the run. Not a closed set: later versions add names."""
     text: str
@@ -60,12 +66,12 @@ class RunResult(Generic[OutputT]):
     output: OutputT | None = None
     """The answer as the agent's `output_type`, if the status is `completed`."""
     detail: str | None = None
-    """For people: why the run did not complete."""
+    """Why the run did not complete, in words for the user."""
     conversation: str
-    """Give it to another run to go on from here."""
+    """The conversation's id. Pass it to another run to continue the conversation."""
     rounds: int
     usage: Usage
     sources: tuple[Source, ...] = ()
     """The pages that the model cited in this turn."""
     pending: tuple[ToolCall, ...] = ()
-    """With the status `needs_approval`, the calls that wait."""
+    """The calls that wait for approval, if the status is `needs_approval`."""

@@ -1,4 +1,4 @@
-"""The agent over HTTP, in the AI SDK's UI message stream. Only the names exported here are public."""
+"""Serves the agent over HTTP, as the AI SDK's UI message stream. Only the names exported here are public."""
 
 from .router import chat_router
 from .visitors import Visitor

@@ -1,14 +1,17 @@
-"""What a client sends. `useChat` sends all messages by default; only the last is believed."""
+"""The bodies of requests. `useChat` sends the whole history by default, but only its last message is used."""
 
 from typing import Literal
 
+from fastapi import Request
 from pydantic import BaseModel, Field
 
-from sandboxd import InvalidRequestError
+from sandboxd import InvalidRequestError, TooLargeError
 
 from ..agent import MAX_PROMPT
 from ..errors import check_text
 from ..hooks import Deny
+
+MAX_BODY = 32 << 20
 
 
 class Approval(BaseModel):
@@ -38,19 +41,18 @@ class ChatRequest(BaseModel):
     message_id: str | None = Field(default=None, alias="messageId")
 
     def prompt(self) -> str | None:
-        """None if the last message is the assistant's: its turn is then to go on."""
+        """Return the user's text. None means that the last message is the assistant's, whose turn goes on."""
         last = self._last()
         if self.trigger == "regenerate-message" or (last.role == "user" and self.message_id):
             raise _invalid("A turn changes files, so it cannot be edited or made again. Undo it, then send.")
         if last.role == "assistant":
             return None
-        if unsupported := [
-            part.type for part in last.parts if part.type != "text" and not part.type.startswith("data-")
-        ]:
-            raise _invalid(
-                f"A message holds text only, not a {unsupported[0]!r:.50}. Put files in the sandbox."
-            )
-        check_text(text := "\n\n".join(part.text for part in last.parts if part.type == "text"), "message")
+        for part in last.parts:
+            if part.type != "text" and not part.type.startswith("data-"):
+                kind = f"{part.type!r:.50}"
+                raise _invalid(f"A message holds text only, not a {kind}. Put files in the sandbox.")
+        text = "\n\n".join(part.text for part in last.parts if part.type == "text")
+        check_text(text, "message")
         if len(text) > MAX_PROMPT:
             raise _invalid(
                 f"The message has over {MAX_PROMPT:,} characters. Put it in a file in the sandbox."
@@ -58,6 +60,7 @@ class ChatRequest(BaseModel):
         return text
 
     def approvals(self) -> dict[str, bool | Deny]:
+        """Return the answers to approval requests in the last message, by call id."""
         answers = [part.approval for part in self._last().parts if part.state == "approval-responded"]
         return {
             answer.id: answer.approved or Deny(f"The user said: {answer.reason}" if answer.reason else "")
@@ -74,6 +77,22 @@ class ChatRequest(BaseModel):
 class UndoRequest(BaseModel, extra="forbid"):
     force: bool = False
     dry_run: bool = Field(default=False, alias="dryRun")
+
+
+async def read_body(request: Request) -> bytes:
+    """Read a JSON body of bounded size.
+
+    Requiring the content type protects an app that signs in by cookie: a cross-site form cannot send it.
+    """
+    if not request.headers.get("content-type", "").lower().startswith("application/json"):
+        raise _invalid("Send a JSON body, with `Content-Type: application/json`.")
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+        if len(body) > MAX_BODY:
+            detail = f"A body may have {MAX_BODY >> 20} MiB. Send only the new message."
+            raise TooLargeError("body_too_large", detail)
+    return bytes(body) or b"{}"
 
 
 def _invalid(detail: str) -> InvalidRequestError:

@@ -1,4 +1,7 @@
-"""A run's events as chunks of the UI message stream, version 1. Its clients refuse unknown fields."""
+"""Translates a run's events into chunks of the UI message stream, version 1.
+
+Clients of that protocol refuse unknown fields.
+"""
 
 import secrets
 from collections.abc import Iterator
@@ -25,16 +28,17 @@ FINISH_REASONS = {
 
 
 class ChunkTranslator:
-    """Of one turn, which is one message however many runs it takes."""
+    """Translates the events of one turn, which is one message however many runs it takes."""
 
     def __init__(self) -> None:
         self.usage = Usage()
         self._calls: set[str] = set()
         self._sources: set[str] = set()
-        self._open_part: tuple[str, str] | None = None  # the kind and id of the open part
+        self._open_part: tuple[str, str] | None = None  # its kind (text or reasoning) and id
         self._in_step = self._replied = False
 
     def translate(self, event: events.Event, parent: str | None = None) -> Iterator[Chunk]:
+        """Yield the chunks for an event. For a subagent's event, `parent` is the id of its `task` call."""
         match event:
             case events.Subagent(call, inner):
                 yield from self.translate(inner, call.id)
@@ -51,26 +55,22 @@ class ChunkTranslator:
                 yield {"type": "message-metadata", "messageMetadata": {"usage": usage_of(self.usage)}}
             case events.Retry(reason) if not parent:
                 yield from self._close_part()
-                yield {
-                    "type": "data-retry",
-                    "data": {"reason": reason, "void": self._in_step and self._replied},
-                }
+                void = self._in_step and self._replied
+                yield {"type": "data-retry", "data": {"reason": reason, "void": void}}
             case events.Notice(message):
                 yield from self._close_part()
                 yield {"type": "data-notice", "data": {"message": message}}
             case events.ToolStart(call):
                 yield from self.announce(call, parent)
             case events.ToolOutput(call, delta):
-                yield {
-                    "type": "data-output",
-                    "data": {"toolCallId": call.id, "delta": delta},
-                    "transient": True,
-                }
+                data = {"toolCallId": call.id, "delta": delta}
+                yield {"type": "data-output", "data": data, "transient": True}
             case events.ToolEnd(call):
                 yield from self.announce(call, parent)
                 yield _tool_result_chunk(event) | {"toolCallId": call.id}
 
     def announce(self, call: ToolCall, parent: str | None, **extra: object) -> Iterator[Chunk]:
+        """Yield the chunk that introduces a call, unless it has been yielded before."""
         if call.id not in self._calls:
             self._calls.add(call.id)
             chunk = {"toolCallId": call.id, "toolName": call.name, "input": call.input, **extra}
@@ -82,19 +82,17 @@ class ChunkTranslator:
         yield {"type": "tool-approval-request", "toolCallId": call.id, "approvalId": call.id}
 
     def cite(self, url: str, title: str) -> Iterator[Chunk]:
+        """Yield the chunk for a source, unless it has been yielded before."""
         if url not in self._sources:
             self._sources.add(url)
             yield {"type": "source-url", "sourceId": _new_id("source"), "url": url, "title": title}
 
     def finish(self, status: str, detail: str | None) -> Iterator[Chunk]:
         yield from self.end_step()
-        detail = FAILED if status == "error" else detail  # the app's own exception is not for its visitors
+        detail = FAILED if status == "error" else detail  # hide the app's exception from its visitors
         metadata = {"status": status, "detail": detail, "usage": usage_of(self.usage)}
-        yield {
-            "type": "finish",
-            "finishReason": FINISH_REASONS.get(status, "other"),
-            "messageMetadata": metadata,
-        }
+        reason = FINISH_REASONS.get(status, "other")
+        yield {"type": "finish", "finishReason": reason, "messageMetadata": metadata}
 
     def end_step(self) -> Iterator[Chunk]:
         yield from self._close_part()
@@ -103,7 +101,7 @@ class ChunkTranslator:
         self._in_step = self._replied = False
 
     def _ensure_step(self) -> Iterator[Chunk]:
-        """A step is a reply, with the calls that follow it."""
+        """Open a step unless the current reply has one. A step is a reply with the calls that follow it."""
         if self._replied or not self._in_step:
             yield from self.end_step()
             yield {"type": "start-step"}
@@ -136,11 +134,12 @@ class ChunkTranslator:
 
 
 def _new_id(kind: str) -> str:
-    """Not counted: a later run of the turn lacks the replies that were void, and would use an id again."""
+    """Return a random id. A counter would repeat ids, since a later run does not replay discarded replies."""
     return f"{kind}-{secrets.token_hex(6)}"
 
 
 def usage_of(usage: Usage) -> dict[str, float | None]:
+    """Return usage in the JSON form that clients get."""
     return {
         "cost": usage.cost,
         "cacheReadRatio": usage.cache_read_ratio,
@@ -150,7 +149,7 @@ def usage_of(usage: Usage) -> dict[str, float | None]:
 
 
 def _tool_result_chunk(end: events.ToolEnd) -> Chunk:
-    """A command that ran has an output, whatever its exit code."""
+    """Return a call's last chunk. A command that ran counts as output, whatever its exit code."""
     if end.summary.startswith(DENIED):
         return {"type": "tool-output-denied"}
     if end.is_error and end.exit_code is None:

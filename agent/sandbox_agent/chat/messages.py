@@ -1,4 +1,4 @@
-"""Chunks, added up to a message as a client of the stream would."""
+"""Builds the UI messages of stored turns."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -24,6 +24,7 @@ def start_chunk(turn: int) -> Chunk:
 
 
 def assistant_message(turn: int, chunks: Iterable[Chunk]) -> Message:
+    """Assemble a turn's chunks into a message, as a client of the stream would."""
     parts: list[dict[str, Any]] = []
     by_id: dict[str, dict[str, Any]] = {}
     metadata: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Errors as problem documents, like the daemon's, in an app whose handlers are not ours."""
+"""Turns errors into problem documents like the daemon's."""
 
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
@@ -10,36 +10,31 @@ from pydantic import ValidationError
 
 from sandboxd import SandboxdError, UnauthorizedError
 
-from ..errors import (
-    AgentError,
-    ConversationBusyError,
-    ConversationNotFoundError,
-    SandboxUsedError,
-    StorageError,
-    summarize_errors,
-)
+from .. import errors
 from .responses import json_response
 
 STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
-    ConversationNotFoundError: (404, "conversation_not_found"),
-    ConversationBusyError: (409, "conversation_busy"),
-    SandboxUsedError: (409, "sandbox_used"),
-    StorageError: (503, "storage_error"),
+    errors.ConversationNotFoundError: (404, "conversation_not_found"),
+    errors.ConversationBusyError: (409, "conversation_busy"),
+    errors.SandboxUsedError: (409, "sandbox_used"),
+    errors.StorageError: (503, "storage_error"),
 }
 
 
 class NotSignedInError(UnauthorizedError):
-    """The caller's token is at fault. Any other UnauthorizedError is about the server's own."""
+    """The visitor's token is missing or wrong. Any other UnauthorizedError concerns the server's token."""
 
 
 class ProblemRoute(APIRoute):
+    """A route that handles its own errors, because the app's exception handlers are not ours to set."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def handle_or_explain(request: Request) -> Response:
             try:
                 return await handle(request)
-            except (AgentError, SandboxdError, ValidationError) as error:
+            except (errors.AgentError, SandboxdError, ValidationError) as error:
                 return problem(error)
 
         return handle_or_explain
@@ -50,9 +45,9 @@ def problem(error: Exception) -> Response:
     if isinstance(error, SandboxdError):
         status, code = error.status, error.code
     if status == 401 and not isinstance(error, NotSignedInError):
-        # The daemon refused our token, which signing in again would not mend.
+        # The daemon refused our token, which signing in again would not fix.
         status, code = 502, "daemon_refused"
-    detail = f"{summarize_errors(error)}." if isinstance(error, ValidationError) else str(error)
+    detail = f"{errors.summarize_errors(error)}." if isinstance(error, ValidationError) else str(error)
     body = {"title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
     response = json_response(body, status, "application/problem+json")
     if status == 401:

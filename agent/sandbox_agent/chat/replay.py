@@ -1,4 +1,4 @@
-"""Stored turns, told again as the events that they were."""
+"""Replays stored turns as the events, and then the chunks, that their runs emitted."""
 
 from collections.abc import Container, Iterator
 from contextlib import suppress
@@ -17,13 +17,16 @@ from .chunks import Chunk, ChunkTranslator
 
 @dataclass
 class ChatTurn:
+    """One turn as the chat shows it."""
+
     prompt: str
     translator: ChunkTranslator = field(default_factory=ChunkTranslator)
     chunks: list[Chunk] = field(default_factory=list)
-    """All but how it ended, since it may go on."""
+    """The turn's chunks without its ending, since the turn may continue."""
     status: str = "unfinished"
     detail: str | None = None
     waiting: dict[str, tuple[ToolCall, str | None]] = field(default_factory=dict)
+    """Each call that waits for approval, by id, with the id of its parent `task` call if it has one."""
 
     def approval_requests(self, answered: Container[str] = ()) -> Iterator[Chunk]:
         for call, parent in self.waiting.values():
@@ -37,6 +40,7 @@ class ChatTurn:
 
 
 def read_turns(database: Database, id: str) -> list[ChatTurn]:
+    """Return a conversation's turns, or an empty list if it is not stored."""
     turns: list[ChatTurn] = []
     spent = Usage()
     for entry, conversation in _walk(database, id):
@@ -46,7 +50,7 @@ def read_turns(database: Database, id: str) -> list[ChatTurn]:
         elif entry.kind == "spent":
             spent += entry.usage
         elif turns:
-            if entry.kind in ("reply", "end"):  # not what an undone turn left
+            if entry.kind in ("reply", "end"):  # leaves out the cost of a later turn that was undone
                 turns[-1].translator.usage = spent
                 turns[-1].status, turns[-1].detail = conversation.status, getattr(entry, "detail", None)
             _replay_entry(database, turns[-1], entry, conversation, None)
@@ -54,7 +58,7 @@ def read_turns(database: Database, id: str) -> list[ChatTurn]:
 
 
 def _walk(database: Database, id: str) -> Iterator[tuple[entries.Entry, Conversation]]:
-    """Each entry, with the conversation just after it."""
+    """Yield each entry, with the conversation's state just after it."""
     with suppress(ConversationNotFoundError):
         with database.transaction() as db:
             _, stored = load(db, id)
@@ -67,6 +71,8 @@ def _walk(database: Database, id: str) -> Iterator[tuple[entries.Entry, Conversa
 def _replay_entry(
     database: Database, turn: ChatTurn, entry: entries.Entry, conversation: Conversation, parent: str | None
 ) -> None:
+    """Add an entry's chunks to `turn`. A `task` call brings in the chunks of its subagent."""
+
     def emit(event: events.Event) -> None:
         turn.chunks += turn.translator.translate(event, parent)
 
@@ -80,10 +86,11 @@ def _replay_entry(
         case entries.Progress(state="waiting"):
             call = conversation.uses[entry.call].call
             turn.waiting[call.id] = call, parent
-            turn.chunks += turn.translator.announce(call, parent)  # so that the next run does not
+            turn.chunks += turn.translator.announce(call, parent)  # so that the next run will not announce it
         case entries.Progress():
             turn.waiting.pop(entry.call, None)
-            emit(events.ToolStart(call := conversation.uses[entry.call].call))
+            call = conversation.uses[entry.call].call
+            emit(events.ToolStart(call))
             if call.name == "task" and not parent:
                 for subentry, subconversation in _walk(database, subagent_conversation_id(call.id)):
                     _replay_entry(database, turn, subentry, subconversation, call.id)
@@ -94,19 +101,16 @@ def _replay_entry(
 
 
 def _content_events(content: list[entries.Json]) -> Iterator[events.Event]:
-    queries = {
-        block["id"]: block["input"].get("query") for block in content if block["type"] == "server_tool_use"
-    }
+    inputs = {block["id"]: block["input"] for block in content if block["type"] == "server_tool_use"}
     for block in content:
         if block["type"] == "text":
             yield events.Text(block["text"])
         elif block["type"] == "thinking" and block["thinking"]:
             yield events.Thinking(block["thinking"])
         elif block["type"] == "web_search_tool_result":
-            query, results = str(queries.get(block["tool_use_id"]) or ""), block["content"]
-            if isinstance(results, list):
-                yield events.Search(
-                    query, tuple(Source(page["url"], page["title"]) for page in results), None
-                )
+            query = str(inputs.get(block["tool_use_id"], {}).get("query") or "")
+            if isinstance(results := block["content"], list):
+                sources = tuple(Source(page["url"], page["title"]) for page in results)
+                yield events.Search(query, sources, None)
             else:
                 yield events.Search(query, (), results["error_code"])

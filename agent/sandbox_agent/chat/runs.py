@@ -1,4 +1,4 @@
-"""Runs that belong to the server: they go on whoever leaves, and anyone can follow one from its start."""
+"""The runs in progress. They continue when a client disconnects, and any client can follow one."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from sandboxd import SandboxdError
 
 from .. import events
 from ..errors import AgentError
-from ..runner import detach
+from ..runner.turn import detach_event
 from .chunks import FAILED, Chunk
 from .messages import start_chunk
 from .replay import ChatTurn
@@ -20,10 +20,12 @@ logger = logging.getLogger(__name__)
 Work = Callable[[events.Emit], Awaitable[object]]
 
 DONE: Chunk = {"type": "[DONE]"}
+KEEP_ALIVE = 15  # seconds
+MAX_BATCH = 1000
 
 
 class LiveRun:
-    """`number` counts the conversation's turns before this one."""
+    """Buffers a run's chunks for its followers. `number` is the turn's index in the conversation."""
 
     def __init__(self, sandbox: str, number: int, turn: ChatTurn) -> None:
         self.sandbox, self.number, self.turn = sandbox, number, turn
@@ -37,19 +39,20 @@ class LiveRun:
         self._ended = False
 
     async def follow(self, *, whole_turn: bool) -> AsyncIterator[list[Chunk]]:
-        """Otherwise only what this run adds. An empty batch comes after 15 quiet seconds."""
+        """Yield batches of chunks: of the whole turn, or only of this run. An empty batch is a keep-alive."""
         position = 0 if whole_turn else self._first_new
         yield [start_chunk(self.number)]
         while position < len(self._chunks) or not self._ended:
             if position == len(self._chunks):
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(15):
+                    async with asyncio.timeout(KEEP_ALIVE):
                         await self._changed.wait()
-            batch = self._chunks[position : position + 1000]
+            batch = self._chunks[position : position + MAX_BATCH]
             position += len(batch)
             yield [chunk for chunk in batch if chunk]
 
     async def execute(self, work: Work) -> None:
+        """Do the run's work. An error that leaves the run without a result becomes an error chunk."""
         try:
             await work(self._on_event)
         except (AgentError, SandboxdError) as error:
@@ -59,7 +62,10 @@ class LiveRun:
             self._ending = self._ending or [{"type": "error", "errorText": FAILED}]
 
     def end(self, *, final: bool) -> None:
-        """Last, so that whoever hears of it finds the conversation free."""
+        """End the streams. Called last, so that a client which sees the end finds the conversation unlocked.
+
+        If not `final`, the streams break off with no ending, because the next process continues the turn.
+        """
         self._ended = True
         self._add([*(self._ending or [{"type": "abort"}]), DONE] if final else [])
 
@@ -69,11 +75,8 @@ class LiveRun:
             result = event.result
             for source in result.sources:
                 self._add(translator.cite(source.url, source.title))
-            self._ending += [
-                chunk
-                for call in result.pending
-                for chunk in translator.request_approval(call, self._parents.get(call.id))
-            ]
+            for call in result.pending:
+                self._ending += translator.request_approval(call, self._parents.get(call.id))
             self._ending += translator.finish(result.status, result.detail)
         elif event.type == "subagent" and event.event.type == "finish":
             self._parents |= {call.id: event.call.id for call in event.event.result.pending}
@@ -84,7 +87,7 @@ class LiveRun:
         for chunk in chunks:
             if chunk["type"] == "data-output":
                 self._output_positions[chunk["data"]["toolCallId"]].append(len(self._chunks))
-            elif chunk["type"].startswith("tool-output-"):  # it replaces the live output, which can be large
+            elif chunk["type"].startswith("tool-output-"):  # a result replaces the large live output
                 for position in self._output_positions.pop(chunk["toolCallId"], ()):
                     self._chunks[position] = None
             self._chunks.append(chunk)
@@ -93,6 +96,8 @@ class LiveRun:
 
 
 class Runs:
+    """The runs in progress in this process, by conversation id."""
+
     def __init__(self) -> None:
         self._runs: dict[str, tuple[LiveRun, asyncio.Task[None]]] = {}
         self._detaching = asyncio.Event()
@@ -102,25 +107,27 @@ class Runs:
 
     def start(self, id: str, run: LiveRun, work: Work) -> LiveRun:
         async def execute_detachably() -> None:
-            detach.detach_event.set(self._detaching)
+            detach_event.set(self._detaching)
             await run.execute(work)
 
         def on_done(_: object) -> None:
             del self._runs[id]
             run.end(final=not self._detaching.is_set())
 
-        self._runs[id] = run, (task := asyncio.create_task(execute_detachably()))
+        task = asyncio.create_task(execute_detachably())
+        self._runs[id] = run, task
         task.add_done_callback(on_done)
         return run
 
     async def stop(self, id: str) -> None:
         if id in self._runs:
-            if not (task := self._runs[id][1]).cancelling():  # a second would cut its clean-up short
+            _, task = self._runs[id]
+            if not task.cancelling():  # a second cancel would abort the clean-up
                 task.cancel()
             await asyncio.wait([task])
 
     async def detach_all(self) -> None:
-        """For the next process to take up."""
+        """Detach from all runs, leaving their turns for the next process to continue."""
         self._detaching.set()
         await asyncio.gather(*map(self.stop, list(self._runs)))
 

@@ -1,4 +1,4 @@
-"""`sandbox-agent serve`: the chat page, for whoever has the daemon's token."""
+"""`sandbox-agent serve`: serves the chat page to anyone who has the daemon's token."""
 
 import socket
 from collections.abc import Sequence
@@ -28,17 +28,15 @@ def serve(agent: Agent[Any, Any, Any], host: str, port: int, allowed_hosts: Sequ
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            await chats.runs.detach_all()  # first, which ends the streams that uvicorn would wait for
+            await chats.runs.detach_all()  # first, to end the streams that uvicorn would wait for
             await super().shutdown(sockets)
 
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        raise AgentError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Set --host or --port."
-        ) from error
+        message = f"Cannot listen on {host}:{port}: {error.strerror}. Set --host or --port."
+        raise AgentError(message) from error
     with listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"The chat (this link signs you in once): {auth.link(url)}", flush=True)

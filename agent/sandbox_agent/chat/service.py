@@ -1,4 +1,4 @@
-"""What can be done with conversations, within a request's reach."""
+"""The chat's operations on conversations, each limited to the scope of the request."""
 
 import asyncio
 from contextlib import suppress
@@ -14,6 +14,7 @@ from ..events import Emit
 from ..history.store import ConversationInfo
 from ..history.undo import UndoResult
 from ..hooks import Deny
+from ..prompt.workspace import MAX_MEMORY, MEMORY_FILE, read_start
 from .chunks import usage_of
 from .messages import Message, assistant_message, user_message
 from .replay import ChatTurn, read_turns
@@ -21,9 +22,12 @@ from .runs import LiveRun, Runs
 from .visitors import Scope
 
 MAX_LISTED = 200
+Approvals = dict[str, bool | Deny]
 
 
 class ChatService:
+    """Runs and reads conversations. An `id` is the client's, and a `key` is the id that is stored."""
+
     def __init__(self, agent: Agent[Any, Any, Any], client: AsyncClient) -> None:
         self.runs = Runs()
         self.client = client
@@ -32,21 +36,16 @@ class ChatService:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def send(
-        self,
-        scope: Scope,
-        id: str,
-        sandbox: str | None,
-        prompt: str | None,
-        approvals: dict[str, bool | Deny],
+        self, scope: Scope, id: str, sandbox: str | None, prompt: str | None, approvals: Approvals
     ) -> LiveRun:
+        """Start a run: for a new turn if there is a prompt, and otherwise to continue the last turn."""
         async with self._lock(key := scope.stored_id(id)):
             info, requested = await self._find(scope, key), scope.sandbox(sandbox)
             if self.runs.get(key):
                 raise ConversationBusyError("This conversation has a run in progress. Wait, or stop it.")
             if not (name := info.sandbox if info else requested):
-                raise InvalidRequestError(
-                    "invalid_request", "A conversation's first message names its `sandbox`."
-                )
+                detail = "A conversation's first message names its `sandbox`."
+                raise InvalidRequestError("invalid_request", detail)
             if requested not in (None, name):
                 raise ConflictError("other_sandbox", f"This conversation belongs to the sandbox {name!r}.")
             if prompt is None and (not info or info.status in ("completed", "empty")):
@@ -54,7 +53,7 @@ class ChatService:
             return await self._start(scope, key, name, info.turns if info else 0, prompt, approvals)
 
     async def follow(self, scope: Scope, id: str) -> LiveRun | None:
-        """A turn that an earlier process left unfinished goes on now."""
+        """Return the run in progress, if any. A turn that an earlier process left unfinished is resumed."""
         async with self._lock(key := scope.stored_id(id)):
             info = await self._find(scope, key)
             if (run := self.runs.get(key)) or not info or info.status != "unfinished":
@@ -68,7 +67,7 @@ class ChatService:
         await self.runs.stop(scope.stored_id(id))
 
     async def read(self, scope: Scope, id: str) -> dict[str, Any]:
-        """Without the assistant's message of a turn in progress, which the stream gives whole."""
+        """Return a conversation with its messages. A reply in progress is left to the stream."""
         key, name = scope.stored_id(id), await self._sandbox_of(scope, id)
         run, info = self.runs.get(key), await self._find(scope, key)
         turns = (await asyncio.to_thread(read_turns, self._database, key))[: run.number if run else None]
@@ -77,15 +76,15 @@ class ChatService:
             messages.append(user_message(number, turn.prompt))
             if turn.status != "unfinished" or run or turn is not turns[-1]:
                 messages.append(assistant_message(number, [*turn.chunks, *turn.ending()]))
-        messages += [user_message(run.number, run.turn.prompt)] if run else []
+        if run:
+            messages.append(user_message(run.number, run.turn.prompt))
         summary = self._summary(scope, info) if info else {"id": id, "sandbox": name, "status": "running"}
         return summary | {"messages": messages}
 
     async def list(self, scope: Scope, sandbox: str | None) -> list[dict[str, Any]]:
-        found = await asyncio.to_thread(
-            self._agent.conversations._list, scope.sandbox(sandbox), MAX_LISTED, scope.prefix
-        )
-        return [self._summary(scope, info) for info in found]
+        conversations, name = self._agent.conversations, scope.sandbox(sandbox)
+        infos = await asyncio.to_thread(conversations._list, name, MAX_LISTED, scope.prefix)
+        return [self._summary(scope, info) for info in infos]
 
     async def undo(self, scope: Scope, id: str, *, force: bool, dry_run: bool) -> UndoResult:
         sandbox = await self.client.sandbox(await self._sandbox_of(scope, id), create=False)
@@ -97,41 +96,48 @@ class ChatService:
             sandbox = await self.client.sandbox(name, create=False)
         await asyncio.to_thread(self._agent.conversations.delete, scope.stored_id(id), sandbox=sandbox)
 
+    async def read_memory(self, scope: Scope, requested: str | None) -> str | None:
+        """Return the memory file's text, or None if there is none. This does not wake the sandbox."""
+        if not (name := scope.sandbox(requested)):
+            raise InvalidRequestError("invalid_request", "Name the `sandbox`.")
+        with suppress(NotFoundError):
+            sandbox = await self.client.sandbox(name, create=False)
+            if (info := await sandbox.info()).state == "running":
+                parts = sandbox.stream_file(MEMORY_FILE)
+            elif info.snapshot:
+                parts = self.client.snapshot(info.snapshot).stream_file(MEMORY_FILE)
+            else:
+                return None
+            return (await read_start(parts, MAX_MEMORY)).decode("utf-8-sig", "replace")
+        return None
+
     async def _start(
-        self,
-        scope: Scope,
-        key: str,
-        name: str,
-        turns: int,
-        prompt: str | None,
-        approvals: dict[str, bool | Deny],
+        self, scope: Scope, key: str, name: str, turns: int, prompt: str | None, approvals: Approvals
     ) -> LiveRun:
         def prepare() -> tuple[int, ChatTurn]:
-            with self._database.lock(key):  # so that a run in another process is an error now, not a chunk
-                return (
-                    (turns, ChatTurn(prompt)) if prompt else (turns - 1, read_turns(self._database, key)[-1])
-                )
+            with self._database.lock(key):  # a run in another process gives an HTTP error, not a chunk
+                if prompt:
+                    return turns, ChatTurn(prompt)
+                return turns - 1, read_turns(self._database, key)[-1]
 
         async def work(emit: Emit) -> None:
             visitor = scope.visitor
             await self._agent.run(
                 prompt,
                 context=visitor.context(sandbox) if visitor else RunContext(sandbox),
-                options=visitor and visitor.options,
+                options=visitor.options if visitor else None,
                 conversation=key,
                 approvals={} if prompt else approvals,
                 on_event=emit,
             )
 
         number, turn = await asyncio.to_thread(prepare)
-        turn.chunks += turn.approval_requests(
-            approvals
-        )  # or whoever joins would take those calls to be running
+        turn.chunks += turn.approval_requests(approvals)  # or unanswered calls would look as if they ran
         sandbox = await self.client.sandbox(name, create=bool(prompt), wake=False)
         return self.runs.start(key, LiveRun(name, number, turn), work)
 
     async def _find(self, scope: Scope, key: str) -> ConversationInfo | None:
-        """Refuses one that is in another sandbox."""
+        """Return the stored conversation, if any. Raises if its sandbox is outside the scope."""
         if run := self.runs.get(key):
             scope.sandbox(run.sandbox)
         try:
@@ -142,7 +148,8 @@ class ChatService:
         return info
 
     async def _sandbox_of(self, scope: Scope, id: str) -> str:
-        if found := await self._find(scope, key := scope.stored_id(id)) or self.runs.get(key):
+        key = scope.stored_id(id)
+        if found := await self._find(scope, key) or self.runs.get(key):
             return found.sandbox
         raise ConversationNotFoundError(f"There is no conversation {id!r}.")
 

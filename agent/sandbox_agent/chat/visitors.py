@@ -1,4 +1,4 @@
-"""Whose request it is, and so which conversations and which sandbox it may touch."""
+"""Who makes a request, and so which conversations and which sandbox the request may use."""
 
 import hashlib
 import re
@@ -13,15 +13,15 @@ from ..errors import check_name, check_text
 
 @dataclass(frozen=True, kw_only=True)
 class Visitor:
-    """What your dependency returns. To refuse a request, it raises instead."""
+    """The user of a request, as your dependency returns it. To refuse a request, the dependency raises."""
 
     owner: str
-    """Each owner has conversations of their own, whatever ids they choose."""
+    """Identifies the user. Each owner's conversations are separate, whatever ids the owners choose."""
     sandbox: str
-    """Its name. It is created at the first message if there is none."""
+    """The name of the user's sandbox. The first message creates the sandbox if it does not exist."""
     context: Callable[[AsyncSandbox], RunContext] = RunContext
     options: object = None
-    """For an agent with an `options_type`."""
+    """The options of each run, for an agent with an `options_type`."""
 
     def __post_init__(self) -> None:
         check_text(self.owner, "owner")
@@ -30,15 +30,17 @@ class Visitor:
 
 @dataclass(frozen=True)
 class Scope:
-    """With no visitor it is the operator's, who has every sandbox and conversation."""
+    """What a request may use. Without a visitor it is the operator's scope, which includes everything."""
 
     visitor: Visitor | None
 
     @property
     def prefix(self) -> str:
+        """The prefix of the stored ids of this visitor's conversations."""
         return f"{hashlib.sha256(self.visitor.owner.encode()).hexdigest()[:32]}@" if self.visitor else ""
 
     def stored_id(self, id: str) -> str:
+        """Check a client's conversation id, and return the id under which the conversation is stored."""
         max_length = 128 - len(self.prefix)
         if len(id) > max_length or not re.fullmatch(r"[\w@][\w.@-]*", id, re.ASCII):
             detail = f"An id is 1 to {max_length} of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash."
@@ -46,6 +48,7 @@ class Scope:
         return self.prefix + id
 
     def sandbox(self, requested: str | None) -> str | None:
+        """Return the name of the sandbox to use. Raises if a visitor has requested any but their own."""
         if not self.visitor:
             return requested
         if requested not in (None, self.visitor.sandbox):

@@ -1,4 +1,4 @@
-"""The commands."""
+"""The commands of `sandbox-agent`."""
 
 import json
 from collections.abc import Iterator
@@ -8,8 +8,6 @@ from typing import Annotated, Any
 
 import typer
 from pydantic_core import to_jsonable_python
-from rich.table import Table
-from rich.text import Text
 
 from sandboxd import Client, NotFoundError, SandboxdError
 
@@ -22,18 +20,20 @@ from ..runner.report import describe_call
 from . import options
 from .chat import ApprovalPolicy, Chat
 from .display import Display
-from .reports import format_cost, show_history, show_undo
-from .screen import Screen, escape_controls
+from .reports import format_cost, show_conversations, show_history, show_undo
+from .screen import Screen
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 conversations_app = typer.Typer(no_args_is_help=True, help="List, show or delete conversations.")
 app.add_typer(conversations_app, name="conversations")
 
-ROUNDS, COST, TIME = (
-    f"{n:g}" for n in (DEFAULT_LIMITS.max_rounds, DEFAULT_LIMITS.max_cost, DEFAULT_LIMITS.max_time)
-)
+ROUNDS = f"{DEFAULT_LIMITS.max_rounds:g}"
+COST = f"{DEFAULT_LIMITS.max_cost:g}"
+TIME = f"{DEFAULT_LIMITS.max_time:g}"
 
-Id = Annotated[str, typer.Argument(help="The conversation.")]
+Id = Annotated[str, typer.Argument(help="The conversation's id.")]
+Prompt = Annotated[str | None, typer.Argument(help="Without it, finish the conversation's last turn.")]
+Force = Annotated[bool, typer.Option("--force", help="Even if someone else has used the sandbox.")]
 
 
 @app.callback()
@@ -45,9 +45,7 @@ def commands() -> None:
 def run(
     cli_context: typer.Context,
     name: options.Name,
-    task: Annotated[
-        str | None, typer.Argument(help="Without it, finish the conversation's last turn.")
-    ] = None,
+    task: Prompt = None,
     conversation: options.Conversation = None,
     latest: options.Continue = False,
     model: options.ModelName = DEFAULT_MODEL,
@@ -71,9 +69,8 @@ def run(
     approvals = dict.fromkeys(approve or (), True) | dict.fromkeys(deny or (), False)
     try:
         limits = options.parse_limits(max_rounds, max_cost, max_time)
-        agent = options.make_agent(
-            model, limits, price, ask or bool(approvals), tools, skills, summarize_after
-        )
+        ask = ask or bool(approvals)
+        agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
         conversation = _choose_conversation(agent, name, conversation, latest)
         if task is not None:
             check_text(task, "task")
@@ -98,7 +95,7 @@ def run(
         command = options.resume_command(cli_context)
         screen.line(f"Answer with: {command} --conversation {result.conversation} --approve CALL")
     elif result.status == "completed" and not result.rounds and not as_json:
-        screen.write_reply(result.text)  # it was stored already
+        screen.write_reply(result.text)  # an earlier run completed the turn, so nothing streamed
     screen.end_line()
     if as_json:
         print(json.dumps(asdict(result) | {"usage": _usage_json(result.usage)}))
@@ -128,11 +125,11 @@ def chat(
     with _exit_on_error(Screen(markdown=True)) as screen:
         limits = options.parse_limits(max_rounds, max_cost, max_time)
         policy = ApprovalPolicy()
-        agent = options.make_agent(model, limits, price, ask and policy, tools, skills, summarize_after)
+        needs_approval = policy if ask else False
+        agent = options.make_agent(model, limits, price, needs_approval, tools, skills, summarize_after)
         conversation = _choose_conversation(agent, name, conversation, latest)
-        Chat(agent, _run_context(name, shell, screen), conversation, screen, policy).run_repl(
-            options.resume_command(cli_context)
-        )
+        context = _run_context(name, shell, screen)
+        Chat(agent, context, conversation, screen, policy).run_repl(options.resume_command(cli_context))
 
 
 @app.command()
@@ -165,9 +162,7 @@ def serve(
 @app.command()
 def undo(
     conversation: Id,
-    force: Annotated[
-        bool, typer.Option("--force", help="Even if someone else has used the sandbox.")
-    ] = False,
+    force: Force = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be taken back.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -190,42 +185,30 @@ def list_conversations(
     name: Annotated[str | None, typer.Argument(help="Only those of this sandbox.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """The most recently used first."""
+    """List conversations, the most recently used first."""
     with _exit_on_error(Screen()) as screen:
         infos = Conversations().list(sandbox=name)
         if as_json:
-            return print(
-                json.dumps([to_jsonable_python(info) | {"usage": _usage_json(info.usage)} for info in infos])
-            )
-        table = Table(box=None, pad_edge=False)
-        for title in ("ID", "SANDBOX", "STATUS", "TURNS", "COST", "USED", "TITLE"):
-            table.add_column(title, no_wrap=title != "TITLE")
-        for info in infos:
-            used = f"{info.updated_at.astimezone():%Y-%m-%d %H:%M}"
-            cells = (
-                info.id,
-                info.sandbox,
-                info.status,
-                str(info.turns),
-                format_cost(info.usage),
-                used,
-                info.title,
-            )
-            table.add_row(*(Text(escape_controls(cell)) for cell in cells))
-        return screen.out.print(table) if infos else screen.line("There are no conversations.")
+            items = [to_jsonable_python(info) | {"usage": _usage_json(info.usage)} for info in infos]
+            print(json.dumps(items))
+        else:
+            show_conversations(screen, infos)
 
 
 @conversations_app.command()
 def show(conversation: Id, as_json: options.Json = False) -> None:
-    """Its messages."""
+    """Show a conversation's messages."""
     with _exit_on_error(Screen(markdown=True)) as screen:
         messages = Conversations().messages(conversation)
-        return print(json.dumps(messages)) if as_json else show_history(screen, messages)
+        if as_json:
+            print(json.dumps(messages))
+        else:
+            show_history(screen, messages)
 
 
 @conversations_app.command()
 def rm(conversation: Id) -> None:
-    """Delete it, with its lines in the sandbox's conversations.jsonl."""
+    """Delete a conversation, and its lines in the sandbox's conversations.jsonl."""
     with _exit_on_error(Screen()) as screen:
         conversations = Conversations()
         try:
@@ -237,6 +220,7 @@ def rm(conversation: Id) -> None:
 
 
 def _choose_conversation(agent: Agent, name: str, conversation: str | None, latest: bool) -> str | None:
+    """Return the conversation that --conversation or --continue names, or None for a new one."""
     if conversation is not None:
         check_name(conversation, "conversation id")
         if latest:

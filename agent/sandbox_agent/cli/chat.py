@@ -1,4 +1,4 @@
-"""`sandbox-agent chat`."""
+"""`sandbox-agent chat`: a conversation in the terminal."""
 
 import re
 import sys
@@ -30,21 +30,27 @@ COMMANDS = {
     "/help": "this list",
     "/exit": "leave; so does Ctrl-D",
 }
-RECAP_MESSAGES = 6  # messages
+RECAP_MESSAGES = 6
 
 
 @dataclass
 class ApprovalPolicy:
-    """Whether commands wait. One that need not must not end the run, since its limits would start afresh."""
+    """The `needs_approval` callback for --ask.
+
+    Once the user has answered "always", calls must stop waiting, instead of being approved one by one. Each
+    wait ends the run, and the next run's limits would start afresh.
+    """
 
     always: bool = False
-    """The user has approved all that is to come."""
+    """Whether the user has approved all later calls."""
 
     def __call__(self, call: ToolCall, context: RunContext) -> bool:
         return not self.always
 
 
 class Chat:
+    """Reads the user's lines, and runs a turn or a slash command for each."""
+
     def __init__(
         self,
         agent: Agent,
@@ -67,11 +73,9 @@ class Chat:
             )
 
     def run_repl(self, resume_command: str) -> None:
-        """`again` is the command that starts such a chat."""
-        name = self._context.sandbox.name
-        self._screen.line(
-            f"Conversation {self._id} in {name}. /help lists commands; Ctrl-C stops a turn.", "dim"
-        )
+        """Chat until the user leaves. `resume_command` is the command line that resumes this chat."""
+        where = f"Conversation {self._id} in {self._context.sandbox.name}."
+        self._screen.line(f"{where} /help lists commands; Ctrl-C stops a turn.", "dim")
         with suppress(EOFError):
             self._report_errors(self._recap)
             while True:
@@ -89,6 +93,7 @@ class Chat:
             self._screen.end_line()
 
     def _recap(self) -> None:
+        """Show the last messages of an existing conversation, and continue its last turn if unfinished."""
         with suppress(ConversationNotFoundError):
             show_history(self._screen, self._agent.conversations.messages(self._id)[-RECAP_MESSAGES:])
             status = self._agent.conversations.get(self._id).status
@@ -128,6 +133,7 @@ class Chat:
         return self._screen.line("There is no stopped turn to go on with.", "red")
 
     def _run_turn(self, prompt: str | None) -> None:
+        """Run a turn to its end, asking the user whenever calls wait for approval."""
         display = Display(self._screen)
         approvals: dict[str, bool | Deny] = {}
         self._last_turn = Usage()
@@ -162,16 +168,14 @@ class Chat:
         total = Usage()
         with suppress(ConversationNotFoundError):
             total = self._agent.conversations.get(self._id).usage
-        self._screen.line(
-            f"Last turn:    {format_usage(self._last_turn)}\nConversation: {format_usage(total)}"
-        )
+        self._screen.line(f"Last turn:    {format_usage(self._last_turn)}")
+        self._screen.line(f"Conversation: {format_usage(total)}")
 
     def _undo(self, force: bool) -> None:
         sandbox = self._context.sandbox
         try:
-            show_undo(
-                self._screen, sandbox.name, self._agent.undo_sync(self._id, sandbox=sandbox, force=force)
-            )
+            undone = self._agent.undo_sync(self._id, sandbox=sandbox, force=force)
+            show_undo(self._screen, sandbox.name, undone)
         except ConversationNotFoundError:
             self._screen.line("There is no turn to undo.", "red")
         except SandboxUsedError as error:

@@ -1,4 +1,4 @@
-"""Showing a run's events."""
+"""Shows a run's events in the terminal."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ MAX_SHOWN_OUTPUT = 8_000  # characters of each call
 
 
 class Display:
+    """An `on_event` callback. It labels calls [1], [2] and so on, and holds the run's `result` at the end."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._labels: dict[str, str] = {}
@@ -30,13 +32,12 @@ class Display:
                 self._show_activity(event, "")
 
     def _show_activity(self, event: events.Event, parent: str) -> None:
-        """All but the words, which of a subagent are not shown."""
+        """Show any event but text and thinking, which are hidden for subagents. `parent` prefixes labels."""
         screen = self._screen
         match event:
             case events.Subagent(call, inner):
-                self._show_activity(
-                    inner, f"{self._labels[call.id].strip('[]')}." if call.id in self._labels else ""
-                )
+                prefix = f"{self._labels[call.id].strip('[]')}." if call.id in self._labels else ""
+                self._show_activity(inner, prefix)
             case events.Retry(reason):
                 screen.line(f"{reason} Trying again.", "yellow")
             case events.Notice(message):
@@ -74,9 +75,8 @@ class Display:
         for source in result.sources:
             self._screen.line(f"Source: {source.title} {source.url}", "dim")
         if result.status not in ("completed", "needs_approval"):
-            first, _, calls = result.text.partition("\nThe model last said:")[0].partition(
-                "\n"
-            )  # shown above
+            report = result.text.partition("\nThe model last said:")[0]  # that text is on the screen already
+            first, _, calls = report.partition("\n")
             self._screen.line(first, "red")
             if result.status.startswith(("max_", "repetition")):
                 self._screen.line(calls, "dim")

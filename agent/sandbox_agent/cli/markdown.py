@@ -1,4 +1,4 @@
-"""Markdown as it streams. Finished blocks are printed once, and only the last is redrawn."""
+"""Renders Markdown as it streams. Finished blocks are printed once, and only the last block is redrawn."""
 
 import time
 
@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.markdown import Markdown
 from rich.segment import Segment
 
-REDRAW_INTERVAL = 0.05
+FPS = 20  # redraws per second
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 
@@ -29,14 +29,12 @@ class MarkdownStream:
     def add(self, text: str) -> None:
         self._unfinished += text
         if not self._live:
-            self._live = Live(
-                self, console=self._console, transient=True, refresh_per_second=1 / REDRAW_INTERVAL
-            )
+            self._live = Live(self, console=self._console, transient=True, refresh_per_second=FPS)
             self._live.start()
         if time.monotonic() >= self._next_split:
             began = time.monotonic()
             self._print_finished()
-            self._next_split = time.monotonic() + max(REDRAW_INTERVAL, 10 * (time.monotonic() - began))
+            self._next_split = time.monotonic() + max(1 / FPS, 10 * (time.monotonic() - began))
 
     def close(self) -> None:
         text, self._unfinished = self._unfinished, ""
@@ -47,7 +45,7 @@ class MarkdownStream:
             self._console.print(_render(text))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """The end of the open block, since what scrolls off the screen cannot be redrawn."""
+        """Render the end of the unfinished block, since lines that scroll off cannot be redrawn."""
         for line in console.render_lines(_render(self._unfinished), options, pad=False)[2 - console.height :]:
             yield from line
             yield Segment.line()

@@ -38,7 +38,7 @@ MaxCost = Annotated[str, typer.Option(metavar="USD|none", help="Stop once this m
 MaxTime = Annotated[str, typer.Option(metavar="SECONDS|none", help="Stop after this long.")]
 PriceText = Annotated[
     str | None,
-    typer.Option("--price", metavar="IN,OUT[,READ[,WRITE]]", help="The model's, in USD per million tokens."),
+    typer.Option("--price", metavar="IN,OUT[,READ[,WRITE]]", help="The price, in USD per million tokens."),
 ]
 Shell = Annotated[
     str | None, typer.Option(help="Work in this named shell, with its directory and variables.")
@@ -59,10 +59,10 @@ AGENT_OPTIONS |= {"shell", "tools", "skills", "ask"}
 
 def parse_limits(rounds: str, cost: str, time: str) -> Limits:
     def number(text: str, flag: str, kind: type) -> Any:
+        if text.lower() == "none":
+            return None
         try:
-            return (
-                None if text.lower() == "none" else kind(text.removeprefix("$") if "cost" in flag else text)
-            )
+            return kind(text.removeprefix("$") if flag == "--max-cost" else text)
         except ValueError:
             what = "a whole number" if kind is int else "a number"
             raise AgentError(f"{flag} takes {what} or `none`, not {text!r}.") from None
@@ -83,23 +83,17 @@ def make_agent(
     skills: list[Path] | None,
     summarize_after: int | None,
 ) -> Agent:
-    """Refuses all that it can, so that a mistake leaves no sandbox behind."""
+    """Build the agent. The key and the price are checked here, so that a mistake creates no sandbox."""
     client, prices = default_client(), {model: _parse_price(price)} if price else {}
     if limits.max_cost and not Prices(prices, "anthropic").knows(model):
         raise NoPriceError(model)
-    available: dict[ExtraTool, Tool] = {
-        ExtraTool.task: Task(),
-        ExtraTool.handoff: Handoff(),
-        ExtraTool.web_search: WebSearch(),
-    }
+    available: dict[str, Tool] = {tool.name: tool for tool in (Task(), Handoff(), WebSearch())}
+    extra_tools = [available[extra] for extra in ExtraTool if extra in (extras or ())]
     return Agent(
         model=model,
         limits=limits,
         prices=prices,
-        tools=[
-            Bash(needs_approval=ask),
-            *(tool for extra, tool in available.items() if extra in (extras or ())),
-        ],
+        tools=[Bash(needs_approval=ask), *extra_tools],
         skills=skills or (),
         summarize=None if summarize_after is None else Summarize(after_tokens=summarize_after),
         client=client,
@@ -107,7 +101,10 @@ def make_agent(
 
 
 def resume_command(context: typer.Context) -> str:
-    """The command that goes on with the same agent, up to the conversation: these options are not stored."""
+    """Return the command line that continues with the same agent, except for --conversation.
+
+    The agent's options are not stored with a conversation, so they must be given again.
+    """
     words = ["sandbox-agent", str(context.info_name), context.params["name"]]
     for option in context.command.params:
         value = context.params.get(str(option.name))

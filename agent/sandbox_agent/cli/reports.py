@@ -1,14 +1,17 @@
-"""Usage, an undo and past messages, for people."""
+"""Formats usage, the result of an undo, conversations and messages for the terminal."""
 
 from collections.abc import Sequence
 from typing import Any, cast
 
 from anthropic.types import MessageParam
+from rich.table import Table
+from rich.text import Text
 
+from ..history.store import ConversationInfo
 from ..history.undo import UndoResult
 from ..results import ToolCall, Usage
 from ..runner.report import describe_call
-from .screen import Screen
+from .screen import Screen, escape_controls
 
 MAX_LISTED_PATHS = 40
 
@@ -36,6 +39,19 @@ def show_undo(screen: Screen, sandbox: str, undone: UndoResult, *, dry_run: bool
     screen.line(undone.warning, console=screen.out)
     if not dry_run:
         screen.line(f"To get the files back: sandboxd rollback {sandbox} {undone.replaced_snapshot}", "dim")
+
+
+def show_conversations(screen: Screen, infos: Sequence[ConversationInfo]) -> None:
+    if not infos:
+        return screen.line("There are no conversations.")
+    table = Table(box=None, pad_edge=False)
+    for title in ("ID", "SANDBOX", "STATUS", "TURNS", "COST", "USED", "TITLE"):
+        table.add_column(title, no_wrap=title != "TITLE")
+    for info in infos:
+        cost, used = format_cost(info.usage), f"{info.updated_at.astimezone():%Y-%m-%d %H:%M}"
+        cells = info.id, info.sandbox, info.status, str(info.turns), cost, used, info.title
+        table.add_row(*(Text(escape_controls(cell)) for cell in cells))
+    return screen.out.print(table)
 
 
 def show_history(screen: Screen, messages: Sequence[MessageParam]) -> None:

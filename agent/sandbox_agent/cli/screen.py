@@ -1,4 +1,4 @@
-"""Writing to the terminal. The model's text goes to stdout, all else to stderr, and nothing is acted on."""
+"""Writes to the terminal: the model's text to stdout and all else to stderr, with control codes escaped."""
 
 import re
 
@@ -11,23 +11,25 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 def escape_controls(text: str) -> str:
-    """`text`, with all that a terminal would act on spelled out."""
+    """Return `text` with every character that a terminal would act on replaced by its escape."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], re.sub(r"\r\n?", "\n", text))
 
 
 class Screen:
+    """The terminal. Text from a different source always starts on a new line."""
+
     def __init__(self, *, text_to_stdout: bool = True, markdown: bool = False) -> None:
         self.err = Console(stderr=True)
         self.out = Console() if text_to_stdout else self.err
         if not self.out.is_terminal:
             self.out.width = 200  # so that a table in a pipe keeps its ids whole
         self.source: object = None
-        """Whose text was written last."""
+        """What wrote the last text: "model", a call's id, or another marker."""
         self._markdown = MarkdownStream(self.out) if markdown and self.out.is_terminal else None
         self._mid_line: Console | None = None
 
     def write_reply(self, text: str) -> None:
-        """The model's words."""
+        """Write a piece of the model's reply."""
         if not self._markdown:
             return self.write("model", text, console=self.out)
         if self.source != "model":

@@ -1,1 +1,1 @@
-"""Conversations: the entries that are stored, what they add up to, and the database that holds them."""
+"""Stores conversations: their entries, the state that these add up to, and what they leave in a sandbox."""

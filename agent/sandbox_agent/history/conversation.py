@@ -1,4 +1,7 @@
-"""What a conversation's entries add up to. A live run and a resumed one get there by the same steps."""
+"""The state of a conversation, computed from its entries.
+
+A live run and a resumed run reach that state in the same way, by passing each entry to `Conversation.add`.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -19,7 +22,7 @@ CUT_OFF = "[Not run: your reply reached max_tokens and was cut off. Do the work 
 
 @dataclass
 class ToolUse:
-    """A call that the model asked for, and how far it has come."""
+    """A tool call in a conversation, with its progress and its result so far."""
 
     call: ToolCall
     tool_use_id: str
@@ -28,14 +31,17 @@ class ToolUse:
 
     @property
     def state(self) -> str | None:
+        """`waiting` for approval, `started`, or None if the call has been neither."""
         return self.progress.state if self.progress else None
 
 
 class Conversation:
+    """The state that a list of entries adds up to."""
+
     def __init__(self, id: str, key: str, stored: list[Entry]) -> None:
         self.id = id
         self.key = key
-        """Unique, which ids are not over time: callers choose them, and may use one again."""
+        """A unique key. The id is not unique over time, because callers choose ids and may reuse them."""
         self.entries: list[Entry] = []
         self.usage = Usage()
         self.status = "unfinished"
@@ -45,6 +51,7 @@ class Conversation:
 
         # Reset by each turn.
         self.uses: dict[str, ToolUse] = {}
+        """The turn's tool calls, by call id."""
         self.sources: dict[str, Source] = {}
         self.last_text = ""
 
@@ -52,13 +59,15 @@ class Conversation:
         self.system: list[str] = []
         self.messages = Messages()
         self.thinking_bases: dict[str, str] = {}
+        """The basis of each thinking block that can still be sent, by signature. See `model/thinking.py`."""
         self.reply: entries.Reply | None = None
-        """The last, unless a prompt has come since."""
+        """The last reply, or None if a prompt has followed it."""
         self.round: list[ToolUse] = []
+        """The calls of that reply."""
         self.handoff: str | None = None
         self.prompt_tokens = 0
         self.tokens_after: dict[Compaction, int | None] = {}
-        """How large the prompt was just after it was last made smaller, by each means."""
+        """The prompt's size after the last compaction by each method. None until the next reply tells."""
 
         self._notes: list[str] = []
         for entry in stored:
@@ -71,20 +80,22 @@ class Conversation:
 
     @property
     def open_calls(self) -> list[ToolUse]:
+        """The calls of the last reply that have no result yet."""
         return [use for use in self.round if not use.result]
 
     @property
     def answer(self) -> str | None:
-        """If the model has ended its turn."""
-        return (
-            text_of(self.reply.content) if self.reply and self.reply.stop_reason in FINISHED_REASONS else None
-        )
+        """The text of the last reply if the model has ended its turn, and otherwise None."""
+        reply = self.reply
+        return text_of(reply.content) if reply and reply.stop_reason in FINISHED_REASONS else None
 
     @property
     def awaits_reply(self) -> bool:
+        """Whether the messages can be sent as they are, without another prompt."""
         return self.messages.ends_with_user or bool(self.reply and self.reply.stop_reason in PAUSED_REASONS)
 
     def add(self, entry: Entry) -> None:
+        """Apply one entry to the state."""
         self.entries.append(entry)
         match entry:
             case entries.Turn():
@@ -118,7 +129,7 @@ class Conversation:
                 self.status = entry.status
 
     def request_messages(self) -> list[Json]:
-        """The messages of the next request."""
+        """Return the messages for the next request, with any notes that have not been sent yet."""
         if not (self._notes and self.messages.ends_with_user):
             return self.messages.items
         messages = Messages()
@@ -133,16 +144,13 @@ class Conversation:
         content = reply.content if continues else finalized(reply.content)
         self.messages.add("assistant", content)
         self.reply, self.status, self.prompt_tokens = reply, "unfinished", reply.prompt_tokens
-        self.tokens_after = {
-            method: size or reply.prompt_tokens for method, size in self.tokens_after.items()
-        }
+        for method, size in self.tokens_after.items():
+            self.tokens_after[method] = size or reply.prompt_tokens
         self.last_text = text_of(content) or self.last_text
         self.sources |= {source.url: source for source in sources_of(content)}
         for signature in reply.dropped:
             self.thinking_bases.pop(signature, None)
-        self.thinking_bases |= {
-            signature: reply.basis for signature in map(signature_of, content) if signature
-        }
+        self.thinking_bases |= dict.fromkeys(filter(None, map(signature_of, content)), reply.basis)
 
         self.round = _tool_uses(reply, content)
         self.uses |= {use.call.id: use for use in self.round}
@@ -153,6 +161,7 @@ class Conversation:
                 self._add_result(entries.Result(call=use.call.id, text=why, summary=why[1:-1], is_error=True))
 
     def _add_result(self, result: entries.Result) -> None:
+        """Record a result. The round's results become one user message, once every call has its own."""
         self.uses[result.call].result = result
         self.handoff = result.handoff or self.handoff
         if not self.open_calls:
@@ -164,7 +173,7 @@ def text_of(content: list[Json]) -> str:
 
 
 def passages(content: list[Json]) -> list[str]:
-    """Citations split a passage into blocks, and a search comes between two passages."""
+    """Return a reply's stretches of text. Citations split a passage into blocks, and a search ends it."""
     runs = groupby(content, lambda block: block["type"] == "text")
     return ["".join(block["text"] for block in blocks) for is_text, blocks in runs if is_text]
 

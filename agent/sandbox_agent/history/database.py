@@ -1,4 +1,4 @@
-"""The connection: migrations, transactions, and locks that end with their process."""
+"""Connects to the database of conversations: migrations, transactions and locks."""
 
 import hashlib
 import threading
@@ -23,6 +23,8 @@ _migration_lock = threading.Lock()  # Alembic's context is global
 
 
 class Database:
+    """A SQLite file or a PostgreSQL database, migrated on first use. Its failures raise StorageError."""
+
     def __init__(self, url: str | URL) -> None:
         try:
             url = make_url(url)
@@ -50,6 +52,7 @@ class Database:
 
     @contextmanager
     def lock(self, conversation: str) -> Iterator[None]:
+        """Hold a conversation's lock, or raise ConversationBusyError. A process that dies loses it."""
         busy = f"Conversation {conversation!r} has a run in progress. Wait, or stop it."
         digest = hashlib.sha256(conversation.encode()).digest()[:7]
         with self._translate_errors():
@@ -75,7 +78,7 @@ class Database:
                     connection.execute(select(func.pg_advisory_unlock_all()))
 
     def check_at_start(self) -> None:
-        """Refuse an unusable pooler now. A database that is away is left for its first use to report."""
+        """Refuse an unusable connection pooler now. An unreachable database is reported at its first use."""
         with suppress(exc.DBAPIError):
             self._check_pooler()
 

@@ -1,4 +1,4 @@
-"""The stored format. A conversation is a list of these, and every later version must read them."""
+"""The stored format. A conversation is a list of these entries, and every later version must read them."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,18 +11,18 @@ ThreadReason = Literal["start", "handoff", "summary"]
 
 
 class Turn(BaseModel):
-    """Comes before all that a user's message leads to. Undo cuts here."""
+    """The first entry of a turn. Undo removes this entry and all that follow it."""
 
     kind: Literal["turn"] = "turn"
     prompt: str
     sandbox_id: str
     snapshot: str | None
     alone_since: AwareDatetime | None
-    """The sandbox's `caller_since`, if we were its caller."""
+    """The sandbox's `caller_since` when the turn began, if this conversation was its latest caller."""
 
 
 class Thread(BaseModel):
-    """The messages start afresh: at the beginning, after a handoff, or from a summary."""
+    """Starts the messages afresh: at the beginning, after a handoff, or from a summary."""
 
     kind: Literal["thread"] = "thread"
     system: list[str]
@@ -30,12 +30,14 @@ class Thread(BaseModel):
 
 
 class Tools(BaseModel):
+    """The tool definitions that requests carry from here on."""
+
     kind: Literal["tools"] = "tools"
     definitions: list[Json]
 
 
 class Prompt(BaseModel):
-    """A message in the user's role: theirs, or one of ours that calls for a reply."""
+    """A message in the user's role: from the user, or from the agent when it needs another reply."""
 
     kind: Literal["prompt"] = "prompt"
     text: str
@@ -68,7 +70,7 @@ class Facts(BaseModel, extra="allow"):
 
 
 class Note(BaseModel):
-    """`text` goes with the next user message. `facts` are what the model now knows, to compare with later."""
+    """Tells the model `text` with the next user message, and records the `facts` that it then knows."""
 
     kind: Literal["note"] = "note"
     text: str | None = None
@@ -76,20 +78,26 @@ class Note(BaseModel):
 
 
 class Reply(BaseModel):
+    """A complete reply of the model."""
+
     kind: Literal["reply"] = "reply"
     key: str
+    """A random value from which the ids of the reply's calls are derived."""
     content: list[Json]
     stop_reason: str
     model: str
     prompt_tokens: int
     allowed: list[str] | None
-    """The tools that `prepare_step` left."""
+    """The tools that `prepare_step` allowed for this reply, or None for all tools."""
     basis: str
+    """The hash of all that preceded the reply. See `model/thinking.py`."""
     dropped: list[str]
-    """Thinking that was left out of its request, and so of all later ones."""
+    """The signatures of thinking that was left out of this reply's request, and so of all later requests."""
 
 
 class Progress(BaseModel):
+    """Marks a tool call as waiting for approval, or as started."""
+
     kind: Literal["progress"] = "progress"
     call: str
     state: Literal["waiting", "started"]
@@ -98,6 +106,8 @@ class Progress(BaseModel):
 
 
 class Result(BaseModel):
+    """The result of a tool call. The model gets `text`."""
+
     kind: Literal["result"] = "result"
     call: str
     text: str
@@ -105,23 +115,27 @@ class Result(BaseModel):
     is_error: bool
     exit_code: int | None = None
     path: str | None = None
-    """Of the file with the whole output."""
+    """The file in the sandbox that has the whole output, if the output was cut."""
     handoff: str | None = None
 
 
 class Cleared(BaseModel):
-    """All results but the last `keep` are left out of later requests."""
+    """Leaves all tool results so far, except the last `keep`, out of later requests."""
 
     kind: Literal["cleared"] = "cleared"
     keep: int
 
 
 class Spent(BaseModel):
+    """The usage of one request, which may be a subagent's or a failed one, or the total of an undone turn."""
+
     kind: Literal["spent"] = "spent"
     usage: Usage
 
 
 class End(BaseModel):
+    """The end of a run."""
+
     kind: Literal["end"] = "end"
     status: str
     detail: str | None = None

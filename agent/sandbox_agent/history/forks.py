@@ -1,4 +1,8 @@
-"""The copies of a sandbox that subagents work in. One outlasts its run if that waits, or is killed."""
+"""Names and deletes the forks of a sandbox that subagents work in.
+
+A fork outlasts its run if the run waits for approval or is killed, so forks are labelled with their
+conversation.
+"""
 
 from contextlib import suppress
 

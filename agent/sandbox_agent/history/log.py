@@ -1,4 +1,4 @@
-"""A conversation that is open for writing, under its lock."""
+"""Loads a conversation's entries from the database, and appends new ones."""
 
 import asyncio
 import uuid
@@ -27,6 +27,8 @@ _DELETE = delete(tables.entries)
 
 
 class Log:
+    """A conversation that is locked and open for writing."""
+
     conversation: Conversation
 
     def __init__(self, database: Database, sandbox: str, parent: str | None) -> None:
@@ -41,7 +43,7 @@ class Log:
     async def open(
         cls, database: Database, id: str, sandbox: str, parent: str | None = None
     ) -> AsyncIterator["Log"]:
-        """A new conversation is stored from its first `save`."""
+        """Lock and load a conversation. A new conversation is not stored until its first `save`."""
         check_name(id, "conversation id")
         log, stack = cls(database, sandbox, parent), ExitStack()
         try:
@@ -54,18 +56,19 @@ class Log:
             await closed
 
     def add(self, *new: Entry) -> None:
-        """They count at once, and are stored with the next `save`."""
+        """Apply entries to the conversation now. They are stored by the next `save`."""
         for entry in new:
             self.conversation.add(entry)
 
     async def save(self, *new: Entry) -> None:
+        """Add the entries, and store all that are not stored yet, in one transaction."""
         self.add(*new)
         conversation = self.conversation
         end, summary = len(conversation.entries), _summary(conversation)
         await self._in_thread(lambda: self._write(conversation, self._stored_count, end, summary))
 
     async def remove_from(self, turn: entries.Turn) -> None:
-        """Remove a turn and all after it. What it cost stays."""
+        """Remove a turn and all entries after it. Their cost stays in the conversation's total."""
         old = self.conversation
         position = next(index for index, entry in enumerate(old.entries) if entry is turn)
         spent = sum((entry.usage for entry in old.entries[position:] if entry.kind == "spent"), Usage())
@@ -74,7 +77,7 @@ class Log:
         await self._in_thread(lambda: self._write(new, position, position + 1, _summary(new)))
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """It runs to its end even if the run is cancelled."""
+        """Run `work` in the log's thread. It runs to its end even if the run is cancelled."""
         return asyncio.shield(asyncio.wrap_future(self._thread.submit(work)))
 
     def _load(self, id: str) -> None:
@@ -90,6 +93,7 @@ class Log:
         self._stored_count = len(self.conversation.entries)
 
     def _write(self, conversation: Conversation, start: int, end: int, summary: dict[str, Any]) -> None:
+        """Store the entries from `start` to `end`, replacing any that are stored at or after `start`."""
         if start == end:
             return
         id, now = conversation.id, datetime.now(UTC).replace(tzinfo=None)
@@ -112,7 +116,7 @@ class Log:
 
 
 def load(db: Connection, id: str) -> tuple[str, Conversation]:
-    """With the name of its sandbox."""
+    """Return the name of a conversation's sandbox, and the conversation."""
     if not (row := db.execute(select(tables.conversations).where(tables.conversations.c.id == id)).first()):
         raise ConversationNotFoundError(f"There is no conversation {id!r}.")
     columns = tables.entries.c

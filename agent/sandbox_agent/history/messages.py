@@ -1,4 +1,4 @@
-"""One thread's messages, kept to the API's rules. A message is replaced, never changed in place."""
+"""Builds a thread's messages according to the rules of the Messages API."""
 
 from collections.abc import Container, Sequence
 
@@ -9,6 +9,11 @@ CLEARED = "[This old result was cleared to save room.]"
 
 
 class Messages:
+    """The messages of one thread.
+
+    A message is replaced and never changed in place, because `ThinkingFilter` caches by identity.
+    """
+
     def __init__(self) -> None:
         self.items: list[Json] = []
 
@@ -18,6 +23,7 @@ class Messages:
 
     @property
     def search_pending(self) -> bool:
+        """Whether the last reply asked for a search that the provider has yet to run."""
         index = self._last_reply_index()
         return index is not None and bool(pending_searches(self.items[index]["content"]))
 
@@ -26,17 +32,17 @@ class Messages:
             self.items.append({"role": role, "content": blocks})
 
     def add_prompt(self, texts: Sequence[str]) -> None:
-        """A search that was still to run is given up: only results may follow one."""
+        """Add a user message. A pending search is dropped first, because only tool results may follow it."""
         if (index := self._last_reply_index()) is not None:
             content = self.items[index]["content"]
-            if (remaining := finalized(content)) != content:
-                self.items[index : index + 1] = (
-                    [{"role": "assistant", "content": remaining}] if remaining else []
-                )
+            if not (remaining := finalized(content)):
+                del self.items[index]
+            elif remaining != content:
+                self.items[index] = {"role": "assistant", "content": remaining}
         self.add("user", [{"type": "text", "text": text} for text in texts])
 
     def attach(self, notes: Sequence[str]) -> None:
-        """To the last message, which is the user's."""
+        """Add notes to the last message, the user's. While a search is pending they go inside a result."""
         *blocks, last = self.items[-1]["content"]
         if self.search_pending:
             blocks.append(last | {"content": "\n".join([last["content"], *notes])})
@@ -45,6 +51,7 @@ class Messages:
         self.items[-1] = {"role": "user", "content": blocks}
 
     def clear_results(self, keep: int, spared_tools: Container[str]) -> None:
+        """Blank old tool results, except the last `keep`, those not yet sent and those of `spared_tools`."""
         blocks = [block for message in self.items for block in message["content"]]
         uses = [block for block in blocks if block["type"] == "tool_use"]
         unread = sum(block["type"] == "tool_result" for block in self.items[-1]["content"])
@@ -64,13 +71,13 @@ class Messages:
 
 
 def pending_searches(content: list[Json]) -> set[str]:
-    """The searches of a reply that the provider has yet to run."""
+    """Return the ids of a reply's searches that the provider has yet to run."""
     requested = {block["id"] for block in content if block["type"] == "server_tool_use"}
     return requested - {block.get("tool_use_id") for block in content}
 
 
 def finalized(content: list[Json]) -> list[Json]:
-    """A reply that will not go on. The API refuses one with a search still to run, or ending in thinking."""
+    """Trim a reply that will not be continued. The API refuses a pending search, and thinking at the end."""
     ids = pending_searches(content)
     remaining = [block for block in content if block.get("id") not in ids]
     while remaining and signature_of(remaining[-1]):

@@ -1,4 +1,4 @@
-"""The stored conversations, as callers see them."""
+"""The public interface to stored conversations: get, list, read and delete."""
 
 import os
 from dataclasses import dataclass
@@ -22,12 +22,14 @@ from .tables import conversations, entries
 
 @dataclass(frozen=True, kw_only=True)
 class ConversationInfo:
+    """A summary of a stored conversation."""
+
     id: str
     sandbox: str
     title: str
     """The start of its first message."""
     status: str
-    """That of its last run; `unfinished` if that is in progress or was killed; `empty` if all is undone."""
+    """The last run's status; `unfinished` if it is in progress or was killed; `empty` if all is undone."""
     turns: int
     usage: Usage
     created_at: datetime
@@ -35,7 +37,10 @@ class ConversationInfo:
 
 
 class Conversations:
-    """`url` defaults to SANDBOXD_AGENT_DATABASE_URL, then to SQLite in the data folder. Its methods block."""
+    """The stored conversations. All methods block.
+
+    `url` defaults to SANDBOXD_AGENT_DATABASE_URL, and then to a SQLite file in the data folder.
+    """
 
     def __init__(self, url: str | None = None) -> None:
         default = URL.create("sqlite", database=str(data_dir() / "conversations.db"))
@@ -49,7 +54,7 @@ class Conversations:
         raise ConversationNotFoundError(f"There is no conversation {id!r}.")
 
     def messages(self, id: str) -> list[MessageParam]:
-        """The whole history in the API's form, also what a handoff, a summary or clearing left behind."""
+        """Return the whole history in the API's form, including earlier threads and cleared results."""
         check_name(id, "conversation id")
         with self._database.transaction() as db:
             _, stored = load(db, id)
@@ -62,7 +67,10 @@ class Conversations:
         return cast(list[MessageParam], earlier + replayed.messages.items)
 
     def delete(self, id: str, *, sandbox: Sandbox | AsyncSandbox | None = None) -> None:
-        """With `sandbox`, also its lines in conversations.jsonl, its long outputs and any forks."""
+        """Delete a conversation, with those of its subagents.
+
+        With `sandbox`, also delete its lines in conversations.jsonl, its long outputs and its forks.
+        """
         check_name(id, "conversation id")
         with self._database.lock(id):
             info = self.get(id)
@@ -77,12 +85,7 @@ class Conversations:
                 db.execute(delete(entries).where(entries.c.conversation.in_(family_ids)))
                 db.execute(delete(conversations).where(family))
 
-    def list(self, *, sandbox: str | None = None, limit: int | None = None) -> list[ConversationInfo]:
-        """The most recently used first."""
-        check_count(limit, "limit")
-        return self._list(sandbox, limit, "")
-
-    def _list(self, sandbox: str | None, limit: int | None, prefix: str) -> "Infos":
+    def _list(self, sandbox: str | None, limit: int | None, prefix: str) -> list[ConversationInfo]:
         columns = conversations.c
         query = select(conversations).order_by(columns.updated_at.desc()).limit(limit)
         query = query.where(columns.parent.is_(None), columns.id.startswith(prefix, autoescape=True))
@@ -92,8 +95,10 @@ class Conversations:
         with self._database.transaction() as db:
             return [_to_info(row) for row in db.execute(query)]
 
-
-Infos = list[ConversationInfo]  # inside the class, `list` is the method
+    def list(self, *, sandbox: str | None = None, limit: int | None = None) -> list[ConversationInfo]:
+        """Return conversations, the most recently used first."""
+        check_count(limit, "limit")
+        return self._list(sandbox, limit, "")
 
 
 def _to_info(row: Row[Any]) -> ConversationInfo:

@@ -1,4 +1,4 @@
-"""Named apart from the daemon's, so that both can share a database. Times are UTC."""
+"""The database tables. Their names differ from the daemon's, so both can share a database. Times are UTC."""
 
 from sqlalchemy import JSON, Column, DateTime, Integer, MetaData, String, Table
 

@@ -1,4 +1,4 @@
-"""What a conversation leaves in its sandbox: lines in conversations.jsonl, and long outputs."""
+"""Writes and erases a conversation's files in its sandbox: lines in conversations.jsonl, and long outputs."""
 
 import json
 from datetime import UTC, datetime
@@ -26,6 +26,10 @@ def output_path(conversation: str, call: str) -> str:
 
 
 def erase(sandbox: Sandbox | AsyncSandbox, conversation: str) -> None:
+    """Remove a conversation's long outputs and its lines in the transcript.
+
+    The lines are found by how they start. No message's text can match that, because its quotes are escaped.
+    """
     line_start = quote(json.dumps({"conversation": conversation}).removesuffix("}") + ",")
     script = f"""
         rm -rf {OUTPUTS}/{quote(conversation)}

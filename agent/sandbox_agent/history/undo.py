@@ -1,4 +1,4 @@
-"""Taking back a turn, in the conversation and in the computer."""
+"""Takes back the last turn, in the conversation and in the sandbox."""
 
 from dataclasses import dataclass
 
@@ -16,16 +16,19 @@ UNDO_WARNING = (
 
 @dataclass(frozen=True, kw_only=True)
 class UndoResult:
+    """What an undo took back, or would take back in a dry run."""
+
     prompt: str
     """The user's message that began the turn."""
     changes: tuple[Change, ...]
-    """What had happened to each path since, and is now taken back."""
+    """The changes to files since the turn began."""
     replaced_snapshot: str
-    """Holds the files as they were before the undo."""
+    """The id of a snapshot that holds the files as they were before the undo."""
     warning: str = UNDO_WARNING
 
 
 async def undo(log: Log, client: AsyncClient, name: str, *, force: bool, dry_run: bool) -> UndoResult:
+    """Roll the sandbox `name` back to the last turn's snapshot, and remove that turn from the log."""
     conversation = log.conversation
     if not conversation.entries:
         raise ConversationNotFoundError(f"There is no conversation {conversation.id!r}.")

@@ -1,1 +1,1 @@
-"""Talking to the model: clients, prices, thinking blocks, and getting one whole reply."""
+"""Talks to the model's API: clients, prices, thinking blocks, and retries until a reply is complete."""

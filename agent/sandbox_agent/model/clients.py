@@ -1,4 +1,4 @@
-"""The SDK's clients."""
+"""Creates and identifies the anthropic SDK's clients."""
 
 import anthropic
 import httpx2
@@ -9,7 +9,7 @@ ModelClient = anthropic.AsyncAnthropic | anthropic.AsyncAnthropicBedrock | anthr
 
 
 def default_client() -> anthropic.AsyncAnthropic:
-    """The SDK's own, checked now rather than at the first request."""
+    """Create the SDK's default client, and check its key now instead of at the first request."""
     try:
         client = anthropic.AsyncAnthropic()
     except anthropic.AnthropicError as error:
@@ -26,7 +26,7 @@ def default_client() -> anthropic.AsyncAnthropic:
 
 
 def provider_of(client: ModelClient) -> str:
-    """As the table of prices names it."""
+    """Return the client's provider, under the name that the price table uses."""
     if isinstance(client, anthropic.AsyncAnthropicBedrock):
         return "aws"
     return "google" if isinstance(client, anthropic.AsyncAnthropicVertex) else "anthropic"

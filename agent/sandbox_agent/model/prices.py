@@ -1,4 +1,4 @@
-"""What a reply cost."""
+"""Computes the cost of a reply."""
 
 import math
 from collections.abc import Mapping
@@ -10,12 +10,12 @@ from anthropic.types import Message
 from ..errors import AgentError
 from ..results import Usage
 
-PRICE_ALIASES = {"claude-sonnet-5-6": "claude-sonnet-5-5"}  # too new for the table
+PRICE_ALIASES = {"claude-sonnet-5-6": "claude-sonnet-5-5"}  # models too new for the price table
 
 
 @dataclass(frozen=True)
 class Price:
-    """USD per million tokens."""
+    """A model's prices, in USD per million tokens."""
 
     input: float
     output: float
@@ -32,6 +32,7 @@ class Price:
                 raise AgentError(f"A price must be a number, 0 or more, not {part!r}.")
 
     def of(self, usage: Usage) -> float:
+        """Return the cost of `usage`, in USD."""
         read = self.input / 10 if self.cache_read is None else self.cache_read
         write = self.input * 1.25 if self.cache_write is None else self.cache_write
         tokens = usage.input_tokens * self.input + usage.output_tokens * self.output
@@ -41,6 +42,8 @@ class Price:
 
 @dataclass(frozen=True)
 class Prices:
+    """Looks a model's price up in the caller's `overrides`, and then in the table of genai-prices."""
+
     overrides: Mapping[str, Price]
     provider: str
 
@@ -49,12 +52,13 @@ class Prices:
 
     def usage_of(self, model: str, reply: Message) -> Usage:
         reported = reply.usage
+        searches = reported.server_tool_use.web_search_requests if reported.server_tool_use else 0
         usage = Usage(
             input_tokens=reported.input_tokens or 0,
             output_tokens=reported.output_tokens or 0,
             cache_creation_input_tokens=reported.cache_creation_input_tokens or 0,
             cache_read_input_tokens=reported.cache_read_input_tokens or 0,
-            web_searches=(reported.server_tool_use and reported.server_tool_use.web_search_requests) or 0,
+            web_searches=searches or 0,
         )
         return replace(usage, cost=self._cost(model, usage))
 

@@ -1,9 +1,9 @@
-"""Getting one whole reply from the model."""
+"""Streams one complete reply from the model, retrying after transient failures."""
 
 import asyncio
 import random
 import time
-from typing import Any
+from typing import Any, Final
 
 import anthropic
 from anthropic.lib.streaming import AsyncMessageStream, ParsedMessageStreamEvent
@@ -21,14 +21,15 @@ FIRST_DELAY, MAX_DELAY = 0.25, 30
 GIVE_UP_AFTER = 15 * 60
 FIRST_CONTACT_ATTEMPTS = 2  # a server that has never answered is more likely a wrong address than an outage
 TRANSIENT_ERRORS = ("overloaded_error", "api_error", "timeout_error", "rate_limit_error", None)
+SEARCH_RESULT: Final = "web_search_tool_result"
 
 
 class _BrokenStreamError(Exception):
-    pass
+    """The stream ended or became unreadable before the reply was complete."""
 
 
 class Model:
-    """The model's API, for the length of one run and its subagents."""
+    """The model's API, as one run and its subagents use it. Every request is charged to their budget."""
 
     def __init__(self, client: ModelClient, prices: Prices, budget: Budget) -> None:
         self._client = client
@@ -37,13 +38,18 @@ class Model:
         self._answered = False
 
     def check_price(self, name: str) -> None:
+        """Raise NoPriceError if there is a cost limit and the model's price is unknown."""
         if self._budget.limits.max_cost and not self._prices.knows(name):
             raise NoPriceError(name)
 
     async def reply(self, request: dict[str, Any], emit: Emit) -> tuple[Message, Usage]:
-        """The SDK tries a request three times, and a stream that has begun not again. The rest is here."""
+        """Send a request, emit the reply as it streams, and return it. Raises Stop when retrying is no use.
+
+        The SDK itself tries a request three times, and never retries a stream that has begun. All further
+        retries are made here.
+        """
         started_at, attempts = time.monotonic(), 0
-        # The SDK copies plain data item by item in Python, which would be a long thread's largest cost.
+        # Bypass the SDK's item-by-item copy of plain data, which would dominate the time of a long thread.
         request = request | {"extra_body": {"messages": RootModel.model_construct(request["messages"])}}
         while True:
             try:
@@ -71,13 +77,10 @@ class Model:
                     emit(Text(event.text))
                 elif event.type == "thinking":
                     emit(Thinking(event.thinking))
-                elif (
-                    event.type == "content_block_stop"
-                    and event.content_block.type == "web_search_tool_result"
-                ):
+                elif event.type == "content_block_stop" and event.content_block.type == SEARCH_RESULT:
                     emit(_search_event(event.content_block, stream.current_message_snapshot))
         finally:
-            if reply:  # one that breaks off has used tokens too
+            if reply:  # a reply that breaks off has used tokens too
                 self._budget.spend(usage := self._prices.usage_of(name, reply))
                 emit(UsageUpdate(usage, self._budget.usage))
         if not reply or reply.stop_reason is None:
@@ -90,7 +93,7 @@ class Model:
         if isinstance(error, anthropic.APIStatusError):
             if (error.error_code or "").endswith("spend_limit_reached"):
                 return False
-            if error.status_code == 200:  # that of a stream, so only the type tells
+            if error.status_code == 200:  # an error inside a stream, so only its type tells
                 return error.type in TRANSIENT_ERRORS
             refused = error.response.headers.get("x-should-retry") == "false"
             return not refused and (error.status_code in (408, 409, 429) or error.status_code >= 500)
@@ -117,9 +120,9 @@ async def _next_event(stream: AsyncMessageStream[Any]) -> "ParsedMessageStreamEv
 
 
 def _retry_after(error: Exception) -> float:
-    header = (
-        error.response.headers.get("retry-after", "") if isinstance(error, anthropic.APIStatusError) else ""
-    )
+    if not isinstance(error, anthropic.APIStatusError):
+        return 0
+    header = error.response.headers.get("retry-after", "")
     return float(header) if header.isdecimal() else 0
 
 

@@ -1,7 +1,7 @@
-"""Sending only the thinking that the API will accept.
+"""Removes from a request the thinking blocks that the API would refuse.
 
-A thinking block is signed against the system prompt, the tools and all messages before it. We keep a hash
-of those with each reply, its basis, and send the block only while what comes before it hashes the same.
+A thinking block is signed against the system prompt, the tools and all messages before it. We store a hash of
+these with each reply, called its basis, and send the block only while what precedes it has the same hash.
 """
 
 import hashlib
@@ -13,54 +13,62 @@ Json = dict[str, Any]
 
 
 def signature_of(block: Mapping[str, Any]) -> str | None:
-    """A short name for a thinking block. None for any other."""
+    """Return a short hash that identifies a thinking block, or None for any other kind of block."""
     if block.get("type") not in ("thinking", "redacted_thinking"):
         return None
     return _chain_hash("", block.get("signature") or block.get("data"))
 
 
 class Filtered(NamedTuple):
+    """A request's messages without their invalid thinking."""
+
     messages: list[Json]
     basis: str
-    """Of the reply to come."""
+    """The basis of the reply to these messages."""
+    dropped: list[str]
+    """The signatures of the blocks that were removed and had not been dropped for good already."""
+
+
+class _Cached(NamedTuple):
+    original: Json
+    sent: Json | None
+    basis: str
     dropped: list[str]
 
 
 class ThinkingFilter:
-    """Remembers its last work, so that a request which extends the one before costs only its new part."""
+    """Filters each request of a run. It caches its work, so only the messages that are new are hashed."""
 
     def __init__(self) -> None:
         self._prefix_hash = ""
-        self._cache: list[tuple[Json, Json | None, str, list[str]]] = []
+        self._cache: list[_Cached] = []
 
     def filter(self, prefix: object, messages: Sequence[Json], thinking_bases: Mapping[str, str]) -> Filtered:
+        """Filter `messages`. `prefix` is the system prompt and tools; `thinking_bases` is by signature."""
         prefix_hash, reused = _chain_hash("", prefix), 0
         if prefix_hash == self._prefix_hash:
-            while (
-                reused < min(len(messages), len(self._cache)) and messages[reused] is self._cache[reused][0]
-            ):
+            for message, cached in zip(messages, self._cache, strict=False):
+                if message is not cached.original:
+                    break
                 reused += 1
         self._prefix_hash = prefix_hash
         del self._cache[reused:]
-        basis = self._cache[-1][2] if self._cache else prefix_hash
+        basis = self._cache[-1].basis if self._cache else prefix_hash
         for message in messages[reused:]:
             sent, dropped = _without_invalid(message, basis, thinking_bases)
             basis = _chain_hash(basis, sent) if sent else basis
-            self._cache.append((message, sent, basis, dropped))
-        lost = [
-            signature for *_, dropped in self._cache for signature in dropped if signature in thinking_bases
-        ]
-        return Filtered([sent for _, sent, _, _ in self._cache if sent], basis, lost)
+            self._cache.append(_Cached(message, sent, basis, dropped))
+        dropped = [name for cached in self._cache for name in cached.dropped if name in thinking_bases]
+        return Filtered([cached.sent for cached in self._cache if cached.sent], basis, dropped)
 
 
-def _without_invalid(
-    message: Json, basis: str, thinking_bases: Mapping[str, str]
-) -> tuple[Json | None, list[str]]:
+def _without_invalid(message: Json, basis: str, bases: Mapping[str, str]) -> tuple[Json | None, list[str]]:
+    """Return the message without its invalid thinking, or None if nothing is left, and what was dropped."""
     if message["role"] != "assistant" or isinstance(message["content"], str):
         return message, []
     valid, dropped = [], []
     for block in message["content"]:
-        if (signature := signature_of(block)) and thinking_bases.get(signature) != basis:
+        if (signature := signature_of(block)) and bases.get(signature) != basis:
             dropped.append(signature)
         else:
             valid.append(block)

@@ -1,4 +1,4 @@
-"""The default instructions."""
+"""The default instructions, and the addition for subagents."""
 
 BASE_INSTRUCTIONS = """\
 You have a Linux computer of your own, which you use through the bash tool. Its files and installed \

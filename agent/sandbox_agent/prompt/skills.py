@@ -1,4 +1,4 @@
-"""Skills: folders with a SKILL.md, whose front matter says when to use them."""
+"""Parses skills. A skill is a folder with a SKILL.md, whose front matter says when to use it."""
 
 import os
 import re
@@ -18,6 +18,8 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTA
 
 @dataclass(frozen=True)
 class Skill:
+    """A parsed SKILL.md. Its `folder` is in the sandbox if `in_sandbox`, or else on the caller's machine."""
+
     name: str
     description: str
     body: str
@@ -26,6 +28,7 @@ class Skill:
 
 
 def decode(path: str, data: bytes) -> str:
+    """Decode a UTF-8 file, dropping any byte order mark and normalizing line endings."""
     try:
         return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -34,6 +37,7 @@ def decode(path: str, data: bytes) -> str:
 
 
 def parse(path: PurePath, data: bytes, *, in_sandbox: bool) -> Skill:
+    """Parse a SKILL.md. Raises AgentError with a message that says how to fix the file."""
     if len(data) > MAX_SKILL:
         raise AgentError(f"{path} is over {MAX_SKILL >> 10} KiB. Move the details to files beside it.")
     text = decode(str(path), data)
@@ -51,6 +55,11 @@ def parse(path: PurePath, data: bytes, *, in_sandbox: bool) -> Skill:
 
 
 def _parse_front_matter(path: PurePath, text: str, lines_before: int) -> dict[str, object]:
+    """Parse YAML front matter into a dict with lowercase keys.
+
+    People write `description: Use when: ...`, which is not valid YAML but is unambiguous. Such a line is
+    first rewritten as a block scalar.
+    """
     text = re.sub(r"(?im)^(description:)[ \t]+(?![\"'|>\[{])(.*(?:: | #).*|[`*@%&!].*)$", r"\1 |-\n \2", text)
     try:
         fields = yaml.load(text, yaml.BaseLoader)  # all values stay text, also `no` and `1.10`
@@ -63,7 +72,7 @@ def _parse_front_matter(path: PurePath, text: str, lines_before: int) -> dict[st
 
 
 def load_folders(folders: Iterable[str | os.PathLike[str]]) -> dict[str, Skill]:
-    """Each is a skill's folder, or a folder of such folders."""
+    """Load skills from the caller's machine, by name. Each folder is a skill, or a folder of skills."""
     skills: dict[str, Skill] = {}
     for folder in (Path(folder).expanduser().absolute() for folder in folders):
         pattern = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"

@@ -1,4 +1,4 @@
-"""Reading the memory and the skills that a sandbox holds."""
+"""Reads the memory file and the skills from a sandbox's working directory."""
 
 import asyncio
 import codecs
@@ -25,22 +25,22 @@ for file in skills/*/[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]; do [ -e "$file" ] && printf 
 
 @dataclass
 class Workspace:
+    """What the sandbox's working directory, `home`, held when it was read, and in which session that was."""
+
     home: PurePosixPath
     session: str
     memory: str | None = None
     """The text of the memory file, or None if the agent's memory is turned off."""
     skills: dict[str, Skill] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    """Files that did not load. The user and the model are both told, since either can mend them."""
+    """A message for each file that did not load. Both the user and the model are told: either can fix it."""
 
 
-async def read_workspace(
-    sandbox: AsyncSandbox, agent_skills: Mapping[str, Skill], *, memory: bool
-) -> Workspace:
-    """Wakes the sandbox."""
+async def read_workspace(sandbox: AsyncSandbox, skills: Mapping[str, Skill], *, memory: bool) -> Workspace:
+    """Read the memory, and add the sandbox's skills to the agent's own `skills`. This wakes the sandbox."""
     listed = await sandbox.exec(LIST_SKILLS, timeout=60)
     home, *names = listed.stdout.removesuffix("\0").split("\0")
-    workspace = Workspace(PurePosixPath(home), listed.session or "", skills=dict(agent_skills))
+    workspace = Workspace(PurePosixPath(home), listed.session or "", skills=dict(skills))
     if memory:
         await _read_memory(sandbox, workspace)
     if len(names) > MAX_SKILLS:
@@ -68,6 +68,7 @@ async def _read_memory(sandbox: AsyncSandbox, workspace: Workspace) -> None:
 
 
 async def _read_skill(sandbox: AsyncSandbox, path: PurePosixPath) -> Skill | str:
+    """Return the skill, or a message that says why it did not load."""
     try:
         return parse(path, await _read_file(sandbox, path, MAX_SKILL + 1), in_sandbox=True)
     except AgentError as error:
@@ -75,6 +76,7 @@ async def _read_skill(sandbox: AsyncSandbox, path: PurePosixPath) -> Skill | str
 
 
 async def _read_file(sandbox: AsyncSandbox, path: PurePosixPath, size: int) -> bytes:
+    """Read at most `size` bytes of a file. A missing file counts as empty."""
     try:
         return await read_start(sandbox.stream_file(str(path)), size)
     except (NotFoundError, PermissionDeniedError, InvalidRequestError) as error:

@@ -1,4 +1,4 @@
-"""Calling the caller's code, whose errors are raised to the caller and never taken for the run's own."""
+"""Calls the caller's hooks and event listener, and remembers which exceptions came from them."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -10,13 +10,17 @@ T = TypeVar("T")
 
 
 class Callbacks:
-    """Of one run and its subagents."""
+    """The caller's code, shared by a run and its subagents.
+
+    Its exceptions must be raised to the caller, and never be mistaken for a failure of the run itself.
+    """
 
     def __init__(self, on_event: Emit | None) -> None:
         self._on_event = on_event
         self._raised: list[BaseException] = []
 
     def raised(self, error: BaseException) -> bool:
+        """Return whether `error` came from the caller's code."""
         return any(error is known for known in self._raised)
 
     async def call(self, hook: Callable[..., T | Awaitable[T]], /, *args: object) -> T:

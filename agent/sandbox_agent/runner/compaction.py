@@ -1,4 +1,7 @@
-"""Ways to make a long thread smaller. Each loses the cache once, so none is on by default."""
+"""Shrinks a long thread, by clearing old results or by starting a fresh thread from a summary or a handoff.
+
+Each of these invalidates the prompt cache once, so none is on by default.
+"""
 
 import re
 from typing import Literal
@@ -43,7 +46,11 @@ async def compact_if_needed(run: Run) -> None:
 
 
 def _is_due(conversation: Conversation, method: Compaction, after_tokens: int) -> bool:
-    """Not again until the prompt has grown, or one that cannot get small enough would lose every cache."""
+    """Return whether the prompt is large enough to be compacted by `method`.
+
+    After a compaction the prompt must grow by half of `after_tokens` before the next. Otherwise a prompt that
+    cannot get small enough would be compacted, and lose its cache, in every round.
+    """
     if method not in conversation.tokens_after:
         return conversation.prompt_tokens >= after_tokens
     if (size_after := conversation.tokens_after[method]) is None:
@@ -52,6 +59,7 @@ def _is_due(conversation: Conversation, method: Compaction, after_tokens: int) -
 
 
 async def _start_fresh_thread(run: Run, reason: Literal["handoff", "summary"], brief: str) -> None:
+    """Replace the thread with one that has only the user's messages and the model's `brief`."""
     conversation, definition = run.conversation, run.definition
     run.workspace = await read_workspace(run.sandbox, definition.skills, memory=definition.memory)
     parts = ["This conversation goes on from an earlier thread. The user's messages so far, word for word:"]
@@ -68,7 +76,7 @@ async def _start_fresh_thread(run: Run, reason: Literal["handoff", "summary"], b
 
 
 def _references(conversation: Conversation) -> dict[str, list[str]]:
-    """Gathered here rather than left to the summary, which may forget some."""
+    """Collect the paths and sources that the model has mentioned, since its summary may forget some."""
     cited: list[str] = []
     used: list[str] = []
     sources: dict[str, str] = {}

@@ -1,6 +1,6 @@
 """The tool loop: ask the model, run the calls in its reply, and ask again until it is done.
 
-What comes next is always read from the stored conversation, so resuming is no different from going on.
+The next action is always derived from the stored conversation, so a resumed run needs no special path.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from .model_step import request_reply
 from .state import Run
 from .tool_calls import run_calls
 
-# How many replies in a row may stop for one of these reasons and still be followed up.
+# How many consecutive replies may stop for each of these reasons before the run ends.
 MAX_CONTINUATIONS = {"max_tokens": 2, "pause_turn": 10, "compaction": 10}
 MAX_CORRECTIONS = 2
 
@@ -26,13 +26,15 @@ REPETITION_WARNING = (
 
 
 class Loop:
+    """The loop of one run, with the counters that end it when the model gets nowhere."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._stalls = self._corrections = self._repeats = 0
         self._last_round: object = None
 
     async def until_answered(self) -> Any:
-        """The answer. Any other ending is a Stop."""
+        """Return the model's parsed answer. Any other ending raises Stop."""
         run, conversation = self._run, self._run.conversation
         while True:
             if conversation.open_calls:
@@ -51,6 +53,7 @@ class Loop:
                 self._check_stop_reason(await request_reply(run))
 
     def _check_stop_reason(self, reply: Message) -> None:
+        """Raise Stop if the reply ended in a way that asking again will not fix."""
         reason, calls = str(reply.stop_reason), self._run.conversation.round
         if reason in FINISHED_REASONS or (reason == "tool_use" and calls):
             self._stalls = 0
@@ -60,6 +63,7 @@ class Loop:
             raise _stop_for(reply)
 
     def _check_repetition(self) -> None:
+        """Warn the model, and then raise Stop, if its rounds repeat the same calls and results."""
         this_round = [
             (use.call.name, use.call.input, use.result.text.replace(use.call.id, ""))  # paths contain the id
             for use in self._run.conversation.round
@@ -74,11 +78,10 @@ class Loop:
 
     def _request_correction(self, error: ValidationError) -> None:
         self._corrections += 1
+        problems = summarize_errors(error)
         if self._corrections > MAX_CORRECTIONS:
-            raise Stop("invalid_output", f"The answer kept failing validation: {summarize_errors(error)}.")
-        self._run.log.add(
-            entries.Prompt(text=f"That answer is not valid: {summarize_errors(error)}. Give it again.")
-        )
+            raise Stop("invalid_output", f"The answer kept failing validation: {problems}.")
+        self._run.log.add(entries.Prompt(text=f"That answer is not valid: {problems}. Give it again."))
 
 
 def _stop_for(reply: Message) -> Stop:

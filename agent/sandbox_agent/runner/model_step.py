@@ -1,4 +1,4 @@
-"""One request to the model: the caller's changes to it, the warnings in it, and storing its reply."""
+"""Makes one request to the model: adds warnings, applies the caller's changes, and records the reply."""
 
 import copy
 import uuid
@@ -22,6 +22,7 @@ WRAP_UP = "Bring the work to a safe point, and say plainly what is done and what
 
 
 async def request_reply(run: Run) -> Message:
+    """Send the thread to the model, and add its reply to the conversation."""
     conversation, hooks = run.conversation, run.definition.hooks
     run.budget.take_round()
     run.steps += 1
@@ -64,7 +65,7 @@ async def request_reply(run: Run) -> Message:
 
 
 async def request_aside(run: Run, question: str) -> str:
-    """An answer about the thread, which does not become part of it. Empty if the model gives none."""
+    """Ask a question about the thread without adding to it. Returns "" if the model gives no full answer."""
     conversation = run.conversation
     run.budget.take_round()
     await run.log.save()
@@ -91,6 +92,7 @@ def _warn_of_limits(run: Run) -> None:
 
 
 async def _prepare_step(run: Run, messages: list[Json]) -> tuple[Step, StepChanges]:
+    """Call `prepare_step` and `before_step`. Returns the changed step, and the changes."""
     definition = run.definition
     step = Step(
         number=run.steps,
@@ -140,7 +142,11 @@ def _build_request(
 
 
 def _sendable_content(content: Sequence[ContentBlock]) -> list[Json]:
-    """The API refuses blank text, and thinking that was cut off before its signature."""
+    """Drop the blocks that the API would refuse in a later request: blank text, and unsigned thinking.
+
+    Thinking lacks its signature if it was cut off. Blank text between two citations is the space or the
+    paragraph break, so it is moved to the start of the next text block.
+    """
     blocks: list[Json] = []
     blank = ""
     for block in content:

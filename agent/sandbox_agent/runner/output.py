@@ -1,4 +1,4 @@
-"""An answer of the caller's type."""
+"""Parses the model's answer as the caller's `output_type`."""
 
 from typing import Any
 
@@ -13,6 +13,8 @@ FREE_KEYS = "the API fills only objects with fixed keys, so use a list instead o
 
 
 class OutputParser:
+    """Holds the `format` that a request asks for, which is None for plain text, and parses the answer."""
+
     def __init__(self, output_type: Any = str) -> None:
         self._adapter: TypeAdapter[Any] | None = None
         self.format: Json | None = None
@@ -25,18 +27,18 @@ class OutputParser:
                 raise ValueError(FREE_KEYS)
             self.format = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
         except (PydanticUserError, ValueError) as error:
-            raise AgentError(
-                f"`output_type` cannot be {output_type!r}: {str(error).splitlines()[0]}"
-            ) from error
+            cause = str(error).splitlines()[0]
+            raise AgentError(f"`output_type` cannot be {output_type!r}: {cause}") from error
 
     def parse(self, content: list[Json]) -> Any:
-        """Raises ValidationError. What the model said before a search is not part of a typed answer."""
+        """Return the answer, or raise ValidationError. A typed answer excludes any text before a search."""
         if not self._adapter:
             return text_of(content)
         return self._adapter.validate_json("".join(passages(content)[-1:]))
 
 
 def _has_free_keys(schema: object) -> bool:
+    """Return whether a JSON schema contains an object without fixed properties, such as a dict."""
     if isinstance(schema, dict):
         free = schema.get("type") == "object" and "properties" not in schema
         return free or any(map(_has_free_keys, schema.values()))

@@ -1,4 +1,4 @@
-"""What was and was not done in a run that did not complete. From the record, so it costs no round."""
+"""Reports what was and was not done in a run that did not complete."""
 
 import json
 
@@ -9,6 +9,7 @@ MAX_LISTED, MAX_LABEL = 10, 120
 
 
 def stop_report(conversation: Conversation, status: str, detail: str) -> str:
+    """Write the report from the stored conversation, so that it costs no request to the model."""
     uses = conversation.uses.values()
     ran = [use for use in uses if use.state == "started" and use.result]
     not_run = [use for use in uses if not (use.state == "started" and use.result)]
@@ -21,6 +22,7 @@ def stop_report(conversation: Conversation, status: str, detail: str) -> str:
 
 
 def describe_call(call: ToolCall) -> str:
+    """Format a call for people: a command as `$ command`, and any other call as its name and input."""
     if call.name == "bash" and isinstance(command := call.input.get("command"), str):
         return f"$ {command}"
     return f"{call.name} {json.dumps(call.input, ensure_ascii=False)}"

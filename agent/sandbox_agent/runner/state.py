@@ -121,6 +121,8 @@ class Tool(ABC, Generic[ContextT_contra]):
     sequential: bool = False
     needs_approval: NeedsApproval[ContextT_contra] = False
     _context_type: type[RunContext] = RunContext
+    _idempotent = False
+    """Whether an interrupted call can simply be run again."""
 
     @abstractmethod
     def _definition(self) -> Json:
@@ -132,7 +134,7 @@ class Tool(ABC, Generic[ContextT_contra]):
 
     async def _resume(self, invocation: Invocation) -> Outcome:
         """Continue a call that an earlier run started, without repeating any effect."""
-        return INTERRUPTED
+        return await self._run(invocation) if self._idempotent else INTERRUPTED
 
     async def _abandon(self, invocation: Invocation) -> Outcome:
         """End a call that has started, and report what is known of it."""

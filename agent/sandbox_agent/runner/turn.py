@@ -1,6 +1,7 @@
-"""What comes before and after the loop: the briefing, the snapshot, the clock, and the result."""
+"""Starts a turn, runs the loop under the time limit, and turns every way of ending into a stored result."""
 
 import asyncio
+from contextvars import ContextVar
 from typing import Any
 
 from sandboxd import SandboxdError
@@ -11,16 +12,21 @@ from ..history import entries, transcript
 from ..prompt.system import note_changes, start_thread
 from ..prompt.workspace import read_workspace
 from ..results import RunResult
-from .detach import is_detaching
 from .loop import Loop
 from .report import stop_report
 from .state import Run
 from .tool_calls import abandon_calls
 from .updates import note_problems, note_session, update_tools
 
+detach_event: ContextVar[asyncio.Event | None] = ContextVar("detach_event", default=None)
+"""A server that shuts down sets this event, and then cancels its runs. See `is_detaching`."""
+
 
 async def begin_turn(run: Run, prompt: str | None) -> None:
-    """Without a prompt, the last turn goes on. Either all of a new turn's start is stored, or none."""
+    """Read the workspace, bring the model up to date, and store the user's message.
+
+    Without a prompt, the last turn continues. The start of a new turn is stored in one transaction.
+    """
     definition, conversation = run.definition, run.conversation
     run.workspace = await read_workspace(run.sandbox, definition.skills, memory=definition.memory)
     if prompt is not None:
@@ -41,7 +47,7 @@ async def begin_turn(run: Run, prompt: str | None) -> None:
 
 
 async def _checkpoint(run: Run, prompt: str) -> entries.Turn:
-    """A turn that cannot have its snapshot still goes ahead."""
+    """Snapshot the sandbox for undo, and return the turn's first entry, even if the snapshot fails."""
     info, snapshot = await run.sandbox.info(), None
     if run.definition.undo_window and info.persistent:
         try:
@@ -53,7 +59,7 @@ async def _checkpoint(run: Run, prompt: str) -> entries.Turn:
 
 
 def _check_open_calls(run: Run) -> None:
-    """Going on without the tool would throw away a subagent's work, or a call that was just approved."""
+    """Refuse to continue without an open call's tool: a subagent's work or an approval would be lost."""
     for use in run.conversation.open_calls:
         if use.state and use.call.name not in (*run.tools, "skill"):
             raise AgentError(
@@ -63,7 +69,11 @@ def _check_open_calls(run: Run) -> None:
 
 
 async def run_turn(run: Run, max_time: float | None) -> RunResult[Any]:
-    """Work until the turn ends, one way or another."""
+    """Run the loop until the turn ends, and return the result.
+
+    A cancellation, an exception from the caller's code and an unexpected error are raised again after the end
+    of the run is stored.
+    """
     already_completed = run.conversation.status == "completed"
     try:
         async with asyncio.timeout(max_time) as deadline:
@@ -91,7 +101,22 @@ async def run_turn(run: Run, max_time: float | None) -> RunResult[Any]:
     return await _finish(run, "completed", answer, output=output)
 
 
+def is_detaching() -> bool:
+    """Return whether a cancellation means to detach from the run, and not to end the turn.
+
+    A detached run is left as if its process had been killed: its commands keep running, and the next process
+    continues the turn.
+    """
+    event = detach_event.get()
+    return event is not None and event.is_set()
+
+
 async def _end_early(run: Run, status: str, detail: str) -> RunResult[Any]:
+    """End a run that has no answer, with a report of what was done.
+
+    Open calls are abandoned, unless the run waits for approval or for its sandbox. In those cases the next
+    run resumes them.
+    """
     failure = None
     keeps_calls_open = status in ("needs_approval", "sandbox_error")
     if not keeps_calls_open:
@@ -113,6 +138,7 @@ async def _end_early(run: Run, status: str, detail: str) -> RunResult[Any]:
 async def _finish(
     run: Run, status: str, text: str, detail: str | None = None, output: Any = None
 ) -> RunResult[Any]:
+    """Store the end of the run, and emit and return its result."""
     try:
         await run.log.save(entries.End(status=status, detail=detail))
     except StorageError as error:
@@ -133,6 +159,7 @@ async def _finish(
 
 
 async def _append_transcript(run: Run, role: str, text: str, status: str | None = None) -> None:
+    """Append a message to the transcript in the sandbox, unless memory is off or this is a subagent."""
     if run.definition.memory and run.root_id == run.conversation.id:
         try:
             await transcript.append(run.sandbox, run.root_id, role, text, status)

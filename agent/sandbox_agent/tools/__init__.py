@@ -1,1 +1,1 @@
-"""The tools: custom, provider-defined and provider-executed."""
+"""The built-in tools, and `tool` for making custom ones. Each implements `Tool` of `runner/state.py`."""

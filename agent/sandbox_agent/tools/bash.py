@@ -1,19 +1,11 @@
-"""The `bash` tool, in our own definition and in Anthropic's."""
+"""The `bash` tool, with our own definition or with Anthropic's."""
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from pydantic import Field
 
-from sandboxd import (
-    AtCapacityError,
-    ConnectionFailedError,
-    ExecResult,
-    NotFoundError,
-    SandboxdError,
-    UnauthorizedError,
-    UnavailableError,
-)
+from sandboxd import ExecResult, NotFoundError, SandboxdError
 
 from ..context import ContextT_contra, RunContext
 from ..errors import Stop, check_amount
@@ -22,7 +14,7 @@ from ..hooks import NeedsApproval
 from ..runner.outcomes import INTERRUPTED, MAX_RESULT_BYTES, Outcome
 from ..runner.state import Invocation, Run, Tool
 from ..runner.updates import note_session
-from .command import MAX_OUTPUT, Command, CommandResult
+from .command import MAX_OUTPUT, UNREACHABLE, Command, CommandResult
 from .inputs import Input, define_tool, parse_input
 
 MAX_TIMEOUT = 24 * 3600
@@ -53,7 +45,7 @@ class _InputWithRestart(_Input):
 
 
 class Bash(Tool[ContextT_contra]):
-    """`timeout` is for commands that name none."""
+    """Runs commands in the sandbox. `timeout`, in seconds, applies to the calls that give none."""
 
     name = "bash"
     _input_model = _Input
@@ -78,7 +70,11 @@ class Bash(Tool[ContextT_contra]):
         return await self._execute(invocation, started=False)
 
     async def _resume(self, invocation: Invocation) -> Outcome:
-        """Join the command by its id. It may be started only where that id cannot have been forgotten."""
+        """Rejoin the command by its id.
+
+        The earlier run may have died before it sent the command. Sending it now is safe only if the sandbox
+        cannot have forgotten the id, since the id is what prevents a second execution.
+        """
         assert invocation.started
         same_session = invocation.started.session == invocation.run.workspace.session
         remembered = same_session and datetime.now(UTC) - invocation.started.at < COMMAND_ID_LIFETIME
@@ -94,6 +90,7 @@ class Bash(Tool[ContextT_contra]):
         return INTERRUPTED
 
     async def _execute(self, invocation: Invocation, *, started: bool) -> Outcome:
+        """Run or rejoin the command. If `started`, it is only rejoined, and never started."""
         run, call = invocation.run, invocation.call
         parsed = parse_input(call, self._input_model)
         command = Command(run.sandbox, call.id, invocation.emit_output, started)
@@ -101,8 +98,7 @@ class Bash(Tool[ContextT_contra]):
         try:
             result = await command.run(parsed.command, shell, parsed.timeout or self._timeout)
         except SandboxdError as error:
-            unreachable = ConnectionFailedError | UnauthorizedError | UnavailableError | AtCapacityError
-            if isinstance(error, unreachable) or error.code == "sandbox_not_found":
+            if isinstance(error, UNREACHABLE) or error.code == "sandbox_not_found":
                 raise Stop("sandbox_error", error.detail) from error  # more rounds would only cost money
             if isinstance(error, NotFoundError):
                 return INTERRUPTED
@@ -136,6 +132,7 @@ class AnthropicBash(Bash[ContextT_contra]):
 
 
 def _original_shell(run: Run) -> str:
+    """Return the name of the shell that the conversation uses until the model restarts it."""
     return run.context.shell or f"agent-{run.conversation.key}"
 
 

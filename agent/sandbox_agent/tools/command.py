@@ -1,4 +1,4 @@
-"""Following one command to its end: across a lost connection, and killing it if the run is cancelled."""
+"""Follows one command to its end, reconnecting if needed, and kills it if the run is cancelled."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 
 from sandboxd import (
     AsyncSandbox,
+    AtCapacityError,
     CommandInfo,
     ConflictError,
     ConnectionFailedError,
@@ -13,20 +14,28 @@ from sandboxd import (
     ExitEvent,
     OutputEvent,
     SandboxdError,
+    UnauthorizedError,
     UnavailableError,
 )
 
-from ..runner.detach import is_detaching
+from ..runner.turn import is_detaching
 
 REJOIN_DELAYS = (0.5, 1, 2, 4, 8, 15, 30)  # long enough for a daemon to restart
 KILL_TIMEOUT = 10
 POLL_INTERVAL = 0.25
 MAX_OUTPUT = 16 << 20
+UNREACHABLE = (ConnectionFailedError, UnauthorizedError, UnavailableError, AtCapacityError)
 
 CommandResult = ExecResult | CommandInfo
 
 
 class Command:
+    """A command in the sandbox. Its id makes reconnecting safe, because the sandbox runs each id once.
+
+    If `started` is true, the command is only rejoined, and NotFoundError is raised if the sandbox does not
+    know the id.
+    """
+
     def __init__(
         self, sandbox: AsyncSandbox, id: str, on_output: Callable[[str], None], started: bool
     ) -> None:

@@ -1,4 +1,4 @@
-"""Custom tools: a typed function, whose signature is the schema and whose docstring is the description."""
+"""Makes a tool from a typed function: the signature is the schema, and the docstring the description."""
 
 import inspect
 import re
@@ -15,7 +15,7 @@ from ..errors import AgentError, ToolError
 from ..history.entries import Json
 from ..hooks import NeedsApproval
 from ..results import ToolCall
-from ..runner.outcomes import INTERRUPTED, Outcome
+from ..runner.outcomes import Outcome
 from ..runner.state import Invocation, Tool
 from .inputs import Input, define_tool, parse_input
 
@@ -23,13 +23,15 @@ P = ParamSpec("P")
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keyword arguments of `tool`."""
+
     name: str
     description: str
     sequential: bool
-    """Never run it at the same time as another call of its reply."""
+    """Never run the tool at the same time as another call of the same reply."""
     needs_approval: NeedsApproval[Any]
     idempotent: bool
-    """Run it again if the program was killed during the call."""
+    """Run a call again if the program was killed during it."""
 
 
 class _Decorator(Protocol):
@@ -48,8 +50,11 @@ def tool(function: Callable[..., object], /, **options: Unpack[ToolOptions]) -> 
 @overload
 def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(function: Callable[..., object] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
-    """Make a tool of a function. A first parameter of a RunContext type gets the context, and one of the
-    type ToolCall the call. The model gives all others."""
+    """Make a tool from a function.
+
+    A first parameter of a RunContext type gets the context, and a parameter of the type ToolCall gets the
+    call. The model supplies all other parameters.
+    """
     if function is None:
         return lambda function: _FunctionTool(function, **options)
     return _FunctionTool(function, **options)
@@ -85,6 +90,7 @@ class _FunctionTool(Tool[Any]):
             raise AgentError(f"The tool {self.name} has a type with no JSON schema: {error}") from error
 
     def _fields(self) -> dict[str, Any]:
+        """Return pydantic fields for the parameters that the model supplies. Note the others as injected."""
         hints, fields = typing.get_type_hints(self._function, include_extras=True), {}
         for index, (name, parameter) in enumerate(inspect.signature(self._function).parameters.items()):
             hint = hints.get(name)
@@ -116,6 +122,3 @@ class _FunctionTool(Tool[Any]):
         except Exception as error:
             message = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
             return Outcome(is_error=True, output=message, exception=error)
-
-    async def _resume(self, invocation: Invocation) -> Outcome:
-        return await self._run(invocation) if self._idempotent else INTERRUPTED

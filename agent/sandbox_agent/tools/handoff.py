@@ -1,4 +1,4 @@
-"""The `handoff` tool."""
+"""The `handoff` tool. It only records the brief; `runner/compaction.py` starts the fresh thread."""
 
 from pydantic import Field
 
@@ -21,8 +21,11 @@ class _Input(Input):
 
 
 class Handoff(Tool[RunContext]):
+    """Lets the model move its work to a fresh thread, with a brief that it writes."""
+
     name = "handoff"
     sequential = True
+    _idempotent = True
 
     def _definition(self) -> Json:
         return define_tool(self.name, DESCRIPTION, _Input)
@@ -32,6 +35,3 @@ class Handoff(Tool[RunContext]):
         if len(invocation.run.conversation.round) > 1:
             return Outcome("Not run: the other calls' results would be lost. Call it alone.", is_error=True)
         return Outcome("Handed off.", handoff=parsed.brief)
-
-    async def _resume(self, invocation: Invocation) -> Outcome:
-        return await self._run(invocation)

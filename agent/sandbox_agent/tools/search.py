@@ -1,4 +1,4 @@
-"""Web search, which the provider runs."""
+"""The `web_search` tool, which the provider runs."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -12,7 +12,7 @@ from ..runner.state import Invocation, Tool
 
 @dataclass(frozen=True, kw_only=True)
 class Location:
-    """Roughly where the user is."""
+    """The user's approximate location, which makes search results more relevant."""
 
     city: str | None = None
     region: str | None = None
@@ -23,7 +23,7 @@ class Location:
 
 
 class WebSearch(Tool[RunContext]):
-    """`max_uses` is for each request to the model."""
+    """Lets the model search the web, at most `max_uses` times in each request."""
 
     name = "web_search"
 

@@ -1,4 +1,4 @@
-"""The `skill` tool."""
+"""The `skill` tool, which gives the model a skill's instructions."""
 
 import asyncio
 import hashlib
@@ -23,6 +23,7 @@ class _Input(Input):
 
 class LoadSkill(Tool[RunContext]):
     name = "skill"
+    _idempotent = True
 
     def _definition(self) -> Json:
         return define_tool(self.name, "Load the instructions of one of your skills.", _Input)
@@ -31,9 +32,8 @@ class LoadSkill(Tool[RunContext]):
         parsed = parse_input(invocation.call, _Input)
         skills, sandbox = invocation.run.workspace.skills, invocation.run.sandbox
         if not (skill := skills.get(parsed.name)):
-            return Outcome(
-                f"There is no skill {parsed.name!r}. You have: {', '.join(skills)}.", is_error=True
-            )
+            known = ", ".join(skills)
+            return Outcome(f"There is no skill {parsed.name!r}. You have: {known}.", is_error=True)
         try:
             folder = skill.folder if skill.in_sandbox else await _copy_to_sandbox(Path(skill.folder), sandbox)
             where = f" Its files are in {folder}." if folder else ""
@@ -41,12 +41,9 @@ class LoadSkill(Tool[RunContext]):
             where = f" Its files could not be copied to the sandbox: {error}"
         return Outcome(f"Loaded the skill {skill.name}.{where}", output=skill.body, whole=True)
 
-    async def _resume(self, invocation: Invocation) -> Outcome:
-        return await self._run(invocation)
-
 
 async def _copy_to_sandbox(folder: Path, sandbox: AsyncSandbox) -> str | None:
-    """The caller's scripts are of use only where bash can reach them."""
+    """Copy a skill's folder to where bash can reach it. Returns the path, or None if it has only SKILL.md."""
     files = await asyncio.to_thread(_list_files, folder)
     if len(files) < 2:
         return None
@@ -59,7 +56,7 @@ async def _copy_to_sandbox(folder: Path, sandbox: AsyncSandbox) -> str | None:
 
 
 def _list_files(folder: Path) -> list[Path]:
-    """Not hidden ones, such as .env and .git, nor links, which may lead out of the folder."""
+    """List a folder's files. Skip hidden ones, such as .env, and symlinks, which may lead out of it."""
     files: list[Path] = []
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.is_symlink():

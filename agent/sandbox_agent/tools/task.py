@@ -1,4 +1,4 @@
-"""The `task` tool. A subagent is a conversation of its own, so it is as durable as its parent."""
+"""The `task` tool. A subagent is a conversation of its own, so it survives a crash as its parent does."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
@@ -41,7 +41,7 @@ class _Input(Input):
 
 
 class Task(Tool[ContextT_contra]):
-    """`model` is for the subagents; by default that of the run."""
+    """Lets the model give work to subagents. They use `model`, or by default the run's own model."""
 
     name = "task"
 
@@ -96,6 +96,7 @@ class Task(Tool[ContextT_contra]):
 
     @asynccontextmanager
     async def _subagent_run(self, invocation: Invocation, fork: bool) -> AsyncIterator[Run]:
+        """Open the subagent's conversation and yield its run, which shares the parent's budget and hooks."""
         parent = invocation.run
         tools = {name: tool for name, tool in parent.definition.tools.items() if not isinstance(tool, Task)}
         async with AsyncExitStack() as stack:

@@ -1,4 +1,4 @@
-// A tool call as a card: a command, a search, a subagent, or any other.
+// Draws a tool call as a card: a command, a search, a subagent, or any other tool.
 import { badge, button, fill, h, outward } from "./dom.js";
 import { count, following, plain } from "./format.js";
 import { markdown } from "./markdown.js";
@@ -14,8 +14,8 @@ function outcome({ state, output, approval }, running) {
   return output.exitCode == null ? badge("done", "good") : badge(`exit ${output.exitCode}`, output.exitCode ? "bad" : "good");
 }
 
-/** What is approved must be what is seen, so characters that hide or reorder text are spelled out. */
-const visible = (text) => text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (each) => `\\u{${each.codePointAt(0).toString(16)}}`);
+/** Escapes characters that hide or reorder text, so that the user sees exactly what they approve. */
+const visible = (text) => text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);
 
 function title({ type, input }) {
   if (type === "tool-bash" && typeof input?.command === "string") return h("code.grow", visible(`$ ${input.command}`));
@@ -33,7 +33,7 @@ function approval(part, answer) {
   return h("fieldset.row.approval", button(".primary", "Approve", () => reply(true)), button("", "Deny", () => reply(false)), reason);
 }
 
-/** `inside` is for the cards of a subagent's calls. `update` draws what has changed in `part`. */
+/** Returns a card. Its `inside` holds the cards of a subagent's calls, and its `update` redraws it from `part`. */
 export function callCard(part, answer) {
   const status = h("span");
   const box = h("pre.terminal", { tabindex: 0, hidden: true });

@@ -1,4 +1,4 @@
-// The address's fragment is #/SANDBOX/CONVERSATION.
+// The page: the sandbox chooser, the list of conversations, and routing by the URL's fragment, #/SANDBOX/CONVERSATION.
 import { conversationView } from "./conversation.js";
 import { badge, empty, fill, h, problem, toast } from "./dom.js";
 import { ago } from "./format.js";
@@ -6,24 +6,24 @@ import { call, poll } from "./http.js";
 
 const NAME = /^[\w@][\w.@-]{0,127}$/;
 const MARKS = { running: ["running", "good"], needs_approval: ["waiting", "warn"], completed: null, empty: null };
-const [main, list, chooser, back, how] = ["main", "#conversations", "#sandbox", "#back", "#how"].map((each) => document.querySelector(each));
-let leaving;
+const [main, list, chooser, back, how] = ["main", "#conversations", "#sandbox", "#back", "#how"].map((selector) => document.querySelector(selector));
+let controller;
 
 const newId = () => [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
-function entry(each, current, withSandbox) {
-  const mark = each.status in MARKS ? MARKS[each.status] : ["unfinished", "warn"];
+function entry(item, current, withSandbox) {
+  const mark = item.status in MARKS ? MARKS[item.status] : ["unfinished", "warn"];
   return h(
     "a",
-    { href: `#/${each.sandbox}/${each.id}`, "aria-current": each.id === current && "page" },
-    h(".clip", each.title || "Empty"),
-    h(".hint", withSandbox && `${each.sandbox} · `, ago(each.updatedAt), " ", mark && badge(...mark)),
+    { href: `#/${item.sandbox}/${item.id}`, "aria-current": item.id === current && "page" },
+    h(".clip", item.title || "Empty"),
+    h(".hint", withSandbox && `${item.sandbox} · `, ago(item.updatedAt), " ", mark && badge(...mark)),
   );
 }
 
 async function show() {
-  leaving?.abort();
-  const { signal } = (leaving = new AbortController());
+  controller?.abort();
+  const { signal } = (controller = new AbortController());
   const [sandbox, id] = location.hash.slice(2).split("/").map((part) => (NAME.test(part) ? part : undefined));
   chooser.value = sandbox ?? "";
   document.body.classList.toggle("choosing", !sandbox);
@@ -37,8 +37,8 @@ async function show() {
       const { items } = await call("/api/chat", { query: { sandbox } });
       const thread = view?.thread;
       const begin = sandbox && h("a.new", { href: `#/${sandbox}` }, "New conversation");
-      fill(fresh, begin, items.map((each) => entry(each, thread?.id, !sandbox)));
-      return items.find((each) => each.id === thread?.id);
+      fill(fresh, begin, items.map((item) => entry(item, thread?.id, !sandbox)));
+      return items.find((item) => item.id === thread?.id);
     } catch (error) {
       fill(fresh, problem(error));
     } finally {
@@ -59,7 +59,7 @@ async function show() {
   poll(signal, 2000, async () => {
     const seen = view?.thread.summary;
     const now = await refresh();
-    const moved = now && (now.updatedAt !== seen?.updatedAt || now.status !== seen.status); // in another tab, say
+    const moved = now && (now.updatedAt !== seen?.updatedAt || now.status !== seen.status); // for example, in another tab
     if (moved && view.thread.summary === seen) view.thread.load();
   });
 }
@@ -81,6 +81,6 @@ chooser.form.addEventListener("submit", (event) => {
   if (NAME.test(chooser.value.trim())) open(`#/${chooser.value.trim()}`);
   else toast("A name is 1 to 128 of A-Z a-z 0-9 . _ - @, and does not start with a dot or a dash.", "bad");
 });
-for (const each of [list, back]) each.addEventListener("click", () => back.hidden || document.body.classList.remove("choosing"));
+for (const element of [list, back]) element.addEventListener("click", () => back.hidden || document.body.classList.remove("choosing"));
 addEventListener("hashchange", show);
 show();

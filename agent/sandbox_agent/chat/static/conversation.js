@@ -1,4 +1,4 @@
-// What is around a thread: its header, the box to write in, and their dialogs.
+// The controls around a thread: its header, the message box, and their dialogs.
 import { ask, button, fill, h, toast } from "./dom.js";
 import { count } from "./format.js";
 import { call } from "./http.js";
@@ -59,19 +59,19 @@ function offerDelete(thread) {
 
 export function conversationView(sandbox, id, signal, changed) {
   const input = h("textarea", { rows: 1, placeholder: "Give the agent a task", "aria-label": "Message", onkeydown });
-  const [spent, trouble] = [h("span.hint.clip.spent"), h("p.problem", { role: "alert" })];
+  const [spent, errorLine] = [h("span.hint.clip.spent"), h("p.problem", { role: "alert" })];
   const send = h("button.primary", "Send");
   const stop = button("", "Stop", () => call(`${thread.path}/stop`, { method: "POST" }));
   const undo = button(".quiet.small", "Undo", () => offerUndo(thread, input));
   const remove = button(".quiet.small", "Delete", () => offerDelete(thread));
-  const form = h("form.composer", { onsubmit }, trouble, h(".card", input, send, stop));
+  const form = h("form.composer", { onsubmit }, errorLine, h(".card", input, send, stop));
 
   function update(problem) {
     [send.hidden, stop.hidden] = [thread.busy, !thread.busy];
     undo.hidden = thread.busy || !thread.summary?.turns;
     remove.hidden = thread.busy || !thread.summary;
     fill(spent, spending(thread.summary?.usage));
-    fill(trouble, problem);
+    fill(errorLine, problem);
     changed();
   }
 

@@ -1,14 +1,14 @@
-// The Markdown that models write, as elements. There is no HTML in it, and an image is only a link.
+// Renders the Markdown that models write as DOM elements. HTML is shown as text, and an image as a link.
 import { h, outward } from "./dom.js";
 
-const DEEPEST = 12;
+const MAX_DEPTH = 12;
 const FENCE = /^ {0,3}(`{3,}|~{3,})[^`]*$/;
 const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
 const RULE = /^ {0,3}([-*_])( ?\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
 const ITEM = /^( {0,3})([-*+]|\d{1,9}[.)]) {1,4}/;
 const TABLE_RULE = /^(?=.*\|)(?=.*-)[-:| ]+$/;
-// Every span is bounded, so that a mark which never closes costs no search to the end.
+// Every span's length is bounded, so that an unclosed marker does not cause a scan to the end of the text.
 const SPAN = new RegExp(
   [
     /\\(?<escaped>[!-/:-@[-`{-~])/,
@@ -26,13 +26,13 @@ const SPAN = new RegExp(
 export const markdown = (text) => blocks(text.replaceAll("\t", "    ").split(/\r?\n/), 0);
 
 function spans(text, depth) {
-  const made = [];
+  const nodes = [];
   let end = 0;
-  for (const match of depth < DEEPEST ? text.matchAll(SPAN) : []) {
-    made.push(text.slice(end, match.index), span(match.groups, depth + 1));
+  for (const match of depth < MAX_DEPTH ? text.matchAll(SPAN) : []) {
+    nodes.push(text.slice(end, match.index), span(match.groups, depth + 1));
     end = match.index + match[0].length;
   }
-  return [made, text.slice(end)];
+  return [nodes, text.slice(end)];
 }
 
 function span({ escaped, code, image, label, url, bare, both, strong, em, del }, depth) {
@@ -44,7 +44,7 @@ function span({ escaped, code, image, label, url, bare, both, strong, em, del },
 }
 
 function blocks(lines, depth) {
-  if (depth > DEEPEST) return [h("p", lines.join("\n"))];
+  if (depth > MAX_DEPTH) return [h("p", lines.join("\n"))];
   let at = 0;
   const take = (belongs) => {
     const from = at;
@@ -85,13 +85,13 @@ function blocks(lines, depth) {
     if ((match = FENCE.exec(line))) return fenced(match[1]);
     if ((match = HEADING.exec(line))) return at++, h(`h${Math.min(6, match[1].length + 2)}`, spans(match[2], 0));
     if (RULE.test(line)) return at++, h("hr");
-    if (QUOTE.test(line)) return h("blockquote", blocks(take((each) => QUOTE.test(each)).map((each) => each.replace(QUOTE, "")), depth + 1));
+    if (QUOTE.test(line)) return h("blockquote", blocks(take((quoted) => QUOTE.test(quoted)).map((quoted) => quoted.replace(QUOTE, "")), depth + 1));
     if ((match = ITEM.exec(line))) return list(match);
     if (isTable(line, lines[at + 1] ?? "")) return table();
     return h("p", spans(take(isProse).join("\n"), 0));
   }
 
-  const made = [];
-  for (const blank = (line) => !line.trim(); take(blank), at < lines.length; ) made.push(block(lines[at]));
-  return made;
+  const nodes = [];
+  for (const blank = (line) => !line.trim(); take(blank), at < lines.length; ) nodes.push(block(lines[at]));
+  return nodes;
 }

@@ -1,9 +1,9 @@
-// The assistant's message of one turn, drawn from its stored parts and from the chunks of a stream.
+// Draws the assistant's message of one turn, from its stored parts and from the chunks of a stream.
 import { callCard, SHOWN } from "./calls.js";
 import { button, fill, h, outward } from "./dom.js";
 import { markdown } from "./markdown.js";
 
-// Endings that are no fault. The run's `detail` names the limit.
+// The statuses that are shown as a stop and not as a failure. The run's `detail` names the limit.
 const STOPS = ["max_rounds", "max_cost", "max_time", "max_tokens", "repetition", "interrupted", "unfinished"];
 const DETAILS = { interrupted: "Its commands were killed.", unfinished: "It was cut off, or goes on in another program." };
 const STATES = {
@@ -27,12 +27,12 @@ export class Reply {
   #views = new Map(); // by the id of a text or a call
   #stale = new Set();
   #step = [];
-  #goOn;
+  #onContinue;
   element = h("article.stack.assistant", this.#parts, this.#sources, this.#ending);
 
-  /** `goOn` gets the parts to send: answers to approvals, or none. */
-  constructor(goOn, { parts = [], metadata = {} } = {}) {
-    this.#goOn = goOn;
+  /** `onContinue` is called to continue the turn, with the parts to send: answers to approval requests, or none. */
+  constructor(onContinue, { parts = [], metadata = {} } = {}) {
+    this.#onContinue = onContinue;
     this.metadata = metadata;
     for (const part of parts) this.#add(part, part.toolCallId ?? {});
   }
@@ -49,7 +49,7 @@ export class Reply {
     } else if (type in STATES) {
       const { output, errorText, approvalId } = chunk;
       const part = Object.assign(this.#change(toolCallId), { state: STATES[type], output, errorText, approval: { id: approvalId } });
-      if (errorText) part.live = null; // it holds the output too
+      if (errorText) part.live = null; // the error text includes the output
     } else if (type === "data-output") {
       const part = this.#change(chunk.data.toolCallId);
       part.live = ((part.live ?? "") + chunk.data.delta).slice(-SHOWN);
@@ -59,20 +59,20 @@ export class Reply {
       if (chunk.data.void) for (const element of this.#step.splice(0)) element.remove();
       this.#parts.append(h("p.hint.warn", `${chunk.data.reason} Trying again.`));
     }
-    if (type === "start" || type === "finish") this.settle(this.metadata.status);
+    if (type === "start" || type === "finish") this.setStatus(this.metadata.status);
   }
 
-  /** The stream says nothing of an approved call until it prints or ends. */
+  /** Shows the user's answers at once, since the stream says nothing of an approved call until it prints or ends. */
   answered(parts) {
     for (const { state, approval } of parts) Object.assign(this.#change(approval.id), { state, approval });
   }
 
-  settle(status) {
+  setStatus(status) {
     this.metadata.status = status;
     for (const view of this.#views.values()) if (view.part.toolCallId) this.#stale.add(view);
   }
 
-  /** Only the last turn can go on, and not while the thread is `busy`. */
+  /** Redraws what has changed. Only the last turn can be continued, and not while the thread is `busy`. */
   draw(isLast, busy) {
     if (!isLast && this.metadata.status === "needs_approval") this.#dropQuestions();
     for (const view of this.#stale) view.update(this.metadata.status === "running");
@@ -82,7 +82,7 @@ export class Reply {
     if (isLast) for (const control of this.element.querySelectorAll("fieldset, .ending button")) control.disabled = busy;
   }
 
-  /** As the server does when a new message comes instead of an answer. */
+  /** Marks the calls that wait for approval as not run, as the server does when a new message comes instead. */
   #dropQuestions() {
     for (const [id, { part }] of this.#views) {
       if (part.state === "approval-requested") Object.assign(this.#change(id), { state: "output-error", errorText: "Not run: a new message came instead." });
@@ -91,9 +91,9 @@ export class Reply {
 
   #drawEnding(isLast) {
     const { status, detail, usage } = this.metadata;
-    const look = JSON.stringify([status, usage, isLast]);
-    if (look === this.look) return;
-    this.look = look;
+    const endingKey = JSON.stringify([status, usage, isLast]);
+    if (endingKey === this.endingKey) return;
+    this.endingKey = endingKey;
     const spent = spending(usage);
     let ending = h("p.hint.ending", ["Finished", spent].filter(Boolean).join(" · "));
     if (status === "running") ending = h("p.hint.working", { role: "status" }, ["Working", spent].filter(Boolean).join(" · "));
@@ -101,7 +101,7 @@ export class Reply {
     else if (status !== "completed") {
       const failed = !STOPS.includes(status);
       const words = h(".grow", h("strong", failed ? "Failed before it finished" : "Stopped before it finished"), h("p", DETAILS[status] ?? detail));
-      ending = h(`.row.ending.notice.${failed ? "problem" : ""}`, { role: "status" }, words, isLast && button(".small", "Continue", () => this.#goOn([])));
+      ending = h(`.row.ending.notice.${failed ? "problem" : ""}`, { role: "status" }, words, isLast && button(".small", "Continue", () => this.#onContinue([])));
     }
     fill(this.#ending, ending);
   }
@@ -121,7 +121,7 @@ export class Reply {
       const text = h("p");
       view = { element: h("details.thought", h("summary", "Thinking"), text), update: () => fill(text, part.text) };
     } else if (part.toolCallId) {
-      view = callCard(part, (approval) => this.#goOn([{ type: part.type, state: "approval-responded", approval }]));
+      view = callCard(part, (approval) => this.#onContinue([{ type: part.type, state: "approval-responded", approval }]));
     } else return;
     this.#views.set(id, Object.assign(view, { part }));
     this.#stale.add(view);

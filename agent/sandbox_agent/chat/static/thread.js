@@ -1,4 +1,4 @@
-// One conversation. The server owns its run, so whenever we are unsure we read it again and follow along.
+// Shows one conversation. The server owns the run, so after any doubt we reload the conversation and follow its stream.
 import { empty, fill, h } from "./dom.js";
 import { following } from "./format.js";
 import { call, lines, pause, request } from "./http.js";
@@ -6,14 +6,14 @@ import { Reply } from "./reply.js";
 
 export class Thread {
   busy = false;
-  /** As the list of conversations has it; null until its first message. */
+  /** The conversation's item in the list of conversations, or null before its first message. */
   summary = null;
   #messages = h(".stack");
   #replies = [];
   #drawing = 0;
   element = h(".thread", { role: "log", "aria-live": "off", "aria-label": "Messages", tabindex: 0 }, this.#messages);
 
-  /** `changed` is told of each change of `busy` or `summary`, and of trouble in words. */
+  /** `changed` is called when `busy` or `summary` changes, with an error message if there is one. */
   constructor(sandbox, id, signal, changed) {
     Object.assign(this, { sandbox, id, signal, changed, path: `/api/chat/${id}` });
     this.#show([]);
@@ -25,7 +25,7 @@ export class Thread {
     await this.#catchUp();
   }
 
-  /** Resolves to whether the server has the message. */
+  /** Sends a message. Resolves to whether the server has stored it. */
   async send(text) {
     if (!this.#replies.length) fill(this.#messages);
     this.#messages.append(h(".user", text));
@@ -37,41 +37,41 @@ export class Thread {
 
   async #post(message, reply) {
     this.#setBusy(true);
-    reply.settle("running");
+    reply.setStatus("running");
     this.#draw();
-    let trouble;
+    let errorText;
     try {
       const body = { id: this.id, sandbox: this.sandbox, message };
       const response = await request("/api/chat", { method: "POST", body, signal: this.signal });
       history.replaceState(null, "", `#/${this.sandbox}/${this.id}`); // so that a reload finds it
-      if (await this.#follow(response, reply)) return await this.#rest();
+      if (await this.#follow(response, reply)) return await this.#becomeIdle();
     } catch (error) {
-      trouble = error.code !== "unreachable" && error.message;
+      errorText = error.code !== "unreachable" && error.message;
     }
-    await this.#catchUp(trouble);
+    await this.#catchUp(errorText);
   }
 
-  /** Until the run has ended, through any outage. After `trouble` it only reads, or it could go in circles. */
-  async #catchUp(trouble) {
+  /** Reloads and follows the run to its end, retrying through outages. After an error it only reloads, to avoid a loop. */
+  async #catchUp(errorText) {
     while (!this.signal.aborted) {
       try {
         const messages = await this.#read();
-        const open = !trouble && messages.at(-1)?.role === "user";
+        const open = !errorText && messages.at(-1)?.role === "user";
         const response = open && (await request(`${this.path}/stream`, { signal: this.signal }));
-        if (response.status === 204) await this.#read(); // it ended in between, or runs in another process
-        this.changed(trouble);
-        if (response.status !== 200 || (await this.#follow(response, this.#reply()))) return await this.#rest(trouble);
+        if (response.status === 204) await this.#read(); // the run ended in between, or runs in another process
+        this.changed(errorText);
+        if (response.status !== 200 || (await this.#follow(response, this.#reply()))) return await this.#becomeIdle(errorText);
       } catch (error) {
         if (error.code !== "unreachable") {
-          if (trouble) break;
-          trouble = error.message;
+          if (errorText) break;
+          errorText = error.message;
           continue;
         }
       }
       this.changed("The connection is lost. Trying again…");
       await pause(1000);
     }
-    this.#setBusy(false, trouble);
+    this.#setBusy(false, errorText);
   }
 
   async #read() {
@@ -82,7 +82,7 @@ export class Thread {
     return messages;
   }
 
-  /** Resolves to false if the stream broke off. */
+  /** Feeds a stream's chunks to `reply`. Resolves to false if the stream broke off. */
   async #follow(response, reply) {
     let failure;
     try {
@@ -100,23 +100,23 @@ export class Thread {
     return reply.metadata.status !== "running";
   }
 
-  async #rest(trouble) {
+  async #becomeIdle(errorText) {
     const { items } = await call("/api/chat", { query: { sandbox: this.sandbox } });
-    this.summary = items.find((each) => each.id === this.id) ?? this.summary;
-    this.#setBusy(false, trouble);
+    this.summary = items.find((item) => item.id === this.id) ?? this.summary;
+    this.#setBusy(false, errorText);
   }
 
-  #setBusy(busy, trouble) {
+  #setBusy(busy, errorText) {
     this.busy = busy;
     following(this.element, () => this.#drawNow());
-    this.changed(trouble);
+    this.changed(errorText);
   }
 
   #reply(message) {
     const reply = new Reply((parts) => {
       if (this.busy) return;
       reply.answered(parts);
-      this.element.focus({ preventScroll: true }); // the button that has it is about to go
+      this.element.focus({ preventScroll: true }); // the focused button is about to be removed
       this.#post({ role: "assistant", parts }, reply);
     }, message);
     this.#replies.push(reply);
