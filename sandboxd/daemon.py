@@ -18,38 +18,39 @@ from . import allocator
 from .access import TOKEN_FORM
 from .api import create_app
 from .api.middleware.header_limit import BoundedHttp
-from .api.middleware.request_log import Observer
+from .api.middleware.request_log import RequestLog
 from .config import Config
 from .dashboard import add_console
 from .db.lease import Kind, LeaseLostError
 from .errors import AtCapacityError, ConflictError, DiskFullError, InvalidRequestError, UnavailableError
 from .installation import connect, open_installation
 from .lifecycle import Context
+from .lifecycle.background.autosave import autosave_forever
 from .lifecycle.background.gc import collect_forever
+from .lifecycle.background.idle import stop_idle_forever
 from .lifecycle.background.reconcile import Reconciler
-from .lifecycle.background.refill import fill_forever
-from .lifecycle.background.scheduler import save_forever, stop_idle_forever
-from .lifecycle.sharing import follow_others, keep_lease
+from .lifecycle.background.refill import refill_forever
+from .lifecycle.daemons import daemons_for
 from .network.gateway import Gateway
 from .runtimes import Runtime
 from .runtimes.docker import DockerRuntime
 from .snapshots.pairing import check_not_behind, pair
-from .snapshots.shared_gc_barrier import SharedGcBarrier
 from .web import BrowserAuth
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2
-ADOPTION_SECONDS = 10
+RECONNECT_SECONDS = 10
 
 OnReady = Callable[[str, str], None]
 
 
 def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
-    """Run until SIGINT or SIGTERM. What waiting cannot mend is raised as a SandboxdError.
-    After a LeaseLostError the process must end, since its threads may still be at work.
+    """Run the daemon until SIGINT or SIGTERM.
 
-    `on_ready` is given the daemon's URL, and a link to its console, once sandboxes can be made.
+    `on_ready` gets the daemon's URL and a link to its console, once sandboxes can be created.
+    An outage is waited out, and any other problem is raised as a SandboxdError. After a LeaseLostError the
+    process must exit, because its threads may still be at work.
     """
     if TOKEN_FORM.fullmatch(config.token or ""):  # clients take theirs from the same variable
         detail = (
@@ -61,10 +62,11 @@ def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
     with open_installation(config, config.lease_seconds()) as repository:
         token = config.token or _stored_key(config.data_dir / "token")
         secret_key = config.secret_key or _stored_key(config.data_dir / "secret-key")
-        runtime = _runtime(config, repository.db.lease.mark if repository.db.lease else "")
+        daemons = daemons_for(repository)
+        runtime = _runtime(config, daemons.mark)
         with _listen(config.host, config.port) as listener:
             gateway = Gateway(config, repository.db, secret_key, listener.getsockname()[1])
-            ctx = Context(config, repository.db, runtime, repository, gateway)
+            ctx = Context(config, runtime, repository, gateway, daemons)
             uvloop.run(run(ctx, token, listener, on_ready))
 
 
@@ -93,17 +95,18 @@ class _Server(uvicorn.Server):
 
 
 async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnReady) -> None:
-    door = BrowserAuth("console", token, ctx.config.allowed_hosts, ctx.tokens)
-    add_console(app := create_app(ctx, token, door), door)
+    browser_auth = BrowserAuth("console", token, ctx.config.allowed_hosts, ctx.tokens)
+    app = create_app(ctx, token, browser_auth)
+    add_console(app, browser_auth)
     options = uvicorn.Config(
-        Observer(app),
+        RequestLog(app),
         http=BoundedHttp,
         lifespan="off",
         log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        date_header=False,  # a preview's answer has its own
+        date_header=False,  # a preview's response has its own
         ws_per_message_deflate=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=3,
@@ -111,23 +114,23 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnRea
     server = _Server(options, ctx)
     host, port = listener.getsockname()[:2]
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    upkeep = ctx.keep(_keep_up(ctx, url, lambda: on_ready(url, door.link(url))))
-    upkeep.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    supervisor = ctx.tasks.spawn(_supervise(ctx, url, lambda: on_ready(url, browser_auth.link(url))))
+    supervisor.add_done_callback(lambda _: setattr(server, "should_exit", True))
     await server.serve([listener])
-    if not upkeep.cancelled():
-        upkeep.result()
+    if not supervisor.cancelled():
+        supervisor.result()
 
 
-async def _keep_up(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
-    await _patiently(ctx, lambda: ctx.repository.threads(ctx.db.claim))
-    duties = []
-    if (lease := ctx.db.lease) and isinstance(guard := ctx.repository.gc_barrier, SharedGcBarrier):
-        await ctx.peers.threads(guard.turn_over)
-        duties = [keep_lease(ctx, lease, guard), follow_others(ctx, lease)]
-    await asyncio.gather(*map(ctx.keep, [*duties, _work(ctx, url, on_ready)]))
+async def _supervise(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
+    """Lock the database, and run everything besides the HTTP server. An error here ends the daemon."""
+    await _retry_until_available(ctx, lambda: ctx.repository.threads(ctx.db.claim))
+    await ctx.daemons.start()
+    duties = ctx.daemons.run(ctx.sessions.refresh_soon), _run_loops(ctx, url, on_ready)
+    await asyncio.gather(*map(ctx.tasks.spawn, duties))
 
 
-async def _patiently(ctx: Context, step: Callable[[], Awaitable[None]]) -> None:
+async def _retry_until_available(ctx: Context, step: Callable[[], Awaitable[None]]) -> None:
+    """Retry a step of the start-up while the database, store or engine is down. Requests get the reason."""
     while True:
         try:
             return await step()
@@ -140,50 +143,49 @@ async def _patiently(ctx: Context, step: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(RETRY_SECONDS)
 
 
-async def _get_ready(ctx: Context, reconciler: Reconciler) -> None:
-    repository = ctx.repository
-    async with ctx.peers.lock(Kind.START):
+async def _start_up(ctx: Context, reconciler: Reconciler) -> None:
+    repository, runtime = ctx.repository, ctx.runtime
+    async with ctx.daemons.lock(Kind.START):
         for step in (connect, pair):
             await repository.threads(step, repository)
     await repository.threads(check_not_behind, repository)
-    async with ctx.peers.lock(Kind.START) if ctx.runtime.reusable else nullcontext():  # one volume serves all
-        await ctx.runtime.prepare(repository.identity.id)
-    if ctx.db.lease:
-        place = ctx.gateway.keys.derive("place", ctx.runtime.name, ctx.runtime.place, ctx.config.token or "")
-        await ctx.peers.threads(ctx.db.lease.join, place.hex())
-    if mending := await reconciler.run():
-        await asyncio.wait(mending, timeout=ADOPTION_SECONDS)  # so that the cap counts what runs
+    async with ctx.daemons.lock(Kind.START) if runtime.shares_guest_volume else nullcontext():
+        await runtime.prepare(repository.identity.id)
+    place = ctx.gateway.keys.derive("place", runtime.name, runtime.place, ctx.config.token or "")
+    await ctx.daemons.join(place.hex())
+    if repairs := await reconciler.run():
+        await asyncio.wait(repairs, timeout=RECONNECT_SECONDS)  # so that the cap counts what is running
 
 
-async def _work(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
+async def _run_loops(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
     reconciler = Reconciler(ctx)
-    await _patiently(ctx, lambda: _get_ready(ctx, reconciler))
-    allocator.settle()
+    await _retry_until_available(ctx, lambda: _start_up(ctx, reconciler))
     ctx.not_ready = None
     log.info("Ready at %s, with its data in %s", url, ctx.config.data_dir)
     on_ready()
-    ctx.in_background("read the default image", _read_default_image(ctx))
+    ctx.tasks.background("read the default image", _read_default_image(ctx))
     await asyncio.gather(
         stop_idle_forever(ctx),
-        save_forever(ctx),
+        autosave_forever(ctx),
         collect_forever(ctx),
-        fill_forever(ctx),
+        refill_forever(ctx),
         reconciler.run_forever(),
-        ctx.gateway.log.store_forever(),
-        ctx.audit.store_forever(),
-        ctx.tokens.reread_forever(),
+        ctx.gateway.log.flush_forever(),
+        ctx.audit.flush_forever(),
+        ctx.tokens.refresh_forever(),
         allocator.trim_forever(),
     )
 
 
 async def _read_default_image(ctx: Context) -> None:
-    """Ahead of time, so that neither the first wake nor the first stop waits."""
+    """Prepare the default image in advance, so that the first wake and the first stop do not wait for it."""
     image = await ctx.runtime.pull_image(ctx.config.image or ctx.runtime.default_image)
     ctx.pool.want(image, always=True)
     await ctx.images.get(image.id)
 
 
 def _stored_key(path: Path) -> str:
+    """Read a key from a file, after generating one if the file is missing or empty."""
     if not path.exists() or not path.read_text(encoding="utf-8-sig").strip():
         with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             print(secrets.token_urlsafe(32), file=file, flush=True)

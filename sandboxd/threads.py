@@ -1,4 +1,4 @@
-"""Bounded threads for blocking work. Each kind of work has its own, so that a slow kind stalls no other."""
+"""Thread pools for blocking work. Each kind of work has its own pool, so a slow kind stalls no other."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Executor(ThreadPoolExecutor):
-    """Work runs in the context that it came from, so that its log lines have their request's id."""
+    """A pool that copies context variables to its threads, so that log lines carry the request's id."""
 
     def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         context = copy_context()
@@ -20,6 +20,8 @@ class Executor(ThreadPoolExecutor):
 
 
 class Threads:
+    """A named pool whose work is awaited: `await threads(function, *args)`."""
+
     def __init__(self, name: str, count: int) -> None:
         self._pool = Executor(count, name)
 
@@ -32,9 +34,9 @@ class Threads:
 
 
 class Check(Generic[T]):
-    """A repeated call that may hang, as any call on an NFS mount can.
+    """A repeated blocking call that may hang, as any call on an NFS mount can.
 
-    Callers share the call that is under way, so a hang costs one thread however many ask.
+    Callers share the call in progress, so a hang blocks only one thread.
     """
 
     def __init__(self, name: str, work: Callable[[], T]) -> None:
@@ -43,7 +45,7 @@ class Check(Generic[T]):
         self._began = 0.0
 
     async def within(self, seconds: float) -> T:
-        """Raises TimeoutError once the call is `seconds` old, and from then on at once, until it returns."""
+        """Return the call's result, or raise TimeoutError if it has been running for `seconds`."""
         if not self._call or self._call.done():
             self._call, self._began = asyncio.wrap_future(self._thread.submit(self._work)), time.monotonic()
             self._call.add_done_callback(lambda call: call.exception())  # every caller may have left

@@ -1,4 +1,4 @@
-"""The tokens that an operator hands out, and the trail of who changed what."""
+"""Limited tokens, and the audit trail of what was done with each token."""
 
 from .audit import AuditTrail
 from .tokens import TOKEN_FORM, Tokens

@@ -1,7 +1,7 @@
-"""Making tokens, knowing them again, and ending their calls when they end.
+"""Creating, verifying and revoking limited tokens.
 
-Those in use are kept in memory, so that a call costs no query. They are read again every second, which is how
-one daemon learns what another has revoked.
+Tokens in use are cached, so that a call costs no query. The cache is refreshed every second, which is how a
+daemon learns that another daemon has revoked a token.
 """
 
 import asyncio
@@ -21,19 +21,19 @@ from ..errors import UnauthorizedError, UnavailableError
 from ..models import NewToken, TokenInfo, TokenRequest
 
 TOKEN_FORM = re.compile(r"sandboxd_(?P<id>[0-9a-f]{16})_[0-9a-f]{48}")
-REREAD_SECONDS = 1
+REFRESH_SECONDS = 1
 UNUSED_SECONDS = 60
 
 
 @dataclass
-class _InUse:
+class _CachedToken:
     info: TokenInfo
     digest: str
     used: float = field(default_factory=time.monotonic)
     calls: set[asyncio.Timeout] = field(default_factory=set)
 
     def deadline(self) -> float | None:
-        """On the event loop's clock."""
+        """Return the token's expiry on the event loop's clock."""
         if not (expiry := self.info.expires_at):
             return None
         return asyncio.get_running_loop().time() + (expiry - now()).total_seconds()
@@ -42,8 +42,8 @@ class _InUse:
 class Tokens:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._in_use: dict[str, _InUse] = {}
-        self._reading = asyncio.Lock()  # or a row read just before a revocation could be kept after it
+        self._cache: dict[str, _CachedToken] = {}
+        self._reading = asyncio.Lock()  # or a row read just before a revocation could be cached after it
 
     async def create(self, request: TokenRequest) -> NewToken:
         token_id = secrets.token_hex(8)
@@ -55,28 +55,30 @@ class Tokens:
     async def expire(self, name: str, seconds: float | None) -> TokenInfo:
         row = await self._db(tokens.set_expiry, name, _after(seconds))
         async with self._reading:
-            self._follow(row.id, row)
+            self._update_cache(row.id, row)
         return describe(row)
 
     async def revoke(self, name: str) -> TokenInfo:
         row = await self._db(tokens.drop, name)
         async with self._reading:
-            self._follow(row.id, None)
+            self._update_cache(row.id, None)
         return describe(row)
 
     async def verify(self, value: str) -> TokenInfo:
         form = TOKEN_FORM.fullmatch(value)
         token = await self._find(form["id"]) if form else None
-        return _good(token if token and hmac.compare_digest(token.digest, _digest(value)) else None).info
+        return _require_valid(
+            token if token and hmac.compare_digest(token.digest, _digest(value)) else None
+        ).info
 
     async def resume(self, token_id: str) -> TokenInfo:
-        """For one who has shown the token before."""
-        return _good(await self._find(token_id)).info
+        """Check a token by its id, for a browser that has signed in with that token."""
+        return _require_valid(await self._find(token_id)).info
 
     @asynccontextmanager
-    async def lasting(self, token_id: str) -> AsyncIterator[None]:
-        """Cuts its block short, with UnauthorizedError, when the token expires or is revoked."""
-        token = _good(await self._find(token_id))
+    async def while_valid(self, token_id: str) -> AsyncIterator[None]:
+        """Cancel the block and raise UnauthorizedError if the token expires or is revoked."""
+        token = _require_valid(await self._find(token_id))
         try:
             async with asyncio.timeout_at(token.deadline()) as call:
                 token.calls.add(call)
@@ -90,37 +92,35 @@ class Tokens:
             detail = f"The token {token.info.name!r} expired or was revoked during the call."
             raise UnauthorizedError("unauthorized", detail) from error
 
-    async def reread_forever(self) -> None:
+    async def refresh_forever(self) -> None:
         while True:
-            await asyncio.sleep(REREAD_SECONDS)
+            await asyncio.sleep(REFRESH_SECONDS)
             recent = time.monotonic() - UNUSED_SECONDS
-            self._in_use = {
-                key: each for key, each in self._in_use.items() if each.calls or each.used > recent
-            }
-            if ids := list(self._in_use):
+            self._cache = {key: tok for key, tok in self._cache.items() if tok.calls or tok.used > recent}
+            if ids := list(self._cache):
                 async with self._reading:
-                    with suppress(UnavailableError):  # one of several daemons then loses its lease, and ends
+                    with suppress(UnavailableError):  # with peers, this daemon then loses its lease and exits
                         rows = await self._db(tokens.by_ids, ids)
                         for token_id in ids:
-                            self._follow(token_id, rows.get(token_id))
+                            self._update_cache(token_id, rows.get(token_id))
 
-    async def _find(self, token_id: str) -> _InUse | None:
-        if token_id not in self._in_use:
+    async def _find(self, token_id: str) -> _CachedToken | None:
+        if token_id not in self._cache:
             async with self._reading:
-                if token_id not in self._in_use:
+                if token_id not in self._cache:
                     for row in (await self._db(tokens.by_ids, [token_id])).values():
-                        self._in_use[row.id] = _InUse(describe(row), row.digest)
-        if token := self._in_use.get(token_id):
+                        self._cache[row.id] = _CachedToken(describe(row), row.digest)
+        if token := self._cache.get(token_id):
             token.used = time.monotonic()
         return token
 
-    def _follow(self, token_id: str, row: TokenRow | None) -> None:
-        if not (token := self._in_use.get(token_id)) or (row and row.expires_at == token.info.expires_at):
+    def _update_cache(self, token_id: str, row: TokenRow | None) -> None:
+        if not (token := self._cache.get(token_id)) or (row and row.expires_at == token.info.expires_at):
             return
         if row:
             token.info = describe(row)
         else:
-            del self._in_use[token_id]
+            del self._cache[token_id]
         for call in token.calls:
             if not call.expired():
                 call.reschedule(token.deadline() if row else 0)
@@ -130,7 +130,7 @@ def describe(row: TokenRow) -> TokenInfo:
     return TokenInfo.model_validate(row, from_attributes=True)
 
 
-def _good(token: _InUse | None) -> _InUse:
+def _require_valid(token: _CachedToken | None) -> _CachedToken:
     if not token:
         raise UnauthorizedError("unauthorized", "The token is wrong, or was revoked.")
     if (expiry := token.info.expires_at) and expiry <= now():
@@ -140,7 +140,7 @@ def _good(token: _InUse | None) -> _InUse:
 
 
 def _digest(value: str) -> str:
-    """With 192 random bits behind it, a slow hash would add nothing."""
+    """Hash a token. It has 192 random bits, so a slow hash would add no safety."""
     return hashlib.sha256(value.encode()).hexdigest()
 
 

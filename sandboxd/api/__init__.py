@@ -1,4 +1,4 @@
-"""The REST API: one router per resource, each of which parses, calls and renders."""
+"""The daemon's HTTP server: the middleware that every request passes, the REST routes, and previews."""
 
 from .app import create_app
 

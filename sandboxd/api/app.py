@@ -1,51 +1,55 @@
+"""Assembling the FastAPI app from its routers and middleware."""
+
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from ..db import index
 from ..lifecycle import Context
 from ..models import Problem
+from ..service import monitoring
 from ..web import BrowserAuth
 from . import problems
-from .metrics import add_metrics
-from .middleware.auth import Gate
-from .previews import Previews
+from .middleware.auth import AuthMiddleware
+from .previews import PreviewMiddleware
 from .v1 import access, commands, files, network, sandboxes, services, snapshots, stats, store, terminals
-from .v1.parameters import Ctx
+
+RESOURCES = (commands, files, sandboxes, stats, services, terminals, network, snapshots, store, access)
 
 
-def create_app(ctx: Context, token: str, door: BrowserAuth) -> FastAPI:
+def create_app(ctx: Context, token: str, browser_auth: BrowserAuth) -> FastAPI:
     app = FastAPI(
         title="sandboxd",
         version=version("sandboxd"),
-        docs_url=None,  # these pages load scripts from elsewhere
+        docs_url=None,  # these pages load scripts from other sites
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         responses={"default": {"model": Problem, "description": "An error"}},
     )
-    app.state.ctx = ctx
-    for resource in (
-        commands,
-        files,
-        sandboxes,
-        stats,
-        services,
-        terminals,
-        network,
-        snapshots,
-        store,
-        access,
-    ):
+    for resource in RESOURCES:
         app.include_router(resource.router, prefix="/v1")
-    app.get("/healthz", openapi_extra={"security": []})(health)
-    app.get("/livez", openapi_extra={"security": []})(alive)
-    app.add_middleware(Gate, ctx=ctx, door=door)
-    app.add_middleware(Previews, ctx=ctx, token=token)
+
+    @app.get("/healthz", openapi_extra={"security": []})
+    async def health() -> dict[str, str]:
+        """Check readiness. Answers 200 while sandboxes can be created, and otherwise 503 with the reason."""
+        await monitoring.check_health(ctx)
+        return {"status": "ok"}
+
+    @app.get("/livez", openapi_extra={"security": []})
+    async def alive() -> dict[str, str]:
+        """Check liveness. Answers 200 as long as the daemon answers at all."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", include_in_schema=False)
+    async def read_metrics() -> Response:
+        return Response(await monitoring.metrics_text(ctx), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    app.add_middleware(AuthMiddleware, ctx=ctx, browser_auth=browser_auth)
+    app.add_middleware(PreviewMiddleware, ctx=ctx, token=token)  # added last, so it runs first
     problems.install(app)
-    add_metrics(app, ctx, door)
 
     generate = app.openapi
 
@@ -56,18 +60,3 @@ def create_app(ctx: Context, token: str, door: BrowserAuth) -> FastAPI:
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app
-
-
-async def alive() -> dict[str, str]:
-    """200 as long as the daemon answers at all."""
-    return {"status": "ok"}
-
-
-async def health(ctx: Ctx) -> dict[str, str]:
-    """200 while sandboxes can be made; otherwise 503, with the reason."""
-    if ctx.not_ready:
-        raise ctx.not_ready.with_traceback(None)
-    await ctx.runtime.ping()
-    await ctx.ping_store()
-    await ctx.db(index.installation)
-    return {"status": "ok"}

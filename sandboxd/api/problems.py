@@ -1,4 +1,4 @@
-"""Every failure as an RFC 9457 problem document."""
+"""Turning every error into an RFC 9457 problem document."""
 
 from http import HTTPStatus
 from typing import Any
@@ -12,6 +12,9 @@ from ..errors import InvalidRequestError, SandboxdError, ServerError, Unavailabl
 from ..guest.protocol.wire import LinkLost
 from ..models import Problem
 
+EXPECTED_ERRORS = (SandboxdError, LinkLost)
+"""What the service layer raises when a call fails for a reason other than a bug."""
+
 
 def install(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
@@ -20,13 +23,13 @@ def install(app: FastAPI) -> None:
     async def deny(socket: WebSocket, error: Exception) -> None:
         await socket.send_denial_response(problem_response(error))
 
-    for kind in (SandboxdError, LinkLost, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+    for kind in (*EXPECTED_ERRORS, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, handle)
     app.add_exception_handler(WebSocketRequestValidationError, deny)
 
 
 def problem_response(error: Exception) -> Response:
-    known = _known(error)
+    known = _as_sandboxd_error(error)
     headers = dict(getattr(error, "headers", None) or {})
     if known.retry_after is not None:
         headers["retry-after"] = str(round(known.retry_after))
@@ -36,20 +39,19 @@ def problem_response(error: Exception) -> Response:
 
 
 def problem(error: Exception) -> Problem:
-    known = _known(error)
+    known = _as_sandboxd_error(error)
     detail = known.detail.encode(errors="backslashreplace").decode()
     title = HTTPStatus(known.status).phrase
     return Problem(title=title, status=known.status, code=known.code, detail=detail, errno=known.errno)
 
 
-def _known(error: Exception) -> SandboxdError:
+def _as_sandboxd_error(error: Exception) -> SandboxdError:
     match error:
         case SandboxdError():
             return error
         case LinkLost():
-            return UnavailableError(
-                "link_lost", f"The link to the sandbox broke: {error}. Try again.", retry_after=1
-            )
+            detail = f"The link to the sandbox broke: {error}. Try again."
+            return UnavailableError("link_lost", detail, retry_after=1)
         case RequestValidationError() | WebSocketRequestValidationError():
             return InvalidRequestError("invalid_request", " ".join(map(_explain, error.errors()[:10])))
         case HTTPException(status_code=404 | 405):
@@ -68,11 +70,11 @@ def _explain(error: dict[str, Any]) -> str:
     field = ".".join(str(part)[:100] for part in error["loc"][1:] if part != "[key]")
     if error["type"] == "extra_forbidden":
         return f"`{field}` is not a field of this call."
-    return f"{f'`{field}`' if field else 'The body'}: {_rule(error)}."
+    return f"{f'`{field}`' if field else 'The body'}: {_broken_rule(error)}."
 
 
-def _rule(error: dict[str, Any]) -> str:
-    """Pydantic words the length of checked text as if it were a list's."""
+def _broken_rule(error: dict[str, Any]) -> str:
+    """Say which rule a value broke. Pydantic describes some strings as lists, so those are reworded."""
     if isinstance(error.get("input"), str):
         if error["type"] == "too_short" and not error["input"]:
             return "must not be empty"

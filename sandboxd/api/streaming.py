@@ -1,4 +1,4 @@
-"""Streamed replies."""
+"""Streaming responses: raw bytes, and events as NDJSON."""
 
 import asyncio
 import json
@@ -11,18 +11,16 @@ from fastapi import Response
 from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
-from ..errors import SandboxdError
-from ..guest.protocol.wire import LinkLost
-from .problems import problem
+from .problems import EXPECTED_ERRORS, problem
 
 log = logging.getLogger(__name__)
 
 NDJSON = "application/x-ndjson"
 PING_SECONDS = 15
-# The first line fixes the status at 200, so a slow wake gets almost the 300 s that Node waits for headers.
+# The first line commits us to status 200, so the first ping is late. Node waits 300 s for the headers.
 FIRST_PING_SECONDS = 240
-# The bytes are a sandbox's, and the origin is the console's.
-NEVER_A_PAGE = {
+# A browser must never render a sandbox's bytes, because they come from the console's origin.
+DOWNLOAD_HEADERS = {
     "x-content-type-options": "nosniff",
     "content-disposition": "attachment",
     "content-security-policy": "sandbox; default-src 'none'",
@@ -30,16 +28,16 @@ NEVER_A_PAGE = {
 
 
 class Streamed(Response):
-    """Starts the reply only with the first part, so that an early failure gets its own status.
+    """A streaming response that starts only with its first part, so an early error gets its own status.
 
-    The parts are closed as soon as the client goes away, even while they have nothing to say.
+    The generator is closed as soon as the client disconnects, even while it is waiting.
     """
 
     def __init__(self, parts: AsyncGenerator[bytes, None], media_type: str) -> None:
         self._parts = parts
         self.status_code = 200
         self.background = None
-        self.init_headers({"content-type": media_type} | NEVER_A_PAGE)
+        self.init_headers({"content-type": media_type} | DOWNLOAD_HEADERS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def disconnect() -> None:
@@ -64,16 +62,16 @@ class Streamed(Response):
         try:
             async for part in self._parts:
                 await send({"type": "http.response.body", "body": part, "more_body": True})
-        except (SandboxdError, LinkLost) as error:
+        except EXPECTED_ERRORS as error:
             log.warning("A reply broke off: %s", error)  # the client sees a body with no end
         else:
             await send({"type": "http.response.body"})
 
 
 class _Lines(Streamed):
-    """NDJSON. It gets a `ping` line whenever it has been silent for a while.
+    """An NDJSON response. It sends a `ping` line whenever it has been silent for a while.
 
-    A failure after the first line becomes the last line.
+    An error after the first line becomes the last line.
     """
 
     def __init__(self, parts: AsyncGenerator[bytes, None]) -> None:
@@ -87,7 +85,7 @@ class _Lines(Streamed):
         try:
             async for part in self._parts:
                 await self._write(send, part)
-        except (SandboxdError, LinkLost) as error:
+        except EXPECTED_ERRORS as error:
             if not self._started:
                 raise
             await self._write(send, _line({"type": "error", **problem(error).model_dump()}))
@@ -111,7 +109,7 @@ class _Lines(Streamed):
 
 
 def ndjson(events: AsyncGenerator[BaseModel | None, None]) -> Streamed:
-    """None starts the reply, and says nothing."""
+    """Stream each event as a line of JSON. An event that is None starts the response without a line."""
 
     async def lines() -> AsyncGenerator[bytes, None]:
         async with aclosing(events):

@@ -11,16 +11,20 @@ from .paging import page
 from .tables import AuditEntryRow
 
 
-def add(db: Transaction, entries: list[dict[str, Any]], most: int, oldest: datetime) -> None:
-    """Each token keeps its newest, so no flood pushes out another's, and no routine a change."""
-    plain = db.connection()  # this runs every second, and needs none of the ORM's work
-    plain.execute(insert(AuditEntryRow), [entry | {"id": secrets.token_hex(8)} for entry in entries])
+def add(db: Transaction, entries: list[dict[str, Any]], limit: int, oldest: datetime) -> None:
+    """Insert entries, and delete those before `oldest`.
+
+    The newest `limit` entries of each token stay, with routine and other entries counted separately.
+    So a flood of calls pushes out neither another token's entries nor the record of a change.
+    """
+    connection = db.connection()  # this runs every second, and needs none of the ORM's work
+    connection.execute(insert(AuditEntryRow), [entry | {"id": secrets.token_hex(8)} for entry in entries])
     for token_id, routine in sorted({(entry["token_id"], entry["routine"]) for entry in entries}):
-        alike = (AuditEntryRow.token_id == token_id, AuditEntryRow.routine == routine)
-        newest_first = select(AuditEntryRow.at).where(*alike).order_by(AuditEntryRow.at.desc())
-        if too_old := plain.scalar(newest_first.offset(most).limit(1)):
-            plain.execute(delete(AuditEntryRow).where(*alike, AuditEntryRow.at <= too_old))
-    plain.execute(delete(AuditEntryRow).where(AuditEntryRow.at < oldest))
+        same_group = (AuditEntryRow.token_id == token_id, AuditEntryRow.routine == routine)
+        newest_first = select(AuditEntryRow.at).where(*same_group).order_by(AuditEntryRow.at.desc())
+        if too_old := connection.scalar(newest_first.offset(limit).limit(1)):
+            connection.execute(delete(AuditEntryRow).where(*same_group, AuditEntryRow.at <= too_old))
+    connection.execute(delete(AuditEntryRow).where(AuditEntryRow.at < oldest))
 
 
 def search(

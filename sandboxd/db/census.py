@@ -20,7 +20,7 @@ class Census(NamedTuple):
 
 def take(db: Transaction) -> Census:
     states = db.execute(select(SandboxRow.state, func.count()).where(LIVE).group_by(SandboxRow.state))
-    kept = select(func.count()).where(LIVE, SandboxRow.holds == "clean")
+    kept = select(func.count()).where(LIVE, SandboxRow.container_state == "clean")
     failing = select(func.count(), func.min(SandboxRow.unsaved_since)).where(
         LIVE, SandboxRow.save_error.is_not(None)
     )

@@ -1,4 +1,4 @@
-"""What any daemon's jobs have come to rely on since a collection began."""
+"""The blobs and trees that any daemon has begun to use since a garbage collection started."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from .tables import ClaimRow
 
 
 def add(db: Transaction, blobs: Sequence[str], trees: Sequence[str]) -> None:
-    """Waits while blobs are being taken out of the index. Writes nothing unless a collection records."""
+    """Record the claims if a collection is running. Waits while that removes blobs from the index."""
     db.execute(select(func.pg_advisory_xact_lock_shared(cast(Kind.SWEEP, Integer), 0)))
     if not db.scalar(select(func.pg_try_advisory_xact_lock_shared(cast(Kind.RECORDING, Integer), 0))):
         rows = [{"id": key, "is_tree": ids is trees} for ids in (blobs, trees) for key in sorted(ids)]

@@ -1,3 +1,5 @@
+"""The connection to SQLite or PostgreSQL: transactions, migrations, and the lock on the database."""
+
 import fcntl
 import os
 from collections.abc import Callable, Iterator
@@ -29,7 +31,7 @@ MIGRATIONS = _HERE / "migrations" if (_HERE / "migrations").is_dir() else _HERE.
 
 class Database:
     def __init__(self, url: str | URL, lease_seconds: float | None = None) -> None:
-        """With `lease_seconds` it is shared with other daemons."""
+        """Give `lease_seconds` to share the database with other daemons."""
         try:
             url = make_url(url)
             if url.drivername in ("postgres", "postgresql"):
@@ -37,17 +39,13 @@ class Database:
                     drivername="postgresql+psycopg",
                     query={"connect_timeout": "10", "client_encoding": "utf8", **url.query},
                 )
-            if isinstance(password := url.query.get("password"), str):  # errors would show it there
+            if isinstance(password := url.query.get("password"), str):  # errors would show the query
                 url = url.set(username=url.username or "", password=password)
                 url = url.difference_update_query(["password"])
             self._is_sqlite = url.get_backend_name() == "sqlite"
             if not (url.database if self._is_sqlite else url.get_backend_name() == "postgresql"):
                 raise ValueError("it must name a SQLite file or a PostgreSQL database")
-            # A statement with thousands of ids takes megabytes, and is never the same again.
-            uncached = {"cached_statements": 0} if self._is_sqlite else {}
-            self.engine = create_engine(
-                url, pool_size=8, max_overflow=32, pool_pre_ping=not self._is_sqlite, connect_args=uncached
-            )
+            self.engine = create_engine(url, pool_size=8, max_overflow=32, pool_pre_ping=not self._is_sqlite)
         except (exc.ArgumentError, ValueError, TypeError, ImportError) as error:
             raise InvalidRequestError(
                 "invalid_config", f"SANDBOXD_DATABASE_URL is not usable: {error}"
@@ -65,7 +63,7 @@ class Database:
 
     def run(self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` in a transaction of its own, on this thread."""
-        with self._translated(), self._transactions.begin() as transaction:
+        with self._translate_errors(), self._transactions.begin() as transaction:
             result = query(transaction, *args, **kwargs)
             if self.lease:
                 transaction.flush()
@@ -75,8 +73,8 @@ class Database:
     def run_unfenced(
         self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """For what does no harm from a daemon that has lost its lease."""
-        with self._translated(), self._transactions.begin() as transaction:
+        """Like `run`, but commits even if this daemon has lost its lease. The query must be harmless then."""
+        with self._translate_errors(), self._transactions.begin() as transaction:
             return query(transaction, *args, **kwargs)
 
     async def __call__(
@@ -85,9 +83,9 @@ class Database:
         return await self._threads(lambda: self.run(query, *args, **kwargs))
 
     def claim(self) -> None:
-        """Keep other processes off this database, whatever their data folder.
+        """Lock the database against other daemons, even those with another data folder.
 
-        PostgreSQL's lock ends with its connection, so this is called again before work that counts on it.
+        PostgreSQL's lock ends with its connection, so this is called again before work that needs the lock.
         """
         if not (self._claim_file() if self._is_sqlite else self._claim_server()):
             raise ConflictError(
@@ -108,10 +106,10 @@ class Database:
         return True
 
     def check_pooler(self) -> None:
-        """Refuse one that shares sessions between clients. Advisory locks belong to a session."""
+        """Refuse a connection pooler that shares sessions between clients, which breaks advisory locks."""
         if self._is_sqlite or self._pooler_checked:
             return
-        with self._translated():
+        with self._translate_errors():
             if poolers.shares_sessions(self.engine.url):
                 detail = f"The database {self.engine.url} {poolers.ADVICE}"
                 raise InvalidRequestError("invalid_config", detail)
@@ -121,13 +119,13 @@ class Database:
         self.check_pooler()
         if self.lease:
             return self.lease.take(LOCK)
-        with self._translated():
+        with self._translate_errors():
             if self._claim:
                 with suppress(exc.DBAPIError):
                     self._claim.execute(select(1))
                     return True
                 self._claim.close()
-                self._claim = None  # the server may still be away
+                self._claim = None  # the server may still be down
             self._claim = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
             if not self._claim.scalar(select(func.pg_try_advisory_lock(LOCK))):
                 self._claim.close()
@@ -152,7 +150,7 @@ class Database:
             raise ConflictError("database_too_new", detail) from error
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except exc.IntegrityError:
@@ -164,7 +162,7 @@ class Database:
 
 
 def _limit_stalls(seconds: float, connection: Any, _: object) -> None:
-    """Or a daemon that stalls in a transaction would keep its rows from the others."""
+    """Time out idle transactions, so that a stalled daemon cannot hold row locks for ever."""
     connection.execute(f"SET idle_in_transaction_session_timeout = {round(seconds * 1000)}")
     connection.commit()
 

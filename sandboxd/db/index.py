@@ -1,4 +1,4 @@
-"""Queries on the index: which pack holds each blob, and whose store it is."""
+"""Queries on the index: which pack holds each blob, and which installation the store belongs to."""
 
 import secrets
 from collections import defaultdict
@@ -12,9 +12,9 @@ from .database import Transaction
 from .tables import BlobRow, InstallationRow, PackRow
 
 BATCH = 5000  # both databases limit the parameters of a statement
-NOWHERE = ""  # the pack of a blob that is needed, and that none holds
+NOWHERE = ""  # stands for the pack of a blob that is needed but missing
 PLACES = select(BlobRow.id, BlobRow.pack, BlobRow.start, BlobRow.length).where(BlobRow.pack != NOWHERE)
-# Built once, since every read and write of the store begins with one.
+# Built once, since every read and write of the store begins with one of these queries.
 AMONG = BlobRow.id.in_(bindparam("ids", expanding=True))
 PLACES_AMONG, INTACT_AMONG = PLACES.where(AMONG), select(BlobRow.id).where(~BlobRow.damaged, AMONG)
 
@@ -47,29 +47,31 @@ def count_collection(db: Transaction) -> int:
 
 def locate(db: Transaction, ids: Sequence[str]) -> list[Place]:
     return [
-        Place(*row) for some in _batches(ids) for row in db.connection().execute(PLACES_AMONG, {"ids": some})
+        Place(*row)
+        for batch in _batches(ids)
+        for row in db.connection().execute(PLACES_AMONG, {"ids": batch})
     ]
 
 
 def intact(db: Transaction, ids: Sequence[str]) -> set[str]:
-    """Those that need not be stored again."""
-    return {blob for some in _batches(ids) for blob in db.connection().scalars(INTACT_AMONG, {"ids": some})}
+    """Return the blobs among `ids` that are stored and not known to be damaged."""
+    return {blob for batch in _batches(ids) for blob in db.connection().scalars(INTACT_AMONG, {"ids": batch})}
 
 
 def damaged(db: Transaction) -> dict[str, str]:
-    """The blobs that are known to be damaged or missing, with their packs."""
+    """Return the pack of each blob that is known to be damaged or missing."""
     return {blob: pack for blob, pack in db.execute(select(BlobRow.id, BlobRow.pack).where(BlobRow.damaged))}  # noqa: C416
 
 
 def mark_damaged(db: Transaction, places: Iterable[Place], damaged: bool) -> None:
-    """A blob that has another place by now is left as it is."""
+    """Set or clear the blobs' damage flag. A blob that has moved to another pack is skipped."""
     by_pack = defaultdict(list)
     for place in places:
         by_pack[place.pack].append(place.id)
     for pack, ids in by_pack.items():
-        for some in _batches(ids):
+        for batch in _batches(ids):
             there = update(BlobRow).where(
-                BlobRow.id.in_(some), BlobRow.pack == pack, BlobRow.damaged != damaged
+                BlobRow.id.in_(batch), BlobRow.pack == pack, BlobRow.damaged != damaged
             )
             db.connection().execute(there.values(damaged=damaged))
 
@@ -91,16 +93,16 @@ def in_pack(db: Transaction, pack: str) -> list[Place]:
 
 
 def add_pack(db: Transaction, size: int, places: Sequence[Place], replacing: Sequence[str]) -> None:
-    """A blob that is known keeps its place, unless that is damaged or being replaced."""
+    """Index a new pack, and remove the packs that it replaces."""
     db.add(PackRow(id=places[0].pack, size=size))
-    for some in _batches(replacing):
-        db.connection().execute(delete(BlobRow).where(BlobRow.pack.in_(some)))
+    for batch in _batches(replacing):
+        db.connection().execute(delete(BlobRow).where(BlobRow.pack.in_(batch)))
     add_places(db, places)
     drop_packs(db, replacing)
 
 
 def add_places(db: Transaction, places: Iterable[Place]) -> None:
-    """A blob that is known keeps its place, unless that is damaged."""
+    """Index blobs. A blob that is indexed already stays where it is, unless that copy is damaged."""
     insert = _insert(db)
     moved = {name: insert.excluded[name] for name in ("pack", "start", "length", "damaged")}
     # In order of id, or two captures of the same files could deadlock.
@@ -112,13 +114,13 @@ def add_places(db: Transaction, places: Iterable[Place]) -> None:
 
 
 def forget(db: Transaction, pack: str, ids: Sequence[str]) -> None:
-    for some in _batches(ids):
-        db.connection().execute(delete(BlobRow).where(BlobRow.pack == pack, BlobRow.id.in_(some)))
+    for batch in _batches(ids):
+        db.connection().execute(delete(BlobRow).where(BlobRow.pack == pack, BlobRow.id.in_(batch)))
 
 
 def drop_packs(db: Transaction, ids: Sequence[str]) -> None:
-    for some in _batches(ids):
-        db.connection().execute(delete(PackRow).where(PackRow.id.in_(some)))
+    for batch in _batches(ids):
+        db.connection().execute(delete(PackRow).where(PackRow.id.in_(batch)))
 
 
 def clear(db: Transaction) -> None:

@@ -1,7 +1,8 @@
-"""A daemon's standing among several on one PostgreSQL: one connection, which holds all its advisory locks.
+"""The lease that lets several daemons share a PostgreSQL database.
 
-The server closes it when the daemon has been silent too long, and so frees them. From then on none of that
-daemon's transactions commits. A lease is never taken twice: the process starts afresh instead.
+A lease is one connection, which holds all of a daemon's advisory locks. When the daemon has been silent for
+too long, the server closes the connection and so frees the locks. None of that daemon's transactions commits
+afterwards. A lost lease is never taken again: the daemon restarts instead.
 """
 
 import hashlib
@@ -29,7 +30,7 @@ HOLDERS = """
 
 
 class Kind(IntEnum):
-    """The first half of a lock's key."""
+    """What an advisory lock protects. This is the first half of the lock's key."""
 
     DAEMON = 0x5B0001
     PLACE = 0x5B0002
@@ -43,22 +44,22 @@ class Kind(IntEnum):
 
 class LeaseLostError(UnavailableError):
     def __init__(self) -> None:
-        detail = "This daemon lost touch with the database, and is starting afresh. Try again."
+        detail = "This daemon lost its connection to the database, and is restarting. Try again."
         super().__init__("not_ready", detail, retry_after=1)
 
 
 def key_of(text: str) -> int:
-    """Two texts with one key only wait for each other."""
+    """Hash a name to the second half of a lock's key. A collision only makes two names share a lock."""
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) >> 1
 
 
 def mark_of(key: int) -> str:
-    """In the names of the containers that the daemon with this lease makes for itself."""
+    """Return the text that marks the names of a daemon's own containers, such as those of its pool."""
     return f"{key:08x}-"
 
 
 class Lease:
-    """Its methods block, and only briefly."""
+    """This daemon's lease. The methods block briefly, and raise LeaseLostError once it has ended."""
 
     def __init__(self, engine: Engine, seconds: float) -> None:
         self.key = secrets.randbits(31)
@@ -67,14 +68,13 @@ class Lease:
         self._driver: Any = engine.dialect.loaded_dbapi  # psycopg, which a daemon on SQLite never loads
         self._url = engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
         self._connection: psycopg.Connection[Any] | None = None
-        self._turn = threading.Lock()
+        self._mutex = threading.Lock()
 
-    @property
     def taken(self) -> bool:
         return self._connection is not None
 
-    def take(self, among: int) -> bool:
-        """False if a process that shares with nobody holds the lock `among`."""
+    def take(self, database_lock: int) -> bool:
+        """Connect and take the lease. Returns False if a single daemon holds `database_lock` exclusively."""
         if self._connection:
             return True
         try:
@@ -89,23 +89,23 @@ class Lease:
                 "invalid_config", f"Several daemons need PostgreSQL {OLDEST_SERVER} or newer."
             )
         self._connection = connection
-        self._ask("SELECT set_config('idle_session_timeout', %s, false)", str(round(self.seconds * 1000)))
+        self._query("SELECT set_config('idle_session_timeout', %s, false)", str(round(self.seconds * 1000)))
         self.lock(Kind.DAEMON, self.key)
-        return bool(self._ask("SELECT pg_try_advisory_lock_shared(%s)", among)[0])
+        return bool(self._query("SELECT pg_try_advisory_lock_shared(%s)", database_lock)[0])
 
     def renew(self) -> None:
-        self._ask("SELECT true")
+        self._query("SELECT true")
 
-    def holds(self) -> bool:
+    def is_held(self) -> bool:
         with suppress(LeaseLostError):
             self.renew()
             return True
         return False
 
     def join(self, place: str) -> None:
-        """Daemons that see other containers would take each other's for lost."""
-        self._ask("SELECT pg_advisory_lock_shared(%s::int, %s::int)", Kind.PLACE, key_of(place))
-        if len(self._ask(HOLDERS, "ShareLock", Kind.PLACE)) > 1:
+        """Check that all daemons have the same `place`, or each would think the others' containers lost."""
+        self._query("SELECT pg_advisory_lock_shared(%s::int, %s::int)", Kind.PLACE, key_of(place))
+        if len(self._query(HOLDERS, "ShareLock", Kind.PLACE)) > 1:
             raise ConflictError(
                 "already_running",
                 "Another sandboxd uses this database with another engine, namespace, SANDBOXD_TOKEN or "
@@ -113,7 +113,10 @@ class Lease:
             )
 
     def fence(self, transaction: Connection) -> None:
-        """The last statement of every transaction. If the commit is then put off, the server refuses it."""
+        """Fail the transaction if the lease is lost. Must be the transaction's last statement.
+
+        The short timeout makes the server refuse a commit that comes late after this check.
+        """
         statement = (
             "SELECT pg_try_advisory_xact_lock_shared(%s::int, %s::int), "
             "set_config('idle_in_transaction_session_timeout', %s, true)"
@@ -124,14 +127,14 @@ class Lease:
             raise LeaseLostError
 
     def try_lock(self, kind: Kind, key: int = 0) -> bool:
-        return bool(self._ask("SELECT pg_try_advisory_lock(%s::int, %s::int)", kind, key)[0])
+        return bool(self._query("SELECT pg_try_advisory_lock(%s::int, %s::int)", kind, key)[0])
 
     def lock(self, kind: Kind, key: int = 0) -> None:
-        """For locks that others hold no longer than a transaction."""
-        self._ask("SELECT pg_advisory_lock(%s::int, %s::int)", kind, key)
+        """Wait for a lock. Use this only if others hold that lock no longer than a transaction."""
+        self._query("SELECT pg_advisory_lock(%s::int, %s::int)", kind, key)
 
     def unlock(self, kind: Kind, key: int = 0) -> None:
-        self._ask("SELECT pg_advisory_unlock(%s::int, %s::int)", kind, key)
+        self._query("SELECT pg_advisory_unlock(%s::int, %s::int)", kind, key)
 
     @contextmanager
     def holding(self, kind: Kind) -> Iterator[None]:
@@ -142,32 +145,32 @@ class Lease:
             self.unlock(kind)
 
     def held(self, kind: Kind) -> set[int]:
-        """By any daemon."""
-        return set(self._ask(HOLDERS, "ExclusiveLock", kind))
+        """Return the keys of the locks of this kind that any daemon holds."""
+        return set(self._query(HOLDERS, "ExclusiveLock", kind))
 
     def announce(self, name: str) -> None:
-        """Tell the others that this sandbox may have changed."""
-        self._ask("SELECT pg_notify(%s, %s)", CHANNEL, f"{self.key} {name}")
+        """Tell the other daemons that this sandbox may have changed."""
+        self._query("SELECT pg_notify(%s, %s)", CHANNEL, f"{self.key} {name}")
 
     async def announcements(self) -> AsyncIterator[str | None]:
-        """The first is None, and says that none is missed from now on."""
+        """Yield the names that other daemons announce. The first item is None: listening has begun."""
         try:
             async with await self._driver.AsyncConnection.connect(
                 self._url, autocommit=True, keepalives_idle=30
-            ) as ear:
-                await ear.execute(f"LISTEN {CHANNEL}")
+            ) as listener:
+                await listener.execute(f"LISTEN {CHANNEL}")
                 yield None
-                async for notice in ear.notifies():
+                async for notice in listener.notifies():
                     sender, _, name = notice.payload.partition(" ")
                     if sender != str(self.key):
                         yield name
         except self._driver.Error as error:
             raise LeaseLostError from error
 
-    def _ask(self, statement: str, *values: object) -> list[Any]:
+    def _query(self, statement: str, *values: object) -> list[Any]:
         assert self._connection
         try:
-            with self._turn:
+            with self._mutex:
                 return [row[0] for row in self._connection.execute(statement, values)]
         except self._driver.Error as error:
             self._connection.close()

@@ -1,4 +1,4 @@
-"""Newest first, by a cursor that stays good while rows come and go."""
+"""Paging through rows, newest first, with a cursor that stays valid while rows are added and deleted."""
 
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar

@@ -1,40 +1,35 @@
 """Queries on sandboxes and their sessions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import ColumnElement, Update, and_, delete, func, or_, select, update
 
 from ..errors import ConflictError, NotFoundError
-from ..models import Origin
 from .database import Transaction
 from .paging import page
-from .tables import ConnectionRow, SandboxRow, SessionRow, SnapshotRow, now
+from .tables import SandboxRow, SessionRow, SnapshotRow, now
 
 LIVE = SandboxRow.state != "deleted"
-NO_CONTAINER: dict[str, object] = {
-    **dict.fromkeys(("container", "container_image", "engine", "sync_token", "holds", "clean_at")),
-    "kept_bytes": 0,
-}
 UNTRACKED = {"synchronize_session": False, "populate_existing": True}
 
-# A token's names and patterns.
 NamePatterns = Sequence[str]
+"""The sandbox names that a token covers. A `*` in a pattern stands for any text."""
 EVERY_NAME: NamePatterns = ("*",)
 
 
-def named(reach: NamePatterns) -> ColumnElement[bool]:
-    """As `Grant.covers`. Without LIKE, which in SQLite ignores case."""
+def name_matches(patterns: NamePatterns) -> ColumnElement[bool]:
+    """The SQL form of `Grant.covers`. It avoids LIKE, which ignores case in SQLite."""
     length = func.length(SandboxRow.name)
-    around = [pattern.split("*") for pattern in reach if "*" in pattern]
+    wildcards = [pattern.split("*") for pattern in patterns if "*" in pattern]
     return or_(
-        SandboxRow.name.in_([pattern for pattern in reach if "*" not in pattern]),
+        SandboxRow.name.in_([pattern for pattern in patterns if "*" not in pattern]),
         *(
             and_(
                 length >= len(start + end),
                 func.substr(SandboxRow.name, 1, len(start)) == start,
                 func.substr(SandboxRow.name, length - len(end) + 1) == end,
             )
-            for start, end in around
+            for start, end in wildcards
         ),
     )
 
@@ -54,7 +49,7 @@ def by_id(db: Transaction, sandbox_id: str) -> SandboxRow | None:
 
 
 def everything(db: Transaction) -> list[SandboxRow]:
-    """Also the deleted ones that still have labelled snapshots."""
+    """Return every row, including deleted sandboxes that still have labelled snapshots."""
     return list(db.scalars(select(SandboxRow)))
 
 
@@ -85,24 +80,31 @@ def add(db: Transaction, row: SandboxRow, head: SnapshotRow | None) -> SandboxRo
 
 
 def advance(db: Transaction, /, row: SandboxRow, **values: object) -> SandboxRow:
-    """The only way in which a sandbox's state changes: it fails if anyone has changed it since `row`."""
+    """Update a row without changing its state. Fails if anyone has changed it since `row` was read."""
+    assert not values.keys() & {"state", "container_state"}, "use a transition from lifecycle.states"
+    return compare_and_set(db, row, values)
+
+
+def compare_and_set(db: Transaction, row: SandboxRow, values: Mapping[str, object]) -> SandboxRow:
     change = _if_unchanged(row).values(generation=row.generation + 1, **values)
     changed: SandboxRow | None = db.scalar(change.returning(SandboxRow), execution_options=UNTRACKED)
     if changed:
         return changed
-    raise ConflictError(
-        "concurrent_change", f"Sandbox {row.name!r} changed meanwhile. Try again.", retry_after=1
-    )
+    detail = f"Sandbox {row.name!r} was changed by another call at the same time. Try again."
+    raise ConflictError("concurrent_change", detail, retry_after=1)
 
 
 def set_caller(db: Transaction, name: str, caller: str) -> bool:
-    """Whether it was another."""
+    """Record the sandbox's latest caller. Returns False if that caller was recorded already."""
     other = update(SandboxRow).where(SandboxRow.name == name, LIVE, SandboxRow.caller != caller)
     return bool(db.scalar(other.values(caller=caller, caller_since=now()).returning(SandboxRow.id)))
 
 
 def mark_published(db: Transaction, row: SandboxRow) -> None:
-    """Unless it has changed since `row`. This fails nobody's `advance`, so it needs no lock."""
+    """Note that the store's record is up to date, unless the row has changed since it was read.
+
+    This does not raise the generation, so it needs no lock.
+    """
     db.execute(_if_unchanged(row).values(published=True))
 
 
@@ -111,67 +113,17 @@ def _if_unchanged(row: SandboxRow) -> Update:
 
 
 def unpublish(db: Transaction, sandbox_id: str) -> bool:
-    """False if there is no such sandbox any more."""
+    """Mark the store's record as stale. Returns False if the sandbox no longer exists."""
     change = update(SandboxRow).where(SandboxRow.id == sandbox_id).returning(SandboxRow.id)
     return bool(db.scalar(change.values(published=False, generation=SandboxRow.generation + 1)))
-
-
-def begin_session(
-    db: Transaction, /, row: SandboxRow, session_id: str, origin: Origin, keeper: int | None, **values: object
-) -> SandboxRow:
-    db.add(SessionRow(id=session_id, sandbox_id=row.id, origin=origin, started_at=(began := now())))
-    since = row.unsaved_since if row.holds == "dirty" else now()
-    return advance(
-        db,
-        row,
-        state="running",
-        holds="dirty",
-        unsaved_since=since,
-        session_id=session_id,
-        session_origin=origin,
-        keeper=keeper,
-        last_used_at=began,
-        **values,
-    )
-
-
-def end_session(
-    db: Transaction, /, row: SandboxRow, ending: dict[str, object], **values: object
-) -> SandboxRow:
-    """With no session open, `ending` corrects the last one: its container was lost after it crashed."""
-    if session_id := row.session_id or _crashed_session(db, row):
-        db.execute(update(SessionRow).where(SessionRow.id == session_id).values(ended_at=now(), **ending))
-    return advance(db, row, **{"state": "stopped", "session_id": None, "session_origin": None} | values)
-
-
-def _crashed_session(db: Transaction, row: SandboxRow) -> str | None:
-    """The one that began at the last wake. If the clock went back, that is not the latest."""
-    since = select(SessionRow.id).where(
-        SessionRow.sandbox_id == row.id, SessionRow.started_at >= row.last_used_at
-    )
-    return db.scalar(since.order_by(SessionRow.started_at).limit(1))
-
-
-def replace_session(db: Transaction, row: SandboxRow, session_id: str, end_reason: str) -> SandboxRow:
-    """In the same container, with the same keeper."""
-    row = end_session(db, row, {"end_reason": end_reason})
-    return begin_session(db, row, session_id, "restarted", row.keeper)
 
 
 def commit(
     db: Transaction, /, row: SandboxRow, snapshot: SnapshotRow, *others: SnapshotRow, **values: object
 ) -> SandboxRow:
-    """`snapshot` becomes the head."""
+    """Add snapshots, and make `snapshot` the sandbox's head."""
     db.add_all([snapshot, *others])
     return advance(db, row, head=snapshot.id, published=False, **values)
-
-
-def mark_deleted(db: Transaction, row: SandboxRow, purge: bool) -> SandboxRow:
-    if purge:
-        db.execute(update(SnapshotRow).where(SnapshotRow.sandbox_id == row.id).values(label=None))
-    db.execute(delete(ConnectionRow).where(ConnectionRow.sandbox_id == row.id))
-    gone = {"head": None, "session_id": None, "session_origin": None}
-    return advance(db, row, state="deleted", published=False, secrets={}, ports={}, **gone)
 
 
 def drop(db: Transaction, row: SandboxRow) -> None:
@@ -179,29 +131,29 @@ def drop(db: Transaction, row: SandboxRow) -> None:
     db.execute(delete(SandboxRow).where(SandboxRow.id == row.id))
 
 
-def unsettled(db: Transaction) -> list[SandboxRow]:
-    """All that reconciliation may have work on."""
-    on_the_way = SandboxRow.state.not_in(["stopped", "deleted"])
+def to_reconcile(db: Transaction) -> list[SandboxRow]:
+    """Return the sandboxes that have a container, a stale record or an unfinished start or stop."""
+    active = SandboxRow.state.not_in(["stopped", "deleted"])
     return list(
         db.scalars(
-            select(SandboxRow).where(
-                or_(SandboxRow.container.is_not(None), ~SandboxRow.published, on_the_way)
-            )
+            select(SandboxRow).where(or_(SandboxRow.container.is_not(None), ~SandboxRow.published, active))
         )
     )
 
 
 def kept(db: Transaction) -> list[SandboxRow]:
-    """Those with a clean container, most recently used first."""
+    """Return the sandboxes that have a kept container, most recently used first."""
     rows = select(SandboxRow).where(
-        SandboxRow.container.is_not(None), SandboxRow.holds == "clean", SandboxRow.state == "stopped"
+        SandboxRow.container.is_not(None),
+        SandboxRow.container_state == "clean",
+        SandboxRow.state == "stopped",
     )
     return list(db.scalars(rows.order_by(SandboxRow.saved_at.desc())))
 
 
 def search(
     db: Transaction,
-    reach: NamePatterns,
+    patterns: NamePatterns,
     prefix: str,
     part: str,
     state: str | None,
@@ -210,12 +162,11 @@ def search(
     limit: int,
 ) -> tuple[list[SandboxRow], str | None]:
     rows = select(SandboxRow).where(SandboxRow.state == state if state else LIVE)
-    if "*" not in reach:
-        rows = rows.where(named(reach))
+    if "*" not in patterns:
+        rows = rows.where(name_matches(patterns))
     if prefix:
-        rows = rows.where(
-            func.substr(SandboxRow.name, 1, len(prefix)) == prefix
-        )  # SQLite's LIKE ignores case
+        # Not LIKE, which ignores case in SQLite.
+        rows = rows.where(func.substr(SandboxRow.name, 1, len(prefix)) == prefix)
     if part:
         rows = rows.where(SandboxRow.name.icontains(part, autoescape=True))
     for label in labels:

@@ -12,31 +12,34 @@ from .sandboxes import EVERY_NAME, LIVE, NamePatterns
 from .tables import SandboxRow, SnapshotRow
 
 
-def _within(reach: NamePatterns) -> Select[SnapshotRow]:
-    """What a deleted sandbox left belongs to no name, so whoever gets that name next inherits nothing."""
-    if "*" in reach:
+def _within(patterns: NamePatterns) -> Select[SnapshotRow]:
+    """Select the snapshots of the sandboxes whose names match.
+
+    Only `*` matches those of a deleted sandbox, so the next user of its name cannot read them.
+    """
+    if "*" in patterns:
         return select(SnapshotRow)
-    owner = select(SandboxRow.id).where(SandboxRow.id == SnapshotRow.sandbox_id, LIVE, sandboxes.named(reach))
-    return select(SnapshotRow).where(owner.exists())
-
-
-def find(db: Transaction, snapshot_id: str, reach: NamePatterns = EVERY_NAME) -> SnapshotRow | None:
-    return db.scalar(_within(reach).where(SnapshotRow.id == snapshot_id))
-
-
-def reached(db: Transaction, snapshot_ids: set[str], reach: NamePatterns) -> set[str]:
-    return set(
-        db.scalars(_within(reach).with_only_columns(SnapshotRow.id).where(SnapshotRow.id.in_(snapshot_ids)))
+    sandbox = select(SandboxRow.id).where(
+        SandboxRow.id == SnapshotRow.sandbox_id, LIVE, sandboxes.name_matches(patterns)
     )
+    return select(SnapshotRow).where(sandbox.exists())
 
 
-def get(db: Transaction, snapshot_id: str, reach: NamePatterns = EVERY_NAME) -> SnapshotRow:
-    if row := find(db, snapshot_id, reach):
+def find(db: Transaction, snapshot_id: str, patterns: NamePatterns = EVERY_NAME) -> SnapshotRow | None:
+    return db.scalar(_within(patterns).where(SnapshotRow.id == snapshot_id))
+
+
+def visible(db: Transaction, ids: set[str], patterns: NamePatterns) -> set[str]:
+    return set(db.scalars(_within(patterns).with_only_columns(SnapshotRow.id).where(SnapshotRow.id.in_(ids))))
+
+
+def get(db: Transaction, snapshot_id: str, patterns: NamePatterns = EVERY_NAME) -> SnapshotRow:
+    if row := find(db, snapshot_id, patterns):
         return row
     raise NotFoundError("snapshot_not_found", f"There is no snapshot with the id {snapshot_id!r}.")
 
 
-def owner(db: Transaction, snapshot_id: str) -> SandboxRow:
+def sandbox_of(db: Transaction, snapshot_id: str) -> SandboxRow:
     return db.get_one(SandboxRow, get(db, snapshot_id).sandbox_id)
 
 
@@ -49,7 +52,7 @@ def ids(db: Transaction) -> set[str]:
 
 
 def trees(db: Transaction, but_for: set[str]) -> set[tuple[str, str]]:
-    """Each snapshot's tree, with that of its image."""
+    """Return each snapshot's tree and its image's tree, except for the snapshots in `but_for`."""
     rows = db.execute(select(SnapshotRow.id, SnapshotRow.tree, SnapshotRow.base))
     return {(tree, base) for snapshot_id, tree, base in rows if snapshot_id not in but_for}
 
@@ -67,15 +70,14 @@ def search(
     *,
     live_only: bool = False,
     parent: str | None = None,
-    reach: NamePatterns = EVERY_NAME,
+    patterns: NamePatterns = EVERY_NAME,
 ) -> tuple[list[SnapshotRow], str | None]:
-    """Without `live_only`, `name` also finds what deleted sandboxes of that name left."""
-    rows = _within(reach)
-    if name:
-        owner = (
-            SnapshotRow.sandbox_id == sandboxes.get(db, name).id if live_only else SnapshotRow.sandbox == name
-        )
-        rows = rows.where(owner)
+    """Return a page of snapshots. Unless `live_only`, `name` also matches deleted sandboxes."""
+    rows = _within(patterns)
+    if name and live_only:
+        rows = rows.where(SnapshotRow.sandbox_id == sandboxes.get(db, name).id)
+    elif name:
+        rows = rows.where(SnapshotRow.sandbox == name)
     if label:
         rows = rows.where(SnapshotRow.label == label)
     if parent:
@@ -83,12 +85,12 @@ def search(
     return page(db, rows, SnapshotRow.created_at, cursor, limit)
 
 
-def lineage(db: Transaction, snapshot_id: str, reach: NamePatterns) -> list[SnapshotRow]:
-    """The snapshot, its parent and so on, across forks, up to the first that is out of reach."""
-    line = [get(db, snapshot_id, reach)]
+def lineage(db: Transaction, snapshot_id: str, patterns: NamePatterns) -> list[SnapshotRow]:
+    """Return the snapshot and its ancestors, across forks, up to the first that the patterns do not cover."""
+    line = [get(db, snapshot_id, patterns)]
     loaded: dict[str, SnapshotRow] = {}
     while parent_id := line[-1].parent:
-        if not (parent := loaded.get(parent_id) or find(db, parent_id, reach)):
+        if not (parent := loaded.get(parent_id) or find(db, parent_id, patterns)):
             break
         if parent_id not in loaded:
             loaded = {row.id: row for row in of_sandbox(db, parent.sandbox_id)}
@@ -101,22 +103,21 @@ def labels(db: Transaction, sandbox_id: str) -> dict[str, str]:
     return {snapshot_id: label for snapshot_id, label in rows if label}
 
 
-def relabel(db: Transaction, owner: SandboxRow, snapshot_id: str, label: str | None) -> SandboxRow:
-    if not db.scalar(
-        update(SnapshotRow).where(SnapshotRow.id == snapshot_id).values(label=label).returning(SnapshotRow.id)
-    ):
-        get(db, snapshot_id)
-    return sandboxes.advance(db, owner, published=False)
+def relabel(db: Transaction, sandbox: SandboxRow, snapshot_id: str, label: str | None) -> SandboxRow:
+    change = update(SnapshotRow).where(SnapshotRow.id == snapshot_id).values(label=label)
+    if not db.scalar(change.returning(SnapshotRow.id)):
+        get(db, snapshot_id)  # raises NotFoundError
+    return sandboxes.advance(db, sandbox, published=False)
 
 
-def drop(db: Transaction, owner: SandboxRow, snapshot_id: str) -> SandboxRow:
-    owner = relabel(db, owner, snapshot_id, None)
+def drop(db: Transaction, sandbox: SandboxRow, snapshot_id: str) -> SandboxRow:
+    sandbox = relabel(db, sandbox, snapshot_id, None)
     drop_expired(db, [snapshot_id])
-    return owner
+    return sandbox
 
 
 def drop_expired(db: Transaction, snapshot_ids: Iterable[str]) -> set[str]:
-    """All but those that have a label by now. Their children go to the nearest ancestor that is left."""
+    """Delete the snapshots that have no label, and return their ids. Children move to their grandparent."""
     dropped = set()
     for snapshot_id in snapshot_ids:
         unlabelled = delete(SnapshotRow).where(SnapshotRow.id == snapshot_id, SnapshotRow.label.is_(None))

@@ -1,3 +1,5 @@
+"""The database's tables. The Alembic revisions in `migrations` create them."""
+
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal
 
@@ -6,10 +8,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from ..models import Origin, State
 
-# restoring: being filled; never capture it.
-# dirty:     has run since the head; the newest files are here, so never replace it.
-# clean:     stopped after the snapshot `clean_at`; a cache.
-Holds = Literal["restoring", "dirty", "clean"]
+ContainerState = Literal["restoring", "dirty", "clean", "removing"]
+"""What the files in a sandbox's container are worth. `lifecycle.states` explains each value."""
 
 
 def now() -> datetime:
@@ -17,7 +17,7 @@ def now() -> datetime:
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """SQLite keeps no time zones, so none is stored anywhere."""
+    """A time that is stored in UTC without a zone, because SQLite cannot store zones."""
 
     impl = DateTime
     cache_ok = True
@@ -35,19 +35,22 @@ class Base(DeclarativeBase):
 
 
 class InstallationRow(Base):
-    """One row. The store holds the same id, and containers carry it as a label."""
+    """The installation's identity, in a single row. The store and our containers carry the same id."""
 
     __tablename__ = "installation"
 
     id: Mapped[str] = mapped_column(primary_key=True)
     database: Mapped[str]
     paired: Mapped[bool]
-    """Whether the store is known to have the id."""
+    """Whether the id has been written to the store."""
     collections: Mapped[int] = mapped_column(default=0)
-    """Raised before the store's count is, so only an earlier copy of the database has less."""
+    """The number of garbage collections. It is raised before the store's count, so a lower number here
+    means that the database is an old copy."""
 
 
 class SandboxRow(Base):
+    """A sandbox. Only `lifecycle.states` changes `state` and `container_state`."""
+
     __tablename__ = "sandboxes"
     __table_args__ = (
         Index(
@@ -62,18 +65,18 @@ class SandboxRow(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     generation: Mapped[int] = mapped_column(default=0)
-    """Every change is a compare-and-set on this."""
+    """A version number. Every update compares it and raises it."""
     state: Mapped[State | Literal["deleted"]] = mapped_column(String, default="stopped")
     created_at: Mapped[datetime] = mapped_column(index=True, default=now)
     settings: Mapped[dict[str, Any]]
     image: Mapped[dict[str, Any]]
-    """As it was at creation, since tags move."""
+    """The image as it was at creation, because its tag may move."""
 
     secrets: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    """Their values by name, encrypted. The store has only their rules."""
+    """The encrypted values, by name. They are never written to the store."""
     ports: Mapped[dict[str, Any]] = mapped_column(default=dict)
     set_up: Mapped[bool] = mapped_column(default=True)
-    """False while `source` or `on_create` has yet to succeed."""
+    """False until `source` and `on_create` have succeeded."""
 
     head: Mapped[str | None]
     saved_at: Mapped[datetime | None]
@@ -83,27 +86,31 @@ class SandboxRow(Base):
 
     container: Mapped[str | None] = mapped_column(index=True)
     runtime: Mapped[str | None]
-    """The kind that has its container."""
+    """The name of the runtime that has the container."""
     engine: Mapped[str | None]
-    """The engine or cluster that has its container. A row from before this column has none."""
+    """The engine or cluster that has the container. None in a row that version 0.1 wrote."""
     sync_token: Mapped[str | None]
-    """What its guest must have stored, for the container to be trusted after a reboot."""
+    """The token that the guest must have on disk for the container to be trusted after a reboot."""
     container_image: Mapped[str | None]
-    holds: Mapped[Holds | None] = mapped_column(String)
+    container_state: Mapped[ContainerState | None] = mapped_column("holds", String)
     clean_at: Mapped[str | None]
+    """The id of the snapshot that has the same files as the clean container."""
     kept_bytes: Mapped[int] = mapped_column(default=0)
-    """What a clean container holds beyond its image."""
+    """How much larger the container's files are than its image."""
     unsaved_since: Mapped[datetime | None]
 
     last_used_at: Mapped[datetime | None]
-    """As of the last wake or stop."""
+    """Updated only at a wake and at a stop. In between, the live session knows."""
     session_id: Mapped[str | None]
     session_origin: Mapped[Origin | None] = mapped_column(String)
-    keeper: Mapped[int | None]
-    """Among several daemons, the lease of the one that looks after the session."""
+    owner: Mapped[int | None] = mapped_column("keeper")
+    """The id of the daemon that owns the session. None if there is only one daemon."""
 
     caller: Mapped[str] = mapped_column(default="")
-    """Empty for all that give no name. No transition depends on it, so it is outside the generation."""
+    """The name of the last caller that may have changed files, or empty if it gave none.
+
+    No transition depends on it, so changing it does not raise the generation.
+    """
     caller_since: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -142,7 +149,7 @@ class SnapshotRow(Base):
     sandbox_id: Mapped[str] = mapped_column(index=True)
     sandbox: Mapped[str]
     parent: Mapped[str | None] = mapped_column(index=True)
-    """The nearest ancestor that is left."""
+    """The nearest ancestor that has not been deleted."""
     source: Mapped[str | None]
     tree: Mapped[str]
     base: Mapped[str]
@@ -161,7 +168,7 @@ class TokenRow(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(index=True, unique=True)
     digest: Mapped[str]
-    """The SHA-256 of its value, which is kept nowhere."""
+    """The SHA-256 of the token. The token itself is not stored."""
     sandboxes: Mapped[list[str]] = mapped_column(JSON)
     read_only: Mapped[bool]
     created_at: Mapped[datetime] = mapped_column(index=True, default=now)
@@ -169,7 +176,7 @@ class TokenRow(Base):
 
 
 class AuditEntryRow(Base):
-    """It has names, since it outlives both the token and the sandbox."""
+    """An audited call. It names its token and its sandbox, because it outlives both."""
 
     __tablename__ = "audit_entries"
     __table_args__ = (Index("ix_audit_entries_token_id", "token_id", "routine", "at"),)
@@ -184,11 +191,11 @@ class AuditEntryRow(Base):
     details: Mapped[dict[str, Any]]
     status: Mapped[int]
     routine: Mapped[bool]
-    """Work inside a sandbox, or a call that changed nothing."""
+    """True for work inside a sandbox, and for a call that changed nothing."""
 
 
 class ClaimRow(Base):
-    """Used only by several daemons, during a collection."""
+    """A blob or tree that the running garbage collection must not delete. Only several daemons use this."""
 
     __tablename__ = "claims"
 
@@ -197,7 +204,7 @@ class ClaimRow(Base):
 
 
 class PackRow(Base):
-    """This table and the next are an index of the store, and can be rebuilt from it."""
+    """A pack in the store. With `blobs`, this table is an index that can be rebuilt from the store."""
 
     __tablename__ = "packs"
 
@@ -218,4 +225,4 @@ class BlobRow(Base):
     start: Mapped[int]
     length: Mapped[int]
     damaged: Mapped[bool]
-    """Then the next capture that meets the same content stores it again."""
+    """If true, the next capture that finds the same content stores it again."""

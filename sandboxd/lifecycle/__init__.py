@@ -1,7 +1,7 @@
-"""From a name to a session: waking, stopping, the idle sweep and reconciliation.
+"""The life of a sandbox: creating, waking, saving, stopping and deleting it. Start with `states`.
 
-Functions here that take a sandbox's row expect the lock on its name to be held, and return the row as
-they leave it. `sandboxes`, `timeline`, `attending` and the loops are the entry points, and take the lock.
+A function here that takes a sandbox's row expects the caller to hold the lock on the sandbox's name, and
+returns the updated row. The `service` layer and the loops in `background` take that lock.
 """
 
 from .context import Context

@@ -1,4 +1,4 @@
-"""The cap on running sandboxes."""
+"""Enforcing SANDBOXD_MAX_RUNNING, the cap on running sandboxes."""
 
 import logging
 from functools import partial
@@ -14,17 +14,14 @@ log = logging.getLogger(__name__)
 
 
 async def admit(ctx: Context, name: str) -> None:
-    """Count `name` as starting. At the cap, stop the longest idle sandbox first, or refuse.
+    """Reserve a place for a sandbox that is about to start. The caller must `unreserve` it.
 
-    One whose last save failed is tried only after all the others.
+    At the cap, the sandbox that has been idle longest is stopped first. A sandbox whose last save failed is
+    tried last. If none can be stopped, this raises AtCapacityError.
     """
-    asked: set[str] = set()
-    while ctx.is_full():
-        idle = [
-            s
-            for s in ctx.sessions.values()
-            if _may_stop(s) and s.id not in asked and not ctx.is_locked(s.name)
-        ]
+    sessions, tried = ctx.sessions, set[str]()
+    while sessions.is_full():
+        idle = [s for s in sessions if _may_stop(s) and s.id not in tried and not sessions.is_locked(s.name)]
         if not idle:
             raise AtCapacityError(
                 "at_capacity",
@@ -33,26 +30,25 @@ async def admit(ctx: Context, name: str) -> None:
                 retry_after=5,
             )
         longest = min(idle, key=lambda session: (session.failures > 0, session.last_used))
-        asked.add(longest.id)
-        await ctx.exclusively(longest.name, partial(_make_room, ctx, longest, name))
-        if name in ctx.starting:
+        tried.add(longest.id)
+        await sessions.with_lock(longest.name, partial(_make_room, ctx, longest, name))
+        if sessions.is_reserved(name):
             return
-    ctx.starting.add(name)
+    sessions.reserve(name)
 
 
 def _may_stop(session: Session) -> bool:
-    settings = session.settings
-    return session.keeps and settings.persistent and settings.idle_timeout is not None and not session.calls
+    stops_when_idle = session.settings.persistent and session.settings.idle_timeout is not None
+    return session.is_owner and stops_when_idle and not session.calls
 
 
 async def _make_room(ctx: Context, session: Session, for_name: str) -> None:
     if ctx.sessions.get(session.name) is not session or not _may_stop(session):
         return
-    # The place is ours from here on, or another caller could take it while the container exits.
-    ctx.starting.add(for_name)
+    ctx.sessions.reserve(for_name)  # now, or another caller could take the place while the container exits
     try:
         await stop(ctx, await ctx.db(sandboxes.get, session.name), "capacity", if_idle_for=0)
     except (SandboxdError, LinkLost) as error:
         log.warning("Could not stop %s to make room: %s", session.name, error)
-    if session.name in ctx.sessions:
-        ctx.starting.discard(for_name)
+    if ctx.sessions.get(session.name):
+        ctx.sessions.unreserve(for_name)

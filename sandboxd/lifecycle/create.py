@@ -1,4 +1,4 @@
-"""Making a new sandbox, from an image or from a snapshot."""
+"""Creating a sandbox, from an image or from a snapshot."""
 
 import asyncio
 import secrets
@@ -6,71 +6,67 @@ from contextlib import suppress
 
 from ..db import sandboxes, snapshots
 from ..db.tables import SandboxRow
-from ..errors import ConflictError, InvalidRequestError, SandboxdError
+from ..errors import InvalidRequestError, SandboxdError
 from ..models import Settings
-from . import delete
-from . import wake as waking
-from .admission import admit
 from .context import Context
-from .copying import copy
-from .networking import check_network, encrypt
-from .pool import PAUSE
-from .snapshot import publish, write_record
-
-
-def name_taken(name: str) -> ConflictError:
-    return ConflictError("name_taken", f"There is a sandbox named {name!r} already.")
+from .delete import begin_deletion, finish_deletion
+from .pool import BACKGROUND_DELAY
+from .publish import publish, write_record
+from .settings import check_network, encrypt_secrets
+from .snapshot import copy_snapshot
+from .wake import wake
 
 
 async def create(
-    ctx: Context, name: str, settings: Settings, *, wake: bool, fork_of: SandboxRow | None = None
+    ctx: Context, name: str, settings: Settings, *, start: bool, fork_of: SandboxRow | None = None
 ) -> SandboxRow:
+    """Add a STOPPED sandbox, and wake it if `start`. A failure leaves nothing behind."""
     await ctx.disks.check_reserve()
-    check_network(ctx, settings)
-    values = encrypt(ctx, settings.secrets, fork_of.secrets if fork_of else {})
+    check_network(ctx.config, settings)
+    values = encrypt_secrets(ctx.gateway.keys, settings.secrets, fork_of.secrets if fork_of else {})
     await ctx.ping_store()
     set_up = fork_of.set_up if fork_of else not (settings.source or settings.on_create)
     row = SandboxRow(id=secrets.token_hex(8), name=name, secrets=values, set_up=set_up)
-    reason = "fork" if fork_of else "template"
     if settings.from_snapshot:
         with ctx.repository.gc_barrier.job():
             source = await ctx.db(snapshots.get, settings.from_snapshot)
             if settings.image not in (None, source.image["name"]):
-                raise InvalidRequestError(
-                    "invalid_request", "A snapshot brings its own image. Leave out `image`."
-                )
+                detail = "A snapshot brings its own image. Leave out `image`."
+                raise InvalidRequestError("invalid_request", detail)
             row.image, row.settings = source.image, settings.model_dump() | {"image": source.image["name"]}
-            row = await ctx.db(sandboxes.add, row, (await copy(ctx, row, source, reason)).row(None))
+            head = await copy_snapshot(ctx, row, source, "fork" if fork_of else "template")
+            row = await ctx.db(sandboxes.add, row, head.row(None))
     else:
         image = await ctx.runtime.pull_image(settings.image or ctx.config.image or ctx.runtime.default_image)
         row.image, row.settings = image.model_dump(), settings.model_dump() | {"image": image.name}
         row = await ctx.db(sandboxes.add, row, None)
     try:
-        if wake and row.set_up:
+        if start and row.set_up:
             return await _wake_and_publish(ctx, row)
         row = await publish(ctx, row)
-        return await waking.wake(ctx, row, admit) if wake else row
+        return await wake(ctx, row) if start else row
     except Exception:
-        with suppress(SandboxdError):  # leave no container, and the name free
-            row = await delete.mark_deleted(ctx, await ctx.db(sandboxes.get, name), purge=True)
-            await delete.finish_deleting(ctx, row)
+        with suppress(SandboxdError):
+            row = await begin_deletion(ctx, await ctx.db(sandboxes.get, name), purge=True)
+            await finish_deletion(ctx, row)
         raise
 
 
 async def _wake_and_publish(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """At the same time: with no set-up to run, a wake changes nothing that the store's record holds."""
-    writing = ctx.keep(write_record(ctx, row))
+    """Wake and publish at the same time. Without a set-up, a wake changes nothing that the record has."""
+    writing = ctx.tasks.spawn(write_record(ctx, row))
     try:
-        row = await waking.wake(ctx, row, admit)
+        row = await wake(ctx, row)
     finally:
         await asyncio.wait([writing])
-    with suppress(SandboxdError):  # others may have used it by now, so it stays. Reconciliation publishes it.
+    # If the write failed, the sandbox stays, since others may have used it. Reconciliation publishes it.
+    with suppress(SandboxdError):
         writing.result()
-        ctx.in_background(f"note the record of {row.name}", _note_published(ctx, row))
+        ctx.tasks.background(f"mark {row.name} as published", _mark_published(ctx, row))
     return row
 
 
-async def _note_published(ctx: Context, row: SandboxRow) -> None:
-    """No caller waits for this: without it, the same record is only written again."""
-    await asyncio.sleep(PAUSE)
+async def _mark_published(ctx: Context, row: SandboxRow) -> None:
+    """No caller waits for this. If it never happens, the same record is only written again."""
+    await asyncio.sleep(BACKGROUND_DELAY)
     await ctx.db(sandboxes.mark_published, row)

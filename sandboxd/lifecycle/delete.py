@@ -1,56 +1,73 @@
-"""Deleting a sandbox. The records go first, so a crash leaves only litter, which reconciliation clears."""
+"""Deleting a sandbox. Its row is marked first, so that reconciliation can finish the job after a crash."""
 
+import asyncio
 import logging
 
 from ..db import sandboxes, snapshots
-from ..db.sandboxes import NO_CONTAINER
 from ..db.tables import SandboxRow
-from ..errors import ConflictError, SandboxdError
+from ..errors import CommandInterruptedError, ConflictError, SandboxdError
 from ..snapshots.records import Manifest
+from . import states
+from .containers import is_elsewhere
 from .context import Context
-from .engines import is_elsewhere
-from .snapshot import write_record
+from .handshake import links_to
+from .publish import write_record
 
 log = logging.getLogger(__name__)
 
+GRACE_SECONDS = 10
+
 
 async def delete(ctx: Context, row: SandboxRow, *, purge: bool = False) -> SandboxRow:
-    """Its labelled snapshots stay, unless `purge`."""
+    """Delete a sandbox with its container and snapshots. Labelled snapshots stay, unless `purge`."""
     await ctx.ping_store()
     if row.container and row.runtime != ctx.runtime.name:
         detail = f"{row.name!r} has a container on {row.runtime}. Delete it there, or stop it with `evict`."
         raise ConflictError("other_runtime", detail)
     if row.container:
         await ctx.runtime.ping()
-    row = await mark_deleted(ctx, row, purge)
+    row = await begin_deletion(ctx, row, purge)
     try:
-        await finish_deleting(ctx, row)
+        await finish_deletion(ctx, row)
     except SandboxdError as error:
         error.detail += " The sandbox is deleted; what is left of it will be removed later."
         raise
     return row
 
 
-async def mark_deleted(ctx: Context, row: SandboxRow, purge: bool) -> SandboxRow:
-    row = await ctx.db(sandboxes.mark_deleted, row, purge)
-    ctx.release(row.name, deleted=True)
+async def begin_deletion(ctx: Context, row: SandboxRow, purge: bool) -> SandboxRow:
+    row = await ctx.db(states.begin_deletion, row, purge)
+    ctx.sessions.release(row.name, deleted=True)
     log.info("%s: deleted", row.name)
     return row
 
 
-async def finish_deleting(ctx: Context, row: SandboxRow) -> None:
-    repository = ctx.repository
-    await write_record(ctx, row)  # the tombstone, which collection removes once no manifest is left
-    # A container on another engine stays in the row, and is removed when the daemon meets that engine again.
-    waits = bool(
-        row.container and not await ctx.runtime.inspect(row.container) and await is_elsewhere(ctx, row)
-    )
+async def finish_deletion(ctx: Context, row: SandboxRow) -> None:
+    """Remove the container and unlabelled snapshots of a deleted sandbox, and then its row if possible."""
+    repository, elsewhere = ctx.repository, False
+    await write_record(ctx, row)  # a tombstone, which garbage collection removes when no manifest is left
     if row.container:
+        elsewhere = not await ctx.runtime.inspect(row.container) and await is_elsewhere(ctx, row)
         await ctx.runtime.remove(row.container)
     await repository.threads(repository.delete, Manifest, await ctx.db(snapshots.drop_unlabelled, row.id))
-    if waits:
+    if elsewhere:  # the row keeps the container's name until the daemon runs against that engine again
         await ctx.db(sandboxes.advance, row, published=True)
     elif await ctx.db(snapshots.labels, row.id):
-        await ctx.db(sandboxes.advance, row, published=True, **NO_CONTAINER)
+        await ctx.db(states.finish_deletion, row)
     else:
         await ctx.db(sandboxes.drop, row)
+
+
+async def abort_calls(ctx: Context, name: str) -> None:
+    """After a grace period, close a sandbox's links, so that a stalled guest cannot block its deletion.
+
+    This runs without the lock, and until it is cancelled: each caller that waits for the lock opens a link.
+    """
+    await asyncio.sleep(GRACE_SECONDS)
+    await ctx.ping_store()  # without the store the deletion would fail, and calls be aborted for nothing
+    doomed, detail = await ctx.db(sandboxes.get, name), "The call was cut off by the sandbox's deletion."
+    while (row := await ctx.db(sandboxes.find, name)) and row.id == doomed.id:
+        session = ctx.sessions.live(name)  # a warm container's link was opened under its earlier name
+        for link in links_to(row.container) + ([session.link] if session else []):
+            link.close(CommandInterruptedError("interrupted", detail))
+        await asyncio.sleep(0.1)

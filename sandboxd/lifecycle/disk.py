@@ -1,4 +1,4 @@
-"""The reserve of free disk. A disk that does not answer is passed over, so it holds nobody up."""
+"""Watching free disk space against SANDBOXD_MIN_FREE_MB. A disk that does not answer in time is skipped."""
 
 from contextlib import suppress
 from functools import cache, partial
@@ -16,13 +16,13 @@ TIMEOUT = 2
 class Disks:
     def __init__(self, config: Config, store: Path | None, runtime: Runtime) -> None:
         self._min_free_mb, self._runtime = config.min_free_mb, runtime
-        self._ours = [folder for folder in (config.data_dir, store) if folder]
-        self._ballasts = [Check("ballast", partial(tend_ballast, folder)) for folder in self._ours]
+        self._folders = [folder for folder in (config.data_dir, store) if folder]
+        self._ballasts = [Check("ballast", partial(tend_ballast, folder)) for folder in self._folders]
         self._free_bytes = cache(lambda folder: Check("free-space", partial(free_bytes, folder)))
 
     async def below_reserve(self) -> Path | None:
-        """A folder of ours or the engine's whose disk is short of room."""
-        for folder in filter(None, (*self._ours, self._runtime.folder)):
+        """Return a folder of ours or of the engine whose disk has too little free space, if there is one."""
+        for folder in filter(None, (*self._folders, self._runtime.folder)):
             with suppress(TimeoutError):
                 free = await self._free_bytes(folder).within(TIMEOUT)
                 if free is not None and free < self._min_free_mb << 20:
@@ -38,6 +38,7 @@ class Disks:
             )
 
     async def tend_ballasts(self) -> None:
+        """Create or delete the ballast files, which hold space back for deleting when a disk is full."""
         for ballast in self._ballasts:
             with suppress(TimeoutError):
                 await ballast.within(TIMEOUT)

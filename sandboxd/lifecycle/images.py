@@ -1,4 +1,7 @@
-"""The trees of images, each read from an untouched container: once, or again after damage."""
+"""The files of each image as a tree in the store, which snapshots are compared with.
+
+An image is read from an untouched container the first time that it is needed, and again after damage.
+"""
 
 import asyncio
 import logging
@@ -12,21 +15,23 @@ from ..snapshots.capture import Base, capture, store_stat_cache
 from ..snapshots.maintenance.references import image_refs, is_damaged
 from ..snapshots.records import ImageRecord
 from ..snapshots.repository import DamageError, Repository
-from .sessions import connect
+from .handshake import connect
 
 log = logging.getLogger(__name__)
+
+LIMITS = Limits(cpus=2, memory_mb=2048)
 
 
 class ImageTrees:
     def __init__(self, runtime: Runtime, repository: Repository, mark: str) -> None:
         self._mark = mark
-        self.containers: set[str] = set()  # in use, so not for reconciliation to remove
+        self.containers: set[str] = set()  # in use, so reconciliation must not remove them
         self._runtime = runtime
         self._repository = repository
         self._reading: dict[str, asyncio.Task[ImageRecord]] = {}
 
     async def get(self, image_id: str, beside: str | None = None) -> ImageRecord:
-        """Its listing holds for the container `beside`."""
+        """Return an image's record, reading the image if needed. Its stat cache is valid for `beside`."""
         key = f"{image_id.rpartition(':')[2]}-{await self._runtime.image_copy(image_id, beside)}"
         if key not in self._reading:
             self._reading[key] = asyncio.create_task(self._load_or_read(key, image_id, beside))
@@ -34,7 +39,7 @@ class ImageTrees:
         return await asyncio.shield(self._reading[key])
 
     async def find(self, image_id: str, beside: str | None) -> ImageRecord | None:
-        """As `get`, but None if the engine cannot read the image, as when someone has removed it."""
+        """Like `get`, but returns None if the engine cannot read the image, as when it has been removed."""
         try:
             return await self.get(image_id, beside)
         except UnavailableError as error:
@@ -43,7 +48,7 @@ class ImageTrees:
             return None
 
     async def stored(self, image_id: str) -> ImageRecord | None:
-        """From the store alone. Its tree is right, but its listing may be of another copy of the image."""
+        """Return any record of the image in the store. Its stat cache may be for another unpacked copy."""
         for key in await self._repository.threads(self._repository.ids, ImageRecord):
             if key.startswith(image_id.rpartition(":")[2]) and (record := await self._load(key)):
                 return record
@@ -55,7 +60,7 @@ class ImageTrees:
         await asyncio.gather(*self._reading.values(), return_exceptions=True)
 
     async def _load(self, key: str) -> ImageRecord | None:
-        """None if it is missing or damaged."""
+        """Load a record, or return None if it is missing or damaged."""
         repository = self._repository
         with suppress(DamageError):
             if record := await repository.threads(repository.load, ImageRecord, key):
@@ -70,13 +75,9 @@ class ImageTrees:
             return record
         name = f"sandboxd-image-{self._mark}{secrets.token_hex(8)}"
         self.containers.add(name)
-        log.info(
-            "Reading image %.19s into the store. Its sandboxes' first snapshots wait for that.", image_id
-        )
+        log.info("Reading image %.19s into the store. First snapshots of it wait for that.", image_id)
         try:
-            await self._runtime.create(
-                name, image_id, Limits(cpus=2, memory_mb=2048), scratch=True, beside=beside
-            )
+            await self._runtime.create(name, image_id, LIMITS, scratch=True, beside=beside)
             await self._runtime.start(name)
             link, _ = await connect(self._runtime, name)
             with closing(link), repository.gc_barrier.job():

@@ -1,7 +1,7 @@
-"""Blank containers that are running already, so that a wake need not wait for the engine.
+"""The pool of warm containers. They are running already, so that a wake need not wait for the engine.
 
-One that is taken is claimed in the runtime before its session begins. So one that looks like the pool's holds
-nobody's files, even to a daemon that has lost its database.
+A container that is taken is claimed in the runtime before its session begins. So a container that looks like
+the pool's never has a user's files, and even a daemon that has lost its database may remove it.
 """
 
 import asyncio
@@ -14,35 +14,34 @@ from ..link import Link
 from ..models import Settings
 from ..network.gateway import Gateway
 from ..runtimes import POOL_PREFIX, Image, Limits, Runtime
-from .sessions import Status, connect, environment_of
+from .handshake import GuestStatus, connect, environment_of
 
-PAUSE = 0.25  # before work that can wait, so that a new sandbox has its first result
+BACKGROUND_DELAY = 0.25  # seconds before work that can wait, so that a new sandbox's first call goes first
 MAX_IMAGES = 4
 UNUSED_SECONDS = 3600
 
 
 class WarmContainer(NamedTuple):
-    container: str
+    name: str
     image_id: str
     link: Link
-    status: Status
+    status: GuestStatus
 
 
 class Pool:
     def __init__(self, runtime: Runtime, gateway: Gateway, size: int, mark: str) -> None:
         self._prefix = POOL_PREFIX + mark
-        self.containers: set[str] = set()  # also those on their way in or out
+        self.containers: set[str] = set()  # also those that are being created or claimed
         self.changed = asyncio.Event()
         self._runtime, self._gateway, self._size = runtime, gateway, size
-        self._blanks: list[WarmContainer] = []
-        self._wanted: dict[str, tuple[Image, float]] = {}  # until when; the latest is last
+        self._idle: list[WarmContainer] = []
+        self._wanted: dict[str, tuple[Image, float]] = {}  # with its expiry; most recent last
 
     def want(self, image: Image, *, always: bool = False) -> None:
+        """Ask for warm containers of an image, for the next hour or `always`."""
         _, until = self._wanted.pop(image.id, (image, 0))
-        self._wanted[image.id] = (
-            image,
-            float("inf") if always else max(until, time.monotonic() + UNUSED_SECONDS),
-        )
+        until = float("inf") if always else max(until, time.monotonic() + UNUSED_SECONDS)
+        self._wanted[image.id] = image, until
         if len(self._wanted) > MAX_IMAGES:
             del self._wanted[min(self._wanted, key=lambda key: self._wanted[key][1])]
         self.changed.set()
@@ -51,27 +50,29 @@ class Pool:
         self._wanted.pop(image.id, None)
 
     def take(self, image_id: str) -> WarmContainer | None:
-        """It never comes back. `let_go` follows."""
-        blank = next((b for b in self._blanks if b.image_id == image_id and b.link.is_open), None)
-        if blank:
-            self._blanks.remove(blank)
-        return blank
+        """Take a warm container out of the pool for good. The caller must `release` it afterwards."""
+        warm = next((w for w in self._idle if w.image_id == image_id and w.link.is_open), None)
+        if warm:
+            self._idle.remove(warm)
+        return warm
 
-    def let_go(self, blank: WarmContainer, *, used: bool) -> None:
-        """One that was not used is left to reconciliation."""
-        self.containers.discard(blank.container)
+    def release(self, warm: WarmContainer, *, used: bool) -> None:
+        """Stop tracking a container that was taken. If it was not `used`, reconciliation removes it."""
+        self.containers.discard(warm.name)
         self.changed.set()
         if not used:
-            blank.link.close()
+            warm.link.close()
 
     def discard(self, container: str) -> None:
-        for blank in self._blanks:
-            if blank.container == container:
-                blank.link.close()
+        """Stop offering a container that has died. `prune` removes it."""
+        for warm in self._idle:
+            if warm.name == container:
+                warm.link.close()
 
     def lacking(self) -> Iterator[Image]:
+        """Yield the images that have too few warm containers."""
         for image in self._images().values():
-            if sum(blank.image_id == image.id for blank in self._blanks) < self._size:
+            if sum(warm.image_id == image.id for warm in self._idle) < self._size:
                 yield image
 
     async def add(self, image: Image, limits: Limits) -> None:
@@ -84,27 +85,27 @@ class Pool:
             env = environment_of(self._gateway, image, Settings())
             await link.call("warm", user=image.user, env=env, certificates=self._gateway.dialer.certificates)
         except Exception:
-            self.containers.discard(name)  # which leaves it to reconciliation
+            self.containers.discard(name)  # so reconciliation removes it
             raise
-        self._blanks.append(WarmContainer(name, image.id, link, status))
+        self._idle.append(WarmContainer(name, image.id, link, status))
         link.lost.add_done_callback(lambda _: self.changed.set())
 
-    async def shed(self, *, everything: bool = False) -> None:
-        """Remove those that are dead, or whose image is no longer in use."""
+    async def prune(self, *, everything: bool = False) -> None:
+        """Remove the containers that are dead, or whose image is no longer in use."""
         wanted = {} if everything else self._images()
-        spent = [blank for blank in self._blanks if blank.image_id not in wanted or not blank.link.is_open]
-        for blank in spent:
-            self._blanks.remove(blank)
-            self.containers.discard(blank.container)
-            blank.link.close()
-        await asyncio.gather(*(self._runtime.remove(blank.container) for blank in spent))
+        spent = [warm for warm in self._idle if warm.image_id not in wanted or not warm.link.is_open]
+        for warm in spent:
+            self._idle.remove(warm)
+            self.containers.discard(warm.name)
+            warm.link.close()
+        await asyncio.gather(*(self._runtime.remove(warm.name) for warm in spent))
 
     async def close(self) -> None:
-        for blank in self._blanks:
-            blank.link.close()
+        for warm in self._idle:
+            warm.link.close()
         await asyncio.gather(*map(self._runtime.remove, self.containers))
 
     def _images(self) -> dict[str, Image]:
-        """The latest first."""
+        """Return the wanted images, most recently used first."""
         now = time.monotonic()
         return {key: image for key, (image, until) in reversed(self._wanted.items()) if until > now}

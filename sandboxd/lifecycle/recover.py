@@ -1,156 +1,179 @@
-"""Bringing one sandbox's row into line with what the runtime has."""
+"""Repairing a sandbox after a crash, a lost link, or a start or stop that did not finish.
 
+Every wake and stop begins here. For a healthy sandbox, nothing changes.
+"""
+
+import asyncio
 import logging
-import time
+import secrets
 
 from .. import metrics
 from ..db import sandboxes
-from ..db.sandboxes import NO_CONTAINER
-from ..db.tables import SandboxRow, now
-from ..errors import ConflictError
-from ..link import Link, relay_failures
-from ..network import egress
-from ..network.routes import Routes
+from ..db.tables import SandboxRow
+from ..errors import ConflictError, UnavailableError
+from ..guest.protocol.wire import LinkLost, Stalled
 from ..runtimes import Container
+from . import states
+from .containers import is_elsewhere, other_engine, record_engine, remove_container
 from .context import Context
-from .damage import head_is_damaged
-from .engines import found_here, is_elsewhere, other_engine
-from .sessions import Session, configure, connect, correct_limits, settings_of
+from .handshake import configure, connect, read_status, reset_memory_limit
+from .reboots import UnsyncedError
+from .sessions import Session
+from .snapshot import head_is_damaged
+from .start import start_container
+from .states import State, state_of
 
 log = logging.getLogger(__name__)
 
 NEVER = 1e12  # seconds
 
 
-async def settle(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """Afterwards it has a live session, or is stopped with a dirty, a usable clean or no container."""
-    if (session := ctx.live(row.name)) and row.session_id:
-        return await _take_over(ctx, row, session)
-    if row.holds == "dirty":
-        return await _settle_dirty(ctx, row)
-    if row.container:
-        ctx.release(row.name)
-        container = await ctx.runtime.inspect(row.container) if ctx.runtime.reusable else None
-        if (
-            row.holds != "clean"
-            or row.clean_at != row.head
-            or not (container or await is_elsewhere(ctx, row))
-        ):
-            return await remove_container(ctx, row)
-        if container and not _is_reusable(ctx, row, container) and not await head_is_damaged(ctx, row):
-            return await remove_container(ctx, row)
-        if container and container.running:
-            await ctx.runtime.stop(row.container)
-        row = await found_here(ctx, row) if container else row
-    return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
+async def recover(ctx: Context, row: SandboxRow, *, to_stop: bool = False) -> SandboxRow:
+    """Sync with the runtime, and give a container with unsaved files a live session, even over the cap.
 
-
-def _is_reusable(ctx: Context, row: SandboxRow, container: Container) -> bool:
-    """A daemon that left a start or a stop unfinished may only have stalled, and still stop the container."""
-    unfinished = container.running or row.state != "stopped"
-    return not container.outdated and not (ctx.peers.lease and unfinished)
-
-
-async def remove_container(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """For a container that holds nothing of its own."""
-    assert row.holds != "dirty"
-    if container := row.container:
-        if ctx.peers.lease:  # first, so that nobody can begin a session in it, however late we are
-            row = await ctx.db(sandboxes.advance, row, holds="restoring")
-        await ctx.runtime.remove(container)
-    return await ctx.db(sandboxes.advance, row, state="stopped", **NO_CONTAINER)
-
-
-async def record_loss(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """Give up the changes since the head, and remove what is left of the container."""
-    ending: dict[str, object] = {"end_reason": "lost", "lost_since": row.unsaved_since}
-    row = await ctx.db(sandboxes.end_session, row, ending, save_error=None, holds="restoring")
-    metrics.LOST_SESSIONS.inc()
-    return await remove_container(ctx, row)
-
-
-def hold(ctx: Context, row: SandboxRow, link: Link) -> Session:
-    assert row.session_id
-    routes = Routes(ctx.gateway, row.id)
-    session = ctx.sessions[row.name] = Session(
-        row.session_id, row.id, row.name, settings_of(row), link, routes
-    )
-    session.follow(row)
-    if row.unsaved_since:  # no restart puts off the next snapshot, and neither does a clock that went back
-        session.saved = time.monotonic() - max(0, (now() - row.unsaved_since).total_seconds())
-    if row.keeper == ctx.peers.key:
-        _keep(ctx, row, session)
-
-    def on_loss(_: object) -> None:
-        if ctx.sessions.get(row.name) is session:
-            ctx.needs_reconciling.set()
-
-    link.lost.add_done_callback(on_loss)
-    return session
-
-
-def _keep(ctx: Context, row: SandboxRow, session: Session) -> None:
-    session.keeps = True
-    ctx.in_background(f"carry the connections of {row.name}", egress.serve(session.link, session.routes))
-    ctx.in_background(f"read the guest's log of {row.name}", relay_failures(session.link, row.name))
-
-
-async def _take_over(ctx: Context, row: SandboxRow, session: Session) -> SandboxRow:
-    """Take the place of a keeper that is gone. At the cap, note the session as orphaned instead."""
-    if session.keeps or row.keeper in await ctx.peers.others():
-        return row
-    if row.name in ctx.starting or not ctx.is_full():
-        ctx.starting.add(row.name)  # which holds the place meanwhile
+    The sandbox ends up RUNNING, KEPT or STOPPED. With `to_stop`, a sealed guest stays sealed.
+    """
+    # For a moment after a container dies or is removed, the engine still reports its earlier state.
+    delays = [0.05, 0.2, 0.5, 1, 2]
+    while True:
         try:
-            row = await ctx.db(sandboxes.advance, row, keeper=ctx.peers.key)
-            _keep(ctx, row, session)
-        finally:
-            ctx.starting.discard(row.name)
-    elif session.orphaned:
+            row = await sync_with_runtime(ctx, row)
+            if state_of(row) is State.CRASHED:
+                row = await start_container(ctx, row, "restarted")
+            if not to_stop and (session := ctx.sessions.live(row.name)):
+                row = await resume_after_stop(ctx, row, session)
+            if row.container_state == "dirty" and not ctx.sessions.live(row.name):
+                raise LinkLost("it closed as soon as it was opened")
+            return row
+        except UnsyncedError as error:
+            message = "%s: its changes since %s are only in a `recovered` snapshot. %s"
+            log.warning(message, row.name, row.unsaved_since, error)
+            return await _give_up_container(ctx, await ctx.db(sandboxes.get, row.name))
+        except (UnavailableError, LinkLost) as error:
+            await ctx.runtime.ping()
+            if not delays or isinstance(error, Stalled):
+                raise
+        await asyncio.sleep(delays.pop(0))
+        row = await ctx.db(sandboxes.get, row.name)
+
+
+async def sync_with_runtime(ctx: Context, row: SandboxRow) -> SandboxRow:
+    """Make the row agree with what the runtime has, without starting a container.
+
+    Afterwards the sandbox has a live session, or is CRASHED, KEPT or STOPPED.
+    """
+    if (session := ctx.sessions.live(row.name)) and row.session_id:
+        return await _take_over_if_orphaned(ctx, row, session)
+    if row.container_state == "dirty":
+        return await _sync_dirty(ctx, row)
+    if not row.container:
         return row
-    else:
-        log.warning("%s: its keeper is gone, and this daemon is at SANDBOXD_MAX_RUNNING", row.name)
-        row = await ctx.db(sandboxes.advance, row)
-    session.orphaned = not session.keeps
-    # The old keeper may only have stalled, and be about to seal. A seal that can never apply gives the guest
-    # our generation, so that it refuses that one.
-    await session.link.call("seal", if_idle=[NEVER, NEVER], generation=row.generation)
+
+    ctx.sessions.release(row.name)
+    container = await ctx.runtime.inspect(row.container) if ctx.runtime.keeps_stopped_files else None
+    has_head_files = row.container_state == "clean" and row.clean_at == row.head
+    if not has_head_files or not (container or await is_elsewhere(ctx, row)):
+        return await remove_container(ctx, row)
+    if container:
+        if not _can_restart(ctx, row, container) and not await head_is_damaged(ctx, row):
+            return await remove_container(ctx, row)
+        if container.running:
+            await ctx.runtime.stop(row.container)
+        row = await record_engine(ctx, row)
+    return row if state_of(row) is State.KEPT else await ctx.db(states.keep_container, row)
+
+
+async def resume_after_stop(
+    ctx: Context, row: SandboxRow, session: Session, reason: str = "stopped"
+) -> SandboxRow:
+    """Make a sandbox usable again if a stop did not finish.
+
+    If that stop had sealed the guest, the processes are gone. So the session ends for `reason`, and a new
+    session begins in the same container.
+    """
+    if not (await read_status(session.link)).sealed:
+        return row if state_of(row) is State.RUNNING else await ctx.db(states.cancel_stop, row)
+    row = await ctx.db(states.replace_session, row, session_id := secrets.token_hex(8), reason)
+    session.id = session_id
+    log.warning("%s: a stop ended its processes but did not finish, so a new session begins", row.name)
+    await configure(ctx.gateway, session.link, row, session.id)
+    await session.link.call("unseal", generation=row.generation)
     return row
 
 
-async def _settle_dirty(ctx: Context, row: SandboxRow) -> SandboxRow:
+def _can_restart(ctx: Context, row: SandboxRow, container: Container) -> bool:
+    """Whether a clean container may serve the next session.
+
+    It may not if another daemon left its start or stop unfinished. That daemon may only have stalled, and
+    could still stop the container later.
+    """
+    unfinished = container.running or state_of(row) is not State.KEPT
+    return not container.outdated and not (unfinished and ctx.daemons.has_peers)
+
+
+async def _sync_dirty(ctx: Context, row: SandboxRow) -> SandboxRow:
+    """Reconnect to a container with unsaved files, or else record that it has crashed or is lost."""
     assert row.container
     if row.runtime != ctx.runtime.name:
         detail = f"The newest files of {row.name!r} are in a container on {row.runtime}. Stop it there first."
         raise ConflictError("other_runtime", detail)
-    container = await ctx.runtime.inspect(row.container)
-    if not container and await is_elsewhere(ctx, row):
+    if container := await ctx.runtime.inspect(row.container):
+        row = await record_engine(ctx, row)
+    elif await is_elsewhere(ctx, row):
         raise other_engine(row)
-    row = await found_here(ctx, row) if container else row
-    if container and container.running and row.session_id and await _adopt(ctx, row):
-        return await settle(ctx, row)
-    ctx.release(row.name)
-    if not container or not ctx.runtime.reusable:
+    if container and container.running and row.session_id and await _reconnect(ctx, row):
+        return await sync_with_runtime(ctx, row)
+    ctx.sessions.release(row.name)
+    if not container or not ctx.runtime.keeps_stopped_files:
         log.warning("%s: its container is gone, with the changes since %s", row.name, row.unsaved_since)
-        return await record_loss(ctx, row)
-    if row.session_id:
-        return await ctx.db(sandboxes.end_session, row, {"end_reason": "crashed"})
-    return row if row.state == "stopped" else await ctx.db(sandboxes.advance, row, state="stopped")
+        return await _give_up_container(ctx, row)
+    return row if state_of(row) is State.CRASHED else await ctx.db(states.record_crash, row)
 
 
-async def _adopt(ctx: Context, row: SandboxRow) -> bool:
+async def _reconnect(ctx: Context, row: SandboxRow) -> bool:
+    """Open a link to the row's session. Returns False if the container was restarted, which ended it."""
     assert row.container and row.session_id
     link, status = await connect(ctx.runtime, row.container)
     try:
-        # A sealed guest was not restarted behind our back. It only missed the start of its new session.
+        # A sealed guest with another session id was not restarted. It only missed `replace_session`.
         if status.session != row.session_id and not status.sealed:
             link.close()
             return False
-        await correct_limits(ctx.runtime, row, status)
+        await reset_memory_limit(ctx.runtime, row, status)
         await configure(ctx.gateway, link, row, row.session_id)
     except BaseException:
         link.close()
         raise
-    session = hold(ctx, row, link)
-    session.last_used -= status.unused_for if session.keeps else 0
+    if (session := ctx.sessions.register(row, link)).is_owner:
+        session.last_used -= status.unused_for
     return True
+
+
+async def _take_over_if_orphaned(ctx: Context, row: SandboxRow, session: Session) -> SandboxRow:
+    """Become the owner of a session whose owner is gone. At the cap, mark the session orphaned instead."""
+    if session.is_owner or row.owner in await ctx.daemons.others():
+        return row
+    if ctx.sessions.is_reserved(row.name) or not ctx.sessions.is_full():
+        ctx.sessions.reserve(row.name)
+        try:
+            row = await ctx.db(sandboxes.advance, row, owner=ctx.daemons.id)
+            ctx.sessions.become_owner(session)
+        finally:
+            ctx.sessions.unreserve(row.name)
+    elif session.orphaned:
+        return row
+    else:
+        log.warning("%s: its owner is gone, and this daemon is at SANDBOXD_MAX_RUNNING", row.name)
+        row = await ctx.db(sandboxes.advance, row)
+    session.orphaned = not session.is_owner
+    # The old owner may only have stalled, and be about to seal the guest. This seal never takes effect, but
+    # it tells the guest our newer generation, so the guest will refuse the old owner's seal.
+    await session.link.call("seal", if_idle=[NEVER, NEVER], generation=row.generation)
+    return row
+
+
+async def _give_up_container(ctx: Context, row: SandboxRow) -> SandboxRow:
+    """Record that the changes since the head are lost, and remove what is left of the container."""
+    row = await ctx.db(states.record_loss, row)
+    metrics.LOST_SESSIONS.inc()
+    return await remove_container(ctx, row)

@@ -1,44 +1,37 @@
-"""The daemon's hold on a running guest."""
+"""The sessions that this daemon has a link to, the lock on each name, and the count of running sandboxes."""
 
+import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
-from pydantic import BaseModel, Field
-
+from ..config import Config
+from ..db import Database, sandboxes
+from ..db.lease import Kind
 from ..db.tables import SandboxRow, now
-from ..errors import ConflictError, UnavailableError
-from ..guest.protocol.proxy_env import PROXY_ENV, TRUST_ENV
-from ..guest.protocol.wire import PROTOCOL
-from ..link import Link, parse
+from ..errors import CommandInterruptedError, UnavailableError
+from ..link import Link, relay_failures
 from ..models import Settings
+from ..network import egress
 from ..network.gateway import Gateway
 from ..network.routes import Routes
-from ..runtimes import Image, Limits, Runtime
+from ..tasks import TaskSet, shutting_down
+from .daemons import Daemons
+from .settings import settings_of
 
-_links: WeakKeyDictionary[Link, str] = WeakKeyDictionary()  # also those that no session has yet
+T = TypeVar("T")
 
-
-class Status(BaseModel, allow_inf_nan=False):
-    protocol: int
-    guest_id: str | None = Field(default=None, max_length=64)
-    session: str | None
-    sealed: bool
-    unused_for: float = Field(ge=0)
-    cpu_seconds: float
-    peak_memory_bytes: int | None = Field(ge=0, lt=2**63)
-    # A guest of the first release reports none of these.
-    memory_limit: int | None = None
-    memory_held: int = 0
-    boot: str | None = Field(None, pattern="^[0-9a-f-]{1,36}$")
-    synced: str | None = None
+UNUSED_LINK_SECONDS = 60
 
 
 @dataclass
 class Session:
+    """What this daemon knows of a running sandbox. Times are from `time.monotonic`."""
+
     id: str
     sandbox_id: str
     name: str
@@ -48,23 +41,22 @@ class Session:
     ports: dict[str, Any] = field(default_factory=dict)
     set_up: bool = False
     generation: int = -1
-    keeps: bool = False
-    """Whether this daemon is the one that carries its connections, saves it and stops it when idle."""
+    is_owner: bool = False
+    """Whether this daemon proxies the sandbox's connections, saves it, and stops it when it is idle."""
     orphaned: bool = False
-    """Its keeper is gone, and we had no room to take over. Meanwhile we save it, and stop it when idle."""
+    """The owner is gone, and this daemon has no room to take over. It still saves and stops the sandbox."""
     withheld: bool = False
-    """Callers wait for the work that began this session, since that may only want to save and stop it."""
+    """Calls wait until the name is unlocked, because the session may have been started only to be saved."""
     calls: int = 0
     caller: str | None = None
-    """What the database holds, if known."""
+    """A cache of the row's `caller`."""
     last_used: float = field(default_factory=time.monotonic)
-    """A hint for when to ask. The guest decides whether it is idle."""
-    leave_until: float = 0
-    """When to ask again, if it was not idle."""
-    saved: float = field(default_factory=time.monotonic)
-    """When its files were last known to be in the store."""
+    """Decides when the guest is asked whether it is idle. Only the guest knows for certain."""
+    next_idle_check: float = 0
+    last_saved: float = field(default_factory=time.monotonic)
     save_seconds: float = 0
-    pulse: str | None = None
+    activity_fingerprint: str | None = None
+    """The guest's fingerprint at the last save. While it is the same, no file can have changed."""
     retry_at: float = 0
     failures: int = 0
 
@@ -72,92 +64,179 @@ class Session:
     def last_used_at(self) -> datetime:
         return now() - timedelta(seconds=0 if self.calls else time.monotonic() - self.last_used)
 
-    def follow(self, row: SandboxRow) -> None:
-        """Take on its settings."""
+    @contextmanager
+    def in_use(self) -> Iterator[Link]:
+        """Count a call in progress, which keeps the sandbox awake."""
+        self.calls += 1
+        try:
+            yield self.link
+        finally:
+            self.calls -= 1
+            self.last_used = time.monotonic()
+
+    def update_from(self, row: SandboxRow) -> None:
         self.generation = row.generation
         self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
         self.routes.update(self.settings.network, self.settings.secrets, row.secrets)
 
-    def note_saved(self, began: float, pulse: str | None) -> None:
-        self.saved, self.save_seconds, self.pulse = began, time.monotonic() - began, pulse
-        self.failures, self.retry_at = 0, 0
+    def note_saved(self, began: float, fingerprint: str | None) -> None:
+        self.last_saved, self.save_seconds = began, time.monotonic() - began
+        self.activity_fingerprint, self.failures, self.retry_at = fingerprint, 0, 0
 
     def back_off(self, error: Exception) -> None:
-        """After a failed save. Trying an absent store is cheap; reading too many files again is not."""
+        """Delay the retry of a failed save. An outage is retried sooner, since such a retry costs little."""
         longest = 30 if isinstance(error, UnavailableError) else 600
         self.retry_at = time.monotonic() + min(longest, 2 << min(self.failures, 10))
         self.failures += 1
 
 
-def settings_of(row: SandboxRow) -> Settings:
-    return Settings.model_validate(row.settings)
+class Sessions:
+    """The sessions by sandbox name. `on_link_lost` is called when a session's link breaks unexpectedly."""
 
+    def __init__(
+        self,
+        config: Config,
+        db: Database,
+        gateway: Gateway,
+        daemons: Daemons,
+        tasks: TaskSet,
+        on_link_lost: Callable[[], None],
+    ) -> None:
+        self._config, self._db, self._gateway = config, db, gateway
+        self._daemons, self._tasks, self._on_link_lost = daemons, tasks, on_link_lost
+        self._sessions: dict[str, Session] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._reserved: set[str] = set()
+        self._changing_caller = asyncio.Lock()
 
-def limits_of(settings: Settings) -> Limits:
-    return Limits(settings.cpus, settings.memory_mb)
+    def __iter__(self) -> Iterator[Session]:
+        return iter(list(self._sessions.values()))
 
+    def __getitem__(self, name: str) -> Session:
+        return self._sessions[name]
 
-async def connect(runtime: Runtime, container: str) -> tuple[Link, Status]:
-    link = Link()
-    link.transport = await runtime.connect(container, link)
-    _links[link] = container
-    try:
-        status = parse(Status, await link.call("status"))
-        if status.protocol > PROTOCOL:
-            raise ConflictError("guest_too_new", "A newer sandboxd started this sandbox. Upgrade this one.")
-    except BaseException:
-        link.close()
-        raise
-    link.guest_id = status.guest_id
-    link.watch()
-    return link, status
+    def get(self, name: str) -> Session | None:
+        return self._sessions.get(name)
 
+    def live(self, name: str) -> Session | None:
+        """Return the session if its link is open."""
+        session = self._sessions.get(name)
+        return session if session and session.link.is_open else None
 
-async def correct_limits(runtime: Runtime, row: SandboxRow, status: Status) -> None:
-    """Take back the memory that was lent for a stop, if that stop was cut off before it could."""
-    limits = limits_of(settings_of(row))
-    if (
-        row.container
-        and status.memory_limit
-        and status.memory_limit > limits.memory_mb << 20 > status.memory_held
-    ):
-        with suppress(ConflictError):
-            await runtime.set_limits(row.container, limits)
+    def ready(self, name: str) -> Session | None:
+        """Return the session if it is live and accepts users' calls."""
+        session = self.live(name)
+        return session if session and session.set_up and not session.withheld else None
 
+    def register(self, row: SandboxRow, link: Link) -> Session:
+        """Add the session that `row` names, with its link."""
+        assert row.session_id
+        routes = Routes(self._gateway, row.id)
+        session = Session(row.session_id, row.id, row.name, settings_of(row), link, routes)
+        self._sessions[row.name] = session
+        session.update_from(row)
+        if row.unsaved_since:  # so that restarting the daemon does not delay the next snapshot
+            session.last_saved -= max(0, (now() - row.unsaved_since).total_seconds())
+        if row.owner == self._daemons.id:
+            self.become_owner(session)
 
-def links_to(container: str | None) -> list[Link]:
-    return [link for link, name in _links.items() if name == container]
+        def link_lost(_: object) -> None:
+            if self.get(row.name) is session:
+                self._on_link_lost()
 
+        link.lost.add_done_callback(link_lost)
+        return session
 
-async def configure(
-    gateway: Gateway,
-    link: Link,
-    row: SandboxRow,
-    session_id: str,
-    *,
-    check_user: bool = False,
-    sync_token: str | None = None,
-) -> None:
-    image, settings = Image.model_validate(row.image), settings_of(row)
-    await link.call(
-        "configure",
-        session=session_id,
-        user=image.user,
-        cwd=image.cwd,
-        env=environment_of(gateway, image, settings),
-        check_user=check_user,
-        sync_token=sync_token or row.sync_token,
-        proxied=settings.network.mode != "direct",
-        certificates=_certificates(gateway, settings),
-        disk_bytes=settings.disk_mb and settings.disk_mb << 20,
-        services=settings.model_dump()["services"] if row.set_up else {},
-    )
+    def become_owner(self, session: Session) -> None:
+        session.is_owner, name = True, session.name
+        self._tasks.background(f"proxy the connections of {name}", egress.serve(session.link, session.routes))
+        self._tasks.background(f"read the guest's log of {name}", relay_failures(session.link, name))
 
+    def remove(self, name: str) -> None:
+        """Forget a session, and leave its link open."""
+        self._sessions.pop(name, None)
 
-def environment_of(gateway: Gateway, image: Image, settings: Settings) -> dict[str, str]:
-    proxy = {} if settings.network.mode == "direct" else PROXY_ENV
-    return image.env | proxy | (TRUST_ENV if _certificates(gateway, settings) else {}) | settings.env
+    def release(self, name: str, *, deleted: bool = False) -> None:
+        """Forget a session and close its link. Calls in progress retry, unless the sandbox is `deleted`."""
+        if session := self._sessions.pop(name, None):
+            detail = "The call was cut off: the sandbox was deleted."
+            session.link.close(CommandInterruptedError("interrupted", detail) if deleted else None)
 
+    def release_unused(self) -> None:
+        """Close unused links to sandboxes that other daemons own. Each link costs the sandbox a process."""
+        for session in self:
+            unused = not session.calls and time.monotonic() - session.last_used > UNUSED_LINK_SECONDS
+            if unused and not (session.is_owner or session.orphaned or self.is_locked(session.name)):
+                self.release(session.name)
 
-def _certificates(gateway: Gateway, settings: Settings) -> str:
-    return gateway.dialer.certificates + (gateway.authority.certificate if settings.secrets else "")
+    async def note_caller(self, name: str, caller: str) -> None:
+        """Record who is about to change a sandbox's files. Only a change of caller costs a write."""
+        if (session := self.get(name)) and session.caller == caller:
+            return
+        async with self._changing_caller:
+            if await self._db(sandboxes.set_caller, name, caller):
+                await self._daemons.announce(name)
+            if session := self.get(name):
+                session.caller = caller
+
+    def is_locked(self, name: str) -> bool:
+        lock = self._locks.get(name)
+        return bool(lock and lock.locked())
+
+    async def with_lock(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
+        """Run `work` under the lock on a name. It runs to its end even if the caller is cancelled."""
+
+        async def locked() -> T:
+            async with self._locks.setdefault(name, asyncio.Lock()), self._daemons.lock(Kind.NAME, name):
+                await self._refresh(name)
+                try:
+                    return await work()
+                finally:
+                    if session := self.get(name):
+                        session.withheld = False
+
+        if self._tasks.closed:
+            raise shutting_down()
+        await asyncio.wait([task := self._tasks.spawn(locked())])
+        if task.cancelled():
+            raise shutting_down()
+        return task.result()
+
+    def is_full(self) -> bool:
+        """Whether this daemon has reached SANDBOXD_MAX_RUNNING, counting the places that are reserved."""
+        owned = {session.name for session in self if session.is_owner}
+        return len(owned | self._reserved) >= self._config.max_running
+
+    def reserve(self, name: str) -> None:
+        """Count a sandbox as running while it starts. The caller must `unreserve` it."""
+        self._reserved.add(name)
+
+    def unreserve(self, name: str) -> None:
+        self._reserved.discard(name)
+
+    def is_reserved(self, name: str) -> bool:
+        return name in self._reserved
+
+    def any_starting(self) -> bool:
+        return bool(self._reserved)
+
+    def refresh_soon(self, name: str | None) -> None:
+        """Catch up with what another daemon has done to a sandbox, or with None, to any sandbox."""
+        for changed in [name] if name else list(self._sessions):
+            if changed in self._sessions:
+                self._tasks.background(f"refresh the session of {changed}", self._refresh(changed))
+
+    async def _refresh(self, name: str) -> None:
+        if not (self._daemons.has_peers and (session := self.get(name))):
+            return
+        session.caller = None
+        row = await self._db(sandboxes.find, name)
+        if self.get(name) is not session:
+            return
+        if not row or row.session_id != session.id:
+            self.release(name, deleted=not row or row.id != session.sandbox_id)
+        elif row.generation > session.generation:
+            self._gateway.previews.revoke(row.id, session.ports, row.ports)
+            if row.settings != session.settings.model_dump():
+                session.next_idle_check = 0
+            session.update_from(row)

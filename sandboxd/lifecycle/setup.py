@@ -1,6 +1,6 @@
-"""`source` and `on_create`: run once, before anyone else may use the sandbox.
+"""Running a new sandbox's `source` and `on_create`, once, before anyone else may use it.
 
-They are commands with fixed ids, so after a crash of the daemon the next wake joins them.
+The steps are commands with fixed ids. So if the daemon crashes, the next wake joins them and runs none twice.
 """
 
 import shlex
@@ -16,56 +16,59 @@ from ..link.commands import Execution
 from ..models import ExecRequest, ExecResult, Settings, Source
 from .context import Context
 from .delete import delete
-from .sessions import Session, configure
-from .snapshot import publish, save
+from .handshake import configure
+from .publish import publish
+from .sessions import Session
+from .snapshot import save
 
 TIMEOUT = 3600
 SHOWN_OUTPUT = 4000
 
 
-async def set_up(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """If a step fails, the sandbox is deleted. It holds nothing yet that could not be made again."""
+async def run_setup(ctx: Context, row: SandboxRow) -> SandboxRow:
+    """Run the steps. If one fails, the sandbox is deleted: it has nothing yet that cannot be made again."""
     session = ctx.sessions[row.name]
     for step, script in _steps(session.settings):
-        try:
-            await _run(session, step, script)
-        except (InvalidRequestError, CommandInterruptedError) as error:
+        if (failure := await _run_step(session, step, script)) is not None:
             await delete(ctx, row, purge=True)
-            detail = f"`{step}` did not succeed, so {row.name!r} was not created. {error.detail}"
-            raise InvalidRequestError("setup_failed", detail) from error
-    if session.settings.persistent:  # or a lost container would leave it blank for good
-        row = await save(ctx, row, session, "setup", "differs", sealed=False)
+            detail = f"`{step}` did not succeed, so {row.name!r} was not created. {failure}"
+            raise InvalidRequestError("setup_failed", detail)
+    if session.settings.persistent:  # or a lost container would leave the sandbox without its set-up
+        row = await save(ctx, row, session, "setup", "if_changed", sealed=False)
     row = await ctx.db(sandboxes.advance, row, set_up=True, published=False)
     await configure(ctx.gateway, session.link, row, session.id)
-    session.follow(row)
+    session.update_from(row)
     return await publish(ctx, row)
 
 
-async def cut_short(session: Session) -> None:
-    """Without the lock, which the set-up holds."""
+async def kill_setup(session: Session) -> None:
+    """Kill the step that is running. This does not take the lock, which the set-up holds."""
     for step, _ in _steps(session.settings):
         with suppress(SandboxdError, LinkLost, Sealed):
             await session.link.call("signal", id=_command_id(step), signal="SIGKILL")
 
 
-async def _run(session: Session, step: str, script: str) -> None:
+async def _run_step(session: Session, step: str, script: str) -> str | None:
+    """Run a step. Returns why it failed, or None if it succeeded."""
     request = ExecRequest(
         command=f"exec 2>&1; {script}", id=_command_id(step), timeout=TIMEOUT, max_output=SHOWN_OUTPUT
     )
-    *_, last = [event async for event in Execution(request, follow=False).run(session.link)]
+    try:
+        *_, last = [event async for event in Execution(request, follow=False).run(session.link)]
+    except (InvalidRequestError, CommandInterruptedError) as error:
+        return error.detail
     result = parse(ExecResult, last.model_dump())
-    if result.exit_code:
-        how = f"It ran for over {TIMEOUT} s" if result.timed_out else f"Its exit code was {result.exit_code}"
-        how += ", out of memory" * result.out_of_memory
-        said = (result.stdout + result.stderr).strip()
-        raise InvalidRequestError(
-            "", " ".join([f"{how}.", *result.notices]) + (said and f" It said:\n{said}")
-        )
+    if not result.exit_code:
+        return None
+    cause = f"It ran for over {TIMEOUT} s" if result.timed_out else f"Its exit code was {result.exit_code}"
+    cause += ", out of memory." if result.out_of_memory else "."
+    output = (result.stdout + result.stderr).strip()
+    return " ".join([cause, *result.notices]) + (f" It said:\n{output}" if output else "")
 
 
 def _steps(settings: Settings) -> Iterator[tuple[str, str]]:
-    if settings.source:
-        yield "source", (_clone if settings.source.type == "git" else _unpack)(settings.source)
+    if source := settings.source:
+        yield "source", _clone(source) if source.type == "git" else _unpack(source)
     if settings.on_create:
         yield "on_create", settings.on_create
 

@@ -1,39 +1,48 @@
-"""Making a sandbox durable, in the write order: packs, manifest, database, the store's record."""
+"""Taking a snapshot of a container, or copying another snapshot.
+
+The order of writes makes a crash harmless: first the packs, then the manifest, then the database, and last
+the sandbox's record in the store.
+"""
 
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections import deque
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
 from .. import metrics
-from ..db import sandboxes, snapshots
-from ..db.lease import LeaseLostError
+from ..db import index, sandboxes, snapshots
 from ..db.tables import SandboxRow, SnapshotRow, now
 from ..errors import ConflictError, SandboxdError
-from ..guest.protocol.layout import COMMANDS
-from ..link import parse
+from ..guest.protocol.layout import COMMANDS, HOME
 from ..runtimes import Image
-from ..snapshots.browse import changes
+from ..snapshots.browse import changes, find
 from ..snapshots.capture import Base, Captured, Processes, capture
-from ..snapshots.records import ImageRecord, Manifest, SandboxRecord
+from ..snapshots.contents import records
+from ..snapshots.difference import differences
+from ..snapshots.edit import Edits
+from ..snapshots.maintenance.references import is_damaged, tree_refs
+from ..snapshots.records import ImageRecord, Manifest
 from ..snapshots.repository import DamageError, Repository
 from ..snapshots.trees import Trees
+from ..snapshots.writer import Writer
+from . import states
 from .context import Context
-from .damage import tree_is_damaged
-from .sessions import Session, Status, limits_of
+from .handshake import read_status
+from .publish import publish
+from .sessions import Session
+from .settings import limits_of
 
 log = logging.getLogger(__name__)
 
-# When a capture becomes a snapshot: "always"; if anything "differs" from the head; or only if "files" do,
-# which leaves out the command journal and times alone.
-When = Literal["always", "differs", "files"]
+When = Literal["always", "if_changed", "if_files_changed"]
+"""When a capture becomes a snapshot. The last ignores the command history, and changes of times alone."""
 
 EXTRA_MEMORY_MB = 8192
-MAX_EXCESS_MB = 32 << 10  # of one capture over `disk_mb`, so that no guest can send for ever
+MAX_EXCESS_MB = 32 << 10  # how far one capture may exceed `disk_mb`, so that no guest can send for ever
 
 
 async def save(
@@ -47,22 +56,23 @@ async def save(
     label: str | None = None,
     keep_until: datetime | None = None,
 ) -> SandboxRow:
+    """Capture a live session's files and make them the head. Returns once the snapshot is durable."""
     assert row.container_image
     with ctx.repository.gc_barrier.job():
         head = await ctx.db(snapshots.get, row.head) if row.head else None
         image = await ctx.images.find(row.container_image, row.container)
         bases = _bases(head, image)
         image = image or await ctx.images.stored(row.container_image)
-        last = head.tree if head else image.tree if image else None
+        previous = head.tree if head else image.tree if image else None
         began, started = now(), time.monotonic()
         if sealed:
-            captured = await _capture_sealed(ctx, row, session, bases, last)
+            captured = await _capture_sealed(ctx, row, session, bases, previous)
         else:
-            # Most of the data goes while processes run, so that the freeze has little left to read.
-            captured = await _capture(ctx, session, bases, last, "running")
-            if not captured.activity_fingerprint and await _differs(ctx, last, captured.tree, when):
+            # Most of the data is sent while processes run, so that they are frozen only briefly.
+            captured = await _capture(ctx, session, bases, previous, "running")
+            if not captured.activity_fingerprint and await _differs(ctx, previous, captured.tree, when):
                 began, first = now(), captured
-                captured = await _capture(ctx, session, [Base(first.tree), *bases], last, "frozen")
+                captured = await _capture(ctx, session, [Base(first.tree), *bases], previous, "frozen")
                 captured = captured._replace(stored_bytes=first.stored_bytes + captured.stored_bytes)
 
         saved = {
@@ -71,11 +81,11 @@ async def save(
             "save_error": None,
             "kept_bytes": max(0, captured.size_bytes - (image.size_bytes if image else 0)),
         }
-        if row.sync_token and parse(Status, await session.link.call("status")).synced == row.sync_token:
+        if row.sync_token and (await read_status(session.link)).synced == row.sync_token:
             saved["sync_token"] = None  # from now on the container is trusted, even if it loses its token
-        wanted = when == "always" or (when == "differs" and not head)
-        if wanted or await _differs(ctx, last, captured.tree, when):
-            base = head.base if head else last or captured.tree
+        required = when == "always" or (when == "if_changed" and not head)
+        if required or await _differs(ctx, previous, captured.tree, when):
+            base = head.base if head else previous or captured.tree
             manifest = await write_manifest(ctx, row, captured, base, reason, began, keep_until=keep_until)
             row = await ctx.db(sandboxes.commit, row, manifest.row(label), **saved)
         else:
@@ -83,6 +93,27 @@ async def save(
     row = await publish(ctx, row)
     session.note_saved(started, captured.activity_fingerprint)
     return row
+
+
+async def record_save_error(ctx: Context, session: Session, error: Exception) -> None:
+    """After a failed save, leave the sandbox running, show the cause in its `save_error`, and retry later."""
+    metrics.SNAPSHOT_FAILURES.inc()
+    session.back_off(error)
+    with suppress(SandboxdError):
+        row = await ctx.db(sandboxes.get, session.name)
+        if row.session_id == session.id:
+            await ctx.db(states.cancel_stop, row, save_error=str(error) or repr(error))
+
+
+async def copy_snapshot(ctx: Context, row: SandboxRow, source: SnapshotRow, reason: str) -> Manifest:
+    """Write a manifest for `row` with the files of `source`. Call and commit it within one GC barrier job.
+
+    The sandbox keeps its own command history. So no command id runs twice after a rollback, and a fork does
+    not get the output of another sandbox's commands.
+    """
+    own_tree = (await ctx.db(snapshots.get, row.head)).tree if row.head else None
+    captured = await ctx.repository.threads(_replace_history, ctx.repository, source.tree, own_tree)
+    return await write_manifest(ctx, row, captured, source.base, reason, now(), source.id)
 
 
 async def write_manifest(
@@ -95,7 +126,7 @@ async def write_manifest(
     source: str | None = None,
     keep_until: datetime | None = None,
 ) -> Manifest:
-    """`source` is the snapshot that it copies, and also its parent if the sandbox has no head."""
+    """Store a new snapshot's manifest. `source` is the snapshot that it is a copy of, if any."""
     manifest = Manifest(
         id=secrets.token_hex(8),
         tree=captured.tree,
@@ -116,53 +147,20 @@ async def write_manifest(
     return manifest
 
 
-async def note_failure(ctx: Context, session: Session, error: Exception) -> None:
-    """The container has the newest files, so it stays, and its status says why they are not saved."""
-    metrics.SNAPSHOT_FAILURES.inc()
-    session.back_off(error)
-    with suppress(SandboxdError):
-        row = await ctx.db(sandboxes.get, session.name)
-        if row.session_id == session.id:
-            await ctx.db(sandboxes.advance, row, state="running", save_error=str(error) or repr(error))
+async def head_is_damaged(ctx: Context, row: SandboxRow) -> bool:
+    """Whether the head is known to be damaged. The container may then have the only good copy of a file."""
+    # The database is asked first, because a slow store may be blocking the repository's threads.
+    if not row.head or not await ctx.db(index.damaged):
+        return False
+    return await _tree_is_damaged(ctx, (await ctx.db(snapshots.get, row.head)).tree)
 
 
-async def publish(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """Bring the store's record up to date, so that the database can be rebuilt."""
-    if row.published:
-        return row
-    await write_record(ctx, row)
-    return await ctx.db(sandboxes.advance, row, published=True)
-
-
-async def write_record(ctx: Context, row: SandboxRow) -> None:
-    record = SandboxRecord(
-        id=row.id,
-        name=row.name,
-        generation=row.generation,
-        database=ctx.repository.identity.database,
-        created_at=row.created_at,
-        deleted=row.state == "deleted",
-        head=row.head,
-        settings=row.settings,
-        image=Image.model_validate(row.image),
-        ports=row.ports,
-        set_up=row.set_up,
-        snapshot_labels=await ctx.db(snapshots.labels, row.id),
-    )
-    await ctx.repository.threads(_save_record, ctx.repository, record)
-
-
-def _save_record(repository: Repository, record: SandboxRecord) -> None:
-    """The store cannot refuse a daemon that has stalled, so one that finds it was late has that mended."""
-    repository.save(record)
-    if (lease := repository.db.lease) and not lease.holds():
-        if not repository.db.run_unfenced(sandboxes.unpublish, record.id):
-            repository.save(record.model_copy(update={"deleted": True, "head": None, "snapshot_labels": {}}))
-        raise LeaseLostError
+async def _tree_is_damaged(ctx: Context, tree: str) -> bool:
+    return await ctx.repository.threads(is_damaged, ctx.repository, tree_refs([tree]))
 
 
 def _bases(head: SnapshotRow | None, image: ImageRecord | None) -> list[Base]:
-    """What the guest can compare its files with, cheapest first. With no image, it may read them all."""
+    """List what the guest can compare its files with, cheapest first. `Base(None)` reads every file."""
     bases = [Base(head.tree)] if head else []
     if not image:
         return [*bases, Base(None)]
@@ -171,30 +169,31 @@ def _bases(head: SnapshotRow | None, image: ImageRecord | None) -> list[Base]:
 
 
 async def _capture(
-    ctx: Context, session: Session, bases: list[Base], keep: str | None, processes: Processes
+    ctx: Context, session: Session, bases: list[Base], previous: str | None, processes: Processes
 ) -> Captured:
-    """A tree with no known damage. Reading the container in full mends what it shares with other trees."""
+    """Capture a tree without known damage. Reading every file again also repairs other snapshots."""
     captured = None
     with suppress(DamageError):
         captured = await _capture_changes(ctx, session, bases, processes)
-    if not captured or await tree_is_damaged(ctx, captured.tree):
+    if not captured or await _tree_is_damaged(ctx, captured.tree):
         log.warning("%s: its files are damaged in the store, so all are read again", session.name)
         stored = captured.stored_bytes if captured else 0
         captured = await _capture_changes(ctx, session, [Base(None)], processes)
         captured = captured._replace(stored_bytes=stored + captured.stored_bytes)
-    await session.link.call("file_listing", tree=captured.tree, keep=[keep] if keep else [])
+    # The guest saves its stat cache under the new tree, and keeps the previous one in case our commit fails.
+    await session.link.call("file_listing", tree=captured.tree, keep=[previous] if previous else [])
     return captured
 
 
 async def _capture_changes(
     ctx: Context, session: Session, bases: list[Base], processes: Processes
 ) -> Captured:
-    """Against the first of `bases` that the guest has a listing for."""
-    disk_mb = session.settings.disk_mb
-    most_bytes = (disk_mb + MAX_EXCESS_MB) << 20 if disk_mb and bases[0].tree else None
+    """Capture the changes since the first of `bases` that the guest has a stat cache for."""
+    disk_mb, spool = session.settings.disk_mb, ctx.config.data_dir
+    limit = (disk_mb + MAX_EXCESS_MB) << 20 if disk_mb and bases[0].tree else None
     try:
         return await capture(
-            session.link, ctx.repository, bases[0], processes, ctx.config.data_dir, ctx.captures, most_bytes
+            session.link, ctx.repository, bases[0], processes, spool, ctx.capture_slots, limit
         )
     except SandboxdError as error:
         if error.code != "no_listing" or not bases[1:]:
@@ -203,41 +202,49 @@ async def _capture_changes(
 
 
 async def _capture_sealed(
-    ctx: Context, row: SandboxRow, session: Session, bases: list[Base], keep: str | None
+    ctx: Context, row: SandboxRow, session: Session, bases: list[Base], previous: str | None
 ) -> Captured:
+    """Capture a sealed guest. If it runs out of memory, lend it more: the limit is for users' processes."""
     try:
-        return await _capture(ctx, session, bases, keep, "gone")
+        return await _capture(ctx, session, bases, previous, "gone")
     except SandboxdError as error:
         if error.code != "out_of_memory":
             raise
-    async with _more_memory(ctx, row, session):
-        return await _capture(ctx, session, bases, keep, "gone")
-
-
-@asynccontextmanager
-async def _more_memory(ctx: Context, row: SandboxRow, session: Session) -> AsyncIterator[None]:
-    """The limit is for the user's processes, and they are gone."""
     assert row.container
     limits = limits_of(session.settings)
     await ctx.runtime.set_limits(row.container, replace(limits, memory_mb=limits.memory_mb + EXTRA_MEMORY_MB))
     try:
-        yield
+        return await _capture(ctx, session, bases, previous, "gone")
     finally:
         with suppress(ConflictError):
             await ctx.runtime.set_limits(row.container, limits)
 
 
 async def _differs(ctx: Context, old: str | None, new: str, when: When) -> bool:
-    if old is None:
-        return True
-
-    def files_differ() -> bool:
+    def files_differ(old: str) -> bool:
         trees = Trees(ctx.repository)
         try:
             return any(changes(trees, trees.root(old), trees.root(new), hide=COMMANDS))
         except DamageError:
             return True
 
-    return old != new and (
-        when != "files" or await ctx.repository.threads(files_differ) or await tree_is_damaged(ctx, old)
-    )
+    if old is None or old == new or when != "if_files_changed":
+        return old != new
+    return await ctx.repository.threads(files_differ, old) or await _tree_is_damaged(ctx, old)
+
+
+def _replace_history(repository: Repository, tree: str, history_from: str | None) -> Captured:
+    trees, writer, edits = Trees(repository), Writer(repository), Edits()
+    edits.remove(COMMANDS)
+    with suppress(DamageError):  # a rollback is the way out of a damaged head, so damaged history is dropped
+        home, history = (
+            find(trees, history_from, "/", path, follow=False)[1] if history_from else None
+            for path in (HOME, COMMANDS)
+        )
+        if home and home.is_dir and history:
+            deque(records(trees, differences(trees, None, history)), maxlen=0)  # reads it, to find damage
+            edits.put(HOME, home._replace(content=None))
+            edits.put(COMMANDS, history)
+    tree, root = edits.write(trees, writer, tree)
+    writer.flush()
+    return Captured(tree, root.size, writer.stored_bytes)

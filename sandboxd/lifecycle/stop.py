@@ -1,4 +1,4 @@
-"""Ending a session: seal, end the user's processes, capture, commit, exit."""
+"""Stopping a sandbox: seal the guest, take the last snapshot, and stop the container."""
 
 import logging
 from contextlib import closing
@@ -11,140 +11,148 @@ from ..db.tables import SandboxRow
 from ..errors import SandboxdError
 from ..guest.protocol.wire import LinkLost
 from ..link import parse
+from . import states
+from .containers import remove_container
 from .context import Context
-from .damage import head_is_damaged
 from .delete import delete
-from .reboots import new_token
-from .recover import remove_container, settle
-from .reopening import reopen
-from .sessions import Session, Status, settings_of
-from .snapshot import note_failure, publish, save, write_record
-from .wake import revive, start_kept
+from .handshake import read_status
+from .publish import publish, write_record
+from .reboots import new_sync_token
+from .recover import recover, resume_after_stop, sync_with_runtime
+from .sessions import Session
+from .settings import settings_of
+from .snapshot import head_is_damaged, record_save_error, save
+from .start import start_kept
+from .states import State, state_of
 
 log = logging.getLogger(__name__)
 
 
-class Idleness(BaseModel, allow_inf_nan=False):
+class IdleReply(BaseModel, allow_inf_nan=False):
     ask_again_in: float = Field(0, ge=0)
 
 
-class Seal(Idleness):
+class SealReply(IdleReply):
     sealed: bool
 
 
 async def stop(ctx: Context, row: SandboxRow, reason: str, *, if_idle_for: float | None = None) -> SandboxRow:
-    """By force, or only if the guest agrees that it has been idle that long."""
+    """Save and stop a sandbox, or delete it if it is not persistent.
+
+    With `if_idle_for`, nothing happens unless the guest confirms that it has been idle for that many seconds.
+    """
     persistent = settings_of(row).persistent
     if not persistent and if_idle_for is None:
         return await delete(ctx, row)
-    row = await revive(ctx, row, to_stop=if_idle_for is None)
+    row = await recover(ctx, row, to_stop=if_idle_for is None)
     if not (session := ctx.sessions.get(row.name)):
-        return await publish(ctx, await mend_head(ctx, row))
-    return await _end(ctx, row, session, reason, if_idle_for, keep=persistent)
+        return await publish(ctx, await repair_head(ctx, row))
+    return await _stop_session(ctx, row, session, reason, if_idle_for, persistent=persistent)
 
 
 async def evict(ctx: Context, row: SandboxRow) -> SandboxRow:
-    if row.holds != "clean":
+    """Remove the sandbox's kept container, if it has one."""
+    if row.container_state != "clean":
         return row
     await ctx.ping_store()  # with the store gone, this container may be the only copy
-    return await remove_container(ctx, await publish(ctx, await mend_head(ctx, row)))
+    return await remove_container(ctx, await publish(ctx, await repair_head(ctx, row)))
 
 
-async def mend_head(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """If a stopped sandbox's head is known to be damaged, save its kept container again, whatever the cap."""
-    if row.holds != "clean" or not await head_is_damaged(ctx, row):
+async def repair_head(ctx: Context, row: SandboxRow) -> SandboxRow:
+    """If the head is damaged in the store, start the kept container and save it again, even over the cap."""
+    if row.container_state != "clean" or not await head_is_damaged(ctx, row):
         return row
-    if (row := await settle(ctx, row)).holds != "clean":
+    if state_of(row := await sync_with_runtime(ctx, row)) is not State.KEPT:
         return row
     row = await start_kept(ctx, row)
-    return await _end(ctx, row, ctx.sessions[row.name], "recovered", None, keep=True)
+    return await _stop_session(ctx, row, ctx.sessions[row.name], "recovered", None, persistent=True)
 
 
-async def _end(
-    ctx: Context, row: SandboxRow, session: Session, reason: str, if_idle_for: float | None, *, keep: bool
+async def _stop_session(
+    ctx: Context,
+    row: SandboxRow,
+    session: Session,
+    reason: str,
+    if_idle_for: float | None,
+    *,
+    persistent: bool,
 ) -> SandboxRow:
-    may_be_sealed = row.state == "stopping"
+    may_be_sealed = state_of(row) is State.SAVING
     try:
-        await ctx.ping_store()  # before any process is ended in vain
-        if keep and if_idle_for is not None:
-            if not await _seems_idle(session, if_idle_for):
+        await ctx.ping_store()  # so that no process is killed for a stop that must fail
+        if persistent and if_idle_for is not None:
+            if not await _check_idle(session, if_idle_for):
                 return row
             row = await _save_before_killing(ctx, row, session, reason)
-        row = await ctx.db(sandboxes.advance, row)  # a generation that only this stop has
+        row = await ctx.db(sandboxes.advance, row)  # the seal is fenced by a generation of its own
         may_be_sealed = True
         if not await _seal(session, row, if_idle_for):
             return row
-        if not keep:
+        if not persistent:
             return await delete(ctx, row)
-        row = await ctx.db(sandboxes.advance, row, state="stopping")
-        row = await save(ctx, row, session, reason, "differs", sealed=True)
-        usage = parse(Status, await session.link.call("status"))
+        row = await ctx.db(states.begin_stop, row)
+        row = await save(ctx, row, session, reason, "if_changed", sealed=True)
+        status = await read_status(session.link)
     except Exception as error:
         if may_be_sealed:
-            await _go_on(ctx, session, reason)
-        await note_failure(ctx, session, error)
+            await _undo_seal(ctx, session, reason)
+        await record_save_error(ctx, session, error)
         raise
 
-    # If this fails it may yet have been committed, so the seal stays until the row has been read again.
-    ending = {"end_reason": reason, **usage.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
+    # The seal is not undone if this fails, because the transaction may have been committed all the same.
+    ending = {"end_reason": reason, **status.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
     row = await ctx.db(
-        sandboxes.end_session,
-        row,
-        ending,
-        state="stopping",  # until the container has stopped, so that no other daemon starts it again before
-        holds="clean",
-        clean_at=row.head,
-        sync_token=new_token(usage),
-        last_used_at=session.last_used_at,
+        states.end_session, row, ending, sync_token=new_sync_token(status), last_used_at=session.last_used_at
     )
-    ctx.sessions.pop(row.name, None)
+    ctx.sessions.remove(row.name)
     log.info("%s: stopped (%s) at snapshot %s", row.name, reason, row.head)
     with closing(session.link):
-        if not ctx.runtime.reusable:
+        if not ctx.runtime.keeps_stopped_files:
             return await remove_container(ctx, row)
         assert row.container
         await ctx.runtime.stop(row.container)
-    row = await ctx.db(sandboxes.advance, row, state="stopped")
-    ctx.needs_reconciling.set()  # for the budget of kept containers
+    row = await ctx.db(states.keep_container, row)
+    ctx.needs_reconciling.set()  # there may now be too many kept containers
     return row
 
 
-async def _seems_idle(session: Session, idle_for: float) -> bool:
-    """The seal asks again, so a caller may still come in between."""
+async def _check_idle(session: Session, idle_for: float) -> bool:
+    """Ask the guest whether it is idle. The seal asks again, because a call may arrive in between."""
     try:
-        answer = await session.link.call("check_idle", limits=[idle_for, session.settings.max_unattended])
+        reply = await session.link.call("check_idle", limits=[idle_for, session.settings.max_unattended])
     except SandboxdError as error:
         if error.code != "guest_outdated":
             raise
         return True
-    wait = parse(Idleness, answer).ask_again_in
-    session.leave_until = monotonic() + wait
+    wait = parse(IdleReply, reply).ask_again_in
+    session.next_idle_check = monotonic() + wait
     return not wait
 
 
 async def _save_before_killing(ctx: Context, row: SandboxRow, session: Session, reason: str) -> SandboxRow:
-    """Nobody asked for this stop, so it ends no process until a save has worked."""
-    await write_record(ctx, row)  # tries a write even if no file has changed yet
+    """Prove that saving works. Nobody asked for this stop, so it must not kill processes and then fail."""
+    await write_record(ctx, row)  # tries a write even if no file has changed
     try:
-        return await save(ctx, row, session, reason, "files", sealed=False)
+        return await save(ctx, row, session, reason, "if_files_changed", sealed=False)
     except SandboxdError as error:
         if error.code != "out_of_memory":  # only the stop frees the memory that the scan needs
             raise
         return row
 
 
-async def _go_on(ctx: Context, session: Session, reason: str) -> None:
-    """After a failed stop. If this fails too, closing the link hands it to reconciliation."""
+async def _seal(session: Session, row: SandboxRow, if_idle_for: float | None) -> bool:
+    """Have the guest refuse new calls and end all processes. Returns False if it is not idle after all."""
+    limits = None if if_idle_for is None else [if_idle_for, session.settings.max_unattended]
+    reply = parse(SealReply, await session.link.call("seal", if_idle=limits, generation=row.generation))
+    session.next_idle_check = monotonic() + reply.ask_again_in
+    return reply.sealed or limits is None
+
+
+async def _undo_seal(ctx: Context, session: Session, reason: str) -> None:
+    """Resume after a failed stop. If that fails too, close the link, which makes reconciliation retry."""
     try:
         row = await ctx.db(sandboxes.get, session.name)
         if row.session_id == session.id:
-            await reopen(ctx, row, session, reason)
+            await resume_after_stop(ctx, row, session, reason)
     except (SandboxdError, LinkLost):
         session.link.close()
-
-
-async def _seal(session: Session, row: SandboxRow, if_idle_for: float | None) -> bool:
-    limits = None if if_idle_for is None else [if_idle_for, session.settings.max_unattended]
-    answer = parse(Seal, await session.link.call("seal", if_idle=limits, generation=row.generation))
-    session.leave_until = monotonic() + answer.ask_again_in
-    return answer.sealed or limits is None

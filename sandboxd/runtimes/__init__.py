@@ -1,4 +1,4 @@
-"""What starts containers. The rest of the daemon knows only this interface."""
+"""The interface to Docker and Kubernetes. The rest of the daemon knows a runtime only through it."""
 
 import asyncio
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 POOL_PREFIX = "sandboxd-pool-"
 INSTALLATION = "sandboxd.installation"  # a label
 HOSTNAME = "sandbox"
-# What apt and sudo need, and the guest to act for every user.
+# apt and sudo need these, and so does the guest to act as any user.
 CAPABILITIES = [
     "AUDIT_WRITE",
     "CHOWN",
@@ -45,51 +45,60 @@ class Limits:
 class Container:
     name: str
     running: bool
-    scratch: bool  # made for the daemon's own use, or its pool; holds nobody's files
-    outdated: bool  # has an earlier guest
+    scratch: bool  # made for the daemon's own use, or its pool; has no user's files
+    outdated: bool  # runs an older version of the guest
     ending: bool = False  # is being deleted, and has only a little time left
     abandoned: bool = False  # its node has been silent past the deadline
 
 
 class Runtime(Protocol):
-    """A method that cannot learn the truth raises UnavailableError: None and False are certain.
+    """Starts containers, and opens a stream to the guest in each. A runtime promises that:
 
-    Every method touches only this installation's containers, and is safe to repeat.
+    - A method that cannot learn the truth raises UnavailableError. None and False are certain.
+    - Every method is safe to repeat, and touches only this installation's containers.
+    - A container runs the guest as PID 1, from a read-only mount, whatever its image.
     """
 
     name: str
     place: str
-    """The same for two daemons only if they see the same containers."""
+    """Equal for two daemons only if they see the same containers."""
     engine: str
-    """Names the engine or cluster, as `identify` last found it."""
+    """The id of the engine or cluster, as `identify` last found it."""
     unenforced_limits: tuple[str, ...]
-    reusable: bool
-    """Whether a container keeps its files when it stops, and can be renamed and resized at once."""
+    keeps_stopped_files: bool
+    """Whether a stopped container still has its files, and can be started again."""
+    can_rename: bool
+    """Whether `claim` can give a container a new name."""
+    can_resize_quickly: bool
+    """Whether `set_limits` is quick enough to fit a warm container to any sandbox during a wake."""
+    shares_guest_volume: bool
+    """Whether `prepare` fills one volume for all daemons, which must therefore take turns."""
     architecture: str
     default_image: str
     folder: Path | None
-    """Where containers' files are, if that is on this machine."""
+    """Where containers' files are, if they are on this machine."""
 
     async def prepare(self, installation: str) -> None:
-        """Make all that containers need. Called before any other method."""
+        """Set up everything that containers need. The daemon calls this before any other method."""
 
     async def ping(self) -> None: ...
 
     async def identify(self) -> None:
-        """Ask again which engine this is."""
+        """Update `engine`, since another engine may have taken over the same address."""
 
     async def find_image(self, reference: str) -> Image | None:
-        """Without pulling."""
+        """Return the image if it is available, without pulling it where that can be avoided."""
 
     async def pull_image(self, reference: str) -> Image:
-        """Pulls only if it is absent."""
+        """Return the image, after pulling it if it is absent."""
 
-    async def empty_image(self) -> Image: ...
+    async def empty_image(self) -> Image:
+        """Return an image that is always available, to restore into when a sandbox's own image is gone."""
 
     async def image_copy(self, image_id: str, beside: str | None) -> str:
-        """A key that changes when the image is unpacked anew, and so gets other inodes.
+        """Identify the unpacked copy of the image that the container `beside` runs on.
 
-        It is of the copy that the container `beside` runs on.
+        The key changes when the image is unpacked again, because its files then get other inodes.
         """
 
     async def create(
@@ -102,27 +111,30 @@ class Runtime(Protocol):
         direct: bool = False,
         beside: str | None = None,
     ) -> None:
-        """It has only loopback, unless `direct`."""
+        """Create a container whose only network is loopback, unless `direct`.
+
+        A `scratch` container is for the daemon's own use. It must run on the same machine as `beside`.
+        """
 
     async def claim(self, name: str, new: str) -> None:
-        """It is the pool's no longer. `new` is another name only if containers are `reusable`."""
+        """Mark a warm container as no longer the pool's. `new` differs from `name` only if `can_rename`."""
 
     async def start(self, name: str) -> None: ...
 
     async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
-        """Open a byte stream to the guest."""
+        """Open a byte stream to the guest, by running `guest.relay` in the container."""
 
     async def set_limits(self, name: str, limits: Limits) -> None: ...
 
     async def stop(self, name: str) -> None:
-        """At once, keeping its files if it is `reusable`."""
+        """Kill the container at once. Called only if `keeps_stopped_files`."""
 
     async def remove(self, name: str) -> None:
-        """With its files and volumes, running or not."""
+        """Remove the container with its files and volumes, whether it is running or not."""
 
     async def inspect(self, name: str) -> Container | None: ...
 
     async def containers(self) -> list[Container]: ...
 
     async def tidy(self) -> None:
-        """Remove what only containers that are gone needed."""
+        """Remove resources that no container uses any more, such as the volumes of older guests."""

@@ -1,67 +1,121 @@
-"""What callers do with commands. Each of these wakes the sandbox, and counts as use."""
+"""Running commands, reading their output, and sending them signals and input."""
 
+from binascii import a2b_base64
 from collections.abc import AsyncGenerator, AsyncIterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 
-from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, UnavailableError
-from ..guest.protocol.wire import LinkLost
-from ..lifecycle.context import Context
+from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, ServerError, UnavailableError
+from ..guest.protocol.output import PIECE
+from ..guest.protocol.wire import Json, LinkLost
+from ..lifecycle import Context
 from ..link import Link, parse
-from ..link.commands import Execution, Transcript
-from ..link.commands import read_command as read_transcript
+from ..link.commands import Execution, Transcript, read_command
 from ..models import (
+    MAX_OUTPUT,
     CommandInfo,
     CommandSummary,
     Encoding,
     EndEvent,
     ExecRequest,
+    ExecResult,
+    ExitEvent,
     OutputEvent,
     Page,
     StartEvent,
 )
-from .at_most_once import change_and_read, outcome_unknown
-from .dispatch import ask, attend, once, upload
+from ..snapshots import guest_files
+from ..snapshots.trees import Trees
+from .caller import Caller
+from .dispatch import call_and_read, call_guest, outcome_unknown, run_with_retry, stream_with_retry, upload
+from .peek import head_tree, peek, running_session
+
+Events = AsyncGenerator[StartEvent | OutputEvent | EndEvent | CommandInfo, None]
 
 
-async def execute(
-    ctx: Context, name: str, request: ExecRequest, *, follow: bool
-) -> AsyncGenerator[StartEvent | OutputEvent | CommandInfo, None]:
+async def execute(caller: Caller, name: str, request: ExecRequest, *, follow: bool) -> Events:
+    """Run a command. Yields its start, then its output if `follow`, and last its CommandInfo."""
+    ctx = await caller.authorize_write(name)
     execution = Execution(request, follow)
     try:
-        async with aclosing(attend(ctx, name, execution.run)) as events:
+        async with aclosing(stream_with_retry(ctx, name, execution.run)) as events:
             async for event in events:
                 yield event
     except (UnavailableError, AtCapacityError, LinkLost) as error:
         if not execution.sent:
             raise
-        # Without the id, trying again would run it twice.
         cause = f"The link to the sandbox broke: {error}." if isinstance(error, LinkLost) else error
         detail = f"{cause} The command may be running: repeat it with the id {execution.id} to join it."
         code = getattr(error, "code", "link_lost")
-        wait = getattr(error, "retry_after", 1) if request.id else None
-        raise UnavailableError(code, detail, retry_after=wait) from error
+        retry_after = getattr(error, "retry_after", 1) if request.id else None  # without an id it would rerun
+        raise UnavailableError(code, detail, retry_after=retry_after) from error
 
 
-async def read_command(
-    ctx: Context, name: str, command_id: str, encoding: Encoding, wait: float | None = 0
+def as_result(command: CommandInfo) -> ExecResult:
+    return parse(ExecResult, command.model_dump())
+
+
+def as_exit_event(command: CommandInfo) -> ExitEvent:
+    return parse(ExitEvent, command.model_dump())
+
+
+async def wait(
+    caller: Caller, name: str, command_id: str, encoding: Encoding, timeout: float | None
 ) -> CommandInfo:
-    async def work(link: Link) -> CommandInfo:
-        with link.channel("read_command", id=command_id, wait=wait) as channel:
-            return await read_transcript(channel, command_id, encoding)
+    """Return a command when it ends, or as it is after `timeout` seconds."""
+    read = partial(read_command, command_id=command_id, encoding=encoding)
+    arguments = {"id": command_id, "wait": timeout}
+    return await call_and_read(caller.authorize_use(name), name, "read_command", arguments, read)
 
-    return await once(ctx, name, work)
+
+async def get(caller: Caller, name: str, command_id: str, encoding: Encoding, *, wake: bool) -> CommandInfo:
+    """Return a command. Without `wake`, or for a read-only token, a stopped sandbox's head is read."""
+    ctx = caller.authorize_read(name)
+    if wake and not caller.grant.read_only:
+        return await wait(caller, name, command_id, encoding, 0)
+    if session := await running_session(ctx, name):
+        with session.link.channel("read_command", id=command_id, looking=True) as channel:
+            return await read_command(channel, command_id, encoding)
+    if not (entry := (await _saved_history(ctx, name)).get(command_id)):
+        detail = f"The head of {name!r} has no command with the id {command_id!r}."
+        raise NotFoundError("command_not_found", detail)
+    transcript = Transcript(command_id, encoding, MAX_OUTPUT)
+    with suppress(Exception):  # root in the sandbox can write anything to the history
+        for stream, offset, data in entry.pop("output", []):
+            transcript.add(PIECE.pack(stream, offset) + a2b_base64(data))
+    return transcript.describe(entry)
 
 
-async def signal(ctx: Context, name: str, command_id: str, signal: str) -> CommandInfo:
-    read = partial(read_transcript, command_id=command_id, encoding="utf-8")
-    return await change_and_read(ctx, name, "signal", read, {"id": command_id, "signal": signal})
+async def search(
+    caller: Caller, name: str, after: str | None, limit: int, *, wake: bool, **filters: object
+) -> Page[CommandSummary]:
+    """List commands, newest first. `wake` is as in `get`."""
+    ctx = caller.authorize_read(name)
+    call = call_guest if wake and not caller.grant.read_only else peek
+    if (reply := await call(ctx, name, "list_commands", after=after, limit=limit, **filters)) is not None:
+        return parse(Page[CommandSummary], reply | {"next_cursor": reply.get("last")})
+    found = []
+    for key, entry in reversed((await _saved_history(ctx, name)).items()):
+        if after:
+            after = None if key == after else after
+        elif all(value in (None, entry.get(field)) for field, value in filters.items()):
+            with suppress(ServerError):
+                found.append(parse(CommandSummary, entry | {"id": key}))
+            if len(found) > limit:
+                return Page(items=found[:limit], next_cursor=found[limit - 1].id)
+    return Page(items=found, next_cursor=None)
+
+
+async def signal(caller: Caller, name: str, command_id: str, signal: str) -> CommandInfo:
+    ctx = await caller.authorize_write(name)
+    read = partial(read_command, command_id=command_id, encoding="utf-8")
+    return await call_and_read(ctx, name, "signal", {"id": command_id, "signal": signal}, read)
 
 
 async def write_stdin(
-    ctx: Context, name: str, command_id: str, data: AsyncIterable[bytes], offset: int | None, close: bool
+    caller: Caller, name: str, command_id: str, data: AsyncIterable[bytes], offset: int | None, close: bool
 ) -> None:
-    sent = False
+    ctx, sent = await caller.authorize_write(name), False
 
     async def work(link: Link) -> None:
         nonlocal sent
@@ -70,22 +124,17 @@ async def write_stdin(
             await upload(channel, data)
 
     try:
-        await once(ctx, name, work)
+        await run_with_retry(ctx, name, work)
     except UnavailableError as error:
         if not sent:
             raise
-        if offset is None:  # the command would get the same bytes twice
+        if offset is None:  # a retry would give the command the same bytes twice
             raise outcome_unknown(error) from error
         raise UnavailableError(error.code, error.detail, retry_after=1) from error
 
 
-async def search(ctx: Context, name: str, **filters: object) -> Page[CommandSummary]:
-    answer = await ask(ctx, name, "list_commands", **filters)
-    return parse(Page[CommandSummary], answer | {"next_cursor": answer.get("last")})
-
-
 async def read_output(
-    ctx: Context,
+    caller: Caller,
     name: str,
     command_id: str,
     since: list[int],
@@ -93,14 +142,15 @@ async def read_output(
     *,
     follow: bool,
     rejoin: bool,
-) -> AsyncGenerator[StartEvent | OutputEvent | EndEvent | CommandInfo, None]:
-    transcript, started = Transcript(command_id, encoding, 2, since), False
+) -> Events:
+    """Yield a command's output from the offsets `since`, then its CommandInfo or, if it runs on, an end."""
+    ctx = caller.authorize_use(name)
+    transcript, started = Transcript.streaming(command_id, encoding, since), False
 
-    async def work(link: Link) -> AsyncGenerator[StartEvent | OutputEvent | EndEvent | CommandInfo, None]:
+    async def work(link: Link) -> Events:
         nonlocal started
-        with link.channel(
-            "read_output", id=command_id, since=transcript.ends(), follow=follow, rejoin=rejoin
-        ) as channel:
+        since = transcript.ends()
+        with link.channel("read_output", id=command_id, since=since, follow=follow, rejoin=rejoin) as channel:
             await channel.receive()
             if not started:
                 started = True
@@ -111,7 +161,7 @@ async def read_output(
                 yield EndEvent()
                 return
         with link.channel("read_command", id=command_id) as channel:
-            command = await read_transcript(channel, command_id, encoding)
+            command = await read_command(channel, command_id, encoding)
         for event in transcript.last_events():
             yield event
         if command.state != "finished":
@@ -119,10 +169,21 @@ async def read_output(
         yield command
 
     try:
-        async with aclosing(attend(ctx, name, work)) as events:
+        async with aclosing(stream_with_retry(ctx, name, work)) as events:
             async for item in events:
                 yield item
     except NotFoundError as error:
         if rejoin and error.code == "command_not_found":
             raise CommandInterruptedError("interrupted", "The command was lost with its session.") from error
         raise
+
+
+async def _saved_history(ctx: Context, name: str) -> dict[str, Json]:
+    """Read the commands from the head. A command that was running then counts as interrupted."""
+    if not (tree := await head_tree(ctx, name)):
+        return {}
+    entries = await ctx.repository.threads(guest_files.journal, Trees(ctx.repository), tree)
+    return {
+        key: entry | {"state": "interrupted"} if entry.get("state") == "running" else entry
+        for key, entry in entries.items()
+    }

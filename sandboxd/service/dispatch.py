@@ -1,52 +1,52 @@
-"""Getting a call to a sandbox's live session: waking it first, and again if it stops under the call."""
+"""Getting a call to a sandbox's guest: waking the sandbox first, and retrying if it stops during the call."""
 
+import functools
 import time
+import uuid
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 from ..db import sandboxes
-from ..errors import CommandInterruptedError, NotFoundError, UnavailableError
+from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, UnavailableError
+from ..guest.protocol.operations import OPERATIONS
 from ..guest.protocol.wire import Channel, Json, LinkLost, Stalled
-from ..lifecycle.admission import admit
-from ..lifecycle.context import Context
+from ..lifecycle import Context
 from ..lifecycle.sessions import Session
-from ..lifecycle.wake import revive, wake
+from ..lifecycle.wake import wake
 from ..link import Link, Sealed
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 ATTEMPTS = 8
 BLOCK = 512 << 10
+UNKNOWN = "The call may have taken effect. Check before you repeat it."
 
 
-@contextmanager
-def using(session: Session) -> Iterator[Link]:
-    session.calls += 1
-    try:
-        yield session.link
-    finally:
-        session.calls -= 1
-        session.last_used = time.monotonic()
+async def ensure_running(ctx: Context, name: str) -> Session:
+    """Wake the sandbox under its lock. This waits for a stop or a snapshot that is in progress."""
+
+    async def wake_by_name() -> Session:
+        await wake(ctx, await ctx.db(sandboxes.get, name))
+        return ctx.sessions[name]
+
+    return await ctx.sessions.with_lock(name, wake_by_name)
 
 
-async def ready_session(ctx: Context, name: str) -> Session:
-    return ctx.ready(name) or await woken(ctx, name)
-
-
-async def attend(
+async def stream_with_retry(
     ctx: Context, name: str, work: Callable[[Link], AsyncGenerator[T, None]]
 ) -> AsyncGenerator[T, None]:
-    """Do `work` on the live session; again on the next, if the guest was sealed or the link broke.
+    """Run `work` on the sandbox's link, and yield its items. A running sandbox needs no lock and no query.
 
-    So `work` must be safe to repeat. For a call that is not, see `repeating.change`.
+    If the guest is sealed or the link breaks, `work` runs again on a new link, so it must be safe to repeat.
     """
-    session = await ready_session(ctx, name)
+    session = ctx.sessions.ready(name) or await ensure_running(ctx, name)
     failures, stalled = 0, False
     while failures < ATTEMPTS:
         began = time.monotonic()
         try:
-            with using(session) as link:
+            with session.in_use() as link:
                 async with aclosing(work(link)) as items:
                     async for item in items:
                         yield item
@@ -54,57 +54,78 @@ async def attend(
         except Stalled:
             if stalled:
                 raise
-            stalled = True  # a new link mends it, if the engine's stream was at fault
+            stalled = True  # retry once, in case the engine's stream stalled and not the guest
         except (Sealed, LinkLost):
-            failures = 1 if time.monotonic() - began > 1 else failures + 1
+            failures = 1 if time.monotonic() - began > 1 else failures + 1  # only quick failures add up
+        deleted = CommandInterruptedError("interrupted", "The sandbox was deleted during the call.")
         try:
-            previous, session = session, await woken(ctx, name)
+            previous, session = session, await ensure_running(ctx, name)
         except NotFoundError as error:
-            raise CommandInterruptedError(
-                "interrupted", "The sandbox was deleted during the call."
-            ) from error
+            raise deleted from error
         if session.sandbox_id != previous.sandbox_id:
-            raise CommandInterruptedError("interrupted", "The sandbox was deleted during the call.")
-    raise UnavailableError("link_lost", "The link to the sandbox keeps breaking.", retry_after=1)
+            raise deleted
+    raise link_keeps_breaking()
 
 
-async def once(ctx: Context, name: str, work: Callable[[Link], Awaitable[T]]) -> T:
+async def run_with_retry(ctx: Context, name: str, work: Callable[[Link], Awaitable[T]]) -> T:
+    """Like `stream_with_retry`, for work that has a single result."""
+
     async def single(link: Link) -> AsyncGenerator[T, None]:
         yield await work(link)
 
-    [result] = [item async for item in attend(ctx, name, single)]
+    [result] = [item async for item in stream_with_retry(ctx, name, single)]
     return result
 
 
-async def ask(ctx: Context, name: str, op: str, /, **arguments: object) -> Json:
-    async def work(link: Link) -> Json:
+async def call_guest(ctx: Context, name: str, op: str, /, **arguments: object) -> Json:
+    """Run one of the guest's operations, and return its result."""
+    return await call_and_read(ctx, name, op, arguments, Channel.result)
+
+
+async def call_and_read(
+    ctx: Context, name: str, op: str, arguments: Json, read: Callable[[Channel], Awaitable[T]]
+) -> T:
+    """Run one of the guest's operations, and read its reply with `read`.
+
+    An operation that must run at most once gets a call id. It is retried only on the same guest process,
+    which remembers the id and answers with the first outcome.
+    """
+    call_id = uuid.uuid4().hex
+    first_sent: float | None = None  # when an attempt that got no reply was sent
+    guest_id: str | None = None
+
+    async def plain(link: Link) -> T:
         with link.channel(op, **arguments) as channel:
-            return await channel.result()
+            return await read(channel)
 
-    return await once(ctx, name, work)
+    async def at_most_once(link: Link) -> T:
+        nonlocal first_sent, guest_id
+        now = time.monotonic()
+        if first_sent is not None and guest_id is None:  # a guest of version 0.1 remembers no outcomes
+            raise LinkLost("its answer was lost")
+        if first_sent is not None and guest_id != link.guest_id:
+            raise CommandInterruptedError("interrupted", f"The session ended during the call. {UNKNOWN}")
+        age = None if first_sent is None else now - first_sent
+        with link.channel(op, call_id=call_id, first_sent_ago=age, **arguments) as channel:
+            try:
+                return await read(channel)
+            except (LinkLost, UnavailableError):  # the latter if the daemon is shutting down
+                if first_sent is None:
+                    first_sent, guest_id = now, link.guest_id
+                raise
 
-
-async def running_session(ctx: Context, name: str) -> Session | None:
-    """Without waking it."""
-
-    async def relink() -> None:
-        if (row := await ctx.db(sandboxes.get, name)).state == "running":
-            await revive(ctx, row)
-
-    if not ctx.live(name) and (await ctx.db(sandboxes.get, name)).state == "running":
-        await ctx.exclusively(name, relink)
-    return ctx.live(name)
-
-
-async def look(ctx: Context, name: str, op: str, **arguments: object) -> Json | None:
-    """Neither wakes the sandbox nor counts as use. None if it is stopped."""
-    session = await running_session(ctx, name)
-    return await session.link.call(op, looking=True, **arguments) if session else None
+    try:
+        return await run_with_retry(ctx, name, at_most_once if OPERATIONS[op].at_most_once else plain)
+    except (UnavailableError, AtCapacityError, LinkLost) as error:
+        if first_sent is None:
+            raise
+        raise outcome_unknown(error) from error
 
 
 async def upload(channel: Channel, data: AsyncIterable[bytes]) -> Json:
-    await channel.receive()  # the guest is ready
-    with past_retrying():
+    """Stream `data` to the guest once it is ready, and return the operation's result."""
+    await channel.receive()
+    with no_retry():
         async for part in data:
             for start in range(0, len(part), BLOCK):
                 await channel.send(part[start : start + BLOCK])
@@ -115,17 +136,35 @@ async def upload(channel: Channel, data: AsyncIterable[bytes]) -> Json:
 
 
 @contextmanager
-def past_retrying() -> Iterator[None]:
-    """Part of a stream has gone by, and only the caller has all of it."""
+def no_retry() -> Iterator[None]:
+    """Make a lost link fail the call. Once part of a stream has passed, only the client can start again."""
     try:
         yield
     except (LinkLost, Sealed) as error:
         raise UnavailableError("link_lost", "The link to the sandbox broke during the transfer.") from error
 
 
-async def woken(ctx: Context, name: str) -> Session:
-    async def work() -> Session:
-        await wake(ctx, await ctx.db(sandboxes.get, name), admit)
-        return ctx.sessions[name]
+def not_repeatable(function: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+    """Mark a service function that a client must not retry by itself if the daemon shuts down during it."""
 
-    return await ctx.exclusively(name, work)
+    @functools.wraps(function)
+    async def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await function(*args, **kwargs)
+        except UnavailableError as error:
+            if error.code == "not_ready":
+                raise outcome_unknown(error) from error
+            raise
+
+    return guarded
+
+
+def outcome_unknown(error: UnavailableError | AtCapacityError | LinkLost) -> UnavailableError:
+    """Reword an error for a call that may have run. It has no `retry_after`, so clients do not retry."""
+    if isinstance(error, LinkLost):
+        return UnavailableError("link_lost", f"The link to the sandbox broke: {error}. {UNKNOWN}")
+    return UnavailableError(error.code, f"{error.detail.removesuffix(' Try again.')} {UNKNOWN}")
+
+
+def link_keeps_breaking() -> UnavailableError:
+    return UnavailableError("link_lost", "The link to the sandbox keeps breaking.", retry_after=1)

@@ -1,18 +1,20 @@
-"""What callers do with a sandbox's files. Each of these wakes it, and counts as use."""
+"""Reading and writing a sandbox's files. Every call wakes the sandbox and resets its idle timer."""
 
 import posixpath
 import stat
 from collections.abc import AsyncGenerator, AsyncIterable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from ..guest.protocol.wire import Json
-from ..lifecycle.context import Context
+from ..lifecycle import Context
 from ..link import Link, parse
-from ..models import FileInfo, FileType, WrittenFile
-from .dispatch import ask, attend, once, past_retrying, upload
+from ..models import FileInfo, FileType, MkdirRequest, MoveRequest, Page, WrittenFile
+from .caller import Caller
+from .dispatch import call_and_read, call_guest, no_retry, stream_with_retry, upload
+from .paging import from_cursor, to_cursor
 
 TYPES: dict[int, FileType] = {
     stat.S_IFREG: "file",
@@ -24,7 +26,7 @@ TYPES: dict[int, FileType] = {
 
 
 class _Written(BaseModel):
-    path: Any  # names are bytes, which pydantic takes for no text
+    path: Any  # a name may not be valid UTF-8, which pydantic's `str` refuses
     size: int
     mode: int = Field(ge=0, lt=1 << 16)
 
@@ -36,62 +38,90 @@ class _Status(_Written, allow_inf_nan=False):
     target: Any
 
 
-class _Listing(BaseModel):
+class _DirectoryPage(BaseModel):
     items: list[_Status]
     last: Any
 
 
-def read(ctx: Context, name: str, op: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
-    """A file, or an archive. The first part comes once it is known that it can be read."""
+def read(caller: Caller, name: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
+    return _download(caller.authorize_use(name), name, "read_file", path, user)
+
+
+def read_archive(caller: Caller, name: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
+    return _download(caller.authorize_use(name), name, "read_archive", path, user)
+
+
+async def write(
+    caller: Caller, name: str, path: str, data: AsyncIterable[bytes], mode: str | None, user: str | None
+) -> WrittenFile:
+    ctx = await caller.authorize_write(name)
+    arguments = {"path": path, "mode": _octal(mode), "user": user}
+    written = parse(
+        _Written, await call_and_read(ctx, name, "write_file", arguments, partial(upload, data=data))
+    )
+    return WrittenFile(path=_printable(written.path), size=written.size, mode=f"{written.mode:04o}")
+
+
+async def write_archive(
+    caller: Caller, name: str, path: str, data: AsyncIterable[bytes], user: str | None
+) -> None:
+    ctx = await caller.authorize_write(name)
+    await call_and_read(ctx, name, "write_archive", {"path": path, "user": user}, partial(upload, data=data))
+
+
+async def list_directory(
+    caller: Caller, name: str, path: str, cursor: str | None, limit: int, user: str | None
+) -> Page[FileInfo]:
+    ctx, after = caller.authorize_use(name), from_cursor(cursor)
+    reply = await call_guest(ctx, name, "list_files", path=path, after=after, limit=limit, user=user)
+    page = parse(_DirectoryPage, reply)
+    next_cursor = to_cursor(str(page.last)) if page.last else None
+    return Page(items=[_describe(status) for status in page.items], next_cursor=next_cursor)
+
+
+async def get(caller: Caller, name: str, path: str, user: str | None, *, follow: bool) -> FileInfo:
+    reply = await call_guest(caller.authorize_use(name), name, "stat", path=path, follow=follow, user=user)
+    return _describe(parse(_Status, reply))
+
+
+async def make_directory(caller: Caller, name: str, request: MkdirRequest) -> FileInfo:
+    ctx = await caller.authorize_write(name)
+    reply = await call_guest(
+        ctx, name, "mkdir", path=request.path, mode=_octal(request.mode), user=request.user
+    )
+    return _describe(parse(_Status, reply))
+
+
+async def move(caller: Caller, name: str, request: MoveRequest) -> FileInfo:
+    reply = await call_guest(await caller.authorize_write(name), name, "move", **request.model_dump())
+    return _describe(parse(_Status, reply))
+
+
+async def delete(caller: Caller, name: str, path: str, user: str | None, *, recursive: bool) -> None:
+    ctx = await caller.authorize_write(name)
+    await call_guest(ctx, name, "delete_file", path=path, recursive=recursive, user=user)
+
+
+def _download(ctx: Context, name: str, op: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
+    """Stream a file or an archive. The first part comes only once the guest knows that it can be read."""
 
     async def work(link: Link) -> AsyncGenerator[bytes, None]:
         with link.channel(op, path=path, user=user) as channel:
             data = await channel.receive()
-            with past_retrying():
+            with no_retry():
                 while data is not None:
                     yield data
                     data = await channel.receive()
 
-    return attend(ctx, name, work)
+    return stream_with_retry(ctx, name, work)
 
 
-async def write(
-    ctx: Context, name: str, path: str, data: AsyncIterable[bytes], mode: int | None, user: str | None
-) -> WrittenFile:
-    async def work(link: Link) -> WrittenFile:
-        with link.channel("write_file", path=path, mode=mode, user=user) as channel:
-            written = parse(_Written, await upload(channel, data))
-        return WrittenFile(path=_shown(written.path), size=written.size, mode=f"{written.mode:04o}")
-
-    return await once(ctx, name, work)
-
-
-async def write_archive(
-    ctx: Context, name: str, path: str, data: AsyncIterable[bytes], user: str | None
-) -> None:
-    async def work(link: Link) -> None:
-        with link.channel("write_archive", path=path, user=user) as channel:
-            await upload(channel, data)
-
-    await once(ctx, name, work)
-
-
-async def list_folder(
-    ctx: Context, name: str, path: str, after: str, limit: int, user: str | None
-) -> tuple[list[FileInfo], str | None]:
-    """Also the last name, if more follow."""
-    found = parse(
-        _Listing, await ask(ctx, name, "list_files", path=path, after=after, limit=limit, user=user)
-    )
-    return [_describe(status) for status in found.items], str(found.last) if found.last else None
-
-
-def describe(answer: Json) -> FileInfo:
-    return _describe(parse(_Status, answer))
+def _octal(mode: str | None) -> int | None:
+    return int(mode, 8) if mode else None
 
 
 def _describe(status: _Status) -> FileInfo:
-    path = posixpath.normpath(_shown(status.path))
+    path = posixpath.normpath(_printable(status.path))
     return FileInfo(
         name=posixpath.basename(path),
         path=path,
@@ -101,12 +131,12 @@ def _describe(status: _Status) -> FileInfo:
         uid=status.uid,
         gid=status.gid,
         modified_at=datetime.fromtimestamp(max(-(2**35), min(2**37, status.mtime)), UTC),
-        target=_shown(status.target) if status.target else None,
+        target=_printable(status.target) if status.target else None,
     )
 
 
-def _shown(name: object) -> str:
-    """JSON has no way to say a byte that is not UTF-8, so it is spelled \\xNN."""
+def _printable(name: object) -> str:
+    """Write each byte that is not valid UTF-8 as \\xNN, since JSON cannot hold it."""
     try:
         return str(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
     except UnicodeEncodeError:

@@ -1,4 +1,4 @@
-"""Cursors for lists that do not come from a query."""
+"""Paging through lists that do not come from the database."""
 
 import base64
 from collections.abc import Callable

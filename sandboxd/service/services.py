@@ -1,40 +1,48 @@
-"""What callers do with a sandbox's services and terminals."""
+"""A sandbox's services: the commands that its guest keeps running."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 
 from ..db import sandboxes
-from ..errors import NotFoundError
-from ..guest.protocol.terminal import TERMINAL_WINDOW
-from ..lifecycle.context import Context
-from ..lifecycle.sessions import settings_of
+from ..errors import InvalidRequestError, NotFoundError
+from ..guest.protocol.output import PIECE
+from ..lifecycle import Context
+from ..lifecycle.settings import settings_of
 from ..link import Link, parse
 from ..link.commands import Transcript
-from ..models import Encoding, EndEvent, OutputEvent, Page, ServiceInfo, TerminalInfo
-from .dispatch import attend, look
+from ..models import Encoding, EndEvent, OutputEvent, Page, ServiceInfo
+from ..snapshots import guest_files
+from ..snapshots.trees import Trees
+from .caller import Caller
+from .dispatch import call_guest, stream_with_retry
+from .peek import head_tree, peek, running_session
+
+LogEvents = AsyncGenerator[OutputEvent | EndEvent | None, None]
 
 
-async def list_services(ctx: Context, name: str) -> list[ServiceInfo]:
-    answer = await look(ctx, name, "list_services") or {"items": []}
-    live = {info.name: info for info in parse(Page[ServiceInfo], answer | {"next_cursor": None}).items}
-    names = settings_of(await ctx.db(sandboxes.get, name)).services
-    return [live.get(service) or ServiceInfo(name=service, state="stopped") for service in sorted(names)]
+async def list_all(caller: Caller, name: str) -> Page[ServiceInfo]:
+    ctx = caller.authorize_read(name)
+    reply = await peek(ctx, name, "list_services") or {"items": []}
+    live = {info.name: info for info in parse(Page[ServiceInfo], reply | {"next_cursor": None}).items}
+    names = sorted(settings_of(await ctx.db(sandboxes.get, name)).services)
+    items = [live.get(service) or ServiceInfo(name=service, state="stopped") for service in names]
+    return Page(items=items, next_cursor=None)
 
 
-async def check_service(ctx: Context, name: str, service: str) -> None:
-    """So that a mistyped name wakes nothing."""
-    if service not in (known := settings_of(await ctx.db(sandboxes.get, name)).services):
-        detail = f"{name!r} has no service {service!r}. It has: {', '.join(known) or 'none'}."
-        raise NotFoundError("service_not_found", detail)
+async def restart(caller: Caller, name: str, service: str) -> ServiceInfo:
+    await _check_exists(caller.authorize_use(name), name, service)
+    ctx = await caller.authorize_write(name)
+    return parse(ServiceInfo, await call_guest(ctx, name, "restart_service", name=service))
 
 
-def read_service_log(
-    ctx: Context, name: str, service: str, offset: int, encoding: Encoding, *, follow: bool
-) -> AsyncGenerator[OutputEvent | EndEvent | None, None]:
-    """The first item is None, and comes at once."""
-    transcript = Transcript(service, encoding, 2, [offset, 0])
+async def read_log(
+    caller: Caller, name: str, service: str, offset: int, encoding: Encoding, *, follow: bool, wake: bool
+) -> LogEvents:
+    """Return a stream of the service's output. An item that is None only says that the stream has begun."""
+    ctx = caller.authorize_read(name)
+    await _check_exists(ctx, name, service)
+    transcript = Transcript.streaming(service, encoding, [offset, 0])
 
-    async def work(link: Link) -> AsyncGenerator[OutputEvent | EndEvent | None, None]:
+    async def work(link: Link) -> LogEvents:
         with link.channel(
             "read_service_log", name=service, since=transcript.ends(), follow=follow
         ) as channel:
@@ -44,37 +52,31 @@ def read_service_log(
                 yield event
         yield EndEvent()
 
-    return attend(ctx, name, work)
+    if wake and not caller.grant.read_only:
+        return stream_with_retry(ctx, name, work)
+    if follow:
+        caller.refuse_read_only()
+        raise InvalidRequestError("invalid_request", "`follow` keeps the sandbox awake, so it needs `wake`.")
+    return _peek_log(ctx, name, service, offset, transcript)
 
 
-async def list_terminals(ctx: Context, name: str) -> Page[TerminalInfo]:
-    answer = await look(ctx, name, "list_terminals") or {"items": []}
-    return parse(Page[TerminalInfo], answer | {"next_cursor": None})
-
-
-def attach(
-    ctx: Context, name: str, terminal_id: str, offset: int, next_input: Callable[[], Awaitable[bytes]]
-) -> AsyncGenerator[tuple[int, bytes] | TerminalInfo, None]:
-    """Output with its offset, which is first empty; then the terminal as it ended."""
-    transcript = Transcript(terminal_id, "base64", 2, [offset, 0])
-
-    async def work(link: Link) -> AsyncGenerator[tuple[int, bytes] | TerminalInfo, None]:
-        async def forward() -> None:
-            while True:
-                await channel.send(await next_input())
-
-        since = transcript.ends()[:1]
-        with link.channel("attach_terminal", id=terminal_id, since=since, window=TERMINAL_WINDOW) as channel:
+async def _peek_log(ctx: Context, name: str, service: str, offset: int, transcript: Transcript) -> LogEvents:
+    if session := await running_session(ctx, name):
+        arguments = {"name": service, "since": transcript.ends(), "follow": False, "looking": True}
+        with session.link.channel("read_service_log", **arguments) as channel:
             await channel.receive()
-            yield since[0], b""
-            forwarding = asyncio.create_task(forward())
-            try:
-                while (message := await channel.receive()) is not None:
-                    data = transcript.add(message)[2]
-                    yield transcript.ends()[0] - len(data), data
-            finally:
-                forwarding.cancel()
-                await asyncio.gather(forwarding, return_exceptions=True)
-            yield parse(TerminalInfo, await channel.result())
+            async for event in transcript.events(channel):
+                yield event
+    elif tree := await head_tree(ctx, name):
+        trees = Trees(ctx.repository)
+        start, data = await ctx.repository.threads(guest_files.service_log, trees, tree, service)
+        if rest := data[max(0, offset - start) :]:
+            yield transcript.event(*transcript.add(PIECE.pack(0, max(offset, start)) + rest))
+    yield EndEvent()
 
-    return attend(ctx, name, work)
+
+async def _check_exists(ctx: Context, name: str, service: str) -> None:
+    """Check the service's name in the database, so that a typing mistake does not wake the sandbox."""
+    if service not in (known := settings_of(await ctx.db(sandboxes.get, name)).services):
+        detail = f"{name!r} has no service {service!r}. It has: {', '.join(known) or 'none'}."
+        raise NotFoundError("service_not_found", detail)

@@ -55,9 +55,9 @@ def test_entries_wait_for_an_absent_database_and_age_out(tmp_path):
 
     async def store():
         with pytest.raises(UnavailableError):
-            await trail.store()
+            await trail.flush()
         db.migrate()
-        await trail.store()
+        await trail.flush()
 
     asyncio.run(store())
     with db.engine.connect() as connection:

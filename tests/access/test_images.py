@@ -1,7 +1,6 @@
 """Which names a pattern of SANDBOXD_ALLOWED_IMAGES lets in."""
 
 from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 
@@ -27,6 +26,5 @@ def test_a_pattern(image, allowed):
     from sandboxd.lifecycle.settings import check_image
 
     config = Config(image=None, allowed_images="debian:*, a.test/team/**,python:3.12")
-    ctx = SimpleNamespace(config=config, runtime=SimpleNamespace(default_image="built-in:now"))
     with nullcontext() if allowed else fails(PermissionDeniedError, "image_not_allowed", image):
-        check_image(ctx, image)
+        check_image(config, "built-in:now", image)

@@ -112,6 +112,7 @@ def test_a_route_with_no_rule_or_no_subject_is_refused():
 
     from sandboxd import Grant, PermissionDeniedError
     from sandboxd.api.middleware.permissions import RouteTable, authorize, reads
+    from sandboxd.service import Caller
 
     app = FastAPI()
     app.get("/v1/sandboxes/{name}/new")(lambda name: None)
@@ -124,4 +125,4 @@ def test_a_route_with_no_rule_or_no_subject_is_refused():
         {"method": "GET", "path": "/v1/elsewhere/a"},
     ):
         with pytest.raises(PermissionDeniedError, match="daemon's own token"):
-            asyncio.run(authorize(None, grant, RouteTable(app.routes).find(scope)))
+            asyncio.run(authorize(Caller(None, grant), RouteTable(app.routes).find(scope)))

@@ -10,7 +10,7 @@ from pathlib import Path
 from sandboxd import daemon
 from sandboxd.config import Config
 from sandboxd.errors import UnavailableError
-from sandboxd.lifecycle import cutting, snapshot
+from sandboxd.lifecycle import delete, snapshot
 from sandboxd.lifecycle.background import scheduler
 from sandboxd.link import link
 from sandboxd.runtimes.docker import DockerRuntime
@@ -31,7 +31,7 @@ async def connect(runtime, container, protocol):
 
 
 DockerRuntime.connect = connect
-slots.SLOT_SECONDS = scheduler.SLOT_SECONDS = cutting.GRACE_SECONDS = 0.3
+slots.SLOT_SECONDS = scheduler.SLOT_SECONDS = delete.GRACE_SECONDS = 0.3
 link.MAX_UNSENT = 8 << 20
 snapshot.MAX_EXCESS_MB = 0
 daemon.serve(Config())

@@ -19,7 +19,7 @@ from sandboxd.lifecycle import snapshot
 from sandboxd.link import link
 from sandboxd.models import base
 from sandboxd.network import egress, streams
-from sandboxd.service import ports
+from sandboxd.service import network
 from sandboxd.snapshots import intake
 from tests.support.boxes import run
 from tests.support.daemon import wait_for
@@ -56,7 +56,7 @@ def test_the_table_is_true():
         "A preview's WebSocket message": websocket.MAX_MESSAGE,
         "Open connections out": egress.MAX_CONNECTIONS,
         "Terminals": terminals.MAX_TERMINALS,
-        "Exposed ports": ports.MAX_PORTS,
+        "Exposed ports": network.MAX_PORTS,
         "Changed paths in one snapshot": intake.MAX_CHANGES,
         "Their names and attributes": intake.MAX_HELD,
         "Their bytes, beyond `disk_mb`": snapshot.MAX_EXCESS_MB << 20,

@@ -70,7 +70,7 @@ def test_a_guest_that_missed_its_new_session_is_adopted(tampered):
 def test_an_idle_stop_whose_last_save_fails_begins_a_new_session(tampered):
     box = tampered.client.sandbox("a", services=SERVICE, snapshot_interval=None)
     service_pid(box)
-    with tampered.at("Database.__call__", "fail", "stopping"):
+    with tampered.at("Database.__call__", "fail", "begin_stop"):
         box.update(idle_timeout=1)
         wait_for(lambda: end_reasons(box)[1:2] == ["idle"])
     wait_until_stopped(box)
@@ -114,7 +114,7 @@ def test_a_command_that_arrives_during_recovery_waits_and_runs(tampered, crash):
         with tampered.at("Link.call", "wait", "'seal'") as sealing:
             tampered.containers(box)[0].kill() if crash == "container" else tampered.start()
             sealing.wait_until_reached()
-            with tampered.at("Context.exclusively", "pass", "woken") as waiting:
+            with tampered.at("Sessions.with_lock", "pass", "ensure_running") as waiting:
                 call = pool.submit(run, box, "touch began; until [ -e go ]; do sleep .1; done; cat file")
                 wait_for(lambda: waiting.count or box.stats().processes)
         wait_for(lambda: call.done() or box.exec("test -e began && touch go").exit_code == 0)

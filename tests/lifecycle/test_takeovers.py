@@ -47,14 +47,14 @@ def pair(_pair):
         _pair[1].client.sandbox(info.name, create=False).delete()
 
 
-def keeper(daemon, name):
+def owner(daemon, name):
     [(key,)] = daemon.sql("SELECT keeper FROM sandboxes WHERE name = :name", name=name)
     return key
 
 
 @contextmanager
 def late_at(daemon, step, naming, path, **body):
-    """The keeper of sandbox `a` gets a request, and loses its lease as it reaches `step`.
+    """The owner of sandbox `a` gets a request, and loses its lease as it reaches `step`.
 
     After the block it takes that step, not knowing of the loss, and answers the request. Then it is killed.
     """
@@ -65,7 +65,7 @@ def late_at(daemon, step, naming, path, **body):
                 gate.wait_until_reached()
                 heartbeat.wait_until_reached()
                 ending = f"SELECT pg_terminate_backend(pid, 60000) {LOCKS} AND objid = :key"
-                assert daemon.sql(ending, kind=Kind.DAEMON.value, key=keeper(daemon, "a")) == [(True,)]
+                assert daemon.sql(ending, kind=Kind.DAEMON.value, key=owner(daemon, "a")) == [(True,)]
                 yield gate
             request.result()
         finally:
@@ -82,9 +82,9 @@ def test_a_late_stop_cannot_end_what_another_daemon_has_begun(pair, step, naming
     run(pair[0].client.sandbox("a"), "echo old > /note")
     box = pair[1].client.sandbox("a")
     with late_at(pair[0], step, naming, "stop", evict=True):
-        if naming:  # the session goes on, so wait for its new keeper
-            late = keeper(pair[1], "a")
-            wait_for(lambda: keeper(pair[1], "a") != late)
+        if naming:  # the session goes on, so wait for its new owner
+            late = owner(pair[1], "a")
+            wait_for(lambda: owner(pair[1], "a") != late)
             box.snapshot()  # which waits for the takeover to end
         pid = run(box, "echo new >> /note; sleep 600 & echo $!")
         session = box.info().session
@@ -96,7 +96,9 @@ def test_a_seal_that_is_under_way_at_a_takeover_kills_nothing_of_the_next_sessio
     run(pair[0].client.sandbox("a"), "(trap 'touch /told' TERM; while :; do sleep .1; done) &")
     box = pair[1].client.sandbox("a")
     with (
-        pair[1].at("Context.exclusively", "wait", "_mend"),  # the takeover must not come before the seal
+        pair[1].at(
+            "Sessions.with_lock", "wait", "_reconcile_one"
+        ),  # the takeover must not come before the seal
         late_at(pair[0], "Link.call", "'seal'", "stop") as gate,
     ):
         gate.open()
@@ -154,20 +156,20 @@ def test_a_takeover_at_the_cap_stops_an_idle_sandbox_first(pair):
     pair[0].client.sandbox("a").spawn("sleep 600")
     own, orphan = pair[1].client.sandbox("own"), pair[1].client.sandbox("a")
     pair[0].kill()
-    wait_for(lambda: keeper(pair[1], "a") == keeper(pair[1], "own"))
+    wait_for(lambda: owner(pair[1], "a") == owner(pair[1], "own"))
     assert end_reasons(own) == ["capacity"] and end_reasons(orphan) == [None]
 
 
 def test_a_sandbox_that_no_daemon_has_room_for_is_saved_until_one_has(pair):
     pair[0].client.sandbox("a", snapshot_interval=2)
     own, orphan = pair[1].client.sandbox("own", idle_timeout=None), pair[1].client.sandbox("a")
-    gone = keeper(pair[1], "a")
+    gone = owner(pair[1], "a")
     pair[0].kill()
     run(orphan, "echo new > /note")
     wait_for(lambda: orphan.info().snapshot)
-    assert keeper(pair[1], "a") == gone
+    assert owner(pair[1], "a") == gone
     own.stop()
-    wait_for(lambda: keeper(pair[1], "a") != gone)
+    wait_for(lambda: owner(pair[1], "a") != gone)
     assert end_reasons(orphan) == [None]
     orphan.update(idle_timeout=0.5)
     wait_until_stopped(orphan)

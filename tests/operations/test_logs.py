@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sandboxd import logs
 from sandboxd.config import Config
 from sandboxd.lifecycle import Context
+from sandboxd.lifecycle.daemons import Daemons
 from sandboxd.threads import Executor, Threads
 from tests.support import launcher
 
@@ -32,10 +33,10 @@ def test_a_requests_id_follows_its_work_but_not_what_it_leaves_in_the_background
         log.warning(what)
 
     async def request():
-        ctx = Context(Config.model_construct(), mock.Mock(lease=None), *[mock.Mock()] * 3)
+        ctx = Context(Config.model_construct(), *[mock.Mock()] * 3, Daemons())
         logs.request_id.set("r1")
-        await ctx.in_background("speak", say("background"))
-        await ctx.exclusively("name", lambda: say("locked"))
+        await ctx.tasks.background("speak", say("background"))
+        await ctx.sessions.with_lock("name", lambda: say("locked"))
         await Threads("outer", 1)(lambda: Executor(1).submit(log.warning, "thread").result())
 
     asyncio.run(request())

@@ -50,7 +50,7 @@ def struck(daemon, fault):
         wait_for(lambda: daemon.log.count("Ready at") > seen)
 
 
-def keeper(daemon, name):
+def owner(daemon, name):
     return daemon.sql("SELECT keeper FROM sandboxes WHERE name = :name", name=name)
 
 
@@ -88,9 +88,9 @@ def test_fifty_callers_get_one_session_and_lose_no_append(pair, name, fault):
 
         def strike():
             [victim] = [daemon for daemon in pair if f"{name}: created" in daemon.log]
-            before = keeper(victim, name)
+            before = owner(victim, name)
             stack.enter_context(struck(victim, fault))
-            wait_for(lambda: keeper(victim, name) != before)
+            wait_for(lambda: owner(victim, name) != before)
 
         expected = race([daemon.http for daemon in pair], name, strike if fault else lambda: None)
     box = pair[0].client.sandbox(name)

@@ -3,15 +3,13 @@
 import asyncio
 import threading
 from contextlib import suppress
-from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import text
 
 from sandboxd.db import Database
 from sandboxd.db.lease import Kind, LeaseLostError
-from sandboxd.lifecycle.daemons import Peers
-from sandboxd.lifecycle.sharing import keep_lease
+from sandboxd.lifecycle.daemons import SeveralDaemons
 from sandboxd.snapshots.shared_gc_barrier import MOST_EARLIER, SharedGcBarrier
 from tests.support.daemon import wait_for
 
@@ -39,12 +37,12 @@ def test_a_silent_daemon_loses_its_locks_and_commits_nothing(join):
 
 def test_a_lease_outlasts_a_long_job(join):
     db = join(1)
-    guard, ctx = SharedGcBarrier(db, db.lease), SimpleNamespace(peers=Peers(db.lease), sessions={})
-    with guard.job(), suppress(TimeoutError):
+    barrier = SharedGcBarrier(db, db.lease)
+    with barrier.job(), suppress(TimeoutError):
         for _ in range(MOST_EARLIER + 1):
-            guard.turn_over()
-        asyncio.run(asyncio.wait_for(keep_lease(ctx, db.lease, guard), 1.3))
-    assert db.lease.holds()
+            barrier.turn_over()
+        asyncio.run(asyncio.wait_for(SeveralDaemons(db.lease, barrier).run(lambda name: None), 1.3))
+    assert db.lease.is_held()
 
 
 def test_a_caller_that_is_cancelled_as_it_gets_a_lock_gives_it_up(join, monkeypatch):
@@ -52,7 +50,7 @@ def test_a_caller_that_is_cancelled_as_it_gets_a_lock_gives_it_up(join, monkeypa
     try_lock = lease.try_lock
 
     async def take():
-        async with Peers(lease).lock(Kind.NAME, "box"):
+        async with SeveralDaemons(lease, None).lock(Kind.NAME, "box"):
             pytest.fail("it was cancelled")
 
     async def cancel_midway():

@@ -18,6 +18,7 @@ from sandboxd.db import Database, tables
 from sandboxd.db.lease import Lease
 from sandboxd.errors import UnavailableError
 from sandboxd.lifecycle import context
+from sandboxd.lifecycle.sessions import Sessions
 from sandboxd.link import Link
 from sandboxd.runtimes.docker import DockerRuntime
 from sandboxd.snapshots.repository import Repository
@@ -25,12 +26,13 @@ from sandboxd.snapshots.shared_gc_barrier import SharedGcBarrier
 
 STEPS = {
     APIClient: "start",
-    context.Context: "exclusively ping_store",
+    context.Context: "ping_store",
     Database: "__call__",
     DockerRuntime: "containers start stop remove",
     Lease: "announce",
     Link: "call",
     Repository: "save",
+    Sessions: "with_lock",
     SharedGcBarrier: "turn_over",
 }
 STORE = os.path.join(os.environ["SANDBOXD_DATA_DIR"], "store")

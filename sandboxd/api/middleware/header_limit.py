@@ -1,4 +1,4 @@
-"""A bound on a request's line and headers. Our server would keep any amount, before it sees a token."""
+"""A size limit on a request's line and headers. Uvicorn would buffer any amount, even without a token."""
 
 from http import HTTPStatus
 
@@ -11,7 +11,7 @@ from ..problems import problem
 
 class BoundedHttp(HttpToolsProtocol):
     _pending = 0
-    """Bytes since the parser last handed something on. So trailers count too."""
+    """Bytes received since the parser last produced headers or a body, so trailers are limited too."""
 
     def data_received(self, data: bytes) -> None:
         self._pending += len(data)

@@ -1,7 +1,7 @@
-"""Which tokens may call a route. Each declares that with one of these decorators, below its own.
+"""Which tokens may call a route. Each route declares that with one of these decorators, below the router's.
 
-A route that declares nothing is the operator's alone. So is one whose rule is about a sandbox or a snapshot
-that its path does not name.
+The service layer checks every call itself. These rules refuse a request earlier, before its body is read.
+Only the operator may call a route that has no rule, or whose path names no sandbox or snapshot for its rule.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,9 +12,8 @@ from fastapi.routing import iter_route_contexts
 from starlette.routing import BaseRoute, compile_path
 from starlette.types import Scope
 
-from ...db import Database, snapshots
-from ...errors import PermissionDeniedError
-from ...models import Grant, check_name
+from ...models import check_name
+from ...service import Caller
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -23,13 +22,13 @@ WEBSOCKET = "WEBSOCKET"
 
 class Rule(Enum):
     READS = auto()
-    """Any token that reaches the sandbox or snapshot in the path. It must wake nothing for a reading one."""
+    """Any token that covers the sandbox or snapshot in the path. A read-only token must wake nothing."""
     USES = auto()
-    """Work inside the sandbox in the path: not for a reading token, and routine in the audit trail."""
+    """Work inside the sandbox in the path. It is refused to read-only tokens, and audited as routine."""
     CHANGES = auto()
-    """A change to the sandbox or snapshot in the path: not for a reading token."""
+    """A change to the sandbox or snapshot in the path. It is refused to read-only tokens."""
     FILTERS = auto()
-    """Any token. The route itself leaves out what that does not reach."""
+    """Any token. The service leaves out what the token does not cover."""
     ADMINISTERS = auto()
     """Only the operator."""
 
@@ -39,22 +38,25 @@ class Rule(Enum):
 
 
 _declared: dict[object, Rule] = {}
-reads, uses, changes, filters, administers = Rule
+reads = Rule.READS
+uses = Rule.USES
+changes = Rule.CHANGES
+filters = Rule.FILTERS
+administers = Rule.ADMINISTERS
 
 
 def rule_of(endpoint: object) -> Rule | None:
     return _declared.get(endpoint)
 
 
-class Call(NamedTuple):
-    """A request, as the route table sees it."""
+class MatchedRoute(NamedTuple):
+    """A request's route, with the values from its path."""
 
     action: str
     rule: Rule | None
     sandbox: str | None
     snapshot: str | None
-    others: dict[str, str]
-    """The path's other parameters."""
+    other_values: dict[str, str]
 
 
 class RouteTable:
@@ -67,49 +69,27 @@ class RouteTable:
             if route.path
         ]
 
-    def find(self, scope: Scope) -> Call | None:
+    def find(self, scope: Scope) -> MatchedRoute | None:
         method, path = scope.get("method", WEBSOCKET), scope["path"]
         for methods, pattern, route in self.routes:
             if method in methods and (match := pattern.match(path)):
-                given, template = match.groupdict(), route.path or ""
-                sandbox = given.pop("name") if template.startswith("/v1/sandboxes/{name}") else None
-                snapshot = given.pop("id") if template.startswith("/v1/snapshots/{id}") else None
-                return Call(route.name or template, rule_of(route.endpoint), sandbox, snapshot, given)
+                values, template = match.groupdict(), route.path or ""
+                sandbox = values.pop("name") if template.startswith("/v1/sandboxes/{name}") else None
+                snapshot = values.pop("id") if template.startswith("/v1/snapshots/{id}") else None
+                rule = rule_of(route.endpoint)
+                return MatchedRoute(route.name or template, rule, sandbox, snapshot, values)
         return None
 
 
-async def authorize(db: Database, grant: Grant, call: Call) -> None:
-    """For any token but the operator's."""
-    if call.rule is Rule.FILTERS:
+async def authorize(caller: Caller, route: MatchedRoute) -> None:
+    """Raise unless the caller's token satisfies the route's rule."""
+    if route.rule is Rule.FILTERS:
         return
-    if call.rule in (None, Rule.ADMINISTERS) or not (call.sandbox or call.snapshot):
-        detail = f"This call needs the daemon's own token, and {grant.name!r} is another."
-        raise PermissionDeniedError("operator_only", detail)
-    if call.sandbox:
-        check_covered(grant, call.sandbox)
-    if call.rule is not Rule.READS:
-        check_not_read_only(grant)
-    if call.snapshot:
-        await check_reached(db, grant, check_name(call.snapshot, "snapshot id"))
-
-
-def check_covered(grant: Grant, name: str) -> None:
-    """The answer is the same whether there is such a sandbox or not."""
-    if not grant.covers(name):
-        detail = f"The token {grant.name!r} is for {', '.join(grant.sandboxes)}, and not for {name[:200]!r}."
-        raise PermissionDeniedError("sandbox_not_allowed", detail)
-
-
-def check_not_read_only(grant: Grant) -> None:
-    if grant.read_only:
-        raise PermissionDeniedError(
-            "read_only_token",
-            f"The token {grant.name!r} only reads, and this call could change or wake a sandbox. "
-            "It can read files in snapshots.",
-        )
-
-
-async def check_reached(db: Database, grant: Grant, snapshot_id: str) -> None:
-    """To a token, a snapshot that it does not reach does not exist."""
-    if "*" not in grant.sandboxes:
-        await db(snapshots.get, snapshot_id, grant.sandboxes)
+    if route.rule in (None, Rule.ADMINISTERS) or not (route.sandbox or route.snapshot):
+        caller.authorize_operator()
+    if route.sandbox:
+        caller.authorize_read(route.sandbox)
+    if route.rule is not Rule.READS:
+        caller.refuse_read_only()
+    if route.snapshot:
+        await caller.authorize_snapshot(check_name(route.snapshot, "snapshot id"))

@@ -1,4 +1,4 @@
-"""Giving each request an id, and counting and logging its answer."""
+"""Giving each request an id, and counting and logging its response."""
 
 import logging
 import os
@@ -16,33 +16,33 @@ log = logging.getLogger(__name__)
 HEADER = b"x-request-id"
 SANE_ID = re.compile(rb"[A-Za-z0-9._:=/+@-]{1,128}")
 METHODS = frozenset(HTTPMethod)
-# The messages that begin an answer, with the status of those that carry none.
+# The messages that begin a response, with the status that is implied by those that carry none.
 BEGINNINGS = {
     "http.response.start": None,
     "websocket.http.response.start": None,
     "websocket.accept": 101,
     "websocket.close": 403,
 }
-CALLER_LEFT = 499  # as nginx has it
+CALLER_LEFT = 499  # the status that nginx logs for this
 
 
-class Observer:
-    """It goes around the whole app, so that it also sees the answer to an unexpected error."""
+class RequestLog:
+    """Wraps the whole app, so that it also sees the response to an unexpected error."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, ours, answered = perf_counter(), _id_of(scope), False
-        request_id.set(ours)  # never reset: the task is this request's, and the server logs its errors there
+        began, own_id, answered = perf_counter(), _id_of(scope), False
+        request_id.set(own_id)  # never reset, because the server logs this request's errors afterwards
 
         async def observed(message: Message) -> None:
             nonlocal answered
             if not answered and message["type"] in BEGINNINGS:
                 answered = True
                 _record(scope, BEGINNINGS[message["type"]] or message["status"], perf_counter() - began)
-                if "preview" not in scope:  # that answer is the sandbox's own
-                    message["headers"] = [*message.get("headers", ()), (HEADER, ours.encode())]
+                if "preview" not in scope:  # a preview's response is passed on unchanged
+                    message["headers"] = [*message.get("headers", ()), (HEADER, own_id.encode())]
             await send(message)
 
         metrics.IN_FLIGHT.inc()
@@ -70,14 +70,13 @@ def _record(scope: Scope, status: int, seconds: float) -> None:
     if log.isEnabledFor(level):
         name = scope.get("path_params", {}).get("name", "")[:128] if "/sandboxes/" in route else None
         fields = {"method": method, "route": route, "status": status, "duration": round(seconds, 6)}
-        said = f"{method} {route} answered {status} in {seconds * 1000:.1f} ms"
-        log.log(
-            level, "%s", f"{name}: {said}" if name else said, extra={"fields": fields | {"sandbox": name}}
-        )
+        message = f"{method} {route} answered {status} in {seconds * 1000:.1f} ms"
+        prefix = f"{name}: " if name else ""
+        log.log(level, "%s%s", prefix, message, extra={"fields": fields | {"sandbox": name}})
 
 
 def _route(scope: Scope) -> str:
-    """Its pattern, never the path."""
+    """Return the route's pattern. The path itself would make the number of metric labels unbounded."""
     if "preview" in scope:
         return "preview"
     if not (route := scope.get("route")):

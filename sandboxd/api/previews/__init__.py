@@ -1,32 +1,30 @@
-"""Requests whose Host is a preview's. They go to the sandbox, and never to the API."""
+"""Proxying requests for a preview's host name to a port in the sandbox. They never reach the API."""
 
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...errors import PermissionDeniedError, SandboxdError, ServerError, UnauthorizedError
-from ...guest.protocol.wire import LinkLost
+from ...errors import PermissionDeniedError, ServerError, UnauthorizedError
 from ...lifecycle import Context
 from ...models import Grant
 from ...network.previews import Origin
 from ...network.streams import BROKEN
-from ...service import callers, ports
-from ..middleware.permissions import check_not_read_only
-from ..middleware.token_expiry import while_good
-from ..problems import problem
+from ...service import Caller, previews
+from ..middleware.token_expiry import until_token_ends
+from ..problems import EXPECTED_ERRORS, problem
 from .auth import Visit
-from .http import pass_request
-from .websocket import pass_socket
+from .http import proxy_request
+from .websocket import proxy_websocket
 
 
-class Previews:
+class PreviewMiddleware:
     def __init__(self, app: ASGIApp, ctx: Context, token: str) -> None:
         self._app, self._ctx, self._token = app, ctx, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not (origin := self._ctx.gateway.previews.origin_of(Headers(scope=scope).get("host", ""))):
             return await self._app(scope, receive, send)
-        scope["preview"] = True  # for the Observer
+        scope["preview"] = True  # for RequestLog
         begun = False
 
         async def watched(message: Message) -> None:
@@ -36,16 +34,15 @@ class Previews:
 
         try:
             await self._serve(origin, scope, receive, watched)
-        except (SandboxdError, LinkLost, *BROKEN) as error:
-            if not begun:  # else the visitor sees an answer with no end
+        except (*EXPECTED_ERRORS, *BROKEN) as error:
+            if not begun:  # otherwise the visitor sees a response that breaks off
                 await _failure(origin, error)(scope, receive, send)
         return None
 
     async def _serve(self, origin: Origin, scope: Scope, receive: Receive, send: Send) -> None:
         ctx = self._ctx
-        if ctx.not_ready:
-            raise ctx.not_ready.with_traceback(None)
-        name, exposed = await ports.find(ctx, origin)
+        ctx.check_ready()
+        name, exposed = await previews.find(ctx, origin)
         visit = Visit(scope, ctx.gateway.previews, origin, exposed, self._token)
         try:
             redirect = visit.admit()
@@ -53,34 +50,31 @@ class Previews:
             if not visit.limited_token:
                 raise
             grant = await self._check_token(visit.limited_token, name)
-            scope["state"]["token"] = grant.name
-            async with while_good(ctx.tokens, grant.id, send, ours=False) as watched:
-                await self._pass(name, visit, receive, watched)
+            async with until_token_ends(ctx.tokens, grant.id, send, explain=False) as watched:
+                await self._proxy(name, visit, receive, watched)
         else:
-            await (redirect(scope, receive, send) if redirect else self._pass(name, visit, receive, send))
+            await (redirect(scope, receive, send) if redirect else self._proxy(name, visit, receive, send))
 
     async def _check_token(self, value: str, name: str) -> Grant:
         grant = await self._ctx.tokens.verify(value)
-        if not grant.covers(name):  # a URL does not tell whose it is, and neither do we
+        if not grant.covers(name):  # unlike the API's error, this one must not name the sandbox
             detail = f"The token {grant.name!r} is not for the sandbox of this preview."
             raise PermissionDeniedError("sandbox_not_allowed", detail)
-        check_not_read_only(grant)
+        Caller(self._ctx, grant).refuse_read_only()
         return grant
 
-    async def _pass(self, name: str, visit: Visit, receive: Receive, send: Send) -> None:
-        if not visit.only_reads:
-            await callers.note(self._ctx, name, "")
-        passing = pass_request if visit.scope["type"] == "http" else pass_socket
-        await passing(self._ctx, name, visit, receive, send)
+    async def _proxy(self, name: str, visit: Visit, receive: Receive, send: Send) -> None:
+        proxy = proxy_request if visit.scope["type"] == "http" else proxy_websocket
+        await proxy(self._ctx, name, visit, receive, send)
 
 
 def _failure(origin: Origin, error: BaseException) -> PlainTextResponse:
-    if not isinstance(error, SandboxdError | LinkLost):
+    if not isinstance(error, EXPECTED_ERRORS):
         error = ServerError("no_answer", f"The program on port {origin.port} gave no answer in HTTP.")
         error.status = 502
     known = problem(error)
-    # A visitor may be anyone, so what is wrong with the daemon is not spelled out.
-    plain = known.status in (401, 403, 404, 502)
-    text = known.detail if plain else f"The sandbox cannot be reached now ({known.code}). Try again."
+    # A visitor may be anyone, so the daemon's own problems are not explained.
+    explained = known.status in (401, 403, 404, 502)
+    text = known.detail if explained else f"The sandbox cannot be reached now ({known.code}). Try again."
     headers = {"x-content-type-options": "nosniff", "cache-control": "no-store", "sandboxd-error": known.code}
-    return PlainTextResponse(f"sandboxd: {text}\n", known.status if plain else 503, headers)
+    return PlainTextResponse(f"sandboxd: {text}\n", known.status if explained else 503, headers)

@@ -1,4 +1,4 @@
-"""A WebSocket to a preview. The visitor is accepted only once the program has accepted us."""
+"""Proxying a WebSocket to a preview. The visitor is accepted only once the program has accepted us."""
 
 import asyncio
 import socket
@@ -13,48 +13,51 @@ from websockets.frames import EXTERNAL_CLOSE_CODES
 from ...guest.protocol.tunnel import splice
 from ...lifecycle import Context
 from ...network.streams import cancel
-from ...service import ports
+from ...service import previews
 from .auth import Visit
-from .http import STALL_SECONDS, check_answer
+from .http import STALL_SECONDS, check_response
 
 MAX_MESSAGE = 16 << 20
 
 
-class _connect(connect):
+class _ConnectWithoutRedirects(connect):
     def process_redirect(self, exc: Exception) -> Exception:
-        return exc  # that is for the visitor to follow
+        return exc  # the visitor follows it
 
 
-async def pass_socket(ctx: Context, name: str, visit: Visit, receive: Receive, send: Send) -> None:
-    await receive()  # its wish to connect
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        async with ports.connect(ctx, name, visit.origin, visit.exposed, b"", safe=True) as channel:
-            carrying = asyncio.create_task(splice(channel, theirs))
-            carrying.add_done_callback(lambda _: theirs.close())
+async def proxy_websocket(ctx: Context, name: str, visit: Visit, receive: Receive, send: Send) -> None:
+    await receive()  # the `websocket.connect` message
+    client_end, tunnel_end = socket.socketpair()
+    with client_end, tunnel_end:
+        async with previews.connect(ctx, name, visit.origin, visit.exposed, b"", read_only=True) as channel:
+            tunnel = asyncio.create_task(splice(channel, tunnel_end))
+            tunnel.add_done_callback(lambda _: tunnel_end.close())
             try:
-                async with await _open(visit, ours.dup()) as app:
+                async with await _open(visit, client_end.dup()) as app:
                     assert app.response
-                    accept = {"subprotocol": app.subprotocol, "headers": _passed(app.response.headers)}
+                    accept = {
+                        "subprotocol": app.subprotocol,
+                        "headers": _forwarded_headers(app.response.headers),
+                    }
                     await send({"type": "websocket.accept", **accept})
                     await _relay(app, receive, send)
             except InvalidStatus as error:
-                check_answer(error.response.status_code, _passed(error.response.headers))
+                check_response(error.response.status_code, _forwarded_headers(error.response.headers))
                 refusal = Response(bytes(error.response.body), error.response.status_code)
-                refusal.raw_headers += _passed(error.response.headers)
+                refusal.raw_headers += _forwarded_headers(error.response.headers)
                 await refusal(visit.scope, receive, send)
             except (InvalidHandshake, InvalidURI, ValueError) as error:
                 raise ConnectionError from error
             finally:
-                await cancel(carrying)
+                await cancel(tunnel)
 
 
 def _open(visit: Visit, connection: socket.socket) -> connect:
-    given = [(name.decode(), value.decode("latin-1")) for name, value in visit.headers]
-    return _connect(
-        f"ws://{dict(given)['host']}{visit.target.decode('latin-1')}",
+    headers = [(name.decode(), value.decode("latin-1")) for name, value in visit.headers]
+    return _ConnectWithoutRedirects(
+        f"ws://{dict(headers)['host']}{visit.target.decode('latin-1')}",
         sock=connection,
-        additional_headers=[(name, value) for name, value in given if _is_end_to_end(name)],
+        additional_headers=[(name, value) for name, value in headers if _is_end_to_end(name)],
         subprotocols=visit.scope["subprotocols"] or None,
         user_agent_header=None,
         compression=None,
@@ -84,7 +87,8 @@ async def _relay(app: ClientConnection, receive: Receive, send: Send) -> None:
             code = _sendable(app.close_code)
             await send({"type": "websocket.close", "code": code, "reason": app.close_reason})
 
-    tasks = outward, _ = asyncio.create_task(pass_outward()), asyncio.create_task(inward())
+    outward = asyncio.create_task(pass_outward())
+    tasks = outward, asyncio.create_task(inward())
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -93,7 +97,7 @@ async def _relay(app: ClientConnection, receive: Receive, send: Send) -> None:
         await cancel(*tasks)
 
 
-def _passed(headers: Headers) -> list[tuple[bytes, bytes]]:
+def _forwarded_headers(headers: Headers) -> list[tuple[bytes, bytes]]:
     return [
         (name.lower().encode(), value.encode("latin-1", "surrogateescape"))
         for name, value in headers.raw_items()
@@ -107,7 +111,7 @@ def _is_end_to_end(name: str) -> bool:
 
 
 def _sendable(code: int | None) -> int:
-    """Some codes only tell that no other came."""
+    """Map a close code to one that may be sent. Some codes only mean that none was received."""
     if code is not None and (code in EXTERNAL_CLOSE_CODES or 3000 <= code < 5000):
         return code
     return 1000 if code == 1005 else 1001

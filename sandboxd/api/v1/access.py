@@ -1,16 +1,15 @@
-"""Tokens, and the audit trail."""
+"""Routes for tokens and the audit trail."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from pydantic import AwareDatetime
 
-from ...access.tokens import describe
-from ...db import tokens as queries
 from ...models import AuditEntry, Grant, Name, NewToken, Page, TokenChanges, TokenInfo, TokenRequest
-from ..middleware.audit import record
+from ...service import admin
+from ..middleware.audit import audit
 from ..middleware.permissions import administers, filters
-from .parameters import Ctx, Cursor, Limit, grant_of
+from .parameters import CurrentCaller, Cursor, Limit
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["access"], route_class=StrictRoute)
@@ -18,54 +17,54 @@ router = APIRouter(tags=["access"], route_class=StrictRoute)
 
 @router.get("/whoami")
 @filters
-async def whoami(request: Request) -> Grant:
-    """What the token of this call grants."""
-    return grant_of(request)
+async def whoami(caller: CurrentCaller) -> Grant:
+    """Show what the token of this call permits."""
+    return caller.grant
 
 
 @router.post("/tokens", status_code=201)
 @administers
-async def create_token(ctx: Ctx, body: TokenRequest, request: Request) -> NewToken:
-    """Only this reply has the token's value."""
-    made = await ctx.tokens.create(body)
-    _record(request, made)
-    return made
+async def create_token(caller: CurrentCaller, body: TokenRequest, request: Request) -> NewToken:
+    """Create a limited token. Its value is shown only in this response."""
+    token = await admin.create_token(caller, body)
+    _audit_token(request, token)
+    return token
 
 
 @router.get("/tokens")
 @administers
-async def list_tokens(ctx: Ctx, cursor: Cursor = None, limit: Limit = 100) -> Page[TokenInfo]:
-    """Newest first, expired ones too."""
-    rows, next_cursor = await ctx.db(queries.search, cursor, limit)
-    return Page(items=[describe(row) for row in rows], next_cursor=next_cursor)
+async def list_tokens(caller: CurrentCaller, cursor: Cursor = None, limit: Limit = 100) -> Page[TokenInfo]:
+    """List tokens, newest first, including expired ones."""
+    return await admin.list_tokens(caller, cursor, limit)
 
 
 @router.get("/tokens/{name}")
 @administers
-async def read_token(ctx: Ctx, name: Name) -> TokenInfo:
-    return describe(await ctx.db(queries.get, name))
+async def read_token(caller: CurrentCaller, name: Name) -> TokenInfo:
+    """Show a token, without its value."""
+    return await admin.get_token(caller, name)
 
 
 @router.patch("/tokens/{name}")
 @administers
-async def expire_token(ctx: Ctx, name: Name, body: TokenChanges, request: Request) -> TokenInfo:
-    """Sets when it expires, also if it has."""
-    info = await ctx.tokens.expire(name, body.expires_in)
-    _record(request, info)
-    return info
+async def expire_token(caller: CurrentCaller, name: Name, body: TokenChanges, request: Request) -> TokenInfo:
+    """Set when a token expires. This also renews a token that has expired."""
+    token = await admin.expire_token(caller, name, body.expires_in)
+    _audit_token(request, token)
+    return token
 
 
 @router.delete("/tokens/{name}", status_code=204)
 @administers
-async def revoke_token(ctx: Ctx, name: Name, request: Request) -> None:
-    """For good. Its open calls and its sign-ins end, and its name is free."""
-    _record(request, await ctx.tokens.revoke(name))
+async def revoke_token(caller: CurrentCaller, name: Name, request: Request) -> None:
+    """Revoke a token permanently. Its open calls and sign-ins end, and its name can be used again."""
+    _audit_token(request, await admin.revoke_token(caller, name))
 
 
 @router.get("/audit")
 @administers
 async def list_audit_entries(
-    ctx: Ctx,
+    caller: CurrentCaller,
     sandbox: Name | None = None,
     token: Annotated[Name | None, Query(description="A token's name, or `operator`.")] = None,
     action: Annotated[Name | None, Query(description="An `operationId`.")] = None,
@@ -73,12 +72,12 @@ async def list_audit_entries(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[AuditEntry]:
-    """Calls that could change something, and those that were forbidden. Newest first."""
-    return await ctx.audit.search(since, cursor, limit, sandbox=sandbox, token=token, action=action)
+    """List the calls that could change something or were forbidden, newest first."""
+    return await admin.search_audit(caller, since, cursor, limit, sandbox=sandbox, token=token, action=action)
 
 
-def _record(request: Request, token: TokenInfo) -> None:
-    record(
+def _audit_token(request: Request, token: TokenInfo) -> None:
+    audit(
         request,
         name=token.name,
         id=token.id,

@@ -1,4 +1,4 @@
-"""Ending a long wait when its client has gone, since a call in flight keeps the sandbox awake."""
+"""Ending a long wait when its client has disconnected, because a call in progress keeps the sandbox awake."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,27 +7,27 @@ from contextlib import asynccontextmanager
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
-QUICK_SECONDS = 1  # most calls end sooner, and are spared the cost of a task
+QUICK_SECONDS = 1  # most calls end sooner, and so avoid the cost of a task
 
 
 @asynccontextmanager
 async def while_connected(request: Request) -> AsyncIterator[None]:
-    """For a request whose body has been read."""
+    """Cancel the block if the client disconnects. The request's body must have been read already."""
     watching: list[asyncio.Task[None]] = []
 
     async def watch() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             pass
-        patience.reschedule(0)
+        scope.reschedule(0)
 
     timer = asyncio.get_running_loop().call_later(
         QUICK_SECONDS, lambda: watching.append(asyncio.create_task(watch()))
     )
     try:
-        async with asyncio.timeout(None) as patience:
+        async with asyncio.timeout(None) as scope:
             yield
     except TimeoutError as error:
-        if patience.expired():
+        if scope.expired():
             raise ClientDisconnect from error
         raise
     finally:

@@ -1,49 +1,32 @@
-"""CPU, memory and disk in use now. Asking never wakes a sandbox, and never counts as use."""
+"""Routes for the CPU, memory and disk that sandboxes use now."""
 
-import asyncio
-from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query
 
-from ...errors import SandboxdError
-from ...guest.protocol.wire import LinkLost
-from ...lifecycle import Context
-from ...link import parse
 from ...models import Name, Stats
-from ...service.dispatch import look
+from ...service import stats
 from ..middleware.permissions import filters, reads
-from .parameters import Ctx, SandboxName, grant_of
+from .parameters import CurrentCaller, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["sandboxes"], route_class=StrictRoute)
 
-TIMEOUT = 3
-
 
 @router.get("/sandboxes/{name}/stats")
 @reads
-async def read_stats(ctx: Ctx, name: SandboxName) -> Stats:
-    """Never wakes, and never counts as use."""
-    return await _read(ctx, name)
+async def read_stats(caller: CurrentCaller, name: SandboxName) -> Stats:
+    """Show a sandbox's use of CPU, memory and disk. Does not wake it or reset its idle timer."""
+    return await stats.get(caller, name)
 
 
 @router.get("/stats")
 @filters
 async def read_many_stats(
-    ctx: Ctx, request: Request, sandbox: Annotated[list[Name], Query(max_length=100)]
+    caller: CurrentCaller, sandbox: Annotated[list[Name], Query(max_length=100)]
 ) -> dict[str, Stats]:
-    """By name. Left out is one that is gone, not the token's, or silent for three seconds."""
-    found = {}
+    """Show the stats of several sandboxes, by name.
 
-    async def read(name: str) -> None:
-        with suppress(SandboxdError, LinkLost, TimeoutError):
-            found[name] = await asyncio.wait_for(_read(ctx, name), TIMEOUT)
-
-    await asyncio.gather(*map(read, filter(grant_of(request).covers, set(sandbox))))
-    return found
-
-
-async def _read(ctx: Context, name: str) -> Stats:
-    figures = await look(ctx, name, "stats")
-    return parse(Stats, (figures or {}) | {"running": figures is not None})
+    A sandbox is left out if it does not exist, the token does not cover it, or it takes over three seconds.
+    """
+    return await stats.get_many(caller, sandbox)

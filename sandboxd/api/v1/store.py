@@ -1,23 +1,18 @@
-"""Work on the store as a whole. With `Accept: application/x-ndjson`, progress comes before the result."""
+"""Routes for maintaining the store. With `Accept: application/x-ndjson`, progress precedes the result."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from ...lifecycle import Context
 from ...models import CollectionReport, CollectionRequest, Progress, UsageReport, VerificationReport
-from ...snapshots.maintenance import Report
-from ...snapshots.maintenance.collection import collect
-from ...snapshots.maintenance.usage import usage
-from ...snapshots.maintenance.verification import verify
-from ...snapshots.repository import Repository
+from ...service import admin
 from ..middleware.permissions import administers
 from ..streaming import NDJSON, ndjson
-from .parameters import Ctx
+from .parameters import CurrentCaller
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/store", tags=["store"], route_class=StrictRoute)
@@ -25,44 +20,51 @@ router = APIRouter(prefix="/store", tags=["store"], route_class=StrictRoute)
 STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {NDJSON: {}}}}
 PROGRESS_SECONDS = 0.2
 
-Work = Callable[[Repository, Report], BaseModel]
+Job = Callable[[Callable[[Progress], None]], Coroutine[Any, Any, BaseModel]]
 
 
 @router.post("/verify", response_model=VerificationReport, responses=STREAMS)
 @administers
-async def verify_store(ctx: Ctx, request: Request) -> BaseModel | Response:
-    """Reads every object, and names the snapshots that each missing or damaged one affects."""
-    return await _answer(ctx, request, verify)
+async def verify_store(caller: CurrentCaller, request: Request) -> BaseModel | Response:
+    """Read every object in the store, and list those that are missing or damaged, with their snapshots."""
+    return await _respond(request, partial(admin.verify_store, caller))
 
 
 @router.post("/gc", response_model=CollectionReport, responses=STREAMS)
 @administers
 async def collect_garbage(
-    ctx: Ctx, request: Request, body: CollectionRequest | None = None
+    caller: CurrentCaller, request: Request, body: CollectionRequest | None = None
 ) -> BaseModel | Response:
-    """Applies retention, and removes what no snapshot needs."""
-    return await _answer(ctx, request, partial(collect, dry_run=bool(body and body.dry_run)))
+    """Delete expired snapshots, and the data that no snapshot needs."""
+    return await _respond(
+        request, partial(admin.collect_garbage, caller, dry_run=bool(body and body.dry_run))
+    )
 
 
 @router.get("/usage", response_model=UsageReport, responses=STREAMS)
 @administers
-async def store_usage(ctx: Ctx, request: Request) -> BaseModel | Response:
-    """Sandboxes in order of what deleting them would free."""
-    return await _answer(ctx, request, usage)
+async def store_usage(caller: CurrentCaller, request: Request) -> BaseModel | Response:
+    """Show the store's size, and list sandboxes by how much space deleting them would free."""
+    return await _respond(request, partial(admin.store_usage, caller))
 
 
-async def _answer(ctx: Context, request: Request, work: Work) -> BaseModel | Response:
+async def _respond(request: Request, job: Job) -> BaseModel | Response:
     if NDJSON in request.headers.get("accept", ""):
-        return ndjson(_events(ctx, work))
-    return await ctx.maintain(work, lambda progress: None)
+        return ndjson(_events(job))
+    return await job(lambda progress: None)
 
 
-async def _events(ctx: Context, work: Work) -> AsyncGenerator[BaseModel, None]:
-    latest = [Progress(step="Starting", done=0, total=0)]
-    task = asyncio.create_task(ctx.maintain(work, lambda progress: latest.__setitem__(0, progress)))
+async def _events(job: Job) -> AsyncGenerator[BaseModel, None]:
+    latest = Progress(step="Starting", done=0, total=0)
+
+    def report(progress: Progress) -> None:
+        nonlocal latest
+        latest = progress
+
+    task = asyncio.create_task(job(report))
     try:
         while not task.done():
-            yield latest[0]
+            yield latest
             await asyncio.wait([task], timeout=PROGRESS_SECONDS)
         yield task.result()
     finally:

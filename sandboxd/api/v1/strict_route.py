@@ -1,4 +1,4 @@
-"""Routes that refuse what FastAPI would let pass: unknown query parameters, and JSON of any size."""
+"""Routes that refuse what FastAPI would accept: unknown query parameters, and JSON of any size."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -11,8 +11,8 @@ from starlette.datastructures import MutableHeaders
 from ...errors import InvalidRequestError, TooLargeError
 
 MAX_JSON = 16 << 20
-MAX_VALUES = 100_000  # each costs far more memory and time than its few bytes
-INSTEAD = "Send large input as a file, or to stdin."
+MAX_VALUES = 100_000  # a parsed value costs far more memory and time than its few bytes of JSON
+ADVICE = "Send large input as a file, or to stdin."
 
 
 class StrictRoute(APIRoute):
@@ -29,10 +29,10 @@ class StrictRoute(APIRoute):
 
 def _check_query(query: bytes, known: set[str]) -> None:
     try:
-        given = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
+        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
     except UnicodeDecodeError as error:
         raise InvalidRequestError("invalid_request", "The query is not UTF-8.") from error
-    for key, _ in given:
+    for key, _ in pairs:
         if key not in known:
             takes = ", ".join(sorted(known)) or "none"
             detail = f"`{key[:100]}` is not a query parameter of this call, which takes {takes}."
@@ -46,7 +46,7 @@ async def _with_json(request: Request) -> Request:
         body += part
         _check_size(len(body))
     if len(body) > MAX_VALUES and _has_too_many_values(body):
-        raise TooLargeError("body_too_large", f"A JSON body may have {MAX_VALUES:,} values. {INSTEAD}")
+        raise TooLargeError("body_too_large", f"A JSON body may have {MAX_VALUES:,} values. {ADVICE}")
     MutableHeaders(scope=request.scope)["content-type"] = "application/json"  # `curl -d` says it is a form
     request = Request(request.scope, request.receive)
     request._body = bytes(body)
@@ -55,11 +55,11 @@ async def _with_json(request: Request) -> Request:
 
 def _check_size(size: int) -> None:
     if size > MAX_JSON:
-        raise TooLargeError("body_too_large", f"A JSON body may have {MAX_JSON >> 20} MiB. {INSTEAD}")
+        raise TooLargeError("body_too_large", f"A JSON body may have {MAX_JSON >> 20} MiB. {ADVICE}")
 
 
 def _has_too_many_values(body: bytearray) -> bool:
-    """Without parsing: outside strings, each value but the first follows a comma or an opening bracket."""
+    """Count without parsing: outside strings, each value but the first follows a comma or a bracket."""
     if b"\0" not in body:  # else it may be UTF-16, in which other characters hold a quote's byte
         parts = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_VALUES)
         body = bytearray().join(parts[::2])

@@ -1,4 +1,4 @@
-"""Collecting garbage unasked: at an interval, and sooner when the disk is short."""
+"""Collecting garbage in the store at an interval, and sooner when a disk is low on space."""
 
 import asyncio
 import logging
@@ -10,8 +10,8 @@ from ..context import Context
 log = logging.getLogger(__name__)
 
 TICK = 1
-FIRST_AFTER = 300  # a daemon that is restarted often must still collect
-SHORT_DISK_INTERVAL = 60
+FIRST_AFTER = 300  # seconds, so that a daemon that is restarted often still collects
+LOW_DISK_INTERVAL = 60
 
 
 async def collect_forever(ctx: Context) -> None:
@@ -27,15 +27,15 @@ async def collect_forever(ctx: Context) -> None:
         if now >= urgent_from and (folder := await ctx.disks.below_reserve()):
             log.warning("The disk of %s is below the reserve. Removing kept containers and garbage.", folder)
             ctx.needs_reconciling.set()
-            due, urgent_from = now, now + SHORT_DISK_INTERVAL
+            due, urgent_from = now, now + LOW_DISK_INTERVAL
         if now >= due:
             due = now + ctx.config.gc_interval
-            collection = ctx.in_background("collect garbage", _collect(ctx))
+            collection = ctx.tasks.background("collect garbage", _collect(ctx))
 
 
 async def _collect(ctx: Context) -> None:
-    result = await ctx.maintain(collect, lambda progress: None)
-    if result.expired_snapshots or result.freed_bytes:
+    report = await ctx.maintain(collect)
+    if report.expired_snapshots or report.freed_bytes:
         log.info(
-            "Collected %d snapshots and %.1f MB", len(result.expired_snapshots), result.freed_bytes / 1e6
+            "Collected %d snapshots and %.1f MB", len(report.expired_snapshots), report.freed_bytes / 1e6
         )

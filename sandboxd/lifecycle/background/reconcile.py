@@ -1,4 +1,7 @@
-"""Comparing the database with the runtime, and finishing or undoing what a crash left."""
+"""Comparing the database with the runtime, and finishing or undoing what a crash left.
+
+A pass runs when the daemon starts, every SANDBOXD_RECONCILE_INTERVAL, and on `ctx.needs_reconciling`.
+"""
 
 import asyncio
 import logging
@@ -13,14 +16,17 @@ from ...guest.protocol.wire import LinkLost
 from ...runtimes import Container
 from ...snapshots.slots import ExpiringSlot
 from ..admission import admit
+from ..containers import other_engine, was_made_elsewhere
 from ..context import Context
-from ..delete import finish_deleting
-from ..engines import other_engine, was_made_elsewhere
-from ..sessions import Session, settings_of
-from ..snapshot import publish
+from ..delete import finish_deletion
+from ..publish import publish
+from ..recover import recover
+from ..sessions import Session
+from ..settings import settings_of
+from ..states import State, state_of
 from ..stop import stop
-from ..wake import revive, wake
-from .eviction import Budget
+from ..wake import wake
+from .eviction import Evictor
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +34,8 @@ log = logging.getLogger(__name__)
 class Reconciler:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._mending: dict[str, asyncio.Task[None]] = {}
-        self._budget = Budget(ctx)
+        self._repairs: dict[str, asyncio.Task[None]] = {}
+        self._evictor = Evictor(ctx)
         self._slots = asyncio.Semaphore(8)
         self._unknown: set[str] = set()
         self._reported: set[str] = set()
@@ -41,123 +47,137 @@ class Reconciler:
                 await asyncio.wait_for(ctx.needs_reconciling.wait(), ctx.config.reconcile_interval)
             await asyncio.sleep(0.5)  # one pass serves a burst of events
             ctx.needs_reconciling.clear()
-            await ctx.in_background("reconcile", self.run())
+            await ctx.tasks.background("reconcile", self.run())
 
     async def run(self) -> list[asyncio.Task[None]]:
-        """One pass. Returns the work that it started, which goes on beside later passes."""
+        """Run one pass. Returns the repairs in progress, which later passes do not wait for."""
         ctx = self._ctx
-        sessions = ctx.sessions.copy()  # before the list, which must then have their containers
+        ctx.sessions.release_unused()
+        # The order matters. Each of these sessions has its container in the list that follows, and a daemon
+        # that is missing from `others` cannot have changed the rows that are read after it.
+        sessions = {session.name: session for session in ctx.sessions}
         containers = {container.name: container for container in await ctx.runtime.containers()}
-        others = await ctx.peers.others()  # before the rows: one that is gone can claim nothing more
-        rows, locked = await ctx.db(sandboxes.unsettled), await ctx.peers.locked_names()
-        self._mending = {key: task for key, task in self._mending.items() if not task.done()}
+        others = await ctx.daemons.others()
+        rows, locked = await ctx.db(sandboxes.to_reconcile), await ctx.daemons.locked_names()
+        self._repairs = {key: task for key, task in self._repairs.items() if not task.done()}
         for row in rows:
             container = containers.get(row.container or "")
             if (session := sessions.get(row.name)) and session.id == row.session_id:
-                session.orphaned &= row.keeper not in others
+                session.orphaned &= row.owner not in others
                 _check_session(ctx, row, session, container)
-            urgent = bool(container and container.ending)  # it queues for the lock, and for nothing else
-            busy = ctx.is_locked(row.name) or key_of(row.name) in locked
-            if (
-                row.id not in self._mending
-                and (urgent or not busy)
-                and not _agrees(ctx, row, container, others)
-            ):
-                self._mending[row.id] = ctx.in_background(f"reconcile {row.name}", self._mend(row, urgent))
+            urgent = bool(container and container.ending)  # then the repair waits only for the lock
+            busy = (ctx.sessions.is_locked(row.name) or key_of(row.name) in locked) and not urgent
+            if row.id not in self._repairs and not busy and not _is_in_order(ctx, row, container, others):
+                self._repairs[row.id] = ctx.tasks.background(
+                    f"reconcile {row.name}", self._repair(row, urgent)
+                )
         for container in containers.values():
             if container.ending or not container.running:
                 ctx.pool.discard(container.name)
+        await self._check_unknown(containers, rows, others)
+        if ctx.runtime.keeps_stopped_files:
+            await self._evictor.enforce_budget()
+        await ctx.runtime.tidy()
+        return list(self._repairs.values())
 
-        claimed = {row.container for row in rows} | ctx.images.containers | ctx.pool.containers
-        theirs = [f"-{mark_of(key)}" for key in others]
-        unknown = {name for name in containers.keys() - claimed if not any(mark in name for mark in theirs)}
-        for name in unknown & self._unknown:  # seen twice, so not one that is just being made or removed
+    async def _check_unknown(
+        self, containers: dict[str, Container], rows: list[SandboxRow], others: set[int]
+    ) -> None:
+        """Remove leftover scratch containers, and report other containers that no sandbox has."""
+        ctx, marks = self._ctx, [f"-{mark_of(daemon)}" for daemon in others]
+        known = {row.container for row in rows} | ctx.images.containers | ctx.pool.containers
+        unknown = {name for name in containers.keys() - known if not any(mark in name for mark in marks)}
+        for name in unknown & self._unknown:  # seen twice, so it is not just being created or removed
             if containers[name].scratch:
                 await ctx.runtime.remove(name)
             elif name not in self._reported:
                 self._reported.add(name)
                 log.warning("Container %s has our label, but no sandbox has it. It is left alone.", name)
         self._unknown = unknown
-        if ctx.runtime.reusable:
-            await self._budget.enforce()
-        await ctx.runtime.tidy()
-        return list(self._mending.values())
 
-    async def _mend(self, seen: SandboxRow, urgent: bool) -> None:
-        async with ExpiringSlot(asyncio.Semaphore() if urgent else self._slots) as turn:
-            with turn.waiting():
-                await self._ctx.exclusively(seen.name, partial(_mend, self._ctx, seen.id))
+    async def _repair(self, row: SandboxRow, urgent: bool) -> None:
+        async with ExpiringSlot(asyncio.Semaphore() if urgent else self._slots) as slot:
+            with slot.waiting():
+                await self._ctx.sessions.with_lock(row.name, partial(_reconcile_one, self._ctx, row.id))
 
 
 def _check_session(ctx: Context, row: SandboxRow, session: Session, container: Container | None) -> None:
-    if container.abandoned if container else not ctx.runtime.reusable:
-        session.link.close()  # one to a silent node takes long to end, and a call on it may hold the lock
-    elif ctx.peers.lease and row.generation > session.generation:  # its author may have died unannounced
-        ctx.in_background(f"catch up with {row.name}", ctx.catch_up(row.name))
+    if container.abandoned if container else not ctx.runtime.keeps_stopped_files:
+        session.link.close()  # a link to a silent node takes long to time out, and its call may hold the lock
+    elif row.generation > session.generation:  # another daemon may have died before announcing its change
+        ctx.sessions.refresh_soon(row.name)
 
 
-def _agrees(ctx: Context, row: SandboxRow, container: Container | None, others: set[int]) -> bool:
+def _is_in_order(ctx: Context, row: SandboxRow, container: Container | None, others: set[int]) -> bool:
+    """Whether the row, the container and the session agree, so that the sandbox needs no repair."""
+    state = state_of(row)
     if not row.published:
         return False
     if row.container and row.runtime != ctx.runtime.name:
         return True  # as far as we can know
     if not container and was_made_elsewhere(ctx, row):
-        return row.state == "deleted" or row.holds == "clean" or row.save_error == str(other_engine(row))
-    if row.state == "running":
-        session = ctx.live(row.name)
-        looked_after = session and session.keeps and container and container.running and not container.ending
-        return row.keeper in others or bool(looked_after)
-    usable = container and not container.running and not container.outdated and ctx.runtime.reusable
-    return (
-        row.state == "stopped" and row.holds == "clean" and bool(usable) and row.engine == ctx.runtime.engine
-    )
+        reported = row.save_error == str(other_engine(row))
+        return state is State.DELETED or row.container_state == "clean" or reported
+    if state is State.RUNNING:
+        session = ctx.sessions.live(row.name)
+        healthy = session and session.is_owner and container and container.running and not container.ending
+        return row.owner in others or bool(healthy)
+    usable = container and not container.running and not container.outdated
+    here = ctx.runtime.keeps_stopped_files and row.engine == ctx.runtime.engine
+    return state is State.KEPT and bool(usable) and here
 
 
-async def _mend(ctx: Context, sandbox_id: str) -> None:
+async def _reconcile_one(ctx: Context, sandbox_id: str) -> None:
+    """Recover one sandbox, and then stop it or wake it if that is what was meant to happen."""
     if not (row := await ctx.db(sandboxes.by_id, sandbox_id)):
         return None
-    if row.state == "deleted":
-        return await finish_deleting(ctx, row)
+    if state_of(row) is State.DELETED:
+        return await finish_deletion(ctx, row)
     was_orphaned = _is_orphaned(ctx, row)
-    was_stopping, before = row.state == "stopping", row.session_id
+    was_stopping, old_session = row.state == "stopping", row.session_id
     try:
-        if not (row := await revive(ctx, row, to_stop=was_stopping)).published:
-            await ctx.ping_store()  # which gives up on a hung store, and so frees the lock
+        row = await recover(ctx, row, to_stop=was_stopping)
+        if not row.published:
+            await ctx.ping_store()  # which times out if the store hangs, and so frees the lock
             row = await publish(ctx, row)
     except (SandboxdError, LinkLost) as error:
         row = await ctx.db(sandboxes.get, row.name)
-        if row.holds == "dirty" and row.save_error != str(error):
+        if row.container_state == "dirty" and row.save_error != str(error):
             await ctx.db(sandboxes.advance, row, save_error=str(error))
         raise
     settings = settings_of(row)
-    restarted = row.session_id not in (None, before)
-    if await _is_ending(ctx, row):
+    restarted = row.session_id not in (None, old_session)
+    if await _is_being_drained(ctx, row):
         row = await stop(ctx, row, "drained")
     elif settings.persistent and (was_stopping or (restarted and settings.idle_timeout is not None)):
         row = await stop(ctx, row, "recovered")
     elif was_orphaned and _is_orphaned(ctx, row):  # a daemon that has room would have taken it by now
         row = await _make_room_and_take_over(ctx, row)
     always_on = settings.persistent and settings.idle_timeout is None and row.set_up
-    if always_on and before and not was_stopping and not row.session_id and not ctx.runtime.reusable:
-        await wake(ctx, row, admit)  # as a container that keeps its files is started again
+    lost_session = old_session and not was_stopping and not row.session_id
+    if always_on and lost_session and not ctx.runtime.keeps_stopped_files:
+        await wake(ctx, row)  # on other runtimes, `recover` has restarted the crashed container
     return None
 
 
 def _is_orphaned(ctx: Context, row: SandboxRow) -> bool:
-    session = ctx.live(row.name)
+    session = ctx.sessions.live(row.name)
     return bool(session and session.orphaned)
 
 
 async def _make_room_and_take_over(ctx: Context, row: SandboxRow) -> SandboxRow:
     try:
         await admit(ctx, row.name)
-        return await revive(ctx, row)
+        return await recover(ctx, row)
     except AtCapacityError:  # the next pass tries again
         return row
     finally:
-        ctx.starting.discard(row.name)
+        ctx.sessions.unreserve(row.name)
 
 
-async def _is_ending(ctx: Context, row: SandboxRow) -> bool:
-    found = await ctx.runtime.inspect(row.container) if row.container and not ctx.runtime.reusable else None
-    return bool(found and found.ending)
+async def _is_being_drained(ctx: Context, row: SandboxRow) -> bool:
+    """Whether the runtime is about to end the container, and its files with it."""
+    if not row.container or ctx.runtime.keeps_stopped_files:
+        return False
+    container = await ctx.runtime.inspect(row.container)
+    return bool(container and container.ending)

@@ -1,108 +1,66 @@
-"""What happens to a running sandbox unasked: it is saved at an interval, and stopped when idle."""
+"""Running an action on each session when it is due. The idle stop and the autosave are both built on this."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from ...db import sandboxes
-from ...errors import SandboxdError
-from ...guest.protocol.wire import LinkLost
 from ...snapshots.slots import SLOT_SECONDS
 from ..context import Context
 from ..sessions import Session
-from ..snapshot import note_failure, save
-from ..stop import stop
 
 TICK = 0.25
 LONGEST_TICK = 1
-SECONDS_PER_SESSION = 0.005  # each tick looks at them all, so with many there are fewer
-AT_ONCE = 4
+SECONDS_PER_SESSION = 0.005  # each tick checks every session, so ticks are longer when there are many
+MAX_CONCURRENT = 4
 
 
-async def stop_idle_forever(ctx: Context) -> None:
-    await _sweep(ctx, "stop the idle sandbox", _idle_from, _stop_if_idle)
-
-
-async def save_forever(ctx: Context) -> None:
-    await _sweep(ctx, "save", _save_from, _save_if_changed)
-
-
-async def _sweep(
+async def run_when_due(
     ctx: Context,
-    what: str,
-    due_from: Callable[[Session], float | None],
+    action: str,
+    next_due: Callable[[Session], float | None],
     act: Callable[[Context, Session], Awaitable[None]],
 ) -> None:
+    """For ever, call `act` under the sandbox's lock when `next_due` has passed. `action` is for the log."""
+    sessions = ctx.sessions
+
     def due_at(session: Session) -> float:
-        moment = due_from(session) if session.keeps or session.orphaned else None
+        moment = next_due(session) if session.is_owner or session.orphaned else None
         return float("inf") if moment is None else max(moment, session.retry_at)
 
-    async def attend(session: Session) -> None:
-        async def work() -> None:
-            if ctx.live(session.name) is session and due_at(session) <= time.monotonic():
-                await act(ctx, session)
+    async def act_if_still_due(session: Session) -> None:
+        if sessions.live(session.name) is session and due_at(session) <= time.monotonic():
+            await act(ctx, session)
 
+    async def run(session: Session) -> None:
         try:
-            await ctx.exclusively(session.name, work)
+            await sessions.with_lock(session.name, partial(act_if_still_due, session))
         except Exception as error:
             if session.retry_at < time.monotonic():
                 session.back_off(error)
             raise
 
     def has_room() -> bool:
-        """A slow one gives up its place, unless snapshots are what is scarce: then more would only queue."""
-        since = 0 if ctx.captures.locked() else time.monotonic() - SLOT_SECONDS
-        return sum(began[name] >= since for name in under_way) < AT_ONCE
+        """A slow action stops counting, unless all capture slots are taken: then more would only queue."""
+        since = 0 if ctx.capture_slots.locked() else time.monotonic() - SLOT_SECONDS
+        return sum(began[name] >= since for name in running) < MAX_CONCURRENT
 
-    under_way: dict[str, asyncio.Task[None]] = {}
+    running: dict[str, asyncio.Task[None]] = {}
     began: dict[str, float] = {}
-    left_waiting = False
+    backlog = False
     while True:
-        tick = min(LONGEST_TICK, max(TICK, SECONDS_PER_SESSION * len(ctx.sessions)))
-        if under_way and left_waiting:
-            await asyncio.wait(under_way.values(), timeout=tick, return_when=asyncio.FIRST_COMPLETED)
+        tick = min(LONGEST_TICK, max(TICK, SECONDS_PER_SESSION * len(list(sessions))))
+        if running and backlog:
+            await asyncio.wait(running.values(), timeout=tick, return_when=asyncio.FIRST_COMPLETED)
         else:
             await asyncio.sleep(tick)
-        under_way = {name: task for name, task in under_way.items() if not task.done()}
-        began = {name: began[name] for name in under_way}
+        running = {name: task for name, task in running.items() if not task.done()}
+        began = {name: began[name] for name in running}
         now = time.monotonic()
-        due = sorted((s for s in ctx.sessions.values() if due_at(s) <= now), key=due_at)
+        due = sorted((session for session in sessions if due_at(session) <= now), key=due_at)
         for session in due:
             name = session.name
-            if name not in under_way and has_room() and ctx.live(name) and not ctx.is_locked(name):
+            if name not in running and has_room() and sessions.live(name) and not sessions.is_locked(name):
                 began[name] = now
-                under_way[name] = ctx.in_background(f"{what} {name}", attend(session))
-        left_waiting = any(session.name not in under_way for session in due)
-
-
-def _idle_from(session: Session) -> float | None:
-    timeout = session.settings.idle_timeout
-    return None if timeout is None or session.calls else max(session.last_used + timeout, session.leave_until)
-
-
-async def _stop_if_idle(ctx: Context, session: Session) -> None:
-    await stop(
-        ctx, await ctx.db(sandboxes.get, session.name), "idle", if_idle_for=session.settings.idle_timeout
-    )
-    session.leave_until = max(session.leave_until, time.monotonic() + TICK)  # whatever its guest asks for
-
-
-def _save_from(session: Session) -> float | None:
-    """Early enough to be done within the interval, going by the last time."""
-    interval = session.settings.snapshot_interval
-    if interval is None or not session.settings.persistent:
-        return None
-    return session.saved + interval - min(interval / 2, 2 * session.save_seconds + 5)
-
-
-async def _save_if_changed(ctx: Context, session: Session) -> None:
-    asked = time.monotonic()
-    try:
-        if session.pulse and session.pulse == (await session.link.call("pulse")).get("pulse"):
-            session.saved = asked
-        else:
-            await ctx.ping_store()
-            await save(ctx, await ctx.db(sandboxes.get, session.name), session, "auto", "files", sealed=False)
-    except (SandboxdError, LinkLost) as error:
-        await note_failure(ctx, session, error)
-        raise
+                running[name] = ctx.tasks.background(f"{action} {name}", run(session))
+        backlog = any(session.name not in running for session in due)

@@ -33,7 +33,6 @@ class DockerRuntime:
     """
 
     name = "docker"
-    reusable = True
     keeps_stopped_files = True
     can_rename = True
     can_resize_quickly = True

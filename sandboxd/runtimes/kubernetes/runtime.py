@@ -24,7 +24,6 @@ class KubernetesRuntime:
     """Implements `Runtime`, which documents the methods. A pod loses its files when it stops."""
 
     name = "kubernetes"
-    reusable = False
     keeps_stopped_files = False
     can_rename = False
     can_resize_quickly = False

@@ -1,9 +1,25 @@
-"""Telling a container that is gone from a container that is on another engine."""
+"""Removing a sandbox's container, and telling a container that is gone from one on another engine."""
 
 from ..db import sandboxes
 from ..db.tables import SandboxRow
 from ..errors import ConflictError
+from . import states
 from .context import Context
+from .states import State, state_of
+
+
+async def remove_container(ctx: Context, row: SandboxRow) -> SandboxRow:
+    """Remove the container of a sandbox that is not deleted. This is illegal if it has unsaved files.
+
+    The row is marked first, so that no other daemon starts a session in the container, however late we are.
+    """
+    if not (container := row.container):
+        return row
+    if state_of(row) is not State.REMOVING:
+        await ctx.runtime.ping()  # an outage of the engine must not cost the kept container
+        row = await ctx.db(states.begin_removal, row)
+    await ctx.runtime.remove(container)
+    return await ctx.db(states.finish_removal, row)
 
 
 def was_made_elsewhere(ctx: Context, row: SandboxRow) -> bool:
@@ -12,13 +28,13 @@ def was_made_elsewhere(ctx: Context, row: SandboxRow) -> bool:
 
 
 async def is_elsewhere(ctx: Context, row: SandboxRow) -> bool:
-    """For a container that was not found. Another engine may have taken over the socket since the start."""
+    """Whether a container that was not found is on another engine. This asks the engine for its id again."""
     await ctx.runtime.identify()
     return was_made_elsewhere(ctx, row)
 
 
-async def found_here(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """For a container that was found. Record its engine, whose id may have changed, and stop waiting."""
+async def record_engine(ctx: Context, row: SandboxRow) -> SandboxRow:
+    """Record that the container was found on this engine, and clear an error that said it was elsewhere."""
     waited = row.save_error == str(other_engine(row))
     if row.engine == ctx.runtime.engine and not waited:
         return row

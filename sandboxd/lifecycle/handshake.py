@@ -1,0 +1,101 @@
+"""Opening a link to a container's guest, and sending the guest its settings."""
+
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+from pydantic import BaseModel, Field
+
+from ..db.tables import SandboxRow
+from ..errors import ConflictError
+from ..guest.protocol.proxy_env import PROXY_ENV, TRUST_ENV
+from ..guest.protocol.wire import PROTOCOL
+from ..link import Link, parse
+from ..models import Settings
+from ..network.gateway import Gateway
+from ..runtimes import Image, Runtime
+from .settings import limits_of, settings_of
+
+_containers: WeakKeyDictionary[Link, str] = WeakKeyDictionary()
+
+
+class GuestStatus(BaseModel, allow_inf_nan=False):
+    protocol: int
+    guest_id: str | None = Field(default=None, max_length=64)
+    session: str | None
+    sealed: bool
+    unused_for: float = Field(ge=0)
+    cpu_seconds: float
+    peak_memory_bytes: int | None = Field(ge=0, lt=2**63)
+    # A guest of version 0.1 reports none of these.
+    memory_limit: int | None = None
+    memory_held: int = 0
+    boot: str | None = Field(None, pattern="^[0-9a-f-]{1,36}$")
+    synced: str | None = None
+
+
+async def read_status(link: Link) -> GuestStatus:
+    return parse(GuestStatus, await link.call("status"))
+
+
+async def connect(runtime: Runtime, container: str) -> tuple[Link, GuestStatus]:
+    link = Link()
+    link.transport = await runtime.connect(container, link)
+    _containers[link] = container
+    try:
+        status = await read_status(link)
+        if status.protocol > PROTOCOL:
+            raise ConflictError("guest_too_new", "A newer sandboxd started this sandbox. Upgrade this one.")
+    except BaseException:
+        link.close()
+        raise
+    link.guest_id = status.guest_id
+    link.watch()
+    return link, status
+
+
+def links_to(container: str | None) -> list[Link]:
+    """Return every link that was opened to a container, including those that no session has yet."""
+    return [link for link, name in _containers.items() if name == container]
+
+
+async def reset_memory_limit(runtime: Runtime, row: SandboxRow, status: GuestStatus) -> None:
+    """Lower the container's memory limit again, if a stop raised it and was then interrupted."""
+    limits = limits_of(settings_of(row))
+    if row.container and (status.memory_limit or 0) > limits.memory_mb << 20 > status.memory_held:
+        with suppress(ConflictError):
+            await runtime.set_limits(row.container, limits)
+
+
+async def configure(
+    gateway: Gateway,
+    link: Link,
+    row: SandboxRow,
+    session_id: str,
+    *,
+    check_user: bool = False,
+    sync_token: str | None = None,
+) -> None:
+    """Tell the guest its session and settings. It starts the sandbox's services."""
+    image, settings = Image.model_validate(row.image), settings_of(row)
+    await link.call(
+        "configure",
+        session=session_id,
+        user=image.user,
+        cwd=image.cwd,
+        env=environment_of(gateway, image, settings),
+        check_user=check_user,
+        sync_token=sync_token or row.sync_token,
+        proxied=settings.network.mode != "direct",
+        certificates=_certificates(gateway, settings),
+        disk_bytes=settings.disk_mb << 20 if settings.disk_mb else None,
+        services=settings.model_dump()["services"] if row.set_up else {},
+    )
+
+
+def environment_of(gateway: Gateway, image: Image, settings: Settings) -> dict[str, str]:
+    proxy = {} if settings.network.mode == "direct" else PROXY_ENV
+    return image.env | proxy | (TRUST_ENV if _certificates(gateway, settings) else {}) | settings.env
+
+
+def _certificates(gateway: Gateway, settings: Settings) -> str:
+    return gateway.dialer.certificates + (gateway.authority.certificate if settings.secrets else "")

@@ -1,0 +1,64 @@
+"""Who is making a call, and what their token permits."""
+
+from ..db import snapshots
+from ..db.tables import SnapshotRow
+from ..errors import PermissionDeniedError
+from ..lifecycle import Context
+from ..models import Grant, check_name
+
+
+class Caller:
+    """A service function gets the `Context` only from an `authorize` method, so it cannot skip the check.
+
+    `name` is what the client calls itself, if anything. A sandbox shows it as its latest `caller`.
+    """
+
+    def __init__(self, ctx: Context, grant: Grant, name: str = "") -> None:
+        self._ctx, self.grant, self._name = ctx, grant, name
+
+    def authorize_read(self, sandbox: str) -> Context:
+        """Permit a call that neither changes nor wakes a sandbox. A refusal does not tell if it exists."""
+        if not (grant := self.grant).covers(sandbox):
+            detail = f"The token {grant.name!r} is for {', '.join(grant.sandboxes)}, "
+            raise PermissionDeniedError("sandbox_not_allowed", f"{detail}and not for {sandbox[:200]!r}.")
+        return self._ctx
+
+    def authorize_use(self, sandbox: str) -> Context:
+        """Permit a call that changes a sandbox, or may wake it."""
+        ctx = self.authorize_read(sandbox)
+        self.refuse_read_only()
+        return ctx
+
+    async def authorize_write(self, sandbox: str) -> Context:
+        """Permit a call that may change a sandbox's files, and record this caller as the latest."""
+        ctx = self.authorize_use(sandbox)
+        await ctx.sessions.note_caller(sandbox, check_name(self._name, "caller's name") if self._name else "")
+        return ctx
+
+    async def authorize_snapshot(self, snapshot_id: str) -> Context:
+        """Permit a call on a snapshot. For a token that does not cover it, the snapshot does not exist."""
+        if "*" not in self.grant.sandboxes:
+            await self.load_snapshot(snapshot_id)
+        return self._ctx
+
+    async def load_snapshot(self, snapshot_id: str) -> tuple[Context, SnapshotRow]:
+        """Like `authorize_snapshot`, but also return the snapshot."""
+        return self._ctx, await self._ctx.db(snapshots.get, snapshot_id, self.grant.sandboxes)
+
+    def authorize_search(self) -> tuple[Context, list[str]]:
+        """Permit a call over many sandboxes. It must show only those that match the patterns returned."""
+        return self._ctx, self.grant.sandboxes
+
+    def authorize_operator(self) -> Context:
+        if not self.grant.operator:
+            detail = f"This call needs the daemon's own token, and {self.grant.name!r} is a limited token."
+            raise PermissionDeniedError("operator_only", detail)
+        return self._ctx
+
+    def refuse_read_only(self) -> None:
+        if self.grant.read_only:
+            raise PermissionDeniedError(
+                "read_only_token",
+                f"The token {self.grant.name!r} is read-only, and this call could change or wake a sandbox. "
+                "It can read files in snapshots.",
+            )

@@ -1,0 +1,78 @@
+"""A sandbox's exposed ports, and the log of its connections."""
+
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from ..db import connections, sandboxes
+from ..db.tables import SandboxRow
+from ..errors import ConflictError, NotFoundError
+from ..lifecycle import Context
+from ..lifecycle.publish import publish
+from ..models import Connection, Page, Preview
+from ..network.previews import Origin
+from .caller import Caller
+from .dispatch import not_repeatable
+
+MAX_PORTS = 64
+
+Ports = dict[str, Any]
+
+
+async def list_connections(
+    caller: Caller, name: str, outcome: str | None, cursor: str | None, limit: int
+) -> Page[Connection]:
+    ctx = caller.authorize_read(name)
+    await ctx.gateway.log.flush()
+    rows, next_cursor = await ctx.db(connections.search, name, outcome, cursor, limit)
+    items = [Connection.model_validate(row, from_attributes=True) for row in rows]
+    return Page(items=items, next_cursor=next_cursor)
+
+
+async def list_ports(caller: Caller, name: str) -> Page[Preview]:
+    """List the exposed ports. A read-only token gets no keys, because a visit wakes the sandbox."""
+    ctx = caller.authorize_read(name)
+    row = await ctx.db(sandboxes.get, name)
+    previews = [_describe(ctx, row, port) for port in sorted(map(int, row.ports))]
+    if caller.grant.read_only:
+        previews = [preview.model_copy(update={"key": None, "link": preview.url}) for preview in previews]
+    return Page(items=previews, next_cursor=None)
+
+
+async def expose_port(caller: Caller, name: str, port: int, *, public: bool) -> Preview:
+    def add(ports: Ports) -> Ports:
+        if len(ports.keys() | {str(port)}) > MAX_PORTS:
+            raise ConflictError("too_many_ports", f"{name!r} has {MAX_PORTS} exposed ports. Close one.")
+        return ports | {str(port): ports.get(str(port), {"nonce": secrets.token_hex(8)}) | {"public": public}}
+
+    ctx = caller.authorize_use(name)
+    return _describe(ctx, await _change_ports(ctx, name, add), port)
+
+
+@not_repeatable
+async def close_port(caller: Caller, name: str, port: int) -> None:
+    def drop(ports: Ports) -> Ports:
+        if str(port) not in ports:
+            raise NotFoundError("port_not_found", f"Port {port} of {name!r} is not exposed.")
+        return {key: exposed for key, exposed in ports.items() if key != str(port)}
+
+    await _change_ports(caller.authorize_use(name), name, drop)
+
+
+def _describe(ctx: Context, row: SandboxRow, port: int) -> Preview:
+    return ctx.gateway.previews.describe(Origin(row.id, port), row.ports[str(port)])
+
+
+async def _change_ports(ctx: Context, name: str, edit: Callable[[Ports], Ports]) -> SandboxRow:
+    async def work() -> SandboxRow:
+        row = await ctx.db(sandboxes.get, name)
+        before, after = row.ports, edit(row.ports)
+        if after != before:
+            await ctx.ping_store()
+            row = await ctx.db(sandboxes.advance, row, ports=after, published=False)
+            if session := ctx.sessions.get(name):
+                session.update_from(row)
+            ctx.gateway.previews.revoke(row.id, before, after)
+        return await publish(ctx, row)
+
+    return await ctx.sessions.with_lock(name, work)

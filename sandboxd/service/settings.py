@@ -1,0 +1,100 @@
+"""Changing the settings and secrets of an existing sandbox. A change takes effect at once."""
+
+from contextlib import suppress
+
+from ..db import sandboxes
+from ..db.tables import SandboxRow
+from ..errors import ConflictError, InvalidRequestError, NotFoundError
+from ..guest.protocol.wire import LinkLost
+from ..lifecycle import Context
+from ..lifecycle.containers import remove_container
+from ..lifecycle.handshake import configure, read_status
+from ..lifecycle.publish import publish
+from ..lifecycle.recover import sync_with_runtime
+from ..lifecycle.settings import (
+    check_caps,
+    check_network,
+    encrypt_secrets,
+    limits_of,
+    settings_of,
+    with_secrets,
+)
+from ..models import Changes, SandboxInfo, Secret, Settings
+from ..runtimes import Limits
+from .caller import Caller
+from .dispatch import not_repeatable
+from .sandboxes import describe
+
+MEMORY_MARGIN = 8 << 20  # for the kernel's own structures
+
+
+async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
+    ctx = caller.authorize_use(name)
+
+    async def work() -> SandboxRow:
+        row = await ctx.db(sandboxes.get, name)
+        check_caps(ctx.config, changes)
+        values = row.secrets
+        if "secrets" in changes.model_fields_set:
+            values = encrypt_secrets(ctx.gateway.keys, changes.secrets, row.secrets)
+        return await _apply(ctx, row, Settings.model_validate(row.settings | changes.given()), values)
+
+    return describe(ctx, await ctx.sessions.with_lock(name, work))
+
+
+async def set_secret(caller: Caller, name: str, key: str, secret: Secret | None) -> None:
+    """Add or replace one secret, or with None remove it."""
+    ctx = caller.authorize_use(name)
+
+    async def work() -> None:
+        row = await ctx.db(sandboxes.get, name)
+        rules = {other: rule for other, rule in settings_of(row).secrets.items() if other != key}
+        values = {other: value for other, value in row.secrets.items() if other != key}
+        if secret:
+            rules[key] = secret
+            values |= encrypt_secrets(ctx.gateway.keys, {key: secret}, row.secrets)
+        elif key not in row.settings["secrets"]:
+            raise NotFoundError("secret_not_found", f"{name!r} has no secret {key!r}.")
+        await _apply(ctx, row, with_secrets(row.settings, rules), values)
+
+    await ctx.sessions.with_lock(name, work)
+
+
+@not_repeatable
+async def delete_secret(caller: Caller, name: str, key: str) -> None:
+    await set_secret(caller, name, key, None)
+
+
+async def _apply(ctx: Context, row: SandboxRow, new: Settings, secrets: dict[str, str]) -> SandboxRow:
+    old = settings_of(row)
+    if (old.network.mode == "direct") != (new.network.mode == "direct"):
+        detail = "The network mode `direct` is chosen at creation. Fork the sandbox with the mode you want."
+        raise InvalidRequestError("invalid_request", detail)
+    if new.secrets:
+        check_network(ctx.config, new)
+    await ctx.ping_store()
+    if row.container and limits_of(new) != limits_of(old):
+        row = await _set_limits(ctx, row, limits_of(new))
+    row = await ctx.db(sandboxes.advance, row, settings=new.model_dump(), secrets=secrets, published=False)
+    if session := ctx.sessions.live(row.name):
+        session.update_from(row)
+        session.next_idle_check = 0
+        with suppress(LinkLost):  # the next link configures the guest anyway
+            await configure(ctx.gateway, session.link, row, session.id)
+    return await publish(ctx, row)
+
+
+async def _set_limits(ctx: Context, row: SandboxRow, limits: Limits) -> SandboxRow:
+    row = await sync_with_runtime(ctx, row)
+    if session := ctx.sessions.live(
+        row.name
+    ):  # cgroup v2 would kill processes to meet a limit that is too low
+        held = (await read_status(session.link)).memory_held
+        if limits.memory_mb < session.settings.memory_mb and held + MEMORY_MARGIN > limits.memory_mb << 20:
+            detail = f"The sandbox uses {held >> 20} MB now, and needs more than that. Stop it first."
+            raise ConflictError("memory_in_use", detail)
+    if row.container and await ctx.runtime.inspect(row.container):
+        await ctx.runtime.set_limits(row.container, limits)
+    elif row.container_state == "clean":  # it is on another engine, where it would keep its old limits
+        row = await remove_container(ctx, row)
+    return row

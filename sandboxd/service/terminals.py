@@ -1,0 +1,64 @@
+"""A sandbox's terminals: programs on a PTY, which run on while nobody is attached."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
+from ..guest.protocol.terminal import KEYS, RESIZE, SIZE, TERMINAL_WINDOW
+from ..guest.protocol.wire import Channel
+from ..link import Link, parse
+from ..link.commands import Transcript
+from ..models import Page, TerminalInfo, TerminalRequest, TerminalSize
+from .caller import Caller
+from .dispatch import call_guest, stream_with_retry
+from .peek import peek
+
+Input = bytes | TerminalSize
+Output = AsyncGenerator[tuple[int, bytes] | TerminalInfo, None]
+
+
+async def list_all(caller: Caller, name: str) -> Page[TerminalInfo]:
+    reply = await peek(caller.authorize_read(name), name, "list_terminals") or {"items": []}
+    return parse(Page[TerminalInfo], reply | {"next_cursor": None})
+
+
+async def start(caller: Caller, name: str, terminal_id: str, request: TerminalRequest) -> TerminalInfo:
+    ctx = await caller.authorize_write(name)
+    reply = await call_guest(ctx, name, "open_terminal", id=terminal_id, **request.model_dump())
+    return parse(TerminalInfo, reply)
+
+
+async def close(caller: Caller, name: str, terminal_id: str) -> None:
+    await call_guest(await caller.authorize_write(name), name, "close_terminal", id=terminal_id)
+
+
+async def attach(
+    caller: Caller, name: str, terminal_id: str, offset: int, next_input: Callable[[], Awaitable[Input]]
+) -> Output:
+    """Yield (offset, output), and last the ended terminal. The first item comes at once, with no output."""
+    transcript = Transcript.streaming(terminal_id, "base64", [offset, 0])
+
+    async def forward_input(channel: Channel) -> None:
+        while True:
+            item = await next_input()
+            message = KEYS + item if isinstance(item, bytes) else RESIZE + SIZE.pack(item.cols, item.rows)
+            await channel.send(message)
+
+    async def work(link: Link) -> Output:
+        since = transcript.ends()[:1]
+        with link.channel("attach_terminal", id=terminal_id, since=since, window=TERMINAL_WINDOW) as channel:
+            await channel.receive()
+            yield since[0], b""
+            forwarding = asyncio.create_task(forward_input(channel))
+            try:
+                while (message := await channel.receive()) is not None:
+                    _, _, data = transcript.add(message)
+                    yield transcript.ends()[0] - len(data), data
+            finally:
+                forwarding.cancel()
+                await asyncio.gather(forwarding, return_exceptions=True)
+            yield parse(TerminalInfo, await channel.result())
+
+    async with aclosing(stream_with_retry(await caller.authorize_write(name), name, work)) as items:
+        async for item in items:
+            yield item

@@ -1,0 +1,107 @@
+"""Using a snapshot's files again: forking a sandbox, rolling it back, and restoring one path."""
+
+from ..db import sandboxes, snapshots
+from ..db.tables import SandboxRow
+from ..errors import ConflictError, InvalidRequestError, SandboxdError, UnavailableError
+from ..guest.protocol.layout import HOME
+from ..guest.protocol.wire import LinkLost
+from ..lifecycle.create import create
+from ..lifecycle.publish import publish
+from ..lifecycle.recover import sync_with_runtime
+from ..lifecycle.settings import check_caps, check_image, lower_to_caps, settings_of, with_secrets
+from ..lifecycle.snapshot import copy_snapshot
+from ..lifecycle.stop import stop
+from ..lifecycle.wake import wake
+from ..models import ForkRequest, RestoreResult, RollbackResult, SandboxInfo, Settings
+from ..snapshots import browse
+from ..snapshots.restore import put_back
+from ..snapshots.trees import Trees
+from .caller import Caller
+from .dispatch import not_repeatable
+from .sandboxes import describe, name_taken
+from .snapshots import current_head
+
+
+@not_repeatable
+async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
+    ctx = caller.authorize_use(name)
+    caller.authorize_use(request.name)
+
+    async def check_name_is_free() -> None:
+        if await ctx.db(sandboxes.find, request.name):
+            raise name_taken(request.name)
+
+    async def snapshot_original() -> tuple[SandboxRow, Settings]:
+        row = await ctx.db(sandboxes.get, name)
+        await check_name_is_free()
+        await ctx.disks.check_reserve()
+        check_caps(ctx.config, request)
+        check_image(ctx.config, ctx.runtime.default_image, row.image["name"])
+        head = await current_head(ctx, row, "fork", "if_files_changed")
+        fixed = {"from_snapshot": head.id, "image": None, "persistent": True}
+        secrets = (settings_of(row).secrets if request.inherit_secrets else {}) | request.secrets
+        requested = request.given(exclude={"name", "inherit_secrets"})
+        return row, lower_to_caps(ctx.config, with_secrets(row.settings | requested | fixed, secrets))
+
+    async def create_fork() -> SandboxRow:
+        await check_name_is_free()
+        return await create(ctx, request.name, settings, start=False, fork_of=original)
+
+    # One lock at a time, or two sandboxes that fork to each other's names would deadlock.
+    original, settings = await ctx.sessions.with_lock(name, snapshot_original)
+    return describe(ctx, await ctx.sessions.with_lock(request.name, create_fork))
+
+
+@not_repeatable
+async def roll_back(caller: Caller, name: str, snapshot_id: str) -> RollbackResult:
+    """Stop the sandbox, and make a copy of the snapshot its head. The replaced head stays as its parent."""
+    await caller.authorize_snapshot(snapshot_id)
+    ctx = await caller.authorize_write(name)
+
+    async def work() -> RollbackResult:
+        row = await ctx.db(sandboxes.get, name)
+        with ctx.repository.gc_barrier.job():
+            target = await ctx.db(snapshots.get, snapshot_id)
+            if not settings_of(row).persistent:
+                detail = f"{name!r} is not persistent, so it cannot be rolled back."
+                raise ConflictError("not_persistent", detail)
+            if target.image["id"] != row.image["id"]:
+                detail = f"Snapshot {target.id} began from another image. Create a sandbox from it instead."
+                raise ConflictError("other_image", detail)
+            before = await stop(ctx, row, "rollback")
+            manifest = await copy_snapshot(ctx, before, target, "rollback")
+            row = await ctx.db(sandboxes.commit, before, manifest.row(None), saved_at=manifest.created_at)
+        row = await sync_with_runtime(ctx, await publish(ctx, row))  # removes the outdated kept container
+        return RollbackResult(**dict(describe(ctx, row)), replaced_snapshot=before.head)
+
+    return await ctx.sessions.with_lock(name, work)
+
+
+@not_repeatable
+async def restore_path(caller: Caller, name: str, snapshot_id: str, path: str) -> RestoreResult:
+    """Wake the sandbox, take a snapshot for undoing, and write one path of the given snapshot into it."""
+    await caller.authorize_snapshot(snapshot_id)
+    ctx = await caller.authorize_write(name)
+
+    async def work() -> RestoreResult:
+        row, repository = await ctx.db(sandboxes.get, name), ctx.repository
+        with repository.gc_barrier.job():
+            source = await ctx.db(snapshots.get, snapshot_id)
+            where, entry = await repository.threads(browse.get, Trees(repository), source, path, follow=False)
+            if where in ("", HOME):
+                raise InvalidRequestError("invalid_path", "To put back the whole sandbox, roll it back.")
+            before = await current_head(ctx, await wake(ctx, row), "restore", "if_files_changed")
+            undo = f"The files as they were just before are in snapshot {before.id}."
+            try:
+                with ctx.sessions[name].in_use() as link:
+                    await put_back(link, repository, before.tree, source.tree, where, entry)
+            except SandboxdError as error:
+                error.detail += f" {undo}"
+                raise
+            except LinkLost as error:  # no `retry_after`: an automatic retry would hide that snapshot
+                detail = f"The link to the sandbox broke: {error}. {undo}"
+                raise UnavailableError("link_lost", detail) from error
+        restored = browse.describe(where, entry)
+        return RestoreResult(entry=restored, snapshot=source.id, replaced_snapshot=before.id)
+
+    return await ctx.sessions.with_lock(name, work)
