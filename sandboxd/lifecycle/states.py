@@ -15,7 +15,7 @@ A transition is written to the database before the container is touched. Each is
 import functools
 from collections.abc import Callable
 from enum import Enum
-from typing import Concatenate, NamedTuple, ParamSpec
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from sqlalchemy import delete, select, update
 
@@ -26,6 +26,8 @@ from ..errors import ServerError
 from ..models import Origin
 
 P = ParamSpec("P")
+T = TypeVar("T")
+Query = Callable[Concatenate[Transaction, SandboxRow, P], T]
 Values = dict[str, object]
 
 UNCHANGED = "unchanged"
@@ -77,17 +79,10 @@ def state_of(row: SandboxRow) -> State:
     return State((row.state, row.container_state))
 
 
-def transition(
-    *sources: State, to: State
-) -> Callable[
-    [Callable[Concatenate[Transaction, SandboxRow, P], Values]],
-    Callable[Concatenate[Transaction, SandboxRow, P], SandboxRow],
-]:
+def transition(*sources: State, to: State) -> Callable[[Query[P, Values]], Query[P, SandboxRow]]:
     """Declare a transition. The decorated function returns the other columns that change with the state."""
 
-    def declare(
-        changes: Callable[Concatenate[Transaction, SandboxRow, P], Values],
-    ) -> Callable[Concatenate[Transaction, SandboxRow, P], SandboxRow]:
+    def declare(changes: Query[P, Values]) -> Query[P, SandboxRow]:
         TRANSITIONS[changes.__name__] = Transition(sources, to)
         columns = zip(("state", "container_state"), to.value, strict=True)
         target = {column: value for column, value in columns if value != UNCHANGED}

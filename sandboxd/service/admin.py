@@ -20,7 +20,9 @@ from .caller import Caller
 
 
 async def create_token(caller: Caller, request: TokenRequest) -> NewToken:
-    return await caller.authorize_operator().tokens.create(request)
+    token = await caller.authorize_operator().tokens.create(request)
+    _audit(caller, token)
+    return token
 
 
 async def list_tokens(caller: Caller, cursor: str | None, limit: int) -> Page[TokenInfo]:
@@ -33,11 +35,13 @@ async def get_token(caller: Caller, name: str) -> TokenInfo:
 
 
 async def expire_token(caller: Caller, name: str, seconds: float | None) -> TokenInfo:
-    return await caller.authorize_operator().tokens.expire(name, seconds)
+    token = await caller.authorize_operator().tokens.expire(name, seconds)
+    _audit(caller, token)
+    return token
 
 
-async def revoke_token(caller: Caller, name: str) -> TokenInfo:
-    return await caller.authorize_operator().tokens.revoke(name)
+async def revoke_token(caller: Caller, name: str) -> None:
+    _audit(caller, await caller.authorize_operator().tokens.revoke(name))
 
 
 async def search_audit(
@@ -56,3 +60,9 @@ async def collect_garbage(caller: Caller, report: Report, *, dry_run: bool) -> C
 
 async def store_usage(caller: Caller, report: Report) -> UsageReport:
     return await caller.authorize_operator().maintain(usage.usage, report)
+
+
+def _audit(caller: Caller, token: TokenInfo) -> None:
+    expires_at = token.expires_at.isoformat(timespec="seconds") if token.expires_at else None
+    caller.audit(name=token.name, id=token.id, sandboxes=" ".join(token.sandboxes))
+    caller.audit(read_only="true" if token.read_only else None, expires_at=expires_at)

@@ -15,6 +15,13 @@ class Caller:
 
     def __init__(self, ctx: Context, grant: Grant, name: str = "") -> None:
         self._ctx, self.grant, self._name = ctx, grant, name
+        self.audit_details: dict[str, str] = {}
+        self.audit_sandbox: str | None = None
+        self.audit_as_routine = False
+
+    def audit(self, **details: str | None) -> None:
+        """Add ids, paths or names of settings to the audit entry, but never values, which may be secret."""
+        self.audit_details |= {key: text for key, text in details.items() if text}
 
     def authorize_read(self, sandbox: str) -> Context:
         """Permit a call that neither changes nor wakes a sandbox. A refusal does not tell if it exists."""

@@ -40,6 +40,8 @@ async def execute(caller: Caller, name: str, request: ExecRequest, *, follow: bo
     try:
         async with aclosing(stream_with_retry(ctx, name, execution.run)) as events:
             async for event in events:
+                if isinstance(event, StartEvent):
+                    caller.audit(id=event.id)
                 yield event
     except (UnavailableError, AtCapacityError, LinkLost) as error:
         if not execution.sent:

@@ -46,6 +46,7 @@ async def expose_port(caller: Caller, name: str, port: int, *, public: bool) -> 
         return ports | {str(port): ports.get(str(port), {"nonce": secrets.token_hex(8)}) | {"public": public}}
 
     ctx = caller.authorize_use(name)
+    caller.audit(public="true" if public else None)
     return _describe(ctx, await _change_ports(ctx, name, add), port)
 
 

@@ -15,7 +15,7 @@ from ..lifecycle.setup import kill_setup
 from ..lifecycle.stop import evict, stop
 from ..lifecycle.wake import wake
 from ..link import Sealed
-from ..models import CurrentSession, Page, SandboxInfo, SessionInfo, Settings
+from ..models import Changes, CurrentSession, Page, SandboxInfo, SessionInfo, Settings
 from .caller import Caller
 from .dispatch import not_repeatable
 
@@ -27,6 +27,7 @@ async def get_or_create(
     ctx = caller.authorize_use(name)
 
     def existing(row: SandboxRow) -> tuple[SandboxInfo, bool]:
+        caller.audit_as_routine = True
         ignored = _ignored_settings(ctx, row, settings)
         return describe(ctx, row).model_copy(update={"ignored_settings": ignored}), False
 
@@ -42,7 +43,9 @@ async def get_or_create(
                 "name"
             ]
         check_image(ctx.config, ctx.runtime.default_image, image)
-        return describe(ctx, await create(ctx, name, lower_to_caps(ctx.config, settings), start=start)), True
+        row = await create(ctx, name, lower_to_caps(ctx.config, settings), start=start)
+        caller.audit(image=row.image["name"], snapshot=settings.from_snapshot, settings=names_of(settings))
+        return describe(ctx, row), True
 
     # A running sandbox is answered without the lock, which a snapshot may hold for long.
     if start and not only_new and (session := ctx.sessions.ready(name)):
@@ -92,6 +95,7 @@ async def stop_sandbox(caller: Caller, name: str, *, and_evict: bool) -> Sandbox
 async def delete_sandbox(caller: Caller, name: str, *, purge: bool) -> None:
     """Delete a sandbox. While this waits for the lock, it ends the set-up or stalled call that holds it."""
     ctx, killed_setup = caller.authorize_use(name), False
+    caller.audit(purge="true" if purge else None)
 
     async def keep_killing_setup() -> None:
         nonlocal killed_setup
@@ -133,6 +137,10 @@ def describe(ctx: Context, row: SandboxRow) -> SandboxInfo:
         unenforced_limits=list(ctx.runtime.unenforced_limits),
         **row.settings,
     )
+
+
+def names_of(settings: Changes) -> str:
+    return " ".join(sorted(settings.model_fields_set - {"name"}))
 
 
 def name_taken(name: str) -> ConflictError:

@@ -23,13 +23,14 @@ from ..models import Changes, SandboxInfo, Secret, Settings
 from ..runtimes import Limits
 from .caller import Caller
 from .dispatch import not_repeatable
-from .sandboxes import describe
+from .sandboxes import describe, names_of
 
 MEMORY_MARGIN = 8 << 20  # for the kernel's own structures
 
 
 async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
     ctx = caller.authorize_use(name)
+    caller.audit(settings=names_of(changes))
 
     async def work() -> SandboxRow:
         row = await ctx.db(sandboxes.get, name)

@@ -30,7 +30,9 @@ async def take(caller: Caller, name: str, request: SnapshotRequest) -> SnapshotI
         row = await ctx.db(sandboxes.get, name)
         return await current_head(ctx, row, "manual", "always", request.label, keep_until)
 
-    return (await _describe(caller, [await ctx.sessions.with_lock(name, work)]))[0]
+    snapshot = await ctx.sessions.with_lock(name, work)
+    caller.audit(snapshot=snapshot.id)
+    return (await _describe(caller, [snapshot]))[0]
 
 
 async def get(caller: Caller, snapshot_id: str) -> SnapshotInfo:
@@ -75,13 +77,15 @@ async def relabel(caller: Caller, snapshot_id: str, label: str | None) -> Snapsh
         return await ctx.db(snapshots.get, snapshot_id)
 
     snapshot = await ctx.sessions.with_lock((await _sandbox_of(ctx, snapshot_id)).name, work)
+    caller.audit_sandbox = snapshot.sandbox
     return (await _describe(caller, [snapshot]))[0]
 
 
 @not_repeatable
 async def delete(caller: Caller, snapshot_id: str) -> None:
     caller.refuse_read_only()
-    ctx = await caller.authorize_snapshot(snapshot_id)
+    ctx, snapshot = await caller.load_snapshot(snapshot_id)
+    caller.audit_sandbox = snapshot.sandbox
 
     async def work() -> None:
         row = await _sandbox_of(ctx, snapshot_id)

@@ -18,7 +18,7 @@ from ..snapshots.restore import put_back
 from ..snapshots.trees import Trees
 from .caller import Caller
 from .dispatch import not_repeatable
-from .sandboxes import describe, name_taken
+from .sandboxes import describe, name_taken, names_of
 from .snapshots import current_head
 
 
@@ -26,6 +26,7 @@ from .snapshots import current_head
 async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
     ctx = caller.authorize_use(name)
     caller.authorize_use(request.name)
+    caller.audit(to=request.name, settings=names_of(request))
 
     async def check_name_is_free() -> None:
         if await ctx.db(sandboxes.find, request.name):
@@ -56,6 +57,7 @@ async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
 async def roll_back(caller: Caller, name: str, snapshot_id: str) -> RollbackResult:
     """Stop the sandbox, and make a copy of the snapshot its head. The replaced head stays as its parent."""
     await caller.authorize_snapshot(snapshot_id)
+    caller.audit(snapshot=snapshot_id)
     ctx = await caller.authorize_write(name)
 
     async def work() -> RollbackResult:
@@ -81,6 +83,7 @@ async def roll_back(caller: Caller, name: str, snapshot_id: str) -> RollbackResu
 async def restore_path(caller: Caller, name: str, snapshot_id: str, path: str) -> RestoreResult:
     """Wake the sandbox, take a snapshot for undoing, and write one path of the given snapshot into it."""
     await caller.authorize_snapshot(snapshot_id)
+    caller.audit(snapshot=snapshot_id, path=path)
     ctx = await caller.authorize_write(name)
 
     async def work() -> RestoreResult:

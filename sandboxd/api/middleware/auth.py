@@ -47,7 +47,7 @@ class AuthMiddleware:
             no_route = self._app if grant.operator else problem_response(HTTPException(404))
             return await no_route(scope, receive, send)
         caller = Caller(self._ctx, grant, request.headers.get("sandboxd-caller", ""))
-        record = AuditRecord(self._ctx.audit, scope, grant, route)
+        record = AuditRecord(self._ctx.audit, scope, caller, route)
         scope["state"].update(caller=caller, audit=record)
 
         async def audited_send(message: Message) -> None:

@@ -2,12 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query
 from pydantic import AwareDatetime
 
 from ...models import AuditEntry, Grant, Name, NewToken, Page, TokenChanges, TokenInfo, TokenRequest
 from ...service import admin
-from ..middleware.audit import audit
 from ..middleware.permissions import administers, filters
 from .parameters import CurrentCaller, Cursor, Limit
 from .strict_route import StrictRoute
@@ -24,11 +23,9 @@ async def whoami(caller: CurrentCaller) -> Grant:
 
 @router.post("/tokens", status_code=201)
 @administers
-async def create_token(caller: CurrentCaller, body: TokenRequest, request: Request) -> NewToken:
+async def create_token(caller: CurrentCaller, body: TokenRequest) -> NewToken:
     """Create a limited token. Its value is shown only in this response."""
-    token = await admin.create_token(caller, body)
-    _audit_token(request, token)
-    return token
+    return await admin.create_token(caller, body)
 
 
 @router.get("/tokens")
@@ -47,18 +44,16 @@ async def read_token(caller: CurrentCaller, name: Name) -> TokenInfo:
 
 @router.patch("/tokens/{name}")
 @administers
-async def expire_token(caller: CurrentCaller, name: Name, body: TokenChanges, request: Request) -> TokenInfo:
+async def expire_token(caller: CurrentCaller, name: Name, body: TokenChanges) -> TokenInfo:
     """Set when a token expires. This also renews a token that has expired."""
-    token = await admin.expire_token(caller, name, body.expires_in)
-    _audit_token(request, token)
-    return token
+    return await admin.expire_token(caller, name, body.expires_in)
 
 
 @router.delete("/tokens/{name}", status_code=204)
 @administers
-async def revoke_token(caller: CurrentCaller, name: Name, request: Request) -> None:
+async def revoke_token(caller: CurrentCaller, name: Name) -> None:
     """Revoke a token permanently. Its open calls and sign-ins end, and its name can be used again."""
-    _audit_token(request, await admin.revoke_token(caller, name))
+    await admin.revoke_token(caller, name)
 
 
 @router.get("/audit")
@@ -74,14 +69,3 @@ async def list_audit_entries(
 ) -> Page[AuditEntry]:
     """List the calls that could change something or were forbidden, newest first."""
     return await admin.search_audit(caller, since, cursor, limit, sandbox=sandbox, token=token, action=action)
-
-
-def _audit_token(request: Request, token: TokenInfo) -> None:
-    audit(
-        request,
-        name=token.name,
-        id=token.id,
-        sandboxes=" ".join(token.sandboxes),
-        read_only="true" if token.read_only else None,
-        expires_at=token.expires_at.isoformat(timespec="seconds") if token.expires_at else None,
-    )

@@ -17,10 +17,8 @@ from ...models import (
     Name,
     Page,
     SignalRequest,
-    StartEvent,
 )
 from ...service import commands
-from ..middleware.audit import audit
 from ..middleware.permissions import reads, uses
 from ..streaming import NDJSON, ndjson
 from .disconnect import while_connected
@@ -55,11 +53,10 @@ async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -
     """Run a command. The status is 200 whatever its exit code. `Accept: application/x-ndjson` streams it."""
     caller = await caller_of(request)  # as a dependency, this would add a tenth to our time per command
     if NDJSON in request.headers.get("accept", "") and not body.background:
-        return ndjson(_events(request, commands.execute(caller, name, body, follow=True)))
+        return ndjson(_events(commands.execute(caller, name, body, follow=True)))
     events = commands.execute(caller, name, body, follow=False)
-    start = await anext(events)  # the command starts even if the client disconnects
-    assert isinstance(start, StartEvent)
-    audit(request, id=start.id).close(202 if body.background else 200)
+    await anext(events)  # the command starts even if the client disconnects
+    request.state.audit.close(202 if body.background else 200)  # now, since the command may run for hours
     async with while_connected(request):
         *_, command = [event async for event in events]
     assert isinstance(command, CommandInfo)
@@ -113,7 +110,6 @@ async def read_output(
     caller: CurrentCaller,
     name: SandboxName,
     id: Name,
-    request: Request,
     stdout_offset: Offset = 0,
     stderr_offset: Offset = 0,
     follow: Annotated[bool, Query(description="Keep streaming new output until the command ends.")] = False,
@@ -123,7 +119,7 @@ async def read_output(
     """Stream a command's output from the given offsets."""
     since = [stdout_offset, stderr_offset]
     events = commands.read_output(caller, name, id, since, encoding, follow=follow, rejoin=rejoin)
-    return ndjson(_events(request, events))
+    return ndjson(_events(events))
 
 
 @router.post("/commands/{id}/signal")
@@ -149,9 +145,7 @@ async def write_stdin(
     await commands.write_stdin(caller, name, id, request.stream(), offset, close)
 
 
-async def _events(request: Request, events: commands.Events) -> AsyncGenerator[BaseModel, None]:
+async def _events(events: commands.Events) -> AsyncGenerator[BaseModel, None]:
     async with aclosing(events):
         async for event in events:
-            if isinstance(event, StartEvent):
-                audit(request, id=event.id)
             yield commands.as_exit_event(event) if isinstance(event, CommandInfo) else event

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ...models import OCTAL, FileInfo, MkdirRequest, MoveRequest, Page, Path, User, WrittenFile
 from ...service import files
-from ..middleware.audit import audit
 from ..middleware.permissions import uses
 from ..streaming import Streamed
 from .parameters import BYTES, TAR, CurrentCaller, Cursor, Limit, SandboxName
@@ -37,22 +36,15 @@ async def write_file(
     user: User | None = None,
 ) -> WrittenFile:
     """Upload a file, creating its parent directories. The old content stays until the upload is complete."""
-    audit(request, path=path)
     return await files.write(caller, name, path, request.stream(), mode, user)
 
 
 @router.delete("", status_code=204)
 @uses
 async def delete_file(
-    caller: CurrentCaller,
-    name: SandboxName,
-    path: Path,
-    request: Request,
-    recursive: bool = False,
-    user: User | None = None,
+    caller: CurrentCaller, name: SandboxName, path: Path, recursive: bool = False, user: User | None = None
 ) -> None:
     """Delete a file or an empty directory, or with `recursive` any directory."""
-    audit(request, path=path)
     await files.delete(caller, name, path, user, recursive=recursive)
 
 
@@ -85,21 +77,15 @@ async def stat_file(
 
 @router.post("/mkdir")
 @uses
-async def make_directory(
-    caller: CurrentCaller, name: SandboxName, body: MkdirRequest, request: Request
-) -> FileInfo:
+async def make_directory(caller: CurrentCaller, name: SandboxName, body: MkdirRequest) -> FileInfo:
     """Create a directory and its parents. It is not an error if the directory exists."""
-    audit(request, path=body.path)
     return await files.make_directory(caller, name, body)
 
 
 @router.post("/move")
 @uses
-async def move_file(
-    caller: CurrentCaller, name: SandboxName, body: MoveRequest, request: Request
-) -> FileInfo:
+async def move_file(caller: CurrentCaller, name: SandboxName, body: MoveRequest) -> FileInfo:
     """Move or rename a file or a directory."""
-    audit(request, path=body.path, to=body.to)
     return await files.move(caller, name, body)
 
 
@@ -118,5 +104,4 @@ async def write_archive(
     caller: CurrentCaller, name: SandboxName, path: Path, request: Request, user: User | None = None
 ) -> None:
     """Unpack a tar archive, plain or gzipped, into a directory. The directory is created if needed."""
-    audit(request, path=path)
     await files.write_archive(caller, name, path, request.stream(), user)

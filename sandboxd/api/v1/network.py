@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 
 from ...models import Connection, ExposeRequest, Name, Page, Port, Preview, Secret
 from ...service import network, settings
-from ..middleware.audit import audit
 from ..middleware.permissions import changes, reads
 from .parameters import CurrentCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
@@ -51,12 +50,10 @@ async def list_ports(caller: CurrentCaller, name: SandboxName) -> Page[Preview]:
 @router.put("/ports/{port}")
 @changes
 async def expose_port(
-    caller: CurrentCaller, name: SandboxName, port: Port, request: Request, body: ExposeRequest | None = None
+    caller: CurrentCaller, name: SandboxName, port: Port, body: ExposeRequest | None = None
 ) -> Preview:
     """Give a port a preview URL, which is private unless `public` is true. Does not wake the sandbox."""
-    public = bool(body and body.public)
-    audit(request, public="true" if public else None)
-    return await network.expose_port(caller, name, port, public=public)
+    return await network.expose_port(caller, name, port, public=bool(body and body.public))
 
 
 @router.delete("/ports/{port}", status_code=204)

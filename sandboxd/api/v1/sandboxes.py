@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Response
 from pydantic import StringConstraints
 
 from ...models import (
@@ -22,7 +22,6 @@ from ...models import (
 )
 from ...service import sandboxes, timeline
 from ...service.settings import change as change_settings
-from ..middleware.audit import audit
 from ..middleware.permissions import changes, filters, reads
 from .parameters import CurrentCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
@@ -52,7 +51,6 @@ async def list_sandboxes(
 async def get_or_create_sandbox(
     caller: CurrentCaller,
     name: SandboxName,
-    request: Request,
     response: Response,
     settings: Settings | None = None,
     wake: bool = True,
@@ -61,10 +59,6 @@ async def get_or_create_sandbox(
     """Get the sandbox with this name, or create it, and wake it. The settings apply only at creation."""
     settings, only_new = settings or Settings(), bool(if_none_match)
     info, created = await sandboxes.get_or_create(caller, name, settings, start=wake, only_new=only_new)
-    if created:
-        audit(request, image=info.image, snapshot=settings.from_snapshot, settings=_names(settings))
-    else:
-        audit(request).routine = True
     response.status_code = 201 if created else 200
     return info
 
@@ -78,21 +72,15 @@ async def read_sandbox(caller: CurrentCaller, name: SandboxName) -> SandboxInfo:
 
 @router.patch("/{name}")
 @changes
-async def change_sandbox(
-    caller: CurrentCaller, name: SandboxName, body: Changes, request: Request
-) -> SandboxInfo:
+async def change_sandbox(caller: CurrentCaller, name: SandboxName, body: Changes) -> SandboxInfo:
     """Change settings. Each setting that is given is replaced whole, and takes effect at once."""
-    audit(request, settings=_names(body))
     return await change_settings(caller, name, body)
 
 
 @router.delete("/{name}", status_code=204)
 @changes
-async def delete_sandbox(
-    caller: CurrentCaller, name: SandboxName, request: Request, purge: bool = False
-) -> None:
+async def delete_sandbox(caller: CurrentCaller, name: SandboxName, purge: bool = False) -> None:
     """Delete a sandbox and its snapshots. Labelled snapshots stay, unless `purge` is true."""
-    audit(request, purge="true" if purge else None)
     await sandboxes.delete_sandbox(caller, name, purge=purge)
 
 
@@ -107,31 +95,22 @@ async def stop_sandbox(
 
 @router.post("/{name}/fork", status_code=201)
 @changes
-async def fork_sandbox(
-    caller: CurrentCaller, name: SandboxName, body: ForkRequest, request: Request
-) -> SandboxInfo:
+async def fork_sandbox(caller: CurrentCaller, name: SandboxName, body: ForkRequest) -> SandboxInfo:
     """Create a sandbox with this sandbox's current files and settings. The fork starts at its first use."""
-    audit(request, to=body.name, settings=_names(body))
     return await timeline.fork(caller, name, body)
 
 
 @router.post("/{name}/rollback")
 @changes
-async def roll_back(
-    caller: CurrentCaller, name: SandboxName, body: RollbackRequest, request: Request
-) -> RollbackResult:
+async def roll_back(caller: CurrentCaller, name: SandboxName, body: RollbackRequest) -> RollbackResult:
     """Return all files to a snapshot. The sandbox is stopped first, which saves the files that it had."""
-    audit(request, snapshot=body.snapshot)
     return await timeline.roll_back(caller, name, body.snapshot)
 
 
 @router.post("/{name}/restore")
 @changes
-async def restore_path(
-    caller: CurrentCaller, name: SandboxName, body: RestoreRequest, request: Request
-) -> RestoreResult:
+async def restore_path(caller: CurrentCaller, name: SandboxName, body: RestoreRequest) -> RestoreResult:
     """Restore one file or directory from a snapshot. This wakes the sandbox, and takes a snapshot first."""
-    audit(request, snapshot=body.snapshot, path=body.path)
     return await timeline.restore_path(caller, name, body.snapshot, body.path)
 
 
@@ -142,7 +121,3 @@ async def list_sessions(
 ) -> Page[SessionInfo]:
     """List the sandbox's sessions, newest first, with how each began and ended."""
     return await sandboxes.list_sessions(caller, name, cursor, limit)
-
-
-def _names(settings: Changes) -> str:
-    return " ".join(sorted(settings.model_fields_set - {"name"}))

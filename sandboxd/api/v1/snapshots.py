@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 
 from ...models import (
     Change,
@@ -17,7 +17,6 @@ from ...models import (
     TreeEntry,
 )
 from ...service import snapshot_files, snapshots
-from ..middleware.audit import audit
 from ..middleware.permissions import changes, filters, reads
 from ..streaming import Streamed
 from .parameters import BYTES, TAR, CurrentCaller, Cursor, Limit, SandboxName
@@ -29,12 +28,10 @@ router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
 @router.post("/sandboxes/{name}/snapshots", status_code=201)
 @changes
 async def take_snapshot(
-    caller: CurrentCaller, name: SandboxName, request: Request, body: SnapshotRequest | None = None
+    caller: CurrentCaller, name: SandboxName, body: SnapshotRequest | None = None
 ) -> SnapshotInfo:
     """Take a snapshot without stopping or waking the sandbox. Answers once the snapshot is durable."""
-    snapshot = await snapshots.take(caller, name, body or SnapshotRequest())
-    audit(request, snapshot=snapshot.id)
-    return snapshot
+    return await snapshots.take(caller, name, body or SnapshotRequest())
 
 
 @router.get("/sandboxes/{name}/snapshots")
@@ -82,20 +79,15 @@ async def read_snapshot(caller: CurrentCaller, id: Name) -> SnapshotInfo:
 
 @router.patch("/snapshots/{id}")
 @changes
-async def label_snapshot(
-    caller: CurrentCaller, id: Name, body: SnapshotChanges, request: Request
-) -> SnapshotInfo:
+async def label_snapshot(caller: CurrentCaller, id: Name, body: SnapshotChanges) -> SnapshotInfo:
     """Set or remove a snapshot's label. A labelled snapshot never expires."""
-    snapshot = await snapshots.relabel(caller, id, body.label)
-    audit(request).sandbox = snapshot.sandbox
-    return snapshot
+    return await snapshots.relabel(caller, id, body.label)
 
 
 @router.delete("/snapshots/{id}", status_code=204)
 @changes
-async def delete_snapshot(caller: CurrentCaller, id: Name, request: Request) -> None:
+async def delete_snapshot(caller: CurrentCaller, id: Name) -> None:
     """Delete a snapshot. A sandbox's latest snapshot cannot be deleted."""
-    audit(request).sandbox = (await snapshots.get(caller, id)).sandbox
     await snapshots.delete(caller, id)
 
 
