@@ -67,9 +67,8 @@ class Tokens:
     async def verify(self, value: str) -> TokenInfo:
         form = TOKEN_FORM.fullmatch(value)
         token = await self._find(form["id"]) if form else None
-        return _require_valid(
-            token if token and hmac.compare_digest(token.digest, _digest(value)) else None
-        ).info
+        matches = token and hmac.compare_digest(token.digest, _digest(value))
+        return _require_valid(token if matches else None).info
 
     async def resume(self, token_id: str) -> TokenInfo:
         """Check a token by its id, for a browser that has signed in with that token."""

@@ -21,10 +21,8 @@ class Census(NamedTuple):
 def take(db: Transaction) -> Census:
     states = db.execute(select(SandboxRow.state, func.count()).where(LIVE).group_by(SandboxRow.state))
     kept = select(func.count()).where(LIVE, SandboxRow.container_state == "clean")
-    failing = select(func.count(), func.min(SandboxRow.unsaved_since)).where(
-        LIVE, SandboxRow.save_error.is_not(None)
-    )
-    unsaved, since = db.execute(failing).one()
+    unsaved_rows = select(func.count(), func.min(SandboxRow.unsaved_since)).where(LIVE)
+    unsaved, since = db.execute(unsaved_rows.where(SandboxRow.save_error.is_not(None))).one()
     return Census(
         states={state: count for state, count in states},  # noqa: C416
         kept=db.scalar(kept) or 0,

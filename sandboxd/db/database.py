@@ -35,10 +35,8 @@ class Database:
         try:
             url = make_url(url)
             if url.drivername in ("postgres", "postgresql"):
-                url = url.set(
-                    drivername="postgresql+psycopg",
-                    query={"connect_timeout": "10", "client_encoding": "utf8", **url.query},
-                )
+                query = {"connect_timeout": "10", "client_encoding": "utf8", **url.query}
+                url = url.set(drivername="postgresql+psycopg", query=query)
             if isinstance(password := url.query.get("password"), str):  # errors would show the query
                 url = url.set(username=url.username or "", password=password)
                 url = url.difference_update_query(["password"])
@@ -47,9 +45,8 @@ class Database:
                 raise ValueError("it must name a SQLite file or a PostgreSQL database")
             self.engine = create_engine(url, pool_size=8, max_overflow=32, pool_pre_ping=not self._is_sqlite)
         except (exc.ArgumentError, ValueError, TypeError, ImportError) as error:
-            raise InvalidRequestError(
-                "invalid_config", f"SANDBOXD_DATABASE_URL is not usable: {error}"
-            ) from error
+            detail = f"SANDBOXD_DATABASE_URL is not usable: {error}"
+            raise InvalidRequestError("invalid_config", detail) from error
         if self._is_sqlite:
             event.listen(self.engine, "connect", _tune_sqlite)
         self.lease = Lease(self.engine, lease_seconds) if lease_seconds else None
@@ -88,15 +85,13 @@ class Database:
         PostgreSQL's lock ends with its connection, so this is called again before work that needs the lock.
         """
         if not (self._claim_file() if self._is_sqlite else self._claim_server()):
-            raise ConflictError(
-                "already_running", f"Another sandboxd is using the database {self.engine.url}."
-            )
+            detail = f"Another sandboxd is using the database {self.engine.url}."
+            raise ConflictError("already_running", detail)
 
     def _claim_file(self) -> bool:
         try:
-            self._lock = self._lock or os.open(
-                f"{self.engine.url.database}.lock", os.O_RDWR | os.O_CREAT, 0o600
-            )
+            path = f"{self.engine.url.database}.lock"
+            self._lock = self._lock or os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
@@ -144,10 +139,8 @@ class Database:
         try:
             self.run(upgrade)
         except CommandError as error:
-            detail = (
-                f"The database {self.engine.url} was written by a newer sandboxd, or another program. {error}"
-            )
-            raise ConflictError("database_too_new", detail) from error
+            detail = f"The database {self.engine.url} was written by a newer sandboxd, or another program."
+            raise ConflictError("database_too_new", f"{detail} {error}") from error
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:

@@ -46,11 +46,8 @@ def count_collection(db: Transaction) -> int:
 
 
 def locate(db: Transaction, ids: Sequence[str]) -> list[Place]:
-    return [
-        Place(*row)
-        for batch in _batches(ids)
-        for row in db.connection().execute(PLACES_AMONG, {"ids": batch})
-    ]
+    rows = (row for batch in _batches(ids) for row in db.connection().execute(PLACES_AMONG, {"ids": batch}))
+    return [Place(*row) for row in rows]
 
 
 def intact(db: Transaction, ids: Sequence[str]) -> set[str]:
@@ -70,10 +67,8 @@ def mark_damaged(db: Transaction, places: Iterable[Place], damaged: bool) -> Non
         by_pack[place.pack].append(place.id)
     for pack, ids in by_pack.items():
         for batch in _batches(ids):
-            there = update(BlobRow).where(
-                BlobRow.id.in_(batch), BlobRow.pack == pack, BlobRow.damaged != damaged
-            )
-            db.connection().execute(there.values(damaged=damaged))
+            in_place = update(BlobRow).where(BlobRow.id.in_(batch), BlobRow.pack == pack)
+            db.connection().execute(in_place.where(BlobRow.damaged != damaged).values(damaged=damaged))
 
 
 def mark_missing(db: Transaction, ids: Iterable[str]) -> None:
@@ -86,10 +81,8 @@ def packs(db: Transaction) -> dict[str, int]:
 
 
 def in_pack(db: Transaction, pack: str) -> list[Place]:
-    return [
-        Place(*row)
-        for row in db.connection().execute(PLACES.where(BlobRow.pack == pack).order_by(BlobRow.start))
-    ]
+    query = PLACES.where(BlobRow.pack == pack).order_by(BlobRow.start)
+    return [Place(*row) for row in db.connection().execute(query)]
 
 
 def add_pack(db: Transaction, size: int, places: Sequence[Place], replacing: Sequence[str]) -> None:
@@ -107,10 +100,9 @@ def add_places(db: Transaction, places: Iterable[Place]) -> None:
     moved = {name: insert.excluded[name] for name in ("pack", "start", "length", "damaged")}
     # In order of id, or two captures of the same files could deadlock.
     if rows := [place._asdict() | {"damaged": False} for place in sorted(places)]:
-        db.connection().execute(
-            insert.on_conflict_do_update(index_elements=["id"], set_=moved, where=BlobRow.damaged.is_(True)),
-            rows,
-        )
+        is_damaged = BlobRow.damaged.is_(True)
+        upsert = insert.on_conflict_do_update(index_elements=["id"], set_=moved, where=is_damaged)
+        db.connection().execute(upsert, rows)
 
 
 def forget(db: Transaction, pack: str, ids: Sequence[str]) -> None:

@@ -77,19 +77,17 @@ class Lease:
         """Connect and take the lease. Returns False if a single daemon holds `database_lock` exclusively."""
         if self._connection:
             return True
+        timeout_ms = round(self.seconds * 1000)
         try:
-            connection = self._driver.connect(
-                self._url, autocommit=True, tcp_user_timeout=round(self.seconds * 1000)
-            )
+            connection = self._driver.connect(self._url, autocommit=True, tcp_user_timeout=timeout_ms)
         except self._driver.Error as error:
             cause = str(error).splitlines()[0]
             raise UnavailableError("database_unavailable", f"The database cannot be used: {cause}") from error
         if connection.info.server_version < OLDEST_SERVER * 10_000:
-            raise ConflictError(
-                "invalid_config", f"Several daemons need PostgreSQL {OLDEST_SERVER} or newer."
-            )
+            detail = f"Several daemons need PostgreSQL {OLDEST_SERVER} or newer."
+            raise ConflictError("invalid_config", detail)
         self._connection = connection
-        self._query("SELECT set_config('idle_session_timeout', %s, false)", str(round(self.seconds * 1000)))
+        self._query("SELECT set_config('idle_session_timeout', %s, false)", str(timeout_ms))
         self.lock(Kind.DAEMON, self.key)
         return bool(self._query("SELECT pg_try_advisory_lock_shared(%s)", database_lock)[0])
 
@@ -121,9 +119,8 @@ class Lease:
             "SELECT pg_try_advisory_xact_lock_shared(%s::int, %s::int), "
             "set_config('idle_in_transaction_session_timeout', %s, true)"
         )
-        if transaction.exec_driver_sql(
-            statement, (Kind.DAEMON, self.key, str(round(self.seconds * 500)))
-        ).scalar():
+        values = Kind.DAEMON, self.key, str(round(self.seconds * 500))
+        if transaction.exec_driver_sql(statement, values).scalar():  # the lease's own lock is free
             raise LeaseLostError
 
     def try_lock(self, kind: Kind, key: int = 0) -> bool:

@@ -62,11 +62,8 @@ def generations(db: Transaction) -> dict[str, int]:
 
 
 def images_in_use(db: Transaction) -> set[str | None]:
-    return {
-        image
-        for row in db.execute(select(SandboxRow.image["id"].as_string(), SandboxRow.container_image))
-        for image in row
-    }
+    rows = db.execute(select(SandboxRow.image["id"].as_string(), SandboxRow.container_image))
+    return {image for row in rows for image in row}
 
 
 def add(db: Transaction, row: SandboxRow, head: SnapshotRow | None) -> SandboxRow:
@@ -134,20 +131,13 @@ def drop(db: Transaction, row: SandboxRow) -> None:
 def to_reconcile(db: Transaction) -> list[SandboxRow]:
     """Return the sandboxes that have a container, a stale record or an unfinished start or stop."""
     active = SandboxRow.state.not_in(["stopped", "deleted"])
-    return list(
-        db.scalars(
-            select(SandboxRow).where(or_(SandboxRow.container.is_not(None), ~SandboxRow.published, active))
-        )
-    )
+    may_need_work = or_(SandboxRow.container.is_not(None), ~SandboxRow.published, active)
+    return list(db.scalars(select(SandboxRow).where(may_need_work)))
 
 
 def kept(db: Transaction) -> list[SandboxRow]:
     """Return the sandboxes that have a kept container, most recently used first."""
-    rows = select(SandboxRow).where(
-        SandboxRow.container.is_not(None),
-        SandboxRow.container_state == "clean",
-        SandboxRow.state == "stopped",
-    )
+    rows = select(SandboxRow).filter_by(state="stopped", container_state="clean")
     return list(db.scalars(rows.order_by(SandboxRow.saved_at.desc())))
 
 
@@ -179,10 +169,5 @@ def search(
 def sessions(
     db: Transaction, name: str, cursor: str | None, limit: int
 ) -> tuple[list[SessionRow], str | None]:
-    return page(
-        db,
-        select(SessionRow).where(SessionRow.sandbox_id == get(db, name).id),
-        SessionRow.started_at,
-        cursor,
-        limit,
-    )
+    rows = select(SessionRow).where(SessionRow.sandbox_id == get(db, name).id)
+    return page(db, rows, SessionRow.started_at, cursor, limit)

@@ -122,9 +122,8 @@ def drop_expired(db: Transaction, snapshot_ids: Iterable[str]) -> set[str]:
     for snapshot_id in snapshot_ids:
         unlabelled = delete(SnapshotRow).where(SnapshotRow.id == snapshot_id, SnapshotRow.label.is_(None))
         for parent in db.connection().scalars(unlabelled.returning(SnapshotRow.parent)).all():
-            db.connection().execute(
-                update(SnapshotRow).where(SnapshotRow.parent == snapshot_id).values(parent=parent)
-            )
+            children = update(SnapshotRow).where(SnapshotRow.parent == snapshot_id)
+            db.connection().execute(children.values(parent=parent))
             dropped.add(snapshot_id)
     return dropped
 

@@ -28,9 +28,8 @@ def get(db: Transaction, name: str) -> TokenRow:
 
 def by_ids(db: Transaction, ids: list[str]) -> dict[str, TokenRow]:
     parts = (ids[start : start + IDS_AT_ONCE] for start in range(0, len(ids), IDS_AT_ONCE))
-    return {
-        row.id: row for part in parts for row in db.scalars(select(TokenRow).where(TokenRow.id.in_(part)))
-    }
+    rows = (row for part in parts for row in db.scalars(select(TokenRow).where(TokenRow.id.in_(part))))
+    return {row.id: row for row in rows}
 
 
 def search(db: Transaction, cursor: str | None, limit: int) -> tuple[list[TokenRow], str | None]:

@@ -75,12 +75,8 @@ async def save(
                 captured = await _capture(ctx, session, [Base(first.tree), *bases], previous, "frozen")
                 captured = captured._replace(stored_bytes=first.stored_bytes + captured.stored_bytes)
 
-        saved = {
-            "saved_at": began,
-            "unsaved_since": began,
-            "save_error": None,
-            "kept_bytes": max(0, captured.size_bytes - (image.size_bytes if image else 0)),
-        }
+        kept_bytes = max(0, captured.size_bytes - (image.size_bytes if image else 0))
+        saved = {"saved_at": began, "unsaved_since": began, "save_error": None, "kept_bytes": kept_bytes}
         if row.sync_token and (await read_status(session.link)).synced == row.sync_token:
             saved["sync_token"] = None  # from now on the container is trusted, even if it loses its token
         required = when == "always" or (when == "if_changed" and not head)
@@ -189,12 +185,10 @@ async def _capture_changes(
     ctx: Context, session: Session, bases: list[Base], processes: Processes
 ) -> Captured:
     """Capture the changes since the first of `bases` that the guest has a stat cache for."""
-    disk_mb, spool = session.settings.disk_mb, ctx.config.data_dir
+    link, disk_mb, spool = session.link, session.settings.disk_mb, ctx.config.data_dir
     limit = (disk_mb + MAX_EXCESS_MB) << 20 if disk_mb and bases[0].tree else None
     try:
-        return await capture(
-            session.link, ctx.repository, bases[0], processes, spool, ctx.capture_slots, limit
-        )
+        return await capture(link, ctx.repository, bases[0], processes, spool, ctx.capture_slots, limit)
     except SandboxdError as error:
         if error.code != "no_listing" or not bases[1:]:
             raise
@@ -237,10 +231,8 @@ def _replace_history(repository: Repository, tree: str, history_from: str | None
     trees, writer, edits = Trees(repository), Writer(repository), Edits()
     edits.remove(COMMANDS)
     with suppress(DamageError):  # a rollback is the way out of a damaged head, so damaged history is dropped
-        home, history = (
-            find(trees, history_from, "/", path, follow=False)[1] if history_from else None
-            for path in (HOME, COMMANDS)
-        )
+        _, home = find(trees, history_from, "/", HOME, follow=False) if history_from else ("", None)
+        _, history = find(trees, history_from, "/", COMMANDS, follow=False) if history_from else ("", None)
         if home and home.is_dir and history:
             deque(records(trees, differences(trees, None, history)), maxlen=0)  # reads it, to find damage
             edits.put(HOME, home._replace(content=None))

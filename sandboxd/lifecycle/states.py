@@ -185,10 +185,8 @@ def finish_deletion(db: Transaction, row: SandboxRow) -> Values:
 
 
 _NO_SESSION: Values = {"session_id": None, "session_origin": None}
-_NO_CONTAINER: Values = {
-    **dict.fromkeys(("container", "container_image", "engine", "sync_token", "clean_at")),
-    "kept_bytes": 0,
-}
+_NO_CONTAINER: Values = dict.fromkeys(("container", "container_image", "engine", "sync_token", "clean_at"))
+_NO_CONTAINER["kept_bytes"] = 0
 
 
 def _open_session(db: Transaction, row: SandboxRow, session_id: str, origin: Origin) -> Values:

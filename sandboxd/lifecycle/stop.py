@@ -101,9 +101,8 @@ async def _stop_session(
 
     # The seal is not undone if this fails, because the transaction may have been committed all the same.
     ending = {"end_reason": reason, **status.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
-    row = await ctx.db(
-        states.end_session, row, ending, sync_token=new_sync_token(status), last_used_at=session.last_used_at
-    )
+    token, last_used = new_sync_token(status), session.last_used_at
+    row = await ctx.db(states.end_session, row, ending, sync_token=token, last_used_at=last_used)
     ctx.sessions.remove(row.name)
     log.info("%s: stopped (%s) at snapshot %s", row.name, reason, row.head)
     with closing(session.link):

@@ -3,171 +3,88 @@
 The docstrings of the models and their fields become the descriptions in the OpenAPI schema.
 """
 
-from .access import OPERATOR, AuditEntry, Grant, NewToken, TokenChanges, TokenInfo, TokenRequest
-from .base import Name, Page, Path, Problem, Text, User, check_name
-from .commands import (
-    MAX_OUTPUT,
-    CommandInfo,
-    CommandState,
-    CommandSummary,
-    Encoding,
-    EndEvent,
-    ExecEvent,
-    ExecRequest,
-    ExecResult,
-    ExitEvent,
-    OutputEvent,
-    SignalRequest,
-    StartEvent,
-)
-from .files import OCTAL, FileInfo, FileType, MkdirRequest, MoveRequest, WrittenFile
-from .network import (
-    Connection,
-    ExposeRequest,
-    Network,
-    NetworkArguments,
-    NetworkMode,
-    Port,
-    Preview,
-    Secret,
-    SecretArguments,
-)
-from .programs import (
-    Service,
-    ServiceArguments,
-    ServiceInfo,
-    Source,
-    SourceArguments,
-    TerminalInfo,
-    TerminalRequest,
-    TerminalSize,
-)
-from .sandboxes import (
-    ChangeArguments,
-    Changes,
-    CurrentSession,
-    ForkRequest,
-    Origin,
-    Retention,
-    RollbackResult,
-    SandboxInfo,
-    SessionInfo,
-    SettingArguments,
-    Settings,
-    State,
-    Stats,
-    StopRequest,
-)
-from .snapshots import (
-    Change,
-    ChangeKind,
-    EntryType,
-    PathVersion,
-    RestoreRequest,
-    RestoreResult,
-    RollbackRequest,
-    SnapshotChanges,
-    SnapshotInfo,
-    SnapshotLabel,
-    SnapshotRequest,
-    TreeEntry,
-)
-from .store import (
-    CollectionReport,
-    CollectionRequest,
-    Damage,
-    DamagedSnapshot,
-    Progress,
-    RecoveryReport,
-    SandboxUsage,
-    UsageReport,
-    VerificationReport,
-)
-
-__all__ = [
-    "MAX_OUTPUT",
-    "OCTAL",
-    "OPERATOR",
-    "AuditEntry",
-    "Change",
-    "ChangeArguments",
-    "ChangeKind",
-    "Changes",
-    "CollectionReport",
-    "CollectionRequest",
-    "CommandInfo",
-    "CommandState",
-    "CommandSummary",
-    "Connection",
-    "CurrentSession",
-    "Damage",
-    "DamagedSnapshot",
-    "Encoding",
-    "EndEvent",
-    "EntryType",
-    "ExecEvent",
-    "ExecRequest",
-    "ExecResult",
-    "ExitEvent",
-    "ExposeRequest",
-    "FileInfo",
-    "FileType",
-    "ForkRequest",
-    "Grant",
-    "MkdirRequest",
-    "MoveRequest",
-    "Name",
-    "Network",
-    "NetworkArguments",
-    "NetworkMode",
-    "NewToken",
-    "Origin",
-    "OutputEvent",
-    "Page",
-    "Path",
-    "PathVersion",
-    "Port",
-    "Preview",
-    "Problem",
-    "Progress",
-    "RecoveryReport",
-    "RestoreRequest",
-    "RestoreResult",
-    "Retention",
-    "RollbackRequest",
-    "RollbackResult",
-    "SandboxInfo",
-    "SandboxUsage",
-    "Secret",
-    "SecretArguments",
-    "Service",
-    "ServiceArguments",
-    "ServiceInfo",
-    "SessionInfo",
-    "SettingArguments",
-    "Settings",
-    "SignalRequest",
-    "SnapshotChanges",
-    "SnapshotInfo",
-    "SnapshotLabel",
-    "SnapshotRequest",
-    "Source",
-    "SourceArguments",
-    "StartEvent",
-    "State",
-    "Stats",
-    "StopRequest",
-    "TerminalInfo",
-    "TerminalRequest",
-    "TerminalSize",
-    "Text",
-    "TokenChanges",
-    "TokenInfo",
-    "TokenRequest",
-    "TreeEntry",
-    "UsageReport",
-    "User",
-    "VerificationReport",
-    "WrittenFile",
-    "check_name",
-]
+from .access import OPERATOR as OPERATOR
+from .access import AuditEntry as AuditEntry
+from .access import Grant as Grant
+from .access import NewToken as NewToken
+from .access import TokenChanges as TokenChanges
+from .access import TokenInfo as TokenInfo
+from .access import TokenRequest as TokenRequest
+from .base import Name as Name
+from .base import Page as Page
+from .base import Path as Path
+from .base import Problem as Problem
+from .base import Text as Text
+from .base import User as User
+from .base import check_name as check_name
+from .commands import MAX_OUTPUT as MAX_OUTPUT
+from .commands import CommandInfo as CommandInfo
+from .commands import CommandState as CommandState
+from .commands import CommandSummary as CommandSummary
+from .commands import Encoding as Encoding
+from .commands import EndEvent as EndEvent
+from .commands import ExecEvent as ExecEvent
+from .commands import ExecRequest as ExecRequest
+from .commands import ExecResult as ExecResult
+from .commands import ExitEvent as ExitEvent
+from .commands import OutputEvent as OutputEvent
+from .commands import SignalRequest as SignalRequest
+from .commands import StartEvent as StartEvent
+from .files import OCTAL as OCTAL
+from .files import FileInfo as FileInfo
+from .files import FileType as FileType
+from .files import MkdirRequest as MkdirRequest
+from .files import MoveRequest as MoveRequest
+from .files import WrittenFile as WrittenFile
+from .network import Connection as Connection
+from .network import ExposeRequest as ExposeRequest
+from .network import Network as Network
+from .network import NetworkArguments as NetworkArguments
+from .network import NetworkMode as NetworkMode
+from .network import Port as Port
+from .network import Preview as Preview
+from .network import Secret as Secret
+from .network import SecretArguments as SecretArguments
+from .programs import Service as Service
+from .programs import ServiceArguments as ServiceArguments
+from .programs import ServiceInfo as ServiceInfo
+from .programs import Source as Source
+from .programs import SourceArguments as SourceArguments
+from .programs import TerminalInfo as TerminalInfo
+from .programs import TerminalRequest as TerminalRequest
+from .programs import TerminalSize as TerminalSize
+from .sandboxes import ChangeArguments as ChangeArguments
+from .sandboxes import Changes as Changes
+from .sandboxes import CurrentSession as CurrentSession
+from .sandboxes import ForkRequest as ForkRequest
+from .sandboxes import Origin as Origin
+from .sandboxes import Retention as Retention
+from .sandboxes import RollbackResult as RollbackResult
+from .sandboxes import SandboxInfo as SandboxInfo
+from .sandboxes import SessionInfo as SessionInfo
+from .sandboxes import SettingArguments as SettingArguments
+from .sandboxes import Settings as Settings
+from .sandboxes import State as State
+from .sandboxes import Stats as Stats
+from .sandboxes import StopRequest as StopRequest
+from .snapshots import Change as Change
+from .snapshots import ChangeKind as ChangeKind
+from .snapshots import EntryType as EntryType
+from .snapshots import PathVersion as PathVersion
+from .snapshots import RestoreRequest as RestoreRequest
+from .snapshots import RestoreResult as RestoreResult
+from .snapshots import RollbackRequest as RollbackRequest
+from .snapshots import SnapshotChanges as SnapshotChanges
+from .snapshots import SnapshotInfo as SnapshotInfo
+from .snapshots import SnapshotLabel as SnapshotLabel
+from .snapshots import SnapshotRequest as SnapshotRequest
+from .snapshots import TreeEntry as TreeEntry
+from .store import CollectionReport as CollectionReport
+from .store import CollectionRequest as CollectionRequest
+from .store import Damage as Damage
+from .store import DamagedSnapshot as DamagedSnapshot
+from .store import Progress as Progress
+from .store import RecoveryReport as RecoveryReport
+from .store import SandboxUsage as SandboxUsage
+from .store import UsageReport as UsageReport
+from .store import VerificationReport as VerificationReport

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from ..db import sandboxes, snapshots
+from ..db import sandboxes
 from ..db.tables import SandboxRow
 from ..errors import CommandInterruptedError, ConflictError
 from ..guest.protocol.wire import LinkLost
@@ -39,9 +39,8 @@ async def get_or_create(
         check_caps(ctx.config, settings)
         image = settings.image
         if settings.from_snapshot:
-            image = (await ctx.db(snapshots.get, settings.from_snapshot, caller.grant.sandboxes)).image[
-                "name"
-            ]
+            _, template = await caller.load_snapshot(settings.from_snapshot)
+            image = template.image["name"]
         check_image(ctx.config, ctx.runtime.default_image, image)
         row = await create(ctx, name, lower_to_caps(ctx.config, settings), start=start)
         caller.audit(image=row.image["name"], snapshot=settings.from_snapshot, settings=names_of(settings))
@@ -150,11 +149,8 @@ def name_taken(name: str) -> ConflictError:
 def _ignored_settings(ctx: Context, row: SandboxRow, requested: Settings) -> list[str]:
     """List the requested settings that differ from those of the existing sandbox."""
     current, creation_only = settings_of(row).model_dump(), ("image", "from_snapshot", "source", "on_create")
-    ignored = [
-        key
-        for key, value in requested.given().items()
-        if (value or key not in creation_only) and value != current[key]
-    ]
+    differing = {key: value for key, value in requested.given().items() if value != current[key]}
+    ignored = [key for key, value in differing.items() if value or key not in creation_only]
     new_secret_value = any(
         rule.value not in (None, ctx.gateway.keys.decrypt(rule, row.secrets.get(key)))
         for key, rule in requested.secrets.items()

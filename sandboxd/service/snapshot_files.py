@@ -95,9 +95,8 @@ async def diff(
         items, size, last = list[Change](), 0, ""
         changes = browse.changes(trees, before, after, top, after=from_cursor(cursor), hide=hide)
         found = list(islice(changes, limit + 1))
-        texts = (
-            patches.read_small(trees, (side for row in found[:limit] for side in row[2:])) if patch else {}
-        )
+        entries = (entry for _, _, *sides in found[:limit] for entry in sides)
+        texts = patches.read_small(trees, entries) if patch else {}
         for change, where, *sides in found:
             if len(items) == limit or size > PATCH_BYTES_PER_PAGE:
                 return Page(items=items, next_cursor=to_cursor(last))

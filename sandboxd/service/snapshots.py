@@ -1,6 +1,7 @@
 """Taking, listing, labelling and deleting snapshots."""
 
 from datetime import datetime, timedelta
+from functools import partial
 
 from ..db import sandboxes, snapshots
 from ..db.tables import SandboxRow, SnapshotRow, now
@@ -52,10 +53,9 @@ async def search(
     caller: Caller, name: str | None, parent: str | None, label: str | None, cursor: str | None, limit: int
 ) -> Page[SnapshotInfo]:
     ctx, patterns = caller.authorize_search()
-    rows, cursor = await ctx.db(
-        snapshots.search, name, label, cursor, limit, parent=parent, patterns=patterns
-    )
-    return Page(items=await _describe(caller, rows), next_cursor=cursor)
+    search = partial(snapshots.search, parent=parent, patterns=patterns)
+    rows, next_cursor = await ctx.db(search, name, label, cursor, limit)
+    return Page(items=await _describe(caller, rows), next_cursor=next_cursor)
 
 
 async def lineage(caller: Caller, snapshot_id: str, cursor: str | None, limit: int) -> Page[SnapshotInfo]:
@@ -150,14 +150,10 @@ async def _describe(caller: Caller, rows: list[SnapshotRow]) -> list[SnapshotInf
     """Turn rows into models. A parent or source that the token does not cover is shown as None."""
     ctx, patterns = caller.authorize_search()
     copied = SnapshotInfo.model_fields.keys() - {"image", "architecture"}
-    items = [
-        SnapshotInfo(
-            **{field: getattr(row, field) for field in copied},
-            image=row.image["name"],
-            architecture=row.image["architecture"],
-        )
-        for row in rows
-    ]
+    items = []
+    for row in rows:
+        fields = {field: getattr(row, field) for field in copied}
+        items.append(SnapshotInfo(**fields, image=row.image["name"], architecture=row.image["architecture"]))
     if "*" not in patterns:
         visible = {row.id for row in rows}
         others = {key for row in rows for key in (row.parent, row.source) if key} - visible

@@ -48,11 +48,8 @@ class Visit:
                 self.limited_token = form[0]
             elif value or name != b"cookie":
                 self.headers.append((name, value))
-        forwarded = {
-            "for": (scope["client"] or [""])[0],
-            "host": self._received["host"],
-            "proto": previews.scheme,
-        }
+        address = scope["client"][0] if scope["client"] else ""
+        forwarded = {"for": address, "host": self._received["host"], "proto": previews.scheme}
         for part, text in forwarded.items():
             if f"x-forwarded-{part}" not in self._received:  # unless the operator's own proxy has set it
                 self.headers.append((f"x-forwarded-{part}".encode(), text.encode("latin-1")))
@@ -84,9 +81,8 @@ class Visit:
                 "in the header Sandboxd-Key.",
             )
         if self._is_cross_origin():
-            raise PermissionDeniedError(
-                "cross_origin", "A page of another site may not use a private preview."
-            )
+            detail = "A page of another site may not use a private preview."
+            raise PermissionDeniedError("cross_origin", detail)
         return None
 
     def _is_cross_origin(self) -> bool:

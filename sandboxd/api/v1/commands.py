@@ -27,10 +27,7 @@ from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes/{name}", tags=["commands"], route_class=StrictRoute)
 
-InputOffset = Annotated[
-    int | None,
-    Query(ge=0, description="The body's position in the command's input. It makes a retry safe."),
-]
+InputOffset = Annotated[int | None, Query(ge=0, description="The body's position in the input, for retries.")]
 Rejoin = Annotated[
     bool,
     Query(

@@ -36,9 +36,8 @@ async def collect_garbage(
     caller: CurrentCaller, request: Request, body: CollectionRequest | None = None
 ) -> BaseModel | Response:
     """Delete expired snapshots, and the data that no snapshot needs."""
-    return await _respond(
-        request, partial(admin.collect_garbage, caller, dry_run=bool(body and body.dry_run))
-    )
+    dry_run = bool(body and body.dry_run)
+    return await _respond(request, partial(admin.collect_garbage, caller, dry_run=dry_run))
 
 
 @router.get("/usage", response_model=UsageReport, responses=STREAMS)

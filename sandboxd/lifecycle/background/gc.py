@@ -35,7 +35,5 @@ async def collect_forever(ctx: Context) -> None:
 
 async def _collect(ctx: Context) -> None:
     report = await ctx.maintain(collect)
-    if report.expired_snapshots or report.freed_bytes:
-        log.info(
-            "Collected %d snapshots and %.1f MB", len(report.expired_snapshots), report.freed_bytes / 1e6
-        )
+    if (expired := len(report.expired_snapshots)) or report.freed_bytes:
+        log.info("Collected %d snapshots and %.1f MB", expired, report.freed_bytes / 1e6)

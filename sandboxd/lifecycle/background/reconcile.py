@@ -68,9 +68,8 @@ class Reconciler:
             urgent = bool(container and container.ending)  # then the repair waits only for the lock
             busy = (ctx.sessions.is_locked(row.name) or key_of(row.name) in locked) and not urgent
             if row.id not in self._repairs and not busy and not _is_in_order(ctx, row, container, others):
-                self._repairs[row.id] = ctx.tasks.background(
-                    f"reconcile {row.name}", self._repair(row, urgent)
-                )
+                repair = self._repair(row, urgent)
+                self._repairs[row.id] = ctx.tasks.background(f"reconcile {row.name}", repair)
         for container in containers.values():
             if container.ending or not container.running:
                 ctx.pool.discard(container.name)
