@@ -12,7 +12,7 @@ from .db import Database
 from .errors import ConflictError, InvalidRequestError
 from .snapshots.cache import PackCache
 from .snapshots.repository import Repository
-from .snapshots.space import tend_ballast
+from .snapshots.space import update_ballast
 from .snapshots.stores import open_store
 
 
@@ -21,7 +21,7 @@ def open_installation(config: Config, lease_seconds: float | None = None) -> Ite
     """Lock the data folder, and yield the repository. The database is not contacted until `connect`."""
     with _lock_folder(config.data_dir):
         store = open_store(config.store_url, config.data_dir)
-        tend_ballast(config.data_dir, only_release=True)  # SQLite needs room even to open
+        update_ballast(config.data_dir, only_release=True)  # SQLite needs room even to open
         db = Database(database_url(config), lease_seconds)
         cache = None if store.folder else PackCache(store, config.data_dir / "cache", config.cache_mb << 20)
         yield Repository(store, db, cache)
@@ -33,7 +33,7 @@ def database_url(config: Config) -> str | URL:
 
 def connect(repository: Repository) -> None:
     """Claim the database for this process, and apply its migrations."""
-    tend_ballast(repository.store.folder, only_release=True)
+    update_ballast(repository.store.folder, only_release=True)
     repository.db.claim()
     repository.db.migrate()
 

@@ -48,5 +48,12 @@ class TaskSet:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
+async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel tasks and wait for them to end, ignoring their errors."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
 def shutting_down() -> SandboxdError:
     return UnavailableError("not_ready", "sandboxd is shutting down. Sandboxes keep running.", retry_after=2)

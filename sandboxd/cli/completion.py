@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 
 from pydantic import BaseModel
 
-from ..client.methods import reply
+from ..client.methods import parse_as
 from ..client.transport import Call, Request, Transport
 from ..errors import SandboxdError
 from ..models import Name, Page
@@ -27,5 +27,5 @@ def sandbox_names(incomplete: str) -> list[str]:
         transport = Transport(None, None, retries=0)
         with closing(transport.http):
             transport.http.timeout = TIMEOUT
-            return sorted(item.name for item in transport.call(Call(request, reply(Page[_Named]))).items)
+            return sorted(item.name for item in transport.call(Call(request, parse_as(Page[_Named]))).items)
     return []

@@ -19,7 +19,7 @@ from ..models import (
     check_name,
 )
 from .events import OnProgress, progress_events
-from .methods import AsyncRunner, SyncRunner, json_request, long_running, paged, reply
+from .methods import AsyncRunner, SyncRunner, json_request, long_running, paged, parse_as
 from .resources.access import AccessMethods
 from .sandbox import AsyncSandbox, Sandbox
 from .snapshot import AsyncSnapshot, Snapshot
@@ -48,7 +48,7 @@ class _ClientMethods(AccessMethods):
         """
         label = [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()]
         params = {"prefix": prefix, "search": search, "state": state, "label": label or None}
-        return Call(Request("GET", "/sandboxes", params), reply(Page[SandboxInfo]))
+        return Call(Request("GET", "/sandboxes", params), parse_as(Page[SandboxInfo]))
 
     @paged
     def snapshots(
@@ -56,7 +56,7 @@ class _ClientMethods(AccessMethods):
     ) -> Call[Page[SnapshotInfo]]:
         """Iterate over the snapshots of all sandboxes, including deleted sandboxes, newest first."""
         request = Request("GET", "/snapshots", {"sandbox": sandbox, "label": label, "parent": parent})
-        return Call(request, reply(Page[SnapshotInfo]))
+        return Call(request, parse_as(Page[SnapshotInfo]))
 
     @long_running
     def verify_store(self, *, on_progress: OnProgress = None) -> Stream[VerificationReport]:
@@ -169,7 +169,7 @@ def _open_sandbox(name: str, create: bool, wake: bool, settings: SettingArgument
 
 def _check_created(response: httpx2.Response) -> bool:
     """Return whether the request created the sandbox, and warn if the daemon ignored settings."""
-    info = reply(SandboxInfo)(response)
+    info = parse_as(SandboxInfo)(response)
     if info.ignored_settings:
         ignored = ", ".join(info.ignored_settings)
         message = f"Sandbox {info.name!r} already exists, and keeps its own {ignored}."

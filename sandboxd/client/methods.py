@@ -158,7 +158,7 @@ def paged(describe: Callable[Concatenate[Any, P], Call[Page[T]]]) -> _IteratorMe
     return _IteratorMethod(describe, "_pages")
 
 
-def reply(model: type[M]) -> Callable[[httpx2.Response], M]:
+def parse_as(model: type[M]) -> Callable[[httpx2.Response], M]:
     """Return a parser of a JSON reply into `model`.
 
     To work with a newer daemon, the parser ignores unknown fields, also inside settings, and passes on
@@ -169,7 +169,7 @@ def reply(model: type[M]) -> Callable[[httpx2.Response], M]:
 
 def page_items(page: type[Page[T]]) -> Callable[[httpx2.Response], list[T]]:
     """Return a parser for a list that always fits on one page."""
-    return lambda response: reply(page)(response).items
+    return lambda response: parse_as(page)(response).items
 
 
 def no_content(response: httpx2.Response) -> None:

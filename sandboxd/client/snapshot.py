@@ -8,8 +8,8 @@ from .methods import (
     json_request,
     no_content,
     paged,
+    parse_as,
     raw_parts,
-    reply,
     streamed,
 )
 from .transport import AsyncTransport, Call, Request, Stream, Transport
@@ -28,7 +28,7 @@ class _SnapshotMethods:
     @call
     def info(self) -> Call[SnapshotInfo]:
         """Return the snapshot's origin, label and sizes."""
-        return Call(Request("GET", self._path), reply(SnapshotInfo))
+        return Call(Request("GET", self._path), parse_as(SnapshotInfo))
 
     @call
     def update(self, *, label: str | None) -> Call[SnapshotInfo]:
@@ -36,7 +36,7 @@ class _SnapshotMethods:
 
         A labelled snapshot is exempt from retention, and outlives its sandbox.
         """
-        return Call(json_request("PATCH", self._path, {"label": label}), reply(SnapshotInfo))
+        return Call(json_request("PATCH", self._path, {"label": label}), parse_as(SnapshotInfo))
 
     @call
     def delete(self) -> Call[None]:
@@ -46,12 +46,12 @@ class _SnapshotMethods:
     @paged
     def lineage(self) -> Call[Page[SnapshotInfo]]:
         """Iterate over this snapshot and its ancestors, across forks."""
-        return Call(Request("GET", f"{self._path}/lineage"), reply(Page[SnapshotInfo]))
+        return Call(Request("GET", f"{self._path}/lineage"), parse_as(Page[SnapshotInfo]))
 
     @paged
     def tree(self, path: str = "/") -> Call[Page[TreeEntry]]:
         """Iterate over a directory's entries. For any other path, yield that path's own entry."""
-        return Call(Request("GET", f"{self._path}/tree", {"path": path}), reply(Page[TreeEntry]))
+        return Call(Request("GET", f"{self._path}/tree", {"path": path}), parse_as(Page[TreeEntry]))
 
     @call
     def read_file(self, path: str) -> Call[bytes]:
@@ -72,7 +72,7 @@ class _SnapshotMethods:
         `patch` adds unified diffs. `internal` includes sandboxd's own shells and command history.
         """
         params = {"against": against, "path": path, "patch": patch, "internal": internal}
-        return Call(Request("GET", f"{self._path}/diff", params), reply(Page[Change]))
+        return Call(Request("GET", f"{self._path}/diff", params), parse_as(Page[Change]))
 
     @streamed
     def export(self, path: str = "/") -> Stream[bytes]:

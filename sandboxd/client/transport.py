@@ -22,7 +22,7 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
 FIRST_DELAY = 0.25  # seconds before the first retry, doubled for each later one
 MAX_DELAY = 10
 RESUME_DELAY = 0.25
-PATIENT_RETRIES = 60  # one second apart, for requests that survive a restart
+RESTART_RETRIES = 60  # one second apart, for requests that survive a restart
 
 
 @dataclass
@@ -104,7 +104,7 @@ class _Transport:
         daemon_left = not unsent and error.code in ("connection_failed", "not_ready")
         if request.survives_restart_once_sent and daemon_left:
             request.survives_restart = True
-        if can_retry and request.survives_restart and self.retries and attempt < PATIENT_RETRIES:
+        if can_retry and request.survives_restart and self.retries and attempt < RESTART_RETRIES:
             return 1
         if not can_retry or attempt >= self.retries:
             raise request.stream_error if unsent and request.stream_error else error

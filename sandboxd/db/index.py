@@ -19,7 +19,7 @@ AMONG = BlobRow.id.in_(bindparam("ids", expanding=True))
 PLACES_AMONG, INTACT_AMONG = PLACES.where(AMONG), select(BlobRow.id).where(~BlobRow.damaged, AMONG)
 
 
-class Place(NamedTuple):
+class BlobLocation(NamedTuple):
     id: str
     pack: str
     start: int
@@ -45,9 +45,9 @@ def count_collection(db: Transaction) -> int:
     return row.collections
 
 
-def locate(db: Transaction, ids: Sequence[str]) -> list[Place]:
+def locate(db: Transaction, ids: Sequence[str]) -> list[BlobLocation]:
     rows = (row for batch in _batches(ids) for row in db.connection().execute(PLACES_AMONG, {"ids": batch}))
-    return [Place(*row) for row in rows]
+    return [BlobLocation(*row) for row in rows]
 
 
 def intact(db: Transaction, ids: Sequence[str]) -> set[str]:
@@ -60,7 +60,7 @@ def damaged(db: Transaction) -> dict[str, str]:
     return {blob: pack for blob, pack in db.execute(select(BlobRow.id, BlobRow.pack).where(BlobRow.damaged))}  # noqa: C416
 
 
-def mark_damaged(db: Transaction, places: Iterable[Place], damaged: bool) -> None:
+def mark_damaged(db: Transaction, places: Iterable[BlobLocation], damaged: bool) -> None:
     """Set or clear the blobs' damage flag. A blob that has moved to another pack is skipped."""
     by_pack = defaultdict(list)
     for place in places:
@@ -72,7 +72,7 @@ def mark_damaged(db: Transaction, places: Iterable[Place], damaged: bool) -> Non
 
 
 def mark_missing(db: Transaction, ids: Iterable[str]) -> None:
-    if rows := [Place(blob, NOWHERE, 0, 0)._asdict() | {"damaged": True} for blob in sorted(ids)]:
+    if rows := [BlobLocation(blob, NOWHERE, 0, 0)._asdict() | {"damaged": True} for blob in sorted(ids)]:
         db.connection().execute(_insert(db).on_conflict_do_nothing(), rows)
 
 
@@ -80,12 +80,12 @@ def packs(db: Transaction) -> dict[str, int]:
     return {pack: size for pack, size in db.execute(select(PackRow.id, PackRow.size))}  # noqa: C416
 
 
-def in_pack(db: Transaction, pack: str) -> list[Place]:
+def in_pack(db: Transaction, pack: str) -> list[BlobLocation]:
     query = PLACES.where(BlobRow.pack == pack).order_by(BlobRow.start)
-    return [Place(*row) for row in db.connection().execute(query)]
+    return [BlobLocation(*row) for row in db.connection().execute(query)]
 
 
-def add_pack(db: Transaction, size: int, places: Sequence[Place], replacing: Sequence[str]) -> None:
+def add_pack(db: Transaction, size: int, places: Sequence[BlobLocation], replacing: Sequence[str]) -> None:
     """Index a new pack, and remove the packs that it replaces."""
     db.add(PackRow(id=places[0].pack, size=size))
     for batch in _batches(replacing):
@@ -94,7 +94,7 @@ def add_pack(db: Transaction, size: int, places: Sequence[Place], replacing: Seq
     drop_packs(db, replacing)
 
 
-def add_places(db: Transaction, places: Iterable[Place]) -> None:
+def add_places(db: Transaction, places: Iterable[BlobLocation]) -> None:
     """Index blobs. A blob that is indexed already stays where it is, unless that copy is damaged."""
     insert = _insert(db)
     moved = {name: insert.excluded[name] for name in ("pack", "start", "length", "damaged")}

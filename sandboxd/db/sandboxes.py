@@ -76,7 +76,7 @@ def add(db: Transaction, row: SandboxRow, head: SnapshotRow | None) -> SandboxRo
     return row
 
 
-def advance(db: Transaction, /, row: SandboxRow, **values: object) -> SandboxRow:
+def update_row(db: Transaction, /, row: SandboxRow, **values: object) -> SandboxRow:
     """Update a row without changing its state. Fails if anyone has changed it since `row` was read."""
     assert not values.keys() & {"state", "container_state"}, "use a transition from lifecycle.states"
     return compare_and_set(db, row, values)
@@ -120,7 +120,7 @@ def commit(
 ) -> SandboxRow:
     """Add snapshots, and make `snapshot` the sandbox's head."""
     db.add_all([snapshot, *others])
-    return advance(db, row, head=snapshot.id, published=False, **values)
+    return update_row(db, row, head=snapshot.id, published=False, **values)
 
 
 def drop(db: Transaction, row: SandboxRow) -> None:

@@ -107,7 +107,7 @@ def relabel(db: Transaction, sandbox: SandboxRow, snapshot_id: str, label: str |
     change = update(SnapshotRow).where(SnapshotRow.id == snapshot_id).values(label=label)
     if not db.scalar(change.returning(SnapshotRow.id)):
         get(db, snapshot_id)  # raises NotFoundError
-    return sandboxes.advance(db, sandbox, published=False)
+    return sandboxes.update_row(db, sandbox, published=False)
 
 
 def drop(db: Transaction, sandbox: SandboxRow, snapshot_id: str) -> SandboxRow:

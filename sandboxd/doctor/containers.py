@@ -52,7 +52,7 @@ def _check_engine(api: docker.APIClient, engine: host.Host, config: Config) -> F
 
 def _check_limits(engine: host.Host) -> Finding:
     if missing := ", ".join(engine.unenforced_limits):
-        return Finding("limits", "warning", f"The engine cannot enforce {missing}.", host.DELEGATE)
+        return Finding("limits", "warning", f"The engine cannot enforce {missing}.", host.CGROUP_ADVICE)
     return Finding("limits", "ok", f"The engine enforces {', '.join(host.CONTROLLERS)}.")
 
 

@@ -40,7 +40,7 @@ async def record_engine(ctx: Context, row: SandboxRow) -> SandboxRow:
         return row
     await ctx.runtime.identify()
     error = None if waited else row.save_error
-    return await ctx.db(sandboxes.advance, row, engine=ctx.runtime.engine, save_error=error)
+    return await ctx.db(sandboxes.update_row, row, engine=ctx.runtime.engine, save_error=error)
 
 
 def other_engine(row: SandboxRow) -> ConflictError:

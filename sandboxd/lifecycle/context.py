@@ -12,7 +12,7 @@ from ..errors import SandboxdError, UnavailableError
 from ..models import Progress
 from ..network.gateway import Gateway
 from ..runtimes import Runtime
-from ..snapshots.maintenance import Report
+from ..snapshots.maintenance import ProgressCallback
 from ..snapshots.repository import Repository
 from ..tasks import TaskSet, shutting_down
 from ..threads import Check, Threads
@@ -64,7 +64,9 @@ class Context:
             detail = f"The store {self.repository.store.url} has not answered for {STORE_TIMEOUT} s."
             raise UnavailableError("store_unavailable", detail) from None
 
-    async def maintain(self, work: Callable[[Repository, Report], T], report: Report = lambda _: None) -> T:
+    async def maintain(
+        self, work: Callable[[Repository, ProgressCallback], T], report: ProgressCallback = lambda _: None
+    ) -> T:
         """Run a job on the whole store, one job at a time. If the caller leaves, it ends at its next step."""
         abandoned = False
 

@@ -66,7 +66,7 @@ class SeveralDaemons(Daemons):
         self._threads = Threads("lease", 2)
 
     async def start(self) -> None:
-        await self._threads(self._gc_barrier.turn_over)
+        await self._threads(self._gc_barrier.rotate_lock)
 
     async def join(self, place: str) -> None:
         await self._threads(self._lease.join, place)
@@ -76,7 +76,7 @@ class SeveralDaemons(Daemons):
             while True:  # on the event loop, so that a daemon whose loop hangs loses its lease
                 await asyncio.sleep(self._lease.seconds / 10)
                 await self._threads(self._lease.renew)  # during a long job, the next call makes no query
-                await self._threads(self._gc_barrier.turn_over)
+                await self._threads(self._gc_barrier.rotate_lock)
 
         async def listen() -> None:
             async for name in self._lease.announcements():

@@ -51,7 +51,7 @@ async def finish_deletion(ctx: Context, row: SandboxRow) -> None:
         await ctx.runtime.remove(row.container)
     await repository.threads(repository.delete, Manifest, await ctx.db(snapshots.drop_unlabelled, row.id))
     if elsewhere:  # the row keeps the container's name until the daemon runs against that engine again
-        await ctx.db(sandboxes.advance, row, published=True)
+        await ctx.db(sandboxes.update_row, row, published=True)
     elif await ctx.db(snapshots.labels, row.id):
         await ctx.db(states.finish_deletion, row)
     else:

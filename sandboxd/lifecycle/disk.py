@@ -7,7 +7,7 @@ from pathlib import Path
 from ..config import Config
 from ..errors import DiskFullError
 from ..runtimes import Runtime
-from ..snapshots.space import free_bytes, tend_ballast
+from ..snapshots.space import free_bytes, update_ballast
 from ..threads import Check
 
 TIMEOUT = 2
@@ -17,7 +17,7 @@ class Disks:
     def __init__(self, config: Config, store: Path | None, runtime: Runtime) -> None:
         self._min_free_mb, self._runtime = config.min_free_mb, runtime
         self._folders = [folder for folder in (config.data_dir, store) if folder]
-        self._ballasts = [Check("ballast", partial(tend_ballast, folder)) for folder in self._folders]
+        self._ballasts = [Check("ballast", partial(update_ballast, folder)) for folder in self._folders]
         self._free_bytes = cache(lambda folder: Check("free-space", partial(free_bytes, folder)))
 
     async def below_reserve(self) -> Path | None:
@@ -37,7 +37,7 @@ class Disks:
                 "so no sandbox can be created. `sandboxd store usage` shows what deleting others would free.",
             )
 
-    async def tend_ballasts(self) -> None:
+    async def update_ballasts(self) -> None:
         """Create or delete the ballast files, which hold space back for deleting when a disk is full."""
         for ballast in self._ballasts:
             with suppress(TimeoutError):

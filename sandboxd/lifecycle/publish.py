@@ -13,7 +13,7 @@ async def publish(ctx: Context, row: SandboxRow) -> SandboxRow:
     if row.published:
         return row
     await write_record(ctx, row)
-    return await ctx.db(sandboxes.advance, row, published=True)
+    return await ctx.db(sandboxes.update_row, row, published=True)
 
 
 async def write_record(ctx: Context, row: SandboxRow) -> None:

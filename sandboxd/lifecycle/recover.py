@@ -156,7 +156,7 @@ async def _take_over_if_orphaned(ctx: Context, row: SandboxRow, session: Session
     if ctx.sessions.is_reserved(row.name) or not ctx.sessions.is_full():
         ctx.sessions.reserve(row.name)
         try:
-            row = await ctx.db(sandboxes.advance, row, owner=ctx.daemons.id)
+            row = await ctx.db(sandboxes.update_row, row, owner=ctx.daemons.id)
             ctx.sessions.become_owner(session)
         finally:
             ctx.sessions.unreserve(row.name)
@@ -164,7 +164,7 @@ async def _take_over_if_orphaned(ctx: Context, row: SandboxRow, session: Session
         return row
     else:
         log.warning("%s: its owner is gone, and this daemon is at SANDBOXD_MAX_RUNNING", row.name)
-        row = await ctx.db(sandboxes.advance, row)
+        row = await ctx.db(sandboxes.update_row, row)
     session.orphaned = not session.is_owner
     # The old owner may only have stalled, and be about to seal the guest. This seal never takes effect, but
     # it tells the guest our newer generation, so the guest will refuse the old owner's seal.

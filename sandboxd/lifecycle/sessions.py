@@ -18,7 +18,7 @@ from ..link import Link, relay_failures
 from ..models import Settings
 from ..network import egress
 from ..network.gateway import Gateway
-from ..network.routes import Routes
+from ..network.outbound import Outbound
 from ..tasks import TaskSet, shutting_down
 from .daemons import Daemons
 from .settings import settings_of
@@ -37,7 +37,7 @@ class Session:
     name: str
     settings: Settings
     link: Link
-    routes: Routes
+    outbound: Outbound
     ports: dict[str, Any] = field(default_factory=dict)
     set_up: bool = False
     generation: int = -1
@@ -77,7 +77,7 @@ class Session:
     def update_from(self, row: SandboxRow) -> None:
         self.generation = row.generation
         self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
-        self.routes.update(self.settings.network, self.settings.secrets, row.secrets)
+        self.outbound.update(self.settings.network, self.settings.secrets, row.secrets)
 
     def note_saved(self, began: float, fingerprint: str | None) -> None:
         self.last_saved, self.save_seconds = began, time.monotonic() - began
@@ -131,8 +131,8 @@ class Sessions:
     def register(self, row: SandboxRow, link: Link) -> Session:
         """Add the session that `row` names, with its link."""
         assert row.session_id
-        routes = Routes(self._gateway, row.id)
-        session = Session(row.session_id, row.id, row.name, settings_of(row), link, routes)
+        outbound = Outbound(self._gateway, row.id)
+        session = Session(row.session_id, row.id, row.name, settings_of(row), link, outbound)
         self._sessions[row.name] = session
         session.update_from(row)
         if row.unsaved_since:  # so that restarting the daemon does not delay the next snapshot
@@ -149,7 +149,9 @@ class Sessions:
 
     def become_owner(self, session: Session) -> None:
         session.is_owner, name = True, session.name
-        self._tasks.background(f"proxy the connections of {name}", egress.serve(session.link, session.routes))
+        self._tasks.background(
+            f"proxy the connections of {name}", egress.serve(session.link, session.outbound)
+        )
         self._tasks.background(f"read the guest's log of {name}", relay_failures(session.link, name))
 
     def remove(self, name: str) -> None:

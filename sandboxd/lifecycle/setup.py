@@ -35,7 +35,7 @@ async def run_setup(ctx: Context, row: SandboxRow) -> SandboxRow:
             raise InvalidRequestError("setup_failed", detail)
     if session.settings.persistent:  # or a lost container would leave the sandbox without its set-up
         row = await save(ctx, row, session, "setup", "if_changed", sealed=False)
-    row = await ctx.db(sandboxes.advance, row, set_up=True, published=False)
+    row = await ctx.db(sandboxes.update_row, row, set_up=True, published=False)
     await configure(ctx.gateway, session.link, row, session.id)
     session.update_from(row)
     return await publish(ctx, row)

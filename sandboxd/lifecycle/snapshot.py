@@ -85,7 +85,7 @@ async def save(
             manifest = await write_manifest(ctx, row, captured, base, reason, began, keep_until=keep_until)
             row = await ctx.db(sandboxes.commit, row, manifest.row(label), **saved)
         else:
-            row = await ctx.db(sandboxes.advance, row, **saved)
+            row = await ctx.db(sandboxes.update_row, row, **saved)
     row = await publish(ctx, row)
     session.note_saved(started, captured.activity_fingerprint)
     return row

@@ -84,7 +84,7 @@ async def _stop_session(
             if not await _check_idle(session, if_idle_for):
                 return row
             row = await _save_before_killing(ctx, row, session, reason)
-        row = await ctx.db(sandboxes.advance, row)  # the seal is fenced by a generation of its own
+        row = await ctx.db(sandboxes.update_row, row)  # the seal is fenced by a generation of its own
         may_be_sealed = True
         if not await _seal(session, row, if_idle_for):
             return row

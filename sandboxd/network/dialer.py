@@ -23,7 +23,7 @@ from ..threads import Threads
 from .addresses import restricted_kind, unmap_ipv4
 from .authority import PEM
 from .policy import Destination, Target
-from .streams import BROKEN, Http
+from .streams import IO_ERRORS, Http
 
 CONNECT_SECONDS = 10
 
@@ -80,7 +80,7 @@ class Dialer:
                 await asyncio.wait_for(self._open_tunnel(stream, str(tunnel_to)), 3 * CONNECT_SECONDS)
         except BaseException as error:
             await stream.aclose()
-            if isinstance(error, BROKEN):
+            if isinstance(error, IO_ERRORS):
                 raise Unreachable("the upstream proxy gave no answer") from error
             raise
         return stream
@@ -95,7 +95,7 @@ class Dialer:
         except ssl.SSLCertVerificationError as error:
             advice = "An operator can add its authority with SANDBOXD_EGRESS_CA_FILE"
             raise Unreachable(f"its certificate is not trusted ({error.verify_message}). {advice}") from error
-        except BROKEN as error:
+        except IO_ERRORS as error:
             raise Unreachable("it did not complete a TLS handshake") from error
 
     async def _open_tunnel(self, stream: ByteStream, to: str) -> None:

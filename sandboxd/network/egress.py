@@ -14,9 +14,10 @@ from ..guest.protocol.wire import LinkLost
 from ..link import Link
 from ..link.streams import ChannelStream
 from ..models.destinations import host_name
+from ..tasks import cancel_and_wait
 from . import proxy
-from .routes import Routes
-from .streams import BROKEN, cancel
+from .outbound import Outbound
+from .streams import IO_ERRORS
 
 log = logging.getLogger(__name__)
 
@@ -30,33 +31,33 @@ class _Announced(BaseModel):
     host: Annotated[str, AfterValidator(host_name)] | None
 
 
-async def serve(link: Link, routes: Routes) -> None:
+async def serve(link: Link, outbound: Outbound) -> None:
     """Serve a guest's connections, at most MAX_CONNECTIONS at once, until its link closes."""
     tasks: set[asyncio.Task[None]] = set()
     try:
         with suppress(LinkLost, SandboxdError), link.channel("announce") as channel:
-            routes.on_notice = lambda text: channel.offer(text.encode())
+            outbound.on_notice = lambda text: channel.offer(text.encode())
             while (message := await channel.receive()) is not None:
                 while len(tasks) >= MAX_CONNECTIONS and link.is_open:
-                    routes.on_notice(f"A connection had to wait, since {MAX_CONNECTIONS} were open.")
+                    outbound.on_notice(f"A connection had to wait, since {MAX_CONNECTIONS} were open.")
                     await asyncio.wait(tasks, timeout=60, return_when=asyncio.FIRST_COMPLETED)
                 with suppress(ValidationError):
                     announced = _Announced.model_validate_json(message)
-                    task = asyncio.create_task(_carry(link, routes, announced))
+                    task = asyncio.create_task(_carry(link, outbound, announced))
                     tasks.add(task)
                     task.add_done_callback(tasks.discard)
     finally:
-        await cancel(*tasks)
+        await cancel_and_wait(*tasks)
 
 
-async def _carry(link: Link, routes: Routes, announced: _Announced) -> None:
+async def _carry(link: Link, outbound: Outbound, announced: _Announced) -> None:
     """Open a channel for one announced connection, and run the proxy on it."""
     try:
         with link.channel("carry", number=announced.number, window=TUNNEL_WINDOW) as channel:
             stream = ChannelStream(channel)
-            await proxy.serve(routes, stream, announced.host)
+            await proxy.serve(outbound, stream, announced.host)
             await stream.aclose()
-    except (*BROKEN, IncompleteRead, LinkLost):
+    except (*IO_ERRORS, IncompleteRead, LinkLost):
         pass  # either end may disconnect at any time
     except Exception as error:
         log.error("A connection out of a sandbox failed with %s", type(error))  # its text may hold a secret

@@ -9,9 +9,10 @@ import h11
 from anyio import EndOfStream
 from anyio.abc import ByteStream
 
+from ..tasks import cancel_and_wait
 from .dialer import Unreachable
 from .policy import Destination, Refused
-from .streams import BROKEN, Http, cancel, join
+from .streams import IO_ERRORS, Http, join
 
 ABANDONED_AFTER = 60  # seconds to wait for a response once the client has closed its side
 
@@ -98,7 +99,7 @@ async def _exchange(client: Http, server: Http, request: h11.Request) -> None:
         async for event in _message(client):
             try:
                 await server.send(event)
-            except BROKEN:
+            except IO_ERRORS:
                 return  # the server may have answered before reading the whole request
         try:
             client.state.receive_data(await client.stream.receive())
@@ -110,12 +111,12 @@ async def _exchange(client: Http, server: Http, request: h11.Request) -> None:
         try:
             async for event in _message(server):
                 await client.send(_for_client(event))
-        except BROKEN as error:
+        except IO_ERRORS as error:
             if client.state.our_state is not h11.SEND_RESPONSE:
                 raise
             raise Unreachable("it gave no answer in HTTP/1.1") from error
 
-    with suppress(*BROKEN):
+    with suppress(*IO_ERRORS):
         await server.send(request)
     uploading, downloading = asyncio.create_task(upload()), asyncio.create_task(download())
     try:
@@ -124,7 +125,7 @@ async def _exchange(client: Http, server: Http, request: h11.Request) -> None:
             uploading.result()
         await downloading
     finally:
-        await cancel(uploading, downloading)
+        await cancel_and_wait(uploading, downloading)
 
 
 async def _message(source: Http) -> AsyncIterator[object]:
@@ -158,4 +159,4 @@ async def _next_request(client: Http, server: Http | None) -> tuple[object, bool
     try:
         return await client.receive(), not hung_up.done()
     finally:
-        await cancel(hung_up)
+        await cancel_and_wait(hung_up)

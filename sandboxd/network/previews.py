@@ -14,7 +14,7 @@ from .keys import Keys
 KEY_NAME = "sandboxd_key"  # the name of both the query parameter and the cookie
 
 
-class Origin(NamedTuple):
+class PreviewOrigin(NamedTuple):
     """Identifies one exposed port. Each has a web origin of its own."""
 
     sandbox_id: str
@@ -34,10 +34,10 @@ class Previews:
         self.scheme = urlsplit(template).scheme
         domain = re.escape(str(urlsplit(template).hostname)[1:])
         self._host = re.compile(rf"(?i)([0-9]{{1,5}})-([0-9a-f]{{16}}){domain}\.?(:[0-9]+)?")
-        self._visits: dict[Channel, Origin] = {}
+        self._visits: dict[Channel, PreviewOrigin] = {}
 
     @contextmanager
-    def visited(self, origin: Origin, channel: Channel) -> Iterator[None]:
+    def track_visitor(self, origin: PreviewOrigin, channel: Channel) -> Iterator[None]:
         """Track a visitor's channel during this block, so that `revoke` can cut it off."""
         self._visits[channel] = origin
         try:
@@ -48,25 +48,27 @@ class Previews:
     def revoke(self, sandbox_id: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         """Cut off the visitors of each port that was closed, made private, or given a new key."""
         closed = {
-            Origin(sandbox_id, int(port)) for port in before if not still_admits(before[port], now.get(port))
+            PreviewOrigin(sandbox_id, int(port))
+            for port in before
+            if not still_admits(before[port], now.get(port))
         }
         for channel, visited in self._visits.items():
             if visited in closed:
                 channel.fail(Refusal("port_closed", "The preview was closed, or made private."))
 
-    def origin_of(self, host: str) -> Origin | None:
+    def origin_of(self, host: str) -> PreviewOrigin | None:
         """Return the port that a Host header names, or None if it is not a preview's host."""
         match = self._host.fullmatch(host)
-        return Origin(match[2].lower(), int(match[1])) if match else None
+        return PreviewOrigin(match[2].lower(), int(match[1])) if match else None
 
-    def url(self, origin: Origin) -> str:
+    def url(self, origin: PreviewOrigin) -> str:
         return self._template.replace("*", f"{origin.port}-{origin.sandbox_id}")
 
-    def key(self, origin: Origin, exposed: Mapping[str, Any]) -> str:
+    def key(self, origin: PreviewOrigin, exposed: Mapping[str, Any]) -> str:
         """Derive a private port's key. It changes with the nonce, when the port is exposed again."""
         return base64.urlsafe_b64encode(self._keys.derive("preview", *origin, exposed["nonce"])[:24]).decode()
 
-    def describe(self, origin: Origin, exposed: Mapping[str, Any]) -> Preview:
+    def describe(self, origin: PreviewOrigin, exposed: Mapping[str, Any]) -> Preview:
         url, key = self.url(origin), None if exposed["public"] else self.key(origin, exposed)
         link = f"{url}/?{KEY_NAME}={key}" if key else url
         return Preview(port=origin.port, url=url, public=not key, key=key, link=link)

@@ -14,44 +14,44 @@ from anyio.streams.tls import TLSStream
 from ..models.destinations import host_name, split_port
 from .dialer import Unreachable
 from .http_relay import Misdirected, Upstream, forwarded_headers, refuse, relay
+from .outbound import Outbound
 from .policy import Destination, Refused
-from .routes import Routes
-from .streams import BROKEN, Http, join
+from .streams import IO_ERRORS, Http, join
 
 URL = re.compile(rb"(?i)http://(?:[^/?#]*@)?([^/?#]*)([^#]*)")
 SOCKS_CONNECT, SOCKS_IPV4, SOCKS_DOMAIN = 1, 1, 3
 SOCKS_CODES = {Refused: 2, Unreachable: 4, Misdirected: 7}
 
 
-async def serve(routes: Routes, stream: ByteStream, host: str | None) -> None:
+async def serve(outbound: Outbound, stream: ByteStream, host: str | None) -> None:
     """Serve one connection from a program, detecting its protocol from the first byte.
 
     If `host` is set, the program does not know about the proxy: it dialled port 443 of that host directly.
     """
     if host:
         with suppress(Refused, Unreachable):
-            await _tunnel(routes, stream, Destination(host, 443), None)
+            await _tunnel(outbound, stream, Destination(host, 443), None)
     elif (first := await stream.receive())[:1] == b"\x05":
-        await _socks(routes, _prepend(first, stream))
+        await _socks(outbound, _prepend(first, stream))
     else:
-        await _http(routes, Http(h11.SERVER, stream, first))
+        await _http(outbound, Http(h11.SERVER, stream, first))
 
 
-async def _http(routes: Routes, client: Http) -> None:
+async def _http(outbound: Outbound, client: Http) -> None:
     """Serve a client of the HTTP proxy: forward plain requests, or open a tunnel for CONNECT."""
 
     @asynccontextmanager
     async def connect(destination: Destination) -> AsyncIterator[Upstream]:
-        async with routes.connect(destination, plain_http=True) as (stream, via_proxy):
+        async with outbound.connect(destination, plain_http=True) as (stream, via_proxy):
 
             def rewrite(request: h11.Request) -> h11.Request:
                 host, path = _split_url(request)
                 target = path if path[:1] == b"/" else b"/" + path
                 proxy_headers = []
                 if via_proxy:
-                    origin = f"http://{routes.dialer.apply_hosts(destination)}".removesuffix(":80")
+                    origin = f"http://{outbound.dialer.apply_hosts(destination)}".removesuffix(":80")
                     target = origin.encode() + target
-                    proxy_headers = routes.dialer.proxy_headers
+                    proxy_headers = outbound.dialer.proxy_headers
                 headers = forwarded_headers(request, [(b"Host", host), *proxy_headers])
                 return h11.Request(method=request.method, target=target, headers=headers)
 
@@ -68,7 +68,7 @@ async def _http(routes: Routes, client: Http) -> None:
             return await relay(client, request, _destination_of, connect)
         await client.receive()  # the end of the CONNECT request
         destination = _destination(request.target, 443)
-        await _tunnel(routes, _prepend(client.state.trailing_data[0], client.stream), destination, accept)
+        await _tunnel(outbound, _prepend(client.state.trailing_data[0], client.stream), destination, accept)
     except (h11.RemoteProtocolError, Misdirected) as error:
         if client.state.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             raise
@@ -77,7 +77,7 @@ async def _http(routes: Routes, client: Http) -> None:
         await refuse(client, destination, error)
 
 
-async def _socks(routes: Routes, stream: BufferedByteStream) -> None:
+async def _socks(outbound: Outbound, stream: BufferedByteStream) -> None:
     """Serve a SOCKS5 client (RFC 1928), with no authentication and only the command CONNECT."""
 
     async def reply(code: int = 0) -> None:
@@ -96,13 +96,16 @@ async def _socks(routes: Routes, stream: BufferedByteStream) -> None:
     try:
         if command != SOCKS_CONNECT:
             raise Misdirected("only TCP connections are carried")
-        await _tunnel(routes, stream, _destination(b"[%b]:%d" % (host, port), port), reply)
+        await _tunnel(outbound, stream, _destination(b"[%b]:%d" % (host, port), port), reply)
     except (Refused, Unreachable, Misdirected) as error:
         await reply(SOCKS_CODES[type(error)])
 
 
 async def _tunnel(
-    routes: Routes, client: ByteStream, destination: Destination, accept: Callable[[], Awaitable[None]] | None
+    outbound: Outbound,
+    client: ByteStream,
+    destination: Destination,
+    accept: Callable[[], Awaitable[None]] | None,
 ) -> None:
     """Connect to the destination, tell the client with `accept`, and carry the traffic.
 
@@ -110,10 +113,10 @@ async def _tunnel(
     Otherwise the bytes are copied unread.
     """
     async with AsyncExitStack() as stack:
-        server, _ = await stack.enter_async_context(routes.connect(destination))
+        server, _ = await stack.enter_async_context(outbound.connect(destination))
         if accept:
             await accept()
-        if not routes.secrets_for(destination):
+        if not outbound.secrets_for(destination):
             return await join(client, server)
         unused = [server]
 
@@ -121,20 +124,20 @@ async def _tunnel(
         async def connect(_: Destination) -> AsyncIterator[Upstream]:
             if not unused:
                 await stack.aclose()
-                unused.append((await stack.enter_async_context(routes.connect(destination)))[0])
-            with routes.report_failure(destination):
-                stream = await routes.dialer.start_tls(unused.pop(), destination.host)
-            yield Upstream(stream, lambda request: _with_secrets(routes, destination, request))
+                unused.append((await stack.enter_async_context(outbound.connect(destination)))[0])
+            with outbound.report_failure(destination):
+                stream = await outbound.dialer.start_tls(unused.pop(), destination.host)
+            yield Upstream(stream, lambda request: _with_secrets(outbound, destination, request))
 
-        context = routes.authority.context(destination.host)
+        context = outbound.authority.context(destination.host)
         inner = await TLSStream.wrap(client, server_side=True, ssl_context=context, standard_compatible=False)
         await relay(Http(h11.SERVER, inner), None, lambda request: destination, connect)
-    with suppress(*BROKEN):  # some clients treat a close without TLS shutdown as an attack
+    with suppress(*IO_ERRORS):  # some clients treat a close without TLS shutdown as an attack
         await asyncio.wait_for(inner.unwrap(), 1)
     return None
 
 
-def _with_secrets(routes: Routes, destination: Destination, request: h11.Request) -> h11.Request:
+def _with_secrets(outbound: Outbound, destination: Destination, request: h11.Request) -> h11.Request:
     """Add the secrets' headers to a request, unless that could reveal them to the sandbox.
 
     A request for another Host is refused. A server with many sites routes by Host, and one of those sites
@@ -145,7 +148,7 @@ def _with_secrets(routes: Routes, destination: Destination, request: h11.Request
         raise Misdirected(f"This connection has a secret, so it takes requests only for {destination.host}")
     if request.method.upper() in (b"TRACE", b"TRACK"):
         raise Misdirected("That method would send the secret back")
-    headers = forwarded_headers(request, routes.headers_for(destination))
+    headers = forwarded_headers(request, outbound.headers_for(destination))
     return h11.Request(method=request.method, target=request.target, headers=headers)
 
 

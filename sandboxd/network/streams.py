@@ -11,11 +11,13 @@ from anyio import BrokenResourceError, ClosedResourceError, EndOfStream
 from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
+from ..tasks import cancel_and_wait
+
 BLOCK = 256 << 10
 MAX_HEAD = 128 << 10
 HALF_CLOSED_SECONDS = 300
 
-BROKEN = (BrokenResourceError, ClosedResourceError, EndOfStream, OSError, ssl.SSLError, h11.ProtocolError)
+IO_ERRORS = (BrokenResourceError, ClosedResourceError, EndOfStream, OSError, ssl.SSLError, h11.ProtocolError)
 """The errors that mean that a connection has failed or ended."""
 
 
@@ -83,14 +85,7 @@ async def join(client: ByteStream, server: ByteStream) -> None:
     try:
         await asyncio.gather(*tasks)
     finally:
-        await cancel(*tasks)
-
-
-async def cancel(*tasks: asyncio.Task[Any]) -> None:
-    """Cancel tasks and wait for them to end, ignoring their errors."""
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(*tasks)
 
 
 async def _copy(source: ByteStream, target: ByteStream, activity: asyncio.Event) -> None:

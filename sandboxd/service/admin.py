@@ -15,7 +15,7 @@ from ..models import (
     UsageReport,
     VerificationReport,
 )
-from ..snapshots.maintenance import Report, collection, usage, verification
+from ..snapshots.maintenance import ProgressCallback, collection, usage, verification
 from .caller import Caller
 
 
@@ -50,15 +50,15 @@ async def search_audit(
     return await caller.authorize_operator().audit.search(since, cursor, limit, **equal)
 
 
-async def verify_store(caller: Caller, report: Report) -> VerificationReport:
+async def verify_store(caller: Caller, report: ProgressCallback) -> VerificationReport:
     return await caller.authorize_operator().maintain(verification.verify, report)
 
 
-async def collect_garbage(caller: Caller, report: Report, *, dry_run: bool) -> CollectionReport:
+async def collect_garbage(caller: Caller, report: ProgressCallback, *, dry_run: bool) -> CollectionReport:
     return await caller.authorize_operator().maintain(partial(collection.collect, dry_run=dry_run), report)
 
 
-async def store_usage(caller: Caller, report: Report) -> UsageReport:
+async def store_usage(caller: Caller, report: ProgressCallback) -> UsageReport:
     return await caller.authorize_operator().maintain(usage.usage, report)
 
 

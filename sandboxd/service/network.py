@@ -10,7 +10,7 @@ from ..errors import ConflictError, NotFoundError
 from ..lifecycle import Context
 from ..lifecycle.publish import publish
 from ..models import Connection, Page, Preview
-from ..network.previews import Origin
+from ..network.previews import PreviewOrigin
 from .caller import Caller
 from .dispatch import not_repeatable
 
@@ -61,7 +61,7 @@ async def close_port(caller: Caller, name: str, port: int) -> None:
 
 
 def _describe(ctx: Context, row: SandboxRow, port: int) -> Preview:
-    return ctx.gateway.previews.describe(Origin(row.id, port), row.ports[str(port)])
+    return ctx.gateway.previews.describe(PreviewOrigin(row.id, port), row.ports[str(port)])
 
 
 async def _change_ports(ctx: Context, name: str, edit: Callable[[Ports], Ports]) -> SandboxRow:
@@ -70,7 +70,7 @@ async def _change_ports(ctx: Context, name: str, edit: Callable[[Ports], Ports])
         before, after = row.ports, edit(row.ports)
         if after != before:
             await ctx.ping_store()
-            row = await ctx.db(sandboxes.advance, row, ports=after, published=False)
+            row = await ctx.db(sandboxes.update_row, row, ports=after, published=False)
             if session := ctx.sessions.get(name):
                 session.update_from(row)
             ctx.gateway.previews.revoke(row.id, before, after)

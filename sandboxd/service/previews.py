@@ -10,14 +10,14 @@ from ..guest.protocol.tunnel import TUNNEL_WINDOW
 from ..guest.protocol.wire import Channel, LinkLost
 from ..lifecycle import Context
 from ..link import Sealed
-from ..network.previews import Origin, still_admits
+from ..network.previews import PreviewOrigin, still_admits
 from .dispatch import ATTEMPTS, ensure_running, link_keeps_breaking
 
 # How many seconds to wait for the port to listen, in a sandbox with and without services.
 WAIT_FOR_SERVICE, WAIT_WITHOUT = 60, 5
 
 
-async def find(ctx: Context, origin: Origin) -> tuple[str, dict[str, Any]]:
+async def find(ctx: Context, origin: PreviewOrigin) -> tuple[str, dict[str, Any]]:
     """Return the sandbox's name, and how the port is exposed. A running sandbox costs no query."""
     live = next((session for session in ctx.sessions if session.sandbox_id == origin.sandbox_id), None)
     row = None if live else await ctx.db(sandboxes.by_id, origin.sandbox_id)
@@ -29,7 +29,13 @@ async def find(ctx: Context, origin: Origin) -> tuple[str, dict[str, Any]]:
 
 @asynccontextmanager
 async def connect(
-    ctx: Context, name: str, origin: Origin, exposed: Mapping[str, Any], first: bytes, *, read_only: bool
+    ctx: Context,
+    name: str,
+    origin: PreviewOrigin,
+    exposed: Mapping[str, Any],
+    first: bytes,
+    *,
+    read_only: bool,
 ) -> AsyncIterator[Channel]:
     """Wake the sandbox, wait for the port to listen, and give a channel to it.
 
@@ -47,7 +53,7 @@ async def connect(
             with (
                 session.in_use() as link,
                 link.channel("connect", port=origin.port, wait=wait, window=TUNNEL_WINDOW) as channel,
-                ctx.gateway.previews.visited(origin, channel),
+                ctx.gateway.previews.track_visitor(origin, channel),
             ):
                 if first:
                     await channel.send(first)

@@ -76,7 +76,7 @@ async def _apply(ctx: Context, row: SandboxRow, new: Settings, secrets: dict[str
     await ctx.ping_store()
     if row.container and limits_of(new) != limits_of(old):
         row = await _set_limits(ctx, row, limits_of(new))
-    row = await ctx.db(sandboxes.advance, row, settings=new.model_dump(), secrets=secrets, published=False)
+    row = await ctx.db(sandboxes.update_row, row, settings=new.model_dump(), secrets=secrets, published=False)
     if session := ctx.sessions.live(row.name):
         session.update_from(row)
         session.next_idle_check = 0

@@ -39,7 +39,7 @@ async def list_directory(
             single = browse.describe(*browse.get(trees, snapshot, path, follow=False))
             return Page(items=[single], next_cursor=None)
         last = from_cursor(cursor)
-        rest = list(islice((child for child in trees.in_order(entry) if child.name > last), limit + 1))
+        rest = list(islice((child for child in trees.iter_children(entry) if child.name > last), limit + 1))
         items = [browse.describe(f"{where}/{child.name}", child) for child in rest[:limit]]
         return Page(items=items, next_cursor=to_cursor(rest[limit - 1].name) if rest[limit:] else None)
 

@@ -24,7 +24,7 @@ def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
     repository = trees.repository
     ready: Iterable[Record] = ()
     for batch in _batches(_steps(trees, changes)):
-        reading = repository.ahead.submit(repository.read, [chunk for _, chunk, _ in batch if chunk])
+        reading = repository.read_ahead.submit(repository.read, [chunk for _, chunk, _ in batch if chunk])
         yield from ready
         chunks = reading.result()
         ready = [([*record, len(chunks[id])], chunks[id]) if id else (record, b"") for record, id, _ in batch]

@@ -35,7 +35,9 @@ def differences(
     def children(parent: Difference) -> Iterator[Difference]:
         differing = (
             Difference(f"{parent.path}/{name}", before, after)
-            for name, before, after in _paired(trees.in_order(parent.old), trees.in_order(parent.new))
+            for name, before, after in _paired(
+                trees.iter_children(parent.old), trees.iter_children(parent.new)
+            )
             if before != after and not skip(f"{parent.path}/{name}")
         )
         while batch := list(islice(differing, BATCH)):

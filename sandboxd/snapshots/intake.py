@@ -20,7 +20,7 @@ from .trees import Entry, Trees, write_content
 from .writer import Writer
 
 MAX_CHANGES = 2_000_000
-MAX_HELD = 512 << 20  # bytes of changed paths and their attributes, which stay in memory
+MAX_METADATA = 512 << 20  # bytes of changed paths and their attributes, which stay in memory
 MAX_CHUNKS = 4_000_000  # per file: about 1 TB
 MAX_XATTRS = 256 << 10  # bytes per file
 KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
@@ -66,7 +66,7 @@ class Intake:
                     self._put(_checked_path(record[1]), _checked_attributes(Attributes(*record[2:])))
                 else:
                     raise ValueError("a record is of an unknown kind")
-                if self._edits.count > MAX_CHANGES or self._held > MAX_HELD:
+                if self._edits.count > MAX_CHANGES or self._held > MAX_METADATA:
                     detail = f"{self._edits.count:,} changed paths are too many for a snapshot. Delete some."
                     raise TooLargeError("too_many_files", detail)
 

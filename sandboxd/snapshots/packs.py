@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import zstandard
 
-from ..db.index import Place
+from ..db.index import BlobLocation
 
 ROW = struct.Struct("!32sI")
 TRAILER = struct.Struct("!II8s")
@@ -48,7 +48,7 @@ def is_key(candidate: str) -> bool:
     return re.fullmatch(r"packs/([0-9a-f]{2})/\1[0-9a-f]{30}", candidate) is not None
 
 
-def frame(data: bytes, place: Place, start: int = 0) -> bytes:
+def frame(data: bytes, place: BlobLocation, start: int = 0) -> bytes:
     """Cut one blob's compressed frame out of `data`, which holds its pack from offset `start` on."""
     return data[place.start - start : place.start - start + place.length]
 
@@ -68,7 +68,7 @@ def decompress(frame: bytes, expected_id: str) -> bytes | None:
     return data if blob_id(data) == expected_id else None
 
 
-def build(frames: dict[str, bytes]) -> tuple[bytes, list[Place]]:
+def build(frames: dict[str, bytes]) -> tuple[bytes, list[BlobLocation]]:
     """Build a pack from compressed frames by blob id. Return its bytes and the place of each blob.
 
     The pack's id is random. If it were a hash, a capture could write the same pack again while garbage
@@ -80,7 +80,7 @@ def build(frames: dict[str, bytes]) -> tuple[bytes, list[Place]]:
     return b"".join([*frames.values(), table, trailer]), places
 
 
-def read_table(pack: str, tail: bytes, size: int) -> list[Place] | None:
+def read_table(pack: str, tail: bytes, size: int) -> list[BlobLocation] | None:
     """Parse the table in `tail`, the last bytes of a pack of `size` bytes.
 
     Returns None if the table is damaged, or if `tail` does not hold all of it.
@@ -95,7 +95,7 @@ def read_table(pack: str, tail: bytes, size: int) -> list[Place] | None:
     return places if sum(place.length for place in places) + len(table) + TRAILER.size == size else None
 
 
-def salvage(pack: str, data: bytes) -> list[Place]:
+def salvage(pack: str, data: bytes) -> list[BlobLocation]:
     """Find the blobs in a pack whose table is damaged.
 
     This works because a zstd frame marks its own start and end, and a blob's id is the hash of its content.
@@ -108,16 +108,16 @@ def salvage(pack: str, data: bytes) -> list[Place]:
                 digest.update(stream.decompress(part))
                 end += len(part) - len(stream.unused_data)
         if stream.eof:
-            places[digest.hexdigest()] = Place(digest.hexdigest(), pack, start, end - start)
+            places[digest.hexdigest()] = BlobLocation(digest.hexdigest(), pack, start, end - start)
         else:
             end = start + 1
     return list(places.values())
 
 
-def _places(pack: str, rows: Iterable[tuple[bytes, int]]) -> list[Place]:
+def _places(pack: str, rows: Iterable[tuple[bytes, int]]) -> list[BlobLocation]:
     """Compute where each blob starts from the rows of a pack's table."""
     places, start = [], 0
     for digest, length in rows:
-        places.append(Place(digest.hex(), pack, start, length))
+        places.append(BlobLocation(digest.hex(), pack, start, length))
         start += length
     return places

@@ -55,7 +55,7 @@ class CollectionsRecord(Stored):
     """The id of the database that ran the last collection."""
 
 
-class Record(Stored):
+class StoreRecord(Stored):
     """A kind of object of which the store has many, each under the key `folder/id`."""
 
     folder: ClassVar[str]
@@ -72,7 +72,7 @@ class Record(Stored):
         return []
 
 
-class Manifest(Record):
+class Manifest(StoreRecord):
     """Describes one snapshot. It never changes once it is written."""
 
     folder = "snapshots"
@@ -99,7 +99,7 @@ class Manifest(Record):
         return SnapshotRow(**self.model_dump(exclude={"format"}), label=label)
 
 
-class SandboxRecord(Record):
+class SandboxRecord(StoreRecord):
     """A sandbox's name, head and settings, rewritten at each change. With `deleted`, it is a tombstone."""
 
     folder = "sandboxes"
@@ -118,7 +118,7 @@ class SandboxRecord(Record):
     snapshot_labels: dict[str, str]
 
 
-class ImageRecord(Record):
+class ImageRecord(StoreRecord):
     """The files of an image, as read from an untouched container."""
 
     folder = "images"

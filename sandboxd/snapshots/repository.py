@@ -8,17 +8,17 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from ..db import Database, index
-from ..db.index import Place
+from ..db.index import BlobLocation
 from ..errors import ConflictError, ServerError, UnavailableError
 from ..threads import Executor, Threads
 from . import packs
 from .cache import PackCache
 from .gc_barrier import GcBarrier
-from .records import FORMAT, CollectionsRecord, InstallationRecord, Record, Stored, checksum_matches
+from .records import FORMAT, CollectionsRecord, InstallationRecord, Stored, StoreRecord, checksum_matches
 from .shared_gc_barrier import SharedGcBarrier
 from .stores import Store
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=StoreRecord)
 M = TypeVar("M", bound=Stored)
 
 INSTALLATION = "installation"
@@ -45,7 +45,7 @@ class Repository:
         self.threads = Threads("snapshots", 16)
         self.transfers = Executor(8, "transfers")  # work here must not wait for other work here
         self._lookups = Executor(32, "lookups")  # so that reading many records delays no transfer
-        self.ahead = Executor(16, "read-ahead")
+        self.read_ahead = Executor(16, "read-ahead")
         self.identity = InstallationRecord(id="")  # set by `pair`
 
     def read_identity(self) -> InstallationRecord | None:
@@ -75,7 +75,7 @@ class Repository:
             problem = "no longer belongs to this database. Is its disk mounted?"
         raise UnavailableError("store_unavailable", f"The store {self.store.url} {problem}")
 
-    def save(self, record: Record) -> None:
+    def save(self, record: StoreRecord) -> None:
         """Write a record, after claiming its trees so that a running garbage collection spares them."""
         self.gc_barrier.claim(trees=record.trees())
         self.store.put(record.key(record.id), record.encode())
@@ -95,12 +95,12 @@ class Repository:
 
         return self._lookups.map(load, record_ids)
 
-    def ids(self, kind: type[Record]) -> set[str]:
+    def ids(self, kind: type[StoreRecord]) -> set[str]:
         """List the ids of one kind of record, ignoring others' objects in a shared bucket or folder."""
         names = (key.partition("/")[2] for key, _ in self.store.list(kind.folder))
         return {name for name in names if re.fullmatch(kind.id_pattern, name)}
 
-    def delete(self, kind: type[Record], record_ids: Iterable[str]) -> None:
+    def delete(self, kind: type[StoreRecord], record_ids: Iterable[str]) -> None:
         list(self.transfers.map(self.store.delete, map(kind.key, record_ids)))
 
     def read(self, blob_ids: Iterable[str]) -> dict[str, bytes]:
@@ -109,7 +109,7 @@ class Repository:
         A blob that fails is looked up and read again, because the cached copy may be corrupt, or the blob may
         just have been repacked. Only a second failure in the same place counts as damage.
         """
-        wanted, blobs, failed = set(blob_ids), dict[str, bytes](), list[Place]()
+        wanted, blobs, failed = set(blob_ids), dict[str, bytes](), list[BlobLocation]()
         while wanted:
             places = self.db.run(index.locate, list(wanted))
             if missing := wanted - {place.id for place in places}:
@@ -130,7 +130,7 @@ class Repository:
     def read_one(self, blob_id: str) -> bytes:
         return self.read([blob_id])[blob_id]
 
-    def check_blobs(self, places: list[Place]) -> dict[Place, bytes]:
+    def check_blobs(self, places: list[BlobLocation]) -> dict[BlobLocation, bytes]:
         """Check blobs in the store itself, bypassing the cache, and record the result in the index.
 
         Returns the compressed frames of the blobs that are intact.
@@ -168,7 +168,7 @@ class Repository:
         if self.cache and pack_ids:
             self.cache.forget(*pack_ids)
 
-    def _read_run(self, run: list[Place]) -> dict[str, bytes]:
+    def _read_run(self, run: list[BlobLocation]) -> dict[str, bytes]:
         """Read neighbouring blobs of one pack with one request, and return those that are intact."""
         pack, start = run[0].pack, run[0].start
         length = run[-1].start + run[-1].length - start
@@ -181,7 +181,7 @@ class Repository:
         }
         return {blob_id: blob for blob_id, blob in blobs.items() if blob is not None}
 
-    def _damage(self, places: set[Place]) -> DamageError:
+    def _damage(self, places: set[BlobLocation]) -> DamageError:
         """Mark blobs as damaged and build the error, unless the store itself is unavailable."""
         self.ping()
         self.db.run(index.mark_damaged, places, True)
@@ -205,9 +205,9 @@ class Repository:
             raise DamageError(f"{key} cannot be read") from error
 
 
-def _runs(places: list[Place]) -> Iterator[list[Place]]:
+def _runs(places: list[BlobLocation]) -> Iterator[list[BlobLocation]]:
     """Group blobs that lie close together in one pack, so that each group takes one request."""
-    run: list[Place] = []
+    run: list[BlobLocation] = []
     for place in sorted(places, key=lambda place: (place.pack, place.start)):
         if run and (place.pack != run[-1].pack or place.start - run[-1].start - run[-1].length > MAX_GAP):
             yield run

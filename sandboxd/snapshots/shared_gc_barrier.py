@@ -10,14 +10,14 @@ from ..db import Database, claims
 from ..db.lease import Kind, Lease
 from .gc_barrier import GcBarrier, Job
 
-MOST_EARLIER = 8  # PostgreSQL has room for only so many locks, and a job can take hours
+MAX_EARLIER_LOCKS = 8  # PostgreSQL has room for only so many locks, and a job can take hours
 
 
 class SharedGcBarrier(GcBarrier):
     """A barrier that all daemons on one database share.
 
     Starting a job costs no query. Instead, each daemon always holds a lock that stands for its running jobs,
-    and replaces it regularly with `turn_over`. A collection waits for the locks that were held when it began.
+    and replaces it regularly with `rotate_lock`. A collection waits for the locks held when it began.
     """
 
     def __init__(self, db: Database, lease: Lease) -> None:
@@ -26,9 +26,9 @@ class SharedGcBarrier(GcBarrier):
         self._current: int | None = None
         self._earlier: dict[int, set[threading.Event]] = {}
 
-    def turn_over(self) -> None:
+    def rotate_lock(self) -> None:
         """Take a new lock for future jobs, and release each earlier lock whose jobs have all ended."""
-        if len(self._earlier) < MOST_EARLIER:
+        if len(self._earlier) < MAX_EARLIER_LOCKS:
             key = secrets.randbits(31)
             self._lease.lock(Kind.JOBS, key)
             if self._current is not None:

@@ -25,7 +25,7 @@ def check_room(folder: Path | None, size: int) -> None:
         raise DiskFullError("disk_full", f"The disk of {folder} is full. {advice}")
 
 
-def tend_ballast(folder: Path | None, *, only_release: bool = False) -> None:
+def update_ballast(folder: Path | None, *, only_release: bool = False) -> None:
     """Create a ballast file while the disk has room, and delete it when the disk is nearly full.
 
     Other programs can fill the disk to its last byte. Deleting the ballast then makes room to clean up.

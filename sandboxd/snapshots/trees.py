@@ -92,7 +92,7 @@ class Trees:
         """Return a directory's entries in order of name, or no entries if `entry` is not a directory."""
         return self.entries(entry.content) if entry and entry.is_dir and entry.content else {}
 
-    def in_order(self, entry: Entry | None) -> Iterator[Entry]:
+    def iter_children(self, entry: Entry | None) -> Iterator[Entry]:
         """Yield a directory's entries in order of name, reading its pages only as they are reached."""
         if not (entry and entry.is_dir and entry.content):
             return

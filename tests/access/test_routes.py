@@ -29,7 +29,10 @@ def routes():
     from sandboxd.dashboard import add_console
     from sandboxd.web import BrowserAuth
 
-    add_console(app := create_app(mock.MagicMock(), "token", door := BrowserAuth("console", "token")), door)
+    add_console(
+        app := create_app(mock.MagicMock(), "token", browser_auth := BrowserAuth("console", "token")),
+        browser_auth,
+    )
     found = []
     for methods, _, route in permissions.RouteTable(app.routes).routes:
         if route.path not in OPEN:

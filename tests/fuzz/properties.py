@@ -59,7 +59,7 @@ async def _outcome(channel):
 class _Blobs(dict):
     """Stands in for both the writer and the repository, which need a database."""
 
-    ahead = ThreadPoolExecutor(1)
+    read_ahead = ThreadPoolExecutor(1)
 
     def add(self, data):
         self[blob := packs.blob_id(data)] = data

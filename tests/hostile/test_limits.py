@@ -58,7 +58,7 @@ def test_the_table_is_true():
         "Terminals": terminals.MAX_TERMINALS,
         "Exposed ports": network.MAX_PORTS,
         "Changed paths in one snapshot": intake.MAX_CHANGES,
-        "Their names and attributes": intake.MAX_HELD,
+        "Their names and attributes": intake.MAX_METADATA,
         "Their bytes, beyond `disk_mb`": snapshot.MAX_EXCESS_MB << 20,
         "Data in one file": intake.MAX_CHUNKS * changes.CHUNK >> 30 << 30,
         "Extended attributes of one file": intake.MAX_XATTRS,

@@ -58,7 +58,7 @@ def late_at(daemon, step, naming, path, **body):
 
     After the block it takes that step, not knowing of the loss, and answers the request. Then it is killed.
     """
-    with ThreadPoolExecutor() as pool, daemon.at("SharedGcBarrier.turn_over", "wait") as heartbeat:
+    with ThreadPoolExecutor() as pool, daemon.at("SharedGcBarrier.rotate_lock", "wait") as heartbeat:
         try:
             with daemon.at(step, "wait", naming) as gate:
                 request = pool.submit(daemon.http.post, f"sandboxes/a/{path}", json=body)

@@ -8,9 +8,9 @@ from unittest import mock
 import pytest
 from anyio import EndOfStream
 
-from sandboxd.cli.commands.serve import allow_many_files
+from sandboxd.cli.commands.serve import raise_open_file_limit
 from sandboxd.models import Network
-from sandboxd.network import routes, streams
+from sandboxd.network import outbound, streams
 from sandboxd.network.policy import Destination
 
 
@@ -22,15 +22,15 @@ def test_slow_lookups_of_one_sandbox_leave_threads_for_the_rest():
     async def look_up():
         gateway = mock.Mock()
         gateway.dialer.resolve = mock.AsyncMock(side_effect=for_ever)
-        sandbox_routes = routes.Routes(gateway, "id")
-        sandbox_routes.update(Network(), {}, {})
-        connections = [sandbox_routes.connect(Destination("slow.test", 443)) for _ in range(100)]
+        way_out = outbound.Outbound(gateway, "id")
+        way_out.update(Network(), {}, {})
+        connections = [way_out.connect(Destination("slow.test", 443)) for _ in range(100)]
         tasks = [asyncio.create_task(connection.__aenter__()) for connection in connections]
         await asyncio.sleep(0)
         await streams.cancel(*tasks)
         return gateway.dialer.resolve.call_count
 
-    assert asyncio.run(look_up()) == routes.MAX_LOOKUPS
+    assert asyncio.run(look_up()) == outbound.MAX_LOOKUPS
 
 
 def test_a_tunnel_whose_program_left_does_not_wait_for_ever_on_a_silent_server(monkeypatch):
@@ -45,7 +45,7 @@ def test_the_daemon_is_not_held_to_the_usual_1024_descriptors():
     before = _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
     try:
-        allow_many_files()
+        raise_open_file_limit()
         assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= min(hard, 10240)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)

@@ -161,7 +161,7 @@ def test_a_call_rides_out_a_restart(new_daemon):
 
 @pytest.mark.slow
 def test_a_shutdown_tells_a_stream_how_to_go_on(new_daemon, monkeypatch):
-    monkeypatch.setattr("sandboxd.client.transport.PATIENT_RETRIES", 1)  # the daemon does not come back
+    monkeypatch.setattr("sandboxd.client.transport.RESTART_RETRIES", 1)  # the daemon does not come back
     daemon = new_daemon().start()
     events = daemon.client.sandbox("a").stream("sleep 100", id="long")
     next(events)

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from sandboxd import Client, InvalidRequestError, ServerError, models
-from sandboxd.client.methods import reply
+from sandboxd.client.methods import parse_as
 from sandboxd.link import parse
 from sandboxd.models.base import Reply
 
@@ -54,7 +54,7 @@ def test_every_list_in_a_reply_is_open():
     closed = set()
     for model, field in {found for each in replies for found in lists_in(each)}:
         try:
-            reply(model)(httpx2.Response(200, json={field: "new"}))
+            parse_as(model)(httpx2.Response(200, json={field: "new"}))
         except ValidationError as error:
             closed |= {f"{model.__name__}.{field}" for each in error.errors() if each["loc"][:1] == (field,)}
     # The client chooses the encoding itself, and skips events of a type that it does not know.

@@ -10,7 +10,7 @@ from sqlalchemy import text
 from sandboxd.db import Database
 from sandboxd.db.lease import Kind, LeaseLostError
 from sandboxd.lifecycle.daemons import SeveralDaemons
-from sandboxd.snapshots.shared_gc_barrier import MOST_EARLIER, SharedGcBarrier
+from sandboxd.snapshots.shared_gc_barrier import MAX_EARLIER_LOCKS, SharedGcBarrier
 from tests.support.daemon import wait_for
 
 
@@ -39,8 +39,8 @@ def test_a_lease_outlasts_a_long_job(join):
     db = join(1)
     barrier = SharedGcBarrier(db, db.lease)
     with barrier.job(), suppress(TimeoutError):
-        for _ in range(MOST_EARLIER + 1):
-            barrier.turn_over()
+        for _ in range(MAX_EARLIER_LOCKS + 1):
+            barrier.rotate_lock()
         asyncio.run(asyncio.wait_for(SeveralDaemons(db.lease, barrier).run(lambda name: None), 1.3))
     assert db.lease.is_held()
 
@@ -73,15 +73,15 @@ def test_a_collection_waits_for_the_jobs_of_others_and_sees_what_they_claim(join
     one, other = join(), join()
     one.migrate()
     collector, worker = SharedGcBarrier(one, one.lease), SharedGcBarrier(other, other.lease)
-    worker.turn_over()
+    worker.rotate_lock()
     worker.claim(blobs=["early"])
     with collector.record():
         with worker.job():
             [job] = collector.jobs()
-            worker.turn_over()
+            worker.rotate_lock()
             assert not job.wait(0)
         with worker.job():  # one that began later holds nothing up
-            worker.turn_over()
+            worker.rotate_lock()
             assert job.wait(0)
             worker.claim(blobs=["both"])
             worker.claim(trees=["both"])

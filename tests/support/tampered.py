@@ -33,7 +33,7 @@ STEPS = {
     Link: "call",
     Repository: "save",
     Sessions: "with_lock",
-    SharedGcBarrier: "turn_over",
+    SharedGcBarrier: "rotate_lock",
 }
 STORE = os.path.join(os.environ["SANDBOXD_DATA_DIR"], "store")
 

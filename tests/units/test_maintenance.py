@@ -63,7 +63,7 @@ def repository(connect):
 
 
 def change(repository, *, deleted=False):
-    row = repository.db.run(sandboxes.advance, repository.db.run(sandboxes.by_id, BOX))
+    row = repository.db.run(sandboxes.update_row, repository.db.run(sandboxes.by_id, BOX))
     same = {
         name: getattr(row, name) for name in ("id", "name", "generation", "created_at", "head", "settings")
     }
@@ -149,7 +149,7 @@ def test_a_recovery_can_be_undone_until_its_database_changes_something(repositor
 
     recover(other := connect("other"), quiet)
     for _ in range(5):  # so that generations alone would not tell
-        repository.db.run(sandboxes.advance, repository.db.run(sandboxes.by_id, BOX))
+        repository.db.run(sandboxes.update_row, repository.db.run(sandboxes.by_id, BOX))
     pair(other)
     change(other)
     with fails(ConflictError, "store_mismatch", "has changed 'box'"):

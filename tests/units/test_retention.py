@@ -65,7 +65,7 @@ def test_a_head_that_is_committed_meanwhile_never_expires(tmp_path, monkeypatch,
 
     def read_then_commit(transaction):
         found = read(transaction)
-        db.run(sandboxes.advance, db.run(sandboxes.commit, row, snapshot("new")), published=True)
+        db.run(sandboxes.update_row, db.run(sandboxes.commit, row, snapshot("new")), published=True)
         return found
 
     monkeypatch.setattr(after, "everything", read_then_commit)

@@ -7,8 +7,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ...errors import PermissionDeniedError, ServerError, UnauthorizedError
 from ...lifecycle import Context
 from ...models import Grant
-from ...network.previews import Origin
-from ...network.streams import BROKEN
+from ...network.previews import PreviewOrigin
+from ...network.streams import IO_ERRORS
 from ...service import Caller, previews
 from ..middleware.token_expiry import until_token_ends
 from ..problems import EXPECTED_ERRORS, problem
@@ -34,12 +34,12 @@ class PreviewMiddleware:
 
         try:
             await self._serve(origin, scope, receive, watched)
-        except (*EXPECTED_ERRORS, *BROKEN) as error:
+        except (*EXPECTED_ERRORS, *IO_ERRORS) as error:
             if not begun:  # otherwise the visitor sees a response that breaks off
                 await _failure(origin, error)(scope, receive, send)
         return None
 
-    async def _serve(self, origin: Origin, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, origin: PreviewOrigin, scope: Scope, receive: Receive, send: Send) -> None:
         ctx = self._ctx
         ctx.check_ready()
         name, exposed = await previews.find(ctx, origin)
@@ -68,7 +68,7 @@ class PreviewMiddleware:
         await proxy(self._ctx, name, visit, receive, send)
 
 
-def _failure(origin: Origin, error: BaseException) -> PlainTextResponse:
+def _failure(origin: PreviewOrigin, error: BaseException) -> PlainTextResponse:
     if not isinstance(error, EXPECTED_ERRORS):
         error = ServerError("no_answer", f"The program on port {origin.port} gave no answer in HTTP.")
         error.status = 502

@@ -10,7 +10,7 @@ from starlette.types import Scope
 
 from ...access import TOKEN_FORM
 from ...errors import PermissionDeniedError, UnauthorizedError
-from ...network.previews import KEY_NAME, Origin, Previews
+from ...network.previews import KEY_NAME, PreviewOrigin, Previews
 
 KEY_HEADER = b"sandboxd-key"
 COOKIE_SECONDS = 365 * 24 * 3600
@@ -21,7 +21,7 @@ class Visit:
     """A request to a preview. `target` and `headers` are what the sandbox gets."""
 
     def __init__(
-        self, scope: Scope, previews: Previews, origin: Origin, exposed: Mapping[str, Any], token: str
+        self, scope: Scope, previews: Previews, origin: PreviewOrigin, exposed: Mapping[str, Any], token: str
     ) -> None:
         self.scope, self.origin = scope, origin
         self.read_only = scope.get("method", "GET") in ("GET", "HEAD", "OPTIONS")

@@ -10,8 +10,9 @@ from starlette.types import Receive, Send
 
 from ...lifecycle import Context
 from ...link.streams import ChannelStream
-from ...network.streams import BROKEN, MAX_HEAD, Http, cancel
+from ...network.streams import IO_ERRORS, MAX_HEAD, Http
 from ...service import previews
+from ...tasks import cancel_and_wait
 from .auth import Visit
 
 HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"upgrade", b"expect", b"http2-settings"}
@@ -37,7 +38,7 @@ async def proxy_request(ctx: Context, name: str, visit: Visit, receive: Receive,
             if message["body"] or b"transfer-encoding" in dict(headers):
                 app = await connected
                 async with asyncio.timeout(STALL_SECONDS):
-                    with suppress(*BROKEN):  # the program may have answered without reading it all
+                    with suppress(*IO_ERRORS):  # the program may have answered without reading it all
                         if message["body"]:
                             await app.send(h11.Data(data=message["body"]))
                         if not message["more_body"]:
@@ -58,7 +59,7 @@ async def proxy_request(ctx: Context, name: str, visit: Visit, receive: Receive,
         await asyncio.wait([uploading, downloading], return_when=asyncio.FIRST_COMPLETED)
         (downloading if downloading.done() else uploading).result()
     finally:
-        await cancel(uploading, downloading)
+        await cancel_and_wait(uploading, downloading)
 
 
 async def _forward_response(app: Http, send: Send) -> None:

@@ -12,8 +12,8 @@ from websockets.frames import EXTERNAL_CLOSE_CODES
 
 from ...guest.protocol.tunnel import splice
 from ...lifecycle import Context
-from ...network.streams import cancel
 from ...service import previews
+from ...tasks import cancel_and_wait
 from .auth import Visit
 from .http import STALL_SECONDS, check_response
 
@@ -48,7 +48,7 @@ async def proxy_websocket(ctx: Context, name: str, visit: Visit, receive: Receiv
             except (InvalidHandshake, InvalidURI, ValueError) as error:
                 raise ConnectionError from error
             finally:
-                await cancel(tunnel)
+                await cancel_and_wait(tunnel)
 
 
 def _open(visit: Visit, connection: socket.socket) -> connect:
@@ -93,7 +93,7 @@ async def _relay(app: ClientConnection, receive: Receive, send: Send) -> None:
     finally:
         if app.transport.get_write_buffer_size():  # a closing frame would wait behind that for ever
             app.transport.abort()
-        await cancel(*tasks)
+        await cancel_and_wait(*tasks)
 
 
 def _forwarded_headers(headers: Headers) -> list[tuple[bytes, bytes]]:

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from ...errors import InvalidRequestError
 from ...models import Name, Page, TerminalInfo, TerminalRequest, TerminalSize
-from ...network.streams import cancel
 from ...service import terminals
+from ...tasks import cancel_and_wait
 from ..middleware.permissions import reads, uses
 from ..problems import EXPECTED_ERRORS, problem, problem_response
 from .parameters import CurrentCaller, Offset, SandboxName
@@ -72,7 +72,7 @@ async def attach_terminal(
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await cancel(*tasks)
+            await cancel_and_wait(*tasks)
     with suppress(WebSocketDisconnect, RuntimeError):  # the client may have left
         try:
             done.pop().result()

@@ -51,7 +51,7 @@ def serve(**flags: Any) -> None:
         signal.signal(number, _exit_on_signal)
     config = load_config(**flags)
     logs.start(config.log_format, config.log_level)
-    allow_many_files()
+    raise_open_file_limit()
     from ... import daemon  # after the settings are checked, since it is slow to load
     from ...db.lease import LeaseLostError
 
@@ -83,7 +83,7 @@ def _restart_on(kind: type[Exception]) -> Iterator[None]:
         os.execv(sys.executable, [sys.executable, "-m", "sandboxd", *sys.argv[1:]])
 
 
-def allow_many_files() -> None:
+def raise_open_file_limit() -> None:
     """Raise the limit on open files.
 
     At the usual 1,024, the connections of four sandboxes would leave no descriptors for the API or the store.

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ...errors import NotFoundError
 from ...installation import connect, open_installation
 from ...models import CollectionReport, RecoveryReport, UsageReport, VerificationReport
-from ...snapshots.maintenance import Report
+from ...snapshots.maintenance import ProgressCallback
 from ...snapshots.maintenance.collection import collect
 from ...snapshots.maintenance.recovery import recover
 from ...snapshots.maintenance.usage import usage
@@ -22,19 +22,19 @@ class DirectStore:
     def __init__(self, data_dir: str | None, database_url: str | None, store_url: str | None) -> None:
         self.config = load_config(data_dir=data_dir, database_url=database_url, store_url=store_url)
 
-    def verify_store(self, *, on_progress: Report) -> VerificationReport:
+    def verify_store(self, *, on_progress: ProgressCallback) -> VerificationReport:
         with self._paired() as repository:
             return verify(repository, on_progress)
 
-    def collect_garbage(self, *, dry_run: bool, on_progress: Report) -> CollectionReport:
+    def collect_garbage(self, *, dry_run: bool, on_progress: ProgressCallback) -> CollectionReport:
         with self._paired() as repository:
             return collect(repository, on_progress, dry_run=dry_run)
 
-    def store_usage(self, *, on_progress: Report) -> UsageReport:
+    def store_usage(self, *, on_progress: ProgressCallback) -> UsageReport:
         with self._paired() as repository:
             return usage(repository, on_progress)
 
-    def recover(self, *, on_progress: Report) -> RecoveryReport:
+    def recover(self, *, on_progress: ProgressCallback) -> RecoveryReport:
         with open_installation(self.config) as repository:
             connect(repository)
             return recover(repository, on_progress)

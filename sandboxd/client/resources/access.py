@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ...models import AuditEntry, Grant, NewToken, Page, TokenInfo, check_name
-from ..methods import call, json_request, no_content, paged, reply
+from ..methods import call, json_request, no_content, paged, parse_as
 from ..transport import Call, Request
 
 
@@ -12,7 +12,7 @@ class AccessMethods:
     @call
     def whoami(self) -> Call[Grant]:
         """Return what this client's token grants."""
-        return Call(Request("GET", "/whoami"), reply(Grant))
+        return Call(Request("GET", "/whoami"), parse_as(Grant))
 
     @call
     def create_token(
@@ -28,17 +28,17 @@ class AccessMethods:
         `sandboxes` are names, or patterns such as `ci-*`. `expires_in` is in seconds, and None means never.
         """
         body = {"name": name, "sandboxes": sandboxes, "read_only": read_only, "expires_in": expires_in}
-        return Call(json_request("POST", "/tokens", body, idempotent=False), reply(NewToken))
+        return Call(json_request("POST", "/tokens", body, idempotent=False), parse_as(NewToken))
 
     @paged
     def tokens(self) -> Call[Page[TokenInfo]]:
         """Iterate over the tokens, including expired ones, newest first."""
-        return Call(Request("GET", "/tokens"), reply(Page[TokenInfo]))
+        return Call(Request("GET", "/tokens"), parse_as(Page[TokenInfo]))
 
     @call
     def token(self, name: str) -> Call[TokenInfo]:
         """Return what the token with this name grants, without its value."""
-        return Call(Request("GET", _token_path(name)), reply(TokenInfo))
+        return Call(Request("GET", _token_path(name)), parse_as(TokenInfo))
 
     @call
     def expire_token(self, name: str, *, expires_in: float | None = 0) -> Call[TokenInfo]:
@@ -46,7 +46,7 @@ class AccessMethods:
 
         This can also give an expired token more time.
         """
-        return Call(json_request("PATCH", _token_path(name), {"expires_in": expires_in}), reply(TokenInfo))
+        return Call(json_request("PATCH", _token_path(name), {"expires_in": expires_in}), parse_as(TokenInfo))
 
     @call
     def revoke_token(self, name: str) -> Call[None]:
@@ -65,7 +65,7 @@ class AccessMethods:
         """Iterate over who changed what, newest first. A `since` without a time zone is local time."""
         start = since and since.astimezone().isoformat()
         params = {"sandbox": sandbox, "token": token, "action": action, "since": start}
-        return Call(Request("GET", "/audit", params), reply(Page[AuditEntry]))
+        return Call(Request("GET", "/audit", params), parse_as(Page[AuditEntry]))
 
 
 def _token_path(name: str) -> str:

@@ -27,7 +27,7 @@ from ..methods import (
     json_request,
     no_content,
     paged,
-    reply,
+    parse_as,
     stepwise,
     streamed,
 )
@@ -63,7 +63,7 @@ class CommandMethods:
         """
         if isinstance(stdin := options.get("stdin"), str | bytes) and len(stdin) > MAX_INLINE_STDIN:
             return (yield from self._exec_with_large_stdin(command, {**options}))
-        result: ExecResult = yield Call(self._exec_request(command, {**options}), reply(ExecResult))
+        result: ExecResult = yield Call(self._exec_request(command, {**options}), parse_as(ExecResult))
         return result
 
     @streamed
@@ -82,7 +82,7 @@ class CommandMethods:
     @call
     def spawn(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Call[CommandInfo]:
         """Start a command in the background, with no timeout unless one is given."""
-        return Call(self._exec_request(command, {**options, "background": True}), reply(CommandInfo))
+        return Call(self._exec_request(command, {**options, "background": True}), parse_as(CommandInfo))
 
     @call
     def command(self, id: str, *, encoding: Encoding = "utf-8", wake: bool = True) -> Call[CommandInfo]:
@@ -91,14 +91,14 @@ class CommandMethods:
         With `wake=False`, this does not start the sandbox or reset its idle timer.
         """
         request = Request("GET", self._command_path(id), {"encoding": encoding, "wake": wake})
-        return Call(request, reply(CommandInfo))
+        return Call(request, parse_as(CommandInfo))
 
     @call
     def signal(self, id: str, signal: str | Signals = "SIGTERM") -> Call[CommandInfo]:
         """Send a signal to a command and all processes that it started."""
         body = {"signal": signal.name if isinstance(signal, Signals) else signal}
         request = json_request("POST", f"{self._command_path(id)}/signal", body, idempotent=False)
-        return Call(request, reply(CommandInfo))
+        return Call(request, parse_as(CommandInfo))
 
     @call
     def write_stdin(
@@ -117,7 +117,7 @@ class CommandMethods:
     ) -> Call[Page[CommandSummary]]:
         """Iterate over the commands of the last day, newest first."""
         params = {"state": state, "background": background, "wake": wake}
-        return Call(Request("GET", f"{self._path}/commands", params), reply(Page[CommandSummary]))
+        return Call(Request("GET", f"{self._path}/commands", params), parse_as(Page[CommandSummary]))
 
     @call
     def wait(
@@ -169,7 +169,7 @@ class CommandMethods:
         data, close = as_content(stdin), not body.get("keep_stdin_open")
         body.setdefault("timeout", ExecRequest.model_fields["timeout"].default)
         body |= {"background": True, "keep_stdin_open": True}
-        info: CommandInfo = yield Call(self._exec_request(command, body), reply(CommandInfo))
+        info: CommandInfo = yield Call(self._exec_request(command, body), parse_as(CommandInfo))
         try:
             yield self._write_stdin(info.id, data, close, 0)
         except SandboxdError as error:
@@ -189,7 +189,7 @@ class CommandMethods:
     def _wait(self, id: str, timeout: float | None, encoding: Encoding) -> Call[CommandInfo]:
         params = {"timeout": timeout, "encoding": encoding}
         request = Request("GET", f"{self._command_path(id)}/wait", params, survives_restart=True)
-        return Call(request, reply(CommandInfo))
+        return Call(request, parse_as(CommandInfo))
 
     def _command_path(self, id: str) -> str:
         return f"{self._path}/commands/{check_name(id, 'command id')}"

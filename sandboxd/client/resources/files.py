@@ -2,7 +2,7 @@
 
 from ...errors import InvalidRequestError
 from ...models import FileInfo, Page, WrittenFile
-from ..methods import Data, as_content, call, json_request, no_content, paged, raw_parts, reply, streamed
+from ..methods import Data, as_content, call, json_request, no_content, paged, parse_as, raw_parts, streamed
 from ..transport import Call, Request, Stream
 
 
@@ -29,7 +29,7 @@ class FileMethods:
         """
         request = self._file_request("PUT", path=path, user=user, mode=_octal(mode))
         request.content = as_content(data)
-        return Call(request, reply(WrittenFile))
+        return Call(request, parse_as(WrittenFile))
 
     @call
     def delete_file(self, path: str, *, recursive: bool = False, user: str | None = None) -> Call[None]:
@@ -39,24 +39,28 @@ class FileMethods:
     @paged
     def list_files(self, path: str = ".", *, user: str | None = None) -> Call[Page[FileInfo]]:
         """Iterate over a directory's entries, sorted by name."""
-        return Call(self._file_request("GET", "/list", path=path, user=user), reply(Page[FileInfo]))
+        return Call(self._file_request("GET", "/list", path=path, user=user), parse_as(Page[FileInfo]))
 
     @call
     def stat(self, path: str, *, follow: bool = False, user: str | None = None) -> Call[FileInfo]:
         """Return a path's type, mode, owner and size. With `follow`, describe a symbolic link's target."""
-        return Call(self._file_request("GET", "/stat", path=path, follow=follow, user=user), reply(FileInfo))
+        return Call(
+            self._file_request("GET", "/stat", path=path, follow=follow, user=user), parse_as(FileInfo)
+        )
 
     @call
     def mkdir(self, path: str, *, mode: int | None = None, user: str | None = None) -> Call[FileInfo]:
         """Create a directory, and any missing parents. It is not an error if the directory exists."""
         body = {"path": path, "mode": _octal(mode), "user": user}
-        return Call(json_request("POST", f"{self._path}/files/mkdir", body), reply(FileInfo))
+        return Call(json_request("POST", f"{self._path}/files/mkdir", body), parse_as(FileInfo))
 
     @call
     def move(self, path: str, to: str, *, replace: bool = False, user: str | None = None) -> Call[FileInfo]:
         """Move or rename a file or a directory. `to` is the full new path, which `replace` may overwrite."""
         body = {"path": path, "to": to, "replace": replace, "user": user}
-        return Call(json_request("POST", f"{self._path}/files/move", body, idempotent=False), reply(FileInfo))
+        return Call(
+            json_request("POST", f"{self._path}/files/move", body, idempotent=False), parse_as(FileInfo)
+        )
 
     @streamed
     def stream_archive(self, path: str, *, user: str | None = None) -> Stream[bytes]:

@@ -13,7 +13,7 @@ from ...models import (
     SnapshotInfo,
     Stats,
 )
-from ..methods import call, json_request, no_content, paged, reply
+from ..methods import call, json_request, no_content, paged, parse_as
 from ..transport import Call, Request
 
 
@@ -23,12 +23,12 @@ class LifecycleMethods:
     @call
     def info(self) -> Call[SandboxInfo]:
         """Return the sandbox's state and settings. This never wakes the sandbox."""
-        return Call(Request("GET", self._path), reply(SandboxInfo))
+        return Call(Request("GET", self._path), parse_as(SandboxInfo))
 
     @call
     def update(self, **changes: Unpack[ChangeArguments]) -> Call[SandboxInfo]:
         """Change the given settings. `env` and `labels` are replaced whole, not merged."""
-        return Call(json_request("PATCH", self._path, changes), reply(SandboxInfo))
+        return Call(json_request("PATCH", self._path, changes), parse_as(SandboxInfo))
 
     @call
     def stop(self, *, evict: bool = False) -> Call[SandboxInfo]:
@@ -36,7 +36,7 @@ class LifecycleMethods:
 
         `evict` also removes the container. Any later use wakes the sandbox again.
         """
-        return Call(json_request("POST", f"{self._path}/stop", {"evict": evict}), reply(SandboxInfo))
+        return Call(json_request("POST", f"{self._path}/stop", {"evict": evict}), parse_as(SandboxInfo))
 
     @call
     def delete(self, *, purge: bool = False) -> Call[None]:
@@ -51,12 +51,12 @@ class LifecycleMethods:
         """
         body = {"label": label, "keep_for": keep_for}
         request = json_request("POST", f"{self._path}/snapshots", body, idempotent=False)
-        return Call(request, reply(SnapshotInfo))
+        return Call(request, parse_as(SnapshotInfo))
 
     @paged
     def snapshots(self, *, label: str | None = None) -> Call[Page[SnapshotInfo]]:
         """Iterate over the sandbox's snapshots, newest first."""
-        return Call(Request("GET", f"{self._path}/snapshots", {"label": label}), reply(Page[SnapshotInfo]))
+        return Call(Request("GET", f"{self._path}/snapshots", {"label": label}), parse_as(Page[SnapshotInfo]))
 
     @call
     def rollback(self, snapshot: str) -> Call[RollbackResult]:
@@ -65,29 +65,29 @@ class LifecycleMethods:
         To undo that, roll back to the result's `replaced_snapshot`.
         """
         request = json_request("POST", f"{self._path}/rollback", {"snapshot": snapshot}, idempotent=False)
-        return Call(request, reply(RollbackResult))
+        return Call(request, parse_as(RollbackResult))
 
     @paged
     def history(self, path: str) -> Call[Page[PathVersion]]:
         """Iterate over a path's saved versions and deletions, newest first."""
-        return Call(Request("GET", f"{self._path}/history", {"path": path}), reply(Page[PathVersion]))
+        return Call(Request("GET", f"{self._path}/history", {"path": path}), parse_as(Page[PathVersion]))
 
     @call
     def restore(self, snapshot: str, path: str) -> Call[RestoreResult]:
         """Restore one file or directory from the snapshot with this id. Processes keep running."""
         body = {"snapshot": snapshot, "path": path}
         request = json_request("POST", f"{self._path}/restore", body, idempotent=False)
-        return Call(request, reply(RestoreResult))
+        return Call(request, parse_as(RestoreResult))
 
     @paged
     def sessions(self) -> Call[Page[SessionInfo]]:
         """Iterate over the sandbox's sessions, newest first. A session lasts from a wake to a stop."""
-        return Call(Request("GET", f"{self._path}/sessions"), reply(Page[SessionInfo]))
+        return Call(Request("GET", f"{self._path}/sessions"), parse_as(Page[SessionInfo]))
 
     @call
     def stats(self) -> Call[Stats]:
         """Return the CPU, memory and disk in use now. This never wakes the sandbox."""
-        return Call(Request("GET", f"{self._path}/stats"), reply(Stats))
+        return Call(Request("GET", f"{self._path}/stats"), parse_as(Stats))
 
     def _fork(self, name: str, inherit_secrets: bool, changes: ChangeArguments) -> Call[None]:
         body = {"name": name, "inherit_secrets": inherit_secrets, **changes}

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ...models import Connection, Page, Preview, check_name
-from ..methods import call, json_request, no_content, page_items, paged, reply
+from ..methods import call, json_request, no_content, page_items, paged, parse_as
 from ..transport import Call, Request
 
 
@@ -16,7 +16,7 @@ class NetworkMethods:
     ) -> Call[Page[Connection]]:
         """Iterate over the last 1000 connections that the sandbox made or attempted, newest first."""
         request = Request("GET", f"{self._path}/connections", {"outcome": outcome})
-        return Call(request, reply(Page[Connection]))
+        return Call(request, parse_as(Page[Connection]))
 
     @call
     def set_secret(self, name: str, *, domain: str, value: str, header: str = "Authorization") -> Call[None]:
@@ -33,7 +33,7 @@ class NetworkMethods:
     def expose(self, port: int, *, public: bool = False) -> Call[Preview]:
         """Expose a port at a URL. A request to that URL wakes the sandbox."""
         request = json_request("PUT", f"{self._path}/ports/{int(port)}", {"public": public})
-        return Call(request, reply(Preview))
+        return Call(request, parse_as(Preview))
 
     @call
     def unexpose(self, port: int) -> Call[None]:

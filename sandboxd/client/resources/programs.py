@@ -5,7 +5,7 @@ from typing import TypedDict, Unpack
 
 from ...models import Encoding, OutputEvent, Page, ServiceInfo, TerminalInfo, check_name
 from ..events import log_events
-from ..methods import call, json_request, no_content, page_items, reply, streamed
+from ..methods import call, json_request, no_content, page_items, parse_as, streamed
 from ..transport import Call, Request, Stream
 
 
@@ -33,7 +33,7 @@ class ProgramMethods:
     def restart_service(self, name: str) -> Call[ServiceInfo]:
         """Stop a service gracefully, and start it again."""
         request = Request("POST", f"{self._service_path(name)}/restart", idempotent=False)
-        return Call(request, reply(ServiceInfo))
+        return Call(request, parse_as(ServiceInfo))
 
     @streamed
     def service_logs(
@@ -61,7 +61,7 @@ class ProgramMethods:
         path = self._terminal_path(id or uuid.uuid4().hex[:8])
         # Not idempotent with a command: if that had already ended, a retry would run it again.
         request = json_request("PUT", path, options, idempotent=not options.get("command"))
-        return Call(request, reply(TerminalInfo))
+        return Call(request, parse_as(TerminalInfo))
 
     @call
     def terminals(self) -> Call[list[TerminalInfo]]:

@@ -1,5 +1,5 @@
 // The buttons and dialogs that create, stop, fork and delete a sandbox. `done` is called after a change.
-import { ask, field, h, toast } from "./dom.js";
+import { openDialog, field, h, toast } from "./dom.js";
 import { action, api, go } from "./parts.js";
 
 const NAME_RULE = "Letters, digits and . _ - @";
@@ -11,7 +11,7 @@ function checkName(name) {
 
 export function create(snapshot) {
   const image = field("Image", { name: "image", placeholder: "The default image" });
-  ask({
+  openDialog({
     title: snapshot ? "New sandbox from this snapshot" : "New sandbox",
     body: [field("Name", { name: "name", required: true }, NAME_RULE), !snapshot && image],
     verb: "Create",
@@ -33,7 +33,7 @@ export function sandboxActions(sandbox, spec, done) {
     await done(!sandbox.persistent);
   }
   const stopAndDelete = () =>
-    ask({
+    openDialog({
       title: `Stop ${name}?`,
       body: h("p", "It is not persistent, so stopping deletes it with its files."),
       verb: "Stop and delete",
@@ -41,7 +41,7 @@ export function sandboxActions(sandbox, spec, done) {
       submit: stop,
     });
   const fork = () =>
-    ask({
+    openDialog({
       title: `Fork ${name}`,
       body: [
         h("p.muted", "The fork gets its present files and settings, but no secrets."),
@@ -53,7 +53,7 @@ export function sandboxActions(sandbox, spec, done) {
       },
     });
   const remove = () =>
-    ask({
+    openDialog({
       title: `Delete ${name}?`,
       body: [
         h("p", "Its files and its snapshots go for good, except the snapshots that have a label."),

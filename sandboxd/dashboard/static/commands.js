@@ -1,6 +1,6 @@
 // The Commands tab: a form that runs a command, and the commands of the last day.
 import { badge, button, empty, fill, h, problem } from "./dom.js";
-import { ago, duration, following, plain } from "./format.js";
+import { ago, duration, keepScrolledToEnd, stripEscapes } from "./format.js";
 import { lines, poll, request } from "./http.js";
 import { action, api, grant, ifWriting } from "./parts.js";
 
@@ -14,8 +14,8 @@ function outcome({ state, exit_code: code, timed_out: timedOut }) {
 
 export function showOutput(box, text) {
   const cut = text.length > SHOWN ? "[Only the end is shown.]\n" : "";
-  const shown = cut + plain(text.slice(-SHOWN)) || "No output.";
-  if (box.textContent !== shown) following(box, () => fill(box, shown));
+  const shown = cut + stripEscapes(text.slice(-SHOWN)) || "No output.";
+  if (box.textContent !== shown) keepScrolledToEnd(box, () => fill(box, shown));
 }
 
 export const terminal = (label) => h("pre.terminal", { tabindex: 0, "aria-label": label });

@@ -1,11 +1,11 @@
 // The Previews and Network tabs: a sandbox's exposed ports, and its outgoing connections.
-import { ask, badge, button, empty, field, h, outward } from "./dom.js";
+import { openDialog, badge, button, empty, field, h, externalLink } from "./dom.js";
 import { ago } from "./format.js";
 import { action, api, ifWriting, live, paged, prose, table } from "./parts.js";
 
 export async function previewsTab({ path, signal }) {
   const expose = () =>
-    ask({
+    openDialog({
       title: "Expose a port",
       body: [
         field("Port", { name: "port", type: "number", min: 1, max: 65535, required: true }),
@@ -20,7 +20,7 @@ export async function previewsTab({ path, signal }) {
   const close = (port) => api(`${path}/ports/${port}`, { method: "DELETE" }).then(list.refresh);
   const row = (preview) => [
     preview.port,
-    preview.public || preview.key ? outward(preview.link, preview.url) : preview.url,
+    preview.public || preview.key ? externalLink(preview.link, preview.url) : preview.url,
     preview.public ? badge("public", "warn") : badge("private"),
     h(".row", action(".quiet.small", "Close", `port ${preview.port}`, () => close(preview.port))),
   ];

@@ -1,7 +1,7 @@
 // The view of one snapshot. Showing it needs no container.
 import { create } from "./actions.js";
 import { changesTab } from "./changes.js";
-import { ask, badge, button, field, h, toast } from "./dom.js";
+import { openDialog, badge, button, field, h, toast } from "./dom.js";
 import { filesTab } from "./files.js";
 import { bytes, moment } from "./format.js";
 import { api, facts, go, heading, ifWriting, link, paged, snapshotLink, tabs } from "./parts.js";
@@ -33,7 +33,7 @@ export async function snapshotView({ id, tab, query, signal }) {
   const short = id.slice(0, 8);
 
   const label = () =>
-    ask({
+    openDialog({
       title: `Label snapshot ${short}`,
       body: field("Label", { name: "label", value: snapshot.label, maxlength: 256 }, "A labelled snapshot is kept for good. Leave it empty to remove it."),
       verb: "Save",
@@ -43,7 +43,7 @@ export async function snapshotView({ id, tab, query, signal }) {
       },
     });
   const rollBack = () =>
-    ask({
+    openDialog({
       title: `Roll ${snapshot.sandbox} back to ${short}?`,
       body: h("p", "It is stopped, and its present files are saved first, so this can be undone."),
       verb: "Roll back",

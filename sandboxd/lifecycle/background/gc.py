@@ -20,7 +20,7 @@ async def collect_forever(ctx: Context) -> None:
     collection: asyncio.Task[None] | None = None
     while True:
         await asyncio.sleep(TICK)
-        await ctx.disks.tend_ballasts()
+        await ctx.disks.update_ballasts()
         if collection and not collection.done():
             continue
         now = time.monotonic()

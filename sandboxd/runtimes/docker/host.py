@@ -13,7 +13,7 @@ CONTROLLERS = {
     "cpus": ("cpu", "CpuCfsQuota"),
     "pids_limit": ("pids", "PidsLimit"),
 }
-DELEGATE = (
+CGROUP_ADVICE = (
     "Use cgroup v2, and for a rootless engine have systemd delegate the controllers to its user: "
     "`Delegate=cpu memory pids` in /etc/systemd/system/user@.service.d/delegate.conf."
 )

@@ -56,7 +56,9 @@ class DockerRuntime:
         await self.identify()
         log.info("The engine is %s.", self._host)
         if self.unenforced_limits:
-            log.warning("The engine cannot enforce %s. %s", ", ".join(self.unenforced_limits), host.DELEGATE)
+            log.warning(
+                "The engine cannot enforce %s. %s", ", ".join(self.unenforced_limits), host.CGROUP_ADVICE
+            )
         self._volume = ""
         await self._guest_volume()
 

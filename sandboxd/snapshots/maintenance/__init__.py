@@ -10,11 +10,11 @@ from ...models import Progress
 
 T = TypeVar("T")
 
-Report = Callable[[Progress], None]
+ProgressCallback = Callable[[Progress], None]
 """A callback for progress. It may raise, to end the operation early."""
 
 
-def counted(report: Report, step: str, items: Iterable[T], total: int) -> Iterator[T]:
+def counted(report: ProgressCallback, step: str, items: Iterable[T], total: int) -> Iterator[T]:
     """Yield `items`, and report the progress of `step` after each."""
     report(Progress(step=step, done=0, total=total))
     for done, item in enumerate(items, 1):

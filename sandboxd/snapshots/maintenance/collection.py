@@ -14,7 +14,7 @@ from ..pairing import check_not_behind
 from ..records import ImageRecord, Manifest, SandboxRecord
 from ..repository import Repository
 from ..stores.folder import TEMPORARY_SUFFIX
-from . import Report, counted, retention
+from . import ProgressCallback, counted, retention
 from .mark import mark
 from .references import image_refs, is_damaged, tree_refs
 from .sweep import CONCURRENT_REQUESTS, Sweep
@@ -42,7 +42,7 @@ class Plan:
     freed_bytes: int
 
 
-def collect(repository: Repository, report: Report, *, dry_run: bool = False) -> CollectionReport:
+def collect(repository: Repository, report: ProgressCallback, *, dry_run: bool = False) -> CollectionReport:
     """Delete the expired snapshots, and everything in the store that is no longer needed."""
     with repository.gc_barrier.record():
         repository.db.claim()
@@ -63,7 +63,7 @@ def collect(repository: Repository, report: Report, *, dry_run: bool = False) ->
         )
 
 
-def _carry_out(repository: Repository, report: Report, plan: Plan) -> None:
+def _carry_out(repository: Repository, report: ProgressCallback, plan: Plan) -> None:
     """Delete and repack what the plan says. Steps that free space without needing any come first."""
     to_sweep = plan.stray_packs + plan.empty_packs + plan.wasteful_packs
     must_count = to_sweep or plan.stray_manifests or plan.tombstones or not repository.read_collections()
@@ -85,7 +85,7 @@ def _carry_out(repository: Repository, report: Report, plan: Plan) -> None:
         repository.count_collection()
 
 
-def _plan(repository: Repository, report: Report, expired: set[str]) -> Plan:
+def _plan(repository: Repository, report: ProgressCallback, expired: set[str]) -> Plan:
     """Work out what is garbage, without deleting anything.
 
     The candidates are listed before the wait for running jobs. If the database still does not know one of

@@ -4,12 +4,16 @@ from itertools import islice
 
 from ...db import index
 from ..repository import DamageError, Repository
-from . import Report, counted
+from . import ProgressCallback, counted
 from .references import BATCH, Ref, walk
 
 
 def mark(
-    repository: Repository, report: Report, snapshots: list[Ref], in_use: list[Ref], bases: list[Ref]
+    repository: Repository,
+    report: ProgressCallback,
+    snapshots: list[Ref],
+    in_use: list[Ref],
+    bases: list[Ref],
 ) -> set[str]:
     """Return the ids of the blobs that can be reached from the three lists of roots.
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from ...db import index
 from ...db.database import Transaction
-from ...db.index import Place
+from ...db.index import BlobLocation
 from ...db.tables import InstallationRow, SandboxRow, SnapshotRow
 from ...errors import ConflictError, NotFoundError
 from ...models import RecoveryReport, Settings
 from .. import packs
 from ..records import InstallationRecord, Manifest, SandboxRecord
 from ..repository import COLLECTIONS, INSTALLATION, DamageError, Repository
-from . import Report, counted, spares
+from . import ProgressCallback, counted, spares
 
 SHUT_OUT = (
     "The store's earlier database is now shut out, and a daemon on it can save nothing. To undo that, run "
@@ -21,7 +21,7 @@ SHUT_OUT = (
 )
 
 
-def recover(repository: Repository, report: Report) -> RecoveryReport:
+def recover(repository: Repository, report: ProgressCallback) -> RecoveryReport:
     """Fill an empty database from the store, and make the store belong to it.
 
     An interrupted recovery can be run again, because the database counts as in use only after the last step.
@@ -92,10 +92,10 @@ def _to_supply(live: list[SandboxRow]) -> Iterator[str]:
             yield f"The value of the secret {secret!r}, for {row.name!r}."
 
 
-def _index_packs(repository: Repository, report: Report) -> list[str]:
+def _index_packs(repository: Repository, report: ProgressCallback) -> list[str]:
     """Add every pack in the store to the index, and return warnings about damaged packs."""
 
-    def add(item: tuple[str, int]) -> tuple[str, bool, list[Place]]:
+    def add(item: tuple[str, int]) -> tuple[str, bool, list[BlobLocation]]:
         pack, size = item
         places, intact = spares.contents(repository, pack, size)
         if places:

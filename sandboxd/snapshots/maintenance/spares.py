@@ -4,14 +4,14 @@ Spares are left by repairs, and by captures that store the same blob at the same
 """
 
 from ...db import index
-from ...db.index import Place
+from ...db.index import BlobLocation
 from .. import packs
 from ..repository import Repository
 
 TAIL_BYTES = 1 << 20  # enough for any pack's table, except after repacking very many small blobs
 
 
-def contents(repository: Repository, pack: str, size: int) -> tuple[list[Place], bool]:
+def contents(repository: Repository, pack: str, size: int) -> tuple[list[BlobLocation], bool]:
     """List the blobs in a pack from the pack itself, and return whether its table is intact."""
     key = packs.key(pack)
     places = packs.read_table(pack, repository.store.get(key, max(0, size - TAIL_BYTES)) or b"", size)
@@ -20,7 +20,7 @@ def contents(repository: Repository, pack: str, size: int) -> tuple[list[Place],
     return (places, True) if places else (packs.salvage(pack, whole), False)
 
 
-def needed(repository: Repository, spares: list[Place]) -> dict[Place, bytes]:
+def needed(repository: Repository, spares: list[BlobLocation]) -> dict[BlobLocation, bytes]:
     """Return the frames of the spares that are intact while their indexed copy is not.
 
     Such an indexed copy is marked as damaged.
@@ -30,7 +30,7 @@ def needed(repository: Repository, spares: list[Place]) -> dict[Place, bytes]:
     return repository.check_blobs([place for place in spares if place.id not in intact])
 
 
-def adopt(repository: Repository, spares: list[Place]) -> set[str]:
+def adopt(repository: Repository, spares: list[BlobLocation]) -> set[str]:
     """Point the index to the spares that are `needed`, and return their ids.
 
     Their packs must be in the index already.

@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from ...db import index
-from ...db.index import Place
+from ...db.index import BlobLocation
 from .. import packs
 from ..repository import Repository
 from . import spares
@@ -22,7 +22,7 @@ BATCH_BYTES = 32 << 20  # of packs that are in memory at once
 
 class _ReadPack(NamedTuple):
     pack: str
-    listed: list[Place]
+    listed: list[BlobLocation]
     """The blobs that the pack's own table lists."""
     data: bytes | None
     """The whole pack, if it was expected to have live blobs."""
@@ -82,7 +82,7 @@ class Sweep:
             self._delete_unindexed()
         self._frames, self._sources, self._size = {}, [], 0
 
-    def _rescue_spares(self, listed: list[Place], indexed: set[str]) -> None:
+    def _rescue_spares(self, listed: list[BlobLocation], indexed: set[str]) -> None:
         """Copy a pack's spares of live blobs into a new pack, unless their indexed copy is intact."""
         spare_places = [place for place in listed if place.id in self._live and place.id not in indexed]
         if spare_places and (frames := spares.needed(self._repository, spare_places)):

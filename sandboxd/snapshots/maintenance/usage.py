@@ -6,14 +6,14 @@ from ...db import index, sandboxes, snapshots
 from ...models import SandboxUsage, UsageReport
 from ..records import ImageRecord
 from ..repository import Repository
-from . import Report, counted
+from . import ProgressCallback, counted
 from .references import Ref, image_refs, tree_refs, walk
 
 Owner = tuple[str, bool]  # a sandbox's id, and whether one of its labelled snapshots needs the blob
 SHARED: Owner = ("", False)
 
 
-def usage(repository: Repository, report: Report) -> UsageReport:
+def usage(repository: Repository, report: ProgressCallback) -> UsageReport:
     """Attribute each blob to the only sandbox that needs it, or else count it as shared.
 
     Labelled snapshots are walked first. They outlive their sandbox, so only a purge frees their blobs.

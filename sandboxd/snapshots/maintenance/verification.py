@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...db import index, sandboxes, snapshots
-from ...db.index import Place
+from ...db.index import BlobLocation
 from ...db.tables import SandboxRow, SnapshotRow
 from ...models import Damage, DamagedSnapshot, VerificationReport
 from .. import packs
 from ..records import ImageRecord, Manifest, SandboxRecord
 from ..repository import COLLECTIONS, Repository
-from . import Report, counted, spares
+from . import ProgressCallback, counted, spares
 from .references import Ref, image_refs, tree_refs, walk
 
 CONCURRENT_PACKS = 4
@@ -20,12 +20,12 @@ CONCURRENT_PACKS = 4
 class _CheckedPack(NamedTuple):
     pack: str
     fault: str | None
-    intact: set[Place]
-    broken: set[Place]
-    spare: set[Place]
+    intact: set[BlobLocation]
+    broken: set[BlobLocation]
+    spare: set[BlobLocation]
 
 
-def verify(repository: Repository, report: Report) -> VerificationReport:
+def verify(repository: Repository, report: ProgressCallback) -> VerificationReport:
     """Check every pack and record, and report which snapshots and images each fault affects.
 
     The index learns which blobs are damaged, and is pointed to an intact spare where there is one.
@@ -39,7 +39,7 @@ def verify(repository: Repository, report: Report) -> VerificationReport:
     faults: dict[str, str] = {}
     good: set[str] = set()
     bad: dict[str, str] = {}  # blob -> the key of its pack
-    spare: list[Place] = []
+    spare: list[BlobLocation] = []
     for checked in counted(report, "Reading packs", _check_packs(repository, sizes), len(sizes)):
         if checked.fault:
             faults[packs.key(checked.pack)] = checked.fault
@@ -90,7 +90,7 @@ def _check_packs(repository: Repository, sizes: dict[str, int]) -> Iterator[_Che
 
 
 def _trace(
-    repository: Repository, report: Report, roots: list[Ref], good: set[str], bad: dict[str, str]
+    repository: Repository, report: ProgressCallback, roots: list[Ref], good: set[str], bad: dict[str, str]
 ) -> defaultdict[str, set[str]]:
     """Map each faulty object's key to the ids of the blobs that depend on it, up to the trees' roots."""
     parents: dict[Ref, list[Ref]] = {}
@@ -120,7 +120,9 @@ def _trace(
     return affected
 
 
-def _check_manifests(repository: Repository, report: Report, rows: list[SnapshotRow]) -> Iterator[Damage]:
+def _check_manifests(
+    repository: Repository, report: ProgressCallback, rows: list[SnapshotRow]
+) -> Iterator[Damage]:
     """Report each snapshot whose manifest is lost, or disagrees with the database."""
     loaded = zip(rows, repository.load_all(Manifest, [row.id for row in rows]), strict=True)
     for row, (_, manifest) in counted(report, "Reading manifests", loaded, len(rows)):
@@ -130,7 +132,9 @@ def _check_manifests(repository: Repository, report: Report, rows: list[Snapshot
             yield _damage(repository, Manifest.key(row.id), row)
 
 
-def _check_records(repository: Repository, report: Report, rows: list[SandboxRow]) -> Iterator[Damage]:
+def _check_records(
+    repository: Repository, report: ProgressCallback, rows: list[SandboxRow]
+) -> Iterator[Damage]:
     """Report each sandbox whose record is lost, or disagrees with the database."""
     loaded = zip(rows, repository.load_all(SandboxRecord, [row.id for row in rows]), strict=True)
     for row, (_, record) in counted(report, "Reading sandboxes' records", loaded, len(rows)):

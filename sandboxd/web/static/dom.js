@@ -28,7 +28,7 @@ export const empty = (title, ...more) => h(".empty", h("h2", title), more);
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 
 /** Creates an external link. A URL that is not http, https or mailto is shown as plain text. */
-export function outward(url, ...children) {
+export function externalLink(url, ...children) {
   if (!/^(https?:\/\/|mailto:)/i.test(url)) return h("span", children);
   return h("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, children);
 }
@@ -68,7 +68,7 @@ export const field = (label, attributes, hint) =>
   h("label", label, h("input", { autocomplete: "off", spellcheck: "false", ...attributes }), hint && h("span.hint", hint));
 
 /** Opens a modal form. It stays open, with what was typed, until `submit` succeeds or the user cancels. */
-export function ask({ title, body, verb, danger, submit }) {
+export function openDialog({ title, body, verb, danger, submit }) {
   const failure = h("p.problem", { role: "alert" });
   const submitButton = h(danger ? "button.primary.danger" : "button.primary", verb);
   const cancel = h("button", { type: "button", autofocus: danger, onclick: () => dialog.close() }, "Cancel");

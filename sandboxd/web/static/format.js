@@ -28,13 +28,13 @@ export function ago(when) {
 export const count = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
 
 /** Strips terminal escape codes. Of a line that was overwritten, as by a progress bar, only the last version stays. */
-export function plain(output) {
+export function stripEscapes(output) {
   const stripped = output.replace(/\x1b(\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b]{0,500}(\x07|\x1b\\))/g, "");
   return stripped.split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
 }
 
 /** Runs `change`, and then scrolls `box` to its end, unless the user had scrolled away from the end. */
-export function following(box, change) {
+export function keepScrolledToEnd(box, change) {
   const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 60;
   change();
   if (atEnd) box.scrollTop = box.scrollHeight;

@@ -1,6 +1,6 @@
 // Draws a tool call as a card: a command, a search, a subagent, or any other tool.
-import { badge, button, fill, h, outward } from "./dom.js";
-import { count, following, plain } from "./format.js";
+import { badge, button, fill, h, externalLink } from "./dom.js";
+import { count, keepScrolledToEnd, stripEscapes } from "./format.js";
 import { markdown } from "./markdown.js";
 
 export const SHOWN = 100_000; // characters of live output
@@ -47,14 +47,14 @@ export function callCard(part, answer) {
     fill(status, outcome(part, running));
     const { output } = part;
     if (output?.sources) {
-      fill(result, h("ul", output.sources.map(({ url, title }) => h("li", outward(url, title || url))))).hidden = false;
+      fill(result, h("ul", output.sources.map(({ url, title }) => h("li", externalLink(url, title || url))))).hidden = false;
     } else if (output && part.type === "tool-task") {
       fill(result, markdown(output.text)).hidden = false;
     } else {
       const note = output?.summary.replace(/^(Exit code \d+|Done)\. ?/, "");
       const text = [part.live ?? output?.text, part.errorText ?? (note && `[${note}]`)].filter(Boolean).join("\n");
       box.hidden = !text;
-      following(box, () => fill(box, plain(text)));
+      keepScrolledToEnd(box, () => fill(box, stripEscapes(text)));
     }
     const waits = part.state === "approval-requested";
     if (waits !== Boolean(asking)) asking = waits ? element.appendChild(approval(part, answer)) : asking.remove();

@@ -1,5 +1,5 @@
 // The controls around a thread: its header, the message box, and their dialogs.
-import { ask, button, fill, h, toast } from "./dom.js";
+import { openDialog, button, fill, h, toast } from "./dom.js";
 import { count } from "./format.js";
 import { call } from "./http.js";
 import { markdown } from "./markdown.js";
@@ -25,7 +25,7 @@ async function offerUndo(thread, input) {
   const verbs = { added: "remove ", modified: "revert ", deleted: "restore" };
   const paths = plan.changes.map(({ change, path }) => `${verbs[change]} ${path}`);
   if (plan.changeCount > paths.length) paths.push(`and ${(plan.changeCount - paths.length).toLocaleString()} more`);
-  ask({
+  openDialog({
     title: "Undo the last turn?",
     body: [
       warning,
@@ -45,7 +45,7 @@ async function offerUndo(thread, input) {
 }
 
 function offerDelete(thread) {
-  ask({
+  openDialog({
     title: "Delete this conversation?",
     body: h("p", "Its messages go for good. The files that the agent made stay."),
     verb: "Delete",

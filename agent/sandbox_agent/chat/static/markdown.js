@@ -1,5 +1,5 @@
 // Renders the Markdown that models write as DOM elements. HTML is shown as text, and an image as a link.
-import { h, outward } from "./dom.js";
+import { h, externalLink } from "./dom.js";
 
 const MAX_DEPTH = 12;
 const FENCE = /^ {0,3}(`{3,}|~{3,})[^`]*$/;
@@ -37,8 +37,8 @@ function spans(text, depth) {
 
 function span({ escaped, code, image, label, url, bare, both, strong, em, del }, depth) {
   if (code) return h("code", code);
-  if (url) return outward(url, image && "Image: ", label ? spans(label, depth) : url);
-  if (bare) return outward(bare, bare);
+  if (url) return externalLink(url, image && "Image: ", label ? spans(label, depth) : url);
+  if (bare) return externalLink(bare, bare);
   if (both) return h("strong", h("em", spans(both, depth)));
   return escaped ?? h(strong ? "strong" : em ? "em" : "del", spans(strong ?? em ?? del, depth));
 }

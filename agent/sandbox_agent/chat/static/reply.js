@@ -1,6 +1,6 @@
 // Draws the assistant's message of one turn, from its stored parts and from the chunks of a stream.
 import { callCard, SHOWN } from "./calls.js";
-import { button, fill, h, outward } from "./dom.js";
+import { button, fill, h, externalLink } from "./dom.js";
 import { markdown } from "./markdown.js";
 
 // The statuses that are shown as a stop and not as a failure. The run's `detail` names the limit.
@@ -114,7 +114,7 @@ export class Reply {
 
   #add(part, id) {
     let view;
-    if (part.type === "source-url") return this.#sources.append(h("span.badge.clip", outward(part.url, part.title || part.url)));
+    if (part.type === "source-url") return this.#sources.append(h("span.badge.clip", externalLink(part.url, part.title || part.url)));
     if (part.type === "text") {
       view = { element: h(".markdown"), update: () => fill(view.element, markdown(part.text)) };
     } else if (part.type === "reasoning") {

@@ -1,6 +1,6 @@
 // Shows one conversation. The server owns the run, so after any doubt we reload the conversation and follow its stream.
 import { empty, fill, h } from "./dom.js";
-import { following } from "./format.js";
+import { keepScrolledToEnd } from "./format.js";
 import { call, lines, pause, request } from "./http.js";
 import { Reply } from "./reply.js";
 
@@ -108,7 +108,7 @@ export class Thread {
 
   #setBusy(busy, errorText) {
     this.busy = busy;
-    following(this.element, () => this.#drawNow());
+    keepScrolledToEnd(this.element, () => this.#drawNow());
     this.changed(errorText);
   }
 
@@ -137,7 +137,7 @@ export class Thread {
   }
 
   #draw() {
-    this.#drawing ||= requestAnimationFrame(() => following(this.element, () => this.#drawNow()));
+    this.#drawing ||= requestAnimationFrame(() => keepScrolledToEnd(this.element, () => this.#drawNow()));
   }
 
   #drawNow() {

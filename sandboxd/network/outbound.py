@@ -25,7 +25,7 @@ class _OpenConnection(NamedTuple):
     """Whether this is a tunnel whose traffic the proxy does not read, and so cannot add a header to."""
 
 
-class Routes:
+class Outbound:
     """Holds one sandbox's policy, secrets and open connections. Nothing is allowed until `update`."""
 
     def __init__(self, gateway: Gateway, sandbox_id: str) -> None:
