@@ -36,6 +36,6 @@ async function card({ path, signal }, name, { command }) {
 export async function servicesTab(context) {
   const services = Object.entries(context.sandbox.services);
   if (services.length) return Promise.all(services.map(([name, service]) => card(context, name, service)));
-  const hint = example(`sandboxd update ${context.name} --service 'web=npm start'`);
+  const hint = example(`sandboxd service set ${context.name} web 'npm start'`);
   return h(".card", empty("No services", h("p", "A service starts at every wake, and again after a crash."), hint));
 }
