@@ -9,32 +9,31 @@ import struct
 import time
 from contextlib import nullcontext
 
-from . import cgroup
-from .activity import Activity
-from .defaults import Defaults
-from .failures import FailureLog, log, record_crash
-from .fs.files import Files
 from .fs.folders import Folders
-from .fs.quota import Disk
+from .fs.handlers import Files
 from .fs.sync import Syncer, boot_id
-from .heap import Heap
 from .net import ports
 from .net.egress import Egress
-from .outcomes import Handler, Outcomes
-from .process import pids
 from .process.commands import Commands
 from .process.launch import Launcher
-from .process.pipes import readable
 from .process.services import Services
-from .process.spawn import Spawner
 from .process.terminals import Terminals
 from .protocol.layout import SOCKET
 from .protocol.operations import OPERATIONS
 from .protocol.wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
 from .snapshot.handlers import Snapshots
+from .state.activity import Activity
+from .state.defaults import Defaults
+from .state.failures import FailureLog, log, record_crash
+from .state.outcomes import Handler, Outcomes
+from .state.quota import Disk
 from .stats import Stats
-from .users import find_user, libc
-from .workers import Workers
+from .system import cgroup, pids
+from .system.heap import Heap
+from .system.pipes import readable
+from .system.spawn import Spawner
+from .system.users import find_user, libc
+from .system.workers import Workers
 
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
 GRACE_SECONDS = 5

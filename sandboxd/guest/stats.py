@@ -3,10 +3,9 @@
 import asyncio
 import time
 
-from . import cgroup
-from .fs.quota import Disk
-from .process import pids
 from .protocol.wire import Channel, Json
+from .state.quota import Disk
+from .system import cgroup, pids
 
 SAMPLE_SECONDS = 0.2
 

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from sandboxd import ServerError
-from sandboxd.guest import failures
 from sandboxd.guest.protocol.layout import command_line
+from sandboxd.guest.state import failures
 from tests.support.boxes import fails, python, run
 from tests.support.daemon import wait_for
 
@@ -77,7 +77,7 @@ def test_a_flood_of_signals_neither_hangs_the_guest_nor_is_logged(own):
 
 def test_a_crash_is_reported_by_the_next_guest(own):
     daemon, box = own
-    python(box, "from guest.failures import record_crash; record_crash(MemoryError())")
+    python(box, "from guest.state.failures import record_crash; record_crash(MemoryError())")
     daemon.containers(box)[0].stop()
     run(box, "true")
     wait_for(lambda: "its guest reports: The previous guest failed with MemoryError" in daemon.log)

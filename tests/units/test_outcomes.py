@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from sandboxd.guest import cgroup
-from sandboxd.guest.activity import Activity
-from sandboxd.guest.outcomes import KEPT, Outcomes
 from sandboxd.guest.protocol.wire import Refusal
+from sandboxd.guest.state.activity import Activity
+from sandboxd.guest.state.outcomes import KEPT, Outcomes
+from sandboxd.guest.system import cgroup
 
 
 def test_a_repeat_runs_only_if_the_first_attempt_cannot_have_arrived(monkeypatch):

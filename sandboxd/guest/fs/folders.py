@@ -10,17 +10,17 @@ import stat
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from ..activity import Activity
-from ..defaults import Defaults
-from ..process import pids
-from ..process.pipes import Input, drain, read
-from ..process.spawn import Child, Spawner
 from ..protocol.layout import command_line
 from ..protocol.wire import Channel, Json
-from ..users import User, acting_as
-from ..workers import Workers
+from ..state.activity import Activity
+from ..state.defaults import Defaults
+from ..state.quota import Disk
+from ..system import pids
+from ..system.pipes import Input, drain, read
+from ..system.spawn import Child, Spawner
+from ..system.users import User, acting_as
+from ..system.workers import Workers
 from .paths import over_limit, resolve, target
-from .quota import Disk
 
 
 class Folders:

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..defaults import Defaults
 from ..protocol.changes import MAX_DEPTH
 from ..protocol.wire import Json, Refusal
-from ..users import User
+from ..state.defaults import Defaults
+from ..system.users import User
 
 CODES = {
     errno.ENOENT: "file_not_found",

@@ -7,10 +7,10 @@ import asyncio
 import os
 from functools import cache
 
-from ..failures import log
 from ..protocol.layout import LOCAL
-from ..workers import Workers
-from .mounts import sync_to_disk
+from ..state.failures import log
+from ..system.mounts import sync_to_disk
+from ..system.workers import Workers
 
 TOKEN_FILE = f"{LOCAL}/synced"
 DELAY = 2  # seconds, so that the first commands have the disk to themselves

@@ -8,8 +8,8 @@ from contextlib import suppress
 from ..protocol.layout import UPLOAD_PREFIX
 from ..protocol.wire import Json
 from ..snapshot.scan import read_xattrs
-from ..users import User, acting_as
-from ..workers import Workers
+from ..system.users import User, acting_as
+from ..system.workers import Workers
 
 BLOCK = 512 << 10
 

@@ -9,14 +9,13 @@ from binascii import a2b_base64, b2a_base64
 from collections import deque
 from typing import Any
 
-from .. import cgroup
-from ..failures import describe
 from ..protocol.output import PIECE, Output
 from ..protocol.wire import Channel, Json
-from . import pids
+from ..state.failures import describe
+from ..system import cgroup, pids
+from ..system.pipes import Input, readable
+from ..system.spawn import Child
 from .logs import Log
-from .pipes import Input, readable
-from .spawn import Child
 
 JOURNALLED_OUTPUT = 32 << 10
 JOURNALLED_IN_BACKGROUND = 1 << 20  # nobody has had that output yet

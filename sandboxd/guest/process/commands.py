@@ -8,15 +8,15 @@ from binascii import a2b_base64
 from contextlib import suppress
 from typing import Any
 
-from .. import cgroup
-from ..activity import Activity
-from ..defaults import Defaults
-from ..fs.quota import Disk
 from ..protocol.wire import Channel, Json, Refusal
+from ..state.activity import Activity
+from ..state.defaults import Defaults
+from ..state.quota import Disk
+from ..system import cgroup
+from ..system.pipes import drain
 from .command import Command
 from .history import Journal
 from .launch import Launcher, Plan
-from .pipes import drain
 
 # The latest results stay in memory whole, so that a retry gets more than the journal's short form.
 RECENT_COMMANDS = 64

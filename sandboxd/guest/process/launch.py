@@ -9,13 +9,13 @@ import signal
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..defaults import Defaults
-from ..fs.quota import Disk
 from ..protocol.wire import Json, Refusal
-from ..users import User, acting_as, spawning_as
-from . import pids
+from ..state.defaults import Defaults
+from ..state.quota import Disk
+from ..system import pids
+from ..system.spawn import Child, Spawner
+from ..system.users import User, acting_as, spawning_as
 from .shells import Shell, Start, loader, prelude
-from .spawn import Child, Spawner
 
 SHELL_PROGRAMS = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh")
 SMALL_FILE = 256 << 10

@@ -5,17 +5,17 @@ import os
 import time
 from contextlib import suppress
 
-from ..activity import Activity
-from ..failures import describe, log
-from ..fs.quota import Disk
 from ..protocol.layout import SERVICES
 from ..protocol.output import Output
 from ..protocol.wire import Channel, Json, Refusal
-from . import pids
+from ..state.activity import Activity
+from ..state.failures import describe, log
+from ..state.quota import Disk
+from ..system import pids
+from ..system.pipes import drain
+from ..system.spawn import Child
 from .launch import Launcher
 from .logs import Log
-from .pipes import drain
-from .spawn import Child
 
 LOG_BYTES = 512 << 10
 FIRST_DELAY, LONGEST_DELAY = 0.1, 30

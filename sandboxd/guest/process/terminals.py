@@ -9,14 +9,14 @@ import termios
 import time
 from contextlib import suppress
 
-from ..failures import describe
 from ..protocol.output import Output
 from ..protocol.terminal import RESIZE, SCROLLBACK, SIZE
 from ..protocol.wire import Channel, Json, Refusal
-from . import pids
+from ..state.failures import describe
+from ..system import pids
+from ..system.pipes import Input, readable
 from .launch import Launcher
 from .logs import Log
-from .pipes import Input, readable
 
 MAX_TERMINALS = 64
 

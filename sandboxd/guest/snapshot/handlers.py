@@ -5,12 +5,12 @@ import marshal
 from contextlib import closing, nullcontext
 from weakref import WeakKeyDictionary
 
-from ..activity import Activity
-from ..fs.quota import Disk
-from ..heap import trim
 from ..protocol.changes import pack
 from ..protocol.wire import Channel, Json, Peer, Refusal
-from ..workers import Workers
+from ..state.activity import Activity
+from ..state.quota import Disk
+from ..system.heap import trim
+from ..system.workers import Workers
 from . import stat_cache
 from .mappings import shared_mappings
 from .restore import Application, LiveApplication

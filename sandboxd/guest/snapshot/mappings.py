@@ -4,7 +4,7 @@ import os
 import stat
 from typing import NamedTuple
 
-from ..process.pids import GONE, Process, as_owner, user_processes
+from ..system.pids import GONE, Process, as_owner, user_processes
 
 # How /proc names shared memory that is no file of the sandbox.
 NO_FILE = ("/dev/", "/SYSV", "/memfd:", "/anon_hugepage", "/[aio]")

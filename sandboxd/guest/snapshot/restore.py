@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from ..fs.mounts import unsaved
 from ..protocol.changes import Attributes, unpack
 from ..protocol.dirfd import Cursor, remove_tree
 from ..protocol.layout import ENGINE_MOUNTS, UPLOAD_PREFIX
 from ..protocol.wire import Refusal
+from ..system.mounts import unsaved
 from . import stat_cache
 from .scan import read_xattrs
 from .stat_cache import Listing, signature

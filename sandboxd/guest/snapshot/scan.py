@@ -10,12 +10,12 @@ from contextlib import closing, suppress
 from hashlib import blake2b
 from itertools import islice
 
-from ..fs.layers import Layers
-from ..fs.mounts import flush, unsaved
 from ..protocol.changes import CHUNK, MAX_DEPTH, Attributes, Record
 from ..protocol.dirfd import Cursor
 from ..protocol.layout import UPLOAD_PREFIX
 from ..protocol.wire import Refusal
+from ..system.layers import Layers
+from ..system.mounts import flush, unsaved
 from . import stat_cache
 from .mappings import Mappings
 from .stat_cache import AS_IN_IMAGE, SIGNATURE, UNSURE, Listing, signature

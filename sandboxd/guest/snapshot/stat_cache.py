@@ -12,9 +12,9 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from .. import cgroup
 from ..protocol.layout import LOCAL
 from ..protocol.wire import Refusal
+from ..system import cgroup
 
 # Directory path -> name -> signature.
 Listing = dict[str, dict[str, bytes]]

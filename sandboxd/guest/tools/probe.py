@@ -9,8 +9,8 @@ import sys
 import time
 from contextlib import suppress
 
-from .. import cgroup
-from ..users import find_user
+from ..system import cgroup
+from ..system.users import find_user
 
 PORT = 7448
 TRY_SECONDS = 3

@@ -10,8 +10,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from .protocol.layout import LOCAL
-from .protocol.wire import MAX_FAILURE_LENGTH, MAX_FAILURES, Channel, Json, LinkLost, Refusal
+from ..protocol.layout import LOCAL
+from ..protocol.wire import MAX_FAILURE_LENGTH, MAX_FAILURES, Channel, Json, LinkLost, Refusal
 
 CRASH_FILE = f"{LOCAL}/crash"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .protocol.wire import Refusal
+from ..protocol.wire import Refusal
 
 # The C library's functions of these names change every thread; the system calls, only one.
 SETRESUID_SETRESGID = {"x86_64": (117, 119), "aarch64": (147, 149)}

@@ -13,16 +13,16 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from ..activity import Activity
-from ..failures import log
-from ..process import pids
-from ..process.spawn import Child
 from ..protocol.dirfd import Cursor
 from ..protocol.layout import LOCAL
 from ..snapshot import stat_cache
-from ..workers import Workers
-from .layers import Layers
-from .mounts import unsaved
+from ..system import pids
+from ..system.layers import Layers
+from ..system.mounts import unsaved
+from ..system.spawn import Child
+from ..system.workers import Workers
+from .activity import Activity
+from .failures import log
 
 STATE = f"{LOCAL}/disk"
 FASTEST = 2 << 30  # bytes a second; how often to look follows from it

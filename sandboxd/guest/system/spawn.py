@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .. import cgroup
-from ..users import User, spawning_as
+from . import cgroup
+from .users import User, spawning_as
 
 # Linux enforces this limit no longer, but hands it down through setsid, double forks and `env -i`.
 # A value of its own therefore marks all that a command starts.

@@ -5,14 +5,14 @@ import os
 import stat
 from contextlib import ExitStack, closing
 
-from ..activity import Activity
-from ..defaults import Defaults
 from ..protocol.dirfd import remove_tree
 from ..protocol.wire import Channel, Json
-from ..users import User, acting_as, file_identity
-from ..workers import Workers
+from ..state.activity import Activity
+from ..state.defaults import Defaults
+from ..state.quota import Disk
+from ..system.users import User, acting_as, file_identity
+from ..system.workers import Workers
 from .paths import over_limit, target
-from .quota import Disk
 from .upload import BLOCK, Upload, check_regular
 
 

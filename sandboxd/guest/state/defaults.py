@@ -3,8 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
-from .net.proxy_files import ProxyFiles
-from .users import User, find_user
+from ..system.users import User, find_user
+from .proxy_files import ProxyFiles
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from ..protocol.layout import ENGINE_MOUNTS, UNSAVED
-from ..users import libc
+from .users import libc
 
 
 @cache

@@ -7,8 +7,8 @@ each has a new ctime. So one that has the ctime that it had in the image has not
 import ctypes
 import os
 
-from ..users import libc
 from .mounts import mounts
+from .users import libc
 
 OVERLAYS = ("overlay", "fuse.fuse-overlayfs")
 AT_SYMLINK_NOFOLLOW, AT_STATX_FORCE_SYNC, STATX_CTIME = 0x100, 0x2000, 0x80

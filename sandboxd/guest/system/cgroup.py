@@ -7,8 +7,8 @@ import os
 import time
 from functools import cache
 
-from .process import pids
-from .protocol.layout import NO_CGROUP
+from ..protocol.layout import NO_CGROUP
+from . import pids
 
 HAS_CGROUP = not os.environ.get(NO_CGROUP)  # without one, /sys/fs/cgroup shows the host's figures
 

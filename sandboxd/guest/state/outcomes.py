@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from ..protocol.wire import Channel, Json, Refusal
 from .activity import Activity
-from .protocol.wire import Channel, Json, Refusal
 
 Handler = Callable[[Channel, Json], Awaitable[Json]]
 

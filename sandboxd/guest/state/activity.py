@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from hashlib import blake2b
 from typing import Any
 
-from . import cgroup
-from .process.freezer import frozen, movements
-from .process.pids import user_processes
-from .protocol.wire import Refusal
+from ..protocol.wire import Refusal
+from ..system import cgroup
+from ..system.freezer import frozen, movements
+from ..system.pids import user_processes
 
 BUSY_CPU = 0.02  # of one core, averaged over the idle timeout
 
