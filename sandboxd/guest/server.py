@@ -9,7 +9,6 @@ import struct
 import time
 from contextlib import nullcontext
 
-from .fs.folders import Folders
 from .fs.handlers import Files
 from .fs.sync import Syncer, boot_id
 from .net import ports
@@ -27,7 +26,6 @@ from .state.defaults import Defaults
 from .state.failures import FailureLog, log, record_crash
 from .state.outcomes import Handler, Outcomes
 from .state.quota import Disk
-from .stats import Stats
 from .system import cgroup, pids
 from .system.heap import Heap
 from .system.pipes import readable
@@ -37,6 +35,7 @@ from .system.workers import Workers
 
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
 GRACE_SECONDS = 5
+CPU_SAMPLE_SECONDS = 0.2
 
 
 class Guest:
@@ -50,11 +49,11 @@ class Guest:
         self._commands: Commands = Commands(defaults, activity, launcher, disk)
         commands, terminals, snapshots = self._commands, Terminals(launcher), Snapshots(activity, disk)
         self._snapshots = snapshots
-        files = Files(defaults, activity, workers, disk)
-        folders = Folders(defaults, activity, workers, spawner, disk)
+        files = Files(defaults, activity, workers, spawner, disk)
         services = self._services = Services(launcher, activity, disk)
         egress = self._egress = Egress(commands.notify)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._disk_walk: asyncio.Task[int] | None = None
         self._generation = 0
         self._sealing = asyncio.Lock()  # or a seal under way could kill what starts after an unseal
         self._outcomes = Outcomes(activity)
@@ -69,12 +68,12 @@ class Guest:
             "read_file": files.read,
             "write_file": files.write,
             "delete_file": files.delete,
-            "stat": folders.stat,
-            "list_files": folders.list,
-            "mkdir": folders.make,
-            "move": folders.move,
-            "read_archive": folders.pack,
-            "write_archive": folders.unpack,
+            "stat": files.stat,
+            "list_files": files.list,
+            "mkdir": files.make,
+            "move": files.move,
+            "read_archive": files.pack,
+            "write_archive": files.unpack,
             "open_terminal": terminals.open,
             "attach_terminal": terminals.attach,
             "close_terminal": terminals.close,
@@ -85,7 +84,7 @@ class Guest:
             "status": self._status,
             "warm": self._warm,
             "configure": self._configure,
-            "stats": Stats(disk).read,
+            "stats": self._stats,
             "list_terminals": terminals.describe,
             "list_services": services.describe,
             "read_failures": failures.read,
@@ -184,6 +183,22 @@ class Guest:
             "memory_held": cgroup.memory_held(),
             "boot": boot_id(),
             "synced": self._syncer.synced,
+        }
+
+    async def _stats(self, channel: Channel, request: Json) -> Json:
+        """Callers share a shielded disk walk, so that it finishes even if it outlasts their timeouts."""
+        if not self._disk_walk or self._disk_walk.done():
+            self._disk_walk = asyncio.create_task(self._disk.figure())
+        disk_bytes = await asyncio.shield(self._disk_walk)
+        began, before = time.monotonic(), cgroup.user_cpu_seconds()
+        await asyncio.sleep(CPU_SAMPLE_SECONDS)
+        return {
+            "cpu": max(0, cgroup.user_cpu_seconds() - before) / (time.monotonic() - began),
+            "cpu_seconds": cgroup.cpu_seconds(),
+            "memory_bytes": cgroup.memory_used(),
+            "peak_memory_bytes": cgroup.peak_memory(),
+            "disk_bytes": disk_bytes,
+            "processes": len(pids.user_processes()),
         }
 
     async def _warm(self, channel: Channel, request: Json) -> Json:

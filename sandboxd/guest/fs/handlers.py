@@ -1,24 +1,36 @@
 """The calls that read, write and delete one path, with the rights of the user who asks."""
 
+import asyncio
 import errno
+import heapq
+import json
 import os
+import signal
 import stat
-from contextlib import ExitStack, closing
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 
 from ..protocol.dirfd import remove_tree
+from ..protocol.layout import command_line
 from ..protocol.wire import Channel, Json
 from ..state.activity import Activity
 from ..state.defaults import Defaults
 from ..state.quota import Disk
+from ..system import pids
+from ..system.pipes import Input, drain, read
+from ..system.spawn import Child, Spawner
 from ..system.users import User, acting_as, file_identity
 from ..system.workers import Workers
-from .paths import over_limit, target
+from .paths import over_limit, resolve, target
 from .upload import BLOCK, Upload, check_regular
 
 
 class Files:
-    def __init__(self, defaults: Defaults, activity: Activity, workers: Workers, disk: Disk) -> None:
-        self._defaults, self._activity, self._workers, self._disk = defaults, activity, workers, disk
+    def __init__(
+        self, defaults: Defaults, activity: Activity, workers: Workers, spawner: Spawner, disk: Disk
+    ) -> None:
+        self._defaults, self._activity, self._workers = defaults, activity, workers
+        self._spawner, self._disk = spawner, disk
 
     async def read(self, channel: Channel, request: Json) -> Json:
         with target(self._defaults, "read", request) as (path, user), ExitStack() as stack:
@@ -56,6 +68,105 @@ class Files:
                     await self._workers.run(_remove_as, user, path)
         await self._disk.check()  # it may be within its limit again
         return {}
+
+    async def stat(self, channel: Channel, request: Json) -> Json:
+        with target(self._defaults, "stat", request) as (path, user), acting_as(user):
+            return _describe(path, os.stat(path, follow_symlinks=request["follow"]))
+
+    async def list(self, channel: Channel, request: Json) -> Json:
+        with target(self._defaults, "list", request) as (path, user):
+            with acting_as(user):
+                fd = os.open(f"{path}/.", os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                return await self._workers.run(_page, fd, path, request["after"], request["limit"])
+            finally:
+                os.close(fd)
+
+    async def make(self, channel: Channel, request: Json) -> Json:
+        with target(self._defaults, "make", request) as (path, user), acting_as(user):
+            os.makedirs(path, exist_ok=True)
+            if request["mode"] is not None:
+                os.chmod(path, request["mode"])
+            return _describe(path, os.stat(path))
+
+    async def move(self, channel: Channel, request: Json) -> Json:
+        with target(self._defaults, "move", request) as (path, user):
+            to = resolve(self._defaults, request["to"], user).rstrip("/") or "/"
+            with acting_as(user):
+                is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+                if os.path.lexists(to) and not request["replace"]:
+                    raise OSError(errno.EALREADY, f"{to[-300:]} exists. Ask to replace it")
+                if is_folder and os.path.realpath(to).startswith(os.path.realpath(path) + "/"):
+                    raise OSError(errno.EINVAL, "a directory cannot go into itself")
+                os.makedirs(os.path.dirname(to), exist_ok=True)
+                try:
+                    os.rename(path, to)
+                    return _describe(to, os.lstat(to))
+                except OSError as error:
+                    if error.errno != errno.EXDEV:
+                        raise
+            # Into a volume; or a directory of the image, which overlayfs will not rename.
+            async with self._helper(user, "move", path, to):
+                pass
+            return _describe(to, os.lstat(to))
+
+    async def pack(self, channel: Channel, request: Json) -> Json:
+        with target(self._defaults, "read", request) as (path, user):
+            async with self._helper(user, "pack", path) as (child, _):
+                while data := await read(child.outputs[0]):
+                    await channel.send(data)
+        return {}
+
+    async def unpack(self, channel: Channel, request: Json) -> Json:
+        with target(self._defaults, "write", request) as (path, user):
+            async with self._helper(user, "unpack", path) as (child, stdin):
+                self._disk.note_unpacker(child)
+                await channel.send(b"")
+                while not stdin.closed and (data := await channel.receive()) is not None:
+                    if not await self._disk.has_room(len(data)):
+                        raise over_limit()
+                    await stdin.write(data)
+        return {}
+
+    @asynccontextmanager
+    async def _helper(self, user: User, *arguments: str) -> AsyncIterator[tuple[Child, Input]]:
+        """A process, so that a stalled transfer holds none of our few threads."""
+        await self._activity.thaw()
+        child = self._spawner.spawn([*command_line("tools.archiver"), *arguments], user, "/", {})
+        self._disk.watch()
+        said, stdin = bytearray(), Input(child.stdin, b"", keep_open=True)
+        listening = asyncio.create_task(drain(child.outputs[1], said.extend))
+        try:
+            yield child, stdin
+            stdin.end()
+            await asyncio.shield(asyncio.gather(listening, child.exit_code))
+        finally:
+            if not child.exit_code.done():
+                pids.send_to(child.pid, signal.SIGTERM)
+            stdin.close()
+            os.close(child.outputs[0])
+        if code := child.exit_code.result():
+            with suppress(ValueError, TypeError):
+                raise OSError(*json.loads(said))
+            if code == 128 + signal.SIGXFSZ or await self._disk.check():
+                raise over_limit()
+            raise OSError(errno.EIO, said[-300:].decode(errors="replace") or f"it was cut off (code {code})")
+
+
+def _page(fd: int, folder: str, after: str, limit: int) -> Json:
+    with os.scandir(fd) as entries:
+        names = heapq.nsmallest(limit + 1, (entry.name for entry in entries if entry.name > after))
+    items = []
+    for name in names[:limit]:
+        with suppress(FileNotFoundError):
+            items.append(_describe(os.path.join(folder, name), os.lstat(name, dir_fd=fd)))
+    return {"items": items, "last": names[limit - 1] if names[limit:] else None}
+
+
+def _describe(path: str, status: os.stat_result) -> Json:
+    link = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
+    owner = {"mode": status.st_mode, "uid": status.st_uid, "gid": status.st_gid}
+    return owner | {"path": path, "size": status.st_size, "mtime": status.st_mtime, "target": link}
 
 
 def _remove_as(user: User, path: str) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ..protocol.layout import UPLOAD_PREFIX
 from ..protocol.wire import Json
-from ..snapshot.scan import read_xattrs
+from ..system.files import read_xattrs
 from ..system.users import User, acting_as
 from ..system.workers import Workers
 

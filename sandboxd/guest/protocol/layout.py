@@ -6,6 +6,7 @@ COMMANDS = f"{HOME}/commands"
 SHELLS = f"{HOME}/shells"
 SERVICES = f"{HOME}/services"
 LOCAL = f"{HOME}/local"  # stays with the container
+STAT_CACHES = f"{LOCAL}/listings"
 
 DELIVERY = "/delivery"  # where a pod's init container has that volume
 

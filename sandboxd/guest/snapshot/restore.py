@@ -12,9 +12,9 @@ from ..protocol.changes import Attributes, unpack
 from ..protocol.dirfd import Cursor, remove_tree
 from ..protocol.layout import ENGINE_MOUNTS, UPLOAD_PREFIX
 from ..protocol.wire import Refusal
+from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import unsaved
 from . import stat_cache
-from .scan import read_xattrs
 from .stat_cache import Listing, signature
 
 
@@ -149,8 +149,8 @@ class Application:
             for path in paths:
                 self._note(path, link)
         # Let the filesystem's clock tick, so that no later write shares a ctime with ours.
-        ended = stat_cache.stamp()
-        while ended and stat_cache.stamp() == ended:
+        ended = filesystem_time()
+        while ended and filesystem_time() == ended:
             time.sleep(0.001)
 
     def _note(self, path: str, link: str | None = None) -> None:

@@ -14,14 +14,13 @@ from ..protocol.changes import CHUNK, MAX_DEPTH, Attributes, Record
 from ..protocol.dirfd import Cursor
 from ..protocol.layout import UPLOAD_PREFIX
 from ..protocol.wire import Refusal
-from ..system.layers import Layers
-from ..system.mounts import flush, unsaved
+from ..system.files import filesystem_time, read_xattrs
+from ..system.mounts import Layers, flush, unsaved
 from . import stat_cache
 from .mappings import Mappings
 from .stat_cache import AS_IN_IMAGE, SIGNATURE, UNSURE, Listing, signature
 
 KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
-KEPT_XATTRS = ("user.", "security.capability", "system.posix_acl_")
 VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # changed under us by a running process
 DRAFT = re.compile(re.escape(UPLOAD_PREFIX) + "[0-9a-f]{16}")
 ZEROS = bytes(CHUNK)
@@ -48,7 +47,7 @@ class Scan:
         self._at = ""
 
     def records(self) -> Generator[Record, None, None]:
-        self._began = stat_cache.stamp()
+        self._began = filesystem_time()
         try:
             if not self._knows_mappings:
                 self._allow_for_hidden_mappings()
@@ -209,16 +208,6 @@ class Scan:
         self.listing.get(folder, {}).pop(name, None)
         for child in list(self.listing.get(path, ())):
             self._forget(f"{path}/{child}")
-
-
-def read_xattrs(fd: int) -> dict[str, str] | None:
-    try:
-        names = sorted(name for name in os.listxattr(fd) if name.startswith(KEPT_XATTRS))
-        return {name: os.getxattr(fd, name).hex() for name in names} or None
-    except OSError as error:
-        if error.errno not in (errno.ENOTSUP, errno.ENODATA, errno.ENOENT):
-            raise
-        return None
 
 
 def _is_kept(status: os.stat_result) -> bool:

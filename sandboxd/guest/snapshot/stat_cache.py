@@ -12,14 +12,13 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from ..protocol.layout import LOCAL
+from ..protocol.layout import STAT_CACHES
 from ..protocol.wire import Refusal
 from ..system import cgroup
 
 # Directory path -> name -> signature.
 Listing = dict[str, dict[str, bytes]]
 
-FOLDER = f"{LOCAL}/listings"
 LOADED_FACTOR = 5
 UNSURE = b""  # matches nothing
 SIGNATURE = struct.Struct("qqIQ")
@@ -83,16 +82,6 @@ def of_image(data: bytes | bytearray) -> Listing:
     return listing
 
 
-def stamp() -> int:
-    """The present as the filesystem tells it, which lags the clock. Zero if it will not say."""
-    try:
-        os.makedirs(FOLDER, 0o700, exist_ok=True)
-        os.utime(FOLDER)
-        return os.stat(FOLDER).st_ctime_ns
-    except OSError:
-        return 0
-
-
 def load(tree: str) -> Listing | None:
     try:
         listing = _read(tree)
@@ -127,20 +116,20 @@ def patched(tree: str, listing: Listing) -> Listing | None:
 def save(tree: str, listing: Listing, keep: list[str]) -> None:
     """File `listing` under `tree`, and drop all others but those in `keep`."""
     with suppress(OSError):
-        os.makedirs(FOLDER, 0o700, exist_ok=True)
-        for name in os.listdir(FOLDER):
+        os.makedirs(STAT_CACHES, 0o700, exist_ok=True)
+        for name in os.listdir(STAT_CACHES):
             if name.partition(".")[0] not in (tree, *keep):
-                os.unlink(f"{FOLDER}/{name}")
+                os.unlink(f"{STAT_CACHES}/{name}")
         _write(tree, listing)
 
 
 def _read(name: str) -> Any:
-    with open(f"{FOLDER}/{name}", "rb") as file:
+    with open(f"{STAT_CACHES}/{name}", "rb") as file:
         check_room_to_load(os.fstat(file.fileno()).st_size)
         return marshal.loads(file.read())
 
 
 def _write(name: str, value: Any) -> None:
-    with open(f"{FOLDER}/new", "wb") as file:
+    with open(f"{STAT_CACHES}/new", "wb") as file:
         file.write(marshal.dumps(value))
-    os.replace(f"{FOLDER}/new", f"{FOLDER}/{name}")
+    os.replace(f"{STAT_CACHES}/new", f"{STAT_CACHES}/{name}")

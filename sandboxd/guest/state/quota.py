@@ -15,10 +15,9 @@ from contextlib import closing, suppress
 
 from ..protocol.dirfd import Cursor
 from ..protocol.layout import LOCAL
-from ..snapshot import stat_cache
 from ..system import pids
-from ..system.layers import Layers
-from ..system.mounts import unsaved
+from ..system.files import filesystem_time
+from ..system.mounts import Layers, unsaved
 from ..system.spawn import Child
 from ..system.workers import Workers
 from .activity import Activity
@@ -47,7 +46,7 @@ class Disk:
                 self._born, most = json.load(file)
             self._most = 1 << 62 if most is None else int(most)
         except (OSError, ValueError, TypeError):
-            self._born, self._most = stat_cache.stamp() or time.time_ns(), 0
+            self._born, self._most = filesystem_time() or time.time_ns(), 0
         self._save(None)  # after a crash it is unknown
 
     @property
