@@ -25,7 +25,7 @@ from .state.activity import Activity
 from .state.defaults import Defaults
 from .state.failures import FailureLog, log, record_crash
 from .state.outcomes import Handler, Outcomes
-from .state.quota import Disk
+from .state.quota import DiskQuota
 from .system import cgroup, pids
 from .system.heap import Heap
 from .system.pipes import readable
@@ -44,7 +44,7 @@ class Guest:
         failures, self._syncer = FailureLog(), Syncer()
         defaults, activity = self._defaults, self._activity = Defaults(), Activity()
         workers, spawner = Workers(2), Spawner()
-        disk = self._disk = Disk(activity, workers, lambda notice: self._commands.notify(notice))
+        disk = self._disk = DiskQuota(activity, workers, lambda notice: self._commands.notify(notice))
         launcher = self._launcher = Launcher(defaults, spawner, disk)
         self._commands: Commands = Commands(defaults, activity, launcher, disk)
         commands, terminals, snapshots = self._commands, Terminals(launcher), Snapshots(activity, disk)
@@ -55,14 +55,14 @@ class Guest:
         self._tasks: set[asyncio.Task[None]] = set()
         self._disk_walk: asyncio.Task[int] | None = None
         self._generation = 0
-        self._sealing = asyncio.Lock()  # or a seal under way could kill what starts after an unseal
+        self._seal_lock = asyncio.Lock()  # or a seal under way could kill what starts after an unseal
         self._outcomes = Outcomes(activity)
         handlers: dict[str, Handler] = {
             "use": self._status,
             "exec": commands.exec,
             "read_command": commands.read,
             "read_output": commands.read_output,
-            "list_commands": commands.search,
+            "list_commands": commands.list_page,
             "signal": commands.signal,
             "write_stdin": commands.write_stdin,
             "read_file": files.read,
@@ -94,15 +94,15 @@ class Guest:
             "seal": self._seal,
             "unseal": self._unseal,
             "capture": snapshots.capture,
-            "pulse": snapshots.pulse,
-            "file_listing": snapshots.file_listing,
-            "send_listing": snapshots.send_listing,
+            "pulse": snapshots.activity_fingerprint,
+            "file_listing": snapshots.save_stat_cache,
+            "send_listing": snapshots.send_stat_cache,
             "restore": self._restore,
         }
         if mismatch := handlers.keys() ^ OPERATIONS.keys():
             raise RuntimeError(f"Operations that lack a handler or a row in OPERATIONS: {sorted(mismatch)}")
         self._handlers = {
-            name: self._outcomes.once(handler) if OPERATIONS[name].at_most_once else handler
+            name: self._outcomes.at_most_once(handler) if OPERATIONS[name].at_most_once else handler
             for name, handler in handlers.items()
         }
         # The read needs the channel, so every retry repeats it. Only the signal is sent at most once.
@@ -131,29 +131,29 @@ class Guest:
             incoming, outgoing = socket.recv_fds(relay, 1, 2)[1]
             for fd in (incoming, outgoing):
                 os.set_inheritable(fd, False)
-            pids.ours.add(pid)
-            link = Peer(self._accept)
+            pids.helpers.add(pid)
+            link = Peer(self._start_call)
             # The transports own these files.
             link.transport, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(outgoing, "wb", 0))
             reader, _ = await loop.connect_read_pipe(lambda: link, os.fdopen(incoming, "rb", 0))
             await readable(relay.fileno(), unless=link.lost)  # a relay says nothing more until it dies
             link.close()
             reader.close()
-            pids.ours.discard(pid)
+            pids.helpers.discard(pid)
 
-    def _accept(self, channel: Channel, request: Json) -> None:
-        task = asyncio.create_task(self._answer(channel, request))
+    def _start_call(self, channel: Channel, request: Json) -> None:
+        task = asyncio.create_task(self._handle_call(channel, request))
         channel.on_failure = task.cancel
         self._keep(task)
 
-    async def _answer(self, channel: Channel, request: Json) -> None:
+    async def _handle_call(self, channel: Channel, request: Json) -> None:
         try:
             if not (operation := OPERATIONS.get(request["op"])):
                 raise Refusal(
                     "guest_outdated", "This session began before an upgrade. Stop the sandbox once."
                 )
             is_use = operation.counts_as_use and not request.get("looking")
-            async with self._activity.call() if is_use else nullcontext():
+            async with self._activity.track_call() if is_use else nullcontext():
                 result = await self._handlers[request["op"]](channel, request)
             channel.end(result)
         except Refusal as refusal:
@@ -188,7 +188,7 @@ class Guest:
     async def _stats(self, channel: Channel, request: Json) -> Json:
         """Callers share a shielded disk walk, so that it finishes even if it outlasts their timeouts."""
         if not self._disk_walk or self._disk_walk.done():
-            self._disk_walk = asyncio.create_task(self._disk.figure())
+            self._disk_walk = asyncio.create_task(self._disk.recent_usage())
         disk_bytes = await asyncio.shield(self._disk_walk)
         began, before = time.monotonic(), cgroup.user_cpu_seconds()
         await asyncio.sleep(CPU_SAMPLE_SECONDS)
@@ -207,7 +207,7 @@ class Guest:
         files.in_use, files.certificates = True, request["certificates"]
         files.refresh()
         self._egress.start()
-        self._launcher.prepare_first()
+        self._launcher.prepare_first_spare()
         return {}
 
     async def _restore(self, channel: Channel, request: Json) -> Json:
@@ -220,7 +220,9 @@ class Guest:
         if self._defaults.session != request["session"]:
             self._defaults.session = request["session"]
             self._activity.note_use()  # however long the restore took
-            asyncio.get_running_loop().call_later(0.001, self._launcher.prepare_first)  # after the answer
+            asyncio.get_running_loop().call_later(
+                0.001, self._launcher.prepare_first_spare
+            )  # after the answer
         self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
         self._defaults.env = request["env"]
         self._syncer.sync_soon(request.get("sync_token"))
@@ -237,13 +239,13 @@ class Guest:
         return {}
 
     async def _check_idle(self, channel: Channel, request: Json) -> Json:
-        return {"ask_again_in": self._activity.idle_in(*request["limits"])}
+        return {"ask_again_in": self._activity.seconds_until_idle(*request["limits"])}
 
     async def _seal(self, channel: Channel, request: Json) -> Json:
         """Refuse new work and end all processes. Given `if_idle`, only if idle by those limits."""
-        async with self._sealing:
-            self._fence(request)
-            if request["if_idle"] and (wait := self._activity.idle_in(*request["if_idle"])):
+        async with self._seal_lock:
+            self._check_generation(request)
+            if request["if_idle"] and (wait := self._activity.seconds_until_idle(*request["if_idle"])):
                 return {"sealed": False, "ask_again_in": wait}
             self._activity.sealed = True
             self._commands.interrupt_all()
@@ -251,21 +253,21 @@ class Guest:
                 call.cancel()
             await self._services.stop_all()  # first, since one may need a helper to shut down
             await pids.end_all(GRACE_SECONDS)
-            await self._commands.settled()
+            await self._commands.wait_finished()
             if self._activity.calls:
                 await asyncio.wait(self._activity.calls)
-            self._disk.note_stop()
+            self._disk.save_estimate()
             return {"sealed": True}
 
     async def _unseal(self, channel: Channel, request: Json) -> Json:
-        async with self._sealing:
-            self._fence(request)
+        async with self._seal_lock:
+            self._check_generation(request)
             if self._activity.sealed:
                 self._activity.sealed = False
                 await asyncio.shield(self._services.apply())
             return {}
 
-    def _fence(self, request: Json) -> None:
+    def _check_generation(self, request: Json) -> None:
         """A seal outlasts its link, since other daemons have links too. A stalled one must not change it."""
         if request["generation"] < self._generation:
             raise Refusal("interrupted", "Another daemon has taken the sandbox over.")

@@ -72,7 +72,7 @@ class Transcript:
 
     def describe(self, summary: Json) -> CommandInfo:
         unfinished = {"exit_code": None, "duration": None, "timed_out": False, "out_of_memory": False}
-        ours = {
+        from_daemon = {
             "id": self._id,
             "stdout": self._render(self.outputs[0]),
             "stderr": self._render(self.outputs[1]),
@@ -81,7 +81,7 @@ class Transcript:
         }
         if isinstance(notices := summary.get("notices") or [], list):
             notices = [str(note).encode(errors="backslashreplace").decode() for note in notices]
-        return parse(CommandInfo, unfinished | summary | ours | {"notices": notices})
+        return parse(CommandInfo, unfinished | summary | from_daemon | {"notices": notices})
 
     def _render(self, output: Output) -> str:
         if self._encoding == "base64":
@@ -102,12 +102,12 @@ class Execution:
         self.sent = self.accepted = False
         self._follow = follow
         self._transcript = Transcript(self.id, request.encoding, request.max_output)
-        what = request.model_dump(include={"command", "argv", "cwd", "env", "user", "shell"})
-        what["env"] = dict(sorted(request.env.items()))
-        what["stdin"] = base64.b64encode(request.stdin_bytes()).decode()
-        how = request.model_dump(include={"timeout", "max_output", "background", "keep_stdin_open"})
+        identity = request.model_dump(include={"command", "argv", "cwd", "env", "user", "shell"})
+        identity["env"] = dict(sorted(request.env.items()))
+        identity["stdin"] = base64.b64encode(request.stdin_bytes()).decode()
+        options = request.model_dump(include={"timeout", "max_output", "background", "keep_stdin_open"})
         self._arguments = (
-            what | how | {"id": self.id, "digest": hashlib.sha256(encode(what)).hexdigest()[:16]}
+            identity | options | {"id": self.id, "digest": hashlib.sha256(encode(identity)).hexdigest()[:16]}
         )
 
     async def run(self, link: Link) -> AsyncGenerator[StartEvent | OutputEvent | CommandInfo, None]:

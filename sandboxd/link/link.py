@@ -35,11 +35,11 @@ class Link(Peer):
 
     def __init__(self) -> None:
         super().__init__()
-        self._open = Counter[str | None]()
-        self._heard = time.monotonic()
+        self._open_channels = Counter[str | None]()
+        self._last_frame_at = time.monotonic()
         self._charged_until = 0.0
-        self._resting = False
-        self._watching: asyncio.Task[None] | None = None
+        self._paused = False
+        self._watchdog: asyncio.Task[None] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -54,10 +54,10 @@ class Link(Peer):
         """
         operation, is_peek = OPERATIONS[op], bool(arguments.get("looking"))
         limit = SHORT if is_peek and operation.stream_limit == GENERAL else operation.stream_limit
-        if limit and self._open[limit] >= MAX_STREAMS:
+        if limit and self._open_channels[limit] >= MAX_STREAMS:
             detail = f"The sandbox has {MAX_STREAMS} {limit} open. Close some, or try again when one ends."
             raise AtCapacityError("too_many_streams", detail, retry_after=1)
-        self._open[limit] += 1
+        self._open_channels[limit] += 1
         try:
             with self.open({"op": op, **arguments}) as channel:
                 channel.timeout = self.timeouts.work if operation.has_timeout else None
@@ -67,7 +67,7 @@ class Link(Peer):
                 raise Sealed from refusal
             raise error_of(refusal) from refusal
         finally:
-            self._open[limit] -= 1
+            self._open_channels[limit] -= 1
 
     async def call(self, op: str, **arguments: object) -> Json:
         """For requests that are answered promptly."""
@@ -83,13 +83,13 @@ class Link(Peer):
     def watch(self) -> None:
         """Close the link if the guest stops answering. A quiet command alone would never show that."""
 
-        async def ask_when_quiet() -> None:
+        async def ping_when_quiet() -> None:
             while not (await asyncio.wait([self.lost], timeout=self.timeouts.quiet))[0]:
-                if time.monotonic() - self._heard >= self.timeouts.quiet:
+                if time.monotonic() - self._last_frame_at >= self.timeouts.quiet:
                     with suppress(LinkLost, SandboxdError):
                         await self.call("status")
 
-        self._watching = asyncio.create_task(ask_when_quiet())
+        self._watchdog = asyncio.create_task(ping_when_quiet())
 
     def flush(self) -> None:
         """Windows alone do not bound what waits to be sent: a guest can give credit without reading."""
@@ -97,21 +97,21 @@ class Link(Peer):
         if self.transport and self.is_open and self.transport.get_write_buffer_size() > MAX_UNSENT:
             self.close(Stalled(f"the guest left {MAX_UNSENT >> 20} MiB unread"))
 
-    def admits(self, kind: int, length: int) -> bool:
-        now = self._heard = time.monotonic()
-        if self._resting:
+    def admit_frame(self, kind: int, length: int) -> bool:
+        now = self._last_frame_at = time.monotonic()
+        if self._paused:
             return False
         if self.transport and self._charged_until > now + BURST_SECONDS:
-            self._resting = True
+            self._paused = True
             cast(asyncio.ReadTransport, self.transport).pause_reading()
-            asyncio.get_running_loop().call_later(self._charged_until - now, self._read_on)
+            asyncio.get_running_loop().call_later(self._charged_until - now, self._resume_reading)
             return False
         cost = FRAME_SECONDS + (length * JSON_BYTE_SECONDS if kind in (END, ERROR) else 0)
         self._charged_until = max(self._charged_until, now) + cost
         return True
 
-    def _read_on(self) -> None:
-        self._resting = False
+    def _resume_reading(self) -> None:
+        self._paused = False
         self.data_received(b"")
-        if self.is_open and not self._resting:
+        if self.is_open and not self._paused:
             cast(asyncio.ReadTransport, self.transport).resume_reading()

@@ -9,7 +9,7 @@ from anyio.abc import ByteStream
 from ..guest.protocol.tunnel import TUNNEL_BLOCK
 from ..guest.protocol.wire import Channel, LinkLost, Refusal
 
-LINGER = 600  # for a reader that has stalled with the last bytes on their way
+LINGER_SECONDS = 600  # for a reader that has stalled with the last bytes on their way
 
 
 class ChannelStream(ByteStream):
@@ -38,7 +38,7 @@ class ChannelStream(ByteStream):
         """Waits until the guest has passed on all that was sent. Without this, it resets the connection."""
         self._channel.end()
         with suppress(Refusal, LinkLost, TimeoutError):
-            await asyncio.wait_for(self._channel.result(), LINGER)
+            await asyncio.wait_for(self._channel.result(), LINGER_SECONDS)
 
     async def _send(self, message: bytes) -> None:
         try:

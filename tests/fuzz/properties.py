@@ -115,10 +115,10 @@ def check_pack(data, intact=None):
     `intact` has the blobs by id, if it is known to be whole.
     """
     table, salvaged = packs.read_table("id", data, len(data)), packs.salvage("id", data)
-    for places in (table or [], salvaged):
+    for locations in (table or [], salvaged):
         found = {}
-        for place in places:
-            assert 0 <= place.start <= place.start + place.length <= len(data)
-            found[place.id] = blob = packs.decompress(packs.frame(data, place), place.id)
-            assert blob is None or packs.blob_id(blob) == place.id
+        for location in locations:
+            assert 0 <= location.start <= location.start + location.length <= len(data)
+            found[location.id] = blob = packs.decompress(packs.frame(data, location), location.id)
+            assert blob is None or packs.blob_id(blob) == location.id
         assert intact is None or found == intact

@@ -15,8 +15,8 @@ SUMMARY = {
 }
 
 
-def put(path, kind=stat.S_IFREG, **given):
-    return ["put", path, *Attributes(kind | 0o755, 0, 0, 1, 0, None, None, None)._replace(**given)], b""
+def put(path, kind=stat.S_IFREG, **overrides):
+    return ["put", path, *Attributes(kind | 0o755, 0, 0, 1, 0, None, None, None)._replace(**overrides)], b""
 
 
 RECORDS = [

@@ -29,12 +29,12 @@ class Call:
 
 
 def answer(result, *messages):
-    def play(call):
+    def handler(call):
         for message in messages:
             call.send(message)
         call.end(result)
 
-    return play
+    return handler
 
 
 def silence(call):
@@ -45,7 +45,7 @@ class ScriptedGuest:
     """`script` has a function for each op. With none, it does the least that keeps a session alive."""
 
     def __init__(self, daemon, name, timeouts=None, **settings):
-        self.script, self.asked = {}, Counter()
+        self.script, self.call_counts = {}, Counter()
         self._session, self._connections = None, []
         self._listener = socket.create_server(("127.0.0.1", 0))
         _in_thread(self._accept)
@@ -76,12 +76,12 @@ class ScriptedGuest:
             for kind, number, payload in (incoming := _frames(stream)):
                 if kind == OPEN:
                     request = json.loads(payload)
-                    self.asked[request["op"]] += 1
-                    (self.script.get(request["op"]) or self._plain(request))(
+                    self.call_counts[request["op"]] += 1
+                    (self.script.get(request["op"]) or self._default_handler(request))(
                         Call(connection, incoming, number)
                     )
 
-    def _plain(self, request):
+    def _default_handler(self, request):
         self._session = request.get("session", self._session)
         usage = {"unused_for": 0, "cpu_seconds": 0, "peak_memory_bytes": 0}
         return {

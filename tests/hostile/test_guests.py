@@ -129,7 +129,7 @@ def test_a_guest_too_old_to_say_whether_it_is_idle_is_still_stopped(daemon, scri
     guest.script = {"check_idle": refusal("guest_outdated")}
     guest.box.update(idle_timeout=0.1)
     wait_until_stopped(guest.box)
-    assert guest.asked["check_idle"] and guest.box.info().save_error is None
+    assert guest.call_counts["check_idle"] and guest.box.info().save_error is None
     check_deleted(daemon, guest.box)
 
 
@@ -164,7 +164,7 @@ def test_a_guest_that_floods(daemon, scripted, neighbour):
     guest.script = {"capture": endless_credit}
     with ThreadPoolExecutor() as pool:
         stopping = pool.submit(failure, daemon, guest, "POST /stop")
-        wait_for(lambda: guest.asked["capture"] == 2)
+        wait_for(lambda: guest.call_counts["capture"] == 2)
         check_unharmed(neighbour)
         check_deleted(daemon, guest.box)
         assert stopping.result()[0] == "interrupted"
@@ -176,7 +176,7 @@ def test_a_guest_that_remembers_no_outcomes_is_not_asked_twice(daemon, scripted)
     guest.script = {"delete_file": lambda call: guest.hang_up()}
     with fails(UnavailableError, "link_lost", "may have taken effect"):
         guest.box.delete_file("a")
-    assert guest.asked["delete_file"] == 1
+    assert guest.call_counts["delete_file"] == 1
 
 
 def test_a_guest_that_falls_silent(daemon, scripted):
@@ -199,7 +199,7 @@ def test_stalled_guests_keep_nothing_from_the_others(daemon, scripted, neighbour
         for guest in guests:
             guest.script = {"capture": silence}
             guest.box.update(**{"snapshot_interval" if guest in guests[:4] else "idle_timeout": 1})
-        wait_for(lambda: all(guest.asked["capture"] for guest in guests))
+        wait_for(lambda: all(guest.call_counts["capture"] for guest in guests))
 
         head = neighbour.info().snapshot
         neighbour.update(snapshot_interval=1)
@@ -213,11 +213,11 @@ def test_stalled_guests_keep_nothing_from_the_others(daemon, scripted, neighbour
 
         late = scripted()
         for guest in guests:
-            guest.script, guest.asked["status"] = {"status": silence}, 0
+            guest.script, guest.call_counts["status"] = {"status": silence}, 0
             guest.hang_up()
-        wait_for(lambda: all(guest.asked["status"] for guest in guests))
+        wait_for(lambda: all(guest.call_counts["status"] for guest in guests))
         late.hang_up()
-        wait_for(lambda: late.asked["configure"] == 2)  # by the reconciler, since nobody calls it
+        wait_for(lambda: late.call_counts["configure"] == 2)  # by the reconciler, since nobody calls it
 
         queued = [pool.submit(daemon.http.get, f"/sandboxes/{guests[0].box.name}/stats") for _ in range(3)]
         check_deleted(daemon, guests[0].box)

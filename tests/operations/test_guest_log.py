@@ -25,7 +25,7 @@ resource.prlimit(1, resource.RLIMIT_NOFILE, limits)
 
 
 @pytest.fixture
-def own(new_daemon):
+def isolated(new_daemon):
     daemon = new_daemon().start()
     return daemon, daemon.client.sandbox("a", snapshot_interval=None)
 
@@ -35,48 +35,48 @@ def starve(box):
     command = box.spawn([*command_line("")[:-1], STARVE], user="root", keep_stdin_open=True)
     wait_for(lambda: box.command(command.id).stdout)
 
-    def feed():
+    def restore_limit():
         box.write_stdin(command.id, "\n")
         box.wait(command.id)
 
-    return feed
+    return restore_limit
 
 
-def test_a_command_that_the_guest_cannot_start_does_not_stay_running(own):
-    daemon, box = own
-    feed = starve(box)
+def test_a_command_that_the_guest_cannot_start_does_not_stay_running(isolated):
+    daemon, box = isolated
+    restore_limit = starve(box)
     with fails(ServerError, "guest_failed", "Too many open files"):
         box.exec(["echo", "a secret"], id="doomed")
-    feed()
+    restore_limit()
     assert box.command("doomed").state == "interrupted"
     wait_for(lambda: "a: its guest reports: The call exec failed with OSError (Too many open" in daemon.log)
     assert run(box, "echo well") == "well\n" and "a secret" not in daemon.log
 
 
-def test_a_services_supervisor_outlives_an_error(own):
-    daemon, box = own
+def test_a_services_supervisor_outlives_an_error(isolated):
+    daemon, box = isolated
     box.update(services={"flaky": {"command": "[ -e /steady ] && sleep 600; exit 1"}})
-    feed = starve(box)
+    restore_limit = starve(box)
     wait_for(lambda: "its guest reports: Supervising a service failed with OSError" in daemon.log)
-    feed()
+    restore_limit()
     assert "will try again" in "".join(event.data for event in box.service_logs("flaky"))
     run(box, "touch /steady")
     wait_for(lambda: box.exec("pgrep -x sleep || ps | grep '[s]leep 600$'").exit_code == 0)
 
 
-def test_a_flood_of_signals_neither_hangs_the_guest_nor_is_logged(own):
-    daemon, box = own
+def test_a_flood_of_signals_neither_hangs_the_guest_nor_is_logged(isolated):
+    daemon, box = isolated
     python(box, "import os, signal\nfor _ in range(1_000_000): os.kill(1, signal.SIGCHLD)")
-    feed = starve(box)  # for a later entry, which shows that the daemon has read the log
+    restore_limit = starve(box)  # for a later entry, which shows that the daemon has read the log
     with fails(ServerError, "guest_failed"):
         box.exec(["true"])
-    feed()
+    restore_limit()
     wait_for(lambda: "its guest reports: The call exec failed" in daemon.log)
     assert "BlockingIOError" not in daemon.log
 
 
-def test_a_crash_is_reported_by_the_next_guest(own):
-    daemon, box = own
+def test_a_crash_is_reported_by_the_next_guest(isolated):
+    daemon, box = isolated
     python(box, "from guest.state.failures import record_crash; record_crash(MemoryError())")
     daemon.containers(box)[0].stop()
     run(box, "true")

@@ -22,8 +22,8 @@ def frame(kind, payload, channel=1):
 @seeded
 @given(st.lists(st.binary(max_size=30)), st.integers(1, 40), st.integers(1, 40))
 def test_messages_survive_any_cutting_of_the_stream(messages, engine_frame, read_size):
-    ours = b"".join(frame(DATA, message) for message in messages) + frame(END, b'{"a":1}')
-    parts = [ours[at : at + engine_frame] for at in range(0, len(ours), engine_frame)]
+    frames = b"".join(frame(DATA, message) for message in messages) + frame(END, b'{"a":1}')
+    parts = [frames[at : at + engine_frame] for at in range(0, len(frames), engine_frame)]
     stream = b"".join(b"\1\0\0\0" + len(part).to_bytes(4) + part + b"\2\0\0\0\0\0\0\1!" for part in parts)
 
     async def main():
@@ -60,16 +60,16 @@ def test_output_keeps_the_start_and_the_end(parts, limit):
     for part in parts:
         output.add(output.total, part)
     expected = whole if len(whole) <= limit else whole[: limit // 2] + whole[limit // 2 - limit :]
-    for kept in (output, output.cut_to(limit)):
-        assert (kept.head + kept.tail, kept.omitted) == (expected, len(whole) - len(expected))
+    for bounded in (output, output.cut_to(limit)):
+        assert (bounded.head + bounded.tail, bounded.omitted) == (expected, len(whole) - len(expected))
 
 
 def test_a_flood_of_frames_leaves_the_loop_to_others():
     async def main():
-        loop, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
+        loop, (daemon_end, guest_end) = asyncio.get_running_loop(), socket.socketpair()
         link = Link()
-        link.transport, _ = await loop.create_connection(lambda: link, sock=ours)
-        with theirs, closing(link), link.channel("stat") as channel:
+        link.transport, _ = await loop.create_connection(lambda: link, sock=daemon_end)
+        with guest_end, closing(link), link.channel("stat") as channel:
             with mock.patch("sandboxd.link.link.time", monotonic=lambda: 0):
                 link.data_received(frame(CREDIT, b"") * 300 + frame(END, b'{"a":1}'))
             assert not channel.answered and not link.transport.is_reading()

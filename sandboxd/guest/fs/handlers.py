@@ -15,25 +15,25 @@ from ..protocol.layout import command_line
 from ..protocol.wire import Channel, Json
 from ..state.activity import Activity
 from ..state.defaults import Defaults
-from ..state.quota import Disk
+from ..state.quota import DiskQuota
 from ..system import pids
 from ..system.pipes import Input, drain, read
 from ..system.spawn import Child, Spawner
 from ..system.users import User, acting_as, file_identity
 from ..system.workers import Workers
-from .paths import over_limit, resolve, target
+from .paths import file_call, quota_error, resolve
 from .upload import BLOCK, Upload, check_regular
 
 
 class Files:
     def __init__(
-        self, defaults: Defaults, activity: Activity, workers: Workers, spawner: Spawner, disk: Disk
+        self, defaults: Defaults, activity: Activity, workers: Workers, spawner: Spawner, disk: DiskQuota
     ) -> None:
         self._defaults, self._activity, self._workers = defaults, activity, workers
         self._spawner, self._disk = spawner, disk
 
     async def read(self, channel: Channel, request: Json) -> Json:
-        with target(self._defaults, "read", request) as (path, user), ExitStack() as stack:
+        with file_call(self._defaults, "read", request) as (path, user), ExitStack() as stack:
             with acting_as(user):
                 check_regular(os.stat(path))
                 fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -45,101 +45,104 @@ class Files:
 
     async def write(self, channel: Channel, request: Json) -> Json:
         """The old content stays until all of the new has arrived."""
-        with target(self._defaults, "write", request) as (path, user), closing(Upload(path, user)) as upload:
+        with (
+            file_call(self._defaults, "write", request) as (path, user),
+            closing(Upload(path, user)) as upload,
+        ):
             await channel.send(b"")
             while (data := await channel.receive()) is not None:
                 if not await self._disk.has_room(len(data)):
-                    raise over_limit()
+                    raise quota_error()
                 await self._workers.run(upload.add, data)
-            async with self._activity.steady:
+            async with self._activity.file_lock:
                 return await upload.finish(request["mode"], self._workers)
 
     async def delete(self, channel: Channel, request: Json) -> Json:
-        with target(self._defaults, "delete", request) as (path, user):
-            slash, path = path.endswith("/"), path.rstrip("/")
+        with file_call(self._defaults, "delete", request) as (path, user):
+            has_slash, path = path.endswith("/"), path.rstrip("/")
             if os.path.basename(path) in ("", ".", ".."):
                 raise OSError(errno.EINVAL, "name the directory itself; the root cannot be deleted")
-            async with self._activity.steady:
+            async with self._activity.file_lock:
                 with acting_as(user):
                     is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
                     if not (is_folder and request["recursive"]):
-                        (os.rmdir if slash or is_folder else os.unlink)(path)
+                        (os.rmdir if has_slash or is_folder else os.unlink)(path)
                 if is_folder and request["recursive"]:
                     await self._workers.run(_remove_as, user, path)
         await self._disk.check()  # it may be within its limit again
         return {}
 
     async def stat(self, channel: Channel, request: Json) -> Json:
-        with target(self._defaults, "stat", request) as (path, user), acting_as(user):
+        with file_call(self._defaults, "stat", request) as (path, user), acting_as(user):
             return _describe(path, os.stat(path, follow_symlinks=request["follow"]))
 
     async def list(self, channel: Channel, request: Json) -> Json:
-        with target(self._defaults, "list", request) as (path, user):
+        with file_call(self._defaults, "list", request) as (path, user):
             with acting_as(user):
                 fd = os.open(f"{path}/.", os.O_RDONLY | os.O_DIRECTORY)
             try:
-                return await self._workers.run(_page, fd, path, request["after"], request["limit"])
+                return await self._workers.run(_list_page, fd, path, request["after"], request["limit"])
             finally:
                 os.close(fd)
 
     async def make(self, channel: Channel, request: Json) -> Json:
-        with target(self._defaults, "make", request) as (path, user), acting_as(user):
+        with file_call(self._defaults, "make", request) as (path, user), acting_as(user):
             os.makedirs(path, exist_ok=True)
             if request["mode"] is not None:
                 os.chmod(path, request["mode"])
             return _describe(path, os.stat(path))
 
     async def move(self, channel: Channel, request: Json) -> Json:
-        with target(self._defaults, "move", request) as (path, user):
-            to = resolve(self._defaults, request["to"], user).rstrip("/") or "/"
+        with file_call(self._defaults, "move", request) as (path, user):
+            destination = resolve(self._defaults, request["to"], user).rstrip("/") or "/"
             with acting_as(user):
                 is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
-                if os.path.lexists(to) and not request["replace"]:
-                    raise OSError(errno.EALREADY, f"{to[-300:]} exists. Ask to replace it")
-                if is_folder and os.path.realpath(to).startswith(os.path.realpath(path) + "/"):
+                if os.path.lexists(destination) and not request["replace"]:
+                    raise OSError(errno.EALREADY, f"{destination[-300:]} exists. Ask to replace it")
+                if is_folder and os.path.realpath(destination).startswith(os.path.realpath(path) + "/"):
                     raise OSError(errno.EINVAL, "a directory cannot go into itself")
-                os.makedirs(os.path.dirname(to), exist_ok=True)
+                os.makedirs(os.path.dirname(destination), exist_ok=True)
                 try:
-                    os.rename(path, to)
-                    return _describe(to, os.lstat(to))
+                    os.rename(path, destination)
+                    return _describe(destination, os.lstat(destination))
                 except OSError as error:
                     if error.errno != errno.EXDEV:
                         raise
             # Into a volume; or a directory of the image, which overlayfs will not rename.
-            async with self._helper(user, "move", path, to):
+            async with self._run_archiver(user, "move", path, destination):
                 pass
-            return _describe(to, os.lstat(to))
+            return _describe(destination, os.lstat(destination))
 
     async def pack(self, channel: Channel, request: Json) -> Json:
-        with target(self._defaults, "read", request) as (path, user):
-            async with self._helper(user, "pack", path) as (child, _):
+        with file_call(self._defaults, "read", request) as (path, user):
+            async with self._run_archiver(user, "pack", path) as (child, _):
                 while data := await read(child.outputs[0]):
                     await channel.send(data)
         return {}
 
     async def unpack(self, channel: Channel, request: Json) -> Json:
-        with target(self._defaults, "write", request) as (path, user):
-            async with self._helper(user, "unpack", path) as (child, stdin):
+        with file_call(self._defaults, "write", request) as (path, user):
+            async with self._run_archiver(user, "unpack", path) as (child, stdin):
                 self._disk.note_unpacker(child)
                 await channel.send(b"")
                 while not stdin.closed and (data := await channel.receive()) is not None:
                     if not await self._disk.has_room(len(data)):
-                        raise over_limit()
+                        raise quota_error()
                     await stdin.write(data)
         return {}
 
     @asynccontextmanager
-    async def _helper(self, user: User, *arguments: str) -> AsyncIterator[tuple[Child, Input]]:
+    async def _run_archiver(self, user: User, *arguments: str) -> AsyncIterator[tuple[Child, Input]]:
         """A process, so that a stalled transfer holds none of our few threads."""
-        await self._activity.thaw()
+        await self._activity.wait_until_thawed()
         child = self._spawner.spawn([*command_line("tools.archiver"), *arguments], user, "/", {})
         self._disk.watch()
-        said, stdin = bytearray(), Input(child.stdin, b"", keep_open=True)
-        listening = asyncio.create_task(drain(child.outputs[1], said.extend))
+        stderr, stdin = bytearray(), Input(child.stdin, b"", keep_open=True)
+        stderr_reader = asyncio.create_task(drain(child.outputs[1], stderr.extend))
         try:
             yield child, stdin
             stdin.end()
-            await asyncio.shield(asyncio.gather(listening, child.exit_code))
+            await asyncio.shield(asyncio.gather(stderr_reader, child.exit_code))
         finally:
             if not child.exit_code.done():
                 pids.send_to(child.pid, signal.SIGTERM)
@@ -147,13 +150,15 @@ class Files:
             os.close(child.outputs[0])
         if code := child.exit_code.result():
             with suppress(ValueError, TypeError):
-                raise OSError(*json.loads(said))
+                raise OSError(*json.loads(stderr))
             if code == 128 + signal.SIGXFSZ or await self._disk.check():
-                raise over_limit()
-            raise OSError(errno.EIO, said[-300:].decode(errors="replace") or f"it was cut off (code {code})")
+                raise quota_error()
+            raise OSError(
+                errno.EIO, stderr[-300:].decode(errors="replace") or f"it was cut off (code {code})"
+            )
 
 
-def _page(fd: int, folder: str, after: str, limit: int) -> Json:
+def _list_page(fd: int, folder: str, after: str, limit: int) -> Json:
     with os.scandir(fd) as entries:
         names = heapq.nsmallest(limit + 1, (entry.name for entry in entries if entry.name > after))
     items = []

@@ -33,12 +33,12 @@ def resolve(defaults: Defaults, path: str, user: User) -> str:
     return path
 
 
-def over_limit() -> OSError:
+def quota_error() -> OSError:
     return OSError(errno.EDQUOT, "the sandbox would be over its `disk_mb`. Delete files, or raise that")
 
 
 @contextmanager
-def target(defaults: Defaults, verb: str, request: Json) -> Iterator[tuple[str, User]]:
+def file_call(defaults: Defaults, verb: str, request: Json) -> Iterator[tuple[str, User]]:
     user, path = defaults.find_user(request["user"]), request["path"]
     try:
         yield (path := resolve(defaults, path, user)), user

@@ -13,14 +13,14 @@ from ..system.mounts import sync_to_disk
 from ..system.workers import Workers
 
 TOKEN_FILE = f"{LOCAL}/synced"
-DELAY = 2  # seconds, so that the first commands have the disk to themselves
-RETRY = 30
+DELAY_SECONDS = 2  # seconds, so that the first commands have the disk to themselves
+RETRY_SECONDS = 30
 
 
 class Syncer:
     def __init__(self) -> None:
         self._worker = Workers(1)  # a sync can take long, and must hold up nothing else
-        self._syncing: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         try:
             with open(TOKEN_FILE, errors="replace") as file:
                 self.synced: str | None = file.read(200)
@@ -29,19 +29,19 @@ class Syncer:
 
     def sync_soon(self, token: str | None) -> None:
         if token and token != self.synced:
-            if self._syncing:
-                self._syncing.cancel()
-            self._syncing = asyncio.create_task(self._sync(token))
+            if self._task:
+                self._task.cancel()
+            self._task = asyncio.create_task(self._sync(token))
 
     async def _sync(self, token: str) -> None:
-        await asyncio.sleep(DELAY)
+        await asyncio.sleep(DELAY_SECONDS)
         while self.synced != token:
             try:
                 await self._worker.run(_sync_and_record, token)
                 self.synced = token
             except OSError:  # such as a full disk
                 log.exception("Syncing the files to disk")
-                await asyncio.sleep(RETRY)
+                await asyncio.sleep(RETRY_SECONDS)
 
 
 @cache

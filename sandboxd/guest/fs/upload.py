@@ -19,14 +19,14 @@ class Upload:
         if path.endswith("/"):
             raise IsADirectoryError(errno.EISDIR, "a path that ends in / names a directory")
         self._user = user
-        self._draft = UPLOAD_PREFIX + os.urandom(8).hex()
+        self._temporary = UPLOAD_PREFIX + os.urandom(8).hex()
         with acting_as(user):
             self._path = os.path.realpath(path)
             folder, self._name = os.path.split(self._path)
             os.makedirs(folder, exist_ok=True)
             self._folder = os.open(folder, os.O_PATH)
         try:
-            if self._existing():  # the user may write the file, though perhaps not its folder
+            if self._stat_target():  # the user may write the file, though perhaps not its folder
                 self._fd = self._create(0o600)
                 os.fchown(self._fd, user.uid, user.gid)
             else:
@@ -41,7 +41,7 @@ class Upload:
 
     async def finish(self, mode: int | None, workers: Workers) -> Json:
         """Looks at the target again, since it may have been moved or replaced meanwhile."""
-        old = self._existing()
+        old = self._stat_target()
         if old and (old.st_nlink > 1 or self._is_mounted(old)):  # a rename would part its names, or fail
             with acting_as(self._user):
                 fd = os.open(self._name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self._folder)
@@ -51,7 +51,7 @@ class Upload:
             finally:
                 os.close(fd)
         if old:
-            self._take_on(old)
+            self._copy_attributes(old)
             result = self._set_mode(self._fd, mode)
             self._rename()
             return result
@@ -62,17 +62,17 @@ class Upload:
 
     def close(self) -> None:
         with suppress(OSError):
-            os.unlink(self._draft, dir_fd=self._folder)
+            os.unlink(self._temporary, dir_fd=self._folder)
         os.close(self._fd)
         os.close(self._folder)
 
     def _create(self, mode: int) -> int:
-        return os.open(self._draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=self._folder)
+        return os.open(self._temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=self._folder)
 
     def _rename(self) -> None:
-        os.rename(self._draft, self._name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        os.rename(self._temporary, self._name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
 
-    def _existing(self) -> os.stat_result | None:
+    def _stat_target(self) -> os.stat_result | None:
         """The target, which must be a file that the user may write."""
         name = self._name or "."
         with acting_as(self._user):
@@ -89,7 +89,7 @@ class Upload:
     def _is_mounted(self, old: os.stat_result) -> bool:
         return old.st_dev != os.fstat(self._fd).st_dev
 
-    def _take_on(self, old: os.stat_result) -> None:
+    def _copy_attributes(self, old: os.stat_result) -> None:
         """Owner, mode and attributes stay; as with any write, setuid bits and capabilities do not."""
         os.fchown(self._fd, old.st_uid, old.st_gid)
         os.fchmod(self._fd, old.st_mode & 0o777)

@@ -17,7 +17,7 @@ MAX_NAMES = 500
 LISTEN_SECONDS = 120
 
 QUERY = re.compile(rb"..[\x00-\x07].\x00\x01.{6}((?:[\x01-\x3f][^\x00]+)?\x00..\x00\x01)", re.DOTALL)
-A = b"\x00\x01"
+TYPE_A = b"\x00\x01"
 FOUND, FAILED, NO_SUCH_NAME = 0, 2, 3
 
 Listen = Callable[[tuple[str, int], str], socket.socket]
@@ -38,17 +38,17 @@ class Resolver:
 
     def _serve(self) -> None:
         with suppress(OSError):
-            query, asker = self._socket.recvfrom(1500)
+            query, client = self._socket.recvfrom(1500)
             if match := QUERY.match(query):
-                code, address = self._look_up(_name(match[1]), match[1][-4:-2])
-                head = query[:2] + struct.pack("!5H", 0x8180 | code, 1, bool(address), 0, 0)
+                code, address = self._resolve(_parse_name(match[1]), match[1][-4:-2])
+                header = query[:2] + struct.pack("!5H", 0x8180 | code, 1, bool(address), 0, 0)
                 record = b"\xc0\x0c" + struct.pack("!HHIH", 1, 1, 0, 4) + address if address else b""
-                self._socket.sendto(head + match[1] + record, asker)
+                self._socket.sendto(header + match[1] + record, client)
 
-    def _look_up(self, name: str, kind: bytes) -> tuple[int, bytes]:
+    def _resolve(self, name: str, kind: bytes) -> tuple[int, bytes]:
         if not re.fullmatch(r"[a-z0-9_.-]{1,253}", name) or name.endswith((".arpa", ".invalid")):
             return NO_SUCH_NAME, b""
-        if kind != A:
+        if kind != TYPE_A:
             return FOUND, b""
         if name.rpartition(".")[2] == "localhost":
             return FOUND, socket.inet_aton("127.0.0.1")
@@ -57,25 +57,25 @@ class Resolver:
             timer.cancel()
         else:
             if len(self._names) >= MAX_NAMES:
-                self._forget(next(iter(self._names)))
+                self._close_listener(next(iter(self._names)))
             try:
                 listener = self._listen((next(self._addresses), 443), name)
             except OSError:  # the user's own server has 443, and must not be taken for this name
                 return FAILED, b""
         self._names[name] = (
             listener,
-            asyncio.get_running_loop().call_later(LISTEN_SECONDS, self._forget, name),
+            asyncio.get_running_loop().call_later(LISTEN_SECONDS, self._close_listener, name),
         )
         return FOUND, socket.inet_aton(listener.getsockname()[0])
 
-    def _forget(self, name: str) -> None:
+    def _close_listener(self, name: str) -> None:
         listener, timer = self._names.pop(name)
         timer.cancel()
         asyncio.get_running_loop().remove_reader(listener)
         listener.close()
 
 
-def _name(question: bytes) -> str:
+def _parse_name(question: bytes) -> str:
     labels, rest = [], question[:-5]
     while rest:
         labels.append(rest[1 : 1 + rest[0]])

@@ -16,7 +16,7 @@ from ..protocol.wire import Channel, Json, encode
 from .dns import Resolver
 
 MAX_WAITING = 1024
-TIMEOUT = 60  # long enough for the daemon to restart
+WAIT_SECONDS = 60  # long enough for the daemon to restart
 
 
 class Egress:
@@ -27,7 +27,7 @@ class Egress:
         self._unannounced: deque[Json] = deque(maxlen=MAX_WAITING)
         self._arrived = asyncio.Event()
         self._resolver: Resolver | None = None
-        self._telling: asyncio.Task[None] | None = None
+        self._announcer: asyncio.Task[None] | None = None
 
     def start(self) -> None:
         if not self._resolver:
@@ -37,21 +37,21 @@ class Egress:
     async def announce(self, channel: Channel, request: Json) -> Json:
         """What comes back is the daemon's word on each connection that it did not make."""
 
-        async def tell() -> None:
+        async def send_announcements() -> None:
             while True:
                 while self._unannounced:
                     await channel.send(encode(self._unannounced.popleft()))
                 self._arrived.clear()
                 await self._arrived.wait()
 
-        if self._telling:  # to a daemon that has stalled, and been replaced
-            self._telling.cancel()
-        telling = self._telling = asyncio.create_task(tell())
+        if self._announcer:  # to a daemon that has stalled, and been replaced
+            self._announcer.cancel()
+        announcer = self._announcer = asyncio.create_task(send_announcements())
         try:
             while (notice := await channel.receive()) is not None:
                 self._on_notice(notice.decode())
         finally:
-            telling.cancel()
+            announcer.cancel()
         return {}
 
     async def carry(self, channel: Channel, request: Json) -> Json:
@@ -77,7 +77,7 @@ class Egress:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             number = next(self._numbers)
             timer = asyncio.get_running_loop().call_later(
-                TIMEOUT, lambda: self._waiting.pop(number)[0].close()
+                WAIT_SECONDS, lambda: self._waiting.pop(number)[0].close()
             )
             self._waiting[number] = connection, timer
             self._unannounced.append({"number": number, "host": host})

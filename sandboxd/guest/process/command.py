@@ -15,7 +15,7 @@ from ..state.failures import describe
 from ..system import cgroup, pids
 from ..system.pipes import Input, readable
 from ..system.spawn import Child
-from .logs import Log
+from .logs import OutputLog
 
 JOURNALLED_OUTPUT = 32 << 10
 JOURNALLED_IN_BACKGROUND = 1 << 20  # nobody has had that output yet
@@ -25,7 +25,7 @@ MAX_NOTICES = 8
 class Command:
     def __init__(self, summary: Json, max_output: int) -> None:
         self.summary = summary  # what the daemon is told, output aside
-        self.log = Log(Output(max_output), Output(max_output))
+        self.log = OutputLog(Output(max_output), Output(max_output))
         self.outputs, self.ended = self.log.outputs, self.log.ended
         self.stdin: Input | None = None
         self._child: Child | None = None
@@ -74,7 +74,7 @@ class Command:
 
     def attach(self, child: Child, stdin: bytes, keep_stdin_open: bool) -> None:
         self._child = child
-        child.exit_code.add_done_callback(self.log.wake)
+        child.exit_code.add_done_callback(self.log.notify)
         self.stdin = Input(child.stdin, stdin, keep_stdin_open)
 
     async def supervise(self, timeout: float | None) -> list[int]:
@@ -87,8 +87,8 @@ class Command:
                 waiting: set[asyncio.Future[Any]] = {child.exit_code, *pumps}
                 while not child.exit_code.done():
                     ended, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-                    for each in ended:
-                        each.result()  # if a pump has failed, the process would block on its pipe for ever
+                    for future in ended:
+                        future.result()  # if a pump has failed, the process would block on its pipe for ever
         except TimeoutError:
             self.summary["timed_out"] = True
             await pids.kill_tree(child.pid, child.mark)
@@ -98,20 +98,20 @@ class Command:
         self.stdin.close()
         return [fd for fd, pump in zip(child.outputs, pumps, strict=True) if await pump]
 
-    async def follow(self, channel: Channel, sent: list[int]) -> None:
+    async def follow(self, channel: Channel, since: list[int]) -> None:
         """Send output as it comes. A slow follower slows a running command, as the reader of a pipe would."""
-        queue = self._followers[channel] = deque(self.log.kept(sent))
+        queue = self._followers[channel] = deque(self.log.messages(since))
         try:
             while queue or not self.ended.is_set():
                 if queue:
                     await channel.send(queue[0])
                     queue.popleft()
-                    self.log.wake()
+                    self.log.notify()
                 else:
-                    await self.log.change()
+                    await self.log.wait_for_change()
         finally:
             del self._followers[channel]
-            self.log.wake()
+            self.log.notify()
 
     async def _pump(self, stream: int, child: Child) -> bool:
         """Read up to the process's exit. True if something that it started still holds the pipe."""
@@ -133,5 +133,5 @@ class Command:
             for queue in self._followers.values():
                 queue.append(PIECE.pack(stream, offset) + data)
             while any(self._followers.values()) and not exited.done():
-                await self.log.change()
+                await self.log.wait_for_change()
         return True

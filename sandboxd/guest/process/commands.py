@@ -11,21 +11,21 @@ from typing import Any
 from ..protocol.wire import Channel, Json, Refusal
 from ..state.activity import Activity
 from ..state.defaults import Defaults
-from ..state.quota import Disk
+from ..state.quota import DiskQuota
 from ..system import cgroup
 from ..system.pipes import drain
 from .command import Command
-from .history import Journal
+from .journal import Journal
 from .launch import Launcher, Plan
 
 # The latest results stay in memory whole, so that a retry gets more than the journal's short form.
 RECENT_COMMANDS = 64
 RECENT_BYTES = 4 << 20
-SHOWN_COMMAND = 500
+MAX_SHOWN_COMMAND = 500
 
 
 class Commands:
-    def __init__(self, defaults: Defaults, activity: Activity, launcher: Launcher, disk: Disk) -> None:
+    def __init__(self, defaults: Defaults, activity: Activity, launcher: Launcher, disk: DiskQuota) -> None:
         self._activity = activity
         self._defaults = defaults
         self._launcher = launcher
@@ -36,9 +36,11 @@ class Commands:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def exec(self, channel: Channel, request: Json) -> Json:
-        if self._disk.over:  # room may have been made since, and then the command is not held to small files
+        if (
+            self._disk.is_over
+        ):  # room may have been made since, and then the command is not held to small files
             await self._disk.check()
-            await self._activity.thaw()
+            await self._activity.wait_until_thawed()
         command = self._find(request["id"])
         if not command and request["join_only"]:
             raise _interrupted(request["id"])
@@ -86,7 +88,7 @@ class Commands:
             await command.log.send(channel, request["since"], follow=request["follow"])
         return {"ended": ended or request["follow"]}
 
-    async def search(self, channel: Channel, request: Json) -> Json:
+    async def list_page(self, channel: Channel, request: Json) -> Json:
         """Newest first, from the one before the id `after`."""
         ids = list(dict.fromkeys([*self._journal.ids(), *self._recent, *self._running]))
         if request["after"]:
@@ -126,9 +128,9 @@ class Commands:
             )
         await channel.send(b"")
         while not stdin.closed and (data := await channel.receive()) is not None:
-            known = 0 if offset is None else stdin.received - offset
+            duplicate = 0 if offset is None else stdin.received - offset
             offset = None if offset is None else offset + len(data)
-            await stdin.write(data[known:])
+            await stdin.write(data[duplicate:])
         if request["close"]:
             stdin.end()
         return {}
@@ -137,7 +139,7 @@ class Commands:
         for command in self._running.values():
             command.interrupt()
 
-    async def settled(self) -> None:
+    async def wait_finished(self) -> None:
         """Once their processes are gone, wait for the commands' last entries in the journal."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=5)
@@ -160,19 +162,19 @@ class Commands:
             "state": "running",
             "session": self._defaults.session,
             "digest": request["digest"],
-            "command": (request["command"] or shlex.join(request["argv"] or []))[:SHOWN_COMMAND],
+            "command": (request["command"] or shlex.join(request["argv"] or []))[:MAX_SHOWN_COMMAND],
             "background": request["background"],
             "started_at": time.time(),
             "notices": notices,
         }
         self._journal.write(request["id"], summary)
-        affordable = (cgroup.memory_limit() or 1 << 40) // 64  # output is kept in the sandbox's memory
-        command = Command(summary, min(request["max_output"], affordable))
+        memory_share = (cgroup.memory_limit() or 1 << 40) // 64  # output is kept in the sandbox's memory
+        command = Command(summary, min(request["max_output"], memory_share))
         try:
             child = self._launcher.start(plan, request)
             command.attach(child, a2b_base64(request["stdin"]), request["keep_stdin_open"])
         except Exception as error:
-            self._remember(request["id"], command)
+            self._cache_result(request["id"], command)
             command.fail(error)
             raise
         self._running[request["id"]] = command
@@ -198,10 +200,10 @@ class Commands:
             self._activity.note_work()
             await asyncio.sleep(0)  # the answer goes first
             self._journal.write(command_id, command.to_journal())
-            self._remember(command_id, self._running.pop(command_id))
-        self._launcher.prepare_another(plan)
+            self._cache_result(command_id, self._running.pop(command_id))
+        self._launcher.prepare_spare(plan)
 
-    def _remember(self, command_id: str, command: Command) -> None:
+    def _cache_result(self, command_id: str, command: Command) -> None:
         self._recent[command_id] = command
         size = 0
         for count, (key, older) in enumerate(reversed(list(self._recent.items()))):

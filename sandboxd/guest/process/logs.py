@@ -7,7 +7,7 @@ from ..protocol.output import PIECE, Output
 from ..protocol.wire import Channel
 
 
-class Log:
+class OutputLog:
     def __init__(self, *outputs: Output) -> None:
         self.outputs = outputs
         self.ended = asyncio.Event()
@@ -16,20 +16,20 @@ class Log:
 
     def add(self, stream: int, data: bytes) -> None:
         self.outputs[stream].add(self.outputs[stream].total, data)
-        self.wake()
+        self.notify()
 
     def end(self) -> None:
         self.ended.set()
-        self.wake()
+        self.notify()
 
-    def wake(self, _: object = None) -> None:
+    def notify(self, _: object = None) -> None:
         self._changed.set()
         self._changed.clear()
 
-    async def change(self) -> None:
+    async def wait_for_change(self) -> None:
         await self._changed.wait()
 
-    def kept(self, since: list[int]) -> Iterator[bytes]:
+    def messages(self, since: list[int]) -> Iterator[bytes]:
         """Moves `since` along."""
         for stream, output in enumerate(self.outputs):
             for offset, data in output.pieces(since[stream]):
@@ -41,15 +41,15 @@ class Log:
         try:
             while True:
                 last = not follow or self.ended.is_set()
-                for message in self.kept(since):
+                for message in self.messages(since):
                     await channel.send(message)
                 if last:
                     return
-                self.wake()
+                self.notify()
                 while not self.ended.is_set() and all(
                     o.total <= since[n] for n, o in enumerate(self.outputs)
                 ):
-                    await self.change()
+                    await self.wait_for_change()
         finally:
             del self.readers[channel]
-            self.wake()
+            self.notify()

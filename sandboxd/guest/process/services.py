@@ -10,49 +10,49 @@ from ..protocol.output import Output
 from ..protocol.wire import Channel, Json, Refusal
 from ..state.activity import Activity
 from ..state.failures import describe, log
-from ..state.quota import Disk
+from ..state.quota import DiskQuota
 from ..system import pids
 from ..system.pipes import drain
 from ..system.spawn import Child
 from .launch import Launcher
-from .logs import Log
+from .logs import OutputLog
 
 LOG_BYTES = 512 << 10
 FIRST_DELAY, LONGEST_DELAY = 0.1, 30
-STEADY_SECONDS = 10  # a run this long was no crash at start
+STABLE_SECONDS = 10  # a run this long was no crash at start
 
-PLAIN = {"argv": None, "shell": None, "stdin": "", "keep_stdin_open": False}
+EXEC_DEFAULTS = {"argv": None, "shell": None, "stdin": "", "keep_stdin_open": False}
 
 
 class Service:
-    def __init__(self, name: str, launcher: Launcher, activity: Activity, disk: Disk) -> None:
+    def __init__(self, name: str, launcher: Launcher, activity: Activity, disk: DiskQuota) -> None:
         self.spec: Json = {}
         self.summary: Json = {"name": name, "state": "stopped", "restarts": 0}
-        self.log = Log(Output(LOG_BYTES, keep_start=False))
+        self.log = OutputLog(Output(LOG_BYTES, keep_start=False))
         self.child: Child | None = None
         self._file = f"{SERVICES}/{name}"
         self._launcher, self._activity, self._disk = launcher, activity, disk
-        self._keeping: asyncio.Task[None] | None = None
+        self._supervisor: asyncio.Task[None] | None = None
         self._drains: set[asyncio.Task[None]] = set()
         with suppress(OSError), open(self._file, "rb") as file:
             self.log.outputs[0].add(int.from_bytes(file.read(8)), file.read(LOG_BYTES))
         self._saved = self.log.outputs[0].total
 
     def start(self, spec: Json) -> None:
-        if not self._keeping:
+        if not self._supervisor:
             self.spec, self.summary["state"] = spec, "starting"
-            self._keeping = asyncio.create_task(self._keep_up())
+            self._supervisor = asyncio.create_task(self._supervise())
 
     async def stop(self) -> None:
-        if keeping := self._keeping:
-            keeping.cancel()
-            await asyncio.wait([keeping])
+        if supervisor := self._supervisor:
+            supervisor.cancel()
+            await asyncio.wait([supervisor])
             if child := self.child:
                 await pids.end_tree(child.pid, child.mark, self.spec["stop_timeout"])
                 self.summary["exit_code"] = await child.exit_code
             if self._drains:
                 await asyncio.wait(self._drains, timeout=1)
-            self._keeping, self.child, self.summary["state"] = None, None, "stopped"
+            self._supervisor, self.child, self.summary["state"] = None, None, "stopped"
 
     def save_log(self) -> None:
         """Only at a stop, so that logging alone causes no snapshot."""
@@ -64,17 +64,17 @@ class Service:
                     file.write(output.omitted.to_bytes(8) + output.tail)
                 self._saved = output.total
 
-    def drop_log(self) -> None:
+    def delete_log(self) -> None:
         self.log.end()
         with suppress(OSError):
             os.unlink(self._file)
 
-    async def _keep_up(self) -> None:
+    async def _supervise(self) -> None:
         delay = FIRST_DELAY
         while True:
             began = time.monotonic()
             try:
-                await self._get_ready()
+                await self._prepare()
                 began = time.monotonic()
                 if await self._run_once() == 0:
                     self.summary["state"] = "exited"  # what it left running may be the server
@@ -83,20 +83,20 @@ class Service:
                 await self._kill_leftovers()
             except Exception as error:
                 log.exception("Supervising a service")
-                self._say(f"The sandbox's guest failed with {describe(error)}, and will try again.")
+                self._log_notice(f"The sandbox's guest failed with {describe(error)}, and will try again.")
                 self.summary["state"] = "restarting"
             delay = (
-                FIRST_DELAY if time.monotonic() - began > STEADY_SECONDS else min(2 * delay, LONGEST_DELAY)
+                FIRST_DELAY if time.monotonic() - began > STABLE_SECONDS else min(2 * delay, LONGEST_DELAY)
             )
             await asyncio.sleep(delay)
             self.summary["restarts"] += 1
 
-    async def _get_ready(self) -> None:
+    async def _prepare(self) -> None:
         await self._kill_leftovers()
-        if self._disk.over:
-            self._say("The service waits, since the sandbox is over its `disk_mb`.")
-            await self._disk.within_limit()
-        await self._activity.thaw()
+        if self._disk.is_over:
+            self._log_notice("The service waits, since the sandbox is over its `disk_mb`.")
+            await self._disk.wait_within_limit()
+        await self._activity.wait_until_thawed()
 
     async def _kill_leftovers(self) -> None:
         if self.child:
@@ -104,16 +104,16 @@ class Service:
             self.child = None
 
     async def _run_once(self) -> int | None:
-        request, notices = self.spec | PLAIN, list[str]()
+        request, notices = self.spec | EXEC_DEFAULTS, list[str]()
         try:
             child = self.child = self._launcher.start(self._launcher.plan(request, notices), request)
         except Refusal as refusal:
-            self._say(refusal.detail)
+            self._log_notice(refusal.detail)
             return None
         os.close(child.stdin)
         self.summary |= {"state": "running", "started_at": time.time()}
         for notice in notices:
-            self._say(notice)
+            self._log_notice(notice)
         for fd in child.outputs:
             self._drains.add(task := asyncio.create_task(drain(fd, lambda data: self.log.add(0, data))))
             task.add_done_callback(self._drains.discard)
@@ -121,37 +121,37 @@ class Service:
         self.summary["exit_code"] = code
         if self._drains:
             await asyncio.wait(self._drains, timeout=0.05)  # its last words come first
-        self._say(f"The service ended with exit code {code}.")
+        self._log_notice(f"The service ended with exit code {code}.")
         return code
 
-    def _say(self, text: str) -> None:
+    def _log_notice(self, text: str) -> None:
         self.log.add(0, f"sandboxd: {text}\n".encode(errors="replace"))
 
 
 class Services:
-    def __init__(self, launcher: Launcher, activity: Activity, disk: Disk) -> None:
+    def __init__(self, launcher: Launcher, activity: Activity, disk: DiskQuota) -> None:
         self.wanted: dict[str, Json] = {}
-        self._parts = launcher, activity, disk
+        self._dependencies = launcher, activity, disk
         self._activity = activity
         self._services: dict[str, Service] = {}
-        self._changing = asyncio.Lock()
+        self._lock = asyncio.Lock()
         activity.service_pids = self._pids
 
     async def apply(self) -> None:
         """Bring what runs into line with `wanted`. A service whose settings are the same is left alone."""
-        async with self._changing:
+        async with self._lock:
             stale = [s for name, s in self._services.items() if s.spec != self.wanted.get(name)]
             await asyncio.gather(*(service.stop() for service in stale))
             for name in self._services.keys() - self.wanted.keys():
-                self._services.pop(name).drop_log()
+                self._services.pop(name).delete_log()
             for name, spec in self.wanted.items():
                 if name not in self._services:
-                    self._services[name] = Service(name, *self._parts)
+                    self._services[name] = Service(name, *self._dependencies)
                 if not self._activity.sealed:
                     self._services[name].start(spec)
 
     async def stop_all(self) -> None:
-        async with self._changing:
+        async with self._lock:
             await asyncio.gather(*(service.stop() for service in self._services.values()))
             for service in self._services.values():
                 service.save_log()
@@ -161,7 +161,7 @@ class Services:
 
     async def restart(self, channel: Channel, request: Json) -> Json:
         async def restart() -> None:
-            async with self._changing:
+            async with self._lock:
                 await service.stop()
             await self.apply()
 

@@ -96,7 +96,7 @@ SHELL_OWNED = re.compile(
 )
 
 
-class Start:
+class LastStart:
     """How a shell last started, with what it first reported."""
 
     def __init__(self) -> None:
@@ -108,12 +108,12 @@ class Start:
 class Shell:
     """One command's use of a shell. Without a name, nothing is loaded or stored."""
 
-    def __init__(self, name: str | None, notices: list[str], last: Start) -> None:
+    def __init__(self, name: str | None, notices: list[str], last: LastStart) -> None:
         self.name = name
         self._last = last
         self._notices = notices
         self._report: int | None = None
-        self._start: object = None
+        self._conditions: object = None
         self._before: State | None = None
         self.state = self._load()
 
@@ -125,15 +125,15 @@ class Shell:
         command: str,
         overridden: Container[str],
         report: int,
-        given: object,
+        startup: object,
     ) -> bytes:
         """What `loader` reads. The descriptor `report` is ours from here on.
 
         `given` is all else that decides how the shell starts, or None if that cannot be known.
         """
         statements = self._statements(overridden)
-        self._start = given and _is_bash(program) and (given, cwd, statements)
-        if self._start and self._last.conditions == self._start:
+        self._conditions = startup and _is_bash(program) and (startup, cwd, statements)
+        if self._conditions and self._last.conditions == self._conditions:
             self._before = self._last.state
         if self.name:
             self._report = report
@@ -142,9 +142,9 @@ class Shell:
         if _is_bash(program):
             setup = BASH_SETUP.replace("__sandboxd_report # first", "") if self._before else BASH_SETUP
             if self.name:
-                setup = setup if _is_plain(env) else BASH_PRELUDE + setup
+                setup = setup if _can_preload(env) else BASH_PRELUDE + setup
             else:
-                setup = f"{BASH_UNDO if _is_plain(env) else ''}exec @FD@>&-"
+                setup = f"{BASH_UNDO if _can_preload(env) else ''}exec @FD@>&-"
             template = f"{START}SECONDS=0\n{setup}\0@TEXT@\0"
         else:
             template = START + (SH_SCRIPT if self.name else "eval @COMMAND@")
@@ -167,9 +167,9 @@ class Shell:
             return  # killed, or replaced by `exec`
         last = self._last
         if not (before := self._before):
-            before, last.parsed = _parse(reports[0], last.parsed)
-            last.conditions, last.state = self._start, before
-        after, _ = _parse(reports[-1], last.parsed)
+            before, last.parsed = _parse_report(reports[0], last.parsed)
+            last.conditions, last.state = self._conditions, before
+        after, _ = _parse_report(reports[-1], last.parsed)
         changes = {key: value for key, value in after.items() if before.get(key) != value}
         for key in before.keys() - after.keys():
             kind, _, name = key.partition(" ")
@@ -220,11 +220,11 @@ def loader(program: str, script: int) -> str:
 
 def prelude(program: str, env: Container[str], report: int) -> bytes:
     """What `script` comes after."""
-    text = BASH_PRELUDE.replace("@FD@", str(report)) if _is_plain(env) else ""
+    text = BASH_PRELUDE.replace("@FD@", str(report)) if _can_preload(env) else ""
     return f"{text}\0".encode() if _is_bash(program) else b""
 
 
-def _is_plain(env: Container[str]) -> bool:
+def _can_preload(env: Container[str]) -> bool:
     return "SHELLOPTS" not in env and "BASH_ENV" not in env
 
 
@@ -232,7 +232,7 @@ def _is_bash(program: str) -> bool:
     return program.endswith("/bash")
 
 
-def _parse(report: str, known: Parsed) -> tuple[State, Parsed]:
+def _parse_report(report: str, cache: Parsed) -> tuple[State, Parsed]:
     cwd, *sections, _ = report.split("\0")
     umask, variables, aliases, functions = (section.removesuffix(".") for section in sections)
     state = {"cwd": cwd, "umask": f"umask {umask.strip()}"}
@@ -240,7 +240,7 @@ def _parse(report: str, known: Parsed) -> tuple[State, Parsed]:
         if (name := text.partition(" ")[0]) not in ("", "trap", "__sandboxd_report"):
             state[f"function {name}"] = state.get(f"function {name}", "") + text
     parsed = {
-        text: known[text] if text in known else _variable(text) for text in STATEMENT.findall(variables)
+        text: cache[text] if text in cache else _parse_variable(text) for text in STATEMENT.findall(variables)
     }
     state.update(filter(None, parsed.values()))
     for statement in STATEMENT.findall(aliases):
@@ -250,7 +250,7 @@ def _parse(report: str, known: Parsed) -> tuple[State, Parsed]:
     return state, {text: found for text, found in parsed.items() if found or len(text) < 1000}
 
 
-def _variable(statement: str) -> tuple[str, str] | None:
+def _parse_variable(statement: str) -> tuple[str, str] | None:
     if not (match := VARIABLE.match(statement)) or SHELL_OWNED.fullmatch(match[2]):
         return None
     if match[1]:

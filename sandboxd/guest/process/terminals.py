@@ -16,7 +16,7 @@ from ..state.failures import describe
 from ..system import pids
 from ..system.pipes import Input, readable
 from .launch import Launcher
-from .logs import Log
+from .logs import OutputLog
 
 MAX_TERMINALS = 64
 
@@ -24,7 +24,7 @@ MAX_TERMINALS = 64
 class Terminal:
     def __init__(self, launcher: Launcher, request: Json) -> None:
         self.summary: Json = {key: request[key] for key in ("id", "command")} | {"started_at": time.time()}
-        self.log = Log(Output(SCROLLBACK, keep_start=False))
+        self.log = OutputLog(Output(SCROLLBACK, keep_start=False))
         self._master, slave = os.openpty()
         try:
             self.resize(request["cols"], request["rows"])
@@ -35,8 +35,8 @@ class Terminal:
         finally:
             os.close(slave)
         self.keys = Input(os.dup(self._master), b"", keep_open=True)
-        self.child.exit_code.add_done_callback(self.log.wake)
-        self._reading = asyncio.create_task(self._read())
+        self.child.exit_code.add_done_callback(self.log.notify)
+        self._reader = asyncio.create_task(self._read())
 
     def describe(self) -> Json:
         state = "finished" if self.log.ended.is_set() else "running"
@@ -59,22 +59,22 @@ class Terminal:
             self.log.end()
 
     async def _read_until_exit(self) -> None:
-        exited, output, left = self.child.exit_code, self.log.outputs[0], SCROLLBACK // 2
+        exited, output, remaining = self.child.exit_code, self.log.outputs[0], SCROLLBACK // 2
         with suppress(OSError):  # when all have closed the other end
-            while left > 0:
-                last = exited.done()
+            while remaining > 0:
+                has_exited = exited.done()
                 try:
                     self.log.add(0, data := os.read(self._master, 1 << 14))
-                    left -= len(data) if last else 0  # a job that it left may write for ever
+                    remaining -= len(data) if has_exited else 0  # a job that it left may write for ever
                 except BlockingIOError:
-                    if last:
+                    if has_exited:
                         break
                 await readable(self._master, exited)
                 # At the pace of the quickest reader, so that a dead connection holds up no other.
                 while (readers := self.log.readers.values()) and not exited.done():
                     if output.total - max(since for [since] in readers) < SCROLLBACK // 4:
                         break
-                    await self.log.change()
+                    await self.log.wait_for_change()
         self.summary["exit_code"] = await exited
 
 
@@ -109,7 +109,7 @@ class Terminals:
     async def attach(self, channel: Channel, request: Json) -> Json:
         terminal = self._get(request["id"])
 
-        async def listen() -> None:
+        async def receive_input() -> None:
             while (message := await channel.receive()) is not None:
                 if message[:1] == RESIZE:
                     terminal.resize(*SIZE.unpack(message[1:]))
@@ -117,11 +117,11 @@ class Terminals:
                     await terminal.keys.write(message[1:])
 
         await channel.send(b"")
-        listening = asyncio.create_task(listen())
+        receiver = asyncio.create_task(receive_input())
         try:
             await terminal.log.send(channel, request["since"], follow=True)
         finally:
-            listening.cancel()
+            receiver.cancel()
         return terminal.describe()
 
     def _get(self, terminal_id: str) -> Terminal:

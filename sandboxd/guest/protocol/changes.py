@@ -35,22 +35,22 @@ class Attributes(NamedTuple):
 
 
 def pack(records: Iterable[Record]) -> Iterator[bytes]:
-    heads: list[bytes] = []
+    encoded: list[bytes] = []
     bodies: list[bytes] = []
     size = 0
 
     def message() -> bytes:
-        listing = b"[%b]" % b",".join(heads)
-        return b"".join([len(listing).to_bytes(4), listing, *bodies])
+        record_list = b"[%b]" % b",".join(encoded)
+        return b"".join([len(record_list).to_bytes(4), record_list, *bodies])
 
     for record, data in records:
-        heads.append(encode(record))
+        encoded.append(encode(record))
         bodies.append(data)
-        size += len(heads[-1]) + len(data)
+        size += len(encoded[-1]) + len(data)
         if size >= MESSAGE_SIZE:
             yield message()
-            heads, bodies, size = [], [], 0
-    if heads:
+            encoded, bodies, size = [], [], 0
+    if encoded:
         yield message()
 
 

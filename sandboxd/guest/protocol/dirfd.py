@@ -46,10 +46,10 @@ def remove_tree(parent: int, name: str) -> None:
         return os.unlink(name, dir_fd=parent)
     stack: list[tuple[int, int, str, list[str]]] = []
 
-    def enter(above: int, name: str) -> None:
-        fd = os.open(name, DIRECTORY, dir_fd=above)
+    def enter(parent_fd: int, name: str) -> None:
+        fd = os.open(name, DIRECTORY, dir_fd=parent_fd)
         folders: list[str] = []
-        stack.append((above, fd, name, folders))
+        stack.append((parent_fd, fd, name, folders))
         for entry in list(os.scandir(fd)):
             if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.name)
@@ -59,12 +59,12 @@ def remove_tree(parent: int, name: str) -> None:
     try:
         enter(parent, name)
         while stack:
-            above, fd, name, folders = stack[-1]
+            parent_fd, fd, name, folders = stack[-1]
             if folders:
                 enter(fd, folders.pop())
             else:
                 os.close(stack.pop()[1])
-                os.rmdir(name, dir_fd=above)
+                os.rmdir(name, dir_fd=parent_fd)
     finally:
         for _, fd, _, _ in stack:
             os.close(fd)

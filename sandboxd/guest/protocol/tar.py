@@ -25,8 +25,8 @@ TYPES = {
 
 
 class BadArchive(OSError):
-    def __init__(self, fault: str) -> None:
-        super().__init__(errno.EBADMSG, fault)
+    def __init__(self, reason: str) -> None:
+        super().__init__(errno.EBADMSG, reason)
 
 
 class _Member(tarfile.TarInfo):
@@ -55,7 +55,7 @@ def survey(folder: str) -> int:
 
 def pack(folder: str) -> Iterator[bytes]:
     buffer = bytearray()
-    for piece in _pieces(folder):
+    for piece in _encode_members(folder):
         buffer += piece
         if len(buffer) >= BLOCK:
             yield bytes(buffer)
@@ -73,9 +73,9 @@ def unpack(source: IO[bytes], folder: str) -> None:
             with tarfile.open(fileobj=source, mode="r|*", bufsize=1 << 16, tarinfo=_Member) as archive:
                 while member := archive.next():
                     archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all
-                    if path := _inside(member.name):
-                        with _naming(folder + path):
-                            _place(cursor, folder, path, member, archive)
+                    if path := _safe_path(member.name):
+                        with _errors_about(folder + path):
+                            _extract(cursor, folder, path, member, archive)
                         folders += [(path, member.mode, member.mtime)] * member.isdir()
                     elif is_new and member.isdir():  # the folder itself, which may be private
                         os.fchmod(cursor.open(""), member.mode & 0o777 | 0o700)
@@ -84,30 +84,30 @@ def unpack(source: IO[bytes], folder: str) -> None:
             raise BadArchive(f"it is not a whole tar archive ({error})") from error
         for path, mode, mtime in reversed(folders):  # last, since one may be read-only
             with suppress(PermissionError):  # someone else's, which we could write to
-                _stamp(cursor.open(path), mode, mtime)
+                _set_mode_and_mtime(cursor.open(path), mode, mtime)
 
 
 def _walk(cursor: Cursor, root: str) -> Iterator[tuple[str, int, str, os.stat_result]]:
     folders = [""]
     while folders:
         folder = folders.pop()
-        with _naming(root + folder):
+        with _errors_about(root + folder):
             names = sorted(os.listdir(cursor.open(folder)))
         for name in names:
             if root.rstrip("/") + (path := f"{folder}/{name}") in UNSAVED:
                 continue
-            with _naming(root + path):
+            with _errors_about(root + path):
                 status = os.lstat(name, dir_fd=cursor.open(folder))
             if stat.S_IFMT(status.st_mode) in TYPES:
                 yield path, cursor.open(folder), name, status
                 folders += [path] * stat.S_ISDIR(status.st_mode)
 
 
-def _pieces(folder: str) -> Iterator[bytes]:
+def _encode_members(folder: str) -> Iterator[bytes]:
     first_names: dict[tuple[int, int], str] = {}
     with closing(Cursor(folder)) as cursor:
-        itself = ("/.", cursor.open(""), ".", os.fstat(cursor.open("")))
-        for path, parent, name, status in itertools.chain([itself], _walk(cursor, folder)):
+        root = ("/.", cursor.open(""), ".", os.fstat(cursor.open("")))
+        for path, parent, name, status in itertools.chain([root], _walk(cursor, folder)):
             member = tarfile.TarInfo(path[1:])
             member.type, member.mode = TYPES[stat.S_IFMT(status.st_mode)], stat.S_IMODE(status.st_mode)
             member.uid, member.gid, member.mtime = status.st_uid, status.st_gid, int(status.st_mtime)
@@ -122,7 +122,7 @@ def _pieces(folder: str) -> Iterator[bytes]:
                     member.type, member.linkname = tarfile.LNKTYPE, first
             yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
             if member.size:
-                with _naming(folder + path):
+                with _errors_about(folder + path):
                     yield from _content(parent, name, member.size)
 
 
@@ -136,42 +136,42 @@ def _content(parent: int, name: str, size: int) -> Iterator[bytes]:
     yield bytes(-size % tarfile.BLOCKSIZE)
 
 
-def _inside(name: str) -> str:
+def _safe_path(name: str) -> str:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts or "\0" in name:
         raise BadArchive(f"the archive has the path {name[:200]!r}, which leads out of the target")
     return "".join(f"/{part}" for part in parts)
 
 
-def _place(cursor: Cursor, root: str, path: str, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+def _extract(cursor: Cursor, root: str, path: str, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
     if member.isdir():
         _make_folders(cursor, path)
         return
     folder, _, name = path.rpartition("/")
-    parent, draft = _make_folders(cursor, folder), UPLOAD_PREFIX + os.urandom(8).hex()
+    parent, temporary = _make_folders(cursor, folder), UPLOAD_PREFIX + os.urandom(8).hex()
     try:
         if member.issym():
-            os.symlink(member.linkname, draft, dir_fd=parent)
+            os.symlink(member.linkname, temporary, dir_fd=parent)
         elif member.islnk():
             with closing(Cursor(root)) as other:
-                first_parent, first = other.locate(_inside(member.linkname))
-                os.link(first, draft, src_dir_fd=first_parent, dst_dir_fd=parent, follow_symlinks=False)
+                first_parent, first = other.locate(_safe_path(member.linkname))
+                os.link(first, temporary, src_dir_fd=first_parent, dst_dir_fd=parent, follow_symlinks=False)
         elif member.isfifo():
-            os.mkfifo(draft, member.mode & 0o777, dir_fd=parent)
+            os.mkfifo(temporary, member.mode & 0o777, dir_fd=parent)
         elif content := archive.extractfile(member):
             with open(
-                os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb"
+                os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb"
             ) as file:
                 while data := content.read(BLOCK):
                     file.write(data)
                 file.flush()
-                _stamp(file.fileno(), member.mode, member.mtime)
+                _set_mode_and_mtime(file.fileno(), member.mode, member.mtime)
         else:
             return  # a device
-        os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+        os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
     finally:
         with suppress(OSError):
-            os.unlink(draft, dir_fd=parent)
+            os.unlink(temporary, dir_fd=parent)
 
 
 def _make_folders(cursor: Cursor, path: str) -> int:
@@ -192,14 +192,14 @@ def _make_folders(cursor: Cursor, path: str) -> int:
         raise
 
 
-def _stamp(fd: int, mode: int, mtime: float) -> None:
+def _set_mode_and_mtime(fd: int, mode: int, mtime: float) -> None:
     os.fchmod(fd, mode & 0o777)
     with suppress(OverflowError, ValueError):
         os.utime(fd, (mtime, mtime))
 
 
 @contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _errors_about(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -60,8 +60,8 @@ class Channel:
         """How long it may wait for a message, or for credit."""
         self._inbox: deque[bytes] = deque()
         self._credit = window
-        self._owed = 0  # received, and not yet credited back
-        self._read = 0  # the part of that which has left the inbox
+        self._uncredited = 0  # received, and not yet credited back
+        self._consumed = 0  # the part of that which has left the inbox
         self._result: Json | None = None
         self._error: Exception | None = None
         self._changed = asyncio.Event()
@@ -91,11 +91,11 @@ class Channel:
                 raise self._error
             await self._wait()
         message = self._inbox.popleft()
-        self._read += len(message) + OVERHEAD
-        if self._read >= self._window // 4:
-            self.peer.write(CREDIT, self.number, self._read.to_bytes(4))
-            self._owed -= self._read
-            self._read = 0
+        self._consumed += len(message) + OVERHEAD
+        if self._consumed >= self._window // 4:
+            self.peer.write(CREDIT, self.number, self._consumed.to_bytes(4))
+            self._uncredited -= self._consumed
+            self._consumed = 0
         return message
 
     async def result(self) -> Json:
@@ -106,7 +106,7 @@ class Channel:
 
     @property
     def answered(self) -> bool:
-        return self._result is not None and self.peer.opens
+        return self._result is not None and self.peer.is_daemon
 
     def end(self, result: Json | None = None) -> None:
         self.peer.write(END, self.number, encode(result or {}))
@@ -124,7 +124,7 @@ class Channel:
                 self.on_failure()
 
     def close(self) -> None:
-        if self.peer.channels.pop(self.number, None) and self.peer.opens and not self.answered:
+        if self.peer.channels.pop(self.number, None) and self.peer.is_daemon and not self.answered:
             self.peer.write(CLOSE, self.number, b"")
         self.fail(LinkLost("the channel was closed"))
 
@@ -138,9 +138,9 @@ class Channel:
         if kind in (END, ERROR) and (self._error or self._result is not None):
             return
         if kind == DATA:
-            if self._owed >= self._window or len(payload) > 2 * self._window:
+            if self._uncredited >= self._window or len(payload) > 2 * self._window:
                 raise ValueError("a message came past the window")
-            self._owed += len(payload) + OVERHEAD
+            self._uncredited += len(payload) + OVERHEAD
             self._inbox.append(payload)
         elif kind == CREDIT:
             self._credit = min(self._window, self._credit + int.from_bytes(payload[:4]))
@@ -172,7 +172,7 @@ class Peer(asyncio.Protocol):
     """One end of a link. The guest passes `accept`; the daemon, which opens the channels, does not."""
 
     def __init__(self, accept: Callable[[Channel, Json], None] | None = None) -> None:
-        self.opens = accept is None
+        self.is_daemon = accept is None
         self.channels: dict[int, Channel] = {}
         self.transport: asyncio.WriteTransport | None = None
         self.lost: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
@@ -218,10 +218,10 @@ class Peer(asyncio.Protocol):
         try:
             while len(self._buffer) >= HEADER.size and not self.lost.done():
                 kind, number, length = HEADER.unpack_from(self._buffer)
-                if length > (MAX_MESSAGE if self.opens else MAX_REQUEST):
+                if length > (MAX_MESSAGE if self.is_daemon else MAX_REQUEST):
                     raise ValueError(f"a frame of {length} bytes is too long")
                 end = HEADER.size + length
-                if len(self._buffer) < end or not self.admits(kind, length):
+                if len(self._buffer) < end or not self.admit_frame(kind, length):
                     return
                 payload = bytes(memoryview(self._buffer)[HEADER.size : end])
                 del self._buffer[:end]
@@ -229,7 +229,7 @@ class Peer(asyncio.Protocol):
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             self.close(LinkLost(f"the other end broke the protocol: {error}"))
 
-    def admits(self, kind: int, length: int) -> bool:
+    def admit_frame(self, kind: int, length: int) -> bool:
         """If not, the frame waits for the next `data_received`."""
         return True
 
@@ -240,5 +240,5 @@ class Peer(asyncio.Protocol):
             self._accept(channel, request)
         elif number in self.channels:
             self.channels[number].deliver(kind, payload)
-        elif self.opens and not 0 < number <= self._last_number:
+        elif self.is_daemon and not 0 < number <= self._last_number:
             raise ValueError(f"channel {number} was never opened")

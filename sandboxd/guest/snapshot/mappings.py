@@ -4,7 +4,7 @@ import os
 import stat
 from typing import NamedTuple
 
-from ..system.pids import GONE, Process, as_owner, user_processes
+from ..system.pids import PROCESS_GONE, Process, as_process_owner, user_processes
 
 # How /proc names shared memory that is no file of the sandbox.
 NO_FILE = ("/dev/", "/SYSV", "/memfd:", "/anon_hugepage", "/[aio]")
@@ -20,9 +20,9 @@ def shared_mappings() -> Mappings:
     paths, complete = set[str](), True
     for process in user_processes():
         try:
-            with as_owner(process):
+            with as_process_owner(process):
                 found = _writable_files(process)
-        except GONE:
+        except PROCESS_GONE:
             continue
         except PermissionError:  # a process that has changed its user hides its maps, even from root
             found = None

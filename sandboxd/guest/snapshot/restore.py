@@ -15,25 +15,25 @@ from ..protocol.wire import Refusal
 from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import unsaved
 from . import stat_cache
-from .stat_cache import Listing, signature
+from .stat_cache import StatCache, signature
 
 
-class Application:
+class Restorer:
     """`removed` and `listing` are true of what it did, provided that nothing else runs meanwhile."""
 
     def __init__(self) -> None:
         self.removed: list[str] = []
-        self.listing: Listing = {}
-        self.listed_all = True
-        self._budget = stat_cache.Budget()
+        self.cache: StatCache = {}
+        self.cache_is_complete = True
+        self._budget = stat_cache.MemoryBudget()
         self._cursor = Cursor(readable=False)
         self._file: tuple[int, str, Attributes] | None = None  # open, awaiting its data
         self._written = 0
         self._folders: list[tuple[str, Attributes]] = []
         self._links: defaultdict[str, list[str]] = defaultdict(list)
-        self._at = ""
+        self._current_path = ""
         # Snapshots from another engine, or from an earlier release, can have these paths.
-        self._engines_own = tuple(f"{path}/" for path in ENGINE_MOUNTS & unsaved())
+        self._engine_paths = tuple(f"{path}/" for path in ENGINE_MOUNTS & unsaved())
 
     def apply(self, message: bytes | None) -> None:
         """None comes after the last message."""
@@ -43,20 +43,22 @@ class Application:
             for record, data in unpack(message):
                 if record[0] != "data":
                     self._close_file()
-                    self._at = record[1]
-                if f"{self._at}/".startswith(self._engines_own):
+                    self._current_path = record[1]
+                if f"{self._current_path}/".startswith(self._engine_paths):
                     continue
                 if record[0] == "data":
                     self._write(record[1], data)
                 elif record[0] == "gone":
-                    self._remove(self._at)
+                    self._remove(self._current_path)
                 elif record[0] == "meta":
-                    self._set_existing(self._at, Attributes(*record[2:]))
+                    self._set_existing(self._current_path, Attributes(*record[2:]))
                 else:
-                    self._put(self._at, Attributes(*record[2:]))
+                    self._put(self._current_path, Attributes(*record[2:]))
         except OSError as error:
             code = "disk_full" if error.errno == errno.ENOSPC else "restore_failed"
-            raise Refusal(code, f"Cannot restore {self._at[-500:] or '/'}: {error.strerror}.") from error
+            raise Refusal(
+                code, f"Cannot restore {self._current_path[-500:] or '/'}: {error.strerror}."
+            ) from error
 
     def close(self) -> None:
         self._cursor.close()
@@ -91,18 +93,18 @@ class Application:
                 os.mkfifo(name, dir_fd=parent)
             else:
                 os.symlink(entry.target, name, dir_fd=parent)
-            with _explaining_owner(entry):
+            with _explain_chown_error(entry):
                 os.chown(name, entry.uid, entry.gid, dir_fd=parent, follow_symlinks=False)
             if entry.target is None:
                 os.chmod(name, stat.S_IMODE(entry.mode), dir_fd=parent)
             os.utime(name, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=parent, follow_symlinks=False)
-            self._note(path)
+            self._cache_path(path)
 
     def _open_file(self, parent: int, name: str) -> int:
         return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
 
     def _file_written(self, path: str) -> None:
-        self._note(path)
+        self._cache_path(path)
 
     def _write(self, offset: int, data: bytes) -> None:
         assert self._file
@@ -129,7 +131,7 @@ class Application:
             _set_attributes(fd, entry)
         finally:
             os.close(fd)
-        self._note(path)
+        self._cache_path(path)
 
     def _remove(self, path: str) -> None:
         try:
@@ -142,65 +144,65 @@ class Application:
 
     def _finish(self) -> None:
         self._close_file()
-        for self._at, entry in reversed(self._folders):  # last, since filling one changes its mtime
-            self._set_existing(self._at, entry)
+        for self._current_path, entry in reversed(self._folders):  # last, since filling one changes its mtime
+            self._set_existing(self._current_path, entry)
         self._folders.clear()
         for link, paths in self._links.items():  # last, since each new name changes the ctime
             for path in paths:
-                self._note(path, link)
+                self._cache_path(path, link)
         # Let the filesystem's clock tick, so that no later write shares a ctime with ours.
         ended = filesystem_time()
         while ended and filesystem_time() == ended:
             time.sleep(0.001)
 
-    def _note(self, path: str, link: str | None = None) -> None:
-        if self.listed_all and not self._budget.allows(1, len(path)):
-            self.listed_all = False
-            self.listing.clear()
-        if path and self.listed_all:
+    def _cache_path(self, path: str, link: str | None = None) -> None:
+        if self.cache_is_complete and not self._budget.allows(1, len(path)):
+            self.cache_is_complete = False
+            self.cache.clear()
+        if path and self.cache_is_complete:
             parent, name = self._cursor.locate(path)
             mark = signature(os.lstat(name, dir_fd=parent), link)
-            self.listing.setdefault(path.rpartition("/")[0], {})[name] = mark
+            self.cache.setdefault(path.rpartition("/")[0], {})[name] = mark
 
 
-class LiveApplication(Application):
+class LiveRestorer(Restorer):
     """For a sandbox that is in use, and so outlives a failure: a file takes its place only when whole."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._draft: tuple[int, str] | None = None
+        self._temporary: tuple[int, str] | None = None
 
     def close(self) -> None:
-        self._drop_draft()
+        self._remove_temporary()
         for path, entry in reversed(self._folders):  # after a failure, or new ones would stay root's
             with suppress(OSError):
                 self._set_existing(path, entry)
         super().close()
 
     def _open_file(self, parent: int, name: str) -> int:
-        self._draft = os.dup(parent), UPLOAD_PREFIX + os.urandom(8).hex()
-        return super()._open_file(*self._draft)
+        self._temporary = os.dup(parent), UPLOAD_PREFIX + os.urandom(8).hex()
+        return super()._open_file(*self._temporary)
 
     def _file_written(self, path: str) -> None:
-        assert self._draft
-        (parent, draft), name = self._draft, path.rpartition("/")[2]
+        assert self._temporary
+        (parent, temporary), name = self._temporary, path.rpartition("/")[2]
         try:
-            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+            os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
         except IsADirectoryError:
             self._remove(path)
-            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
-        self._drop_draft()
+            os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+        self._remove_temporary()
 
-    def _drop_draft(self) -> None:
-        if self._draft:
-            (parent, draft), self._draft = self._draft, None
+    def _remove_temporary(self) -> None:
+        if self._temporary:
+            (parent, temporary), self._temporary = self._temporary, None
             with suppress(OSError):
-                os.unlink(draft, dir_fd=parent)
+                os.unlink(temporary, dir_fd=parent)
             os.close(parent)
 
 
 @contextmanager
-def _explaining_owner(entry: Attributes) -> Iterator[None]:
+def _explain_chown_error(entry: Attributes) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -214,7 +216,7 @@ def _explaining_owner(entry: Attributes) -> Iterator[None]:
 
 def _set_attributes(fd: int, entry: Attributes) -> None:
     # In this order: chown clears setuid bits and file capabilities.
-    with _explaining_owner(entry):
+    with _explain_chown_error(entry):
         os.fchown(fd, entry.uid, entry.gid)
     os.fchmod(fd, stat.S_IMODE(entry.mode))
     for name, value in (entry.xattrs or {}).items():

@@ -18,11 +18,11 @@ from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import Layers, flush, unsaved
 from . import stat_cache
 from .mappings import Mappings
-from .stat_cache import AS_IN_IMAGE, SIGNATURE, UNSURE, Listing, signature
+from .stat_cache import AS_IN_IMAGE, SIGNATURE, UNKNOWN, StatCache, signature
 
-KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
+SAVED_TYPES = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # changed under us by a running process
-DRAFT = re.compile(re.escape(UPLOAD_PREFIX) + "[0-9a-f]{16}")
+TEMPORARY_NAME = re.compile(re.escape(UPLOAD_PREFIX) + "[0-9a-f]{16}")
 ZEROS = bytes(CHUNK)
 SECOND = 10**9
 
@@ -34,17 +34,17 @@ class Scan:
     it. Only a `thorough` scan makes sure of those.
     """
 
-    def __init__(self, old: Listing, mapped: Mappings, *, quiet: bool, thorough: bool) -> None:
+    def __init__(self, old: StatCache, mapped: Mappings, *, quiet: bool, thorough: bool) -> None:
         self._thorough = thorough
-        self.listing: Listing = {}
+        self.cache: StatCache = {}
         self._old = old
-        self._budget = stat_cache.Budget()
+        self._budget = stat_cache.MemoryBudget()
         self._quiet = quiet
         self._mapped, self._knows_mappings = mapped
         self._changed: list[tuple[str, str | None]] = [("", None)]
         self._gone: list[str] = []
         self._links_read: set[str] = set()
-        self._at = ""
+        self._current_path = ""
 
     def records(self) -> Generator[Record, None, None]:
         self._began = filesystem_time()
@@ -56,11 +56,13 @@ class Scan:
                 for path in self._gone:
                     yield ["gone", path], b""
                 # In the order of a restore, which can then read packs from front to back.
-                for self._at, link in sorted(self._changed, key=lambda change: change[0].replace("/", "\0")):
-                    yield from self._read(cursor, self._at, link)
+                for self._current_path, link in sorted(
+                    self._changed, key=lambda change: change[0].replace("/", "\0")
+                ):
+                    yield from self._read(cursor, self._current_path, link)
         except OSError as error:
             raise Refusal(
-                "scan_failed", f"Cannot read {self._at[-500:] or '/'}: {error.strerror}."
+                "scan_failed", f"Cannot read {self._current_path[-500:] or '/'}: {error.strerror}."
             ) from error
 
     def _allow_for_hidden_mappings(self) -> None:
@@ -75,50 +77,50 @@ class Scan:
 
     def _walk(self, cursor: Cursor) -> None:
         linked: defaultdict[tuple[int, ...], list[tuple[str, str, os.stat_result]]] = defaultdict(list)
-        folders, layers, passed = [("", False)], Layers(), set[str]()
+        folders, layers, skipped = [("", False)], Layers(), set[str]()
         pack, lstat, is_folder = SIGNATURE.pack, os.lstat, stat.S_ISDIR  # this loop is most of a snapshot
         while folders:
             folder, same = folders.pop()
-            self._at, old = folder, self._old.get(folder, {})
-            names = self.listing[folder] = {}
+            self._current_path, old = folder, self._old.get(folder, {})
+            names = self.cache[folder] = {}
             fd, found = self._names(cursor, folder, old if same and not self._thorough else None)
             for name in found:
                 try:
                     status = lstat(name, dir_fd=fd)
                 except FileNotFoundError:
                     continue
-                mark = pack(status.st_ctime_ns, status.st_size, mode := status.st_mode, status.st_ino)
-                same = old.get(name) == mark
+                current = pack(status.st_ctime_ns, status.st_size, mode := status.st_mode, status.st_ino)
+                same = old.get(name) == current
                 if is_folder(mode):
                     path = f"{folder}/{name}"
-                    if old.get(name) == mark + AS_IN_IMAGE:
-                        layered = not self._thorough and layers.refresh(fd, path, status)
+                    if old.get(name) == current + AS_IN_IMAGE:
+                        can_skip = not self._thorough and layers.refresh(fd, path, status)
                         with suppress(FileNotFoundError):
                             status = lstat(name, dir_fd=fd)
-                        if signature(status) == mark:
+                        if signature(status) == current:
                             names[name] = old[name]
-                            if layered:
-                                passed.add(path)
+                            if can_skip:
+                                skipped.add(path)
                             else:
                                 folders.append((path, True))
                             continue
                     folders.append((path, same))
-                elif not (same or _is_kept(status)):
+                elif not (same or _is_saved_type(status)):
                     continue
                 elif status.st_nlink > 1:
-                    names[name] = UNSURE
+                    names[name] = UNKNOWN
                     linked[status.st_dev, status.st_ino, status.st_size, mode].append((folder, name, status))
                     continue
                 if same and not self._mapped:
-                    names[name] = mark
+                    names[name] = current
                 else:
-                    names[name] = UNSURE
+                    names[name] = UNKNOWN
                     self._compare(folder, name, status, None)
             self._gone += [f"{folder}/{name}" for name in old.keys() - names.keys()]
-        for folder in sorted(self._old) if passed else ():  # parents first
-            if folder in passed or folder.rpartition("/")[0] in passed:
-                passed.add(folder)
-                self.listing[folder] = self._old[folder]
+        for folder in sorted(self._old) if skipped else ():  # parents first
+            if folder in skipped or folder.rpartition("/")[0] in skipped:
+                skipped.add(folder)
+                self.cache[folder] = self._old[folder]
         for group in linked.values():
             # Named by its members, not its inode: the name survives a restore, and changes with any member.
             paths = sorted(f"{folder}/{name}" for folder, name, _ in group)
@@ -152,7 +154,11 @@ class Scan:
             with os.scandir(fd) as entries:
                 while batch := [entry.name for entry in islice(entries, 1000)]:
                     self._spend(folder, batch)
-                    names += [n for n in batch if f"{folder}/{n}" not in left_out and not DRAFT.fullmatch(n)]
+                    names += [
+                        n
+                        for n in batch
+                        if f"{folder}/{n}" not in left_out and not TEMPORARY_NAME.fullmatch(n)
+                    ]
         finally:
             os.close(fd)
         return names
@@ -161,15 +167,15 @@ class Scan:
         self._budget.spend(len(names), len(names) * len(folder) + sum(map(len, names)))
 
     def _compare(self, folder: str, name: str, status: os.stat_result, link: str | None) -> None:
-        mark = signature(status, link)
+        current = signature(status, link)
         mapped = bool(self._mapped) and f"{folder}/{name}" in self._mapped
-        if mapped or self._old.get(folder, {}).get(name) != mark:
+        if mapped or self._old.get(folder, {}).get(name) != current:
             self._changed.append((f"{folder}/{name}", link))
             # A later write may get the same ctime, within one tick of the filesystem's clock.
             margin = 0 if self._quiet and status.st_ctime_ns % SECOND else 2 * SECOND
             if mapped or status.st_ctime_ns >= self._began - margin:
                 return
-        self.listing[folder][name] = mark
+        self.cache[folder][name] = current
 
     def _read(self, cursor: Cursor, path: str, link: str | None) -> Iterator[Record]:
         fd = target = None
@@ -180,7 +186,7 @@ class Scan:
                 target = os.readlink(name, dir_fd=parent)
             elif stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
                 fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-            if stat.S_ISDIR(status.st_mode) != (path in self.listing) or not _is_kept(status):
+            if stat.S_ISDIR(status.st_mode) != (path in self.cache) or not _is_saved_type(status):
                 raise FileNotFoundError(errno.ENOENT, "replaced")
         except OSError as error:
             if fd is not None:
@@ -205,13 +211,13 @@ class Scan:
 
     def _forget(self, path: str) -> None:
         folder, _, name = path.rpartition("/")
-        self.listing.get(folder, {}).pop(name, None)
-        for child in list(self.listing.get(path, ())):
+        self.cache.get(folder, {}).pop(name, None)
+        for child in list(self.cache.get(path, ())):
             self._forget(f"{path}/{child}")
 
 
-def _is_kept(status: os.stat_result) -> bool:
-    return stat.S_IFMT(status.st_mode) in KEPT_KINDS
+def _is_saved_type(status: os.stat_result) -> bool:
+    return stat.S_IFMT(status.st_mode) in SAVED_TYPES
 
 
 def _content(fd: int, status: os.stat_result) -> Iterator[Record]:

@@ -17,15 +17,15 @@ from ..protocol.wire import Refusal
 from ..system import cgroup
 
 # Directory path -> name -> signature.
-Listing = dict[str, dict[str, bytes]]
+StatCache = dict[str, dict[str, bytes]]
 
 LOADED_FACTOR = 5
-UNSURE = b""  # matches nothing
+UNKNOWN = b""  # matches nothing
 SIGNATURE = struct.Struct("qqIQ")
 AS_IN_IMAGE = b"="  # after the signature of a directory that looks as it does in the image
 
 
-class Budget:
+class MemoryBudget:
     """Keeps a growing listing from running the container out of memory, which would kill processes."""
 
     def __init__(self) -> None:
@@ -63,40 +63,40 @@ def signature(status: os.stat_result, link: str | None = None) -> bytes:
     return packed + link.encode() if link else packed
 
 
-def of_image(data: bytes | bytearray) -> Listing:
+def load_image(data: bytes | bytearray) -> StatCache:
     """Directories that hold a hard link go unmarked, since a scan must come upon all names of a file."""
-    listing: Listing = dict(marshal.loads(data))
+    cache: StatCache = dict(marshal.loads(data))
     # fuse-overlayfs may count one link for a file that has several, so they are told by looking alike.
-    alike = Counter(mark[: SIGNATURE.size] for names in listing.values() for mark in names.values())
+    counts = Counter(entry[: SIGNATURE.size] for names in cache.values() for entry in names.values())
     unmarked = {
         folder
-        for folder, names in listing.items()
-        if any(alike[mark] != 1 or mark == UNSURE for mark in names.values())
+        for folder, names in cache.items()
+        if any(counts[entry] != 1 or entry == UNKNOWN for entry in names.values())
     }
-    for folder in sorted(listing, reverse=True)[:-1]:  # children first, and not the root
+    for folder in sorted(cache, reverse=True)[:-1]:  # children first, and not the root
         parent, _, name = folder.rpartition("/")
         if folder in unmarked:
             unmarked.add(parent)
-        elif listing.get(parent, {}).get(name):
-            listing[parent][name] += AS_IN_IMAGE
-    return listing
+        elif cache.get(parent, {}).get(name):
+            cache[parent][name] += AS_IN_IMAGE
+    return cache
 
 
-def load(tree: str) -> Listing | None:
+def load(tree: str) -> StatCache | None:
     try:
-        listing = _read(tree)
+        cache = _read(tree)
     except (OSError, EOFError, ValueError, TypeError):
         return None
-    return listing if isinstance(listing, dict) else None
+    return cache if isinstance(cache, dict) else None
 
 
-def save_patch(tree: str, removed: list[str], added: Listing) -> None:
+def save_patch(tree: str, removed: list[str], added: StatCache) -> None:
     """What a restore did to the image's listing, which is large, and so is not touched until it is needed."""
     with suppress(OSError):
         _write(f"{tree}.patch", (removed, added))
 
 
-def patched(tree: str, listing: Listing) -> Listing | None:
+def apply_patch(tree: str, cache: StatCache) -> StatCache | None:
     """Turns the image's listing into that of a tree that was restored onto it."""
     try:
         removed, added = _read(f"{tree}.patch")
@@ -104,23 +104,23 @@ def patched(tree: str, listing: Listing) -> Listing | None:
         return None
     for path in removed:
         folder, _, name = path.rpartition("/")
-        listing.get(folder, {}).pop(name, None)
+        cache.get(folder, {}).pop(name, None)
         below = [path]
         for folder in below:
-            below += [f"{folder}/{name}" for name in listing.pop(folder, ())]
+            below += [f"{folder}/{name}" for name in cache.pop(folder, ())]
     for folder, names in added.items():
-        listing.setdefault(folder, {}).update(names)
-    return listing
+        cache.setdefault(folder, {}).update(names)
+    return cache
 
 
-def save(tree: str, listing: Listing, keep: list[str]) -> None:
+def save(tree: str, cache: StatCache, other_trees: list[str]) -> None:
     """File `listing` under `tree`, and drop all others but those in `keep`."""
     with suppress(OSError):
         os.makedirs(STAT_CACHES, 0o700, exist_ok=True)
         for name in os.listdir(STAT_CACHES):
-            if name.partition(".")[0] not in (tree, *keep):
+            if name.partition(".")[0] not in (tree, *other_trees):
                 os.unlink(f"{STAT_CACHES}/{name}")
-        _write(tree, listing)
+        _write(tree, cache)
 
 
 def _read(name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..protocol.wire import Refusal
 from ..system import cgroup
-from ..system.freezer import frozen, movements
+from ..system.freezer import frozen, run_counters
 from ..system.pids import user_processes
 
 BUSY_CPU = 0.02  # of one core, averaged over the idle timeout
@@ -20,9 +20,9 @@ class Activity:
         self.calls: set[asyncio.Task[Any]] = set()
         self.running_commands = 0
         self.service_pids: Callable[[], set[int]] = set
-        self._cpu_of: dict[int, float] = {}
+        self._cpu_by_pid: dict[int, float] = {}
         self.sealed = False
-        self.steady = asyncio.Lock()
+        self.file_lock = asyncio.Lock()
         """Held by a call while it changes files in several steps, and by a freeze."""
         self._thawed = asyncio.Event()
         self._thawed.set()
@@ -31,7 +31,7 @@ class Activity:
     @asynccontextmanager
     async def freeze(self) -> AsyncIterator[None]:
         """Nothing changes files meanwhile: processes are stopped, and new calls wait."""
-        async with self.steady:
+        async with self.file_lock:
             self._thawed.clear()
             try:
                 async with frozen():
@@ -39,18 +39,20 @@ class Activity:
             finally:
                 self._thawed.set()
 
-    def pulse(self) -> str | None:
+    def fingerprint(self) -> str | None:
         """The same twice only if nothing can have changed a file in between. None while something may."""
-        moves = None if self.calls else movements()
-        return blake2b(repr([self.last_use, moves]).encode(), digest_size=8).hexdigest() if moves else None
+        counters = None if self.calls else run_counters()
+        return (
+            blake2b(repr([self.last_use, counters]).encode(), digest_size=8).hexdigest() if counters else None
+        )
 
-    async def thaw(self) -> None:
+    async def wait_until_thawed(self) -> None:
         while not self._thawed.is_set():
             await self._thawed.wait()
 
     @asynccontextmanager
-    async def call(self) -> AsyncIterator[None]:
-        await self.thaw()
+    async def track_call(self) -> AsyncIterator[None]:
+        await self.wait_until_thawed()
         if self.sealed:
             raise Refusal("sealed", "The sandbox is stopping.")
         task = asyncio.current_task()
@@ -75,9 +77,9 @@ class Activity:
     def note_work(self) -> None:
         """Start the idle clock again."""
         self._last_work = time.monotonic()
-        self._cpu_then = cgroup.user_cpu_seconds()
+        self._cpu_at_last_work = cgroup.user_cpu_seconds()
 
-    def idle_in(self, idle_timeout: float, max_unattended: float) -> float:
+    def seconds_until_idle(self, idle_timeout: float, max_unattended: float) -> float:
         """How long until it is worth asking again; zero if the sandbox is idle now."""
         now = time.monotonic()
         if self.calls:
@@ -88,16 +90,16 @@ class Activity:
         quiet_for = now - self._last_work
         if quiet_for < idle_timeout:
             return min(idle_timeout - quiet_for, unattended_left)
-        if self.running_commands or self._cpu_of_work() > BUSY_CPU * quiet_for:
+        if self.running_commands or self._cpu_without_services() > BUSY_CPU * quiet_for:
             self.note_work()
             return min(max(idle_timeout, 1), unattended_left)
         return 0
 
-    def _cpu_of_work(self) -> float:
+    def _cpu_without_services(self) -> float:
         """Since the idle clock started, services aside."""
-        spent, services = cgroup.user_cpu_seconds() - self._cpu_then, self.service_pids()
+        spent, services = cgroup.user_cpu_seconds() - self._cpu_at_last_work, self.service_pids()
         others = {p.pid: p.cpu_seconds for p in user_processes() if p.pid not in services}
-        before, self._cpu_of = self._cpu_of, others
+        before, self._cpu_by_pid = self._cpu_by_pid, others
         if others and not services:
             return spent  # which also has that of processes that came and went
         return min(spent, sum(max(0, seconds - before.get(pid, 0)) for pid, seconds in others.items()))

@@ -29,7 +29,7 @@ class FailureLog(logging.Handler):
         self._loop = asyncio.get_running_loop()
         self._reader: Channel | None = None
         logging.getLogger().addHandler(self)
-        self._loop.set_task_factory(_watched_task)
+        self._loop.set_task_factory(_create_logged_task)
         self._loop.set_exception_handler(
             lambda _, event: log.error("A callback", exc_info=event.get("exception"))
         )
@@ -41,7 +41,7 @@ class FailureLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
-        self._loop.call_soon_threadsafe(self._add, _entry(record.getMessage(), error))
+        self._loop.call_soon_threadsafe(self._add, _format_entry(record.getMessage(), error))
 
     async def read(self, channel: Channel, request: Json) -> Json:
         """Send each entry once, to the daemon that asked last."""
@@ -69,7 +69,7 @@ class FailureLog(logging.Handler):
 def record_crash(error: BaseException) -> None:
     """The guest is about to end. If its container is started again, the new guest logs this."""
     with open(CRASH_FILE, "w") as file:
-        file.write(_entry("The previous guest", error))
+        file.write(_format_entry("The previous guest", error))
 
 
 def describe(error: BaseException) -> str:
@@ -78,22 +78,22 @@ def describe(error: BaseException) -> str:
     return type(error).__name__ + (f" ({reason})" if reason else "")
 
 
-def _entry(subject: str, error: BaseException | None) -> str:
+def _format_entry(subject: str, error: BaseException | None) -> str:
     if not error:
         return f"{subject} failed"[:MAX_FAILURE_LENGTH]
     frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-    places = (f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames)
-    return f"{subject} failed with {describe(error)} at {' < '.join(places)}"[:MAX_FAILURE_LENGTH]
+    locations = (f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames)
+    return f"{subject} failed with {describe(error)} at {' < '.join(locations)}"[:MAX_FAILURE_LENGTH]
 
 
-def _watched_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+def _create_logged_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
     """asyncio itself reports a task's exception only when the task is freed, which may be never."""
-    task = asyncio.Task(work, loop=loop, **options)
-    task.add_done_callback(_report)
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    task.add_done_callback(_log_task_error)
     return task
 
 
-def _report(task: asyncio.Task[Any]) -> None:
+def _log_task_error(task: asyncio.Task[Any]) -> None:
     error = None if task.cancelled() else task.exception()
     if error and not isinstance(error, Refusal | LinkLost):
         log.error("A background task", exc_info=error)

@@ -11,11 +11,11 @@ from .activity import Activity
 
 Handler = Callable[[Channel, Json], Awaitable[Json]]
 
-KEPT = 256
+MAX_OUTCOMES = 256
 
 
 class _Call(NamedTuple):
-    began: float
+    started_at: float
     task: "asyncio.Task[Json | Refusal]"
 
 
@@ -27,13 +27,13 @@ class Outcomes:
         self._calls: dict[str, _Call] = {}
         self._forgotten_until = float("-inf")
 
-    def once(self, handler: Handler) -> Handler:
+    def at_most_once(self, handler: Handler) -> Handler:
         """A request with a `call_id` outlives its link, and a repeat of it gets the first one's outcome.
 
         The handler must not use its channel.
         """
 
-        async def answer(channel: Channel, request: Json) -> Json:
+        async def wrapper(channel: Channel, request: Json) -> Json:
             if "call_id" not in request:
                 return await handler(channel, request)
             call = self._calls.get(request["call_id"]) or self._start(handler, channel, request)
@@ -41,7 +41,7 @@ class Outcomes:
                 raise Refusal(*outcome.args)
             return outcome
 
-        return answer
+        return wrapper
 
     def _start(self, handler: Handler, channel: Channel, request: Json) -> _Call:
         async def run() -> Json | Refusal:
@@ -55,6 +55,6 @@ class Outcomes:
             raise Refusal("interrupted", "The link broke during the call, which may have taken effect.")
         call = self._calls[request["call_id"]] = _Call(now, asyncio.create_task(run()))
         self._activity.count_as_call(call.task)
-        if len(self._calls) > KEPT:
-            self._forgotten_until = self._calls.pop(next(iter(self._calls))).began
+        if len(self._calls) > MAX_OUTCOMES:
+            self._forgotten_until = self._calls.pop(next(iter(self._calls))).started_at
         return call

@@ -18,7 +18,7 @@ class ProxyFiles:
     def __init__(self) -> None:
         self.in_use = False
         self.certificates = ""
-        self._bundled: object = None
+        self._bundle_version: object = None
 
     def refresh(self) -> None:
         """Before each command, since the one before may have installed sudo or a certificate."""
@@ -30,17 +30,17 @@ class ProxyFiles:
                 os.utime(os.path.dirname(SUDOERS), ns=(folder.st_atime_ns, folder.st_mtime_ns))
         with suppress(OSError):
             if self.certificates:
-                self._bundle()
+                self._write_bundle()
 
-    def _bundle(self) -> None:
+    def _write_bundle(self) -> None:
         system = next(filter(os.path.isfile, SYSTEM_BUNDLES), os.devnull)
         version = (self.certificates, system, os.stat(system).st_ctime_ns)
-        if version != self._bundled or not os.path.exists(BUNDLE):
+        if version != self._bundle_version or not os.path.exists(BUNDLE):
             os.makedirs(LOCAL, exist_ok=True)
             with open(system, "rb") as file:
                 _replace(BUNDLE, file.read(16 << 20) + b"\n" + self.certificates.encode(), 0o644)
             _replace(APT_CONFIG, f'Acquire::https::CaInfo "{BUNDLE}";\n'.encode(), 0o644)
-            self._bundled = version
+            self._bundle_version = version
 
 
 def _replace(path: str, data: bytes, mode: int) -> None:

@@ -23,43 +23,43 @@ from ..system.workers import Workers
 from .activity import Activity
 from .failures import log
 
-STATE = f"{LOCAL}/disk"
-FASTEST = 2 << 30  # bytes a second; how often to look follows from it
+STATE_FILE = f"{LOCAL}/disk"
+MAX_WRITE_SPEED = 2 << 30  # bytes a second; how often to look follows from it
 SLACK = 1 << 20  # growth that a sandbox over its limit is allowed: logs, our journal
 WALK_SECONDS = 300  # space that others free can hide ours
 
 
-class Disk:
+class DiskQuota:
     def __init__(self, activity: Activity, workers: Workers, on_notice: Callable[[str], None]) -> None:
         self.limit: int | None = None
         self.used = 0
         """As of the last walk."""
         self._activity, self._workers, self._on_notice = activity, workers, on_notice
-        self._walking = asyncio.Lock()
+        self._walk_lock = asyncio.Lock()
         self._walked_at = time.monotonic()
-        self._pulse: str | None = None  # at the last walk
-        self._watching: asyncio.Task[None] | None = None
+        self._fingerprint: str | None = None  # at the last walk
+        self._watcher: asyncio.Task[None] | None = None
         self._unpackers: set[int] = set()
         self._free = _free_bytes()
         try:
-            with open(STATE) as file:
-                self._born, most = json.load(file)
-            self._most = 1 << 62 if most is None else int(most)
+            with open(STATE_FILE) as file:
+                self._created_ns, estimate = json.load(file)
+            self._estimate = 1 << 62 if estimate is None else int(estimate)
         except (OSError, ValueError, TypeError):
-            self._born, self._most = filesystem_time() or time.time_ns(), 0
+            self._created_ns, self._estimate = filesystem_time() or time.time_ns(), 0
         self._save(None)  # after a crash it is unknown
 
     @property
-    def over(self) -> bool:
+    def is_over(self) -> bool:
         return self.limit is not None and self.used > self.limit
 
-    def note_stop(self) -> None:
-        self._save(self._at_most())
+    def save_estimate(self) -> None:
+        self._save(self._update_estimate())
 
     def watch(self) -> None:
         """For as long as there are processes."""
-        if not self._watching or self._watching.done():
-            self._watching = asyncio.create_task(self._watch())
+        if not self._watcher or self._watcher.done():
+            self._watcher = asyncio.create_task(self._watch())
 
     def note_unpacker(self, child: Child) -> None:
         """If the sandbox grows past its limit, end this process with SIGXFSZ before killing any other.
@@ -73,53 +73,53 @@ class Disk:
         """A notice, if the sandbox is over its limit."""
         if self._may_be_over():
             await self.measure()
-        return self._notice() if self.over else None
+        return self._notice() if self.is_over else None
 
-    async def has_room(self, more: int) -> bool:
-        if self._may_be_over(more):
+    async def has_room(self, size: int) -> bool:
+        if self._may_be_over(size):
             await self.measure()
-            if self.limit is not None and self.used + more > self.limit:
+            if self.limit is not None and self.used + size > self.limit:
                 return False
-        self.note_written(more)
+        self.note_written(size)
         return True
 
     def note_written(self, size: int) -> None:
         """What we write ourselves is counted whatever the free space does."""
-        self._most += size
+        self._estimate += size
 
-    async def within_limit(self) -> None:
+    async def wait_within_limit(self) -> None:
         """Nothing tells us of files that are deleted from a terminal, or by a command that goes on."""
-        while self.over:
+        while self.is_over:
             await asyncio.sleep(1)
-            if self.over:
+            if self.is_over:
                 began = time.monotonic()
-                await self.figure()
-                if self.over:
+                await self.recent_usage()
+                if self.is_over:
                     await asyncio.sleep(10 * (time.monotonic() - began))
 
-    async def figure(self) -> int:
+    async def recent_usage(self) -> int:
         """For those who only look: no walk if nothing has run, nor more than one in two seconds."""
-        unchanged = self._pulse and self._pulse == self._activity.pulse()
-        if not unchanged and (not self._pulse or time.monotonic() - self._walked_at > 2):
+        unchanged = self._fingerprint and self._fingerprint == self._activity.fingerprint()
+        if not unchanged and (not self._fingerprint or time.monotonic() - self._walked_at > 2):
             await self.measure()
         return self.used
 
     async def measure(self) -> None:
-        async with self._walking:
-            self._at_most()
-            before, pulse = self._most, self._activity.pulse()
-            self.used = await self._workers.run(_used_bytes, self._born)
-            self._most = self.used + self._at_most() - before
-            self._walked_at, self._pulse = time.monotonic(), pulse or "moving"
+        async with self._walk_lock:
+            self._update_estimate()
+            before, fingerprint = self._estimate, self._activity.fingerprint()
+            self.used = await self._workers.run(_used_bytes, self._created_ns)
+            self._estimate = self.used + self._update_estimate() - before
+            self._walked_at, self._fingerprint = time.monotonic(), fingerprint or "moving"
 
-    def _may_be_over(self, more: int = 0) -> bool:
-        return self.limit is not None and self._at_most() + more > self.limit
+    def _may_be_over(self, size: int = 0) -> bool:
+        return self.limit is not None and self._update_estimate() + size > self.limit
 
-    def _at_most(self) -> int:
+    def _update_estimate(self) -> int:
         free = _free_bytes()
-        self._most += max(0, self._free - free)
+        self._estimate += max(0, self._free - free)
         self._free = free
-        return self._most
+        return self._estimate
 
     async def _watch(self) -> None:
         while True:
@@ -131,36 +131,38 @@ class Disk:
 
     async def _watch_processes(self) -> None:
         while self.limit is not None:
-            await asyncio.sleep(min(5, max(0.05, (self.limit - self._at_most()) / FASTEST)))
+            await asyncio.sleep(min(5, max(0.05, (self.limit - self._update_estimate()) / MAX_WRITE_SPEED)))
             if self.limit is None or not pids.user_processes():
                 return
             allowed = max(self.limit, self.used + SLACK)
-            if self._at_most() > allowed:
+            if self._update_estimate() > allowed:
                 await self._enforce(allowed)
             elif time.monotonic() - self._walked_at > WALK_SECONDS:
-                await self.figure()
+                await self.recent_usage()
 
     async def _enforce(self, allowed: int) -> None:
-        if self._pulse and self._pulse == self._activity.pulse():  # it was someone else's writing
-            self._most = self.used
+        if (
+            self._fingerprint and self._fingerprint == self._activity.fingerprint()
+        ):  # it was someone else's writing
+            self._estimate = self.used
             return
         began = time.monotonic()
         async with self._activity.freeze():  # or a fast writer would go on for the length of the walk
             await self.measure()
-            if self.over and self.used > allowed:
+            if self.is_over and self.used > allowed:
                 self._stop_writers()
                 return
         await asyncio.sleep(2 * (time.monotonic() - began))  # a busy neighbour must not keep us frozen
 
     def _stop_writers(self) -> None:
         """End the uploads of archives, or else all processes."""
-        everyone = pids.user_processes()
-        if unpackers := [process for process in everyone if process.pid in self._unpackers]:
+        processes = pids.user_processes()
+        if unpackers := [process for process in processes if process.pid in self._unpackers]:
             self._unpackers.clear()
             pids.send(unpackers, signal.SIGXFSZ)
         else:
             self._on_notice("All processes were killed, since the sandbox grew past its `disk_mb`.")
-            pids.send(everyone, signal.SIGKILL)
+            pids.send(processes, signal.SIGKILL)
 
     def _notice(self) -> str:
         return (
@@ -168,11 +170,11 @@ class Disk:
             "Until you delete files or raise that, it can write only small ones."
         )
 
-    def _save(self, most: int | None) -> None:
+    def _save(self, estimate: int | None) -> None:
         with suppress(OSError):
-            with open(f"{STATE}.new", "w") as file:
-                json.dump([self._born, most], file)
-            os.replace(f"{STATE}.new", STATE)
+            with open(f"{STATE_FILE}.new", "w") as file:
+                json.dump([self._created_ns, estimate], file)
+            os.replace(f"{STATE_FILE}.new", STATE_FILE)
 
 
 def _free_bytes() -> int:
@@ -180,9 +182,9 @@ def _free_bytes() -> int:
     return status.f_bfree * status.f_frsize
 
 
-def _status(folder: int, name: str, born: int) -> os.stat_result:
+def _lstat_with_blocks(folder: int, name: str, created_ns: int) -> os.stat_result:
     status = os.lstat(name, dir_fd=folder)
-    if status.st_ctime_ns >= born and status.st_size > status.st_blocks * 512 + SLACK:
+    if status.st_ctime_ns >= created_ns and status.st_size > status.st_blocks * 512 + SLACK:
         # On FUSE, a file that is being written gets its count of blocks only when someone closes it.
         os.close(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder))
         return os.lstat(name, dir_fd=folder)
@@ -193,7 +195,7 @@ def _ctime(folder: int, name: str) -> int:
     return os.lstat(name, dir_fd=folder).st_ctime_ns
 
 
-def _used_bytes(born: int) -> int:
+def _used_bytes(created_ns: int) -> int:
     used, linked, folders = 0, dict[tuple[int, int], int](), [""]
     layers = Layers()
     with closing(Cursor()) as cursor:
@@ -204,13 +206,13 @@ def _used_bytes(born: int) -> int:
                     if (path := f"{folder}/{name}") in unsaved():
                         continue
                     try:
-                        status = _status(fd, name, born)
-                        old = stat.S_ISDIR(status.st_mode) and status.st_ctime_ns < born
-                        if old and layers.refresh(fd, path, status) and _ctime(fd, name) < born:
+                        status = _lstat_with_blocks(fd, name, created_ns)
+                        old = stat.S_ISDIR(status.st_mode) and status.st_ctime_ns < created_ns
+                        if old and layers.refresh(fd, path, status) and _ctime(fd, name) < created_ns:
                             continue
                     except OSError:
                         continue
-                    size = status.st_blocks * 512 if status.st_ctime_ns >= born else 0
+                    size = status.st_blocks * 512 if status.st_ctime_ns >= created_ns else 0
                     if stat.S_ISDIR(status.st_mode):
                         folders.append(path)
                     elif status.st_nlink > 1:

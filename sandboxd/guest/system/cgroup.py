@@ -17,7 +17,7 @@ def oom_kills() -> int:
     return _read("memory.events", "oom_kill") or _read("memory/memory.oom_control", "oom_kill") or 0
 
 
-def dies_whole() -> bool:
+def oom_kills_all() -> bool:
     """Whether one process that runs out of memory takes all others with it."""
     return _read("memory.oom.group") == 1
 
@@ -39,9 +39,9 @@ def memory_used() -> int:
     """As `docker stats` counts it: without the cache that is first to go."""
     if not HAS_CGROUP:
         return pids.resident_bytes()
-    whole = _read("memory.current") or _read("memory/memory.usage_in_bytes") or 0
+    total = _read("memory.current") or _read("memory/memory.usage_in_bytes") or 0
     cache = _read("memory.stat", "inactive_file") or _read("memory/memory.stat", "total_inactive_file") or 0
-    return max(0, whole - cache)
+    return max(0, total - cache)
 
 
 def peak_memory() -> int | None:
@@ -61,8 +61,8 @@ def memory_left() -> int | None:
 def memory_held() -> int:
     """The memory that the kernel can take back only by killing a process."""
     return sum(
-        _read("memory.stat", new) or _read("memory/memory.stat", old) or 0
-        for new, old in (("anon", "total_rss"), ("shmem", "total_shmem"))
+        _read("memory.stat", v2_key) or _read("memory/memory.stat", v1_key) or 0
+        for v2_key, v1_key in (("anon", "total_rss"), ("shmem", "total_shmem"))
     )
 
 

@@ -5,7 +5,7 @@ import os
 
 from ..protocol.layout import STAT_CACHES
 
-KEPT_XATTRS = ("user.", "security.capability", "system.posix_acl_")
+SAVED_XATTRS = ("user.", "security.capability", "system.posix_acl_")
 
 
 def filesystem_time() -> int:
@@ -20,7 +20,7 @@ def filesystem_time() -> int:
 
 def read_xattrs(fd: int) -> dict[str, str] | None:
     try:
-        names = sorted(name for name in os.listxattr(fd) if name.startswith(KEPT_XATTRS))
+        names = sorted(name for name in os.listxattr(fd) if name.startswith(SAVED_XATTRS))
         return {name: os.getxattr(fd, name).hex() for name in names} or None
     except OSError as error:
         if error.errno not in (errno.ENOTSUP, errno.ENODATA, errno.ENOENT):

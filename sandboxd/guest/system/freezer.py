@@ -8,10 +8,10 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from .pids import GONE, Process, send, user_processes
+from .pids import PROCESS_GONE, Process, send, user_processes
 
 TIMEOUT = 10  # for a process that is stuck in the kernel
-THREAD = re.compile(rb"^State:\t(.).*^voluntary_ctxt_switches:\t(\d+).*?(\d+)", re.S | re.M)
+THREAD_STATUS = re.compile(rb"^State:\t(.).*^voluntary_ctxt_switches:\t(\d+).*?(\d+)", re.S | re.M)
 
 
 @asynccontextmanager
@@ -21,8 +21,8 @@ async def frozen() -> AsyncIterator[None]:
     stopped: list[Process] = []
     deadline = time.monotonic() + TIMEOUT
     try:
-        while fresh := [process for process in user_processes() if process.pid not in seen]:
-            for process in fresh:
+        while unseen := [process for process in user_processes() if process.pid not in seen]:
+            for process in unseen:
                 seen.add(process.pid)
                 if process.state not in "Tt":  # one that the user stopped stays so
                     stopped.append(process)
@@ -34,7 +34,7 @@ async def frozen() -> AsyncIterator[None]:
         send(reversed(stopped), signal.SIGCONT)
 
 
-def movements() -> list[object] | None:
+def run_counters() -> list[object] | None:
     """The same twice only if no process ran in between. None while one is running."""
     with open("/proc/loadavg") as file:
         last_pid = file.read().split()[-1]  # shows those that came and went
@@ -49,9 +49,9 @@ def _has_stopped(pid: int) -> bool:
 def _threads(pid: int) -> list[tuple[bytes, ...]]:
     """The state of each, and how often it has left a CPU."""
     found = []
-    with suppress(*GONE):
+    with suppress(*PROCESS_GONE):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            with suppress(*GONE), open(f"/proc/{pid}/task/{thread}/status", "rb") as file:
-                match = THREAD.search(file.read())
+            with suppress(*PROCESS_GONE), open(f"/proc/{pid}/task/{thread}/status", "rb") as file:
+                match = THREAD_STATUS.search(file.read())
                 found.append(match.groups() if match else (b"?",))
     return found

@@ -68,8 +68,8 @@ class Layers:
         """
         if not self._is_overlay or path in self._above_mounts or status.st_dev != self._device:
             return False
-        name, unread = os.fsencode(path.rpartition("/")[2]), ctypes.create_string_buffer(256)
-        return not libc.statx(parent, name, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC, STATX_CTIME, unread)
+        name, buffer = os.fsencode(path.rpartition("/")[2]), ctypes.create_string_buffer(256)
+        return not libc.statx(parent, name, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC, STATX_CTIME, buffer)
 
 
 def _unescape(path: bytes) -> str:

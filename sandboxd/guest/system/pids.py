@@ -12,9 +12,9 @@ from typing import NamedTuple
 from .users import file_identity
 
 TICKS = os.sysconf("SC_CLK_TCK")
-GONE = (FileNotFoundError, ProcessLookupError)  # from /proc, for a process that has just ended
+PROCESS_GONE = (FileNotFoundError, ProcessLookupError)  # from /proc, for a process that has just ended
 
-ours: set[int] = set()  # relays, and the shell that waits for the next command
+helpers: set[int] = set()  # relays, and the shell that waits for the next command
 
 
 class Process(NamedTuple):
@@ -29,15 +29,17 @@ def user_processes() -> list[Process]:
     """Parents come before their children."""
     found = {}
     for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
-        if pid != 1 and pid not in ours and (process := _inspect(pid)):
+        if pid != 1 and pid not in helpers and (process := _read_process(pid)):
             found[pid] = process
     return _with_descendants([p for p in found.values() if p.parent not in found], found.values())
 
 
 def command_tree(leader: int, mark: int) -> list[Process]:
     """All that a command started: its Unix session, whatever carries its mark, and their children."""
-    everyone = user_processes()
-    return _with_descendants([p for p in everyone if p.session == leader or _has_mark(p.pid, mark)], everyone)
+    processes = user_processes()
+    return _with_descendants(
+        [p for p in processes if p.session == leader or _has_mark(p.pid, mark)], processes
+    )
 
 
 def send(processes: Iterable[Process], number: int) -> None:
@@ -56,22 +58,22 @@ async def kill_tree(leader: int, mark: int) -> None:
         await asyncio.sleep(0.005)
 
 
-async def end_tree(leader: int, mark: int, grace: float, first: int = signal.SIGTERM) -> None:
-    await _end(lambda: command_tree(leader, mark), grace, first)
+async def end_tree(leader: int, mark: int, grace: float, first_signal: int = signal.SIGTERM) -> None:
+    await _end(lambda: command_tree(leader, mark), grace, first_signal)
 
 
 async def end_all(grace: float) -> None:
     await _end(user_processes, grace, signal.SIGTERM)
 
 
-async def _end(find: Callable[[], list[Process]], grace: float, first: int) -> None:
-    left = find()
-    send(left, first)
-    send(left, signal.SIGCONT)
+async def _end(find: Callable[[], list[Process]], grace: float, first_signal: int) -> None:
+    remaining = find()
+    send(remaining, first_signal)
+    send(remaining, signal.SIGCONT)
     deadline = time.monotonic() + grace
-    while left := find():
+    while remaining := find():
         if time.monotonic() > deadline:
-            send(left, signal.SIGKILL)
+            send(remaining, signal.SIGKILL)
         await asyncio.sleep(0.005)
 
 
@@ -79,7 +81,7 @@ def deleted_open_bytes() -> int:
     """The space of files that have no name, and are still open."""
     sizes, device = {}, os.stat("/").st_dev
     for process in user_processes():
-        with suppress(OSError), as_owner(process):
+        with suppress(OSError), as_process_owner(process):
             for fd in os.listdir(f"/proc/{process.pid}/fd"):
                 with suppress(OSError):
                     path = f"/proc/{process.pid}/fd/{fd}"
@@ -95,20 +97,20 @@ def resident_bytes() -> int:
     """The memory of the guest and all user processes. Shared pages count once for each process."""
     pages = 0
     for pid in (1, *(process.pid for process in user_processes())):
-        with suppress(*GONE), open(f"/proc/{pid}/statm") as file:
+        with suppress(*PROCESS_GONE), open(f"/proc/{pid}/statm") as file:
             pages += int(file.read().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE")
 
 
-def as_owner(process: Process) -> AbstractContextManager[None]:
+def as_process_owner(process: Process) -> AbstractContextManager[None]:
     """Without CAP_SYS_PTRACE, only a process's own user may look into it."""
     owner = os.stat(f"/proc/{process.pid}")
     return file_identity(owner.st_uid, owner.st_gid)
 
 
-def _with_descendants(roots: list[Process], everyone: Iterable[Process]) -> list[Process]:
+def _with_descendants(roots: list[Process], processes: Iterable[Process]) -> list[Process]:
     children = defaultdict(list)
-    for process in everyone:
+    for process in processes:
         children[process.parent].append(process)
     tree = list(roots)
     for process in tree:
@@ -116,11 +118,11 @@ def _with_descendants(roots: list[Process], everyone: Iterable[Process]) -> list
     return list(dict.fromkeys(tree))
 
 
-def _inspect(pid: int) -> Process | None:
+def _read_process(pid: int) -> Process | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
-    except GONE:
+    except PROCESS_GONE:
         return None
     if not fields or (fields[0] in b"ZX" and fields[17] == b"1"):  # a zombie with threads still runs
         return None
@@ -133,5 +135,5 @@ def _has_mark(pid: int, mark: int) -> bool:
     try:
         with open(f"/proc/{pid}/limits") as file:
             return f" {mark} " in file.read()
-    except GONE:
+    except PROCESS_GONE:
         return False

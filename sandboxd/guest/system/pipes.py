@@ -34,22 +34,22 @@ async def read(fd: int) -> bytes:
             return os.read(fd, 1 << 20)
 
 
-async def drain(fd: int, take: Callable[[bytes], object] = len) -> None:
+async def drain(fd: int, on_data: Callable[[bytes], object] = len) -> None:
     """To its end, since processes would block on a full pipe, and die of a closed one."""
     while data := await read(fd):
-        take(data)
+        on_data(data)
     os.close(fd)
 
 
 class Input:
     """A command's standard input."""
 
-    def __init__(self, fd: int, first: bytes, keep_open: bool) -> None:
+    def __init__(self, fd: int, initial: bytes, keep_open: bool) -> None:
         os.set_blocking(fd, False)
         self.closed = False
         self.received = 0  # through `write`
         self._fd = fd
-        self._pending = bytearray(first)
+        self._pending = bytearray(initial)
         self._keep_open = keep_open
         self._drained = asyncio.Event()
         self._flush()

@@ -33,7 +33,7 @@ class Child(NamedTuple):
 
 class Spawner:
     def __init__(self) -> None:
-        self._waiting: dict[int, asyncio.Future[int]] = {}
+        self._exit_codes: dict[int, asyncio.Future[int]] = {}
         self._marks = itertools.count(1 << 50)
         self._reserve: list[threading.Thread] = []
         self._release = threading.Event()
@@ -72,7 +72,7 @@ class Spawner:
     def _start(
         self, argv: list[str], user: User, stdio: tuple[int, int, int], options: dict[str, Any]
     ) -> tuple[int, int, asyncio.Future[int]]:
-        self._keep_room()
+        self._reserve_pids()
         pid, mark, exit_code = -1, next(self._marks), asyncio.get_running_loop().create_future()
         with suppress(ValueError, OSError):
             resource.setrlimit(RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
@@ -84,7 +84,7 @@ class Spawner:
                 process = subprocess.Popen(argv, start_new_session=True, **options, **identity)
             process.returncode = 0  # keeps Popen from waiting for it; `_reap` does
             pid = process.pid
-            self._waiting[pid] = exit_code
+            self._exit_codes[pid] = exit_code
             with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
                 score.write(b"1000")  # when memory runs out, the kernel takes anything before the guest
         except OSError as error:
@@ -99,11 +99,11 @@ class Spawner:
     def _reap(self) -> None:
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if waiter := self._waiting.pop(ended[0], None):
+                if waiter := self._exit_codes.pop(ended[0], None):
                     code = os.waitstatus_to_exitcode(ended[1])
                     waiter.set_result(code if code >= 0 else 128 - code)
 
-    def _keep_room(self) -> None:
+    def _reserve_pids(self) -> None:
         """Hold some pids in parked threads and give them up at the limit, so that a command can clean up."""
         free = cgroup.free_pids()
         if free is None:

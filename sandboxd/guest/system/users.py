@@ -13,7 +13,7 @@ from ..protocol.wire import Refusal
 SETRESUID_SETRESGID = {"x86_64": (117, 119), "aarch64": (147, 149)}
 
 libc = ctypes.CDLL(None, use_errno=True)
-_tables: dict[str, tuple[tuple[int, int], list[list[str]]]] = {}
+_table_cache: dict[str, tuple[tuple[int, int], list[list[str]]]] = {}
 
 
 class User(NamedTuple):
@@ -26,19 +26,19 @@ class User(NamedTuple):
 
 def find_user(spec: str) -> User:
     """`spec` is as in Docker: a name or number, optionally followed by `:group`."""
-    who, _, group = spec.partition(":")
-    who = who or "root"
-    groups = _table("/etc/group", 4)
-    account = next((row for row in _table("/etc/passwd", 6) if who in (row[0], row[2])), None)
+    user_part, _, group = spec.partition(":")
+    user_part = user_part or "root"
+    groups = _read_table("/etc/group", 4)
+    account = next((row for row in _read_table("/etc/passwd", 6) if user_part in (row[0], row[2])), None)
     if account and account[3].isdecimal():
         name, uid, gid, home = account[0], int(account[2]), int(account[3]), account[5]
-    elif who == "root" or _is_id(who):
-        name, uid, gid, home = who, 0 if who == "root" else int(who), 0, "/"
+    elif user_part == "root" or _is_id(user_part):
+        name, uid, gid, home = user_part, 0 if user_part == "root" else int(user_part), 0, "/"
     else:
-        raise Refusal("unknown_user", f"There is no user {who!r} in the sandbox's /etc/passwd.")
+        raise Refusal("unknown_user", f"There is no user {user_part!r} in the sandbox's /etc/passwd.")
     if not group:
-        others = {int(row[2]) for row in groups if name in row[3].split(",")}
-        return User(name, uid, gid, sorted({gid} | others), home)
+        supplementary = {int(row[2]) for row in groups if name in row[3].split(",")}
+        return User(name, uid, gid, sorted({gid} | supplementary), home)
     number = next((row[2] for row in groups if row[0] == group), group)
     if not _is_id(number):
         raise Refusal("unknown_user", f"There is no group {group!r} in the sandbox's /etc/group.")
@@ -94,14 +94,14 @@ def _is_id(text: str) -> bool:
     return text.isdecimal() and int(text) < 2**31
 
 
-def _table(path: str, columns: int) -> list[list[str]]:
+def _read_table(path: str, columns: int) -> list[list[str]]:
     try:
         status = os.stat(path)
         version = (status.st_ctime_ns, status.st_size)
-        if path not in _tables or _tables[path][0] != version:
+        if path not in _table_cache or _table_cache[path][0] != version:
             with open(path, errors="surrogateescape") as file:
                 rows = [line.split(":") for line in file.read(status.st_size).splitlines()]
-            _tables[path] = version, [row for row in rows if len(row) >= columns and row[2].isdecimal()]
+            _table_cache[path] = version, [row for row in rows if len(row) >= columns and row[2].isdecimal()]
     except OSError:
         return []
-    return _tables[path][1]
+    return _table_cache[path][1]

@@ -12,13 +12,13 @@ T = TypeVar("T")
 class Workers:
     def __init__(self, count: int) -> None:
         self._pool = ThreadPoolExecutor(count)
-        everyone = threading.Barrier(count)
+        all_started = threading.Barrier(count)
         for _ in range(count):
-            self._pool.submit(everyone.wait)
+            self._pool.submit(all_started.wait)
 
-    async def run(self, work: Callable[..., T], *args: object) -> T:
+    async def run(self, function: Callable[..., T], *args: object) -> T:
         """A cancelled caller waits for the work, so it may then close what the work was using."""
-        future = asyncio.wrap_future(self._pool.submit(work, *args))
+        future = asyncio.wrap_future(self._pool.submit(function, *args))
         try:
             return await asyncio.shield(future)
         except asyncio.CancelledError:

@@ -12,7 +12,7 @@ EXIT_SIGNALS = (signal.SIGTERM, signal.SIGXFSZ)  # the second means that the san
 
 
 def main() -> None:
-    verb, folder, *more = sys.argv[1:]
+    verb, folder, *rest = sys.argv[1:]
     for number in EXIT_SIGNALS:
         signal.signal(number, _exit)
     try:
@@ -21,9 +21,9 @@ def main() -> None:
             while sys.stdin.buffer.read(BLOCK):  # padding
                 pass
         elif verb == "move":
-            if os.path.isdir(more[0]):
-                os.rmdir(more[0])  # or it would be moved into that
-            shutil.move(folder, more[0])
+            if os.path.isdir(rest[0]):
+                os.rmdir(rest[0])  # or it would be moved into that
+            shutil.move(folder, rest[0])
         else:
             survey(folder)
             sys.stdout.buffer.writelines(pack(folder))

@@ -19,9 +19,9 @@ SIOCGIFFLAGS, IFF_UP = 0x8913, 1
 
 def main() -> None:
     if sys.argv[1:] == ["listen"]:
-        both = socket.has_dualstack_ipv6()
-        family = socket.AF_INET6 if both else socket.AF_INET
-        with socket.create_server(("", PORT), family=family, dualstack_ipv6=both) as listener:
+        dual_stack = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if dual_stack else socket.AF_INET
+        with socket.create_server(("", PORT), family=family, dualstack_ipv6=dual_stack) as listener:
             while True:
                 listener.accept()[0].close()
     user = find_user(str(os.getuid()))
@@ -33,19 +33,19 @@ def main() -> None:
         "cwd": os.getcwd(),
         "env": {k: v for k, v in env.items() if added.get(k) != v and not k.startswith("KUBERNETES_")},
         "interfaces": [name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)],
-        "reached": any(map(_reaches, sys.argv[1:])),
-        "dies_whole": cgroup.dies_whole(),
+        "reached": any(map(_can_connect, sys.argv[1:])),
+        "dies_whole": cgroup.oom_kills_all(),
     }
     print(json.dumps(facts))
 
 
 def _is_up(name: str) -> bool:
     with socket.socket(type=socket.SOCK_DGRAM) as handle:
-        answer = fcntl.ioctl(handle, SIOCGIFFLAGS, struct.pack("16s24x", name.encode()))
-    return bool(struct.unpack_from("16xH", answer)[0] & IFF_UP)
+        reply = fcntl.ioctl(handle, SIOCGIFFLAGS, struct.pack("16s24x", name.encode()))
+    return bool(struct.unpack_from("16xH", reply)[0] & IFF_UP)
 
 
-def _reaches(host: str) -> bool:
+def _can_connect(host: str) -> bool:
     """Again and again, since a new pod's network may refuse at first."""
     deadline = time.monotonic() + TRY_SECONDS
     while time.monotonic() < deadline:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from ..protocol.layout import COMMANDS
 from ..protocol.wire import Json
 
-KEEP_SECONDS = 24 * 3600
+RETENTION_SECONDS = 24 * 3600
 SEGMENT_BYTES = 64 << 10
 # Root may delete or replace the journal's files. After any other error, an id might run twice.
 TAMPERED = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
@@ -28,14 +28,14 @@ class Journal:
 
     def ids(self) -> list[str]:
         """In the order in which they started."""
-        return list(self._places())
+        return list(self._locations())
 
     def find(self, command_id: str) -> Json | None:
-        if not (place := self._places().get(command_id)):
+        if not (location := self._locations().get(command_id)):
             return None
         try:
-            with open(place[0], "rb") as file:
-                file.seek(place[1])
+            with open(location[0], "rb") as file:
+                file.seek(location[1])
                 return dict(json.loads(file.readline().partition(b"\t")[2]))
         except (*TAMPERED, ValueError):
             return None
@@ -46,7 +46,7 @@ class Journal:
         try:
             fd = self._open_segment()
             if os.write(fd, line) == len(line):
-                self._places()[command_id] = (self._segment, self._size)
+                self._locations()[command_id] = (self._segment, self._size)
                 self._size += len(line)
                 return
         except OSError:
@@ -69,12 +69,14 @@ class Journal:
         if time.monotonic() < self._next_expiry:
             return
         self._next_expiry = time.monotonic() + 3600
-        old = {path for path in _segments() if os.stat(path).st_mtime < time.time() - KEEP_SECONDS}
-        self._index = {key: place for key, place in self._places().items() if place[0] not in old}
-        for path in old:
+        expired = {path for path in _segments() if os.stat(path).st_mtime < time.time() - RETENTION_SECONDS}
+        self._index = {
+            key: location for key, location in self._locations().items() if location[0] not in expired
+        }
+        for path in expired:
             os.unlink(path)
 
-    def _places(self) -> dict[str, tuple[str, int]]:
+    def _locations(self) -> dict[str, tuple[str, int]]:
         if self._index is None:
             index = {}
             for path in _segments():
@@ -90,8 +92,8 @@ class Journal:
 
 def _next_segment() -> str:
     """Named by the time, but after all others even if the clock went back."""
-    taken = [int(name) for name in os.listdir(COMMANDS) if name.isdecimal()]
-    return f"{COMMANDS}/{max(time.time_ns(), max(taken, default=0) + 1)}"
+    numbers = [int(name) for name in os.listdir(COMMANDS) if name.isdecimal()]
+    return f"{COMMANDS}/{max(time.time_ns(), max(numbers, default=0) + 1)}"
 
 
 def _segments() -> list[str]:
