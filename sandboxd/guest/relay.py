@@ -1,7 +1,9 @@
-"""Started by the runtime's exec: hands its stdio to the guest, where it becomes a link."""
+"""The relay: a process that the runtime's exec starts to give the guest a new link.
 
-# `socket` would add its imports to the time of every connection.
-import _socket
+It passes its stdin and stdout to the guest over a Unix socket, and then only waits.
+"""
+
+import _socket  # importing `socket` would slow down every new link
 import sys
 import time
 
@@ -17,4 +19,4 @@ def main() -> None:
         time.sleep(0.002)
     stdio = b"".join(fd.to_bytes(4, sys.byteorder) for fd in (0, 1))
     connection.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, stdio)])
-    connection.recv(1)  # the runtime ends the stream when we exit
+    connection.recv(1)  # stay alive, since the runtime ends the stream when this process exits

@@ -1,4 +1,7 @@
-"""The guest's main program: accepts links and answers their calls."""
+"""The guest's main program: it accepts links, and passes each call to its operation's handler.
+
+The operations are described in `protocol/operations.py`. Those that concern the whole guest are handled here.
+"""
 
 import asyncio
 import os
@@ -30,32 +33,37 @@ from .system import cgroup, pids
 from .system.heap import Heap
 from .system.pipes import readable
 from .system.spawn import Spawner
+from .system.tasks import TaskSet
 from .system.users import find_user, libc
 from .system.workers import Workers
 
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
-GRACE_SECONDS = 5
+GRACE_SECONDS = 5  # between a seal's SIGTERM and its SIGKILL
+AFTER_REPLY_SECONDS = 0.001  # a delay that lets the reply go out first
 CPU_SAMPLE_SECONDS = 0.2
 
 
 class Guest:
     def __init__(self) -> None:
+        """Build the guest's parts, and map each operation to its handler."""
         self._heap = Heap()  # before any thread starts
-        failures, self._syncer = FailureLog(), Syncer()
-        defaults, activity = self._defaults, self._activity = Defaults(), Activity()
+        failures = FailureLog()
+        self._syncer = Syncer()
+        defaults = self._defaults = Defaults()
+        activity = self._activity = Activity()
         workers, spawner = Workers(2), Spawner()
         disk = self._disk = DiskQuota(activity, workers, lambda notice: self._commands.notify(notice))
         launcher = self._launcher = Launcher(defaults, spawner, disk)
         self._commands: Commands = Commands(defaults, activity, launcher, disk)
-        commands, terminals, snapshots = self._commands, Terminals(launcher), Snapshots(activity, disk)
-        self._snapshots = snapshots
+        commands, terminals = self._commands, Terminals(launcher)
+        snapshots = self._snapshots = Snapshots(activity, disk)
         files = Files(defaults, activity, workers, spawner, disk)
         services = self._services = Services(launcher, activity, disk)
         egress = self._egress = Egress(commands.notify)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         self._disk_walk: asyncio.Task[int] | None = None
         self._generation = 0
-        self._seal_lock = asyncio.Lock()  # or a seal under way could kill what starts after an unseal
+        self._seal_lock = asyncio.Lock()  # keeps a seal in progress from killing what an unseal starts
         self._outcomes = Outcomes(activity)
         handlers: dict[str, Handler] = {
             "use": self._status,
@@ -109,6 +117,7 @@ class Guest:
         self._handlers["signal"] = _in_sequence(self._handlers["signal"], commands.read)
 
     async def serve(self) -> None:
+        """Accept relays for ever. Each relay brings one link."""
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(SOCKET)
         listener.listen()
@@ -116,12 +125,16 @@ class Guest:
         while True:
             try:
                 relay, _ = await asyncio.get_running_loop().sock_accept(listener)
-                self._keep(asyncio.create_task(self._serve_link(relay)))
+                self._tasks.start(self._serve_link(relay))
             except OSError:
                 log.exception("Accepting a link")
                 await asyncio.sleep(1)
 
     async def _serve_link(self, relay: socket.socket) -> None:
+        """Take a relay's stdin and stdout as a link, and serve the link until it or the relay ends.
+
+        Only root may connect. The link's transports own the two descriptors, and close them.
+        """
         loop = asyncio.get_running_loop()
         with relay:
             pid, uid, _ = struct.unpack("3i", relay.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
@@ -133,25 +146,23 @@ class Guest:
                 os.set_inheritable(fd, False)
             pids.helpers.add(pid)
             link = Peer(self._start_call)
-            # The transports own these files.
             link.transport, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(outgoing, "wb", 0))
             reader, _ = await loop.connect_read_pipe(lambda: link, os.fdopen(incoming, "rb", 0))
-            await readable(relay.fileno(), unless=link.lost)  # a relay says nothing more until it dies
+            await readable(relay.fileno(), unless=link.lost)  # readable again only when the relay dies
             link.close()
             reader.close()
             pids.helpers.discard(pid)
 
     def _start_call(self, channel: Channel, request: Json) -> None:
-        task = asyncio.create_task(self._handle_call(channel, request))
-        channel.on_failure = task.cancel
-        self._keep(task)
+        """Handle a new call in a task, which is cancelled if its channel fails."""
+        channel.on_failure = self._tasks.start(self._handle_call(channel, request)).cancel
 
     async def _handle_call(self, channel: Channel, request: Json) -> None:
+        """Run the operation's handler, and end the channel with its result or its error."""
         try:
             if not (operation := OPERATIONS.get(request["op"])):
-                raise Refusal(
-                    "guest_outdated", "This session began before an upgrade. Stop the sandbox once."
-                )
+                detail = "This session began before an upgrade. Stop the sandbox once."
+                raise Refusal("guest_outdated", detail)
             is_use = operation.counts_as_use and not request.get("looking")
             async with self._activity.track_call() if is_use else nullcontext():
                 result = await self._handlers[request["op"]](channel, request)
@@ -186,7 +197,10 @@ class Guest:
         }
 
     async def _stats(self, channel: Channel, request: Json) -> Json:
-        """Callers share a shielded disk walk, so that it finishes even if it outlasts their timeouts."""
+        """Measure the use of resources.
+
+        Callers share one shielded disk walk, so that the walk finishes even if it outlasts their timeouts.
+        """
         if not self._disk_walk or self._disk_walk.done():
             self._disk_walk = asyncio.create_task(self._disk.recent_usage())
         disk_bytes = await asyncio.shield(self._disk_walk)
@@ -203,7 +217,7 @@ class Guest:
 
     async def _warm(self, channel: Channel, request: Json) -> Json:
         self._defaults.user, self._defaults.env = request["user"], request["env"]
-        files = self._defaults.proxy_files  # which are in no snapshot
+        files = self._defaults.proxy_files  # no snapshot holds these
         files.in_use, files.certificates = True, request["certificates"]
         files.refresh()
         self._egress.start()
@@ -219,10 +233,8 @@ class Guest:
             find_user(request["user"])
         if self._defaults.session != request["session"]:
             self._defaults.session = request["session"]
-            self._activity.note_use()  # however long the restore took
-            asyncio.get_running_loop().call_later(
-                0.001, self._launcher.prepare_first_spare
-            )  # after the answer
+            self._activity.note_use()  # the idle timer starts now, not before the restore
+            asyncio.get_running_loop().call_later(AFTER_REPLY_SECONDS, self._launcher.prepare_first_spare)
         self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
         self._defaults.env = request["env"]
         self._syncer.sync_soon(request.get("sync_token"))
@@ -231,7 +243,7 @@ class Guest:
         if request["proxied"]:
             self._egress.start()
         self._disk.limit = request["disk_bytes"]
-        await self._disk.check()  # so that one which is over its limit already is not taken to have grown
+        await self._disk.check()  # measure now, or an existing excess would count as growth
         if pids.user_processes():
             self._disk.watch()
         self._services.wanted = request["services"]
@@ -242,7 +254,10 @@ class Guest:
         return {"ask_again_in": self._activity.seconds_until_idle(*request["limits"])}
 
     async def _seal(self, channel: Channel, request: Json) -> Json:
-        """Refuse new work and end all processes. Given `if_idle`, only if idle by those limits."""
+        """Refuse new work and end all processes.
+
+        If the request has the limits `if_idle`, do so only if the sandbox is idle by those limits.
+        """
         async with self._seal_lock:
             self._check_generation(request)
             if request["if_idle"] and (wait := self._activity.seconds_until_idle(*request["if_idle"])):
@@ -251,7 +266,7 @@ class Guest:
             self._commands.interrupt_all()
             for call in self._activity.calls:
                 call.cancel()
-            await self._services.stop_all()  # first, since one may need a helper to shut down
+            await self._services.stop_all()  # first, since a service may need another process to shut down
             await pids.end_all(GRACE_SECONDS)
             await self._commands.wait_finished()
             if self._activity.calls:
@@ -268,17 +283,19 @@ class Guest:
             return {}
 
     def _check_generation(self, request: Json) -> None:
-        """A seal outlasts its link, since other daemons have links too. A stalled one must not change it."""
+        """Refuse a seal or unseal from an older generation than the last one seen.
+
+        A seal outlasts its link, since other daemons have links too. A daemon that stalled and lost the
+        sandbox must not change it.
+        """
         if request["generation"] < self._generation:
             raise Refusal("interrupted", "Another daemon has taken the sandbox over.")
         self._generation = request["generation"]
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
 
 def _in_sequence(first: Handler, second: Handler) -> Handler:
+    """Make a handler that runs both handlers, and returns the second one's result."""
+
     async def both(channel: Channel, request: Json) -> Json:
         await first(channel, request)
         return await second(channel, request)
@@ -291,7 +308,11 @@ async def _run() -> None:
 
 
 def main() -> None:
-    # PID 1 gets only the signals that it handles, so with no handler nothing inside can end it.
+    """Run the guest as PID 1.
+
+    The kernel gives PID 1 only the signals that it handles. With Python's SIGINT handler removed, nothing in
+    the sandbox can end the guest.
+    """
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     libc.prctl(PR_SET_NAME, b"sandboxd", 0, 0, 0)
     libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)

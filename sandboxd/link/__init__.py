@@ -1,4 +1,4 @@
-"""The daemon's end of the stream to a guest. Whatever comes from there is untrusted."""
+"""The daemon's end of the link to a guest. Everything that a guest sends is untrusted."""
 
 from .answers import Sealed, parse
 from .failures import relay_failures

@@ -1,7 +1,7 @@
-"""What a guest's results and refusals may become."""
+"""Validates a guest's results, and turns its refusals into API errors."""
 
 import re
-from typing import TypeVar
+from typing import TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -10,34 +10,20 @@ from ..guest.protocol.wire import Json, Refusal
 
 M = TypeVar("M", bound=BaseModel)
 
-# A guest can pick only from these; any other code is its own failure.
-STATUSES = {
-    "permission_denied": 403,
-    "command_not_found": 404,
-    "file_not_found": 404,
-    "service_not_found": 404,
-    "terminal_not_found": 404,
-    "file_exists": 409,
-    "too_many_terminals": 409,
-    "invalid_archive": 422,
-    "port_closed": 502,
-    "connection_reset": 502,
-    "directory_not_empty": 409,
-    "guest_outdated": 409,
-    "id_conflict": 409,
-    "interrupted": 409,
-    "out_of_memory": 409,
-    "stdin_closed": 409,
-    "stdin_gap": 409,
-    "invalid_path": 422,
-    "no_shell": 422,
-    "not_a_file": 422,
-    "unknown_user": 422,
-    "no_listing": 500,
-    "restore_failed": 500,
-    "scan_failed": 500,
-    "disk_full": 507,
+MAX_ERRORS_READ = 100  # a hostile reply can have millions, and listing them would block the event loop
+
+# The error codes that a guest may use, by HTTP status. Any other code becomes `guest_failed`.
+_CODES = {
+    403: "permission_denied",
+    404: "command_not_found file_not_found service_not_found terminal_not_found",
+    409: "directory_not_empty file_exists guest_outdated id_conflict interrupted out_of_memory "
+    "stdin_closed stdin_gap too_many_terminals",
+    422: "invalid_archive invalid_path no_shell not_a_file unknown_user",
+    500: "no_listing restore_failed scan_failed",
+    502: "connection_reset port_closed",
+    507: "disk_full",
 }
+STATUSES = {code: status for status, codes in _CODES.items() for code in codes.split()}
 # A guest of version 0.1 sends no errno. For these codes, it is nearly always this one.
 ERRNOS = {
     "file_not_found": "ENOENT",
@@ -53,6 +39,7 @@ class Sealed(Exception):
 
 
 def error_of(refusal: Refusal) -> SandboxdError:
+    """Turn a refusal into an API error, with a known code and text that is safe to store."""
     code = refusal.code if refusal.code in STATUSES else "guest_failed"
     detail = refusal.detail.encode(errors="backslashreplace").decode().replace("\0", "")
     errno = refusal.errno if re.fullmatch(r"E[A-Z0-9]+", refusal.errno or "") else ERRNOS.get(code)
@@ -60,9 +47,23 @@ def error_of(refusal: Refusal) -> SandboxdError:
 
 
 def parse(model: type[M], answer: Json) -> M:
+    """Validate a guest's result. The error names the model and field, and quotes nothing from the guest."""
     try:
         return model.model_validate(answer)
     except ValidationError as error:
-        raise ServerError(
-            "guest_failed", "The sandbox's guest gave an answer that makes no sense."
-        ) from error
+        location = error.errors()[0]["loc"] if error.error_count() <= MAX_ERRORS_READ else ()
+        path = ".".join([model.__name__, *_declared_fields(model, location)])
+        raise ServerError("guest_failed", f"Invalid reply from the sandbox: {path[:200]}.") from error
+
+
+def _declared_fields(annotation: object, location: tuple[int | str, ...]) -> list[str]:
+    """Follow an error's location through a type, and return the field names on the way.
+
+    The location may also hold list indexes and the guest's own dictionary keys, which are left out.
+    """
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        inner = location[1:] if get_origin(annotation) in (list, dict) else location
+        return max((_declared_fields(arg, inner) for arg in get_args(annotation)), key=len, default=[])
+    if not location or (name := str(location[0])) not in annotation.model_fields:
+        return []
+    return [name, *_declared_fields(annotation.model_fields[name].annotation, location[1:])]

@@ -1,4 +1,4 @@
-"""Commands as the daemon sees them: the request to the guest, and its output turned into events."""
+"""The daemon's side of a command: the request to the guest, and the output turned into events."""
 
 import base64
 import codecs
@@ -18,7 +18,7 @@ _decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Transcript:
-    """The output received so far, bounded here whatever the guest sends."""
+    """A command's output as received so far. The daemon bounds it, whatever the guest sends."""
 
     def __init__(
         self, command_id: str, encoding: Encoding, max_output: int, since: Sequence[int] = (0, 0)
@@ -36,28 +36,33 @@ class Transcript:
         return cls(command_id, encoding, max_output=0, since=since)
 
     def ends(self) -> list[int]:
+        """Return the offset that each stream has reached, from which a retry goes on."""
         return [output.total for output in self.outputs]
 
     async def events(self, channel: Channel) -> AsyncGenerator[OutputEvent, None]:
+        """Yield an event for each piece of output on the channel."""
         while (message := await channel.receive()) is not None:
-            if (event := self.event(*self.add(message))).data or event.skipped:
+            event = self.event(*self.add(message))
+            if event.data or event.skipped:
                 yield event
 
     def last_events(self) -> list[OutputEvent]:
-        """For half a character at the end."""
-        return [event for stream in (0, 1) if (event := self.event(stream, 0, b"")).data]
+        """Flush the decoders, which yields an event if a stream ended inside a character."""
+        events = [self.event(stream, 0, b"") for stream in (0, 1)]
+        return [event for event in events if event.data]
 
     def add(self, message: bytes) -> tuple[int, int, bytes]:
-        """Returns the stream, the number of bytes skipped, and the bytes."""
+        """Take one message, and return its stream, the number of bytes skipped before it, and its data."""
         if len(message) >= PIECE.size:
             stream, offset = PIECE.unpack_from(message)
-            if stream < 2 and (skipped := offset - self.outputs[stream].total) >= 0:
-                self.outputs[stream].add(offset, data := message[PIECE.size :])
+            if stream < len(self.outputs) and offset >= self.outputs[stream].total:
+                skipped, data = offset - self.outputs[stream].total, message[PIECE.size :]
+                self.outputs[stream].add(offset, data)
                 return stream, skipped, data
         raise ServerError("guest_failed", "The sandbox's guest sent output out of order.")
 
     def event(self, stream: int, skipped: int, data: bytes) -> OutputEvent:
-        """Empty `data` ends the stream."""
+        """Encode a piece of output as an event. Empty `data` ends the stream."""
         if self._encoding == "base64":
             text = base64.b64encode(data).decode()
         else:
@@ -71,6 +76,7 @@ class Transcript:
         )
 
     def describe(self, summary: Json) -> CommandInfo:
+        """Combine the guest's summary of a command with the output received."""
         unfinished = {"exit_code": None, "duration": None, "timed_out": False, "out_of_memory": False}
         from_daemon = {
             "id": self._id,
@@ -95,7 +101,7 @@ class Transcript:
 
 
 class Execution:
-    """One exec request. It can be sent again on a new link, and then goes on where it was."""
+    """One exec request. It can be retried on a new link, and then resumes where it was."""
 
     def __init__(self, request: ExecRequest, follow: bool) -> None:
         self.id = request.id or uuid.uuid4().hex
@@ -106,14 +112,17 @@ class Execution:
         identity["env"] = dict(sorted(request.env.items()))
         identity["stdin"] = base64.b64encode(request.stdin_bytes()).decode()
         options = request.model_dump(include={"timeout", "max_output", "background", "keep_stdin_open"})
-        self._arguments = (
-            identity | options | {"id": self.id, "digest": hashlib.sha256(encode(identity)).hexdigest()[:16]}
-        )
+        digest = hashlib.sha256(encode(identity)).hexdigest()[:16]
+        self._arguments = identity | options | {"id": self.id, "digest": digest}
 
     async def run(self, link: Link) -> AsyncGenerator[StartEvent | OutputEvent | CommandInfo, None]:
+        """Send the request, and yield a start event, any followed output, and finally the result.
+
+        Once the guest has accepted the command, a retry may only join it. If the journal was lost with its
+        container, the next guest would otherwise run the command again.
+        """
         transcript = self._transcript
         since = transcript.ends()
-        # If the journal was lost with its container, a guest would take this for a new command.
         arguments = self._arguments | {"follow": self._follow, "since": since, "join_only": self.accepted}
         with link.channel("exec", **arguments) as channel:
             self.sent = True
@@ -133,6 +142,7 @@ class Execution:
 
 
 async def read_command(channel: Channel, command_id: str, encoding: Encoding) -> CommandInfo:
+    """Collect the reply to a `read_command` or `signal` call."""
     transcript = Transcript(command_id, encoding, MAX_OUTPUT)
     while (message := await channel.receive()) is not None:
         transcript.add(message)

@@ -1,4 +1,4 @@
-"""Copying a guest's log into the daemon's."""
+"""Copies a guest's failure log into the daemon's log."""
 
 import asyncio
 import logging
@@ -14,11 +14,16 @@ SECONDS_PER_ENTRY = 10  # after the first MAX_FAILURES, so that no guest can flo
 
 
 async def relay_failures(link: Link, name: str) -> None:
-    """Runs until the link ends. A guest from before this call existed refuses it."""
+    """Log the guest's failures until the link ends.
+
+    A guest that predates this operation refuses it, which is ignored.
+    """
     count = 0
     with suppress(LinkLost, SandboxdError), link.channel("read_failures") as channel:
         while (entry := await channel.receive()) is not None:
             log.error("%s: its guest reports: %s", name, entry[:MAX_FAILURE_LENGTH].decode(errors="replace"))
             count += 1
-            if count > MAX_FAILURES and (await asyncio.wait([link.lost], timeout=SECONDS_PER_ENTRY))[0]:
-                return
+            if count > MAX_FAILURES:
+                await asyncio.wait([link.lost], timeout=SECONDS_PER_ENTRY)
+                if not link.is_open:
+                    return

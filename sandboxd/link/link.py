@@ -1,4 +1,4 @@
-"""A link as the daemon holds it, with bounds on what its guest can keep waiting, open or busy."""
+"""The daemon's end of a link, with limits on the time, channels and memory that its guest can use up."""
 
 import asyncio
 import time
@@ -14,18 +14,17 @@ from .answers import Sealed, error_of
 
 MAX_STREAMS = 512
 MAX_UNSENT = 256 << 20
-# A guest's frames are charged for the event loop's time, which all sandboxes share.
 FRAME_SECONDS = 50e-6
 JSON_BYTE_SECONDS = 40e-9
 BURST_SECONDS = 0.01
 
 
 class Timeouts(NamedTuple):
-    """Seconds that a guest may say nothing."""
+    """How many seconds a guest may stay silent."""
 
-    quiet: float = 30  # then it is asked whether it is still there
-    answer: float = 120
-    work: float = 1800  # it is silent while it scans, or reads through a hole
+    quiet: float = 30  # before the daemon pings it
+    answer: float = 120  # for the result of `Link.call`
+    work: float = 1800  # on a channel; a scan, or a read through a file's hole, sends nothing for long
 
 
 class Link(Peer):
@@ -70,7 +69,7 @@ class Link(Peer):
             self._open_channels[limit] -= 1
 
     async def call(self, op: str, **arguments: object) -> Json:
-        """For requests that are answered promptly."""
+        """Call an operation that answers promptly, and return its result. A timeout closes the link."""
         with self.channel(op, **arguments) as channel:
             channel.timeout = None
             try:
@@ -81,7 +80,10 @@ class Link(Peer):
                 raise self.lost.result() from None
 
     def watch(self) -> None:
-        """Close the link if the guest stops answering. A quiet command alone would never show that."""
+        """Ping a silent guest, and close the link if it does not answer.
+
+        Without pings, a hung guest could not be told from a quiet command.
+        """
 
         async def ping_when_quiet() -> None:
             while not (await asyncio.wait([self.lost], timeout=self.timeouts.quiet))[0]:
@@ -92,12 +94,20 @@ class Link(Peer):
         self._watchdog = asyncio.create_task(ping_when_quiet())
 
     def flush(self) -> None:
-        """Windows alone do not bound what waits to be sent: a guest can give credit without reading."""
+        """Send the queued frames, and close the link if too much is unsent.
+
+        Windows alone do not bound the write buffer, since a guest can give credit without reading.
+        """
         super().flush()
         if self.transport and self.is_open and self.transport.get_write_buffer_size() > MAX_UNSENT:
             self.close(Stalled(f"the guest left {MAX_UNSENT >> 20} MiB unread"))
 
     def admit_frame(self, kind: int, length: int) -> bool:
+        """Rate-limit the guest's frames, since all sandboxes share the event loop.
+
+        Each frame is charged its estimated handling time. Reading pauses when the charges run more than
+        BURST_SECONDS ahead of the clock.
+        """
         now = self._last_frame_at = time.monotonic()
         if self._paused:
             return False

@@ -1,4 +1,4 @@
-"""A connection that the guest carries, as a stream that TLS and HTTP can run on."""
+"""Adapts a tunnelled connection to an anyio byte stream, so that TLS and HTTP can run on it."""
 
 import asyncio
 from contextlib import suppress
@@ -9,7 +9,7 @@ from anyio.abc import ByteStream
 from ..guest.protocol.tunnel import TUNNEL_BLOCK
 from ..guest.protocol.wire import Channel, LinkLost, Refusal
 
-LINGER_SECONDS = 600  # for a reader that has stalled with the last bytes on their way
+LINGER_SECONDS = 600  # how long to wait for a stalled reader to take the last bytes
 
 
 class ChannelStream(ByteStream):
@@ -18,7 +18,7 @@ class ChannelStream(ByteStream):
         self._ended = False
 
     async def receive(self, max_bytes: int = 0) -> bytes:
-        """One message, whatever `max_bytes`."""
+        """Return the next message whole, ignoring `max_bytes`."""
         try:
             if not self._ended and (data := await self._channel.receive()):
                 return data
@@ -35,7 +35,7 @@ class ChannelStream(ByteStream):
         await self._send(b"")
 
     async def aclose(self) -> None:
-        """Waits until the guest has passed on all that was sent. Without this, it resets the connection."""
+        """Wait until the guest has passed on all that was sent. Without this, it resets the connection."""
         self._channel.end()
         with suppress(Refusal, LinkLost, TimeoutError):
             await asyncio.wait_for(self._channel.result(), LINGER_SECONDS)

@@ -1,4 +1,4 @@
-"""The calls that read, write and delete one path, with the rights of the user who asks."""
+"""The handlers for files, folders and archives. Each acts with the rights of the request's user."""
 
 import asyncio
 import errno
@@ -9,6 +9,7 @@ import signal
 import stat
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from functools import partial
 
 from ..protocol.dirfd import remove_tree
 from ..protocol.layout import command_line
@@ -31,9 +32,10 @@ class Files:
     ) -> None:
         self._defaults, self._activity, self._workers = defaults, activity, workers
         self._spawner, self._disk = spawner, disk
+        self._file_call = partial(file_call, defaults)
 
     async def read(self, channel: Channel, request: Json) -> Json:
-        with file_call(self._defaults, "read", request) as (path, user), ExitStack() as stack:
+        with self._file_call("read", request) as (path, user), ExitStack() as stack:
             with acting_as(user):
                 check_regular(os.stat(path))
                 fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -44,11 +46,8 @@ class Files:
         return {}
 
     async def write(self, channel: Channel, request: Json) -> Json:
-        """The old content stays until all of the new has arrived."""
-        with (
-            file_call(self._defaults, "write", request) as (path, user),
-            closing(Upload(path, user)) as upload,
-        ):
+        """Write the channel's messages to a file. The old content stays until all of the new has arrived."""
+        with self._file_call("write", request) as (path, user), closing(Upload(path, user)) as upload:
             await channel.send(b"")
             while (data := await channel.receive()) is not None:
                 if not await self._disk.has_room(len(data)):
@@ -58,26 +57,28 @@ class Files:
                 return await upload.finish(request["mode"], self._workers)
 
     async def delete(self, channel: Channel, request: Json) -> Json:
-        with file_call(self._defaults, "delete", request) as (path, user):
+        with self._file_call("delete", request) as (path, user):
             has_slash, path = path.endswith("/"), path.rstrip("/")
             if os.path.basename(path) in ("", ".", ".."):
                 raise OSError(errno.EINVAL, "name the directory itself; the root cannot be deleted")
             async with self._activity.file_lock:
                 with acting_as(user):
                     is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
-                    if not (is_folder and request["recursive"]):
-                        (os.rmdir if has_slash or is_folder else os.unlink)(path)
-                if is_folder and request["recursive"]:
+                    is_recursive = is_folder and request["recursive"]
+                    if not is_recursive:
+                        remove = os.rmdir if has_slash or is_folder else os.unlink
+                        remove(path)
+                if is_recursive:
                     await self._workers.run(_remove_as, user, path)
-        await self._disk.check()  # it may be within its limit again
+        await self._disk.check()  # the sandbox may be within its limit again
         return {}
 
     async def stat(self, channel: Channel, request: Json) -> Json:
-        with file_call(self._defaults, "stat", request) as (path, user), acting_as(user):
+        with self._file_call("stat", request) as (path, user), acting_as(user):
             return _describe(path, os.stat(path, follow_symlinks=request["follow"]))
 
     async def list(self, channel: Channel, request: Json) -> Json:
-        with file_call(self._defaults, "list", request) as (path, user):
+        with self._file_call("list", request) as (path, user):
             with acting_as(user):
                 fd = os.open(f"{path}/.", os.O_RDONLY | os.O_DIRECTORY)
             try:
@@ -86,14 +87,14 @@ class Files:
                 os.close(fd)
 
     async def make(self, channel: Channel, request: Json) -> Json:
-        with file_call(self._defaults, "make", request) as (path, user), acting_as(user):
+        with self._file_call("make", request) as (path, user), acting_as(user):
             os.makedirs(path, exist_ok=True)
             if request["mode"] is not None:
                 os.chmod(path, request["mode"])
             return _describe(path, os.stat(path))
 
     async def move(self, channel: Channel, request: Json) -> Json:
-        with file_call(self._defaults, "move", request) as (path, user):
+        with self._file_call("move", request) as (path, user):
             destination = resolve(self._defaults, request["to"], user).rstrip("/") or "/"
             with acting_as(user):
                 is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
@@ -108,20 +109,20 @@ class Files:
                 except OSError as error:
                     if error.errno != errno.EXDEV:
                         raise
-            # Into a volume; or a directory of the image, which overlayfs will not rename.
+            # Copy instead: the move crosses into a volume, or overlayfs will not rename an image's folder.
             async with self._run_archiver(user, "move", path, destination):
                 pass
             return _describe(destination, os.lstat(destination))
 
     async def pack(self, channel: Channel, request: Json) -> Json:
-        with file_call(self._defaults, "read", request) as (path, user):
+        with self._file_call("read", request) as (path, user):
             async with self._run_archiver(user, "pack", path) as (child, _):
                 while data := await read(child.outputs[0]):
                     await channel.send(data)
         return {}
 
     async def unpack(self, channel: Channel, request: Json) -> Json:
-        with file_call(self._defaults, "write", request) as (path, user):
+        with self._file_call("write", request) as (path, user):
             async with self._run_archiver(user, "unpack", path) as (child, stdin):
                 self._disk.note_unpacker(child)
                 await channel.send(b"")
@@ -133,7 +134,10 @@ class Files:
 
     @asynccontextmanager
     async def _run_archiver(self, user: User, *arguments: str) -> AsyncIterator[tuple[Child, Input]]:
-        """A process, so that a stalled transfer holds none of our few threads."""
+        """Run `tools.archiver` as the user during the block, then wait for it and raise its error.
+
+        It is a process, so that a stalled transfer occupies none of the guest's few threads.
+        """
         await self._activity.wait_until_thawed()
         child = self._spawner.spawn([*command_line("tools.archiver"), *arguments], user, "/", {})
         self._disk.watch()
@@ -153,12 +157,12 @@ class Files:
                 raise OSError(*json.loads(stderr))
             if code == 128 + signal.SIGXFSZ or await self._disk.check():
                 raise quota_error()
-            raise OSError(
-                errno.EIO, stderr[-300:].decode(errors="replace") or f"it was cut off (code {code})"
-            )
+            reason = stderr[-300:].decode(errors="replace") or f"it was cut off (code {code})"
+            raise OSError(errno.EIO, reason)
 
 
 def _list_page(fd: int, folder: str, after: str, limit: int) -> Json:
+    """Describe the first `limit` entries of a directory whose names sort after `after`."""
     with os.scandir(fd) as entries:
         names = heapq.nsmallest(limit + 1, (entry.name for entry in entries if entry.name > after))
     items = []

@@ -1,4 +1,4 @@
-"""The path that a file call names, and its failures in the API's terms."""
+"""Resolves the path that a file operation names, and translates its failures into the API's errors."""
 
 import errno
 import os
@@ -27,7 +27,10 @@ ADVICE = {errno.EACCES: " Try it as root.", errno.EPERM: " Try it as root."}
 
 
 def resolve(defaults: Defaults, path: str, user: User) -> str:
-    path = os.path.join(defaults.directory(), user.home + path[1:] if path[:2] == "~/" else path)
+    """Expand `~/`, and make a relative path absolute from the default directory."""
+    if path.startswith("~/"):
+        path = user.home + path[1:]
+    path = os.path.join(defaults.directory(), path)
     if path.count("/") >= MAX_DEPTH:
         raise OSError(errno.ENAMETOOLONG, f"it is too long, with over {MAX_DEPTH} directories")
     return path
@@ -39,9 +42,11 @@ def quota_error() -> OSError:
 
 @contextmanager
 def file_call(defaults: Defaults, verb: str, request: Json) -> Iterator[tuple[str, User]]:
+    """Yield the request's absolute path and its user, and turn an OSError in the block into a Refusal."""
     user, path = defaults.find_user(request["user"]), request["path"]
     try:
-        yield (path := resolve(defaults, path, user)), user
+        path = resolve(defaults, path, user)
+        yield path, user
     except OSError as error:
         number, reason = error.errno or 0, error.strerror
         if number == errno.EEXIST:  # from making a directory where a file is
@@ -49,7 +54,7 @@ def file_call(defaults: Defaults, verb: str, request: Json) -> Iterator[tuple[st
             if not (verb == "make" and error.filename == path):
                 number = errno.ENOTDIR
         if isinstance(error.filename, str) and error.filename.startswith(path.rstrip("/") + "/"):
-            path = os.path.normpath(error.filename)  # within a folder
+            path = os.path.normpath(error.filename)  # name the entry inside the folder that failed
         advice = " Ask for a recursive delete." if (verb, number) == ("delete", errno.ENOTEMPTY) else ""
         shown = path if len(path) < 500 else f"{path[:200]}...{path[-200:]}"
         detail = f"Cannot {verb} {shown} as {user.name}: {reason}.{ADVICE.get(number, advice)}"

@@ -1,4 +1,4 @@
-"""Syncing a container's files to disk soon after a wake, and recording that it was done.
+"""Syncs a container's files to disk soon after a wake, and records that it did.
 
 The daemon gives each wake a token. After a reboot, it trusts the files only if the guest has that token.
 """
@@ -13,7 +13,7 @@ from ..system.mounts import sync_to_disk
 from ..system.workers import Workers
 
 TOKEN_FILE = f"{LOCAL}/synced"
-DELAY_SECONDS = 2  # seconds, so that the first commands have the disk to themselves
+DELAY_SECONDS = 2  # so that the first commands have the disk to themselves
 RETRY_SECONDS = 30
 
 
@@ -46,7 +46,7 @@ class Syncer:
 
 @cache
 def boot_id() -> str:
-    """Changes when the machine restarts."""
+    """Return an id that changes when the machine restarts."""
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
 

@@ -1,11 +1,11 @@
-"""Receiving a file beside its target, and putting it in place only when it is whole."""
+"""Receives an upload in a temporary file beside its target, and puts it in place only when complete."""
 
 import errno
 import os
 import stat
 from contextlib import suppress
 
-from ..protocol.layout import UPLOAD_PREFIX
+from ..protocol.dirfd import temporary_name
 from ..protocol.wire import Json
 from ..system.files import read_xattrs
 from ..system.users import User, acting_as
@@ -19,7 +19,7 @@ class Upload:
         if path.endswith("/"):
             raise IsADirectoryError(errno.EISDIR, "a path that ends in / names a directory")
         self._user = user
-        self._temporary = UPLOAD_PREFIX + os.urandom(8).hex()
+        self._temporary = temporary_name()
         with acting_as(user):
             self._path = os.path.realpath(path)
             folder, self._name = os.path.split(self._path)
@@ -40,9 +40,13 @@ class Upload:
         _write_all(self._fd, data)
 
     async def finish(self, mode: int | None, workers: Workers) -> Json:
-        """Looks at the target again, since it may have been moved or replaced meanwhile."""
+        """Put the upload in place. The target is checked again, since it may have been moved or replaced.
+
+        A target that has hard links or is a mount point is overwritten by copying, since a rename would
+        separate it from its other names, or fail.
+        """
         old = self._stat_target()
-        if old and (old.st_nlink > 1 or self._is_mounted(old)):  # a rename would part its names, or fail
+        if old and (old.st_nlink > 1 or self._is_mounted(old)):
             with acting_as(self._user):
                 fd = os.open(self._name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self._folder)
             try:
@@ -73,11 +77,15 @@ class Upload:
         os.rename(self._temporary, self._name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
 
     def _stat_target(self) -> os.stat_result | None:
-        """The target, which must be a file that the user may write."""
+        """Return the target's status, or None if it is missing.
+
+        Raises unless the target is a regular file that the user may write.
+        """
         name = self._name or "."
         with acting_as(self._user):
             try:
-                check_regular(status := os.lstat(name, dir_fd=self._folder))
+                status = os.lstat(name, dir_fd=self._folder)
+                check_regular(status)
                 os.close(os.open(name, os.O_WRONLY | os.O_NONBLOCK, dir_fd=self._folder))
             except FileNotFoundError:
                 return None
@@ -90,7 +98,10 @@ class Upload:
         return old.st_dev != os.fstat(self._fd).st_dev
 
     def _copy_attributes(self, old: os.stat_result) -> None:
-        """Owner, mode and attributes stay; as with any write, setuid bits and capabilities do not."""
+        """Copy the old file's owner, mode and attributes.
+
+        As with any write, setuid bits and capabilities are lost.
+        """
         os.fchown(self._fd, old.st_uid, old.st_gid)
         os.fchmod(self._fd, old.st_mode & 0o777)
         fd = os.open(self._name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self._folder)

@@ -1,0 +1,1 @@
+"""The handlers that carry TCP connections out of the sandbox and into it."""

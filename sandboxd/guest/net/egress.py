@@ -1,6 +1,7 @@
-"""The way out: connections to the proxy go to the daemon unread, which decides and dials.
+"""Outgoing connections. The guest passes them unread to the daemon, which applies the policy and dials.
 
-Only the daemon opens channels. So it keeps one open to hear of each connection, and then asks for it.
+Only the daemon opens channels. So it keeps an `announce` channel open to hear of each new connection, and
+then opens a `carry` channel for that connection.
 """
 
 import asyncio
@@ -30,12 +31,16 @@ class Egress:
         self._announcer: asyncio.Task[None] | None = None
 
     def start(self) -> None:
+        """Start the proxy's listener and the DNS server, unless they are running."""
         if not self._resolver:
             self._listen(PROXY, None)
             self._resolver = Resolver(self._listen)
 
     async def announce(self, channel: Channel, request: Json) -> Json:
-        """What comes back is the daemon's word on each connection that it did not make."""
+        """Report each new connection.
+
+        The daemon's messages are notices about connections that it did not make.
+        """
 
         async def send_announcements() -> None:
             while True:
@@ -44,7 +49,7 @@ class Egress:
                 self._arrived.clear()
                 await self._arrived.wait()
 
-        if self._announcer:  # to a daemon that has stalled, and been replaced
+        if self._announcer:  # it serves a daemon that has stalled and been replaced
             self._announcer.cancel()
         announcer = self._announcer = asyncio.create_task(send_announcements())
         try:
@@ -55,14 +60,20 @@ class Egress:
         return {}
 
     async def carry(self, channel: Channel, request: Json) -> Json:
+        """Tunnel an announced connection over this channel, unless the connection has expired."""
         if waiting := self._waiting.pop(request["number"], None):
-            waiting[1].cancel()
-            with waiting[0] as connection:
+            connection, timer = waiting
+            timer.cancel()
+            with connection:
                 await splice(channel, connection)
         return {}
 
     def _listen(self, address: tuple[str, int], host: str | None) -> socket.socket:
-        """`host` is where its connections are bound, if they will not say."""
+        """Listen on `address`.
+
+        `host` is the destination of its connections, or None for the proxy's port, where clients name their
+        own.
+        """
         listener = socket.create_server(address, backlog=MAX_WAITING)
         listener.setblocking(False)
         asyncio.get_running_loop().add_reader(listener, self._accept, listener, host)
@@ -76,9 +87,11 @@ class Egress:
                 return
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             number = next(self._numbers)
-            timer = asyncio.get_running_loop().call_later(
-                WAIT_SECONDS, lambda: self._waiting.pop(number)[0].close()
-            )
+            timer = asyncio.get_running_loop().call_later(WAIT_SECONDS, self._expire, number)
             self._waiting[number] = connection, timer
             self._unannounced.append({"number": number, "host": host})
             self._arrived.set()
+
+    def _expire(self, number: int) -> None:
+        connection, _ = self._waiting.pop(number)
+        connection.close()

@@ -1,4 +1,4 @@
-"""Connecting the daemon to a port inside the sandbox, for previews."""
+"""Incoming connections: tunnels from the daemon to a port inside the sandbox, for previews."""
 
 import asyncio
 import socket
@@ -9,7 +9,7 @@ from ..protocol.wire import Channel, Json, Refusal
 
 
 async def connect(channel: Channel, request: Json) -> Json:
-    """To a port of the sandbox, once something listens there. The first message says that it does."""
+    """Tunnel to a port, retrying for `wait` seconds. An empty first message says that it connected."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + request["wait"]
     while True:

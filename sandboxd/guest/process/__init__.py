@@ -1,0 +1,1 @@
+"""The handlers for commands, terminals and services."""

@@ -1,4 +1,4 @@
-"""One command: its process, its output, and those who follow it."""
+"""One command: its process, its output, and the callers that follow the output."""
 
 import asyncio
 import fcntl
@@ -18,18 +18,18 @@ from ..system.spawn import Child
 from .logs import OutputLog
 
 JOURNALLED_OUTPUT = 32 << 10
-JOURNALLED_IN_BACKGROUND = 1 << 20  # nobody has had that output yet
+JOURNALLED_IN_BACKGROUND = 1 << 20  # more, since no caller has received that output yet
 MAX_NOTICES = 8
 
 
 class Command:
     def __init__(self, summary: Json, max_output: int) -> None:
-        self.summary = summary  # what the daemon is told, output aside
+        self.summary = summary  # all that the daemon is told, except the output
         self.log = OutputLog(Output(max_output), Output(max_output))
         self.outputs, self.ended = self.log.outputs, self.log.ended
         self.stdin: Input | None = None
         self._child: Child | None = None
-        self._followers: dict[Channel, deque[bytes]] = {}  # with what each has yet to be sent
+        self._followers: dict[Channel, deque[bytes]] = {}  # each with its unsent messages
 
     @classmethod
     def from_journal(cls, entry: Json) -> "Command":
@@ -50,21 +50,22 @@ class Command:
         return self.summary | {"output": pieces}
 
     def interrupt(self) -> None:
+        """End the log. A command that is still running gets the state `interrupted`."""
         if self.summary["state"] == "running":
             self.summary["state"] = "interrupted"
         self.log.end()
 
     def fail(self, error: Exception) -> None:
         """End the command because of an error in the guest itself."""
-        self.summary["failure"] = (
-            f"The sandbox's guest failed with {describe(error)}, so the command was ended."
-        )
-        self.notice(self.summary["failure"])
+        failure = f"The sandbox's guest failed with {describe(error)}, so the command was ended."
+        self.summary["failure"] = failure
+        self.notice(failure)
         self.interrupt()
         if self._child:
             pids.send(pids.command_tree(self._child.pid, self._child.mark), signal.SIGKILL)
 
     def notice(self, text: str) -> None:
+        """Add a notice for the caller to the summary, unless it is a duplicate or there are too many."""
         if text not in self.summary["notices"] and len(self.summary["notices"]) < MAX_NOTICES:
             self.summary["notices"].append(text)
 
@@ -73,12 +74,16 @@ class Command:
             pids.send(pids.command_tree(self._child.pid, self._child.mark), number)
 
     def attach(self, child: Child, stdin: bytes, keep_stdin_open: bool) -> None:
+        """Take over the started process, and begin writing its standard input."""
         self._child = child
         child.exit_code.add_done_callback(self.log.notify)
         self.stdin = Input(child.stdin, stdin, keep_stdin_open)
 
     async def supervise(self, timeout: float | None) -> list[int]:
-        """Wait for the process and its output. Returns the pipes that something it started still holds."""
+        """Collect the output until the process exits or times out, and record how it ended.
+
+        Returns the output pipes that the command's background processes still hold open.
+        """
         child, began, oom_kills = self._child, time.monotonic(), cgroup.oom_kills()
         assert child and self.stdin
         pumps = [asyncio.create_task(self._pump(stream, child)) for stream in (0, 1)]
@@ -99,7 +104,7 @@ class Command:
         return [fd for fd, pump in zip(child.outputs, pumps, strict=True) if await pump]
 
     async def follow(self, channel: Channel, since: list[int]) -> None:
-        """Send output as it comes. A slow follower slows a running command, as the reader of a pipe would."""
+        """Send output as it comes. A slow follower slows the command, as the reader of a pipe would."""
         queue = self._followers[channel] = deque(self.log.messages(since))
         try:
             while queue or not self.ended.is_set():
@@ -114,13 +119,13 @@ class Command:
             self.log.notify()
 
     async def _pump(self, stream: int, child: Child) -> bool:
-        """Read up to the process's exit. True if something that it started still holds the pipe."""
+        """Read one stream until the process exits. Returns whether another process still holds the pipe."""
         fd, exited = child.outputs[stream], child.exit_code
         os.set_blocking(fd, False)
-        last = False
-        while not last:
+        has_exited = False
+        while not has_exited:
             await readable(fd, exited)
-            last = exited.done()  # then all that it wrote is in the pipe, and one read takes it
+            has_exited = exited.done()  # then all that it wrote is in the pipe, and one read takes it
             try:
                 data = os.read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
             except BlockingIOError:

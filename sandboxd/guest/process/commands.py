@@ -1,4 +1,4 @@
-"""The calls that run, list, read, signal and feed commands."""
+"""The handlers that run, list, read and signal commands, and write to their standard input."""
 
 import asyncio
 import shlex
@@ -6,7 +6,6 @@ import signal
 import time
 from binascii import a2b_base64
 from contextlib import suppress
-from typing import Any
 
 from ..protocol.wire import Channel, Json, Refusal
 from ..state.activity import Activity
@@ -14,14 +13,15 @@ from ..state.defaults import Defaults
 from ..state.quota import DiskQuota
 from ..system import cgroup
 from ..system.pipes import drain
+from ..system.tasks import TaskSet
 from .command import Command
 from .journal import Journal
 from .launch import Launcher, Plan
 
-# The latest results stay in memory whole, so that a retry gets more than the journal's short form.
 RECENT_COMMANDS = 64
 RECENT_BYTES = 4 << 20
 MAX_SHOWN_COMMAND = 500
+QUICK_SECONDS = 0.02  # a command that ends within this time is accepted and answered in one write
 
 
 class Commands:
@@ -33,12 +33,15 @@ class Commands:
         self._journal = Journal()
         self._running: dict[str, Command] = {}
         self._recent: dict[str, Command] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = TaskSet()
 
     async def exec(self, channel: Channel, request: Json) -> Json:
-        if (
-            self._disk.is_over
-        ):  # room may have been made since, and then the command is not held to small files
+        """Start the command, or join the one that already has its id, and send its output.
+
+        The first message is empty, and means that the command was accepted. With `join_only`, the daemon
+        knows that the command started, so an unknown id means that it was lost and must not run again.
+        """
+        if self._disk.is_over:  # measure again, since freed space lifts the limit on file size
             await self._disk.check()
             await self._activity.wait_until_thawed()
         command = self._find(request["id"])
@@ -46,12 +49,11 @@ class Commands:
             raise _interrupted(request["id"])
         command = command or self._start(request)
         if command.summary["digest"] != request["digest"]:
-            raise Refusal(
-                "id_conflict", f"The id {request['id']!r} belongs to another command. Use a new one."
-            )
+            detail = f"The id {request['id']!r} belongs to another command. Use a new one."
+            raise Refusal("id_conflict", detail)
         if not request["follow"] and not request["background"]:
-            with suppress(TimeoutError):  # a quick command is answered in one write
-                async with asyncio.timeout(0.02):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(QUICK_SECONDS):
                     await command.ended.wait()
         await channel.send(b"")  # accepted
         if request["background"]:
@@ -70,6 +72,7 @@ class Commands:
         return command.summary
 
     async def read(self, channel: Channel, request: Json) -> Json:
+        """Send a command's stored output and return its summary, after waiting up to `wait` for its end."""
         command = self._get(request["id"])
         if request.get("wait", 0) != 0:
             with suppress(TimeoutError):
@@ -79,6 +82,11 @@ class Commands:
         return summary
 
     async def read_output(self, channel: Channel, request: Json) -> Json:
+        """Stream output from the offsets `since`.
+
+        A caller that `rejoin`s its own command slows the command as `exec` does. Other readers skip what they
+        miss.
+        """
         command = self._get(request["id"])
         await channel.send(b"")
         ended = command.ended.is_set()
@@ -89,7 +97,7 @@ class Commands:
         return {"ended": ended or request["follow"]}
 
     async def list_page(self, channel: Channel, request: Json) -> Json:
-        """Newest first, from the one before the id `after`."""
+        """List commands newest first, starting after the id `after`."""
         ids = list(dict.fromkeys([*self._journal.ids(), *self._recent, *self._running]))
         if request["after"]:
             ids = ids[: ids.index(request["after"])] if request["after"] in ids else []
@@ -97,7 +105,7 @@ class Commands:
         for command_id in reversed(ids):
             if request["state"] == "running" and command_id not in self._running:
                 continue
-            await asyncio.sleep(0)  # a day's journal can be long
+            await asyncio.sleep(0)  # yield to other calls, since the journal can be long
             if not (command := self._find(command_id)):
                 continue
             if all(request[key] in (None, command.summary.get(key)) for key in ("state", "background")):
@@ -107,7 +115,7 @@ class Commands:
         return {"items": found, "last": None}
 
     def notify(self, text: str) -> None:
-        """Tell all that are running, since any may be the cause."""
+        """Add a notice to every running command, since any of them may be the cause."""
         for command in self._running.values():
             if not command.ended.is_set():
                 command.notice(text)
@@ -117,15 +125,14 @@ class Commands:
         return {}
 
     async def write_stdin(self, channel: Channel, request: Json) -> Json:
+        """Write the channel's messages to stdin. Given an `offset`, skip bytes that already arrived."""
         stdin = self._get(request["id"]).stdin
         if not stdin or stdin.closed:
-            raise Refusal(
-                "stdin_closed", "The command's stdin is closed: it has ended, or lacks `keep_stdin_open`."
-            )
+            detail = "The command's stdin is closed: it has ended, or lacks `keep_stdin_open`."
+            raise Refusal("stdin_closed", detail)
         if (offset := request["offset"]) is not None and offset > stdin.received:
-            raise Refusal(
-                "stdin_gap", f"The command has had {stdin.received} bytes, so `offset` leaves a gap."
-            )
+            detail = f"The command has had {stdin.received} bytes, so `offset` leaves a gap."
+            raise Refusal("stdin_gap", detail)
         await channel.send(b"")
         while not stdin.closed and (data := await channel.receive()) is not None:
             duplicate = 0 if offset is None else stdin.received - offset
@@ -140,7 +147,7 @@ class Commands:
             command.interrupt()
 
     async def wait_finished(self) -> None:
-        """Once their processes are gone, wait for the commands' last entries in the journal."""
+        """Wait for the commands' last journal entries. Call this once their processes are gone."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=5)
 
@@ -156,6 +163,7 @@ class Commands:
         raise Refusal("command_not_found", f"No command with the id {command_id!r} ran here in the last day.")
 
     def _start(self, request: Json) -> Command:
+        """Record the command in the journal, start its process, and supervise it in the background."""
         notices: list[str] = []
         plan = self._launcher.plan(request, notices)
         summary = {
@@ -179,13 +187,14 @@ class Commands:
             raise
         self._running[request["id"]] = command
         self._activity.running_commands += 1
-        self._keep(asyncio.create_task(self._finish(request["id"], command, plan, request["timeout"])))
+        self._tasks.start(self._finish(request["id"], command, plan, request["timeout"]))
         return command
 
     async def _finish(self, command_id: str, command: Command, plan: Plan, timeout: float | None) -> None:
+        """Wait for the command to end, save its shell's state and its result, and start a spare shell."""
         try:
             for fd in await command.supervise(timeout):
-                self._keep(asyncio.create_task(drain(fd)))
+                self._tasks.start(drain(fd))
             plan.shell.finish()
             if not command.ended.is_set() and (notice := await self._disk.check()):
                 command.notice(notice)
@@ -198,26 +207,21 @@ class Commands:
             command.interrupt()
             self._activity.running_commands -= 1
             self._activity.note_work()
-            await asyncio.sleep(0)  # the answer goes first
+            await asyncio.sleep(0)  # let the reply go out before the journal is written
             self._journal.write(command_id, command.to_journal())
             self._cache_result(command_id, self._running.pop(command_id))
         self._launcher.prepare_spare(plan)
 
     def _cache_result(self, command_id: str, command: Command) -> None:
+        """Keep the latest results whole in memory, so a retry gets more than the journal's excerpt."""
         self._recent[command_id] = command
         size = 0
         for count, (key, older) in enumerate(reversed(list(self._recent.items()))):
             size += sum(output.total - output.omitted for output in older.outputs)
-            if count and (size > RECENT_BYTES or count >= RECENT_COMMANDS):
+            if count > 0 and (size > RECENT_BYTES or count >= RECENT_COMMANDS):
                 del self._recent[key]
-
-    def _keep(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
 
 def _interrupted(command_id: str) -> Refusal:
-    return Refusal(
-        "interrupted",
-        f"Command {command_id!r} was cut off by the end of its session, and will not run again.",
-    )
+    detail = f"Command {command_id!r} was cut off by the end of its session, and will not run again."
+    return Refusal("interrupted", detail)

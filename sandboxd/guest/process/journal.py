@@ -1,7 +1,7 @@
-"""The commands of the last day, kept in the sandbox's own files so that no id ever runs twice.
+"""The journal of the last day's commands, kept in the sandbox's own files so that no id ever runs twice.
 
-Lines of `id<TAB>json` are appended to small segments named by their time, so a snapshot stores little
-that is new. The last whole line for an id counts.
+Lines of `id<TAB>json` are appended to small segment files named by their time, so each snapshot stores little
+that is new. The last complete line for an id is the one that counts.
 """
 
 import json
@@ -20,28 +20,32 @@ TAMPERED = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 class Journal:
     def __init__(self) -> None:
-        self._index: dict[str, tuple[str, int]] | None = None  # read late: a restore comes first
+        self._index: dict[str, tuple[str, int]] | None = None  # read lazily, since a restore comes first
         self._segment = ""
         self._fd: int | None = None
         self._size = 0
         self._next_expiry = 0.0
 
     def ids(self) -> list[str]:
-        """In the order in which they started."""
+        """List the commands' ids in the order in which they started."""
         return list(self._locations())
 
     def find(self, command_id: str) -> Json | None:
         if not (location := self._locations().get(command_id)):
             return None
+        path, offset = location
         try:
-            with open(location[0], "rb") as file:
-                file.seek(location[1])
+            with open(path, "rb") as file:
+                file.seek(offset)
                 return dict(json.loads(file.readline().partition(b"\t")[2]))
         except (*TAMPERED, ValueError):
             return None
 
     def write(self, command_id: str, entry: Json) -> None:
-        """A full disk must not keep out the command that would clear it, so failure is not an error."""
+        """Append an entry.
+
+        A failure is ignored, since a full disk must not block the command that clears it.
+        """
         line = f"{command_id}\t{json.dumps(entry)}\n".encode()
         try:
             fd = self._open_segment()
@@ -51,7 +55,7 @@ class Journal:
                 return
         except OSError:
             pass
-        self._size = SEGMENT_BYTES
+        self._size = SEGMENT_BYTES  # the line may be torn, so the next write starts a new segment
 
     def _open_segment(self) -> int:
         if self._fd is not None and self._size < SEGMENT_BYTES:
@@ -66,17 +70,17 @@ class Journal:
         return self._fd
 
     def _expire(self) -> None:
+        """Delete the segments that are older than a day. This runs at most once an hour."""
         if time.monotonic() < self._next_expiry:
             return
         self._next_expiry = time.monotonic() + 3600
         expired = {path for path in _segments() if os.stat(path).st_mtime < time.time() - RETENTION_SECONDS}
-        self._index = {
-            key: location for key, location in self._locations().items() if location[0] not in expired
-        }
+        self._index = {key: at for key, at in self._locations().items() if at[0] not in expired}
         for path in expired:
             os.unlink(path)
 
     def _locations(self) -> dict[str, tuple[str, int]]:
+        """Return the segment and offset of each id's last line."""
         if self._index is None:
             index = {}
             for path in _segments():
@@ -91,7 +95,7 @@ class Journal:
 
 
 def _next_segment() -> str:
-    """Named by the time, but after all others even if the clock went back."""
+    """Name a new segment by the time, but after all existing segments even if the clock went back."""
     numbers = [int(name) for name in os.listdir(COMMANDS) if name.isdecimal()]
     return f"{COMMANDS}/{max(time.time_ns(), max(numbers, default=0) + 1)}"
 

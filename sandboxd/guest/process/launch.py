@@ -1,4 +1,4 @@
-"""From an exec request to a running process."""
+"""Turns an exec request into a running process, using a spare shell where one fits."""
 
 import errno
 import fcntl
@@ -13,7 +13,7 @@ from ..protocol.wire import Json, Refusal
 from ..state.defaults import Defaults
 from ..state.quota import DiskQuota
 from ..system import pids
-from ..system.spawn import Child, Spawner
+from ..system.spawn import Child, Env, Spawner
 from ..system.users import User, acting_as, spawning_as
 from .shells import LastStart, Shell, loader, prelude
 
@@ -24,9 +24,14 @@ MAX_FILE_OVER_QUOTA = 256 << 10
 class Plan(NamedTuple):
     program: str | None  # a shell, or None to run `argv` as it is
     user: User
-    env: dict[str, str]
+    env: Env
     cwd: str
     shell: Shell
+
+    @property
+    def startup(self) -> object:
+        """What a shell process is started with. A spare shell serves any plan for which this is equal."""
+        return self.program, self.user, self.env
 
 
 class _WaitingShell(NamedTuple):
@@ -43,21 +48,27 @@ class Launcher:
         self._spawner = spawner
         self._disk = disk
         self._last_start = LastStart()
-        self._spare: tuple[Plan, _WaitingShell] | None = None
+        self._spare: _WaitingShell | None = None
+        self._spare_startup: object = None
 
     def plan(self, request: Json, notices: list[str]) -> Plan:
-        """Checks the request, and starts nothing."""
+        """Check the request, and work out its user, directory, environment and shell. Starts nothing."""
         self._defaults.proxy_files.refresh()
         user = self._defaults.find_user(request["user"])
         shell = Shell(request["shell"], notices, self._last_start)
         cwd = self._choose_cwd(request["cwd"], user, shell, notices)
-        program = None
-        if (shell.name or not request["argv"]) and not (program := _find_shell()):
+        needs_shell = shell.name or not request["argv"]
+        program = _find_shell() if needs_shell else None
+        if needs_shell and not program:
             raise Refusal("no_shell", "The sandbox has neither bash nor sh. Use `argv`, without `shell`.")
         return Plan(program, user, self._defaults.environment(user) | request["env"], cwd, shell)
 
     def start(self, plan: Plan, request: Json) -> Child:
-        # With no input, stdin is /dev/null: given even an empty pipe, rg searches that and not the files.
+        """Start the planned command.
+
+        A shell gets its script through a memory file, since argv is limited in size and shown by `ps`. With
+        no input, stdin is /dev/null: given even an empty pipe, rg would search the pipe and not the files.
+        """
         has_input = bool(request["stdin"] or request["keep_stdin_open"])
         if not plan.program:
             env = plan.env | {"PWD": plan.cwd}
@@ -67,9 +78,9 @@ class Launcher:
         child, script, report = self._take_spare(plan) or self._start_shell(plan)
         self._apply_quota(child, plan.user)
         command = shlex.join(request["argv"]) if request["argv"] else request["command"]
-        startup = None if "BASH_ENV" in plan.env else plan[:3]
+        startup = None if "BASH_ENV" in plan.env else plan.startup
         text = plan.shell.script(plan.program, plan.env, plan.cwd, command, request["env"], report, startup)
-        try:  # not argv, which is limited in size and shown by `ps`
+        try:
             _append(script, text if has_input else b"exec </dev/null\n" + text)
         finally:
             os.close(script)
@@ -78,24 +89,31 @@ class Launcher:
         return child
 
     def start_on_terminal(self, request: Json, tty: int) -> Child:
-        """Not a login shell, since Debian's profile would replace the image's PATH."""
+        """Start a shell on `tty`.
+
+        It is not a login shell, since Debian's profile would replace the image's PATH.
+        """
         plan = self.plan(request | {"shell": None, "argv": None}, [])
         assert plan.program
-        argv = [plan.program, *(("-c", request["command"]) if request["command"] else ("-i",))]
+        argv = [plan.program, "-c", request["command"]] if request["command"] else [plan.program, "-i"]
         env = {"TERM": "xterm-256color", "SHELL": plan.program} | plan.env | {"PWD": plan.cwd}
         self._disk.watch()
         return self._spawner.spawn_on_terminal(argv, plan.user, plan.cwd, env, tty)
 
     def prepare_spare(self, plan: Plan) -> None:
-        """Starting bash takes longer than most commands do, and the next is probably like the last."""
-        if not plan.program or "BASH_ENV" in plan.env or (self._spare and self._spare[0][:3] == plan[:3]):
+        """Start a spare shell for a command like this one.
+
+        Starting bash takes longer than most commands do, and the next command is probably like the last.
+        """
+        has_spare = self._spare is not None and self._spare_startup == plan.startup
+        if has_spare or not plan.program or "BASH_ENV" in plan.env:
             return
         self.drop_spare()
-        self._spare = plan, self._start_shell(plan)
-        pids.helpers.add(self._spare[1].child.pid)
+        self._spare, self._spare_startup = self._start_shell(plan), plan.startup
+        pids.helpers.add(self._spare.child.pid)
 
     def prepare_first_spare(self) -> None:
-        """It changes no file, since a restore may follow."""
+        """Start a spare shell with the defaults. This changes no file, since a restore may follow."""
         with suppress(Refusal):
             user = self._defaults.find_user(None)
             shell = Shell(None, [], self._last_start)
@@ -103,19 +121,20 @@ class Launcher:
 
     def drop_spare(self) -> None:
         if self._spare:
-            _discard(self._spare[1])
+            _discard(self._spare)
             self._spare = None
 
     def _apply_quota(self, child: Child, user: User) -> None:
+        """Start watching the disk. If the sandbox is over its limit, let the child write only small files."""
         self._disk.watch()
         if self._disk.is_over:
             with suppress(OSError), spawning_as(user):  # only its own user may set a process's limits
                 resource.prlimit(child.pid, resource.RLIMIT_FSIZE, (MAX_FILE_OVER_QUOTA, MAX_FILE_OVER_QUOTA))
 
     def _take_spare(self, plan: Plan) -> _WaitingShell | None:
-        if not self._spare or self._spare[0][:3] != plan[:3]:
+        if not self._spare or self._spare_startup != plan.startup:
             return None
-        spare, self._spare = self._spare[1], None
+        spare, self._spare = self._spare, None
         if spare.child.exit_code.done():
             _discard(spare)
             return None
@@ -131,7 +150,11 @@ class Launcher:
         return _WaitingShell(self._spawner.spawn(argv, plan.user, "/", plan.env, fds), script, report)
 
     def _choose_cwd(self, requested: str | None, user: User, shell: Shell, notices: list[str]) -> str:
-        """Never one that the user cannot enter, or no command could run to mend that."""
+        """Choose the working directory.
+
+        If the user cannot enter the shell's saved directory or the default one, fall back to another.
+        Otherwise no command could run to fix the problem.
+        """
         start = shell.state.get("cwd") or self._defaults.directory()
         if reason := _why_unusable(start, user):
             unusable, start = start, self._defaults.directory()
@@ -149,6 +172,7 @@ def _find_shell() -> str | None:
 
 
 def _why_unusable(directory: str, user: User) -> str | None:
+    """Say why the user cannot enter the directory, or return None if the user can."""
     try:
         with acting_as(user):
             os.stat(f"{directory}/.")
@@ -166,11 +190,11 @@ def _discard(spare: _WaitingShell) -> None:
 
 
 def _append(fd: int, data: bytes) -> None:
-    """The offset stays, since the shell reads by it."""
+    """Append to a file without moving its offset, which the shell shares and reads by."""
     while data:
         data = data[os.pwrite(fd, data, os.fstat(fd).st_size) :]
 
 
 def _memory_file() -> int:
     with open(os.memfd_create("sandboxd"), "rb", buffering=0) as file:
-        return fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 300)  # clear of the numbers that scripts pick
+        return fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 300)  # above the descriptors that scripts use

@@ -1,4 +1,7 @@
-"""Output that is read from any offset. It waits for no reader: one that falls behind skips ahead."""
+"""The output of a command, terminal or service, which readers can stream from any offset.
+
+The log never waits for a reader. A reader that falls behind skips the output that was dropped.
+"""
 
 import asyncio
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ class OutputLog:
     def __init__(self, *outputs: Output) -> None:
         self.outputs = outputs
         self.ended = asyncio.Event()
-        self.readers: dict[Channel, list[int]] = {}  # with how far each has got
+        self.readers: dict[Channel, list[int]] = {}  # each reader's offset in each stream
         self._changed = asyncio.Event()
 
     def add(self, stream: int, data: bytes) -> None:
@@ -23,6 +26,7 @@ class OutputLog:
         self.notify()
 
     def notify(self, _: object = None) -> None:
+        """Wake the tasks in `wait_for_change`. This also serves as a future's done callback."""
         self._changed.set()
         self._changed.clear()
 
@@ -30,13 +34,14 @@ class OutputLog:
         await self._changed.wait()
 
     def messages(self, since: list[int]) -> Iterator[bytes]:
-        """Moves `since` along."""
+        """Yield the stored output after the offsets `since` as messages, advancing `since` in place."""
         for stream, output in enumerate(self.outputs):
             for offset, data in output.pieces(since[stream]):
                 yield PIECE.pack(stream, offset) + data
                 since[stream] = offset + len(data)
 
     async def send(self, channel: Channel, since: list[int], *, follow: bool = False) -> None:
+        """Send the stored output after `since`. With `follow`, go on until the log ends."""
         self.readers[channel] = since
         try:
             while True:
@@ -46,10 +51,11 @@ class OutputLog:
                 if last:
                     return
                 self.notify()
-                while not self.ended.is_set() and all(
-                    o.total <= since[n] for n, o in enumerate(self.outputs)
-                ):
+                while not self.ended.is_set() and not self._has_more(since):
                     await self.wait_for_change()
         finally:
             del self.readers[channel]
             self.notify()
+
+    def _has_more(self, since: list[int]) -> bool:
+        return any(output.total > since[stream] for stream, output in enumerate(self.outputs))

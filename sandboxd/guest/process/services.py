@@ -1,4 +1,4 @@
-"""Commands that are kept running: started at each wake and after a crash, and stopped before the rest."""
+"""Services: commands that start at each wake, restart after a crash, and stop before other processes."""
 
 import asyncio
 import os
@@ -14,12 +14,13 @@ from ..state.quota import DiskQuota
 from ..system import pids
 from ..system.pipes import drain
 from ..system.spawn import Child
+from ..system.tasks import TaskSet
 from .launch import Launcher
 from .logs import OutputLog
 
 LOG_BYTES = 512 << 10
 FIRST_DELAY, LONGEST_DELAY = 0.1, 30
-STABLE_SECONDS = 10  # a run this long was no crash at start
+STABLE_SECONDS = 10  # after a run this long, the restart delay goes back to FIRST_DELAY
 
 EXEC_DEFAULTS = {"argv": None, "shell": None, "stdin": "", "keep_stdin_open": False}
 
@@ -33,7 +34,7 @@ class Service:
         self._file = f"{SERVICES}/{name}"
         self._launcher, self._activity, self._disk = launcher, activity, disk
         self._supervisor: asyncio.Task[None] | None = None
-        self._drains: set[asyncio.Task[None]] = set()
+        self._drains = TaskSet()
         with suppress(OSError), open(self._file, "rb") as file:
             self.log.outputs[0].add(int.from_bytes(file.read(8)), file.read(LOG_BYTES))
         self._saved = self.log.outputs[0].total
@@ -55,7 +56,10 @@ class Service:
             self._supervisor, self.child, self.summary["state"] = None, None, "stopped"
 
     def save_log(self) -> None:
-        """Only at a stop, so that logging alone causes no snapshot."""
+        """Save the log's offset and tail.
+
+        This happens only at a stop, so that logging alone causes no snapshot.
+        """
         output = self.log.outputs[0]
         if output.total != self._saved:
             with suppress(OSError):
@@ -70,6 +74,7 @@ class Service:
             os.unlink(self._file)
 
     async def _supervise(self) -> None:
+        """Run the service until it exits with 0, restarting it with exponential backoff."""
         delay = FIRST_DELAY
         while True:
             began = time.monotonic()
@@ -77,7 +82,7 @@ class Service:
                 await self._prepare()
                 began = time.monotonic()
                 if await self._run_once() == 0:
-                    self.summary["state"] = "exited"  # what it left running may be the server
+                    self.summary["state"] = "exited"  # kill nothing: it may have left a server running
                     return
                 self.summary["state"] = "restarting"
                 await self._kill_leftovers()
@@ -85,9 +90,8 @@ class Service:
                 log.exception("Supervising a service")
                 self._log_notice(f"The sandbox's guest failed with {describe(error)}, and will try again.")
                 self.summary["state"] = "restarting"
-            delay = (
-                FIRST_DELAY if time.monotonic() - began > STABLE_SECONDS else min(2 * delay, LONGEST_DELAY)
-            )
+            was_stable = time.monotonic() - began > STABLE_SECONDS
+            delay = FIRST_DELAY if was_stable else min(2 * delay, LONGEST_DELAY)
             await asyncio.sleep(delay)
             self.summary["restarts"] += 1
 
@@ -104,6 +108,7 @@ class Service:
             self.child = None
 
     async def _run_once(self) -> int | None:
+        """Start the service and return its exit code, or None if it could not be started."""
         request, notices = self.spec | EXEC_DEFAULTS, list[str]()
         try:
             child = self.child = self._launcher.start(self._launcher.plan(request, notices), request)
@@ -115,12 +120,11 @@ class Service:
         for notice in notices:
             self._log_notice(notice)
         for fd in child.outputs:
-            self._drains.add(task := asyncio.create_task(drain(fd, lambda data: self.log.add(0, data))))
-            task.add_done_callback(self._drains.discard)
+            self._drains.start(drain(fd, lambda data: self.log.add(0, data)))
         code = await asyncio.shield(child.exit_code)
         self.summary["exit_code"] = code
         if self._drains:
-            await asyncio.wait(self._drains, timeout=0.05)  # its last words come first
+            await asyncio.wait(self._drains, timeout=0.05)  # log its last output before the notice
         self._log_notice(f"The service ended with exit code {code}.")
         return code
 
@@ -138,7 +142,7 @@ class Services:
         activity.service_pids = self._pids
 
     async def apply(self) -> None:
-        """Bring what runs into line with `wanted`. A service whose settings are the same is left alone."""
+        """Start and stop services to match `wanted`. A service with unchanged settings is left alone."""
         async with self._lock:
             stale = [s for name, s in self._services.items() if s.spec != self.wanted.get(name)]
             await asyncio.gather(*(service.stop() for service in stale))
@@ -166,7 +170,7 @@ class Services:
             await self.apply()
 
         service = self._get(request["name"])
-        await asyncio.shield(restart())  # a caller that leaves must not leave it stopped
+        await asyncio.shield(restart())  # a cancelled call must not leave the service stopped
         return service.summary
 
     async def read_log(self, channel: Channel, request: Json) -> Json:

@@ -1,23 +1,27 @@
-"""Shells as saved state: every command is a fresh bash that loads the state and reports what it changed.
+"""Named shells as saved state: every command is a fresh bash that loads the state and reports changes.
 
-The script reports twice, before the command and from an EXIT trap. Only the difference is stored, so a
-later change to the sandbox's `env` still reaches a shell that never set that variable. A command that starts
-exactly as the last one did needs no first report.
+The script reports the shell's state twice, before the command and from an EXIT trap. Only the difference is
+stored, so a later change to the sandbox's `env` still reaches a shell that never set that variable. A command
+that starts exactly as the last one did reuses that command's first report.
 """
 
 import json
 import os
 import re
-from collections.abc import Container
 from contextlib import suppress
 from shlex import quote
 
 from ..protocol.layout import SHELLS
+from ..system.files import write_atomically
+from ..system.spawn import Env
 
-# Keys are "cwd", "umask", and "var", "alias" or "function" with a name. Values, but for cwd, are shell text.
 State = dict[str, str]
-# What statements that declare a variable come to: its key and value, or nothing for one of the shell's own.
+"""A shell's state. Keys are "cwd", "umask", and "var", "alias" or "function" with a name.
+
+Each value is the shell text that restores the item, except that "cwd" has a plain path.
+"""
 Parsed = dict[str, tuple[str, str] | None]
+"""Maps a statement that declares a variable to its key and value in `State`, or to None if bash owns it."""
 
 MAX_REPORT = 16 << 20
 
@@ -30,7 +34,7 @@ BASH_LOADER = (
 SH_LOADER = "read -r REPLY || exit; . /proc/self/fd/{fd}"
 START = "cd -- @CWD@ || exit 126; unset OLDPWD REPLY; export OLDPWD\n"
 
-# Read while the shell waits for its command, unless its environment could make that show.
+# A shell runs this while it waits for its command, if `_can_preload` allows.
 BASH_PRELUDE = r"""
 __sandboxd_report() {
   builtin local __sandboxd_status=$?
@@ -83,7 +87,7 @@ eval @COMMAND@
 { __sandboxd_report && :; } 2>/dev/null
 """
 
-# Its first branch is only for speed.
+# Matches one statement, which may span lines inside quotes. The first branch is only for speed.
 STATEMENT = re.compile(
     r"""(?:[^\n'"\\$]++|\$'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|'[^']*+'|\\.|[^\n])++""", re.DOTALL
 )
@@ -97,7 +101,7 @@ SHELL_OWNED = re.compile(
 
 
 class LastStart:
-    """How a shell last started, with what it first reported."""
+    """The conditions under which a shell last started, and its first report, cached for the next command."""
 
     def __init__(self) -> None:
         self.conditions: object = None
@@ -118,21 +122,15 @@ class Shell:
         self.state = self._load()
 
     def script(
-        self,
-        program: str,
-        env: Container[str],
-        cwd: str,
-        command: str,
-        overridden: Container[str],
-        report: int,
-        startup: object,
+        self, program: str, env: Env, cwd: str, command: str, overridden: Env, report: int, startup: object
     ) -> bytes:
-        """What `loader` reads. The descriptor `report` is ours from here on.
+        """Build the script that `loader` reads. The shell takes ownership of the descriptor `report`.
 
-        `given` is all else that decides how the shell starts, or None if that cannot be known.
+        Saved variables that are in `overridden` are not loaded. `startup` is everything else that decides how
+        the shell starts, or None if that cannot be known.
         """
         statements = self._statements(overridden)
-        self._conditions = startup and _is_bash(program) and (startup, cwd, statements)
+        self._conditions = (startup, cwd, statements) if startup and _is_bash(program) else None
         if self._conditions and self._last.conditions == self._conditions:
             self._before = self._last.state
         if self.name:
@@ -149,15 +147,14 @@ class Shell:
         else:
             template = START + (SH_SCRIPT if self.name else "eval @COMMAND@")
         values = {"CWD": cwd, "FD": str(report), "STATE": statements, "COMMAND": command}
-        return os.fsencode(
-            re.sub("@([A-Z]+)@", lambda m: command if m[1] == "TEXT" else quote(values[m[1]]), template)
-        )
+        script = re.sub("@([A-Z]+)@", lambda m: command if m[1] == "TEXT" else quote(values[m[1]]), template)
+        return os.fsencode(script)
 
     def finish(self) -> None:
         """Store what the command changed, on top of what overlapping commands have stored meanwhile."""
         if self._report is None:
             return
-        with open(self._report, "rb", buffering=0) as file:  # room for the most would take long to make
+        with open(self._report, "rb", buffering=0) as file:  # a buffer of MAX_REPORT would be slow to make
             data = os.pread(file.fileno(), min(file.seek(0, os.SEEK_END), MAX_REPORT), 0)
         status, *reports = os.fsdecode(data).split("\0\0\0")
         if status == "broken":
@@ -177,24 +174,25 @@ class Shell:
         self.update(changes)
 
     def update(self, changes: State) -> None:
-        """An empty value removes its key."""
+        """Merge `changes` into the stored state. An empty value removes its key."""
         if not changes:
             return
         self.state = {key: value for key, value in (self._load() | changes).items() if value}
         try:
             os.makedirs(SHELLS, 0o700, exist_ok=True)
-            with open(f"{SHELLS}/.new", "w") as file:
-                json.dump(self.state, file)
-            os.replace(f"{SHELLS}/.new", f"{SHELLS}/{self.name}")
+            data = json.dumps(self.state).encode()
+            write_atomically(f"{SHELLS}/{self.name}", data, temporary=f"{SHELLS}/.new")
         except OSError as error:
             self._notices.append(f"The state of shell {self.name!r} was not saved: {error.strerror}.")
 
-    def _statements(self, overridden: Container[str]) -> str:
-        # Functions come last, since one may be named like a builtin that the other lines use.
-        keys = sorted(
-            (key for key in self.state if key != "cwd"), key=lambda key: key.startswith("function ")
-        )
-        return "\n".join(self.state[key] for key in keys if not (key[:4] == "var " and key[4:] in overridden))
+    def _statements(self, overridden: Env) -> str:
+        """Return the shell text that restores the state.
+
+        Functions come last, since a function may be named like a builtin that the other lines use.
+        """
+        skipped = {"cwd", *(f"var {name}" for name in overridden)}
+        keys = sorted(self.state, key=lambda key: key.startswith("function "))
+        return "\n".join(self.state[key] for key in keys if key not in skipped)
 
     def _load(self) -> State:
         if self.name:
@@ -214,17 +212,18 @@ class Shell:
 
 
 def loader(program: str, script: int) -> str:
-    """For `program -c`: wait for a line on stdin, then run what is in the descriptor `script`."""
+    """Return the text for `program -c`. It waits for a line on stdin, then runs the descriptor `script`."""
     return (BASH_LOADER if _is_bash(program) else SH_LOADER).format(fd=script)
 
 
-def prelude(program: str, env: Container[str], report: int) -> bytes:
-    """What `script` comes after."""
+def prelude(program: str, env: Env, report: int) -> bytes:
+    """Return the first part of the script, which a shell reads before its command is known."""
     text = BASH_PRELUDE.replace("@FD@", str(report)) if _can_preload(env) else ""
     return f"{text}\0".encode() if _is_bash(program) else b""
 
 
-def _can_preload(env: Container[str]) -> bool:
+def _can_preload(env: Env) -> bool:
+    """Whether the prelude can run early. With these variables set, its effects could be visible."""
     return "SHELLOPTS" not in env and "BASH_ENV" not in env
 
 
@@ -233,24 +232,25 @@ def _is_bash(program: str) -> bool:
 
 
 def _parse_report(report: str, cache: Parsed) -> tuple[State, Parsed]:
+    """Parse a report into a state. Also returns the `cache` of parsed variables for the next report."""
     cwd, *sections, _ = report.split("\0")
     umask, variables, aliases, functions = (section.removesuffix(".") for section in sections)
     state = {"cwd": cwd, "umask": f"umask {umask.strip()}"}
     for text in FUNCTION_START.split(functions):
         if (name := text.partition(" ")[0]) not in ("", "trap", "__sandboxd_report"):
             state[f"function {name}"] = state.get(f"function {name}", "") + text
-    parsed = {
-        text: cache[text] if text in cache else _parse_variable(text) for text in STATEMENT.findall(variables)
-    }
+    statements = STATEMENT.findall(variables)
+    parsed = {text: cache[text] if text in cache else _parse_variable(text) for text in statements}
     state.update(filter(None, parsed.values()))
     for statement in STATEMENT.findall(aliases):
         if match := ALIAS.match(statement):
             state[f"alias {match[1]}"] = statement if statement.startswith("alias ") else f"alias {statement}"
-    # One of the shell's own holds the command, which may be too long to keep.
+    # One of bash's own variables holds the whole command, which may be too long to cache.
     return state, {text: found for text, found in parsed.items() if found or len(text) < 1000}
 
 
 def _parse_variable(statement: str) -> tuple[str, str] | None:
+    """Return a declaration's key and text without its read-only flag, or None if it is not to be saved."""
     if not (match := VARIABLE.match(statement)) or SHELL_OWNED.fullmatch(match[2]):
         return None
     if match[1]:

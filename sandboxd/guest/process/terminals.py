@@ -1,4 +1,4 @@
-"""Programs on a PTY, which go on while nobody is attached."""
+"""Terminals: programs on a PTY, which keep running while no client is attached."""
 
 import asyncio
 import fcntl
@@ -59,18 +59,24 @@ class Terminal:
             self.log.end()
 
     async def _read_until_exit(self) -> None:
+        """Copy the PTY's output to the log until the program exits.
+
+        Reading keeps pace with the fastest reader, so that a dead connection holds up no other. After the
+        exit only a bounded amount is read, since a background job may write for ever.
+        """
         exited, output, remaining = self.child.exit_code, self.log.outputs[0], SCROLLBACK // 2
-        with suppress(OSError):  # when all have closed the other end
+        with suppress(OSError):  # raised when every process has closed the terminal
             while remaining > 0:
                 has_exited = exited.done()
                 try:
-                    self.log.add(0, data := os.read(self._master, 1 << 14))
-                    remaining -= len(data) if has_exited else 0  # a job that it left may write for ever
+                    data = os.read(self._master, 1 << 14)
+                    self.log.add(0, data)
+                    if has_exited:
+                        remaining -= len(data)
                 except BlockingIOError:
                     if has_exited:
                         break
                 await readable(self._master, exited)
-                # At the pace of the quickest reader, so that a dead connection holds up no other.
                 while (readers := self.log.readers.values()) and not exited.done():
                     if output.total - max(since for [since] in readers) < SCROLLBACK // 4:
                         break
@@ -84,7 +90,7 @@ class Terminals:
         self._terminals: dict[str, Terminal] = {}
 
     async def open(self, channel: Channel, request: Json) -> Json:
-        """Unless one of that id is running."""
+        """Start a terminal, unless one with that id is running. At the limit, drop a finished terminal."""
         if (terminal := self._terminals.get(request["id"])) and not terminal.log.ended.is_set():
             return terminal.describe() | {"created": False}
         self._terminals.pop(request["id"], None)
@@ -101,12 +107,14 @@ class Terminals:
     async def close(self, channel: Channel, request: Json) -> Json:
         terminal = self._get(request["id"])
         if not terminal.log.ended.is_set():
-            await pids.end_tree(terminal.child.pid, terminal.child.mark, 2, signal.SIGHUP)
+            child = terminal.child
+            await pids.end_tree(child.pid, child.mark, grace=2, first_signal=signal.SIGHUP)
             await terminal.log.ended.wait()
         self._terminals.pop(request["id"], None)
         return {}
 
     async def attach(self, channel: Channel, request: Json) -> Json:
+        """Stream the terminal's output, and apply the keys and resizes that the channel brings."""
         terminal = self._get(request["id"])
 
         async def receive_input() -> None:

@@ -35,6 +35,7 @@ class Attributes(NamedTuple):
 
 
 def pack(records: Iterable[Record]) -> Iterator[bytes]:
+    """Group records into messages of about MESSAGE_SIZE bytes."""
     encoded: list[bytes] = []
     bodies: list[bytes] = []
     size = 0
@@ -55,6 +56,7 @@ def pack(records: Iterable[Record]) -> Iterator[bytes]:
 
 
 def unpack(message: bytes) -> Iterator[Record]:
+    """Yield a message's records, each with its data. Raises ValueError if a length is wrong."""
     position = 4 + int.from_bytes(message[:4])
     for record in json.loads(message[4:position]):
         length = record[2] if record[0] == "data" else 0

@@ -1,26 +1,31 @@
-"""Moving through the filesystem by directory descriptor: paths can be longer than a system call takes."""
+"""File operations relative to directory descriptors, since a path can be too long for a system call."""
 
 import os
 import stat
+
+from .layout import UPLOAD_PREFIX
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Cursor:
-    """Opens directories one component at a time, keeping those on the way to the last one open."""
+    """Opens directories one component at a time, and keeps the last one's ancestors open for reuse."""
 
     def __init__(self, root: str = "/", *, readable: bool = True) -> None:
-        """Descriptors that are not `readable` serve only as `dir_fd`, and cost FUSE no round trip."""
+        """With `readable` false, descriptors serve only as `dir_fd`, and cost FUSE no round trip."""
         self._flags = DIRECTORY if readable else DIRECTORY | os.O_PATH
         self._path = ""
         self._names: list[str] = []
         self._fds = [os.open(root, os.O_RDONLY | os.O_DIRECTORY)]
 
     def open(self, path: str) -> int:
-        """The descriptor is ours, and valid until the next call. The root is ""."""
+        """Return a descriptor of the directory `path`, where "" is the root.
+
+        The cursor owns the descriptor, which is valid until the next call.
+        """
         if path != self._path:
             names = path.split("/")[1:]
-            self._path = "?"
+            self._path = "?"  # matches no path, in case an open below fails
             while self._names != names[: len(self._names)]:
                 self._names.pop()
                 os.close(self._fds.pop())
@@ -31,7 +36,7 @@ class Cursor:
         return self._fds[-1]
 
     def locate(self, path: str) -> tuple[int, str]:
-        """The descriptor of the directory that holds `path`, and its name there."""
+        """Return a descriptor of the directory that holds `path`, and the name within that directory."""
         folder, _, name = path.rpartition("/")
         return self.open(folder), name or "."
 
@@ -40,8 +45,13 @@ class Cursor:
             os.close(self._fds.pop())
 
 
+def temporary_name() -> str:
+    """Make a name for a file that is renamed once it is complete. Snapshots leave such names out."""
+    return UPLOAD_PREFIX + os.urandom(8).hex()
+
+
 def remove_tree(parent: int, name: str) -> None:
-    """Remove an entry of any kind. Unlike shutil.rmtree, at any depth."""
+    """Remove an entry of any kind, with all below it. Unlike shutil.rmtree, this works at any depth."""
     if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
         return os.unlink(name, dir_fd=parent)
     stack: list[tuple[int, int, str, list[str]]] = []

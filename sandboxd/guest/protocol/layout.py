@@ -1,14 +1,14 @@
-"""Where the guest keeps things inside a sandbox."""
+"""The guest's paths and addresses inside a sandbox."""
 
 HOME = "/.sandboxd"
 PROGRAM = f"{HOME}/guest"  # a read-only volume
 COMMANDS = f"{HOME}/commands"
 SHELLS = f"{HOME}/shells"
 SERVICES = f"{HOME}/services"
-LOCAL = f"{HOME}/local"  # stays with the container
+LOCAL = f"{HOME}/local"  # belongs to one container, and is in no snapshot
 STAT_CACHES = f"{LOCAL}/listings"
 
-DELIVERY = "/delivery"  # where a pod's init container has that volume
+DELIVERY = "/delivery"  # where a pod's init container mounts the volume for PROGRAM
 
 SUDOERS = "/etc/sudoers.d/sandboxd-proxy"
 
@@ -18,27 +18,18 @@ PROXY = ("127.0.0.1", 7449)
 SOCKET = "\0sandboxd"
 UPLOAD_PREFIX = ".sandboxd-upload-"
 
-# The kernel's, the engine's and our own. No snapshot reads or writes these.
-UNSAVED = frozenset(
-    {
-        "/proc",
-        "/sys",
-        "/dev",
-        "/.dockerenv",
-        "/etc/hosts",
-        "/etc/hostname",
-        "/etc/resolv.conf",
-        SUDOERS,
-        PROGRAM,
-        LOCAL,
-    }
-)
-# Podman's. They are left out only where they are mount points, since elsewhere they are the user's files.
+UNSAVED = frozenset({"/proc", "/sys", "/dev", SUDOERS, PROGRAM, LOCAL})
+"""The paths that no snapshot reads or writes, since the kernel, the guest or the engine owns them."""
+UNSAVED |= {"/.dockerenv", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}
 ENGINE_MOUNTS = frozenset({"/run/.containerenv", "/run/secrets"})
+"""Podman's mounts. Snapshots omit them only where they are mount points; elsewhere they are the user's."""
 
 
 def command_line(module: str) -> list[str]:
-    """Run `module` on our own loader and libraries, under a name that `pkill python` misses."""
+    """Build the argv that runs the guest's `module` with the guest's own loader, libraries and Python.
+
+    The interpreter is named `sandboxd`, so that `pkill python` misses it.
+    """
     loader = [f"{PROGRAM}/lib/ld.so", "--library-path", f"{PROGRAM}/lib"]
     interpreter = [f"{PROGRAM}/bin/sandboxd", "-I", "-S", "-X", "utf8"]
     return [*loader, *interpreter, "-c", f"from guest.{module} import main; main()"]

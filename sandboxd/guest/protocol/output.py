@@ -1,4 +1,4 @@
-"""A command's output, bounded by keeping its start and its end. Used by both ends of the link."""
+"""A buffer for one output stream. Past its limit it drops the middle, or optionally the start."""
 
 import struct
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class Output:
         return self.total - len(self.head) - len(self.tail)
 
     def add(self, offset: int, data: bytes) -> None:
-        """An `offset` past the end says that the bytes in between were not kept."""
+        """Append data. An `offset` past the end means that the bytes in between were dropped."""
         if offset > self.total:
             self.tail.clear()
         room = self._head_limit - len(self.head) if offset == len(self.head) else 0
@@ -29,18 +29,21 @@ class Output:
         self.total = offset + len(data)
 
     def pieces(self, since: int = 0) -> Iterator[tuple[int, bytes]]:
-        """What is kept from `since` to the present end, as (offset, bytes). Adding meanwhile is safe."""
+        """Yield the stored output from `since` to the present end, as (offset, bytes).
+
+        It is safe to call `add` during the iteration.
+        """
         end = self.total
         while since < end:
-            start, part = (
-                (0, self.head) if since < len(self.head) else (self.total - len(self.tail), self.tail)
-            )
+            part = self.head if since < len(self.head) else self.tail
+            start = 0 if part is self.head else self.total - len(self.tail)
             since = max(since, start)
             data = bytes(part[since - start : since - start + (1 << 20)])
             yield since, data
             since += len(data)
 
     def cut_to(self, limit: int) -> "Output":
+        """Return a copy that holds at most `limit` bytes."""
         shorter = Output(min(limit, self.limit))
         for offset, data in self.pieces():
             shorter.add(offset, data)

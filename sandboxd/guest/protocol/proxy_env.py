@@ -5,7 +5,7 @@ from .layout import LOCAL, PROXY
 BUNDLE, APT_CONFIG = f"{LOCAL}/certificates.pem", f"{LOCAL}/apt.conf"
 
 _URL = f"http://{PROXY[0]}:{PROXY[1]}"
-# Without `[::1]`, at which httpx refuses to start; and without all_proxy, for which it needs a package.
+# httpx refuses to start if no_proxy has `[::1]`, and needs an extra package if all_proxy is set.
 _VARIABLES = {
     "http_proxy": _URL,
     "https_proxy": _URL,

@@ -1,6 +1,6 @@
-"""A folder's content as a tar stream, and back. Used by the guest and by the client.
+"""Packs a folder into a tar stream, and unpacks one. Both the guest and the client use this.
 
-Unpacking goes by directory descriptor and follows no link, so nothing can land outside the target.
+Unpacking works by directory descriptor and follows no link, so nothing can land outside the target.
 """
 
 import errno
@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import IO, Self
 
-from .dirfd import Cursor
-from .layout import UNSAVED, UPLOAD_PREFIX
+from .dirfd import Cursor, temporary_name
+from .layout import UNSAVED
 
 BLOCK = 512 << 10
 TYPES = {
@@ -32,7 +32,7 @@ class BadArchive(OSError):
 class _Member(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-        """tarfile takes a header that is missing or damaged for the archive's end."""
+        """Raise on a missing or damaged header, which tarfile would take for the archive's end."""
         try:
             return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
@@ -42,7 +42,10 @@ class _Member(tarfile.TarInfo):
 
 
 def survey(folder: str) -> int:
-    """The bytes of its files. Fails where `pack` would, which cannot say why once it has begun."""
+    """Return the total size of the folder's files, and raise if any is unreadable.
+
+    Call this before `pack`, which cannot report the cause of a failure once its stream has begun.
+    """
     size = 0
     with closing(Cursor(folder)) as cursor:
         for path, parent, name, status in _walk(cursor, folder):
@@ -54,6 +57,7 @@ def survey(folder: str) -> int:
 
 
 def pack(folder: str) -> Iterator[bytes]:
+    """Yield the folder as a tar archive, in blocks."""
     buffer = bytearray()
     for piece in _encode_members(folder):
         buffer += piece
@@ -64,7 +68,10 @@ def pack(folder: str) -> Iterator[bytes]:
 
 
 def unpack(source: IO[bytes], folder: str) -> None:
-    """Adds to what is there. Each file takes its place only when whole. Owners are not kept."""
+    """Extract an archive into `folder`, adding to what is there.
+
+    Each file is renamed into place only when it is complete. The archive's owners are ignored.
+    """
     is_new = not os.path.lexists(folder)
     os.makedirs(folder, exist_ok=True)
     folders = []
@@ -72,35 +79,39 @@ def unpack(source: IO[bytes], folder: str) -> None:
         try:
             with tarfile.open(fileobj=source, mode="r|*", bufsize=1 << 16, tarinfo=_Member) as archive:
                 while member := archive.next():
-                    archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all
+                    archive.members.clear()  # type: ignore[attr-defined]  # or the list grows for ever
                     if path := _safe_path(member.name):
                         with _errors_about(folder + path):
                             _extract(cursor, folder, path, member, archive)
-                        folders += [(path, member.mode, member.mtime)] * member.isdir()
+                        if member.isdir():
+                            folders.append((path, member.mode, member.mtime))
                     elif is_new and member.isdir():  # the folder itself, which may be private
                         os.fchmod(cursor.open(""), member.mode & 0o777 | 0o700)
                         folders.append(("", member.mode, member.mtime))
         except tarfile.TarError as error:
             raise BadArchive(f"it is not a whole tar archive ({error})") from error
-        for path, mode, mtime in reversed(folders):  # last, since one may be read-only
-            with suppress(PermissionError):  # someone else's, which we could write to
+        for path, mode, mtime in reversed(folders):  # last, since a folder may be read-only
+            with suppress(PermissionError):  # the folder is writable, but has another owner
                 _set_mode_and_mtime(cursor.open(path), mode, mtime)
 
 
 def _walk(cursor: Cursor, root: str) -> Iterator[tuple[str, int, str, os.stat_result]]:
+    """Yield the relative path, parent descriptor, name and status of each entry to pack."""
     folders = [""]
     while folders:
         folder = folders.pop()
         with _errors_about(root + folder):
             names = sorted(os.listdir(cursor.open(folder)))
         for name in names:
-            if root.rstrip("/") + (path := f"{folder}/{name}") in UNSAVED:
+            path = f"{folder}/{name}"
+            if root.rstrip("/") + path in UNSAVED:
                 continue
             with _errors_about(root + path):
                 status = os.lstat(name, dir_fd=cursor.open(folder))
             if stat.S_IFMT(status.st_mode) in TYPES:
                 yield path, cursor.open(folder), name, status
-                folders += [path] * stat.S_ISDIR(status.st_mode)
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(path)
 
 
 def _encode_members(folder: str) -> Iterator[bytes]:
@@ -137,6 +148,7 @@ def _content(parent: int, name: str, size: int) -> Iterator[bytes]:
 
 
 def _safe_path(name: str) -> str:
+    """Normalise a member's name to "/a/b", and refuse a name that leads out of the target."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts or "\0" in name:
         raise BadArchive(f"the archive has the path {name[:200]!r}, which leads out of the target")
@@ -148,7 +160,7 @@ def _extract(cursor: Cursor, root: str, path: str, member: tarfile.TarInfo, arch
         _make_folders(cursor, path)
         return
     folder, _, name = path.rpartition("/")
-    parent, temporary = _make_folders(cursor, folder), UPLOAD_PREFIX + os.urandom(8).hex()
+    parent, temporary = _make_folders(cursor, folder), temporary_name()
     try:
         if member.issym():
             os.symlink(member.linkname, temporary, dir_fd=parent)
@@ -159,9 +171,8 @@ def _extract(cursor: Cursor, root: str, path: str, member: tarfile.TarInfo, arch
         elif member.isfifo():
             os.mkfifo(temporary, member.mode & 0o777, dir_fd=parent)
         elif content := archive.extractfile(member):
-            with open(
-                os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb"
-            ) as file:
+            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+            with open(fd, "wb") as file:
                 while data := content.read(BLOCK):
                     file.write(data)
                 file.flush()
@@ -186,9 +197,8 @@ def _make_folders(cursor: Cursor, path: str) -> int:
         return cursor.open(path)
     except OSError as error:
         if error.errno in (errno.ENOTDIR, errno.ELOOP):
-            raise OSError(
-                errno.ENOTDIR, "a file or a symbolic link is in the place of a directory"
-            ) from error
+            reason = "a file or a symbolic link is in the place of a directory"
+            raise OSError(errno.ENOTDIR, reason) from error
         raise
 
 
@@ -200,6 +210,7 @@ def _set_mode_and_mtime(fd: int, mode: int, mtime: float) -> None:
 
 @contextmanager
 def _errors_about(path: str) -> Iterator[None]:
+    """Make any OSError in the block name `path` as its file."""
     try:
         yield
     except OSError as error:

@@ -3,6 +3,6 @@
 import struct
 
 SCROLLBACK = 128 << 10
-TERMINAL_WINDOW = 2 * SCROLLBACK  # small, so that little is on its way when Ctrl-C is pressed
-KEYS, RESIZE = b"k", b"r"  # what a message from the daemon starts with
-SIZE = struct.Struct("!HH")
+TERMINAL_WINDOW = 2 * SCROLLBACK  # small, so that little output is in flight when Ctrl-C is pressed
+KEYS, RESIZE = b"k", b"r"  # the first byte of each message from the daemon
+SIZE = struct.Struct("!HH")  # columns and rows, after RESIZE

@@ -16,6 +16,7 @@ TUNNEL_BLOCK = 128 << 10
 
 
 async def splice(channel: Channel, connection: socket.socket) -> None:
+    """Copy data in both directions between a channel and a socket, until the channel ends."""
     loop = asyncio.get_running_loop()
     connection.setblocking(False)
 
@@ -37,7 +38,7 @@ async def splice(channel: Channel, connection: socket.socket) -> None:
             else:
                 connection.shutdown(socket.SHUT_WR)
     except OSError as error:
-        await reading  # it may have answered before it stopped listening
+        await reading  # the socket's peer may have replied before it stopped reading
         raise Refusal("connection_reset", str(error.strerror)) from error
     except BaseException:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

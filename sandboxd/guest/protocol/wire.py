@@ -1,8 +1,8 @@
 """The link's protocol, used by both ends: many channels over one byte stream.
 
-A frame is a kind, a channel number, a length and a payload. The daemon opens a channel with a request;
-then each side sends messages and ends with a result or an error. Every channel has its own window, so
-one that nobody reads holds up no other.
+A frame is a kind, a channel number, a length and a payload. The daemon opens a channel with a request. Then
+each side sends messages, and ends with a result or an error. Every channel has its own flow-control window,
+so an unread channel blocks no other.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ Json = dict[str, Any]
 
 
 class Refusal(Exception):
-    """The other end could not do what was asked; `code` is stable."""
+    """An error that crosses the link: the other end could not do what was asked. `code` is stable."""
 
     def __init__(self, code: str, detail: str, errno: str | None = None) -> None:
         super().__init__(code, detail, errno)
@@ -39,11 +39,11 @@ class Refusal(Exception):
 
 
 class LinkLost(Exception):
-    """The stream ended. What was asked may or may not have happened."""
+    """The stream ended. The request may or may not have taken effect."""
 
 
 class Stalled(LinkLost):
-    """The other end is there, but does not go on. Asking again would take as long."""
+    """The other end is connected but makes no progress. A retry would stall too."""
 
 
 def encode(value: object) -> bytes:
@@ -57,17 +57,17 @@ class Channel:
         self.number = number
         self.on_failure: Callable[[], object] | None = None
         self.timeout: float | None = None
-        """How long it may wait for a message, or for credit."""
+        """Seconds to wait for a message or for credit before the channel fails with `Stalled`."""
         self._inbox: deque[bytes] = deque()
         self._credit = window
-        self._uncredited = 0  # received, and not yet credited back
-        self._consumed = 0  # the part of that which has left the inbox
+        self._uncredited = 0  # bytes received, and not yet credited back to the sender
+        self._consumed = 0  # the part of those bytes that has left the inbox
         self._result: Json | None = None
         self._error: Exception | None = None
         self._changed = asyncio.Event()
 
     async def send(self, message: bytes) -> None:
-        """Once the other end has given its result, messages are dropped."""
+        """Send a message, waiting for credit. It is dropped if the guest has already given its result."""
         while self._credit <= 0 and not self._error and not self.answered:
             await self._wait()
         if self._error:
@@ -77,13 +77,13 @@ class Channel:
             self.peer.write(DATA, self.number, message)
 
     def offer(self, message: bytes) -> None:
-        """Send, unless that would mean waiting."""
+        """Send a message if there is credit, and drop it otherwise."""
         if self._credit > 0 and not self._error:
             self._credit -= len(message) + OVERHEAD
             self.peer.write(DATA, self.number, message)
 
     async def receive(self) -> bytes | None:
-        """The next message, or None after the last."""
+        """Return the next message, or None after the last."""
         while not self._inbox:
             if self._result is not None:
                 return None
@@ -99,6 +99,7 @@ class Channel:
         return message
 
     async def result(self) -> Json:
+        """Wait for the other end's result, discarding any messages before it."""
         while await self.receive() is not None:
             pass
         assert self._result is not None
@@ -106,17 +107,21 @@ class Channel:
 
     @property
     def answered(self) -> bool:
+        """Whether the guest has sent its result. Always false at the guest's end."""
         return self._result is not None and self.peer.is_daemon
 
     def end(self, result: Json | None = None) -> None:
+        """Send the result, which is this end's last frame."""
         self.peer.write(END, self.number, encode(result or {}))
         self.peer.flush()
 
     def refuse(self, refusal: Refusal) -> None:
+        """Send an error in place of a result."""
         problem = {"code": refusal.code, "detail": refusal.detail, "errno": refusal.errno}
         self.peer.write(ERROR, self.number, encode(problem))
 
     def fail(self, error: Exception) -> None:
+        """Make this end's sends and receives raise `error`. The other end is not told."""
         if not self._error:
             self._error = error
             self._changed.set()
@@ -124,6 +129,7 @@ class Channel:
                 self.on_failure()
 
     def close(self) -> None:
+        """Forget the channel. If the daemon closes it before the result, the guest cancels the call."""
         if self.peer.channels.pop(self.number, None) and self.peer.is_daemon and not self.answered:
             self.peer.write(CLOSE, self.number, b"")
         self.fail(LinkLost("the channel was closed"))
@@ -135,6 +141,7 @@ class Channel:
         self.close()
 
     def deliver(self, kind: int, payload: bytes) -> None:
+        """Take one incoming frame. Raises ValueError if the frame breaks the protocol."""
         if kind in (END, ERROR) and (self._error or self._result is not None):
             return
         if kind == DATA:
@@ -191,7 +198,10 @@ class Peer(asyncio.Protocol):
         return channel
 
     def write(self, kind: int, number: int, payload: bytes) -> None:
-        """The frames of one turn of the loop go out together: every write wakes the engine's relays."""
+        """Queue a frame.
+
+        All frames of one event loop iteration go out together, since every write wakes the engine's relays.
+        """
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self.flush)
         self._outbox += (HEADER.pack(kind, number, len(payload)), payload)
@@ -230,7 +240,7 @@ class Peer(asyncio.Protocol):
             self.close(LinkLost(f"the other end broke the protocol: {error}"))
 
     def admit_frame(self, kind: int, length: int) -> bool:
-        """If not, the frame waits for the next `data_received`."""
+        """Decide whether to handle a frame now. If not, it waits for the next `data_received`."""
         return True
 
     def _dispatch(self, kind: int, number: int, payload: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The calls that capture and restore the filesystem."""
+"""The handlers that capture and restore the filesystem."""
 
 import asyncio
 import marshal
@@ -17,7 +17,7 @@ from .restore import LiveRestorer, Restorer
 from .scan import Scan
 from .stat_cache import StatCache
 
-FROZEN_SEND_TIMEOUT = 30  # for a daemon that takes nothing more, and may have stalled
+FROZEN_SEND_TIMEOUT = 30  # so that a stalled daemon cannot keep processes frozen
 
 
 class Snapshots:
@@ -28,19 +28,20 @@ class Snapshots:
         self._last_scan_cache: WeakKeyDictionary[Peer, StatCache] = WeakKeyDictionary()
 
     async def capture(self, channel: Channel, request: Json) -> Json:
-        """Send what differs from the tree `base`, or everything if there is none.
+        """Send what differs from the tree `base`, or everything if there is no base.
 
-        `processes` are "gone", or to be "frozen", or left "running". The answer has a `pulse` if nothing
-        ran from start to end, so that what was sent is consistent.
+        `processes` says whether the user's processes are "gone", are to be "frozen", or are left "running".
+        The result has an activity fingerprint if nothing ran from start to end, in which case the capture is
+        consistent.
         """
-        old, fingerprint = await self._load_base_cache(channel, request), self._activity.fingerprint()
-        async with self._activity.freeze() if request["processes"] == "frozen" else nullcontext():
-            state = request["processes"]
-            scan = Scan(old, shared_mappings(), quiet=state != "running", thorough=state == "gone")
+        old = await self._load_base_cache(channel, request)
+        fingerprint, processes = self._activity.fingerprint(), request["processes"]
+        async with self._activity.freeze() if processes == "frozen" else nullcontext():
+            scan = Scan(old, shared_mappings(), quiet=processes != "running", thorough=processes == "gone")
             with closing(scan.records()) as records:
                 messages = pack(records)
                 while message := await self._worker.run(next, messages, None):
-                    async with asyncio.timeout(FROZEN_SEND_TIMEOUT if state == "frozen" else None):
+                    async with asyncio.timeout(FROZEN_SEND_TIMEOUT if processes == "frozen" else None):
                         await channel.send(message)
         self._last_scan_cache[channel.peer] = scan.cache
         return {"pulse": fingerprint if fingerprint == self._activity.fingerprint() else None}
@@ -49,10 +50,10 @@ class Snapshots:
         return {"pulse": self._activity.fingerprint()}
 
     async def save_stat_cache(self, channel: Channel, request: Json) -> Json:
-        """The daemon names the tree that the last capture made."""
+        """Save the stat cache of this link's last capture, under the tree id that the daemon gives."""
         cache = self._last_scan_cache.pop(channel.peer)
         if not self._activity.sealed:
-            channel.end()  # nobody need wait, since the worker does this before the next capture
+            channel.end()  # reply early: the one worker finishes this before the next capture
         await self._worker.run(stat_cache.save, request["tree"], cache, request["keep"])
         if self._activity.sealed:  # the daemon may now take back the memory that it lent for the stop
             del cache
@@ -60,14 +61,17 @@ class Snapshots:
         return {}
 
     async def send_stat_cache(self, channel: Channel, request: Json) -> Json:
-        """An image's listing holds for every container of that image, so the daemon keeps it."""
+        """Send the stat cache of this link's last capture.
+
+        An image's stat cache is valid for every container of that image, so the daemon stores it.
+        """
         data = marshal.dumps(self._last_scan_cache[channel.peer])
         for start in range(0, len(data), 1 << 20):
             await channel.send(data[start : start + (1 << 20)])
         return {}
 
     async def restore(self, channel: Channel, request: Json) -> Json:
-        """Turn the image's tree into `tree`."""
+        """Apply the changes that turn the image's tree into `tree`, and save their stat cache patch."""
         restorer = Restorer()
         await self._apply(channel, restorer)
         if restorer.cache_is_complete:
@@ -75,7 +79,7 @@ class Snapshots:
         return {}
 
     async def put_back(self, channel: Channel, request: Json) -> Json:
-        """Write beside running processes. The next capture finds it as it would any change."""
+        """Apply changes while processes run. The next capture finds them as it would any change."""
         await self._apply(channel, LiveRestorer())
         return {}
 
@@ -87,6 +91,11 @@ class Snapshots:
             await self._worker.run(restorer.apply, None)
 
     async def _load_base_cache(self, channel: Channel, request: Json) -> StatCache:
+        """Get the stat cache of the tree `base`.
+
+        If the daemon sends the image's cache, use that, patched if `base` was restored onto the image.
+        Otherwise load the cache that an earlier capture saved.
+        """
         cache: StatCache | None = {}
         if request["listing_size"]:
             stat_cache.check_room_to_load(request["listing_size"])
@@ -99,5 +108,5 @@ class Snapshots:
         elif request["base"]:
             cache = await self._worker.run(stat_cache.load, request["base"])
         if cache is None:
-            raise Refusal("no_listing", "The container has no listing of that tree.")
+            raise Refusal("no_listing", "The container has no stat cache for that tree.")
         return cache

@@ -1,4 +1,4 @@
-"""Finding the files that processes can change through memory, which leaves their ctime as it was."""
+"""Finds the files that processes can change through mmap, since such a write may not update the ctime."""
 
 import os
 import stat
@@ -17,6 +17,7 @@ class Mappings(NamedTuple):
 
 
 def shared_mappings() -> Mappings:
+    """Find the files that any user process has mapped as shared, and can write to."""
     paths, complete = set[str](), True
     for process in user_processes():
         try:
@@ -33,16 +34,22 @@ def shared_mappings() -> Mappings:
 
 
 def _writable_files(process: Process) -> set[str] | None:
-    """None if its maps are empty, as they are once its first thread has ended."""
+    """Return the process's writable shared files.
+
+    Returns None if its maps are empty, as they are once its first thread has ended.
+    """
     with open(f"/proc/{process.pid}/maps", errors="surrogateescape", newline="\n") as maps:
         rows = [line.rstrip("\n").split(maxsplit=5) for line in maps]
-    shared = [row for row in rows if len(row) == 6 and row[1].endswith("s") and row[5].startswith("/")]
-    files = [row for row in shared if not row[5].startswith(NO_FILE)]
-    return {row[5] for row in files if "w" in row[1] or _open_for_writing(process, row[0])} if rows else None
+    paths = set()
+    for addresses, permissions, *_, path in (row for row in rows if len(row) == 6):
+        is_shared_file = permissions.endswith("s") and path.startswith("/") and not path.startswith(NO_FILE)
+        if is_shared_file and ("w" in permissions or _open_for_writing(process, addresses)):
+            paths.add(path)
+    return paths if rows else None
 
 
 def _open_for_writing(process: Process, addresses: str) -> bool:
-    """If so, the process can make a read-only mapping writable at any time."""
+    """Whether the mapped file was opened for writing, so the mapping can be made writable at any time."""
     name = "-".join(f"{int(address, 16):x}" for address in addresses.split("-"))
     try:
         return bool(os.lstat(f"/proc/{process.pid}/map_files/{name}").st_mode & stat.S_IWUSR)

@@ -1,4 +1,4 @@
-"""Applying the difference between two trees to the filesystem."""
+"""Applies the difference between two trees to the filesystem."""
 
 import errno
 import os
@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from ..protocol.changes import Attributes, unpack
-from ..protocol.dirfd import Cursor, remove_tree
-from ..protocol.layout import ENGINE_MOUNTS, UPLOAD_PREFIX
+from ..protocol.dirfd import Cursor, remove_tree, temporary_name
+from ..protocol.layout import ENGINE_MOUNTS
 from ..protocol.wire import Refusal
 from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import unsaved
@@ -19,7 +19,11 @@ from .stat_cache import StatCache, signature
 
 
 class Restorer:
-    """`removed` and `listing` are true of what it did, provided that nothing else runs meanwhile."""
+    """Applies change records to the filesystem.
+
+    `removed` and `cache` describe what it did, and are true provided that nothing else runs meanwhile. If
+    memory is short, the cache is given up and `cache_is_complete` becomes false.
+    """
 
     def __init__(self) -> None:
         self.removed: list[str] = []
@@ -32,11 +36,11 @@ class Restorer:
         self._folders: list[tuple[str, Attributes]] = []
         self._links: defaultdict[str, list[str]] = defaultdict(list)
         self._current_path = ""
-        # Snapshots from another engine, or from an earlier release, can have these paths.
+        # Snapshots from another engine, or from an earlier release, can have these paths. They are skipped.
         self._engine_paths = tuple(f"{path}/" for path in ENGINE_MOUNTS & unsaved())
 
     def apply(self, message: bytes | None) -> None:
-        """None comes after the last message."""
+        """Apply one message of records. Pass None after the last message, to finish."""
         try:
             if message is None:
                 return self._finish()
@@ -56,9 +60,8 @@ class Restorer:
                     self._put(self._current_path, Attributes(*record[2:]))
         except OSError as error:
             code = "disk_full" if error.errno == errno.ENOSPC else "restore_failed"
-            raise Refusal(
-                code, f"Cannot restore {self._current_path[-500:] or '/'}: {error.strerror}."
-            ) from error
+            detail = f"Cannot restore {self._current_path[-500:] or '/'}: {error.strerror}."
+            raise Refusal(code, detail) from error
 
     def close(self) -> None:
         self._cursor.close()
@@ -66,6 +69,7 @@ class Restorer:
             os.close(self._file[0])
 
     def _put(self, path: str, entry: Attributes) -> None:
+        """Create an entry, replacing what is there, except that a directory keeps its children."""
         try:
             self._create(path, entry)
         except FileExistsError:
@@ -144,29 +148,31 @@ class Restorer:
 
     def _finish(self) -> None:
         self._close_file()
-        for self._current_path, entry in reversed(self._folders):  # last, since filling one changes its mtime
-            self._set_existing(self._current_path, entry)
+        for path, entry in reversed(self._folders):  # last, since filling a folder changes its mtime
+            self._current_path = path
+            self._set_existing(path, entry)
         self._folders.clear()
         for link, paths in self._links.items():  # last, since each new name changes the ctime
             for path in paths:
                 self._cache_path(path, link)
-        # Let the filesystem's clock tick, so that no later write shares a ctime with ours.
+        # Let the filesystem's clock tick, so that no later write shares a ctime with a restored file.
         ended = filesystem_time()
         while ended and filesystem_time() == ended:
             time.sleep(0.001)
 
     def _cache_path(self, path: str, link: str | None = None) -> None:
+        """Add the path's present signature to the stat cache."""
         if self.cache_is_complete and not self._budget.allows(1, len(path)):
             self.cache_is_complete = False
             self.cache.clear()
         if path and self.cache_is_complete:
             parent, name = self._cursor.locate(path)
-            mark = signature(os.lstat(name, dir_fd=parent), link)
-            self.cache.setdefault(path.rpartition("/")[0], {})[name] = mark
+            entry_signature = signature(os.lstat(name, dir_fd=parent), link)
+            self.cache.setdefault(path.rpartition("/")[0], {})[name] = entry_signature
 
 
 class LiveRestorer(Restorer):
-    """For a sandbox that is in use, and so outlives a failure: a file takes its place only when whole."""
+    """A restorer for a sandbox in use, which outlives a failure: files appear only when complete."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -174,13 +180,13 @@ class LiveRestorer(Restorer):
 
     def close(self) -> None:
         self._remove_temporary()
-        for path, entry in reversed(self._folders):  # after a failure, or new ones would stay root's
+        for path, entry in reversed(self._folders):  # after a failure, or root would own the new folders
             with suppress(OSError):
                 self._set_existing(path, entry)
         super().close()
 
     def _open_file(self, parent: int, name: str) -> int:
-        self._temporary = os.dup(parent), UPLOAD_PREFIX + os.urandom(8).hex()
+        self._temporary = os.dup(parent), temporary_name()
         return super()._open_file(*self._temporary)
 
     def _file_written(self, path: str) -> None:
@@ -203,6 +209,7 @@ class LiveRestorer(Restorer):
 
 @contextmanager
 def _explain_chown_error(entry: Attributes) -> Iterator[None]:
+    """Reword chown's EINVAL, which means that a rootless engine cannot map the owner."""
     try:
         yield
     except OSError as error:
@@ -215,7 +222,7 @@ def _explain_chown_error(entry: Attributes) -> Iterator[None]:
 
 
 def _set_attributes(fd: int, entry: Attributes) -> None:
-    # In this order: chown clears setuid bits and file capabilities.
+    """Set the owner first, since chown clears setuid bits and file capabilities, and then the rest."""
     with _explain_chown_error(entry):
         os.fchown(fd, entry.uid, entry.gid)
     os.fchmod(fd, stat.S_IMODE(entry.mode))

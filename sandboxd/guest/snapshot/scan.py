@@ -1,4 +1,4 @@
-"""Finding what differs from a listing, and reading it."""
+"""Scans the filesystem for what differs from a stat cache, and reads those entries."""
 
 import errno
 import os
@@ -21,17 +21,20 @@ from .mappings import Mappings
 from .stat_cache import AS_IN_IMAGE, SIGNATURE, UNKNOWN, StatCache, signature
 
 SAVED_TYPES = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
-VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # changed under us by a running process
+VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # a running process changed the path during the scan
 TEMPORARY_NAME = re.compile(re.escape(UPLOAD_PREFIX) + "[0-9a-f]{16}")
 ZEROS = bytes(CHUNK)
 SECOND = 10**9
 
+HardLinks = list[tuple[str, str, os.stat_result]]  # the folder, name and status of each name of one file
+
 
 class Scan:
-    """`quiet` promises that nothing else runs meanwhile; `mapped` files are read whatever they look like.
+    """One scan. `records` yields the changes, after which `cache` is the new stat cache.
 
-    A directory that looks the same has the same names, and one that is still the image's has no change below
-    it. Only a `thorough` scan makes sure of those.
+    `quiet` promises that nothing else runs meanwhile. `mapped` files are read whatever their signature.
+    Unless `thorough`, the scan takes two shortcuts: a directory with an unchanged signature is not listed
+    again, and a directory that is still the image's is not entered.
     """
 
     def __init__(self, old: StatCache, mapped: Mappings, *, quiet: bool, thorough: bool) -> None:
@@ -47,6 +50,10 @@ class Scan:
         self._current_path = ""
 
     def records(self) -> Generator[Record, None, None]:
+        """Yield a record for each removed entry, and then the records for each changed entry.
+
+        Changes come in the order of a restore, which can then read packs from front to back.
+        """
         self._began = filesystem_time()
         try:
             if not self._knows_mappings:
@@ -55,20 +62,19 @@ class Scan:
                 self._walk(cursor)
                 for path in self._gone:
                     yield ["gone", path], b""
-                # In the order of a restore, which can then read packs from front to back.
-                for self._current_path, link in sorted(
-                    self._changed, key=lambda change: change[0].replace("/", "\0")
-                ):
-                    yield from self._read(cursor, self._current_path, link)
+                for path, link in sorted(self._changed, key=lambda change: change[0].replace("/", "\0")):
+                    self._current_path = path
+                    yield from self._read(cursor, path, link)
         except OSError as error:
-            raise Refusal(
-                "scan_failed", f"Cannot read {self._current_path[-500:] or '/'}: {error.strerror}."
-            ) from error
+            detail = f"Cannot read {self._current_path[-500:] or '/'}: {error.strerror}."
+            raise Refusal("scan_failed", detail) from error
 
     def _allow_for_hidden_mappings(self) -> None:
-        """A write through memory sets a file's ctime only if its page was clean, and a flush cleans them all.
+        """Make sure that writes through mappings which cannot be seen are not missed.
 
-        Frozen processes should not wait for a flush, so the next scan reads each changed file again instead.
+        Such a write sets a file's ctime only if its page was clean, and a flush cleans all pages. Frozen
+        processes should not wait for a flush, so in that case the next scan reads each changed file again
+        instead.
         """
         if self._quiet:
             self._began = 0
@@ -76,9 +82,13 @@ class Scan:
             flush()
 
     def _walk(self, cursor: Cursor) -> None:
-        linked: defaultdict[tuple[int, ...], list[tuple[str, str, os.stat_result]]] = defaultdict(list)
+        """Visit every directory, filling the new cache and the lists of changed and removed paths.
+
+        This loop takes most of a snapshot's time.
+        """
+        linked: defaultdict[tuple[int, ...], HardLinks] = defaultdict(list)
         folders, layers, skipped = [("", False)], Layers(), set[str]()
-        pack, lstat, is_folder = SIGNATURE.pack, os.lstat, stat.S_ISDIR  # this loop is most of a snapshot
+        pack, lstat, is_folder = SIGNATURE.pack, os.lstat, stat.S_ISDIR  # locals, for a hot loop
         while folders:
             folder, same = folders.pop()
             self._current_path, old = folder, self._old.get(folder, {})
@@ -89,7 +99,8 @@ class Scan:
                     status = lstat(name, dir_fd=fd)
                 except FileNotFoundError:
                     continue
-                current = pack(status.st_ctime_ns, status.st_size, mode := status.st_mode, status.st_ino)
+                mode = status.st_mode
+                current = pack(status.st_ctime_ns, status.st_size, mode, status.st_ino)
                 same = old.get(name) == current
                 if is_folder(mode):
                     path = f"{folder}/{name}"
@@ -117,22 +128,35 @@ class Scan:
                     names[name] = UNKNOWN
                     self._compare(folder, name, status, None)
             self._gone += [f"{folder}/{name}" for name in old.keys() - names.keys()]
-        for folder in sorted(self._old) if skipped else ():  # parents first
+        if skipped:
+            self._copy_skipped(skipped)
+        for group in linked.values():
+            self._compare_hard_links(group)
+
+    def _copy_skipped(self, skipped: set[str]) -> None:
+        """Copy the old cache's entries for the skipped directories, and for all directories below them."""
+        for folder in sorted(self._old):  # parents first
             if folder in skipped or folder.rpartition("/")[0] in skipped:
                 skipped.add(folder)
                 self.cache[folder] = self._old[folder]
-        for group in linked.values():
-            # Named by its members, not its inode: the name survives a restore, and changes with any member.
-            paths = sorted(f"{folder}/{name}" for folder, name, _ in group)
-            link = blake2b(os.fsencode("\0".join(paths)), digest_size=12).hexdigest() if paths[1:] else None
-            if self._mapped.intersection(paths):
-                self._mapped.update(paths)
-            for folder, name, status in group:
-                self._compare(folder, name, status, link)
+
+    def _compare_hard_links(self, group: HardLinks) -> None:
+        """Compare all names of one file.
+
+        Their link id is a hash of the paths and not the inode, so it survives a restore, and changes when any
+        name does.
+        """
+        paths = sorted(f"{folder}/{name}" for folder, name, _ in group)
+        link = blake2b(os.fsencode("\0".join(paths)), digest_size=12).hexdigest() if len(paths) > 1 else None
+        if self._mapped.intersection(paths):
+            self._mapped.update(paths)
+        for folder, name, status in group:
+            self._compare(folder, name, status, link)
 
     def _names(
         self, cursor: Cursor, folder: str, known: Collection[str] | None
     ) -> tuple[int, Collection[str]]:
+        """Return a directory's descriptor and its names. It is listed only if its names are not `known`."""
         if folder.count("/") >= MAX_DEPTH:
             raise Refusal("scan_failed", f"{folder[:200]}... is more than {MAX_DEPTH} directories deep.")
         try:
@@ -147,18 +171,15 @@ class Scan:
         return fd, known
 
     def _list(self, parent: int, folder: str) -> list[str]:
-        """In batches, since the names of one directory may be more than memory holds."""
+        """List the names to save, in batches, since one directory may have more than fit in memory."""
         names: list[str] = []
         left_out, fd = unsaved(), os.open(".", os.O_RDONLY, dir_fd=parent)
         try:
             with os.scandir(fd) as entries:
                 while batch := [entry.name for entry in islice(entries, 1000)]:
                     self._spend(folder, batch)
-                    names += [
-                        n
-                        for n in batch
-                        if f"{folder}/{n}" not in left_out and not TEMPORARY_NAME.fullmatch(n)
-                    ]
+                    saved = [name for name in batch if f"{folder}/{name}" not in left_out]
+                    names += [name for name in saved if not TEMPORARY_NAME.fullmatch(name)]
         finally:
             os.close(fd)
         return names
@@ -167,17 +188,22 @@ class Scan:
         self._budget.spend(len(names), len(names) * len(folder) + sum(map(len, names)))
 
     def _compare(self, folder: str, name: str, status: os.stat_result, link: str | None) -> None:
+        """Note the entry if it has changed, and cache its signature if that can be trusted.
+
+        A signature is not cached if the file is mapped, or if it changed so recently that a later write could
+        get the same ctime, within one tick of the filesystem's clock.
+        """
         current = signature(status, link)
         mapped = bool(self._mapped) and f"{folder}/{name}" in self._mapped
         if mapped or self._old.get(folder, {}).get(name) != current:
             self._changed.append((f"{folder}/{name}", link))
-            # A later write may get the same ctime, within one tick of the filesystem's clock.
             margin = 0 if self._quiet and status.st_ctime_ns % SECOND else 2 * SECOND
             if mapped or status.st_ctime_ns >= self._began - margin:
                 return
         self.cache[folder][name] = current
 
     def _read(self, cursor: Cursor, path: str, link: str | None) -> Iterator[Record]:
+        """Yield the records of one changed entry, or a `gone` record if it has vanished since the walk."""
         fd = target = None
         try:
             parent, name = cursor.locate(path)
@@ -210,6 +236,7 @@ class Scan:
                 os.close(fd)
 
     def _forget(self, path: str) -> None:
+        """Remove a path, and all below it, from the new cache."""
         folder, _, name = path.rpartition("/")
         self.cache.get(folder, {}).pop(name, None)
         for child in list(self.cache.get(path, ())):
@@ -221,12 +248,13 @@ def _is_saved_type(status: os.stat_result) -> bool:
 
 
 def _content(fd: int, status: os.stat_result) -> Iterator[Record]:
+    """Yield a file's `data` records, leaving out holes and chunks of zeros."""
     sparse = status.st_size > CHUNK and status.st_blocks * 512 < status.st_size
     if sparse:
         with suppress(OSError):
             os.fsync(fd)  # the count of blocks can lag behind writes
             if os.fstat(fd).st_blocks == 0:
-                return  # FUSE filesystems do not say where holes are, but this needs no asking
+                return  # all of it is a hole, which SEEK_DATA would not reveal on FUSE
     offset = 0
     while offset < status.st_size:
         if sparse:

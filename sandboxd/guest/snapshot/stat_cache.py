@@ -1,8 +1,8 @@
-"""Listings: how every entry looked when its content was that of a given tree.
+"""Stat caches: each entry's signature at a time when the filesystem matched a given tree.
 
-An entry that still looks the same need not be read again. A listing is filed under its tree's id, and is
-true of that tree whether or not the tree was ever committed, so a failed upload cannot hide a change.
-Losing one only costs time.
+An entry whose signature is unchanged need not be read again. A cache is saved under its tree's id, and is
+true of that tree whether or not the tree was ever committed, so a failed upload cannot hide a change. Losing
+a cache only costs time.
 """
 
 import marshal
@@ -15,24 +15,24 @@ from typing import Any
 from ..protocol.layout import STAT_CACHES
 from ..protocol.wire import Refusal
 from ..system import cgroup
+from ..system.files import write_atomically
 
-# Directory path -> name -> signature.
-StatCache = dict[str, dict[str, bytes]]
+StatCache = dict[str, dict[str, bytes]]  # directory path -> name -> signature
 
-LOADED_FACTOR = 5
-UNKNOWN = b""  # matches nothing
+LOADED_FACTOR = 5  # a loaded cache takes this many times its stored size
+UNKNOWN = b""  # matches no signature, so the next scan reads the entry again
 SIGNATURE = struct.Struct("qqIQ")
-AS_IN_IMAGE = b"="  # after the signature of a directory that looks as it does in the image
+AS_IN_IMAGE = b"="  # appended to the signature of a directory that is as in the image
 
 
 class MemoryBudget:
-    """Keeps a growing listing from running the container out of memory, which would kill processes."""
+    """Keeps a growing stat cache from running the container out of memory, which would kill processes."""
 
     def __init__(self) -> None:
         self._needed = self._checked = 0
 
     def allows(self, count: int, characters: int) -> bool:
-        """Whether there is room to list, sort and save `count` more paths of that total length."""
+        """Count `count` more paths of that total length, and say if there is room to sort and save them."""
         self._needed += 400 * count + 3 * characters
         if self._needed - self._checked < 1 << 19:
             return True
@@ -40,12 +40,13 @@ class MemoryBudget:
         return _has_room(self._needed)
 
     def spend(self, count: int, characters: int) -> None:
+        """Do as `allows` does, but raise `out_of_memory` if there is no room."""
         if not self.allows(count, characters):
             raise _out_of_memory()
 
 
 def check_room_to_load(size: int) -> None:
-    """A listing takes several times its stored size in memory."""
+    """Raise `out_of_memory` unless a stored cache of `size` bytes fits in memory."""
     if not _has_room(LOADED_FACTOR * size):
         raise _out_of_memory()
 
@@ -59,14 +60,18 @@ def _out_of_memory() -> Refusal:
 
 
 def signature(status: os.stat_result, link: str | None = None) -> bytes:
+    """Pack an entry's ctime, size, mode and inode, followed by its hard link id if it has one."""
     packed = SIGNATURE.pack(status.st_ctime_ns, status.st_size, status.st_mode, status.st_ino)
     return packed + link.encode() if link else packed
 
 
 def load_image(data: bytes | bytearray) -> StatCache:
-    """Directories that hold a hard link go unmarked, since a scan must come upon all names of a file."""
+    """Load an image's stat cache, and mark with AS_IN_IMAGE the directories that a scan may skip.
+
+    Directories above a hard link stay unmarked, since a scan must visit all names of a file. Hard links are
+    found by their equal signatures, because fuse-overlayfs may report one link for a file that has several.
+    """
     cache: StatCache = dict(marshal.loads(data))
-    # fuse-overlayfs may count one link for a file that has several, so they are told by looking alike.
     counts = Counter(entry[: SIGNATURE.size] for names in cache.values() for entry in names.values())
     unmarked = {
         folder
@@ -83,6 +88,7 @@ def load_image(data: bytes | bytearray) -> StatCache:
 
 
 def load(tree: str) -> StatCache | None:
+    """Load the cache saved under `tree`, or return None if it is missing or damaged."""
     try:
         cache = _read(tree)
     except (OSError, EOFError, ValueError, TypeError):
@@ -91,13 +97,13 @@ def load(tree: str) -> StatCache | None:
 
 
 def save_patch(tree: str, removed: list[str], added: StatCache) -> None:
-    """What a restore did to the image's listing, which is large, and so is not touched until it is needed."""
+    """Save what a restore changed, as a patch. The image's cache is large, so is not loaded until needed."""
     with suppress(OSError):
         _write(f"{tree}.patch", (removed, added))
 
 
 def apply_patch(tree: str, cache: StatCache) -> StatCache | None:
-    """Turns the image's listing into that of a tree that was restored onto it."""
+    """Turn the image's cache into that of the restored `tree`, or return None if its patch is unusable."""
     try:
         removed, added = _read(f"{tree}.patch")
     except (OSError, EOFError, ValueError, TypeError):
@@ -114,7 +120,7 @@ def apply_patch(tree: str, cache: StatCache) -> StatCache | None:
 
 
 def save(tree: str, cache: StatCache, other_trees: list[str]) -> None:
-    """File `listing` under `tree`, and drop all others but those in `keep`."""
+    """Save `cache` under `tree`, and delete every other cache except those of `other_trees`."""
     with suppress(OSError):
         os.makedirs(STAT_CACHES, 0o700, exist_ok=True)
         for name in os.listdir(STAT_CACHES):
@@ -130,6 +136,4 @@ def _read(name: str) -> Any:
 
 
 def _write(name: str, value: Any) -> None:
-    with open(f"{STAT_CACHES}/new", "wb") as file:
-        file.write(marshal.dumps(value))
-    os.replace(f"{STAT_CACHES}/new", f"{STAT_CACHES}/{name}")
+    write_atomically(f"{STAT_CACHES}/{name}", marshal.dumps(value), temporary=f"{STAT_CACHES}/new")

@@ -1,8 +1,12 @@
-"""Whether the sandbox is in use, and the seal that keeps new work out while it stops."""
+"""Tracks whether the sandbox is in use, and holds the seal that refuses new work during a stop.
+
+There are two timers. "Use" is a call from a user, and `max_unattended` counts from the last one. "Work" also
+includes running commands and CPU load, and `idle_timeout` counts from the last work.
+"""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from hashlib import blake2b
 from typing import Any
@@ -11,13 +15,14 @@ from ..protocol.wire import Refusal
 from ..system import cgroup
 from ..system.freezer import frozen, run_counters
 from ..system.pids import user_processes
+from ..system.tasks import TaskSet
 
 BUSY_CPU = 0.02  # of one core, averaged over the idle timeout
 
 
 class Activity:
     def __init__(self) -> None:
-        self.calls: set[asyncio.Task[Any]] = set()
+        self.calls = TaskSet()
         self.running_commands = 0
         self.service_pids: Callable[[], set[int]] = set
         self._cpu_by_pid: dict[int, float] = {}
@@ -30,7 +35,7 @@ class Activity:
 
     @asynccontextmanager
     async def freeze(self) -> AsyncIterator[None]:
-        """Nothing changes files meanwhile: processes are stopped, and new calls wait."""
+        """Keep files from changing during the block: processes are stopped, and new calls wait."""
         async with self.file_lock:
             self._thawed.clear()
             try:
@@ -40,11 +45,14 @@ class Activity:
                 self._thawed.set()
 
     def fingerprint(self) -> str | None:
-        """The same twice only if nothing can have changed a file in between. None while something may."""
+        """Return the activity fingerprint, or None while a call or a process is running.
+
+        Two fingerprints are equal only if nothing can have changed a file between them.
+        """
         counters = None if self.calls else run_counters()
-        return (
-            blake2b(repr([self.last_use, counters]).encode(), digest_size=8).hexdigest() if counters else None
-        )
+        if not counters:
+            return None
+        return blake2b(repr([self.last_use, counters]).encode(), digest_size=8).hexdigest()
 
     async def wait_until_thawed(self) -> None:
         while not self._thawed.is_set():
@@ -52,6 +60,7 @@ class Activity:
 
     @asynccontextmanager
     async def track_call(self) -> AsyncIterator[None]:
+        """Count the current task as a call in progress. Waits out a freeze, and refuses if sealed."""
         await self.wait_until_thawed()
         if self.sealed:
             raise Refusal("sealed", "The sandbox is stopping.")
@@ -64,23 +73,24 @@ class Activity:
             self.calls.discard(task)
             self.note_use()
 
-    def count_as_call(self, task: asyncio.Task[Any]) -> None:
-        """For work that may outlive the call that began it."""
-        self.calls.add(task)
-        task.add_done_callback(self.calls.discard)
+    def start_tracked(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Start a task that counts as a call in progress, and may outlive the call that started it."""
+        task = self.calls.start(coroutine)
         task.add_done_callback(lambda _: self.note_use())
+        return task
 
     def note_use(self) -> None:
+        """Restart both timers."""
         self.last_use = time.monotonic()
         self.note_work()
 
     def note_work(self) -> None:
-        """Start the idle clock again."""
+        """Restart the idle timer."""
         self._last_work = time.monotonic()
         self._cpu_at_last_work = cgroup.user_cpu_seconds()
 
     def seconds_until_idle(self, idle_timeout: float, max_unattended: float) -> float:
-        """How long until it is worth asking again; zero if the sandbox is idle now."""
+        """Return how long to wait before the next idle check, or zero if the sandbox is idle now."""
         now = time.monotonic()
         if self.calls:
             return max(idle_timeout, 1)
@@ -96,10 +106,10 @@ class Activity:
         return 0
 
     def _cpu_without_services(self) -> float:
-        """Since the idle clock started, services aside."""
+        """Return the CPU seconds that processes other than services used since the last work."""
         spent, services = cgroup.user_cpu_seconds() - self._cpu_at_last_work, self.service_pids()
         others = {p.pid: p.cpu_seconds for p in user_processes() if p.pid not in services}
         before, self._cpu_by_pid = self._cpu_by_pid, others
         if others and not services:
-            return spent  # which also has that of processes that came and went
+            return spent  # this includes processes that have ended
         return min(spent, sum(max(0, seconds - before.get(pid, 0)) for pid, seconds in others.items()))

@@ -1,4 +1,4 @@
-"""The guest's own log: its unexpected exceptions, kept until the daemon reads them."""
+"""The guest's log of its own unexpected exceptions, held in memory until the daemon reads it."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger("guest")
 
 
 class FailureLog(logging.Handler):
-    """Takes what is logged, and every exception that ends a task, a callback or a thread."""
+    """Collects every logged error, and every exception that ends a task, a callback or a thread."""
 
     def __init__(self) -> None:
         super().__init__(logging.ERROR)
@@ -44,9 +44,9 @@ class FailureLog(logging.Handler):
         self._loop.call_soon_threadsafe(self._add, _format_entry(record.getMessage(), error))
 
     async def read(self, channel: Channel, request: Json) -> Json:
-        """Send each entry once, to the daemon that asked last."""
+        """Stream the entries. Each is sent once, to the daemon that asked last."""
         self._reader = channel
-        self._arrived.set()  # so that an earlier reader leaves
+        self._arrived.set()  # wakes an earlier reader, which then returns
         while self._reader is channel:
             if self._entries:
                 await channel.send(self._entries.popleft().encode(errors="replace"))
@@ -67,13 +67,13 @@ class FailureLog(logging.Handler):
 
 
 def record_crash(error: BaseException) -> None:
-    """The guest is about to end. If its container is started again, the new guest logs this."""
+    """Save a fatal error to a file. If the container starts again, the new guest logs it."""
     with open(CRASH_FILE, "w") as file:
         file.write(_format_entry("The previous guest", error))
 
 
 def describe(error: BaseException) -> str:
-    """Without the exception's own text, which may quote a command or a secret."""
+    """Name an exception without its own text, which may quote a command or a secret."""
     reason = getattr(error, "strerror", None)
     return type(error).__name__ + (f" ({reason})" if reason else "")
 
@@ -87,7 +87,10 @@ def _format_entry(subject: str, error: BaseException | None) -> str:
 
 
 def _create_logged_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
-    """asyncio itself reports a task's exception only when the task is freed, which may be never."""
+    """Create a task whose exception is logged at once.
+
+    asyncio reports a task's exception only when the task is freed, which may be never.
+    """
     task = asyncio.Task(coroutine, loop=loop, **options)
     task.add_done_callback(_log_task_error)
     return task

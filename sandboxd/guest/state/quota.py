@@ -1,7 +1,8 @@
-"""Holding a sandbox to `disk_mb`, since the usual filesystems give Docker no quota.
+"""Enforces `disk_mb`, since the usual filesystems give Docker no quota.
 
-What counts is the blocks of files that changed since the container was made. Adding them up takes a walk, so
-in between we take every fall in the filesystem's free space to be ours, and walk when that passes the limit.
+Usage is the blocks of the files that changed since the container was created. Measuring it takes a walk of
+the filesystem. Between walks there is an upper estimate, which charges every fall in the filesystem's free
+space to this sandbox. A walk happens when that estimate passes the limit.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from contextlib import closing, suppress
 from ..protocol.dirfd import Cursor
 from ..protocol.layout import LOCAL
 from ..system import pids
-from ..system.files import filesystem_time
+from ..system.files import filesystem_time, write_atomically
 from ..system.mounts import Layers, unsaved
 from ..system.spawn import Child
 from ..system.workers import Workers
@@ -24,16 +25,16 @@ from .activity import Activity
 from .failures import log
 
 STATE_FILE = f"{LOCAL}/disk"
-MAX_WRITE_SPEED = 2 << 30  # bytes a second; how often to look follows from it
-SLACK = 1 << 20  # growth that a sandbox over its limit is allowed: logs, our journal
-WALK_SECONDS = 300  # space that others free can hide ours
+MAX_WRITE_SPEED = 2 << 30  # bytes a second, assumed in choosing how often to check
+SLACK = 1 << 20  # a sandbox over its limit may still grow this much, for logs and the journal
+WALK_SECONDS = 300  # walk this often anyway, since space that others free can hide growth
 
 
 class DiskQuota:
     def __init__(self, activity: Activity, workers: Workers, on_notice: Callable[[str], None]) -> None:
         self.limit: int | None = None
         self.used = 0
-        """As of the last walk."""
+        """The bytes in use at the last walk."""
         self._activity, self._workers, self._on_notice = activity, workers, on_notice
         self._walk_lock = asyncio.Lock()
         self._walked_at = time.monotonic()
@@ -47,17 +48,18 @@ class DiskQuota:
             self._estimate = 1 << 62 if estimate is None else int(estimate)
         except (OSError, ValueError, TypeError):
             self._created_ns, self._estimate = filesystem_time() or time.time_ns(), 0
-        self._save(None)  # after a crash it is unknown
+        self._save(None)  # so that after a crash the estimate is unknown, which forces a walk
 
     @property
     def is_over(self) -> bool:
         return self.limit is not None and self.used > self.limit
 
     def save_estimate(self) -> None:
+        """Save the estimate at a stop, so that the container's next guest need not walk."""
         self._save(self._update_estimate())
 
     def watch(self) -> None:
-        """For as long as there are processes."""
+        """Enforce the limit in the background, for as long as there are user processes."""
         if not self._watcher or self._watcher.done():
             self._watcher = asyncio.create_task(self._watch())
 
@@ -70,12 +72,18 @@ class DiskQuota:
         child.exit_code.add_done_callback(lambda _: self._unpackers.discard(child.pid))
 
     async def check(self) -> str | None:
-        """A notice, if the sandbox is over its limit."""
+        """Return a notice for the user if the sandbox is over its limit. Walks only if it may be over."""
         if self._may_be_over():
             await self.measure()
-        return self._notice() if self.is_over else None
+        if not self.is_over:
+            return None
+        return (
+            f"The sandbox holds {self.used >> 20} MB, and its `disk_mb` is {(self.limit or 0) >> 20}. "
+            "Until you delete files or raise that, it can write only small ones."
+        )
 
     async def has_room(self, size: int) -> bool:
+        """Check whether `size` more bytes fit, and if so, count them as written."""
         if self._may_be_over(size):
             await self.measure()
             if self.limit is not None and self.used + size > self.limit:
@@ -84,11 +92,14 @@ class DiskQuota:
         return True
 
     def note_written(self, size: int) -> None:
-        """What we write ourselves is counted whatever the free space does."""
+        """Add the guest's own writes to the estimate, whatever the free space does."""
         self._estimate += size
 
     async def wait_within_limit(self) -> None:
-        """Nothing tells us of files that are deleted from a terminal, or by a command that goes on."""
+        """Wait until the sandbox is within its limit.
+
+        This polls, since nothing reports files that a terminal or a running command deletes.
+        """
         while self.is_over:
             await asyncio.sleep(1)
             if self.is_over:
@@ -98,24 +109,32 @@ class DiskQuota:
                     await asyncio.sleep(10 * (time.monotonic() - began))
 
     async def recent_usage(self) -> int:
-        """For those who only look: no walk if nothing has run, nor more than one in two seconds."""
-        unchanged = self._fingerprint and self._fingerprint == self._activity.fingerprint()
-        if not unchanged and (not self._fingerprint or time.monotonic() - self._walked_at > 2):
+        """Return the usage. Walks at most once in two seconds, and not if nothing has run."""
+        if self._is_unchanged():
+            return self.used
+        if not self._fingerprint or time.monotonic() - self._walked_at > 2:
             await self.measure()
         return self.used
 
     async def measure(self) -> None:
+        """Walk the filesystem, and reset the estimate to the result plus any growth during the walk."""
         async with self._walk_lock:
             self._update_estimate()
             before, fingerprint = self._estimate, self._activity.fingerprint()
             self.used = await self._workers.run(_used_bytes, self._created_ns)
             self._estimate = self.used + self._update_estimate() - before
-            self._walked_at, self._fingerprint = time.monotonic(), fingerprint or "moving"
+            self._walked_at = time.monotonic()
+            self._fingerprint = fingerprint or "busy"  # equals no fingerprint
+
+    def _is_unchanged(self) -> bool:
+        """Whether nothing in the sandbox has run since the last walk."""
+        return self._fingerprint is not None and self._fingerprint == self._activity.fingerprint()
 
     def _may_be_over(self, size: int = 0) -> bool:
         return self.limit is not None and self._update_estimate() + size > self.limit
 
     def _update_estimate(self) -> int:
+        """Add any fall in free space to the estimate, and return the estimate."""
         free = _free_bytes()
         self._estimate += max(0, self._free - free)
         self._free = free
@@ -141,13 +160,12 @@ class DiskQuota:
                 await self.recent_usage()
 
     async def _enforce(self, allowed: int) -> None:
-        if (
-            self._fingerprint and self._fingerprint == self._activity.fingerprint()
-        ):  # it was someone else's writing
+        """Measure with processes frozen, and stop the writers if the sandbox has grown past `allowed`."""
+        if self._is_unchanged():  # something outside the sandbox took the space
             self._estimate = self.used
             return
         began = time.monotonic()
-        async with self._activity.freeze():  # or a fast writer would go on for the length of the walk
+        async with self._activity.freeze():  # or a fast writer would go on writing during the walk
             await self.measure()
             if self.is_over and self.used > allowed:
                 self._stop_writers()
@@ -155,7 +173,7 @@ class DiskQuota:
         await asyncio.sleep(2 * (time.monotonic() - began))  # a busy neighbour must not keep us frozen
 
     def _stop_writers(self) -> None:
-        """End the uploads of archives, or else all processes."""
+        """End the processes that unpack archives, or all processes if there are no such."""
         processes = pids.user_processes()
         if unpackers := [process for process in processes if process.pid in self._unpackers]:
             self._unpackers.clear()
@@ -164,17 +182,9 @@ class DiskQuota:
             self._on_notice("All processes were killed, since the sandbox grew past its `disk_mb`.")
             pids.send(processes, signal.SIGKILL)
 
-    def _notice(self) -> str:
-        return (
-            f"The sandbox holds {self.used >> 20} MB, and its `disk_mb` is {(self.limit or 0) >> 20}. "
-            "Until you delete files or raise that, it can write only small ones."
-        )
-
     def _save(self, estimate: int | None) -> None:
         with suppress(OSError):
-            with open(f"{STATE_FILE}.new", "w") as file:
-                json.dump([self._created_ns, estimate], file)
-            os.replace(f"{STATE_FILE}.new", STATE_FILE)
+            write_atomically(STATE_FILE, json.dumps([self._created_ns, estimate]).encode())
 
 
 def _free_bytes() -> int:
@@ -183,19 +193,19 @@ def _free_bytes() -> int:
 
 
 def _lstat_with_blocks(folder: int, name: str, created_ns: int) -> os.stat_result:
+    """Do an lstat whose count of blocks is up to date.
+
+    On FUSE, a file that is being written gets its count of blocks only when someone closes it.
+    """
     status = os.lstat(name, dir_fd=folder)
     if status.st_ctime_ns >= created_ns and status.st_size > status.st_blocks * 512 + SLACK:
-        # On FUSE, a file that is being written gets its count of blocks only when someone closes it.
         os.close(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder))
         return os.lstat(name, dir_fd=folder)
     return status
 
 
-def _ctime(folder: int, name: str) -> int:
-    return os.lstat(name, dir_fd=folder).st_ctime_ns
-
-
 def _used_bytes(created_ns: int) -> int:
+    """Sum the blocks of all entries that changed since `created_ns`, and of deleted open files."""
     used, linked, folders = 0, dict[tuple[int, int], int](), [""]
     layers = Layers()
     with closing(Cursor()) as cursor:
@@ -207,8 +217,9 @@ def _used_bytes(created_ns: int) -> int:
                         continue
                     try:
                         status = _lstat_with_blocks(fd, name, created_ns)
-                        old = stat.S_ISDIR(status.st_mode) and status.st_ctime_ns < created_ns
-                        if old and layers.refresh(fd, path, status) and _ctime(fd, name) < created_ns:
+                        is_old_folder = stat.S_ISDIR(status.st_mode) and status.st_ctime_ns < created_ns
+                        can_skip = is_old_folder and layers.refresh(fd, path, status)
+                        if can_skip and os.lstat(name, dir_fd=fd).st_ctime_ns < created_ns:
                             continue
                     except OSError:
                         continue
@@ -216,6 +227,7 @@ def _used_bytes(created_ns: int) -> int:
                     if stat.S_ISDIR(status.st_mode):
                         folders.append(path)
                     elif status.st_nlink > 1:
-                        linked[status.st_dev, status.st_ino], size = size, 0
+                        linked[status.st_dev, status.st_ino] = size  # counted once for all its names
+                        continue
                     used += size
     return used + sum(linked.values()) + pids.deleted_open_bytes()

@@ -1,6 +1,6 @@
-"""The container's own counters, on cgroup v1 or v2. One that the runtime hides reads as None.
+"""Reads the container's resource counters from cgroup v1 or v2. A hidden counter reads as None.
 
-A rootless engine may give the container no cgroup. CPU and memory are then added up over its processes.
+A rootless engine may give the container no cgroup. CPU and memory are then summed over its processes.
 """
 
 import os
@@ -18,7 +18,7 @@ def oom_kills() -> int:
 
 
 def oom_kills_all() -> bool:
-    """Whether one process that runs out of memory takes all others with it."""
+    """Whether the kernel kills every process in the container when one runs out of memory."""
     return _read("memory.oom.group") == 1
 
 
@@ -32,11 +32,12 @@ def cpu_seconds() -> float:
 
 
 def user_cpu_seconds() -> float:
+    """Return the container's CPU time without the guest's own."""
     return cpu_seconds() - time.process_time()
 
 
 def memory_used() -> int:
-    """As `docker stats` counts it: without the cache that is first to go."""
+    """Return the memory in use as `docker stats` counts it: without the inactive file cache."""
     if not HAS_CGROUP:
         return pids.resident_bytes()
     total = _read("memory.current") or _read("memory/memory.usage_in_bytes") or 0
@@ -53,13 +54,13 @@ def memory_limit() -> int | None:
 
 
 def memory_left() -> int | None:
-    """Caches count as free."""
+    """Return the memory left below the limit, counting caches as free, or None if there is no limit."""
     limit = memory_limit()
     return limit and limit - memory_held()
 
 
 def memory_held() -> int:
-    """The memory that the kernel can take back only by killing a process."""
+    """Return the memory that the kernel can reclaim only by killing a process."""
     return sum(
         _read("memory.stat", v2_key) or _read("memory/memory.stat", v1_key) or 0
         for v2_key, v1_key in (("anon", "total_rss"), ("shmem", "total_shmem"))

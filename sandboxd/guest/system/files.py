@@ -1,4 +1,4 @@
-"""Small file operations."""
+"""Helpers for files: atomic writes, the filesystem's clock, and extended attributes."""
 
 import errno
 import os
@@ -8,8 +8,21 @@ from ..protocol.layout import STAT_CACHES
 SAVED_XATTRS = ("user.", "security.capability", "system.posix_acl_")
 
 
+def write_atomically(path: str, data: bytes, *, mode: int | None = None, temporary: str = "") -> None:
+    """Write a temporary file, by default `path` + ".new", and rename it to `path`."""
+    temporary = temporary or f"{path}.new"
+    with open(temporary, "wb") as file:
+        if mode is not None:
+            os.fchmod(file.fileno(), mode)
+        file.write(data)
+    os.replace(temporary, path)
+
+
 def filesystem_time() -> int:
-    """The present as the filesystem tells it, which lags the clock. Zero if it will not say."""
+    """Return the ctime that a change would get now, which lags the system's clock, or 0 on failure.
+
+    It touches the folder of the stat caches, and creates that folder if it is missing.
+    """
     try:
         os.makedirs(STAT_CACHES, 0o700, exist_ok=True)
         os.utime(STAT_CACHES)
@@ -19,6 +32,7 @@ def filesystem_time() -> int:
 
 
 def read_xattrs(fd: int) -> dict[str, str] | None:
+    """Return the extended attributes that snapshots save, with values in hex, or None if there are none."""
     try:
         names = sorted(name for name in os.listxattr(fd) if name.startswith(SAVED_XATTRS))
         return {name: os.getxattr(fd, name).hex() for name in names} or None

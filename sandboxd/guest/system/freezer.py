@@ -1,4 +1,4 @@
-"""Holding the user's processes still while a snapshot reads, and telling whether any has run."""
+"""Stops the user's processes while their files are read, and detects whether any process has run."""
 
 import asyncio
 import os
@@ -16,7 +16,10 @@ THREAD_STATUS = re.compile(rb"^State:\t(.).*^voluntary_ctxt_switches:\t(\d+).*?(
 
 @asynccontextmanager
 async def frozen() -> AsyncIterator[None]:
-    """Parents stop first and resume last, so that no shell sees its job stop."""
+    """Stop all user processes for the length of the block.
+
+    Parents stop first and resume last, so that no shell sees its job stop.
+    """
     seen: set[int] = set()
     stopped: list[Process] = []
     deadline = time.monotonic() + TIMEOUT
@@ -24,7 +27,7 @@ async def frozen() -> AsyncIterator[None]:
         while unseen := [process for process in user_processes() if process.pid not in seen]:
             for process in unseen:
                 seen.add(process.pid)
-                if process.state not in "Tt":  # one that the user stopped stays so
+                if process.state not in "Tt":  # a process that the user stopped must stay stopped
                     stopped.append(process)
                     send([process], signal.SIGSTOP)
                     while not _has_stopped(process.pid) and time.monotonic() < deadline:
@@ -35,9 +38,9 @@ async def frozen() -> AsyncIterator[None]:
 
 
 def run_counters() -> list[object] | None:
-    """The same twice only if no process ran in between. None while one is running."""
+    """Return counters that change whenever a user process runs, or None while one is running."""
     with open("/proc/loadavg") as file:
-        last_pid = file.read().split()[-1]  # shows those that came and went
+        last_pid = file.read().split()[-1]  # reveals processes that started and ended in between
     threads = [thread for process in user_processes() for thread in _threads(process.pid)]
     return None if any(state in b"RD?" for state, *_ in threads) else [last_pid, threads]
 
@@ -47,7 +50,7 @@ def _has_stopped(pid: int) -> bool:
 
 
 def _threads(pid: int) -> list[tuple[bytes, ...]]:
-    """The state of each, and how often it has left a CPU."""
+    """Return each thread's state, and its counts of voluntary and involuntary context switches."""
     found = []
     with suppress(*PROCESS_GONE):
         for thread in os.listdir(f"/proc/{pid}/task"):

@@ -1,4 +1,4 @@
-"""The container's mounted filesystems."""
+"""The container's mounted filesystems: listing them, flushing them, and an overlay's layers."""
 
 import ctypes
 import os
@@ -14,7 +14,7 @@ AT_SYMLINK_NOFOLLOW, AT_STATX_FORCE_SYNC, STATX_CTIME = 0x100, 0x2000, 0x80
 
 @cache
 def mounts() -> dict[str, str]:
-    """The filesystem type at each mount point. Nothing in a sandbox may mount, so they never change."""
+    """Return the filesystem type at each mount point. Cached, since nothing in a sandbox may mount."""
     with open("/proc/self/mountinfo", "rb") as file:
         rows = [line.split(b" ") for line in file]
     return {_unescape(row[4]): row[row.index(b"-") + 1].decode() for row in rows}
@@ -22,7 +22,7 @@ def mounts() -> dict[str, str]:
 
 @cache
 def unsaved() -> frozenset[str]:
-    """The paths that snapshots leave out in this container."""
+    """Return the paths that snapshots leave out in this container."""
     return UNSAVED | (ENGINE_MOUNTS & mounts().keys())
 
 
@@ -33,7 +33,8 @@ def flush() -> None:
             fd = os.open(path, os.O_RDONLY)
             try:
                 if libc.syncfs(fd):
-                    raise OSError(code := ctypes.get_errno(), os.strerror(code), path)
+                    code = ctypes.get_errno()
+                    raise OSError(code, os.strerror(code), path)
             finally:
                 os.close(fd)
 
@@ -54,7 +55,7 @@ class Layers:
 
     def __init__(self) -> None:
         self._is_overlay = mounts().get("/") in OVERLAYS
-        self._above_mounts: set[str] = set()  # a write to a volume copies nothing
+        self._above_mounts: set[str] = set()  # a write to a volume changes no ctime above it
         self._device = os.stat("/").st_dev
         for path in mounts():
             while path:
@@ -62,9 +63,10 @@ class Layers:
                 path = path.rpartition("/")[0]
 
     def refresh(self, parent: int, path: str, status: os.stat_result) -> bool:
-        """Whether the directory's ctime, when it is next looked at, shows if anything below has changed.
+        """Refresh the kernel's cached ctime of a directory, and say if it reveals every change below.
 
-        fuse-overlayfs does not tell the kernel's cache of the directories that it copies.
+        The refresh is needed because fuse-overlayfs does not tell the kernel about the directories that it
+        copies. Call `lstat` again afterwards.
         """
         if not self._is_overlay or path in self._above_mounts or status.st_dev != self._device:
             return False

@@ -1,4 +1,4 @@
-"""Finding and signalling the user's processes."""
+"""Finds and signals the user's processes."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from .users import file_identity
 TICKS = os.sysconf("SC_CLK_TCK")
 PROCESS_GONE = (FileNotFoundError, ProcessLookupError)  # from /proc, for a process that has just ended
 
-helpers: set[int] = set()  # relays, and the shell that waits for the next command
+helpers: set[int] = set()  # the pids that are not the user's: relays, and the spare shell
 
 
 class Process(NamedTuple):
@@ -22,11 +22,11 @@ class Process(NamedTuple):
     state: str
     parent: int
     session: int
-    cpu_seconds: float  # with that of the children that it has waited for
+    cpu_seconds: float  # including the children that it has waited for
 
 
 def user_processes() -> list[Process]:
-    """Parents come before their children."""
+    """List all processes but the guest and its helpers, with parents before their children."""
     found = {}
     for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
         if pid != 1 and pid not in helpers and (process := _read_process(pid)):
@@ -35,7 +35,10 @@ def user_processes() -> list[Process]:
 
 
 def command_tree(leader: int, mark: int) -> list[Process]:
-    """All that a command started: its Unix session, whatever carries its mark, and their children."""
+    """List all that a command started: its Unix session, processes with its mark, and their children.
+
+    `spawn.py` explains the mark.
+    """
     processes = user_processes()
     return _with_descendants(
         [p for p in processes if p.session == leader or _has_mark(p.pid, mark)], processes
@@ -53,16 +56,19 @@ def send_to(pid: int, number: int) -> None:
 
 
 async def kill_tree(leader: int, mark: int) -> None:
-    while tree := command_tree(leader, mark):  # again, for those forked meanwhile
+    """Kill a command's processes, and wait until they are gone."""
+    while tree := command_tree(leader, mark):  # repeat, to catch processes forked meanwhile
         send(tree, signal.SIGKILL)
         await asyncio.sleep(0.005)
 
 
 async def end_tree(leader: int, mark: int, grace: float, first_signal: int = signal.SIGTERM) -> None:
+    """Signal a command's processes, kill any left after `grace` seconds, and wait until they are gone."""
     await _end(lambda: command_tree(leader, mark), grace, first_signal)
 
 
 async def end_all(grace: float) -> None:
+    """Do as `end_tree` does, to all user processes."""
     await _end(user_processes, grace, signal.SIGTERM)
 
 
@@ -78,23 +84,22 @@ async def _end(find: Callable[[], list[Process]], grace: float, first_signal: in
 
 
 def deleted_open_bytes() -> int:
-    """The space of files that have no name, and are still open."""
+    """Return the disk space held by files that are deleted but still open."""
     sizes, device = {}, os.stat("/").st_dev
     for process in user_processes():
         with suppress(OSError), as_process_owner(process):
             for fd in os.listdir(f"/proc/{process.pid}/fd"):
                 with suppress(OSError):
                     path = f"/proc/{process.pid}/fd/{fd}"
-                    if (
-                        os.readlink(path).endswith(" (deleted)")
-                        and (status := os.stat(path)).st_dev == device
-                    ):
-                        sizes[status.st_ino] = status.st_blocks * 512
+                    if os.readlink(path).endswith(" (deleted)"):
+                        status = os.stat(path)
+                        if status.st_dev == device:
+                            sizes[status.st_ino] = status.st_blocks * 512
     return sum(sizes.values())
 
 
 def resident_bytes() -> int:
-    """The memory of the guest and all user processes. Shared pages count once for each process."""
+    """Return the memory of the guest and all user processes. Shared pages count once for each process."""
     pages = 0
     for pid in (1, *(process.pid for process in user_processes())):
         with suppress(*PROCESS_GONE), open(f"/proc/{pid}/statm") as file:
@@ -103,7 +108,7 @@ def resident_bytes() -> int:
 
 
 def as_process_owner(process: Process) -> AbstractContextManager[None]:
-    """Without CAP_SYS_PTRACE, only a process's own user may look into it."""
+    """Access files as the process's user, who alone may inspect it without CAP_SYS_PTRACE."""
     owner = os.stat(f"/proc/{process.pid}")
     return file_identity(owner.st_uid, owner.st_gid)
 
@@ -124,11 +129,12 @@ def _read_process(pid: int) -> Process | None:
             fields = file.read().rpartition(b")")[2].split()
     except PROCESS_GONE:
         return None
-    if not fields or (fields[0] in b"ZX" and fields[17] == b"1"):  # a zombie with threads still runs
+    if not fields:
         return None
-    return Process(
-        pid, fields[0].decode(), int(fields[1]), int(fields[3]), sum(map(int, fields[11:15])) / TICKS
-    )
+    state, parent, session, threads = fields[0].decode(), int(fields[1]), int(fields[3]), int(fields[17])
+    if state in "ZX" and threads == 1:  # a zombie with more threads is still running
+        return None
+    return Process(pid, state, parent, session, cpu_seconds=sum(map(int, fields[11:15])) / TICKS)
 
 
 def _has_mark(pid: int, mark: int) -> bool:

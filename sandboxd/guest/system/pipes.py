@@ -1,4 +1,4 @@
-"""Non-blocking pipes to a command."""
+"""Non-blocking reads from and writes to a process's pipes."""
 
 import asyncio
 import os
@@ -8,6 +8,7 @@ from typing import Any
 
 
 async def readable(fd: int, unless: asyncio.Future[Any] | None = None) -> None:
+    """Wait until `fd` is readable, or until the future `unless` is done."""
     loop = asyncio.get_running_loop()
     ready = asyncio.Event()
 
@@ -26,7 +27,7 @@ async def readable(fd: int, unless: asyncio.Future[Any] | None = None) -> None:
 
 
 async def read(fd: int) -> bytes:
-    """Empty at the end."""
+    """Wait for data and return it. Returns b"" at the end of the file."""
     os.set_blocking(fd, False)
     while True:
         await readable(fd)
@@ -35,7 +36,10 @@ async def read(fd: int) -> bytes:
 
 
 async def drain(fd: int, on_data: Callable[[bytes], object] = len) -> None:
-    """To its end, since processes would block on a full pipe, and die of a closed one."""
+    """Read a pipe to its end, then close it.
+
+    Its writers would block on a full pipe, and die of a closed one.
+    """
     while data := await read(fd):
         on_data(data)
     os.close(fd)
@@ -47,7 +51,7 @@ class Input:
     def __init__(self, fd: int, initial: bytes, keep_open: bool) -> None:
         os.set_blocking(fd, False)
         self.closed = False
-        self.received = 0  # through `write`
+        self.received = 0  # bytes passed to `write`
         self._fd = fd
         self._pending = bytearray(initial)
         self._keep_open = keep_open
@@ -80,11 +84,14 @@ class Input:
         try:
             with suppress(BlockingIOError):
                 del self._pending[: os.write(self._fd, self._pending)]
-        except OSError:  # nobody reads any more
-            return self.close()
+        except OSError:  # the command closed its end
+            self.close()
+            return
         if self._pending:
             self._drained.clear()
-            return loop.add_writer(self._fd, self._flush)
-        loop.remove_writer(self._fd)
-        self._drained.set()
-        return None if self._keep_open else self.close()
+            loop.add_writer(self._fd, self._flush)
+        else:
+            loop.remove_writer(self._fd)
+            self._drained.set()
+            if not self._keep_open:
+                self.close()

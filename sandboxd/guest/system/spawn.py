@@ -1,4 +1,8 @@
-"""Starting processes, and reaping every process in the container, as PID 1 must."""
+"""Starts processes, and reaps every process in the container, as PID 1 must.
+
+Each child gets a mark: a unique value of RLIMIT_LOCKS. Linux no longer enforces that limit, but passes it on
+through setsid, double forks and `env -i`. The mark therefore identifies everything that a command starts.
+"""
 
 import asyncio
 import errno
@@ -17,55 +21,53 @@ from typing import Any, NamedTuple
 from . import cgroup
 from .users import User, spawning_as
 
-# Linux enforces this limit no longer, but hands it down through setsid, double forks and `env -i`.
-# A value of its own therefore marks all that a command starts.
-RLIMIT_LOCKS = 10
+RLIMIT_LOCKS = 10  # holds the mark
 RESERVED_PIDS = 8
+
+Env = dict[str, str]
 
 
 class Child(NamedTuple):
     pid: int  # -1 if it could not be started
     mark: int
     exit_code: asyncio.Future[int]
-    stdin: int  # our ends of its pipes
+    stdin: int  # this and `outputs` are the guest's ends of the pipes
     outputs: tuple[int, int]
 
 
 class Spawner:
     def __init__(self) -> None:
+        """Reap on SIGCHLD, with Python's warning about a full wakeup socket turned off.
+
+        A flood of signals fills that socket. This is harmless, since one `_reap` takes every child, but the
+        warning takes a lock inside the signal handler and can deadlock.
+        """
         self._exit_codes: dict[int, asyncio.Future[int]] = {}
         self._marks = itertools.count(1 << 50)
         self._reserve: list[threading.Thread] = []
         self._release = threading.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
-        # A flood of signals fills the loop's wakeup socket. That is harmless, since one `_reap` takes every
-        # child, but Python's warning about it takes a lock inside the signal handler and can deadlock.
         signal.set_wakeup_fd(signal.set_wakeup_fd(-1), warn_on_full_buffer=False)
 
     def spawn(
-        self,
-        argv: list[str],
-        user: User,
-        cwd: str,
-        env: dict[str, str],
-        fds: Sequence[int] = (),
-        has_input: bool = True,
+        self, argv: list[str], user: User, cwd: str, env: Env, fds: Sequence[int] = (), has_input: bool = True
     ) -> Child:
-        """A failure to start is reported as a shell would: on stderr, with exit code 126 or 127."""
-        (stdin, our_in), (our_out, stdout), (our_err, stderr) = os.pipe(), os.pipe(), os.pipe()
+        """Start a process with pipes as its standard streams.
+
+        A failure to start is reported as a shell would report it: on stderr, with exit code 126 or 127.
+        """
+        (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
         try:
             options: dict[str, Any] = {"cwd": cwd, "env": env, "pass_fds": fds}
-            options |= {} if has_input else {"stdin": subprocess.DEVNULL}
-            return Child(
-                *self._start(argv, user, (stdin, stdout, stderr), options), our_in, (our_out, our_err)
-            )
+            if not has_input:
+                options["stdin"] = subprocess.DEVNULL
+            pid, mark, exit_code = self._start(argv, user, (stdin, stdout, stderr), options)
+            return Child(pid, mark, exit_code, to_stdin, (from_stdout, from_stderr))
         finally:
             for fd in (stdin, stdout, stderr):
                 os.close(fd)
 
-    def spawn_on_terminal(
-        self, argv: list[str], user: User, cwd: str, env: dict[str, str], tty: int
-    ) -> Child:
+    def spawn_on_terminal(self, argv: list[str], user: User, cwd: str, env: Env, tty: int) -> Child:
         options = {"cwd": cwd, "env": env, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
         return Child(*self._start(argv, user, (tty, tty, tty), options), -1, (-1, -1))
 
@@ -86,25 +88,29 @@ class Spawner:
             pid = process.pid
             self._exit_codes[pid] = exit_code
             with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
-                score.write(b"1000")  # when memory runs out, the kernel takes anything before the guest
+                score.write(b"1000")  # when memory runs out, the kernel kills this before the guest
         except OSError as error:
-            reason = (
-                "the sandbox is at its limit of processes" if error.errno == errno.EAGAIN else error.strerror
-            )
-            reason = "command not found" if error.errno == errno.ENOENT and "/" not in argv[0] else reason
+            reason = error.strerror
+            if error.errno == errno.EAGAIN:
+                reason = "the sandbox is at its limit of processes"
+            elif error.errno == errno.ENOENT and "/" not in argv[0]:
+                reason = "command not found"
             os.write(stdio[2], os.fsencode(f"{str(error.filename or argv[0])[:1000]}: {reason}\n"))
             exit_code.set_result(127 if error.errno == errno.ENOENT else 126)
         return pid, mark, exit_code
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if waiter := self._exit_codes.pop(ended[0], None):
-                    code = os.waitstatus_to_exitcode(ended[1])
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
+                if waiter := self._exit_codes.pop(pid, None):
+                    code = os.waitstatus_to_exitcode(status)
                     waiter.set_result(code if code >= 0 else 128 - code)
 
     def _reserve_pids(self) -> None:
-        """Hold some pids in parked threads and give them up at the limit, so that a command can clean up."""
+        """Hold some pids in parked threads, and free them at the limit so that a command can clean up."""
         free = cgroup.free_pids()
         if free is None:
             return

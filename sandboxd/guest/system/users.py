@@ -1,4 +1,7 @@
-"""The sandbox's users, read from its own files: the C library's lookups would load the image's code."""
+"""Looks up the sandbox's users, and acts with their rights.
+
+It parses /etc/passwd and /etc/group itself, since the C library's lookups would load the image's code.
+"""
 
 import ctypes
 import errno
@@ -9,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..protocol.wire import Refusal
 
-# The C library's functions of these names change every thread; the system calls, only one.
+# System call numbers. The C library's wrappers change every thread, but the raw calls change only the caller.
 SETRESUID_SETRESGID = {"x86_64": (117, 119), "aarch64": (147, 149)}
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -25,7 +28,7 @@ class User(NamedTuple):
 
 
 def find_user(spec: str) -> User:
-    """`spec` is as in Docker: a name or number, optionally followed by `:group`."""
+    """Look up a user given as in Docker: a name or number, optionally followed by `:group`."""
     user_part, _, group = spec.partition(":")
     user_part = user_part or "root"
     groups = _read_table("/etc/group", 4)
@@ -33,7 +36,8 @@ def find_user(spec: str) -> User:
     if account and account[3].isdecimal():
         name, uid, gid, home = account[0], int(account[2]), int(account[3]), account[5]
     elif user_part == "root" or _is_id(user_part):
-        name, uid, gid, home = user_part, 0 if user_part == "root" else int(user_part), 0, "/"
+        name, gid, home = user_part, 0, "/"
+        uid = 0 if name == "root" else int(name)
     else:
         raise Refusal("unknown_user", f"There is no user {user_part!r} in the sandbox's /etc/passwd.")
     if not group:
@@ -47,7 +51,7 @@ def find_user(spec: str) -> User:
 
 @contextmanager
 def file_identity(uid: int, gid: int) -> Iterator[None]:
-    """Have the kernel judge this thread's file access as someone else's."""
+    """Make the kernel check this thread's file access against another uid and gid."""
     libc.setfsgid(gid)
     libc.setfsuid(uid)
     try:
@@ -59,7 +63,10 @@ def file_identity(uid: int, gid: int) -> Iterator[None]:
 
 @contextmanager
 def acting_as(user: User) -> Iterator[None]:
-    """Groups belong to the whole process, so use this on the event loop only, with no await inside."""
+    """Access files as `user`, with that user's groups.
+
+    Groups belong to the whole process, so use this only on the event loop, with no await inside.
+    """
     _join_groups(user)
     with file_identity(user.uid, user.gid):
         yield
@@ -67,17 +74,19 @@ def acting_as(user: User) -> Iterator[None]:
 
 @contextmanager
 def spawning_as(user: User) -> Iterator[dict[str, Any]]:
-    """Gives Popen's arguments for `user`. On the event loop only, as `acting_as`.
+    """Yield the arguments that make Popen start a process as `user`. The rule of `acting_as` applies.
 
-    Asked to change user, Popen copies the whole guest with fork, which takes milliseconds. So this one
-    thread becomes the user, and Popen can use vfork. Exec drops the saved id that lets us come back.
+    Asked to change user, Popen copies the whole guest with fork, which takes milliseconds. So this one thread
+    becomes the user, and Popen can use vfork. The child's exec drops the saved id that lets the thread become
+    root again.
     """
     if not (calls := SETRESUID_SETRESGID.get(os.uname().machine)):
         yield {"user": user.uid, "group": user.gid, "extra_groups": user.groups}
         return
+    setresuid, setresgid = calls
     _join_groups(user)
     try:
-        if libc.syscall(calls[1], user.gid, user.gid, 0) or libc.syscall(calls[0], user.uid, user.uid, 0):
+        if libc.syscall(setresgid, user.gid, user.gid, 0) or libc.syscall(setresuid, user.uid, user.uid, 0):
             raise PermissionError(errno.EPERM, f"cannot become the user {user.name}")
         yield {}
     finally:
@@ -95,6 +104,7 @@ def _is_id(text: str) -> bool:
 
 
 def _read_table(path: str, columns: int) -> list[list[str]]:
+    """Return the valid rows of a colon-separated file, cached until the file changes."""
     try:
         status = os.stat(path)
         version = (status.st_ctime_ns, status.st_size)

@@ -1,4 +1,4 @@
-"""Threads for blocking file work, all started up front: at the pids limit none can be."""
+"""A thread pool for blocking file work. All threads start up front, since none can at the pids limit."""
 
 import asyncio
 import threading
@@ -17,7 +17,11 @@ class Workers:
             self._pool.submit(all_started.wait)
 
     async def run(self, function: Callable[..., T], *args: object) -> T:
-        """A cancelled caller waits for the work, so it may then close what the work was using."""
+        """Call `function` in a thread.
+
+        A cancelled caller still waits for the function, so it may then safely close what the function was
+        using.
+        """
         future = asyncio.wrap_future(self._pool.submit(function, *args))
         try:
             return await asyncio.shield(future)

@@ -1,4 +1,4 @@
-"""A program that packs, unpacks or moves a folder as the user. It tells of a failure on stderr, in JSON."""
+"""A program that packs, unpacks or moves a folder as the user. It reports a failure on stderr, in JSON."""
 
 import json
 import os
@@ -21,9 +21,10 @@ def main() -> None:
             while sys.stdin.buffer.read(BLOCK):  # padding
                 pass
         elif verb == "move":
-            if os.path.isdir(rest[0]):
-                os.rmdir(rest[0])  # or it would be moved into that
-            shutil.move(folder, rest[0])
+            destination = rest[0]
+            if os.path.isdir(destination):
+                os.rmdir(destination)  # or shutil would move the folder into it
+            shutil.move(folder, destination)
         else:
             survey(folder)
             sys.stdout.buffer.writelines(pack(folder))

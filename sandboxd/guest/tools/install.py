@@ -43,7 +43,7 @@ def main() -> None:
 
 
 def _copy_compiled(source: Path, target: Path) -> None:
-    """Without the sources, since every pod copies all this again."""
+    """Copy a package as bytecode only, since every pod copies the whole installation again."""
     for name in os.listdir(source):
         if name.endswith(".py"):
             if not os.path.exists(compiled := cache_from_source(source / name)):

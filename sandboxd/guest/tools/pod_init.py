@@ -1,4 +1,4 @@
-"""A pod's init container: copies the guest to where the sandbox will mount it, and takes the network away."""
+"""A pod's init container: it copies the guest into the pod's volume, and can disable the network."""
 
 import fcntl
 import shutil
@@ -13,7 +13,7 @@ SIOCSIFFLAGS = 0x8914
 
 def main() -> None:
     shutil.copytree(PROGRAM, DELIVERY, dirs_exist_ok=True)
-    if "unplug" in sys.argv:  # for good: the sandbox lacks the capability to undo it
+    if "unplug" in sys.argv:  # permanent, since the sandbox lacks the capability to undo it
         with socket.socket(type=socket.SOCK_DGRAM) as handle:
             for _, name in socket.if_nameindex():
                 if name != "lo":

@@ -1,4 +1,8 @@
-"""What a cluster will not tell: an image's defaults, and whether a pod is cut off. One line of JSON."""
+"""A program that reports, as one line of JSON, what the Kubernetes API does not tell.
+
+It reports an image's default user, directory and environment, and whether the pod can reach the hosts in its
+arguments. With the argument `listen`, it is the server that another probe tries to reach.
+"""
 
 import fcntl
 import json
@@ -46,7 +50,7 @@ def _is_up(name: str) -> bool:
 
 
 def _can_connect(host: str) -> bool:
-    """Again and again, since a new pod's network may refuse at first."""
+    """Try to connect to `host` for a few seconds, since a new pod's network may refuse at first."""
     deadline = time.monotonic() + TRY_SECONDS
     while time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection((host, PORT), timeout=TRY_SECONDS):
