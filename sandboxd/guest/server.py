@@ -14,8 +14,7 @@ from contextlib import nullcontext
 
 from .fs.handlers import Files
 from .fs.sync import Syncer, boot_id
-from .net import ports
-from .net.egress import Egress
+from .net.handlers import Egress, connect
 from .process.commands import Commands
 from .process.launch import Launcher
 from .process.services import Services
@@ -30,12 +29,11 @@ from .state.failures import FailureLog, log, record_crash
 from .state.outcomes import Handler, Outcomes
 from .state.quota import DiskQuota
 from .system import cgroup, pids
+from .system.concurrency import TaskSet, Workers
 from .system.heap import Heap
 from .system.pipes import readable
 from .system.spawn import Spawner
-from .system.tasks import TaskSet
 from .system.users import find_user, libc
-from .system.workers import Workers
 
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
 GRACE_SECONDS = 5  # between a seal's SIGTERM and its SIGKILL
@@ -87,7 +85,7 @@ class Guest:
             "close_terminal": terminals.close,
             "restart_service": services.restart,
             "read_service_log": services.read_log,
-            "connect": ports.connect,
+            "connect": connect,
             "put_back": snapshots.put_back,
             "status": self._status,
             "warm": self._warm,

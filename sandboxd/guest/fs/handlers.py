@@ -7,23 +7,37 @@ import json
 import os
 import signal
 import stat
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 
+from ..protocol.changes import MAX_DEPTH
 from ..protocol.dirfd import remove_tree
 from ..protocol.layout import command_line
-from ..protocol.wire import Channel, Json
+from ..protocol.wire import Channel, Json, Refusal
 from ..state.activity import Activity
 from ..state.defaults import Defaults
 from ..state.quota import DiskQuota
 from ..system import pids
+from ..system.concurrency import Workers
 from ..system.pipes import Input, drain, read
 from ..system.spawn import Child, Spawner
 from ..system.users import User, acting_as, file_identity
-from ..system.workers import Workers
-from .paths import file_call, quota_error, resolve
 from .upload import BLOCK, Upload, check_regular
+
+CODES = {
+    errno.ENOENT: "file_not_found",
+    errno.EACCES: "permission_denied",
+    errno.EPERM: "permission_denied",
+    errno.EROFS: "permission_denied",
+    errno.EISDIR: "not_a_file",
+    errno.ENXIO: "not_a_file",
+    errno.ENOTEMPTY: "directory_not_empty",
+    errno.EALREADY: "file_exists",  # raised by a move, to tell its EEXIST from that of making a directory
+    errno.EBADMSG: "invalid_archive",
+    errno.ENOSPC: "disk_full",
+    errno.EDQUOT: "disk_full",
+}
+ADVICE = {errno.EACCES: " Try it as root.", errno.EPERM: " Try it as root."}
 
 
 class Files:
@@ -32,7 +46,6 @@ class Files:
     ) -> None:
         self._defaults, self._activity, self._workers = defaults, activity, workers
         self._spawner, self._disk = spawner, disk
-        self._file_call = partial(file_call, defaults)
 
     async def read(self, channel: Channel, request: Json) -> Json:
         with self._file_call("read", request) as (path, user), ExitStack() as stack:
@@ -51,7 +64,7 @@ class Files:
             await channel.send(b"")
             while (data := await channel.receive()) is not None:
                 if not await self._disk.has_room(len(data)):
-                    raise quota_error()
+                    raise _quota_error()
                 await self._workers.run(upload.add, data)
             async with self._activity.file_lock:
                 return await upload.finish(request["mode"], self._workers)
@@ -95,7 +108,7 @@ class Files:
 
     async def move(self, channel: Channel, request: Json) -> Json:
         with self._file_call("move", request) as (path, user):
-            destination = resolve(self._defaults, request["to"], user).rstrip("/") or "/"
+            destination = self._resolve(request["to"], user).rstrip("/") or "/"
             with acting_as(user):
                 is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
                 if os.path.lexists(destination) and not request["replace"]:
@@ -128,9 +141,39 @@ class Files:
                 await channel.send(b"")
                 while not stdin.closed and (data := await channel.receive()) is not None:
                     if not await self._disk.has_room(len(data)):
-                        raise quota_error()
+                        raise _quota_error()
                     await stdin.write(data)
         return {}
+
+    @contextmanager
+    def _file_call(self, verb: str, request: Json) -> Iterator[tuple[str, User]]:
+        """Yield the request's absolute path and its user, and turn an OSError in the block into a Refusal."""
+        user, path = self._defaults.find_user(request["user"]), request["path"]
+        try:
+            path = self._resolve(path, user)
+            yield path, user
+        except OSError as error:
+            number, reason = error.errno or 0, error.strerror
+            if number == errno.EEXIST:  # from making a directory where a file is
+                reason = "a part of the path is not a directory"
+                if not (verb == "make" and error.filename == path):
+                    number = errno.ENOTDIR
+            if isinstance(error.filename, str) and error.filename.startswith(path.rstrip("/") + "/"):
+                path = os.path.normpath(error.filename)  # name the entry inside the folder that failed
+            advice = " Ask for a recursive delete." if (verb, number) == ("delete", errno.ENOTEMPTY) else ""
+            shown = path if len(path) < 500 else f"{path[:200]}...{path[-200:]}"
+            detail = f"Cannot {verb} {shown} as {user.name}: {reason}.{ADVICE.get(number, advice)}"
+            name = errno.errorcode.get(errno.EEXIST if number == errno.EALREADY else number)
+            raise Refusal(CODES.get(number, "invalid_path"), detail, name) from error
+
+    def _resolve(self, path: str, user: User) -> str:
+        """Expand `~/`, and make a relative path absolute from the default directory."""
+        if path.startswith("~/"):
+            path = user.home + path[1:]
+        path = os.path.join(self._defaults.directory(), path)
+        if path.count("/") >= MAX_DEPTH:
+            raise OSError(errno.ENAMETOOLONG, f"it is too long, with over {MAX_DEPTH} directories")
+        return path
 
     @asynccontextmanager
     async def _run_archiver(self, user: User, *arguments: str) -> AsyncIterator[tuple[Child, Input]]:
@@ -156,7 +199,7 @@ class Files:
             with suppress(ValueError, TypeError):
                 raise OSError(*json.loads(stderr))
             if code == 128 + signal.SIGXFSZ or await self._disk.check():
-                raise quota_error()
+                raise _quota_error()
             reason = stderr[-300:].decode(errors="replace") or f"it was cut off (code {code})"
             raise OSError(errno.EIO, reason)
 
@@ -176,6 +219,10 @@ def _describe(path: str, status: os.stat_result) -> Json:
     link = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
     owner = {"mode": status.st_mode, "uid": status.st_uid, "gid": status.st_gid}
     return owner | {"path": path, "size": status.st_size, "mtime": status.st_mtime, "target": link}
+
+
+def _quota_error() -> OSError:
+    return OSError(errno.EDQUOT, "the sandbox would be over its `disk_mb`. Delete files, or raise that")
 
 
 def _remove_as(user: User, path: str) -> None:

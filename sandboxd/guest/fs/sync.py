@@ -9,8 +9,8 @@ from functools import cache
 
 from ..protocol.layout import LOCAL
 from ..state.failures import log
+from ..system.concurrency import Workers
 from ..system.mounts import sync_to_disk
-from ..system.workers import Workers
 
 TOKEN_FILE = f"{LOCAL}/synced"
 DELAY_SECONDS = 2  # so that the first commands have the disk to themselves

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from ..protocol.dirfd import temporary_name
 from ..protocol.wire import Json
+from ..system.concurrency import Workers
 from ..system.files import read_xattrs
 from ..system.users import User, acting_as
-from ..system.workers import Workers
 
 BLOCK = 512 << 10
 

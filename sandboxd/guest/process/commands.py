@@ -12,8 +12,8 @@ from ..state.activity import Activity
 from ..state.defaults import Defaults
 from ..state.quota import DiskQuota
 from ..system import cgroup
+from ..system.concurrency import TaskSet
 from ..system.pipes import drain
-from ..system.tasks import TaskSet
 from .command import Command
 from .journal import Journal
 from .launch import Launcher, Plan

@@ -12,9 +12,9 @@ from ..state.activity import Activity
 from ..state.failures import describe, log
 from ..state.quota import DiskQuota
 from ..system import pids
+from ..system.concurrency import TaskSet
 from ..system.pipes import drain
 from ..system.spawn import Child
-from ..system.tasks import TaskSet
 from .launch import Launcher
 from .logs import OutputLog
 

@@ -9,8 +9,8 @@ from ..protocol.changes import pack
 from ..protocol.wire import Channel, Json, Peer, Refusal
 from ..state.activity import Activity
 from ..state.quota import DiskQuota
+from ..system.concurrency import Workers
 from ..system.heap import trim
-from ..system.workers import Workers
 from . import stat_cache
 from .mappings import shared_mappings
 from .restore import LiveRestorer, Restorer

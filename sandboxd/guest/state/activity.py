@@ -13,9 +13,9 @@ from typing import Any
 
 from ..protocol.wire import Refusal
 from ..system import cgroup
+from ..system.concurrency import TaskSet
 from ..system.freezer import frozen, run_counters
 from ..system.pids import user_processes
-from ..system.tasks import TaskSet
 
 BUSY_CPU = 0.02  # of one core, averaged over the idle timeout
 

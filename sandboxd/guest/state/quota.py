@@ -17,10 +17,10 @@ from contextlib import closing, suppress
 from ..protocol.dirfd import Cursor
 from ..protocol.layout import LOCAL
 from ..system import pids
+from ..system.concurrency import Workers
 from ..system.files import filesystem_time, write_atomically
 from ..system.mounts import Layers, unsaved
 from ..system.spawn import Child
-from ..system.workers import Workers
 from .activity import Activity
 from .failures import log
 

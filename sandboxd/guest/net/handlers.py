@@ -1,8 +1,4 @@
-"""Outgoing connections. The guest passes them unread to the daemon, which applies the policy and dials.
-
-Only the daemon opens channels. So it keeps an `announce` channel open to hear of each new connection, and
-then opens a `carry` channel for that connection.
-"""
+"""The handlers for outgoing connections (`Egress`), and for previews' incoming ones (`connect`)."""
 
 import asyncio
 import itertools
@@ -13,7 +9,7 @@ from contextlib import suppress
 
 from ..protocol.layout import PROXY
 from ..protocol.tunnel import splice
-from ..protocol.wire import Channel, Json, encode
+from ..protocol.wire import Channel, Json, Refusal, encode
 from .dns import Resolver
 
 MAX_WAITING = 1024
@@ -21,6 +17,12 @@ WAIT_SECONDS = 60  # long enough for the daemon to restart
 
 
 class Egress:
+    """Passes outgoing connections unread to the daemon, which applies the policy and dials.
+
+    Only the daemon opens channels. So it keeps an `announce` channel open to hear of each new connection, and
+    then opens a `carry` channel for that connection.
+    """
+
     def __init__(self, on_notice: Callable[[str], None]) -> None:
         self._on_notice = on_notice
         self._numbers = itertools.count()
@@ -95,3 +97,24 @@ class Egress:
     def _expire(self, number: int) -> None:
         connection, _ = self._waiting.pop(number)
         connection.close()
+
+
+async def connect(channel: Channel, request: Json) -> Json:
+    """Tunnel to a port inside the sandbox, retrying for `wait` seconds.
+
+    An empty first message says that the connection was made.
+    """
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + request["wait"]
+    while True:
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with suppress(OSError), socket.socket(family) as connection:
+                connection.setblocking(False)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                await loop.sock_connect(connection, (address, request["port"]))
+                await channel.send(b"")
+                await splice(channel, connection)
+                return {}
+        if loop.time() > deadline:
+            raise Refusal("port_closed", f"Nothing listens on port {request['port']} in the sandbox.")
+        await asyncio.sleep(0.02)

@@ -1,16 +1,29 @@
-"""A thread pool for blocking file work. All threads start up front, since none can at the pids limit."""
+"""Background tasks, and threads for blocking file work."""
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
+class TaskSet(set[asyncio.Task[Any]]):
+    def start(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run the coroutine as a task, which is in the set until it is done.
+
+        asyncio holds tasks only weakly, so a background task needs this reference.
+        """
+        task = asyncio.create_task(coroutine)
+        self.add(task)
+        task.add_done_callback(self.discard)
+        return task
+
+
 class Workers:
     def __init__(self, count: int) -> None:
+        """Start all the threads now, since none can be started at the pids limit."""
         self._pool = ThreadPoolExecutor(count)
         all_started = threading.Barrier(count)
         for _ in range(count):
