@@ -43,7 +43,11 @@ CPU_SAMPLE_SECONDS = 0.2
 
 class Guest:
     def __init__(self) -> None:
-        """Build the guest's parts, and map each operation to its handler."""
+        """Build the guest's parts, and map each operation to its handler.
+
+        `signal` has two steps. The signal is sent at most once, but reading the command needs the channel, so
+        every retry repeats the read.
+        """
         self._heap = Heap()  # before any thread starts
         failures = FailureLog()
         self._syncer = Syncer()
@@ -111,7 +115,6 @@ class Guest:
             name: self._outcomes.at_most_once(handler) if OPERATIONS[name].at_most_once else handler
             for name, handler in handlers.items()
         }
-        # The read needs the channel, so every retry repeats it. Only the signal is sent at most once.
         self._handlers["signal"] = _in_sequence(self._handlers["signal"], commands.read)
 
     async def serve(self) -> None:

@@ -90,11 +90,11 @@ class Transcript:
         return parse(CommandInfo, unfinished | summary | from_daemon | {"notices": notices})
 
     def _render(self, output: Output) -> str:
+        """Encode one stream. In text, mark any cut, and leave no half character on either side of it."""
         if self._encoding == "base64":
             return base64.b64encode(output.head + output.tail).decode()
         if not output.omitted:
             return (output.head + output.tail).decode(errors="replace")
-        # Neither side of the cut keeps half a character.
         head = _decoder("replace").decode(output.head)
         tail = (output.tail[:3].lstrip(CONTINUATION_BYTES) + output.tail[3:]).decode(errors="replace")
         return f"{head}\n[... {output.omitted} bytes omitted ...]\n{tail}"

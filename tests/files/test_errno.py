@@ -1,4 +1,4 @@
-"""A failed call on files says which errno it met."""
+"""A failed file operation reports its errno."""
 
 import pytest
 

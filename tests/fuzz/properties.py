@@ -76,9 +76,9 @@ class _Blobs(dict):
 
 
 def check_tree(*captures):
-    """Each capture is refused by name, or makes a tree that can be shown, marked and restored exactly.
+    """Each capture gets a named error, or makes a tree that can be shown, marked and restored exactly.
 
-    Returns how many were taken.
+    Returns the number of captures that were accepted.
     """
     blobs, tree, taken = _Blobs(), None, 0
     for messages in captures:
@@ -110,9 +110,9 @@ def _take(blobs, messages, base):
 
 
 def check_pack(data, intact=None):
-    """Its table and its salvage name only bytes that it has, and a blob is the right one or none.
+    """A pack's table and its salvage stay within its bytes, and each blob decodes correctly or not at all.
 
-    `intact` has the blobs by id, if it is known to be whole.
+    If the pack is known to be undamaged, `intact` has its blobs by id.
     """
     table, salvaged = packs.read_table("id", data, len(data)), packs.salvage("id", data)
     for locations in (table or [], salvaged):

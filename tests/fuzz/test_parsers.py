@@ -1,4 +1,4 @@
-"""The properties that `make fuzz` tries for long, tried briefly on input that is nearly right."""
+"""A short run, on nearly valid input, of the properties that `make fuzz` tests at length."""
 
 import asyncio
 import json

@@ -42,7 +42,7 @@ def silence(call):
 
 
 class ScriptedGuest:
-    """`script` has a function for each op. With none, it does the least that keeps a session alive."""
+    """`script` maps operations to handlers. Other operations get the least that keeps a session alive."""
 
     def __init__(self, daemon, name, timeouts=None, **settings):
         self.script, self.call_counts = {}, Counter()

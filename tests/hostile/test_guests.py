@@ -1,4 +1,4 @@
-"""Guests that lie, flood or stall. Each fails alone and by name, and can be deleted."""
+"""Guests that lie, flood or stall. Each fails with a named error, harms no other, and can be deleted."""
 
 import itertools
 import json
@@ -29,7 +29,7 @@ def refusal(code):
     )
 
 
-# The call, the op that it leads to, and what the guest does then.
+# The API request, the guest operation that it causes, and the guest's invalid reply.
 NONSENSE = [
     ("POST /exec", "exec", answer({}, b"")),
     ("POST /exec", "exec", answer(FINISHED | {"exit_code": "none"}, b"")),
@@ -171,7 +171,7 @@ def test_a_guest_that_floods(daemon, scripted, neighbour):
 
 
 def test_a_guest_that_remembers_no_outcomes_is_not_asked_twice(daemon, scripted):
-    """As a guest of version 0.1, it has no `guest_id`."""
+    """The scripted guest has no `guest_id`, like a guest of version 0.1."""
     guest = scripted()
     guest.script = {"delete_file": lambda call: guest.hang_up()}
     with fails(UnavailableError, "link_lost", "may have taken effect"):
@@ -193,7 +193,7 @@ def test_a_guest_that_falls_silent(daemon, scripted):
 
 @pytest.mark.slow
 def test_stalled_guests_keep_nothing_from_the_others(daemon, scripted, neighbour):
-    """They are as many as there are places of any kind, and their time would run out after the test's."""
+    """The stalled guests are enough to fill every kind of slot, and their timeouts outlast the test."""
     with ThreadPoolExecutor(8) as pool:
         guests = list(pool.map(lambda _: scripted(timeouts={"answer": 3600, "work": 3600}), range(8)))
         for guest in guests:

@@ -90,8 +90,8 @@ def test_the_socket_needs_the_token_and_says_what_it_takes(daemon, small):
             connect(url + query, additional_headers=headers, proxy=None).__enter__()
     with connect(url, additional_headers=token, proxy=None) as socket:
         socket.send("ls\n")
-        [said] = [json.loads(message) for message in socket if isinstance(message, str)]
-    assert (said["type"], said["code"]) == ("error", "invalid_request")
+        [problem] = [json.loads(message) for message in socket if isinstance(message, str)]
+    assert (problem["type"], problem["code"]) == ("error", "invalid_request")
 
 
 def test_the_async_client(daemon, small, tmp_path):

@@ -6,10 +6,13 @@ from unittest import mock
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
-from sandboxd.guest.protocol.output import Output
+from sandboxd import ServerError
+from sandboxd.guest.protocol.output import PIECE, Output
 from sandboxd.guest.protocol.wire import CREDIT, DATA, END, HEADER, MAX_MESSAGE, WINDOW, LinkLost
-from sandboxd.link import Link
+from sandboxd.link import Link, parse
+from sandboxd.link.commands import Transcript
 from sandboxd.runtimes.docker.stream import Demultiplexer
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -76,3 +79,37 @@ def test_a_flood_of_frames_leaves_the_loop_to_others():
             assert await channel.result() == {"a": 1} and link.transport.is_reading()
 
     asyncio.run(main())
+
+
+def test_a_streaming_transcript_tracks_offsets_and_stores_nothing():
+    transcript = Transcript.streaming("id", "utf-8", [3, 0])
+    event = transcript.event(*transcript.add(PIECE.pack(0, 5) + b"abc"))
+    assert (event.data, event.skipped, event.next_offset) == ("abc", 2, 8)
+    assert transcript.ends() == [8, 0] and transcript.outputs[0].omitted == 8
+
+
+class Item(BaseModel, extra="forbid"):
+    size: int
+
+
+class Reply(BaseModel):
+    items: list[Item] | None = None
+    by_name: dict[str, Item] = {}
+
+
+@pytest.mark.parametrize(
+    ("reply", "path"),
+    [
+        ({"items": [{"size": 1}, {"size": "a secret"}]}, "Reply.items.size"),
+        ({"items": [{"size": 1, "a secret": 1}]}, "Reply.items"),
+        ({"by_name": {"a secret": {}}}, "Reply.by_name.size"),
+        ({"by_name": {"\ud800": {}}}, "Reply.by_name.size"),
+        ({"items": [{"size": 1, "\ud800": 1}]}, "Reply.items"),
+        ({"items": [{}] * 1000}, "Reply"),
+    ],
+)
+def test_an_invalid_reply_is_named_by_our_own_fields_only(reply, path):
+    with pytest.raises(ServerError) as caught:
+        parse(Reply, reply)
+    assert caught.value.code == "guest_failed"
+    assert caught.value.detail == f"Invalid reply from the sandbox: {path}."

@@ -107,6 +107,11 @@ class Files:
             return _describe(path, os.stat(path))
 
     async def move(self, channel: Channel, request: Json) -> Json:
+        """Rename a path, or copy and delete it where a rename is not possible.
+
+        That is so across a volume's boundary, and for a directory of the image, which overlayfs will not
+        rename.
+        """
         with self._file_call("move", request) as (path, user):
             destination = self._resolve(request["to"], user).rstrip("/") or "/"
             with acting_as(user):
@@ -122,7 +127,6 @@ class Files:
                 except OSError as error:
                     if error.errno != errno.EXDEV:
                         raise
-            # Copy instead: the move crosses into a volume, or overlayfs will not rename an image's folder.
             async with self._run_archiver(user, "move", path, destination):
                 pass
             return _describe(destination, os.lstat(destination))
@@ -212,7 +216,7 @@ def _list_page(fd: int, folder: str, after: str, limit: int) -> Json:
     for name in names[:limit]:
         with suppress(FileNotFoundError):
             items.append(_describe(os.path.join(folder, name), os.lstat(name, dir_fd=fd)))
-    return {"items": items, "last": names[limit - 1] if names[limit:] else None}
+    return {"items": items, "last": names[limit - 1] if len(names) > limit else None}
 
 
 def _describe(path: str, status: os.stat_result) -> Json:

@@ -26,10 +26,7 @@ QUICK_SECONDS = 0.02  # a command that ends within this time is accepted and ans
 
 class Commands:
     def __init__(self, defaults: Defaults, activity: Activity, launcher: Launcher, disk: DiskQuota) -> None:
-        self._activity = activity
-        self._defaults = defaults
-        self._launcher = launcher
-        self._disk = disk
+        self._defaults, self._activity, self._launcher, self._disk = defaults, activity, launcher, disk
         self._journal = Journal()
         self._running: dict[str, Command] = {}
         self._recent: dict[str, Command] = {}

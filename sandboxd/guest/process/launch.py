@@ -44,9 +44,7 @@ class _WaitingShell(NamedTuple):
 
 class Launcher:
     def __init__(self, defaults: Defaults, spawner: Spawner, disk: DiskQuota) -> None:
-        self._defaults = defaults
-        self._spawner = spawner
-        self._disk = disk
+        self._defaults, self._spawner, self._disk = defaults, spawner, disk
         self._last_start = LastStart()
         self._spare: _WaitingShell | None = None
         self._spare_startup: object = None

@@ -8,7 +8,6 @@ answers a name that it does not know with `guest_outdated`.
 from functools import partial
 from typing import NamedTuple
 
-# The stream limits. Each value is the wording in the error that a caller gets at that limit.
 GENERAL = "calls, streams and sockets"
 PREVIEWS = "connections to its previews"
 SHORT = "short calls"
@@ -27,7 +26,7 @@ class Operation(NamedTuple):
     False where the guest waits for the user's programs, which may be silent for ever.
     """
     stream_limit: str | None = GENERAL
-    """Which limit on open channels counts the call.
+    """Which limit on open channels counts the call. Its value is also the wording in the limit's error.
 
     The limits are separate so that a preview's visitors cannot lock the owner out, and so that whatever fills
     the general limit can still be inspected and ended. The daemon's own calls have None. They are bounded

@@ -36,11 +36,14 @@ class Restorer:
         self._folders: list[tuple[str, Attributes]] = []
         self._links: defaultdict[str, list[str]] = defaultdict(list)
         self._current_path = ""
-        # Snapshots from another engine, or from an earlier release, can have these paths. They are skipped.
         self._engine_paths = tuple(f"{path}/" for path in ENGINE_MOUNTS & unsaved())
 
     def apply(self, message: bytes | None) -> None:
-        """Apply one message of records. Pass None after the last message, to finish."""
+        """Apply one message of records. Pass None after the last message, to finish.
+
+        Records under the engine's own mounts are skipped. Snapshots from another engine, or from an earlier
+        release, can have such paths.
+        """
         try:
             if message is None:
                 return self._finish()
@@ -147,6 +150,10 @@ class Restorer:
         self.removed.append(path)
 
     def _finish(self) -> None:
+        """Set the folders' attributes, cache the hard links, and wait for the filesystem's clock to tick.
+
+        The wait ensures that no later write gets the same ctime as a restored file.
+        """
         self._close_file()
         for path, entry in reversed(self._folders):  # last, since filling a folder changes its mtime
             self._current_path = path
@@ -155,7 +162,6 @@ class Restorer:
         for link, paths in self._links.items():  # last, since each new name changes the ctime
             for path in paths:
                 self._cache_path(path, link)
-        # Let the filesystem's clock tick, so that no later write shares a ctime with a restored file.
         ended = filesystem_time()
         while ended and filesystem_time() == ended:
             time.sleep(0.001)

@@ -26,13 +26,11 @@ class FailureLog(logging.Handler):
         self._entries: deque[str] = deque()
         self._dropped = 0
         self._arrived = asyncio.Event()
-        self._loop = asyncio.get_running_loop()
+        loop = self._loop = asyncio.get_running_loop()
         self._reader: Channel | None = None
         logging.getLogger().addHandler(self)
-        self._loop.set_task_factory(_create_logged_task)
-        self._loop.set_exception_handler(
-            lambda _, event: log.error("A callback", exc_info=event.get("exception"))
-        )
+        loop.set_task_factory(_create_logged_task)
+        loop.set_exception_handler(lambda _, event: log.error("A callback", exc_info=event.get("exception")))
         threading.excepthook = lambda event: log.error("A thread", exc_info=event.exc_value)
         sys.unraisablehook = lambda event: log.error("A finalizer", exc_info=event.exc_value)
         with suppress(FileNotFoundError), open(CRASH_FILE, errors="replace") as file:

@@ -173,7 +173,7 @@ class DiskQuota:
         await asyncio.sleep(2 * (time.monotonic() - began))  # a busy neighbour must not keep us frozen
 
     def _stop_writers(self) -> None:
-        """End the processes that unpack archives, or all processes if there are no such."""
+        """End the processes that unpack archives, or all processes if there are none."""
         processes = pids.user_processes()
         if unpackers := [process for process in processes if process.pid in self._unpackers]:
             self._unpackers.clear()

@@ -40,9 +40,8 @@ def command_tree(leader: int, mark: int) -> list[Process]:
     `spawn.py` explains the mark.
     """
     processes = user_processes()
-    return _with_descendants(
-        [p for p in processes if p.session == leader or _has_mark(p.pid, mark)], processes
-    )
+    roots = [p for p in processes if p.session == leader or _has_mark(p.pid, mark)]
+    return _with_descendants(roots, processes)
 
 
 def send(processes: Iterable[Process], number: int) -> None:

@@ -31,8 +31,8 @@ class Child(NamedTuple):
     pid: int  # -1 if it could not be started
     mark: int
     exit_code: asyncio.Future[int]
-    stdin: int  # this and `outputs` are the guest's ends of the pipes
-    outputs: tuple[int, int]
+    stdin: int = -1  # this and `outputs` are the guest's ends of the pipes, or -1 on a terminal
+    outputs: tuple[int, int] = (-1, -1)
 
 
 class Spawner:
@@ -61,19 +61,19 @@ class Spawner:
             options: dict[str, Any] = {"cwd": cwd, "env": env, "pass_fds": fds}
             if not has_input:
                 options["stdin"] = subprocess.DEVNULL
-            pid, mark, exit_code = self._start(argv, user, (stdin, stdout, stderr), options)
-            return Child(pid, mark, exit_code, to_stdin, (from_stdout, from_stderr))
+            child = self._start(argv, user, (stdin, stdout, stderr), options)
+            return child._replace(stdin=to_stdin, outputs=(from_stdout, from_stderr))
         finally:
             for fd in (stdin, stdout, stderr):
                 os.close(fd)
 
     def spawn_on_terminal(self, argv: list[str], user: User, cwd: str, env: Env, tty: int) -> Child:
         options = {"cwd": cwd, "env": env, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
-        return Child(*self._start(argv, user, (tty, tty, tty), options), -1, (-1, -1))
+        return self._start(argv, user, (tty, tty, tty), options)
 
     def _start(
         self, argv: list[str], user: User, stdio: tuple[int, int, int], options: dict[str, Any]
-    ) -> tuple[int, int, asyncio.Future[int]]:
+    ) -> Child:
         self._reserve_pids()
         pid, mark, exit_code = -1, next(self._marks), asyncio.get_running_loop().create_future()
         with suppress(ValueError, OSError):
@@ -97,7 +97,7 @@ class Spawner:
                 reason = "command not found"
             os.write(stdio[2], os.fsencode(f"{str(error.filename or argv[0])[:1000]}: {reason}\n"))
             exit_code.set_result(127 if error.errno == errno.ENOENT else 126)
-        return pid, mark, exit_code
+        return Child(pid, mark, exit_code)
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
