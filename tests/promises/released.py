@@ -1,6 +1,7 @@
-"""Each release's client and compose.yaml. `python -m tests.promises.released VERSION COMMIT` adds one.
+"""Each release's source. `python -m tests.promises.released VERSION COMMIT` adds a release.
 
-They are kept as archives, so that the tests need no git history.
+The releases are kept as archives, so that the tests need no git history. Version 0.1 has two: its client with
+compose.yaml, and its daemon.
 """
 
 import lzma
@@ -10,9 +11,7 @@ import tarfile
 from pathlib import Path
 
 FOLDER = Path(__file__).with_name("releases")
-PATHS = ("sandboxd/__init__.py", "sandboxd/errors.py", "sandboxd/client", "sandboxd/models", "compose.yaml")
-# The client unpacks folders with the guest's code.
-PATHS += tuple(f"sandboxd/guest/{name}.py" for name in ("__init__", "archives", "layout", "walking"))
+PATHS = ("sandboxd", "migrations", "compose.yaml")
 
 
 def unpack(version, folder):
