@@ -39,7 +39,7 @@ from .settings import limits_of
 log = logging.getLogger(__name__)
 
 When = Literal["always", "if_changed", "if_files_changed"]
-"""When a capture becomes a snapshot. The last ignores the command history, and changes of times alone."""
+"""When a capture becomes a snapshot. The last ignores the command journal, and changes of times alone."""
 
 EXTRA_MEMORY_MB = 8192
 MAX_EXCESS_MB = 32 << 10  # how far one capture may exceed `disk_mb`, so that no guest can send for ever
@@ -104,11 +104,11 @@ async def record_save_error(ctx: Context, session: Session, error: Exception) ->
 async def copy_snapshot(ctx: Context, row: SandboxRow, source: SnapshotRow, reason: str) -> Manifest:
     """Write a manifest for `row` with the files of `source`. Call and commit it within one GC barrier job.
 
-    The sandbox keeps its own command history. So no command id runs twice after a rollback, and a fork does
+    The sandbox keeps its own command journal. So no command id runs twice after a rollback, and a fork does
     not get the output of another sandbox's commands.
     """
     own_tree = (await ctx.db(snapshots.get, row.head)).tree if row.head else None
-    captured = await ctx.repository.threads(_replace_history, ctx.repository, source.tree, own_tree)
+    captured = await ctx.repository.threads(_replace_journal, ctx.repository, source.tree, own_tree)
     return await write_manifest(ctx, row, captured, source.base, reason, now(), source.id)
 
 
@@ -227,16 +227,16 @@ async def _differs(ctx: Context, old: str | None, new: str, when: When) -> bool:
     return await ctx.repository.threads(files_differ, old) or await _tree_is_damaged(ctx, old)
 
 
-def _replace_history(repository: Repository, tree: str, history_from: str | None) -> Captured:
+def _replace_journal(repository: Repository, tree: str, journal_from: str | None) -> Captured:
     trees, writer, edits = Trees(repository), Writer(repository), Edits()
     edits.remove(COMMANDS)
-    with suppress(DamageError):  # a rollback is the way out of a damaged head, so damaged history is dropped
-        _, home = find(trees, history_from, "/", HOME, follow=False) if history_from else ("", None)
-        _, history = find(trees, history_from, "/", COMMANDS, follow=False) if history_from else ("", None)
-        if home and home.is_dir and history:
-            deque(records(trees, differences(trees, None, history)), maxlen=0)  # reads it, to find damage
+    with suppress(DamageError):  # a rollback is the way out of a damaged head, so damaged journal is dropped
+        _, home = find(trees, journal_from, "/", HOME, follow=False) if journal_from else ("", None)
+        _, journal = find(trees, journal_from, "/", COMMANDS, follow=False) if journal_from else ("", None)
+        if home and home.is_dir and journal:
+            deque(records(trees, differences(trees, None, journal)), maxlen=0)  # reads it, to find damage
             edits.put(HOME, home._replace(content=None))
-            edits.put(COMMANDS, history)
+            edits.put(COMMANDS, journal)
     tree, root = edits.write(trees, writer, tree)
     writer.flush()
     return Captured(tree, root.size, writer.stored_bytes)

@@ -78,11 +78,11 @@ async def get(caller: Caller, name: str, command_id: str, encoding: Encoding, *,
     if session := await running_session(ctx, name):
         with session.link.channel("read_command", id=command_id, looking=True) as channel:
             return await read_command(channel, command_id, encoding)
-    if not (entry := (await _saved_history(ctx, name)).get(command_id)):
+    if not (entry := (await _saved_journal(ctx, name)).get(command_id)):
         detail = f"The head of {name!r} has no command with the id {command_id!r}."
         raise NotFoundError("command_not_found", detail)
     transcript = Transcript(command_id, encoding, MAX_OUTPUT)
-    with suppress(Exception):  # root in the sandbox can write anything to the history
+    with suppress(Exception):  # root in the sandbox can write anything to the journal
         for stream, offset, data in entry.pop("output", []):
             transcript.add(PIECE.pack(stream, offset) + a2b_base64(data))
     return transcript.describe(entry)
@@ -97,7 +97,7 @@ async def search(
     if (reply := await call(ctx, name, "list_commands", after=after, limit=limit, **filters)) is not None:
         return parse(Page[CommandSummary], reply | {"next_cursor": reply.get("last")})
     found = []
-    for key, entry in reversed((await _saved_history(ctx, name)).items()):
+    for key, entry in reversed((await _saved_journal(ctx, name)).items()):
         if after:
             after = None if key == after else after
         elif all(value in (None, entry.get(field)) for field, value in filters.items()):
@@ -180,7 +180,7 @@ async def read_output(
         raise
 
 
-async def _saved_history(ctx: Context, name: str) -> dict[str, Json]:
+async def _saved_journal(ctx: Context, name: str) -> dict[str, Json]:
     """Read the commands from the head. A command that was running then counts as interrupted."""
     if not (tree := await head_tree(ctx, name)):
         return {}

@@ -1,6 +1,7 @@
 """Every route in the daemon's own table, against tokens that it is not for. A new route is tested unasked."""
 
 import asyncio
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -22,17 +23,22 @@ class Route(NamedTuple):
     query: set[str]
 
 
-@pytest.fixture(scope="module")
-def routes():
+def new_app():
     from sandboxd.api import create_app
-    from sandboxd.api.middleware import permissions
     from sandboxd.dashboard import add_console
     from sandboxd.web import BrowserAuth
 
-    add_console(
-        app := create_app(mock.MagicMock(), "token", browser_auth := BrowserAuth("console", "token")),
-        browser_auth,
-    )
+    ctx, browser_auth = mock.MagicMock(), BrowserAuth("console", "token")
+    ctx.gateway.previews.origin_of.return_value = None
+    add_console(app := create_app(ctx, "token", browser_auth), browser_auth)
+    return app
+
+
+@pytest.fixture(scope="module")
+def routes():
+    from sandboxd.api.middleware import permissions
+
+    app = new_app()
     found = []
     for methods, _, route in permissions.RouteTable(app.routes).routes:
         if route.path not in OPEN:
@@ -48,7 +54,7 @@ def call(daemon, holder, route, box):
     values = PARAMETERS | {"name": box.name} | ({"id": box.first} if "/v1/snapshots/" in route.path else {})
     url = daemon.url + route.path.format(**values)
     if route.method == "WEBSOCKET":
-        headers = {"authorization": f"Bearer {holder.value}"}
+        headers = {"authorization": f"Bearer {holder.value}"} if holder.value else {}
         with (
             pytest.raises(InvalidStatus) as refusal,
             open_socket(url, additional_headers=headers),
@@ -67,6 +73,35 @@ def state_of(box):
 
 def test_every_route_has_chosen_its_rule(routes):
     assert [route for route in routes if route.path.startswith("/v1") and not route.rule] == []
+
+
+def test_no_route_is_open_but_the_listed_ones(daemon, routes, theirs):
+    with httpx2.Client(trust_env=False) as http:
+        nobody = SimpleNamespace(value=None, http=http)
+        for route in routes:
+            answer = call(daemon, nobody, route, theirs)
+            assert (answer.status_code, answer.json()["code"]) == (401, "unauthorized"), route
+        for path in OPEN - {"/sign-out"}:
+            assert http.get(daemon.url + path.format(name="base.css")).status_code in (200, 303), path
+
+
+@pytest.mark.parametrize("path", ["/new", "/healthz/new", "/v2/sandboxes", "/mounted/file"])
+def test_a_new_route_needs_a_token_wherever_it_is(path):
+    from starlette.responses import Response
+
+    app = new_app()
+    for new in ("/new", "/healthz/new", "/v2/sandboxes"):
+        app.get(new)(lambda: "private")
+    app.mount("/mounted", Response("private"))
+
+    async def server(scope, receive, send):
+        await app(scope | {"state": {}}, receive, send)
+
+    async def status(**headers):
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(server)) as http:
+            return (await http.get(f"http://localhost{path}", headers=headers)).status_code
+
+    assert (asyncio.run(status()), asyncio.run(status(authorization="Bearer token"))) == (401, 200)
 
 
 def test_a_token_for_other_names_gets_nothing(daemon, routes, issue, theirs):

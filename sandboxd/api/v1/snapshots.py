@@ -131,7 +131,7 @@ async def snapshot_diff(
     against: Annotated[Name | None, Query(description="By default its parent, or else its image.")] = None,
     path: Path = "/",
     patch: Annotated[bool, Query(description="Add a unified diff for each text file.")] = False,
-    internal: Annotated[bool, Query(description="Include saved shells and the command history.")] = False,
+    internal: Annotated[bool, Query(description="Include saved shells and the command journal.")] = False,
     cursor: Cursor = None,
     limit: Limit = 1000,
 ) -> Page[Change]:
