@@ -17,7 +17,7 @@ def pack(local: LocalPath, on_progress: OnBytes) -> Iterator[bytes]:
     from ..guest.protocol import tar  # imported late, so that importing the client loads no guest code
 
     folder = os.path.abspath(local)
-    return track_progress(tar.pack(folder), tar.survey(folder), on_progress)
+    return track_progress(tar.pack(folder), tar.total_size(folder), on_progress)
 
 
 def unpack(parts: Iterator[bytes], path: str, local: LocalPath, on_progress: OnBytes) -> None:

@@ -49,7 +49,7 @@ async def connect(runtime: Runtime, container: str) -> tuple[Link, GuestStatus]:
         link.close()
         raise
     link.guest_id = status.guest_id
-    link.watch()
+    link.start_watchdog()
     return link, status
 
 

@@ -35,7 +35,7 @@ class Transcript:
         """Make a transcript that turns output into events and tracks its offsets, but stores none of it."""
         return cls(command_id, encoding, max_output=0, since=since)
 
-    def ends(self) -> list[int]:
+    def offsets(self) -> list[int]:
         """Return the offset that each stream has reached, from which a retry goes on."""
         return [output.total for output in self.outputs]
 
@@ -122,7 +122,7 @@ class Execution:
         container, the next guest would otherwise run the command again.
         """
         transcript = self._transcript
-        since = transcript.ends()
+        since = transcript.offsets()
         arguments = self._arguments | {"follow": self._follow, "since": since, "join_only": self.accepted}
         with link.channel("exec", **arguments) as channel:
             self.sent = True

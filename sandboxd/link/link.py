@@ -79,7 +79,7 @@ class Link(Peer):
                 self.close(Stalled(f"the guest did not answer within {self.timeouts.answer} s"))
                 raise self.lost.result() from None
 
-    def watch(self) -> None:
+    def start_watchdog(self) -> None:
         """Ping a silent guest, and close the link if it does not answer.
 
         Without pings, a hung guest could not be told from a quiet command.

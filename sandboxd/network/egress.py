@@ -36,7 +36,7 @@ async def serve(link: Link, outbound: Outbound) -> None:
     tasks: set[asyncio.Task[None]] = set()
     try:
         with suppress(LinkLost, SandboxdError), link.channel("announce") as channel:
-            outbound.on_notice = lambda text: channel.offer(text.encode())
+            outbound.on_notice = lambda text: channel.send_nowait(text.encode())
             while (message := await channel.receive()) is not None:
                 while len(tasks) >= MAX_CONNECTIONS and link.is_open:
                     outbound.on_notice(f"A connection had to wait, since {MAX_CONNECTIONS} were open.")

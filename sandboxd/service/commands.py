@@ -151,7 +151,7 @@ async def read_output(
 
     async def work(link: Link) -> Events:
         nonlocal started
-        since = transcript.ends()
+        since = transcript.offsets()
         with link.channel("read_output", id=command_id, since=since, follow=follow, rejoin=rejoin) as channel:
             await channel.receive()
             if not started:

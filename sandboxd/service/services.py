@@ -44,7 +44,7 @@ async def read_log(
 
     async def work(link: Link) -> LogEvents:
         with link.channel(
-            "read_service_log", name=service, since=transcript.ends(), follow=follow
+            "read_service_log", name=service, since=transcript.offsets(), follow=follow
         ) as channel:
             await channel.receive()
             yield None
@@ -62,7 +62,7 @@ async def read_log(
 
 async def _peek_log(ctx: Context, name: str, service: str, offset: int, transcript: Transcript) -> LogEvents:
     if session := await running_session(ctx, name):
-        arguments = {"name": service, "since": transcript.ends(), "follow": False, "looking": True}
+        arguments = {"name": service, "since": transcript.offsets(), "follow": False, "looking": True}
         with session.link.channel("read_service_log", **arguments) as channel:
             await channel.receive()
             async for event in transcript.events(channel):

@@ -45,7 +45,7 @@ async def attach(
             await channel.send(message)
 
     async def work(link: Link) -> Output:
-        since = transcript.ends()[:1]
+        since = transcript.offsets()[:1]
         with link.channel("attach_terminal", id=terminal_id, since=since, window=TERMINAL_WINDOW) as channel:
             await channel.receive()
             yield since[0], b""
@@ -53,7 +53,7 @@ async def attach(
             try:
                 while (message := await channel.receive()) is not None:
                     _, _, data = transcript.add(message)
-                    yield transcript.ends()[0] - len(data), data
+                    yield transcript.offsets()[0] - len(data), data
             finally:
                 forwarding.cancel()
                 await asyncio.gather(forwarding, return_exceptions=True)

@@ -85,7 +85,7 @@ def test_a_streaming_transcript_tracks_offsets_and_stores_nothing():
     transcript = Transcript.streaming("id", "utf-8", [3, 0])
     event = transcript.event(*transcript.add(PIECE.pack(0, 5) + b"abc"))
     assert (event.data, event.skipped, event.next_offset) == ("abc", 2, 8)
-    assert transcript.ends() == [8, 0] and transcript.outputs[0].omitted == 8
+    assert transcript.offsets() == [8, 0] and transcript.outputs[0].omitted == 8
 
 
 class Item(BaseModel, extra="forbid"):

@@ -41,7 +41,7 @@ class _Member(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from error
 
 
-def survey(folder: str) -> int:
+def total_size(folder: str) -> int:
     """Return the total size of the folder's files, and raise if any is unreadable.
 
     Call this before `pack`, which cannot report the cause of a failure once its stream has begun.

@@ -76,7 +76,7 @@ class Channel:
             self._credit -= len(message) + OVERHEAD
             self.peer.write(DATA, self.number, message)
 
-    def offer(self, message: bytes) -> None:
+    def send_nowait(self, message: bytes) -> None:
         """Send a message if there is credit, and drop it otherwise."""
         if self._credit > 0 and not self._error:
             self._credit -= len(message) + OVERHEAD

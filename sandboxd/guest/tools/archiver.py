@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 
-from ..protocol.tar import BLOCK, pack, survey, unpack
+from ..protocol.tar import BLOCK, pack, total_size, unpack
 
 EXIT_SIGNALS = (signal.SIGTERM, signal.SIGXFSZ)  # the second means that the sandbox is over its `disk_mb`
 
@@ -26,7 +26,7 @@ def main() -> None:
                 os.rmdir(destination)  # or shutil would move the folder into it
             shutil.move(folder, destination)
         else:
-            survey(folder)
+            total_size(folder)
             sys.stdout.buffer.writelines(pack(folder))
     except OSError as error:
         sys.exit(json.dumps([error.errno, error.strerror or str(error), error.filename]))
