@@ -2,7 +2,7 @@
 BIN := .venv/bin
 MARKS := not slow
 ENGINES := overlay2,containerd,podman,rootless
-ENGINE_TESTS := tests/engines tests/lifecycle tests/persistence tests/programs/test_limits.py tests/runtimes/test_contract.py
+ENGINE_TESTS := tests/engines tests/lifecycle tests/guest/test_limits.py tests/service/test_peek.py tests/runtimes/test_contract.py
 # With ENGINE=overlay2, `soak` and `bench` run on that engine. It has no network, so their images are copied to it.
 ON_ENGINE = $(if $(ENGINE),$(BIN)/python -m tests.engines $(1) $(ENGINE))
 BENCH_IMAGE = --image "$$($(BIN)/python -c 'from benchmarks import peers; print(peers.image())')"

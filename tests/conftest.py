@@ -16,8 +16,8 @@ from tests.support.tampering import TamperedDaemon
 
 # Where the invariants of docs/architecture.md are tested. CI runs all of these, slow or not.
 INVARIANTS = (
-    *("lifecycle/", "persistence/", "snapshots/", "stores/", "runtimes/", "cluster/", "promises/", "units/"),
-    *("hostile/test_guests.py", "commands/test_ids.py", "programs/test_set_up.py"),
+    *("lifecycle/", "snapshots/", "db/", "link/", "runtimes/", "cluster/", "promises/"),
+    *("service/snapshots/", "service/commands/test_ids.py", "service/test_peek.py"),
 )
 
 

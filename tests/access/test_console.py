@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.pages.conftest import browser  # noqa: F401
 from tests.support.browser import look_at
+from tests.web.conftest import browser  # noqa: F401
 
 
 @pytest.mark.slow

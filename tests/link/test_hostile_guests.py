@@ -14,7 +14,7 @@ from sandboxd.guest.protocol.changes import CHUNK, pack
 from sandboxd.guest.protocol.output import PIECE
 from sandboxd.guest.protocol.wire import CREDIT, DATA, END, ERROR, HEADER, MAX_MESSAGE, WINDOW
 from tests.fuzz.seeds import put
-from tests.hostile.guest import ScriptedGuest, answer, frame, silence
+from tests.link.guest import ScriptedGuest, answer, frame, silence
 from tests.support import images
 from tests.support.boxes import cycle, fails, run, wait_until_stopped
 from tests.support.daemon import Daemon, wait_for

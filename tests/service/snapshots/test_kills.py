@@ -14,7 +14,7 @@ from sandboxd import Client, ConnectionFailedError
 from tests.support.boxes import cycle
 from tests.support.daemon import wait_for
 
-MORTAL = Path(__file__).parents[1] / "support" / "mortal.py"
+MORTAL = Path(__file__).parents[2] / "support" / "mortal.py"
 SLOW = [("folder-sqlite", name) for name in ("restore", "rollback", "delete", "collect")]
 SLOW += [("s3-postgres", name) for name in ("snapshot", "collect")]
 

@@ -19,7 +19,7 @@ from sandboxd.snapshots.pairing import pair
 from sandboxd.snapshots.records import Manifest
 from sandboxd.snapshots.repository import Repository
 from sandboxd.snapshots.stores import open_store
-from tests.units.test_maintenance import IMAGE, quiet
+from tests.snapshots.maintenance.test_maintenance import IMAGE, quiet
 
 SANDBOXES = 80  # more than one batch
 TOGETHER = 4
