@@ -60,6 +60,10 @@ def _preview_url(url: str) -> str:
     return url
 
 
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Token = Annotated[str, Field(pattern=r"^[ -~]+$"), BeforeValidator(str.strip)]
+SecretKey = Annotated[str, Field(min_length=32), BeforeValidator(str.strip)]
+Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)]
 Rules = Annotated[tuple[Rule, ...], NoDecode, BeforeValidator(_rules)]
 
 
@@ -74,27 +78,21 @@ class Config(BaseSettings):
     """The port to listen on."""
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_host_names)] = ()
     """Host names by which browsers may reach the web console, besides localhost, separated by commas."""
-    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
-        default_factory=data_dir
-    )
+    data_dir: AbsolutePath = Field(default_factory=data_dir)
     """The folder for the token and, by default, the database and the store."""
     database_url: str | None = None
     """The database, as a postgresql:// URL. By default, SQLite in the data folder."""
     store_url: str | None = None
     """Where snapshots are stored: a folder, or s3://bucket/prefix. By default, store/ in the data folder."""
-    token: Annotated[str, Field(pattern=r"^[ -~]+$"), BeforeValidator(str.strip)] | None = Field(
-        default=None, repr=False
-    )
+    token: Token | None = Field(default=None, repr=False)
     """The operator's API token, which may do everything. By default, one is generated at first start."""
-    secret_key: Annotated[str, Field(min_length=32), BeforeValidator(str.strip)] | None = Field(
-        default=None, repr=False
-    )
+    secret_key: SecretKey | None = Field(default=None, repr=False)
     """The key that encrypts secrets: 32 or more random characters. By default, generated at first start."""
     image: str | None = None
     """The image for sandboxes that do not name one. By default, the image that is built at first start."""
     base_image: str = "debian:bookworm-slim"
     """The image that the default image is built on, or `bootstrap` to make it from Debian's packages."""
-    gone_engines: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
+    gone_engines: Words = ()
     """Comma-separated ids of engines that are gone for good, so that their sandboxes wake from snapshots."""
     runtime: Literal["docker", "kubernetes"] = "docker"
     """What runs the sandboxes' containers: docker or kubernetes."""
@@ -108,7 +106,7 @@ class Config(BaseSettings):
     """The lowest level that is logged: debug (a line for each request), info, warning or error."""
     max_running: int = Field(default=200, ge=1)
     """The maximum number of sandboxes that run at once."""
-    allowed_images: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
+    allowed_images: Words = ()
     """Comma-separated patterns, such as debian:*, for the images allowed besides the default. Unset: all."""
     max_cpus: float | None = Field(default=None, ge=0.05, le=1024)
     """The highest value allowed for a sandbox's `cpus`."""

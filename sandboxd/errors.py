@@ -106,8 +106,8 @@ def from_problem(
 ) -> SandboxdError:
     """Build the error that a problem document, the API's error reply, describes."""
     kind = _BY_STATUS.get(status, ServerError if status >= 500 else InvalidRequestError)
-    error = (CommandInterruptedError if code == "interrupted" else kind)(
-        code, detail, retry_after=retry_after, errno=errno
-    )
+    if code == "interrupted":
+        kind = CommandInterruptedError
+    error = kind(code, detail, retry_after=retry_after, errno=errno)
     error.status = status
     return error

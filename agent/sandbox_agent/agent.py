@@ -152,9 +152,8 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
             id = uuid.uuid4().hex[:16] if id is None else id
             log = await stack.enter_async_context(Log.open(definition.database, id, context.sandbox.name))
             if prompt is None and not log.conversation.turns:
-                raise ConversationNotFoundError(
-                    f"There is no conversation {id!r} to go on with. Give a task."
-                )
+                message = f"There is no conversation {id!r} to go on with. Give a task."
+                raise ConversationNotFoundError(message)
             stack.enter_context(calling_as(log.conversation.caller_name))
             daemon = await stack.enter_async_context(AsyncClient.of(context.sandbox))
             callbacks = Callbacks(arguments.get("on_event"))

@@ -25,7 +25,8 @@ _loop_lock = threading.Lock()
 def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
     """Return this process's event loop for blocking calls, which runs in a thread of its own.
 
-    The loop is never closed, because a client's connections are tied to their loop.
+    `pid` is only the cache's key, so that a forked process gets a new loop. The loop is never closed, because
+    a client's connections are tied to their loop.
     """
     loop = asyncio.new_event_loop()
 

@@ -5,6 +5,8 @@ import re
 
 from pydantic import ValidationError
 
+from sandboxd.models.base import NAME_REGEX, NAME_RULE
+
 
 class AgentError(Exception):
     """A run cannot start, and the message says what to do. A run that has started ends with a status."""
@@ -51,11 +53,8 @@ class Stop(Exception):
 
 
 def check_name(name: str, what: str) -> None:
-    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_@][A-Za-z0-9._@-]{0,127}", name)):
-        raise AgentError(
-            f"{name!r:.200} is not a {what}. "
-            "Use 1 to 128 of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash."
-        )
+    if not (isinstance(name, str) and re.fullmatch(NAME_REGEX, name)):
+        raise AgentError(f"{name!r:.200} is not a {what}. Use {NAME_RULE}.")
 
 
 def check_text(text: str, what: str) -> None:

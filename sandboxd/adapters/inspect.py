@@ -191,9 +191,8 @@ def _load_settings(config: Config) -> dict[str, Any]:
             return settings
     elif isinstance(config, str) and not Path(config).is_file():
         return {"image": config}
-    raise ValueError(
-        f"sandboxd's config is an image's name or a YAML file of settings. {config!r} is neither."
-    )
+    detail = f"sandboxd's config is an image's name or a YAML file of settings. {config!r} is neither."
+    raise ValueError(detail)
 
 
 async def _sandbox_names(client: AsyncClient, run_id: str | None) -> list[str]:

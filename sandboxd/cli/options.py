@@ -17,6 +17,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 User = Annotated[
     str | None, typer.Option("--user", "-u", metavar="USER", help="Act as this user, not the default.")
 ]
+Cwd = Annotated[str | None, typer.Option(metavar="DIR", help="Run in this directory.")]
 Env = Annotated[
     list[str] | None, typer.Option("--env", "-e", metavar="KEY=VALUE", help="Set a variable. Repeatable.")
 ]

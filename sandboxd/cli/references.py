@@ -15,12 +15,8 @@ from .output.format import format_time
 REFERENCE_FORMS = "an id, a sandbox's name for its head, or NAME:LABEL"
 MAX_CHOICES_SHOWN = 5
 
-Reference = Annotated[
-    str,
-    typer.Argument(
-        metavar="SNAPSHOT", help=f"The snapshot: {REFERENCE_FORMS}.", autocompletion=sandbox_names
-    ),
-]
+_HELP = f"The snapshot: {REFERENCE_FORMS}."
+Reference = Annotated[str, typer.Argument(metavar="SNAPSHOT", help=_HELP, autocompletion=sandbox_names)]
 
 
 def open_snapshot(reference: str) -> Snapshot:

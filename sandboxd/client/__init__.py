@@ -4,23 +4,14 @@ Each API method is written once, mostly in `resources/`, and only describes its 
 `methods.py` runs that description, blocking or awaited, through `transport.py`.
 """
 
-from .callers import calling_as
-from .clients import AsyncClient, Client, IgnoredSettingsWarning
-from .discovery import data_dir
-from .sandbox import AsyncSandbox, Sandbox
-from .snapshot import AsyncSnapshot, Snapshot
-from .terminal import AsyncTerminal, Terminal
-
-__all__ = [
-    "AsyncClient",
-    "AsyncSandbox",
-    "AsyncSnapshot",
-    "AsyncTerminal",
-    "Client",
-    "IgnoredSettingsWarning",
-    "Sandbox",
-    "Snapshot",
-    "Terminal",
-    "calling_as",
-    "data_dir",
-]
+from .callers import calling_as as calling_as
+from .clients import AsyncClient as AsyncClient
+from .clients import Client as Client
+from .clients import IgnoredSettingsWarning as IgnoredSettingsWarning
+from .discovery import data_dir as data_dir
+from .sandbox import AsyncSandbox as AsyncSandbox
+from .sandbox import Sandbox as Sandbox
+from .snapshot import AsyncSnapshot as AsyncSnapshot
+from .snapshot import Snapshot as Snapshot
+from .terminal import AsyncTerminal as AsyncTerminal
+from .terminal import Terminal as Terminal

@@ -160,9 +160,8 @@ class AsyncClient(_ClientMethods, AsyncRunner):
 def _open_sandbox(name: str, create: bool, wake: bool, settings: SettingArguments) -> Call[httpx2.Response]:
     path = f"/sandboxes/{check_name(name)}"
     if settings and not create:
-        raise InvalidRequestError(
-            "invalid_request", "Settings apply at creation. To change them, use update()."
-        )
+        detail = "Settings apply at creation. To change them, use update()."
+        raise InvalidRequestError("invalid_request", detail)
     request = json_request("PUT", path, settings, params={"wake": wake}) if create else Request("GET", path)
     return Call(request, lambda response: response)
 

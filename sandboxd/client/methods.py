@@ -197,9 +197,8 @@ def as_content(data: Data) -> Content:
     if isinstance(data, str):
         return data.encode()
     if isinstance(data, io.TextIOBase | os.PathLike):
-        raise InvalidRequestError(
-            "invalid_request", 'To send a file, open it in binary mode: open(path, "rb").'
-        )
+        detail = 'To send a file, open it in binary mode: open(path, "rb").'
+        raise InvalidRequestError("invalid_request", detail)
     if isinstance(data, bytearray | memoryview):
         return bytes(data)
     if read := getattr(data, "read1", None) or getattr(data, "read", None):

@@ -80,17 +80,17 @@ class _Transport:
             "headers": {"authorization": f"Bearer {token}", "accept-encoding": "identity"},
             "timeout": httpx2.Timeout(None, connect=10),  # a command's own timeout is the only one
             "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32),
-            "trust_env": not self.is_local,  # no HTTP proxy for loopback: it would reach its own
+            "trust_env": not self.is_local,  # a proxy would connect to its own loopback, not ours
         }
         if self.is_local and self.url.startswith("http:"):  # no TLS, so skip up to 70 ms of loading CAs
             self._options["verify"] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     def _build(self, http: httpx2.Client | httpx2.AsyncClient, request: Request) -> httpx2.Request:
-        params = {key: value for key, value in request.params.items() if value is not None}
+        params = {key: value for key, value in request.params.items() if value is not None} or None
         url = f"{self.url}/v1{request.path}"
         headers = request.headers | ({"sandboxd-caller": caller} if (caller := callers.current.get()) else {})
         return http.build_request(
-            request.method, url, params=params or None, content=request.content, headers=headers
+            request.method, url, params=params, content=request.content, headers=headers
         )
 
     def _retry_delay(self, request: Request, error: SandboxdError, attempt: int) -> float:

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 
 from ..config import Config
 from . import containers, folders, service, storage
-from .findings import Finding
-
-__all__ = ["Finding", "examine"]
+from .findings import Finding as Finding
 
 
 def examine(config: Config) -> Iterator[Finding]:

@@ -25,11 +25,10 @@ def check_data_folder(folder: Path) -> Finding:
 
 def check_disk(folders: list[Path | None], min_free_mb: int) -> Finding:
     """Check the free space on the fullest of the disks that hold these folders."""
-    free_space = [
-        (free >> 20, folder)
-        for folder in folders
-        if folder and (free := free_bytes(_nearest_existing(folder))) is not None
-    ]
+    free_space = []
+    for folder in folders:
+        if folder and (free := free_bytes(_nearest_existing(folder))) is not None:
+            free_space.append((free >> 20, folder))
     if not free_space:
         return Finding("disk", "skipped", "No folder's disk could be measured.")
     free_mb, folder = min(free_space, key=lambda pair: pair[0])

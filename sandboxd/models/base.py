@@ -47,12 +47,12 @@ def _known_or_newer(value: object, check: ValidatorFunctionWrapHandler, info: Va
 Open = Annotated[T, WrapValidator(_known_or_newer)]
 """Marks a Literal to which a newer daemon may add values. The client accepts unknown ones in replies."""
 
-_NAME = r"[A-Za-z0-9_@][A-Za-z0-9._@-]{0,127}"
+NAME_REGEX = r"[A-Za-z0-9_@][A-Za-z0-9._@-]{0,127}"
 
 
 def check_name(name: str, what: str = "sandbox name") -> str:
     """Return `name` if it is valid, or raise `invalid_name`. `what` says what kind of name it is."""
-    if not re.fullmatch(_NAME, name):
+    if not re.fullmatch(NAME_REGEX, name):
         raise InvalidRequestError("invalid_name", f"{name[:200]!r} is not a {what}. Use {NAME_RULE}.")
     return name
 
@@ -69,7 +69,7 @@ def _check_env_size(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-Name = Annotated[str, matching(_NAME, NAME_RULE)]
+Name = Annotated[str, matching(NAME_REGEX, NAME_RULE)]
 Text = Annotated[str, matching(r"[^\x00\ud800-\udfff]*", "Unicode text without NUL characters")]
 Argument = Annotated[Text, Field(max_length=MAX_ARGUMENT)]
 Path = Annotated[Text, Field(min_length=1, max_length=4096)]

@@ -10,6 +10,9 @@ from .destinations import Rule, host_name, join_port, split_port
 
 NetworkMode = Literal["public", "allowlist", "none", "direct"]
 Port = Annotated[int, Field(ge=1, le=65535)]
+RuleText = Annotated[str, AfterValidator(lambda text: Rule.parse(text).text)]
+HeaderName = Annotated[str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}", "a header's name")]
+HeaderValue = Annotated[str, matching(r"[ -~]{1,16384}", "one line of ASCII text")]
 
 FRAMING = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "expect", "te", "trailer")
 
@@ -22,9 +25,7 @@ class Network(Request):
 
     `direct` gives an ordinary container network with no proxy, if the operator allows that.
     """
-    allow: Annotated[
-        list[Annotated[str, AfterValidator(lambda text: Rule.parse(text).text)]], Field(max_length=1000)
-    ] = []
+    allow: Annotated[list[RuleText], Field(max_length=1000)] = []
     """Domains, wildcards such as *.example.com, and CIDRs, each with an optional port.
 
     Giving any implies the mode `allowlist`.
@@ -72,13 +73,10 @@ class Secret(Request):
 
     domain: Annotated[str, AfterValidator(_domain)]
     """One host, such as api.example.com, with a port unless that is 443."""
-    header: Annotated[
-        str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}", "a header's name"), AfterValidator(_header)
-    ] = "Authorization"
-    value: (
-        Annotated[str, matching(r"[ -~]{1,16384}", "one line of ASCII text"), BeforeValidator(_trimmed)]
-        | None
-    ) = Field(default=None, exclude=True, repr=False, json_schema_extra={"writeOnly": True})
+    header: Annotated[HeaderName, AfterValidator(_header)] = "Authorization"
+    value: Annotated[HeaderValue, BeforeValidator(_trimmed)] | None = Field(
+        default=None, exclude=True, repr=False, json_schema_extra={"writeOnly": True}
+    )
     """The header's whole value, such as `Bearer ...`. Never returned. Omit it to keep the current value."""
 
     @property

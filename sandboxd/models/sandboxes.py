@@ -12,6 +12,8 @@ from .programs import Script, ServiceArguments, Services, Source, SourceArgument
 State = Literal["starting", "running", "stopping", "stopped"]
 Origin = Literal["created", "restarted", "restored"]
 Age = Annotated[float, Field(ge=0, le=100 * YEAR)]
+_IMAGE_RULE = "an image's name, such as debian:12"
+ImageName = Annotated[str, matching(r"(?a)(?!.*\.\.)\w[\w.:/@\[\]-]{0,511}", _IMAGE_RULE)]
 
 
 class Retention(Request):
@@ -54,12 +56,7 @@ class Changes(Request):
 class Settings(Changes):
     """All settings of a sandbox, including those that can be given only at creation."""
 
-    image: (
-        Annotated[
-            str, matching(r"(?a)(?!.*\.\.)\w[\w.:/@\[\]-]{0,511}", "an image's name, such as debian:12")
-        ]
-        | None
-    ) = None
+    image: ImageName | None = None
     """The name of any Linux container image. Null for the daemon's default image."""
     persistent: bool = True
     """If false, the sandbox is deleted when it stops."""

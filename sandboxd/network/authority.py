@@ -59,9 +59,8 @@ class Authority:
     ) -> x509.CertificateBuilder:
         """Start a certificate for `subject` and its `key`, issued by this authority."""
         now, public = datetime.now(UTC), key.public_key()
-        builder = x509.CertificateBuilder(
-            NAME, subject, public, x509.random_serial_number(), now - BACKDATED, now + lifetime
-        )
+        serial = x509.random_serial_number()
+        builder = x509.CertificateBuilder(NAME, subject, public, serial, now - BACKDATED, now + lifetime)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
         return builder.add_extension(issuer, critical=False)

@@ -89,9 +89,8 @@ class Dialer:
         """Start TLS as a client on `stream`, and verify the server's certificate for `host`."""
         try:
             async with asyncio.timeout(3 * CONNECT_SECONDS):
-                return await TLSStream.wrap(
-                    stream, hostname=host, ssl_context=self._tls_context, standard_compatible=False
-                )
+                tls = self._tls_context
+                return await TLSStream.wrap(stream, hostname=host, ssl_context=tls, standard_compatible=False)
         except ssl.SSLCertVerificationError as error:
             advice = "An operator can add its authority with SANDBOXD_EGRESS_CA_FILE"
             raise Unreachable(f"its certificate is not trusted ({error.verify_message}). {advice}") from error

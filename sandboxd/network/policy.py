@@ -59,9 +59,8 @@ class Policy:
             if exception.matches_name(*destination) or exception.matches_address(address, target.port):
                 return f"{rule}, and SANDBOXD_EGRESS_ALLOW_PRIVATE has {exception.text}"
         article = "the" if kind == "daemon's own" else "a"
-        raise Refused(
-            f"{address} is {article} {kind} address, and SANDBOXD_EGRESS_ALLOW_PRIVATE does not list it"
-        )
+        problem = f"{address} is {article} {kind} address"
+        raise Refused(f"{problem}, and SANDBOXD_EGRESS_ALLOW_PRIVATE does not list it")
 
     def _sandbox_rule(self, destination: Destination, target: Target | None) -> str:
         """Check the sandbox's own setting: describe the rule that allows the connection, or raise Refused."""

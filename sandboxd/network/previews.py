@@ -47,13 +47,9 @@ class Previews:
 
     def revoke(self, sandbox_id: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         """Cut off the visitors of each port that was closed, made private, or given a new key."""
-        closed = {
-            PreviewOrigin(sandbox_id, int(port))
-            for port in before
-            if not still_admits(before[port], now.get(port))
-        }
+        closed = {int(port) for port in before if not still_admits(before[port], now.get(port))}
         for channel, visited in self._visits.items():
-            if visited in closed:
+            if visited.sandbox_id == sandbox_id and visited.port in closed:
                 channel.fail(Refusal("port_closed", "The preview was closed, or made private."))
 
     def origin_of(self, host: str) -> PreviewOrigin | None:

@@ -46,11 +46,8 @@ class Http:
     async def refuse(self, status: int, text: str) -> None:
         """Send an error response. The text is in the status line too, since most programs show only that."""
         line = f"sandboxd: {text}".encode("ascii", "backslashreplace")
-        headers = [
-            ("content-type", "text/plain"),
-            ("content-length", str(len(line) + 1)),
-            ("connection", "close"),
-        ]
+        length = str(len(line) + 1)
+        headers = [("content-type", "text/plain"), ("content-length", length), ("connection", "close")]
         reason = f"{HTTPStatus(status).phrase} (".encode() + b" ".join(line.split())[:500] + b")"
         await self.send(h11.Response(status_code=status, headers=headers, reason=reason))
         with suppress(h11.LocalProtocolError):  # the answer to HEAD has no body

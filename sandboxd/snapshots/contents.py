@@ -11,9 +11,8 @@ from .trees import Entry, Trees
 READ_AHEAD = 8 << 20
 RECORD_COST = 512  # bytes that a record adds to its batch, besides its chunk
 
-Step = tuple[
-    list[Any], str | None, int
-]  # a record, the id of its chunk if any, and that chunk's maximum size
+Step = tuple[list[Any], str | None, int]
+"""A record, the id of its chunk if it has one, and that chunk's maximum size."""
 
 
 def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:

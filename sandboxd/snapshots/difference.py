@@ -33,17 +33,12 @@ def differences(
     """
 
     def children(parent: Difference) -> Iterator[Difference]:
-        differing = (
-            Difference(f"{parent.path}/{name}", before, after)
-            for name, before, after in _paired(
-                trees.iter_children(parent.old), trees.iter_children(parent.new)
-            )
-            if before != after and not skip(f"{parent.path}/{name}")
-        )
-        while batch := list(islice(differing, BATCH)):
-            trees.prefetch(
-                side for item in batch if item.new or into_removed for side in (item.old, item.new)
-            )
+        pairs = _paired(trees.iter_children(parent.old), trees.iter_children(parent.new))
+        changed = (Difference(f"{parent.path}/{name}", old, new) for name, old, new in pairs if old != new)
+        wanted = (item for item in changed if not skip(item.path))
+        while batch := list(islice(wanted, BATCH)):
+            to_enter = [item for item in batch if item.new or into_removed]
+            trees.prefetch(side for item in to_enter for side in (item.old, item.new))
             yield from batch
 
     stack = [iter([Difference(path, old, new)])] if old != new else []

@@ -46,7 +46,7 @@ class Intake:
         self._trees = Trees(repository)
         self._base = base
         self._edits = Edits()
-        self._held = 0
+        self._metadata_bytes = 0
         self._file: tuple[str, Entry] | None = None  # the file whose chunks are arriving
         self._chunks: list[tuple[int, str]] = []
         self._links: dict[str, Entry] = {}
@@ -59,14 +59,14 @@ class Intake:
                     self._add_chunk(record[1], data)
                     continue
                 self._end_file()
-                self._held += len(repr(record))
+                self._metadata_bytes += len(repr(record))
                 if record[0] == "gone":
                     self._edits.remove(_checked_path(record[1]))
                 elif record[0] == "put":
                     self._put(_checked_path(record[1]), _checked_attributes(Attributes(*record[2:])))
                 else:
                     raise ValueError("a record is of an unknown kind")
-                if self._edits.count > MAX_CHANGES or self._held > MAX_METADATA:
+                if self._edits.count > MAX_CHANGES or self._metadata_bytes > MAX_METADATA:
                     detail = f"{self._edits.count:,} changed paths are too many for a snapshot. Delete some."
                     raise TooLargeError("too_many_files", detail)
 

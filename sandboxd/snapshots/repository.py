@@ -176,9 +176,8 @@ class Repository:
             data = self.cache.get(pack, start, length)
         else:
             data = self.store.get(packs.key(pack), start, length)
-        blobs = {
-            place.id: packs.decompress(packs.frame(data or b"", place, start), place.id) for place in run
-        }
+        frames = {place.id: packs.frame(data or b"", place, start) for place in run}
+        blobs = {blob_id: packs.decompress(frame, blob_id) for blob_id, frame in frames.items()}
         return {blob_id: blob for blob_id, blob in blobs.items() if blob is not None}
 
     def _damage(self, places: set[BlobLocation]) -> DamageError:

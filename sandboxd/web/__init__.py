@@ -1,6 +1,5 @@
 """The sign-in and the static files that our two web pages, the console and the chat, share."""
 
-from .auth import BrowserAuth, bearer
-from .pages import add_pages
-
-__all__ = ["BrowserAuth", "add_pages", "bearer"]
+from .auth import BrowserAuth as BrowserAuth
+from .auth import bearer as bearer
+from .pages import add_pages as add_pages

@@ -54,9 +54,8 @@ class ChatRequest(BaseModel):
         text = "\n\n".join(part.text for part in last.parts if part.type == "text")
         check_text(text, "message")
         if len(text) > MAX_PROMPT:
-            raise _invalid(
-                f"The message has over {MAX_PROMPT:,} characters. Put it in a file in the sandbox."
-            )
+            detail = f"The message has over {MAX_PROMPT:,} characters. Put it in a file in the sandbox."
+            raise _invalid(detail)
         return text
 
     def approvals(self) -> dict[str, bool | Deny]:

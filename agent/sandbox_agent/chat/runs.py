@@ -1,4 +1,4 @@
-"""The runs in progress. They continue when a client disconnects, and any client can follow one."""
+"""Holds the runs in progress. They continue when a client disconnects, and any client can follow one."""
 
 import asyncio
 import logging

@@ -1,14 +1,12 @@
 """The `sandbox-agent` command."""
 
 import signal
+import sys
 
 from .app import app
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _exit)
+    # Exit by an exception, so that the run kills its commands.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app()
-
-
-def _exit(number: int, frame: object) -> None:
-    raise SystemExit(128 + number)  # unwinds, so that the run kills its commands

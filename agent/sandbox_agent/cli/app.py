@@ -227,9 +227,8 @@ def _choose_conversation(agent: Agent, name: str, conversation: str | None, late
             raise AgentError("Give --conversation or --continue, not both.")
         with suppress(ConversationNotFoundError):
             if (owner := agent.conversations.get(conversation).sandbox) != name:
-                raise AgentError(
-                    f"Conversation {conversation!r} belongs to the sandbox {owner!r}, not {name!r}."
-                )
+                message = f"Conversation {conversation!r} belongs to the sandbox {owner!r}, not {name!r}."
+                raise AgentError(message)
     elif latest:
         if not (infos := agent.conversations.list(sandbox=name, limit=1)):
             raise AgentError(f"The sandbox {name!r} has no conversation to continue.")

@@ -14,7 +14,7 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 
 
 def _render(text: str) -> Markdown:
-    markdown = Markdown("", hyperlinks=False, code_theme="ansi_dark")  # a link shows where it leads
+    markdown = Markdown("", hyperlinks=False, code_theme="ansi_dark")  # so that a link's URL is printed
     markdown.parsed = _PARSER.parse(text)  # Rich's own parser would drop <anything> as HTML
     return markdown
 
@@ -51,7 +51,7 @@ class MarkdownStream:
             yield Segment.line()
 
     def _print_finished(self) -> None:
-        *lines, _ = self._unfinished.split("\n")  # half a line may yet turn out to belong to the block before
+        *lines, _ = self._unfinished.split("\n")  # a partial last line may still join the previous block
         starts = [token.map[0] for token in _PARSER.parse("\n".join(lines)) if token.level == 0 and token.map]
         if len(starts) > 1:
             done = "\n".join(lines[: starts[-1]]) + "\n"

@@ -118,6 +118,5 @@ def _parse_price(text: str) -> Price:
     try:
         return Price(*map(float, text.replace("$", "").split(",", 3)))
     except (ValueError, TypeError):
-        raise AgentError(
-            f"--price takes two to four numbers, such as 2,10 or 2,10,0.1,2.5, not {text!r}."
-        ) from None
+        message = f"--price takes two to four numbers, such as 2,10 or 2,10,0.1,2.5, not {text!r}."
+        raise AgentError(message) from None

@@ -113,9 +113,8 @@ class Database:
         try:
             yield
         except CommandError as error:
-            raise StorageError(
-                f"{self._engine.url} was written by a newer version. Upgrade this one."
-            ) from error
+            message = f"{self._engine.url} was written by a newer version. Upgrade this one."
+            raise StorageError(message) from error
         except (exc.DBAPIError, OSError) as error:
             cause = str(getattr(error, "orig", error)).splitlines()[0]
             raise StorageError(f"Cannot keep conversations in {self._engine.url}: {cause}") from error

@@ -21,10 +21,6 @@ from .entries import ENTRY, Entry
 
 T = TypeVar("T")
 
-_UPDATE = update(tables.conversations)
-_INSERT = insert(tables.entries)
-_DELETE = delete(tables.entries)
-
 
 class Log:
     """A conversation that is locked and open for writing."""
@@ -87,9 +83,8 @@ class Log:
             except ConversationNotFoundError:
                 sandbox, self.conversation = self._sandbox, Conversation(id, uuid.uuid4().hex, [])
         if sandbox != self._sandbox:
-            raise AgentError(
-                f"Conversation {id!r} belongs to the sandbox {sandbox!r}, not {self._sandbox!r}."
-            )
+            message = f"Conversation {id!r} belongs to the sandbox {sandbox!r}, not {self._sandbox!r}."
+            raise AgentError(message)
         self._stored_count = len(self.conversation.entries)
 
     def _write(self, conversation: Conversation, start: int, end: int, summary: dict[str, Any]) -> None:
@@ -104,14 +99,16 @@ class Log:
         ]
         with self._database.transaction() as db:
             if self._stored_count:
-                db.execute(_UPDATE.where(tables.conversations.c.id == id), changes)
+                db.execute(update(tables.conversations).where(tables.conversations.c.id == id), changes)
             else:
                 first = {"id": id, "key": conversation.key, "parent": self._parent, "sandbox": self._sandbox}
                 db.execute(insert(tables.conversations), first | {"created_at": now} | changes)
             if start < self._stored_count:
                 columns = tables.entries.c
-                db.execute(_DELETE.where(columns.conversation == id, columns.position >= start))
-            db.execute(_INSERT, rows)
+                db.execute(
+                    delete(tables.entries).where(columns.conversation == id, columns.position >= start)
+                )
+            db.execute(insert(tables.entries), rows)
         self._stored_count = end
 
 

@@ -43,7 +43,7 @@ class Model:
             raise NoPriceError(name)
 
     async def reply(self, request: dict[str, Any], emit: Emit) -> tuple[Message, Usage]:
-        """Send a request, emit the reply as it streams, and return it. Raises Stop when retrying is no use.
+        """Send a request, emit the reply as it streams, and return it. Raises Stop if no retry can help.
 
         The SDK itself tries a request three times, and never retries a stream that has begun. All further
         retries are made here.

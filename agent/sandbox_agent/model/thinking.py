@@ -26,7 +26,7 @@ class Filtered(NamedTuple):
     basis: str
     """The basis of the reply to these messages."""
     dropped: list[str]
-    """The signatures of the blocks that were removed and had not been dropped for good already."""
+    """The signatures of the removed blocks, except those that an earlier reply has recorded as dropped."""
 
 
 class _Cached(NamedTuple):

@@ -9,8 +9,6 @@ from ..errors import AgentError
 from ..history.conversation import passages, text_of
 from ..history.entries import Json
 
-FREE_KEYS = "the API fills only objects with fixed keys, so use a list instead of a dict"
-
 
 class OutputParser:
     """Holds the `format` that a request asks for, which is None for plain text, and parses the answer."""
@@ -24,7 +22,9 @@ class OutputParser:
             self._adapter = TypeAdapter(output_type)
             schema = self._adapter.json_schema()
             if _has_free_keys(schema):
-                raise ValueError(FREE_KEYS)
+                raise ValueError(
+                    "the API fills only objects with fixed keys, so use a list instead of a dict"
+                )
             self.format = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
         except (PydanticUserError, ValueError) as error:
             cause = str(error).splitlines()[0]

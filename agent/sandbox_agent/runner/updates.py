@@ -12,7 +12,7 @@ REPLACED = "The sandbox was deleted and made anew since your last command. Its e
 
 
 def update_tools(run: Run) -> None:
-    """Store the run's tool definitions, if the thread is new or the stored definitions will not do.
+    """Store the run's tool definitions, if the thread is new or the stored definitions are outdated.
 
     New definitions invalidate the prompt cache and all thinking so far. So the stored ones stay if only a
     description differs, or if a tool is gone whose calls we can refuse. We cannot refuse the calls of a tool

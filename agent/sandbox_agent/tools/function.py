@@ -78,9 +78,8 @@ class _FunctionTool(Tool[Any]):
         self._idempotent = idempotent
         self._injected: dict[str, type] = {}
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
-            raise AgentError(
-                f"{self.name!r} is not a tool's name. Give a `name` of 1 to 64 of A-Z a-z 0-9 _ -."
-            )
+            message = f"{self.name!r} is not a tool's name. Give a `name` of 1 to 64 of A-Z a-z 0-9 _ -."
+            raise AgentError(message)
         if not (description := description or inspect.getdoc(function)):
             raise AgentError(f"The tool {self.name} needs a docstring, which tells the model what it does.")
         try:

@@ -99,6 +99,7 @@ class Task(Tool[ContextT_contra]):
         """Open the subagent's conversation and yield its run, which shares the parent's budget and hooks."""
         parent = invocation.run
         tools = {name: tool for name, tool in parent.definition.tools.items() if not isinstance(tool, Task)}
+        definition = replace(parent.definition, tools=tools)
         async with AsyncExitStack() as stack:
             log = await stack.enter_async_context(_open_log(invocation))
             sandbox, context = parent.sandbox, replace(parent.context, shell=None)
@@ -115,9 +116,7 @@ class Task(Tool[ContextT_contra]):
                     context = replace(context, sandbox=handle)
             yield replace(
                 parent,
-                definition=replace(
-                    parent.definition, tools=tools, output=OutputParser(), prepare_step=None, undo_window=None
-                ),
+                definition=replace(definition, output=OutputParser(), prepare_step=None, undo_window=None),
                 instructions=f"{parent.instructions}\n\n{SUBAGENT_INSTRUCTIONS}",
                 model_name=self.model or parent.model_name,
                 context=context,
@@ -145,7 +144,7 @@ async def _create_fork(invocation: Invocation) -> None:
     try:
         await run.sandbox.fork(_fork_name(invocation), labels={forks.LABEL: run.root_id})
     except ConflictError as error:
-        if error.code != "name_taken":  # an earlier run of this call has made the fork
+        if error.code != "name_taken":  # a taken name means that an earlier run of this call made the fork
             raise
 
 

@@ -1,5 +1,3 @@
 """An MCP server that gives its client one named sandbox."""
 
-from .server import serve
-
-__all__ = ["serve"]
+from .server import serve as serve

@@ -75,8 +75,7 @@ def _format_page(data: bytes, start_line: int, max_lines: int) -> str:
     next_line = start_line + max(len(lines), 1)
     if not lines:
         text = codecs.getincrementaldecoder("utf-8")("replace").decode(rest)  # without half a character
-        return join_lines(
-            text, f"[This line is cut at {MAX_PAGE} bytes. The next is start_line={next_line}.]"
-        )
+        note = f"[This line is cut at {MAX_PAGE} bytes. The next is start_line={next_line}.]"
+        return join_lines(text, note)
     text = b"\n".join(lines).decode(errors="replace")
     return f"{text}\n[The file goes on at start_line={next_line}.]"

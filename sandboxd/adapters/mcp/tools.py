@@ -21,6 +21,7 @@ MAX_TIMEOUT = 24 * 3600
 MAX_LISTED_SNAPSHOTS = 50
 PROGRESS_INTERVAL = 2
 
+Timeout = Annotated[float, Field(gt=0, le=MAX_TIMEOUT, description="The time limit in seconds.")]
 FilePath = Annotated[
     str,
     Field(description="The file's path. Prefer an absolute one: a relative path ignores any earlier `cd`."),
@@ -42,9 +43,7 @@ class Tools:
         self,
         command: Annotated[str, Field(min_length=1, description="The bash script to run.")],
         context: Context,
-        timeout: Annotated[
-            float, Field(gt=0, le=MAX_TIMEOUT, description="The time limit in seconds.")
-        ] = 300,
+        timeout: Timeout = 300,
     ) -> CallToolResult:
         """Run a command with bash in the sandbox, and get its output and exit code.
 
@@ -133,10 +132,10 @@ class Tools:
     async def expose(self, port: Annotated[int, Field(ge=1, le=65535)]) -> str:
         """Get a private link that lets the user's browser reach a web server on a port in the sandbox."""
         async with self._sandbox() as box:
-            existing = [
-                preview for preview in await box.ports() if preview.port == port
-            ]  # leave it public if it is
-            return (existing[0] if existing else await box.expose(port)).link
+            for preview in await box.ports():
+                if preview.port == port:  # exposing it again would make a public port private
+                    return preview.link
+            return (await box.expose(port)).link
 
     async def close(self) -> None:
         """Kill the commands that still run."""

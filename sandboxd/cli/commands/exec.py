@@ -19,7 +19,7 @@ from ...client.resources.commands import ExecOptions
 from ...errors import ConnectionFailedError, SandboxdError
 from ...models import ExitEvent, OutputEvent, StartEvent
 from ..errors import SANDBOXD_FAILED, exit_on_error, report_error
-from ..options import Env, Name, User, parse_pairs, parse_seconds
+from ..options import Cwd, Env, Name, User, parse_pairs, parse_seconds
 from ..output.format import print_json, print_notices, write_event
 from ..output.stdio import STDIN, has_stdin, print_line, print_message, read_stdin
 
@@ -54,7 +54,7 @@ def execute(
         ),
     ],
     user: User = None,
-    cwd: Annotated[str | None, typer.Option(metavar="DIR", help="Run in this directory.")] = None,
+    cwd: Cwd = None,
     env: Env = None,
     shell: Annotated[
         str | None,
@@ -187,7 +187,7 @@ class _Forwarder:
 
     def _send_input(self) -> int:
         """Send all of stdin to the command, and return the number of bytes sent."""
-        offset = 0  # a repeat with the same --id joins the command, and offsets stop it from resending input
+        offset = 0  # with offsets, a rerun with the same --id cannot deliver the same input twice
         try:
             for part in read_stdin():
                 self._box.write_stdin(self._id, part, offset=offset)

@@ -14,7 +14,7 @@ from ...client import Client, Sandbox
 from ...client.folders import track_progress
 from ...errors import InvalidRequestError, NotFoundError
 from ..options import Json, User, command_group
-from ..output.format import entry_name, file_columns, print_json, print_table
+from ..output.format import print_files, print_json, print_table
 from ..output.progress import show_transfer_progress
 from ..output.stdio import BLOCK, STDOUT, read_stdin, write_download
 
@@ -49,10 +49,7 @@ def list_files(place: RemoteArgument, user: User = None, as_json: Json = False) 
     box, path = _open(place)
     entry = box.stat(path, follow=True, user=user)
     entries = list(box.list_files(path, user=user)) if entry.type == "directory" else [entry]
-    if as_json:
-        return print_json(entries)
-    rows = [(*file_columns(entry), entry.modified_at, entry_name(entry)) for entry in entries]
-    return print_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
+    return print_json(entries) if as_json else print_files(entries)
 
 
 @app.command("stat")
@@ -118,9 +115,8 @@ def copy(
         case (None, RemotePath()) | (RemotePath(), None):
             raise typer.BadParameter("it applies only to uploads of one file.", param_hint="--mode")
         case _:
-            raise typer.BadParameter(
-                "exactly one side must be NAME:PATH. Start a local path that has a colon with ./"
-            )
+            detail = "exactly one side must be NAME:PATH. Start a local path that has a colon with ./"
+            raise typer.BadParameter(detail)
 
 
 def _parse_mode(mode: str | None) -> int | None:

@@ -258,7 +258,6 @@ def stop(
     names: Names, evict: Annotated[bool, typer.Option("--evict", help="Also remove the container.")] = False
 ) -> None:
     """Snapshot and stop sandboxes. Any use wakes them again."""
-
     client = Client()
 
     def stop_one(name: str) -> None:

@@ -112,15 +112,11 @@ def load_config(**flags: Any) -> Config:
     try:
         return Config(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
-        # Never quote the value, which may be a token or contain a password.
-        problems = [
-            (str(problem["loc"][0]), problem["msg"].removeprefix("Value error, "))
-            for problem in error.errors()
-        ]
-        detail = " ".join(
-            f"Invalid {_flag(name)} or {_variable(name)}: {reason}." for name, reason in problems
-        )
-        raise InvalidRequestError("invalid_config", detail) from None
+        problems = []
+        for problem in error.errors():  # never quote the value, which may be a token or contain a password
+            name, reason = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+            problems.append(f"Invalid {_flag(name)} or {_variable(name)}: {reason}.")
+        raise InvalidRequestError("invalid_config", " ".join(problems)) from None
 
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
@@ -186,7 +182,6 @@ def _program_path() -> str:
     return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "sandboxd"])
 
 
-serve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [_parameter(name, field) for name, field in Config.model_fields.items()]
-)
+_PARAMETERS = [_parameter(name, field) for name, field in Config.model_fields.items()]
+serve.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]
 app.command()(serve)

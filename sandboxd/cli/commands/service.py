@@ -6,7 +6,7 @@ import typer
 
 from ...client import Client, Sandbox
 from ...errors import NotFoundError
-from ..options import Env, Json, Name, User, command_group, parse_pairs
+from ..options import Cwd, Env, Json, Name, User, command_group, parse_pairs
 from ..output.format import print_json, print_table, write_event
 from ..output.stdio import print_line
 
@@ -20,7 +20,7 @@ def set_service(
     name: Name,
     key: Key,
     command: Annotated[str, typer.Argument(metavar="COMMAND", help="A bash script, as one argument.")],
-    cwd: Annotated[str | None, typer.Option(metavar="DIR", help="Run in this directory.")] = None,
+    cwd: Cwd = None,
     env: Env = None,
     user: User = None,
     stop_timeout: Annotated[

@@ -17,10 +17,10 @@ from ..completion import sandbox_names
 from ..errors import run_for_each
 from ..options import Json, Name, SandboxPath, command_group
 from ..output.format import (
-    entry_name,
     file_columns,
     format_savings,
     format_size,
+    print_files,
     print_json,
     print_table,
     suggest_command,
@@ -126,10 +126,7 @@ def remove(
 def list_entries(reference: Reference, path: SandboxPath = "/", as_json: Json = False) -> None:
     """List a directory in a snapshot."""
     entries = list(open_snapshot(reference).tree(path))
-    if as_json:
-        return print_json(entries)
-    rows = [(*file_columns(entry), entry.modified_at, entry_name(entry)) for entry in entries]
-    return print_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
+    return print_json(entries) if as_json else print_files(entries)
 
 
 @app.command("cat")
@@ -275,9 +272,8 @@ def _find_newest(client: Client, box: Sandbox, path: str) -> str:
         if version.entry:
             return version.snapshot
         if version.change == "damaged":
-            print_message(
-                f"Passing over snapshot {version.snapshot}, which is damaged. Run `sandboxd store verify`."
-            )
+            advice = "Run `sandboxd store verify`."
+            print_message(f"Passing over snapshot {version.snapshot}, which is damaged. {advice}")
     raise NotFoundError("file_not_found", _never_saved_message(box.name, path))
 
 

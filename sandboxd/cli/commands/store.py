@@ -1,6 +1,6 @@
 """`store ...`: maintains the snapshot store, through the daemon or directly, and prints the reports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -32,9 +32,8 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check every object in the store. Lists any damage, and then exits with 1."""
-    result = _run_on_store(
-        lambda store, report: store.verify_store(on_progress=report), data_dir, database_url, store_url
-    )
+    flags = data_dir, database_url, store_url
+    result = _run_on_store(flags, lambda store, report: store.verify_store(on_progress=report))
     (print_json if as_json else _print_verification)(result)
     raise typer.Exit(int(not result.ok))
 
@@ -48,11 +47,9 @@ def gc(
     as_json: Json = False,
 ) -> None:
     """Apply retention, and remove what no snapshot needs."""
+    flags = data_dir, database_url, store_url
     result = _run_on_store(
-        lambda store, report: store.collect_garbage(dry_run=dry_run, on_progress=report),
-        data_dir,
-        database_url,
-        store_url,
+        flags, lambda store, report: store.collect_garbage(dry_run=dry_run, on_progress=report)
     )
     (print_json if as_json else _print_collection)(result)
 
@@ -65,9 +62,8 @@ def usage(
     as_json: Json = False,
 ) -> None:
     """Rank sandboxes by what deleting them would free."""
-    result = _run_on_store(
-        lambda store, report: store.store_usage(on_progress=report), data_dir, database_url, store_url
-    )
+    flags = data_dir, database_url, store_url
+    result = _run_on_store(flags, lambda store, report: store.store_usage(on_progress=report))
     (print_json if as_json else _print_usage)(result)
 
 
@@ -96,15 +92,14 @@ def reclaim(data_dir: DataDir = None, database_url: DatabaseUrl = None, store_ur
     from .store_direct import DirectStore
 
     if DirectStore(data_dir, database_url, store_url).reclaim():
-        print_line(
-            "The store belongs to this database again. The one that it was recovered into is shut out."
-        )
+        consequence = "The one that it was recovered into is shut out."
+        print_line(f"The store belongs to this database again. {consequence}")
     else:
         print_line("The store belongs to this database already.")
 
 
 def _run_on_store(
-    operation: "Callable[[Client | DirectStore, ProgressCallback], T]", *flags: str | None
+    flags: Sequence[str | None], operation: "Callable[[Client | DirectStore, ProgressCallback], T]"
 ) -> T:
     """Run an operation through the daemon, or directly if a flag is set or no daemon can be reached.
 
@@ -126,9 +121,8 @@ def _run_on_store(
     from .store_direct import DirectStore
 
     store = DirectStore(*flags)
-    print_message(
-        f"{intro} directly on the store and the database, with the data folder {store.config.data_dir}."
-    )
+    folder = store.config.data_dir
+    print_message(f"{intro} directly on the store and the database, with the data folder {folder}.")
     with show_progress() as report:
         return operation(store, report)
 
@@ -160,29 +154,21 @@ def _print_verification(result: VerificationReport) -> None:
 
 
 def _print_collection(result: CollectionReport) -> None:
-    expire, delete, repack, free = (
-        ("Would expire", "delete", "repack", "free")
-        if result.dry_run
-        else ("Expired", "deleted", "repacked", "freed")
-    )
-    print_line(
-        f"{expire} {plural(len(result.expired_snapshots), 'snapshot')}, "
-        f"{delete} {plural(result.deleted_packs, 'pack')}, {repack} {result.repacked_packs}, "
-        f"and {free} {format_size(result.freed_bytes)}."
-    )
+    expired, deleted = plural(len(result.expired_snapshots), "snapshot"), plural(result.deleted_packs, "pack")
+    repacked, freed = result.repacked_packs, format_size(result.freed_bytes)
+    if result.dry_run:
+        print_line(f"Would expire {expired}, delete {deleted}, repack {repacked}, and free {freed}.")
+    else:
+        print_line(f"Expired {expired}, deleted {deleted}, repacked {repacked}, and freed {freed}.")
 
 
 def _print_usage(result: UsageReport) -> None:
-    rows = [
-        (
-            f"{item.name} (deleted)" if item.deleted else item.name,
-            item.snapshots,
-            None if item.deleted else format_size(item.size_bytes),
-            None if item.deleted else format_size(item.delete_frees_bytes),
-            format_size(item.purge_frees_bytes),
-        )
-        for item in result.sandboxes
-    ]
+    rows = []
+    for item in result.sandboxes:
+        name = f"{item.name} (deleted)" if item.deleted else item.name
+        size = None if item.deleted else format_size(item.size_bytes)
+        rm_frees = None if item.deleted else format_size(item.delete_frees_bytes)
+        rows.append((name, item.snapshots, size, rm_frees, format_size(item.purge_frees_bytes)))
     print_table(("SANDBOX", "SNAPSHOTS", "SIZE", "RM FREES", "RM --PURGE FREES"), rows)
     print_line("")
     totals = {
@@ -194,9 +180,8 @@ def _print_usage(result: UsageReport) -> None:
     }
     print_table(("", ""), totals.items())
     if not result.complete:
-        print_message(
-            "Some snapshots are damaged, and are not counted in full. `sandboxd store verify` names them."
-        )
+        advice = "`sandboxd store verify` names them."
+        print_message(f"Some snapshots are damaged, and are not counted in full. {advice}")
 
 
 def _print_recovery(result: RecoveryReport) -> None:

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import sys
 import termios
 import time
 import tty
@@ -24,6 +23,8 @@ from ..output.format import print_json, print_table
 from ..output.stdio import STDIN, STDOUT, print_message, read_stdin, write
 
 app = command_group("List and close the terminals that `shell` opened.")
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="Its id.")]
 
 # TERM values that Debian knows without extra packages. Nearly all other terminals understand xterm's codes.
 KNOWN_TERMS = {"xterm", "screen", "tmux", "linux", "dumb"}
@@ -57,9 +58,8 @@ def shell(
     """
     with exit_on_error(SANDBOXD_FAILED):
         if not (os.isatty(STDIN) and os.isatty(STDOUT)):
-            raise InvalidRequestError(
-                "no_terminal", "`shell` needs a terminal. For pipes, use `sandboxd exec`."
-            )
+            detail = "`shell` needs a terminal. For pipes, use `sandboxd exec`."
+            raise InvalidRequestError("no_terminal", detail)
         variables = {"TERM": term} if (term := os.environ.get("TERM")) in KNOWN_TERMS else {}
         variables |= parse_pairs(env, "--env")
         box = Client().sandbox(name)
@@ -86,9 +86,7 @@ def list_terminals(name: Name, as_json: Json = False) -> None:
 
 
 @app.command("close")
-def close_terminal(
-    name: Name, terminal: Annotated[str, typer.Argument(metavar="ID", help="Its id.")]
-) -> None:
+def close_terminal(name: Name, terminal: Id) -> None:
     """Close a terminal, and end all of its processes."""
     Client().sandbox(name, create=False).close_terminal(terminal)
 
@@ -202,7 +200,6 @@ def _detach(*_: object) -> None:
 @contextmanager
 def _raw_mode() -> Iterator[None]:
     saved = termios.tcgetattr(STDIN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     tty.setraw(STDIN, termios.TCSANOW)
     try:
         yield

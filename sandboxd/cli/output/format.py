@@ -61,11 +61,14 @@ def file_columns(entry: TreeEntry | FileInfo) -> tuple[str, str, str]:
     return stat.filemode(mode), f"{entry.uid}:{entry.gid}", format_size(entry.size)
 
 
-def entry_name(entry: TreeEntry | FileInfo) -> str:
-    """Return a file's name, followed by its target if it is a link, or by a slash if it is a directory."""
-    if entry.target:
-        return f"{entry.name} -> {entry.target}"
-    return f"{entry.name}/" if entry.type == "directory" else entry.name
+def print_files(entries: Iterable[TreeEntry | FileInfo]) -> None:
+    """Print a directory's entries as a table, much as `ls -l` does."""
+    rows = []
+    for entry in entries:
+        name = f"{entry.name}/" if entry.type == "directory" else entry.name
+        label = f"{entry.name} -> {entry.target}" if entry.target else name
+        rows.append((*file_columns(entry), entry.modified_at, label))
+    print_table(("MODE", "OWNER", "SIZE", "MODIFIED", "NAME"), rows)
 
 
 def suggest_command(intro: str, *words: str) -> None:

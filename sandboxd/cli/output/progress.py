@@ -61,16 +61,14 @@ def _bar() -> Iterator[ProgressCallback]:
     from rich.console import Console
 
     columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.MofNCompleteColumn()
-    with bars.Progress(
-        *columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True
-    ) as bar:
+    console = Console(stderr=True)
+    with bars.Progress(*columns, bars.TimeElapsedColumn(), console=console, transient=True) as bar:
         task, step = bar.add_task("Starting", total=None), ""
 
         def report(update: Progress) -> None:
             nonlocal step
             is_new, step = update.step != step, update.step
-            bar.update(
-                task, description=sanitize(step), completed=update.done, total=update.total, refresh=is_new
-            )
+            label = sanitize(step)
+            bar.update(task, description=label, completed=update.done, total=update.total, refresh=is_new)
 
         yield report

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 BLOCK = 1 << 20
+CONTROL_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")  # control, format, surrogate, line and paragraph break
 
 
 def has_stdin() -> bool:
@@ -69,12 +70,8 @@ def print_message(message: str) -> None:
 
 def sanitize(text: str, allowed: str = "") -> str:
     """Escape the characters that could control a terminal, such as ESC, except those in `allowed`."""
-    return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in allowed
-        else character
-        for character in text
-    )
+    unsafe = {character for character in text if unicodedata.category(character) in CONTROL_CATEGORIES}
+    return text.translate({ord(character): ascii(character)[1:-1] for character in unsafe - set(allowed)})
 
 
 def write_download(parts: Iterable[bytes], target: str) -> None:

@@ -44,9 +44,8 @@ class FileMethods:
     @call
     def stat(self, path: str, *, follow: bool = False, user: str | None = None) -> Call[FileInfo]:
         """Return a path's type, mode, owner and size. With `follow`, describe a symbolic link's target."""
-        return Call(
-            self._file_request("GET", "/stat", path=path, follow=follow, user=user), parse_as(FileInfo)
-        )
+        request = self._file_request("GET", "/stat", path=path, follow=follow, user=user)
+        return Call(request, parse_as(FileInfo))
 
     @call
     def mkdir(self, path: str, *, mode: int | None = None, user: str | None = None) -> Call[FileInfo]:
@@ -58,9 +57,8 @@ class FileMethods:
     def move(self, path: str, to: str, *, replace: bool = False, user: str | None = None) -> Call[FileInfo]:
         """Move or rename a file or a directory. `to` is the full new path, which `replace` may overwrite."""
         body = {"path": path, "to": to, "replace": replace, "user": user}
-        return Call(
-            json_request("POST", f"{self._path}/files/move", body, idempotent=False), parse_as(FileInfo)
-        )
+        request = json_request("POST", f"{self._path}/files/move", body, idempotent=False)
+        return Call(request, parse_as(FileInfo))
 
     @streamed
     def stream_archive(self, path: str, *, user: str | None = None) -> Stream[bytes]:

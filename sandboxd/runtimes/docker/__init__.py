@@ -1,5 +1,3 @@
 """The runtime for Docker, and for engines that have its API, such as Podman."""
 
-from .runtime import DockerRuntime
-
-__all__ = ["DockerRuntime"]
+from .runtime import DockerRuntime as DockerRuntime

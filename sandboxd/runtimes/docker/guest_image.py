@@ -17,10 +17,8 @@ def ensure_guest_image(api: docker.APIClient, base: str) -> None:
     default = images.ensure_default(api, base)
     if images.find(api, GUEST_IMAGE):
         return
-    with (
-        guest_volume.installed(api, default.id, {}, []) as container,
-        tempfile.NamedTemporaryFile() as archive,
-    ):
+    installer = guest_volume.installed(api, default.id, {}, [])
+    with installer as container, tempfile.NamedTemporaryFile() as archive:
         archive.writelines(api.get_archive(container, HOME)[0])
         archive.flush()
         api.import_image_from_file(archive.name, *GUEST_IMAGE.split(":"))

@@ -18,9 +18,8 @@ from .. import INSTALLATION
 from .engine import SCRATCH
 
 _PACKAGE = Path(guest.__file__).parent
-SOURCES = {
-    path.relative_to(_PACKAGE).as_posix(): path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))
-}
+_FILES = sorted(_PACKAGE.rglob("*.py"))
+SOURCES = {path.relative_to(_PACKAGE).as_posix(): path.read_bytes() for path in _FILES}
 
 
 def volume_name(installation: str, image_id: str) -> str:

@@ -31,7 +31,7 @@ class Host:
     """Whether each container gets a cgroup of its own."""
     unenforced_limits: tuple[str, ...]
     place: str
-    """Is the same for two daemons only if they see the same containers."""
+    """Equal for two daemons only if they see the same containers."""
     engine: str
     """Identifies the engine. Unlike `place`, it changes with the image store, which hides containers."""
     folder: Path | None
@@ -44,9 +44,8 @@ class Host:
 
     def __str__(self) -> str:
         cgroups = f"cgroup v{self.cgroup_version}" + ("" if self.has_cgroups else ", which it cannot use")
-        return (
-            f"{self.product} on {self.architecture}, with {self.store} and {cgroups}. Its id is {self.engine}"
-        )
+        summary = f"{self.product} on {self.architecture}, with {self.store} and {cgroups}"
+        return f"{summary}. Its id is {self.engine}"
 
 
 def describe(api: docker.APIClient) -> Host:

@@ -131,9 +131,8 @@ def _bootstrap(api: docker.APIClient) -> str:
         archive = f"{folder}/base.tar"
         command = ["mmdebstrap", "--variant=minbase", f"--include={PACKAGES}", *slim, "bookworm", archive]
         last_lines: deque[str] = deque(maxlen=5)
-        with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        ) as process:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        with process:
             for line in process.stderr or ():
                 last_lines.append(line.strip())
                 log.info("  %s", last_lines[-1])

@@ -56,9 +56,8 @@ class DockerRuntime:
         await self.identify()
         log.info("The engine is %s.", self._host)
         if self.unenforced_limits:
-            log.warning(
-                "The engine cannot enforce %s. %s", ", ".join(self.unenforced_limits), host.CGROUP_ADVICE
-            )
+            unenforced = ", ".join(self.unenforced_limits)
+            log.warning("The engine cannot enforce %s. %s", unenforced, host.CGROUP_ADVICE)
         self._volume = ""
         await self._guest_volume()
 
@@ -147,9 +146,8 @@ class DockerRuntime:
 
     async def start(self, name: str) -> None:
         try:
-            _, info = await asyncio.gather(
-                self._engine(lambda api: api.start(name)), self._engine(lambda api: api.info())
-            )
+            starting = self._engine(lambda api: api.start(name))
+            _, info = await asyncio.gather(starting, self._engine(lambda api: api.info()))
         except UnavailableError as error:
             if "disable_ipv6" in error.detail:  # the kernel has no IPv6, so retry at once without that sysctl
                 self._sysctls = {key: value for key, value in SYSCTLS.items() if key != IPV6}
@@ -209,11 +207,8 @@ class DockerRuntime:
 
     async def containers(self) -> list[Container]:
         items = await self._engine(lambda api: api.containers(all=True, filters=self._own_filter()))
-        return [
-            self._container(item["Names"][0].lstrip("/"), item["State"], item["Labels"])
-            for item in items
-            if item["Names"] and self._owns(item["Labels"])
-        ]
+        own = [item for item in items if item["Names"] and self._owns(item["Labels"])]
+        return [self._container(item["Names"][0].lstrip("/"), item["State"], item["Labels"]) for item in own]
 
     async def tidy(self) -> None:
         def tidy(api: docker.APIClient) -> None:
@@ -237,10 +232,8 @@ class DockerRuntime:
             self._volume = ""
             in_use = {"label": f"{GUEST}={name}"}  # a volume in use is complete, and cannot have been pruned
             if not await self._engine(lambda api: api.containers(all=True, filters=in_use)):
-                await self._engine(
-                    lambda api: guest_volume.fill(api, name, self._installation, image.id, self._mark),
-                    slow=True,
-                )
+                arguments = name, self._installation, image.id, self._mark
+                await self._engine(lambda api: guest_volume.fill(api, *arguments), slow=True)
             self._volume = name
         return name
 

@@ -52,14 +52,12 @@ class Cluster:
         """Delete a pod at once, even if its node does not answer. Another installation's is left alone."""
         pod = await self.get(name)
         if pod and pod["metadata"].get("labels", {}).get(INSTALLATION) == installation:
-            await self._call(
-                "delete_namespaced_pod", name, self.namespace, grace_period_seconds=0, missing_ok=True
-            )
+            method = "delete_namespaced_pod"
+            await self._call(method, name, self.namespace, grace_period_seconds=0, missing_ok=True)
 
     async def log(self, name: str, container: str) -> bytes:
-        return await self._call(
-            "read_namespaced_pod_log", name, self.namespace, container=container, limit_bytes=1 << 20
-        )
+        method = "read_namespaced_pod_log"
+        return await self._call(method, name, self.namespace, container=container, limit_bytes=1 << 20)
 
     async def configured(self, work: Callable[[Any], Any]) -> Any:
         """Call `work` with the client's configuration, in a thread: renewing a token may run a program."""

@@ -106,8 +106,8 @@ class Pods:
     def is_abandoned(self, pod: Pod) -> bool:
         """Return whether the pod's node has been silent for longer than `node_deadline`.
 
-        That is so if the node has stopped reporting on the running pod, or has not ended it when that was
-        due.
+        The silence counts from when the node stopped reporting on the running pod, or from when it should
+        have finished deleting the pod.
         """
         ready = condition(pod, "Ready")
         running = "running" in status(pod).get("state", {})

@@ -92,7 +92,7 @@ def _plan(repository: Repository, report: ProgressCallback, expired: set[str]) -
     them after that wait, no job is about to commit it.
     """
     db = repository.db
-    tombstones = repository.ids(SandboxRecord) - db.run(sandboxes.ids)
+    stray_records = repository.ids(SandboxRecord) - db.run(sandboxes.ids)
     indexed = db.run(index.packs)
     manifests, stored = repository.ids(Manifest), repository.stored_packs()
     temporary_files = [key for key, _ in repository.store.list("drafts") if key.endswith(TEMPORARY_SUFFIX)]
@@ -120,34 +120,30 @@ def _plan(repository: Repository, report: ProgressCallback, expired: set[str]) -
         places = db.run(index.in_pack, pack)
         used[pack] = sum(place.length + packs.ROW.size for place in places if place.id in live)
     small = [pack for pack, size in sizes.items() if used[pack] and size < SMALL_PACK]
-    wasteful = {
-        pack for pack, size in sizes.items() if 0 < used[pack] < (size - packs.TRAILER.size) * (1 - MAX_WASTE)
-    }
+    min_used = {pack: (size - packs.TRAILER.size) * (1 - MAX_WASTE) for pack, size in sizes.items()}
+    wasteful = {pack for pack in sizes if 0 < used[pack] < min_used[pack]}
     if len(small) > MANY_SMALL_PACKS:
         wasteful |= set(small)
     wasteful |= {pack for blob, pack in db.run(index.damaged).items() if blob not in live and used.get(pack)}
     empty, stray = [pack for pack in sizes if not used[pack]], stored.keys() - sizes.keys()
     if any(used.get(pack) for pack in indexed.keys() - stored.keys()):
         stray = set()  # a pack in use is missing, and a stray pack may hold its blobs
+    stray_manifests = manifests - db.run(snapshots.ids)
+    records = repository.load_all(SandboxRecord, stray_records)
+    tombstones = {key for key, record in records if record and record.deleted}
+    unused = {key: image for key, image in images.items() if image and image.image_id not in in_use}
+    damaged = [key for key, image in images.items() if not image or is_damaged(repository, image_refs(image))]
+    garbage_bytes = sum(sizes[pack] - used[pack] for pack in [*empty, *wasteful])
     return Plan(
         live=live,
-        stray_manifests=manifests - db.run(snapshots.ids),
-        tombstones={
-            key for key, record in repository.load_all(SandboxRecord, tombstones) if record and record.deleted
-        },
-        unused_images=[
-            key
-            for key, image in images.items()
-            if image and image.image_id not in in_use and image.created_at < cutoff
-        ],
-        damaged_images=[
-            key for key, image in images.items() if not image or is_damaged(repository, image_refs(image))
-        ],
+        stray_manifests=stray_manifests,
+        tombstones=tombstones,
+        unused_images=[key for key, image in unused.items() if image.created_at < cutoff],
+        damaged_images=damaged,
         temporary_files=temporary_files,
         sizes=sizes | stored,
         stray_packs=sorted(stray),
         empty_packs=empty,
         wasteful_packs=sorted(wasteful, key=used.__getitem__),
-        freed_bytes=sum(sizes[pack] - used[pack] for pack in [*empty, *wasteful])
-        + sum(map(stored.__getitem__, stray)),
+        freed_bytes=garbage_bytes + sum(stored[pack] for pack in stray),
     )

@@ -107,9 +107,8 @@ def _index_packs(repository: Repository, report: ProgressCallback) -> list[str]:
     for pack, intact, spare in counted(report, "Indexing packs", added, len(stored)):
         spares.adopt(repository, spare)  # the copy that was indexed first may be a damaged one
         if not intact:
-            warnings.append(
-                f"{packs.key(pack)} is damaged. `sandboxd store verify` tells whether a snapshot is."
-            )
+            advice = "`sandboxd store verify` tells whether a snapshot is."
+            warnings.append(f"{packs.key(pack)} is damaged. {advice}")
     return warnings
 
 
@@ -173,17 +172,16 @@ def _rows(
             fallback = f"snapshot {head.id} of {head.created_at:%F %T} UTC" if head else "its image"
             warnings.append(f"The head of {record.name!r} is lost. It will wake from {fallback}.")
         head_id = head.id if head else None
-        sandbox_rows.append(
-            SandboxRow(
-                **record.model_dump(include={"id", "created_at", "settings", "image", "ports", "set_up"}),
-                name=name,
-                generation=record.generation + 1,
-                state="deleted" if deleted else "stopped",
-                head=head_id,
-                saved_at=head.created_at if head else None,
-                published=record.generation >= 0 and (name, head_id) == (record.name, record.head),
-            )
+        row = SandboxRow(
+            **record.model_dump(include={"id", "created_at", "settings", "image", "ports", "set_up"}),
+            name=name,
+            generation=record.generation + 1,
+            state="deleted" if deleted else "stopped",
+            head=head_id,
+            saved_at=head.created_at if head else None,
+            published=record.generation >= 0 and (name, head_id) == (record.name, record.head),
         )
+        sandbox_rows.append(row)
         for manifest in retained.values():
             snapshot_rows.append(manifest.row(record.snapshot_labels.get(manifest.id)))
 

@@ -33,14 +33,11 @@ def expired_of(rows: Iterable[SnapshotRow], head: str | None, rule: Retention, m
     """
     expired_ids: set[str] = set()
     covered: set[tuple[int, float]] = set()
+    max_ages = {HOUR: rule.hourly, DAY: rule.daily}  # by the length of the period
     replaced_at = moment
     for row in sorted(rows, key=lambda row: row.created_at, reverse=True):
         age, time = (moment - replaced_at).total_seconds(), row.created_at.timestamp()
-        periods = {
-            (length, time // length)
-            for length, span in ((HOUR, rule.hourly), (DAY, rule.daily))
-            if age < span
-        }
+        periods = {(length, time // length) for length, max_age in max_ages.items() if age < max_age}
         pinned = row.id == head or row.label or (row.keep_until and moment < row.keep_until)
         if not (pinned or age < rule.all or periods - covered):
             expired_ids.add(row.id)

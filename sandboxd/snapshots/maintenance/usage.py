@@ -56,13 +56,12 @@ def usage(repository: Repository, report: ProgressCallback) -> UsageReport:
         )
         for row in repository.db.run(sandboxes.everything)
     ]
+    items.sort(key=lambda item: (-item.delete_frees_bytes, -item.purge_frees_bytes, item.name))
     return UsageReport(
         snapshots=len(rows),
         size_bytes=sum(sizes.values()),
         stored_bytes=sum(repository.db.run(index.packs).values()),
         shared_bytes=bytes_of[SHARED],
         complete=complete,
-        sandboxes=sorted(
-            items, key=lambda item: (-item.delete_frees_bytes, -item.purge_frees_bytes, item.name)
-        ),
+        sandboxes=items,
     )

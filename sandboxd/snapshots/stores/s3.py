@@ -88,9 +88,8 @@ class S3Store:
     def put(self, key: str, data: bytes) -> None:
         # Content-MD5 is the one checksum that every compatible server verifies.
         digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
-        self._retry(
-            self._client.put_object, Bucket=self._bucket, Key=self._prefix + key, Body=data, ContentMD5=digest
-        )
+        full_key = self._prefix + key
+        self._retry(self._client.put_object, Bucket=self._bucket, Key=full_key, Body=data, ContentMD5=digest)
 
     def delete(self, key: str) -> None:
         def delete() -> None:

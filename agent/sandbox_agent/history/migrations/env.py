@@ -1,4 +1,4 @@
-"""Run when the database is first used, on the connection that is passed."""
+"""Alembic's entry point. Runs the migrations on the connection that `Database` passes in."""
 
 from alembic import context
 
