@@ -121,17 +121,7 @@ class Finish:
     type: Literal["finish"] = "finish"
 
 
-Event = (
-    Text
-    | Thinking
-    | Retry
-    | Search
-    | ToolStart
-    | ToolOutput
-    | ToolEnd
-    | UsageUpdate
-    | Notice
-    | Subagent
-    | Finish
-)
+_ReplyEvent = Text | Thinking | Retry | Search
+_ToolEvent = ToolStart | ToolOutput | ToolEnd
+Event = _ReplyEvent | _ToolEvent | UsageUpdate | Notice | Subagent | Finish
 Emit = Callable[[Event], object]

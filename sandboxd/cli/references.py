@@ -1,5 +1,6 @@
 """Finds the snapshot that an argument names: an id, NAME for a sandbox's latest snapshot, or NAME:LABEL."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated
@@ -7,8 +8,9 @@ from typing import Annotated
 import typer
 
 from ..client import Client, Sandbox, Snapshot
-from ..errors import ConflictError, InvalidRequestError, NotFoundError
-from ..models import SnapshotInfo, check_name
+from ..errors import ConflictError, NotFoundError
+from ..models import SnapshotInfo
+from ..models.base import NAME_REGEX
 from .completion import sandbox_names
 from .output.format import format_time
 
@@ -75,6 +77,4 @@ def _unique_id(snapshots: Iterable[SnapshotInfo], reference: str) -> str | None:
 
 
 def _is_name(text: str) -> bool:
-    with suppress(InvalidRequestError):
-        return bool(check_name(text))
-    return False
+    return bool(re.fullmatch(NAME_REGEX, text))

@@ -3,17 +3,13 @@
 import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import httpx2
 
 from ..errors import ConnectionFailedError, from_problem
 from . import callers
 from .transport import AsyncTransport, Transport
-
-if TYPE_CHECKING:
-    from websockets.asyncio.client import ClientConnection as AsyncConnection
-    from websockets.sync.client import ClientConnection
 
 BLOCK = 1 << 20
 
@@ -72,7 +68,7 @@ class Terminal(_Terminal):
         from websockets.sync.client import connect
 
         with self._translate_errors():
-            self._socket: ClientConnection = connect(self._url, **self._options).__enter__()
+            self._socket = connect(self._url, **self._options).__enter__()
         return self
 
     def read(self, timeout: float | None = None) -> bytes:
@@ -123,7 +119,7 @@ class AsyncTerminal(_Terminal):
         from websockets.asyncio.client import connect
 
         with self._translate_errors():
-            self._socket: AsyncConnection = await connect(self._url, **self._options)
+            self._socket = await connect(self._url, **self._options)
         return self
 
     async def read(self) -> bytes:

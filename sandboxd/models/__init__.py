@@ -39,17 +39,12 @@ from .files import WrittenFile as WrittenFile
 from .network import Connection as Connection
 from .network import ExposeRequest as ExposeRequest
 from .network import Network as Network
-from .network import NetworkArguments as NetworkArguments
-from .network import NetworkMode as NetworkMode
 from .network import Port as Port
 from .network import Preview as Preview
 from .network import Secret as Secret
 from .network import SecretArguments as SecretArguments
-from .programs import Service as Service
-from .programs import ServiceArguments as ServiceArguments
 from .programs import ServiceInfo as ServiceInfo
 from .programs import Source as Source
-from .programs import SourceArguments as SourceArguments
 from .programs import TerminalInfo as TerminalInfo
 from .programs import TerminalRequest as TerminalRequest
 from .programs import TerminalSize as TerminalSize

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
@@ -135,18 +136,13 @@ class Chat:
     def _run_turn(self, prompt: str | None) -> None:
         """Run a turn to its end, asking the user whenever calls wait for approval."""
         display = Display(self._screen)
+        run = partial(self._agent.run_sync, context=self._context, conversation=self._id, on_event=display)
         approvals: dict[str, bool | Deny] = {}
         self._last_turn = Usage()
         while True:
             display.result = None
             try:
-                result = self._agent.run_sync(
-                    prompt,
-                    context=self._context,
-                    conversation=self._id,
-                    approvals=approvals,
-                    on_event=display,
-                )
+                result = run(prompt, approvals=approvals)
             finally:
                 self._last_turn += display.result.usage if display.result else Usage()
             if not result.pending:

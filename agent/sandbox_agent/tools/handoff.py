@@ -11,13 +11,11 @@ from .inputs import Input, define_tool, parse_input
 DESCRIPTION = """\
 Move the work to a fresh thread, when this one is long or full of what no longer matters. You go on there \
 with the same sandbox, the user's messages and your brief, and nothing else of this thread."""
+BRIEF_DESCRIPTION = "The goal, what is done, what you learned, the paths that matter, and what is next."
 
 
 class _Input(Input):
-    brief: str = Field(
-        pattern=r"\S",
-        description="The goal, what is done, what you learned, the paths that matter, and what is next.",
-    )
+    brief: str = Field(pattern=r"\S", description=BRIEF_DESCRIPTION)
 
 
 class Handoff(Tool[RunContext]):

@@ -30,14 +30,12 @@ DESCRIPTION = """\
 Give a self-contained task to a subagent, which has your tools and none of this conversation. You get only \
 its final summary, so use it for work that would fill your context. Several calls in one reply run at the \
 same time, and all draw on your limits."""
+FORK_DESCRIPTION = "Experiment in a copy of the sandbox, which is then deleted with all its files."
 
 
 class _Input(Input):
     prompt: str = Field(pattern=r"\S", description="All that it needs to know, and what to report.")
-    fork: bool = Field(
-        default=False,
-        description="Experiment in a copy of the sandbox, which is then deleted with all its files.",
-    )
+    fork: bool = Field(default=False, description=FORK_DESCRIPTION)
 
 
 class Task(Tool[ContextT_contra]):

@@ -26,6 +26,9 @@ FilePath = Annotated[
     str,
     Field(description="The file's path. Prefer an absolute one: a relative path ignores any earlier `cd`."),
 ]
+Label = Annotated[
+    str | None, Field(description="A name for the snapshot. Only a snapshot without one expires.")
+]
 
 
 class Tools:
@@ -96,12 +99,7 @@ class Tools:
             written = await box.write_file(path, content.replace(old, new))
         return f"Replaced {count} in {written.path}."
 
-    async def snapshot(
-        self,
-        label: Annotated[
-            str | None, Field(description="A name for the snapshot. Only a snapshot without one expires.")
-        ] = None,
-    ) -> str:
+    async def snapshot(self, label: Label = None) -> str:
         """Save all of the sandbox's files, so that `rollback` can return to them. Processes keep running."""
         async with self._sandbox() as box:
             return f"Took snapshot {(await box.snapshot(label)).id}."

@@ -16,6 +16,7 @@ app = command_group("List, inspect and control commands that were started earlie
 STILL_RUNNING = 124  # the exit code of timeout(1)
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The command's id, as `exec --background` prints it.")]
+Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", help="Exit with 124 after this long.")]
 
 
 @app.command("show")
@@ -70,14 +71,7 @@ def follow_command(
 
 
 @app.command("wait")
-def wait_for_command(
-    name: Name,
-    command_id: Id,
-    timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Exit with 124 after this long.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
+def wait_for_command(name: Name, command_id: Id, timeout: Timeout = None, as_json: Json = False) -> None:
     """Wait for a command to end, and exit with its code."""
     with exit_on_error(SANDBOXD_FAILED):
         info = Client().sandbox(name, create=False).wait(command_id, timeout=timeout)

@@ -22,6 +22,10 @@ app = command_group("List, inspect, create, move and delete a sandbox's files.")
 
 RemoteArgument = Annotated[str, typer.Argument(metavar="NAME:PATH", help="A sandbox, and a path in it.")]
 CopyArgument = Annotated[str, typer.Argument(help="A local path, NAME:PATH, or - for stdin or stdout.")]
+Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Delete a directory and its content.")]
+UploadMode = Annotated[
+    str | None, typer.Option(metavar="OCTAL", help="Set an uploaded file's mode. Default: unchanged.")
+]
 
 
 class RemotePath(NamedTuple):
@@ -86,26 +90,13 @@ def move(
 
 
 @app.command("rm")
-def remove(
-    place: RemoteArgument,
-    recursive: Annotated[
-        bool, typer.Option("--recursive", "-r", help="Delete a directory and its content.")
-    ] = False,
-    user: User = None,
-) -> None:
+def remove(place: RemoteArgument, recursive: Recursive = False, user: User = None) -> None:
     """Delete a file or a directory."""
     box, path = _open(place)
     box.delete_file(path, recursive=recursive, user=user)
 
 
-def copy(
-    source: CopyArgument,
-    target: CopyArgument,
-    user: User = None,
-    mode: Annotated[
-        str | None, typer.Option(metavar="OCTAL", help="Set an uploaded file's mode. Default: unchanged.")
-    ] = None,
-) -> None:
+def copy(source: CopyArgument, target: CopyArgument, user: User = None, mode: UploadMode = None) -> None:
     """Copy a file or a directory into or out of a sandbox. DIR/. copies only the directory's content."""
     match RemotePath.parse(source), RemotePath.parse(target):
         case None, RemotePath() as remote if not (mode and os.path.isdir(source)):

@@ -7,13 +7,10 @@ import typer
 from ...models import check_name
 from ..options import Name
 
+Shell = Annotated[str, typer.Option(metavar="NAME", help="Run the client's commands in this named shell.")]
 
-def serve_mcp(
-    name: Name,
-    shell: Annotated[
-        str, typer.Option(metavar="NAME", help="Run the client's commands in this named shell.")
-    ] = "mcp",
-) -> None:
+
+def serve_mcp(name: Name, shell: Shell = "mcp") -> None:
     """Serve a sandbox to an MCP client, over stdin and stdout.
 
     The first tool call creates the sandbox if it does not exist.

@@ -32,34 +32,40 @@ app = command_group("Take snapshots, look inside them, and restore files.")
 
 OWN_FORMS = f"a label of this sandbox, {REFERENCE_FORMS}"
 
+NewLabel = Annotated[
+    str | None,
+    typer.Option("--label", "-l", metavar="LABEL", help="Label it, so that retention and `rm` spare it."),
+]
+SandboxFilter = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="NAME", help="Filter by sandbox, even a deleted one.", autocompletion=sandbox_names
+    ),
+]
+LabelFilter = Annotated[str | None, typer.Option("--label", "-l", metavar="LABEL", help="Filter by label.")]
+References = Annotated[
+    list[str], typer.Argument(metavar="SNAPSHOT", help=f"The snapshots, each {REFERENCE_FORMS}.")
+]
+RestoreSource = Annotated[
+    str | None,
+    typer.Option(
+        "--from", metavar="SNAPSHOT", help=f"Restore from {OWN_FORMS}. Default: the newest version."
+    ),
+]
+OutputFile = Annotated[
+    str, typer.Option("--output", "-o", metavar="FILE", help="Write to this file; - is stdout.")
+]
+
 
 @app.command("create")
-def create(
-    name: Name,
-    label: Annotated[
-        str | None,
-        typer.Option("--label", "-l", metavar="LABEL", help="Label it, so that retention and `rm` spare it."),
-    ] = None,
-    as_json: Json = False,
-) -> None:
+def create(name: Name, label: NewLabel = None, as_json: Json = False) -> None:
     """Take a snapshot without stopping, and print its id."""
     info = Client().sandbox(name, create=False).snapshot(label)
     return print_json(info) if as_json else print_line(info.id)
 
 
 @app.command("list")
-def list_snapshots(
-    name: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="NAME", help="Filter by sandbox, even a deleted one.", autocompletion=sandbox_names
-        ),
-    ] = None,
-    label: Annotated[
-        str | None, typer.Option("--label", "-l", metavar="LABEL", help="Filter by label.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
+def list_snapshots(name: SandboxFilter = None, label: LabelFilter = None, as_json: Json = False) -> None:
     """List snapshots across sandboxes, newest first."""
     client = Client()
     snapshots = list(client.snapshots(sandbox=name and check_name(name), label=label))
@@ -106,11 +112,7 @@ def relabel(
 
 
 @app.command("rm")
-def remove(
-    references: Annotated[
-        list[str], typer.Argument(metavar="SNAPSHOT", help=f"The snapshots, each {REFERENCE_FORMS}.")
-    ],
-) -> None:
+def remove(references: References) -> None:
     """Delete snapshots. A sandbox's head, its latest snapshot, cannot be deleted."""
     client = Client()
 
@@ -184,17 +186,7 @@ def history(name: Name, path: SandboxPath, as_json: Json = False) -> None:
 
 
 @app.command("restore")
-def restore(
-    name: Name,
-    path: SandboxPath,
-    source: Annotated[
-        str | None,
-        typer.Option(
-            "--from", metavar="SNAPSHOT", help=f"Restore from {OWN_FORMS}. Default: the newest version."
-        ),
-    ] = None,
-    as_json: Json = False,
-) -> None:
+def restore(name: Name, path: SandboxPath, source: RestoreSource = None, as_json: Json = False) -> None:
     """Restore one file or directory. Processes keep running."""
     client = Client()
     box = client.sandbox(name, create=False)
@@ -207,13 +199,7 @@ def restore(
 
 
 @app.command("export")
-def export(
-    reference: Reference,
-    path: SandboxPath = "/",
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="Write to this file; - is stdout.")
-    ] = "-",
-) -> None:
+def export(reference: Reference, path: SandboxPath = "/", output: OutputFile = "-") -> None:
     """Export a path as a tar. The tar of the root, which is the default, suits `docker import`."""
     if output == "-" and os.isatty(STDOUT):
         raise typer.BadParameter("a tar is not for a terminal. Give -o FILE, or a pipe.")

@@ -17,11 +17,24 @@ ProgressCallback = Callable[[Progress], None]
 @contextmanager
 def show_progress() -> Iterator[ProgressCallback]:
     """Yield a callback that displays the progress of a long operation on the store."""
-    if os.isatty(STDERR):
-        with _bar() as report:
-            yield report
-    else:
+    if not os.isatty(STDERR):
         yield _log_lines()
+        return
+    from rich import progress as bars  # imported late, so that other commands start faster
+    from rich.console import Console
+
+    columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.MofNCompleteColumn()
+    console = Console(stderr=True)
+    with bars.Progress(*columns, bars.TimeElapsedColumn(), console=console, transient=True) as bar:
+        task, step = bar.add_task("Starting", total=None), ""
+
+        def report(update: Progress) -> None:
+            nonlocal step
+            is_new, step = update.step != step, update.step
+            label = sanitize(step)
+            bar.update(task, description=label, completed=update.done, total=update.total, refresh=is_new)
+
+        yield report
 
 
 @contextmanager
@@ -53,22 +66,3 @@ def _log_lines() -> ProgressCallback:
             print_message(f"{update.step}: {update.done} of {update.total}" if update.total else update.step)
 
     return report
-
-
-@contextmanager
-def _bar() -> Iterator[ProgressCallback]:
-    from rich import progress as bars  # imported late, so that other commands start faster
-    from rich.console import Console
-
-    columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.MofNCompleteColumn()
-    console = Console(stderr=True)
-    with bars.Progress(*columns, bars.TimeElapsedColumn(), console=console, transient=True) as bar:
-        task, step = bar.add_task("Starting", total=None), ""
-
-        def report(update: Progress) -> None:
-            nonlocal step
-            is_new, step = update.step != step, update.step
-            label = sanitize(step)
-            bar.update(task, description=label, completed=update.done, total=update.total, refresh=is_new)
-
-        yield report

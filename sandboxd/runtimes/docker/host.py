@@ -33,7 +33,7 @@ class Host:
     place: str
     """Equal for two daemons only if they see the same containers."""
     engine: str
-    """Identifies the engine. Unlike `place`, it changes with the image store, which hides containers."""
+    """Identifies the engine. Unlike `place`, it changes if a switch of image store hides containers."""
     folder: Path | None
     """The engine's data folder, if the engine is on this machine."""
     podman: bool
