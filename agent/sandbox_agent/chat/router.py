@@ -9,8 +9,7 @@ from sandboxd import AsyncClient
 
 from ..agent import Agent
 from .bodies import ChatRequest, UndoRequest, read_body
-from .problems import ProblemRoute
-from .responses import event_stream_response, json_response
+from .responses import ProblemRoute, event_stream_response, json_response
 from .service import ChatService
 from .visitors import Scope, Visitor
 

@@ -14,7 +14,7 @@ from sandboxd.web import BrowserAuth, add_pages
 
 from ..agent import Agent
 from ..errors import AgentError
-from .problems import NotSignedInError, problem
+from .responses import NotSignedInError, problem
 from .router import routes
 from .service import ChatService
 from .visitors import Scope
