@@ -48,9 +48,9 @@ def is_key(candidate: str) -> bool:
     return re.fullmatch(r"packs/([0-9a-f]{2})/\1[0-9a-f]{30}", candidate) is not None
 
 
-def frame(data: bytes, place: BlobLocation, start: int = 0) -> bytes:
+def frame(data: bytes, location: BlobLocation, start: int = 0) -> bytes:
     """Cut one blob's compressed frame out of `data`, which holds its pack from offset `start` on."""
-    return data[place.start - start : place.start - start + place.length]
+    return data[location.start - start : location.start - start + location.length]
 
 
 def compress(data: bytes) -> bytes:
@@ -69,15 +69,15 @@ def decompress(frame: bytes, expected_id: str) -> bytes | None:
 
 
 def build(frames: dict[str, bytes]) -> tuple[bytes, list[BlobLocation]]:
-    """Build a pack from compressed frames by blob id. Return its bytes and the place of each blob.
+    """Build a pack from compressed frames by blob id. Return its bytes and the location of each blob.
 
     The pack's id is random. If it were a hash, a capture could write the same pack again while garbage
     collection is deleting it.
     """
     table = b"".join(ROW.pack(bytes.fromhex(blob), len(frame)) for blob, frame in frames.items())
     trailer = TRAILER.pack(len(frames), zlib.crc32(table), MAGIC)
-    places = _places(secrets.token_hex(16), ROW.iter_unpack(table))
-    return b"".join([*frames.values(), table, trailer]), places
+    locations = _locations(secrets.token_hex(16), ROW.iter_unpack(table))
+    return b"".join([*frames.values(), table, trailer]), locations
 
 
 def read_table(pack: str, tail: bytes, size: int) -> list[BlobLocation] | None:
@@ -91,8 +91,12 @@ def read_table(pack: str, tail: bytes, size: int) -> list[BlobLocation] | None:
     table = tail[-TRAILER.size - count * ROW.size : -TRAILER.size]
     if magic != MAGIC or len(table) != count * ROW.size or zlib.crc32(table) != checksum:
         return None
-    places = _places(pack, ROW.iter_unpack(table))
-    return places if sum(place.length for place in places) + len(table) + TRAILER.size == size else None
+    locations = _locations(pack, ROW.iter_unpack(table))
+    return (
+        locations
+        if sum(location.length for location in locations) + len(table) + TRAILER.size == size
+        else None
+    )
 
 
 def salvage(pack: str, data: bytes) -> list[BlobLocation]:
@@ -100,7 +104,7 @@ def salvage(pack: str, data: bytes) -> list[BlobLocation]:
 
     This works because a zstd frame marks its own start and end, and a blob's id is the hash of its content.
     """
-    places, end = {}, 0
+    locations, end = {}, 0
     while (start := data.find(zstandard.FRAME_HEADER, end)) >= 0:
         stream, digest, end = zstandard.ZstdDecompressor().decompressobj(), hashlib.sha256(), start
         with suppress(zstandard.ZstdError):
@@ -108,16 +112,16 @@ def salvage(pack: str, data: bytes) -> list[BlobLocation]:
                 digest.update(stream.decompress(part))
                 end += len(part) - len(stream.unused_data)
         if stream.eof:
-            places[digest.hexdigest()] = BlobLocation(digest.hexdigest(), pack, start, end - start)
+            locations[digest.hexdigest()] = BlobLocation(digest.hexdigest(), pack, start, end - start)
         else:
             end = start + 1
-    return list(places.values())
+    return list(locations.values())
 
 
-def _places(pack: str, rows: Iterable[tuple[bytes, int]]) -> list[BlobLocation]:
+def _locations(pack: str, rows: Iterable[tuple[bytes, int]]) -> list[BlobLocation]:
     """Compute where each blob starts from the rows of a pack's table."""
-    places, start = [], 0
+    locations, start = [], 0
     for digest, length in rows:
-        places.append(BlobLocation(digest.hex(), pack, start, length))
+        locations.append(BlobLocation(digest.hex(), pack, start, length))
         start += length
-    return places
+    return locations

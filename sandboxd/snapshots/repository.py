@@ -107,43 +107,46 @@ class Repository:
         """Read blobs by id, and check each against its hash. Raises DamageError if one is lost.
 
         A blob that fails is looked up and read again, because the cached copy may be corrupt, or the blob may
-        just have been repacked. Only a second failure in the same place counts as damage.
+        just have been repacked. Only a second failure in the same location counts as damage.
         """
         wanted, blobs, failed = set(blob_ids), dict[str, bytes](), list[BlobLocation]()
         while wanted:
-            places = self.db.run(index.locate, list(wanted))
-            if missing := wanted - {place.id for place in places}:
+            locations = self.db.run(index.locate, list(wanted))
+            if missing := wanted - {location.id for location in locations}:
                 self.db.run(index.mark_missing, missing)
                 raise DamageError(f"no pack holds the blob {min(missing)}")
-            runs = list(_runs(places))
+            runs = list(_runs(locations))
             for part in (self.transfers.map if len(runs) > 1 else map)(self._read_run, runs):
                 blobs |= part
             wanted -= blobs.keys()
             failed_before = set(failed)
-            failed = [place for place in places if place.id in wanted]
+            failed = [location for location in locations if location.id in wanted]
             if failed_twice := failed_before.intersection(failed):
                 raise self._damage(failed_twice)
-            for pack in {place.pack for place in failed}:
+            for pack in {location.pack for location in failed}:
                 self.uncache(pack)
         return blobs
 
     def read_one(self, blob_id: str) -> bytes:
         return self.read([blob_id])[blob_id]
 
-    def check_blobs(self, places: list[BlobLocation]) -> dict[BlobLocation, bytes]:
+    def check_blobs(self, locations: list[BlobLocation]) -> dict[BlobLocation, bytes]:
         """Check blobs in the store itself, bypassing the cache, and record the result in the index.
 
         Returns the compressed frames of the blobs that are intact.
         """
         frames = {}
-        for run in _runs(places):
+        for run in _runs(locations):
             start = run[0].start
             data = self.store.get(packs.key(run[0].pack), start, run[-1].start + run[-1].length - start)
-            for place in run:
-                if packs.decompress(frame := packs.frame(data or b"", place, start), place.id) is not None:
-                    frames[place] = frame
+            for location in run:
+                if (
+                    packs.decompress(frame := packs.frame(data or b"", location, start), location.id)
+                    is not None
+                ):
+                    frames[location] = frame
         self.db.run(index.mark_damaged, frames, False)
-        self.db.run(index.mark_damaged, set(places) - frames.keys(), True)
+        self.db.run(index.mark_damaged, set(locations) - frames.keys(), True)
         return frames
 
     def write_pack(self, frames: dict[str, bytes], replacing: Iterable[str] = ()) -> int:
@@ -152,12 +155,12 @@ class Repository:
         The pack is durable before the index points to it. The packs in `replacing` leave the index in the
         same transaction, but stay in the store.
         """
-        data, places = packs.build(frames)
+        data, locations = packs.build(frames)
         with self.gc_barrier.job():  # an upload can outlive the capture that began it
-            self.store.put(packs.key(places[0].pack), data)
-            self.db.run(index.add_pack, len(data), places, list(replacing))
+            self.store.put(packs.key(locations[0].pack), data)
+            self.db.run(index.add_pack, len(data), locations, list(replacing))
         if self.cache:
-            self.cache.add(places[0].pack, data)
+            self.cache.add(locations[0].pack, data)
         return len(data)
 
     def stored_packs(self) -> dict[str, int]:
@@ -176,18 +179,18 @@ class Repository:
             data = self.cache.get(pack, start, length)
         else:
             data = self.store.get(packs.key(pack), start, length)
-        frames = {place.id: packs.frame(data or b"", place, start) for place in run}
+        frames = {location.id: packs.frame(data or b"", location, start) for location in run}
         blobs = {blob_id: packs.decompress(frame, blob_id) for blob_id, frame in frames.items()}
         return {blob_id: blob for blob_id, blob in blobs.items() if blob is not None}
 
-    def _damage(self, places: set[BlobLocation]) -> DamageError:
+    def _damage(self, locations: set[BlobLocation]) -> DamageError:
         """Mark blobs as damaged and build the error, unless the store itself is unavailable."""
         self.ping()
-        self.db.run(index.mark_damaged, places, True)
-        key = packs.key(min(places).pack)
+        self.db.run(index.mark_damaged, locations, True)
+        key = packs.key(min(locations).pack)
         if self.store.get(key, 0, 1) is None:
             return DamageError(f"{key} is missing")
-        return DamageError(f"the blob {min(places).id} in {key} is corrupt")
+        return DamageError(f"the blob {min(locations).id} in {key} is corrupt")
 
     def _read_json(self, key: str, kind: type[M]) -> M | None:
         if (data := self.store.get(key)) is None:
@@ -204,13 +207,15 @@ class Repository:
             raise DamageError(f"{key} cannot be read") from error
 
 
-def _runs(places: list[BlobLocation]) -> Iterator[list[BlobLocation]]:
+def _runs(locations: list[BlobLocation]) -> Iterator[list[BlobLocation]]:
     """Group blobs that lie close together in one pack, so that each group takes one request."""
     run: list[BlobLocation] = []
-    for place in sorted(places, key=lambda place: (place.pack, place.start)):
-        if run and (place.pack != run[-1].pack or place.start - run[-1].start - run[-1].length > MAX_GAP):
+    for location in sorted(locations, key=lambda location: (location.pack, location.start)):
+        if run and (
+            location.pack != run[-1].pack or location.start - run[-1].start - run[-1].length > MAX_GAP
+        ):
             yield run
             run = []
-        run.append(place)
+        run.append(location)
     if run:
         yield run

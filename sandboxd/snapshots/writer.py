@@ -58,8 +58,8 @@ class Writer:
         repository = self._repository
         repository.gc_barrier.claim(blobs=batch)
         if self._repair:
-            places = repository.db.run(index.locate, list(batch))
-            intact = {place.id for place in repository.check_blobs(places)}
+            locations = repository.db.run(index.locate, list(batch))
+            intact = {location.id for location in repository.check_blobs(locations)}
         else:
             intact = repository.db.run(index.intact, list(batch))
         frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in intact}

@@ -40,10 +40,10 @@ class WebSearch(Tool[RunContext]):
             raise AgentError("Give the domains as a list.")
         if allowed_domains and blocked_domains:
             raise AgentError("Give `allowed_domains` or `blocked_domains`, not both.")
-        place = {key: value for key, value in asdict(location or Location()).items() if value}
+        known = {key: value for key, value in asdict(location or Location()).items() if value}
         self._options = {
             "max_uses": max_uses,
-            "user_location": {"type": "approximate", **place} if place else None,
+            "user_location": {"type": "approximate", **known} if known else None,
             "allowed_domains": list(allowed_domains),
             "blocked_domains": list(blocked_domains),
         }

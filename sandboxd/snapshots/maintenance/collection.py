@@ -117,8 +117,8 @@ def _plan(repository: Repository, report: ProgressCallback, expired: set[str]) -
 
     used = dict.fromkeys(sizes, 0)
     for pack in counted(report, "Measuring packs", sizes, len(sizes)):
-        places = db.run(index.in_pack, pack)
-        used[pack] = sum(place.length + packs.ROW.size for place in places if place.id in live)
+        locations = db.run(index.in_pack, pack)
+        used[pack] = sum(location.length + packs.ROW.size for location in locations if location.id in live)
     small = [pack for pack, size in sizes.items() if used[pack] and size < SMALL_PACK]
     min_used = {pack: (size - packs.TRAILER.size) * (1 - MAX_WASTE) for pack, size in sizes.items()}
     wasteful = {pack for pack in sizes if 0 < used[pack] < min_used[pack]}

@@ -97,10 +97,10 @@ def _index_packs(repository: Repository, report: ProgressCallback) -> list[str]:
 
     def add(item: tuple[str, int]) -> tuple[str, bool, list[BlobLocation]]:
         pack, size = item
-        places, intact = spares.contents(repository, pack, size)
-        if places:
-            repository.db.run(index.add_pack, size, places, [])
-        return pack, intact, list(set(places).difference(repository.db.run(index.in_pack, pack)))
+        locations, intact = spares.contents(repository, pack, size)
+        if locations:
+            repository.db.run(index.add_pack, size, locations, [])
+        return pack, intact, list(set(locations).difference(repository.db.run(index.in_pack, pack)))
 
     stored, warnings = repository.stored_packs(), []
     added = repository.transfers.map(add, stored.items())

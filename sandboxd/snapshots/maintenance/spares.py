@@ -14,10 +14,10 @@ TAIL_BYTES = 1 << 20  # enough for any pack's table, except after repacking very
 def contents(repository: Repository, pack: str, size: int) -> tuple[list[BlobLocation], bool]:
     """List the blobs in a pack from the pack itself, and return whether its table is intact."""
     key = packs.key(pack)
-    places = packs.read_table(pack, repository.store.get(key, max(0, size - TAIL_BYTES)) or b"", size)
-    whole = b"" if places else repository.store.get(key) or b""
-    places = places or packs.read_table(pack, whole, size)
-    return (places, True) if places else (packs.salvage(pack, whole), False)
+    locations = packs.read_table(pack, repository.store.get(key, max(0, size - TAIL_BYTES)) or b"", size)
+    whole = b"" if locations else repository.store.get(key) or b""
+    locations = locations or packs.read_table(pack, whole, size)
+    return (locations, True) if locations else (packs.salvage(pack, whole), False)
 
 
 def needed(repository: Repository, spares: list[BlobLocation]) -> dict[BlobLocation, bytes]:
@@ -25,9 +25,9 @@ def needed(repository: Repository, spares: list[BlobLocation]) -> dict[BlobLocat
 
     Such an indexed copy is marked as damaged.
     """
-    indexed = repository.db.run(index.locate, list({place.id for place in spares}))
-    intact = {place.id for place in repository.check_blobs(indexed)}
-    return repository.check_blobs([place for place in spares if place.id not in intact])
+    indexed = repository.db.run(index.locate, list({location.id for location in spares}))
+    intact = {location.id for location in repository.check_blobs(indexed)}
+    return repository.check_blobs([location for location in spares if location.id not in intact])
 
 
 def adopt(repository: Repository, spares: list[BlobLocation]) -> set[str]:
@@ -35,6 +35,6 @@ def adopt(repository: Repository, spares: list[BlobLocation]) -> set[str]:
 
     Their packs must be in the index already.
     """
-    places = {place.id: place for place in needed(repository, spares)}
-    repository.db.run(index.add_places, places.values())
-    return set(places)
+    locations = {location.id: location for location in needed(repository, spares)}
+    repository.db.run(index.add_places, locations.values())
+    return set(locations)

@@ -55,17 +55,21 @@ class Sweep:
     def _sweep_pack(self, read: _ReadPack) -> None:
         """Drop a pack's dead blobs from the index, and queue its live blobs for the next new pack."""
         repository, pack = self._repository, read.pack
-        places = repository.db.run(index.in_pack, pack)
-        self._rescue_spares(read.listed, {place.id for place in places})
-        with repository.gc_barrier.claimed_among([place.id for place in places]) as claimed:
-            needed = [place for place in places if place.id in self._live or place.id in claimed]
-            repository.db.run(index.forget, pack, [place.id for place in set(places).difference(needed)])
+        locations = repository.db.run(index.in_pack, pack)
+        self._rescue_spares(read.listed, {location.id for location in locations})
+        with repository.gc_barrier.claimed_among([location.id for location in locations]) as claimed:
+            needed = [
+                location for location in locations if location.id in self._live or location.id in claimed
+            ]
+            repository.db.run(
+                index.forget, pack, [location.id for location in set(locations).difference(needed)]
+            )
         if not needed:
             repository.db.run(index.drop_packs, [pack])
             self._unindexed.append(pack)
             return
         data = read.data or self._get(pack)
-        frames = {place.id: packs.frame(data, place) for place in needed}
+        frames = {location.id: packs.frame(data, location) for location in needed}
         if any(packs.decompress(frame, blob) is None for blob, frame in frames.items()):
             return  # a damaged pack stays, as evidence
         self._frames |= frames
@@ -84,9 +88,11 @@ class Sweep:
 
     def _rescue_spares(self, listed: list[BlobLocation], indexed: set[str]) -> None:
         """Copy a pack's spares of live blobs into a new pack, unless their indexed copy is intact."""
-        spare_places = [place for place in listed if place.id in self._live and place.id not in indexed]
-        if spare_places and (frames := spares.needed(self._repository, spare_places)):
-            self._write({place.id: frame for place, frame in frames.items()}, [])
+        spare_locations = [
+            location for location in listed if location.id in self._live and location.id not in indexed
+        ]
+        if spare_locations and (frames := spares.needed(self._repository, spare_locations)):
+            self._write({location.id: frame for location, frame in frames.items()}, [])
 
     def _get(self, pack: str) -> bytes:
         return self._repository.store.get(packs.key(pack)) or b""

@@ -41,8 +41,8 @@ def usage(repository: Repository, report: ProgressCallback) -> UsageReport:
     for ref, owner in owners.items():
         by_blob[ref.id] = owner if by_blob.get(ref.id, owner) == owner else SHARED
     bytes_of: Counter[Owner] = Counter()
-    for place in repository.db.run(index.locate, list(by_blob)):
-        bytes_of[by_blob[place.id]] += place.length
+    for location in repository.db.run(index.locate, list(by_blob)):
+        bytes_of[by_blob[location.id]] += location.length
 
     counts, sizes = Counter(row.sandbox_id for row in rows), {row.id: row.size_bytes for row in rows}
     items = [

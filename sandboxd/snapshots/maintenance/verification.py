@@ -43,10 +43,10 @@ def verify(repository: Repository, report: ProgressCallback) -> VerificationRepo
     for checked in counted(report, "Reading packs", _check_packs(repository, sizes), len(sizes)):
         if checked.fault:
             faults[packs.key(checked.pack)] = checked.fault
-        good.update(place.id for place in checked.intact)
-        bad |= {place.id: packs.key(place.pack) for place in checked.broken}
+        good.update(location.id for location in checked.intact)
+        bad |= {location.id: packs.key(location.pack) for location in checked.broken}
         spare += checked.spare
-    good |= spares.adopt(repository, [place for place in spare if place.id in bad])
+    good |= spares.adopt(repository, [location for location in spare if location.id in bad])
 
     valid_images = [image for image in images.values() if image]
     roots = tree_refs({row.tree for row in rows})
@@ -76,13 +76,13 @@ def _check_packs(repository: Repository, sizes: dict[str, int]) -> Iterator[_Che
     """Check each pack, and record in the index which of its blobs are damaged."""
 
     def check(pack: str) -> _CheckedPack:
-        data, places = repository.store.get(packs.key(pack)), set(repository.db.run(index.in_pack, pack))
-        broken = {p for p in places if packs.decompress(packs.frame(data or b"", p), p.id) is None}
-        repository.db.run(index.mark_damaged, places - broken, False)
+        data, locations = repository.store.get(packs.key(pack)), set(repository.db.run(index.in_pack, pack))
+        broken = {p for p in locations if packs.decompress(packs.frame(data or b"", p), p.id) is None}
+        repository.db.run(index.mark_damaged, locations - broken, False)
         repository.db.run(index.mark_damaged, broken, True)
         table = packs.read_table(pack, data, len(data)) if data else None
         fault = "missing" if data is None else "damaged" if broken or table is None else None
-        return _CheckedPack(pack, fault, places - broken, broken, set(table or ()) - places)
+        return _CheckedPack(pack, fault, locations - broken, broken, set(table or ()) - locations)
 
     todo = list(sizes)
     for start in range(0, len(todo), CONCURRENT_PACKS):  # a few at a time, to leave threads for sandboxes
