@@ -92,11 +92,8 @@ def read_table(pack: str, tail: bytes, size: int) -> list[BlobLocation] | None:
     if magic != MAGIC or len(table) != count * ROW.size or zlib.crc32(table) != checksum:
         return None
     locations = _locations(pack, ROW.iter_unpack(table))
-    return (
-        locations
-        if sum(location.length for location in locations) + len(table) + TRAILER.size == size
-        else None
-    )
+    frame_bytes = sum(location.length for location in locations)
+    return locations if frame_bytes + len(table) + TRAILER.size == size else None
 
 
 def salvage(pack: str, data: bytes) -> list[BlobLocation]:

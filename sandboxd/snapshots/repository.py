@@ -140,10 +140,8 @@ class Repository:
             start = run[0].start
             data = self.store.get(packs.key(run[0].pack), start, run[-1].start + run[-1].length - start)
             for location in run:
-                if (
-                    packs.decompress(frame := packs.frame(data or b"", location, start), location.id)
-                    is not None
-                ):
+                frame = packs.frame(data or b"", location, start)
+                if packs.decompress(frame, location.id) is not None:
                     frames[location] = frame
         self.db.run(index.mark_damaged, frames, False)
         self.db.run(index.mark_damaged, set(locations) - frames.keys(), True)
@@ -211,9 +209,8 @@ def _runs(locations: list[BlobLocation]) -> Iterator[list[BlobLocation]]:
     """Group blobs that lie close together in one pack, so that each group takes one request."""
     run: list[BlobLocation] = []
     for location in sorted(locations, key=lambda location: (location.pack, location.start)):
-        if run and (
-            location.pack != run[-1].pack or location.start - run[-1].start - run[-1].length > MAX_GAP
-        ):
+        gap = location.start - run[-1].start - run[-1].length if run else 0
+        if run and (location.pack != run[-1].pack or gap > MAX_GAP):
             yield run
             run = []
         run.append(location)

@@ -58,12 +58,8 @@ class Sweep:
         locations = repository.db.run(index.in_pack, pack)
         self._rescue_spares(read.listed, {location.id for location in locations})
         with repository.gc_barrier.claimed_among([location.id for location in locations]) as claimed:
-            needed = [
-                location for location in locations if location.id in self._live or location.id in claimed
-            ]
-            repository.db.run(
-                index.forget, pack, [location.id for location in set(locations).difference(needed)]
-            )
+            needed = [blob for blob in locations if blob.id in self._live or blob.id in claimed]
+            repository.db.run(index.forget, pack, [blob.id for blob in set(locations).difference(needed)])
         if not needed:
             repository.db.run(index.drop_packs, [pack])
             self._unindexed.append(pack)
@@ -88,10 +84,8 @@ class Sweep:
 
     def _rescue_spares(self, listed: list[BlobLocation], indexed: set[str]) -> None:
         """Copy a pack's spares of live blobs into a new pack, unless their indexed copy is intact."""
-        spare_locations = [
-            location for location in listed if location.id in self._live and location.id not in indexed
-        ]
-        if spare_locations and (frames := spares.needed(self._repository, spare_locations)):
+        live_spares = [blob for blob in listed if blob.id in self._live and blob.id not in indexed]
+        if live_spares and (frames := spares.needed(self._repository, live_spares)):
             self._write({location.id: frame for location, frame in frames.items()}, [])
 
     def _get(self, pack: str) -> bytes:
