@@ -56,10 +56,10 @@ def _member(name: str, attrs: Attributes, first_names: dict[str, str]) -> tarfil
     member = tarfile.TarInfo(name)
     member.mode, member.uid, member.gid = stat.S_IMODE(attrs.mode), attrs.uid, attrs.gid
     member.mtime = attrs.mtime_ns // 10**9
-    xattrs = [(key, bytes.fromhex(value)) for key, value in (attrs.xattrs or {}).items()]
-    member.pax_headers = {
-        f"SCHILY.xattr.{key}": value.decode(errors="surrogateescape") for key, value in xattrs
-    }
+    xattrs = {}
+    for key, value in (attrs.xattrs or {}).items():
+        xattrs[f"SCHILY.xattr.{key}"] = bytes.fromhex(value).decode(errors="surrogateescape")
+    member.pax_headers = xattrs
     if attrs.link and first_names.setdefault(attrs.link, name) != name:
         member.type, member.linkname = tarfile.LNKTYPE, first_names[attrs.link]
     else:

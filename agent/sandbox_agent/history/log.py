@@ -104,10 +104,8 @@ class Log:
                 first = {"id": id, "key": conversation.key, "parent": self._parent, "sandbox": self._sandbox}
                 db.execute(insert(tables.conversations), first | {"created_at": now} | changes)
             if start < self._stored_count:
-                columns = tables.entries.c
-                db.execute(
-                    delete(tables.entries).where(columns.conversation == id, columns.position >= start)
-                )
+                deletion = delete(tables.entries).where(tables.entries.c.conversation == id)
+                db.execute(deletion.where(tables.entries.c.position >= start))
             db.execute(insert(tables.entries), rows)
         self._stored_count = end
 

@@ -66,7 +66,7 @@ class Sweep:
             return
         data = read.data or self._get(pack)
         frames = {location.id: packs.frame(data, location) for location in needed}
-        if any(packs.decompress(frame, blob) is None for blob, frame in frames.items()):
+        if any(packs.decompress(frame, blob_id) is None for blob_id, frame in frames.items()):
             return  # a damaged pack stays, as evidence
         self._frames |= frames
         self._sources.append(pack)
