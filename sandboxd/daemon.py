@@ -63,16 +63,16 @@ def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
         token = config.token or _stored_key(config.data_dir / "token")
         secret_key = config.secret_key or _stored_key(config.data_dir / "secret-key")
         daemons = daemons_for(repository)
-        runtime = _runtime(config, daemons.mark)
+        runtime = _runtime(config, daemons.tag)
         with _listen(config.host, config.port) as listener:
             gateway = Gateway(config, repository.db, secret_key, listener.getsockname()[1])
             ctx = Context(config, runtime, repository, gateway, daemons)
             uvloop.run(run(ctx, token, listener, on_ready))
 
 
-def _runtime(config: Config, mark: str) -> Runtime:
+def _runtime(config: Config, daemon_tag: str) -> Runtime:
     if config.runtime == "docker":
-        return DockerRuntime(config.base_image, config.pids_limit, config.direct_network, mark)
+        return DockerRuntime(config.base_image, config.pids_limit, config.direct_network, daemon_tag)
     if not find_spec("kubernetes"):
         detail = "The Kubernetes client is not installed. Install sandboxd with its extra: '.[kubernetes]'."
         raise InvalidRequestError("invalid_config", detail)
@@ -151,8 +151,8 @@ async def _start_up(ctx: Context, reconciler: Reconciler) -> None:
     await repository.threads(check_not_behind, repository)
     async with ctx.daemons.lock(Kind.START) if runtime.shares_guest_volume else nullcontext():
         await runtime.prepare(repository.identity.id)
-    place = ctx.gateway.keys.derive("place", runtime.name, runtime.place, ctx.config.token or "")
-    await ctx.daemons.join(place.hex())
+    host_id = ctx.gateway.keys.derive("place", runtime.name, runtime.host_id, ctx.config.token or "")
+    await ctx.daemons.join(host_id.hex())
     if repairs := await reconciler.run():
         await asyncio.wait(repairs, timeout=RECONNECT_SECONDS)  # so that the cap counts what is running
 

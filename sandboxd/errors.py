@@ -89,7 +89,7 @@ class ServerError(SandboxdError):
 
 
 class UnavailableError(ServerError):
-    """The engine, store or database is unreachable. Nothing is lost, and the call can be retried."""
+    """The engine, store or database is unreachable. The call is safe to retry if `retry_after` is set."""
 
     status = 503
 

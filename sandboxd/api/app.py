@@ -1,4 +1,4 @@
-"""Assembling the FastAPI app from its routers and middleware."""
+"""Assembling the FastAPI app. `daemon.run` wraps it in `RequestLog`, and adds the limit on headers."""
 
 from importlib.metadata import version
 from typing import Any

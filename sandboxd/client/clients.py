@@ -8,12 +8,12 @@ import httpx2
 
 from ..errors import InvalidRequestError
 from ..models import (
+    ApiState,
     CollectionReport,
     Page,
     SandboxInfo,
     SettingArguments,
     SnapshotInfo,
-    State,
     UsageReport,
     VerificationReport,
     check_name,
@@ -39,7 +39,7 @@ class _ClientMethods(AccessMethods):
         *,
         prefix: str | None = None,
         search: str | None = None,
-        state: State | None = None,
+        state: ApiState | None = None,
         labels: Mapping[str, str | None] | None = None,
     ) -> Call[Page[SandboxInfo]]:
         """Iterate over the sandboxes that match every filter, newest first.

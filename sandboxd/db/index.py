@@ -13,10 +13,10 @@ from .tables import BlobRow, InstallationRow, PackRow
 
 BATCH = 5000  # both databases limit the parameters of a statement
 NOWHERE = ""  # stands for the pack of a blob that is needed but missing
-PLACES = select(BlobRow.id, BlobRow.pack, BlobRow.start, BlobRow.length).where(BlobRow.pack != NOWHERE)
+LOCATIONS = select(BlobRow.id, BlobRow.pack, BlobRow.start, BlobRow.length).where(BlobRow.pack != NOWHERE)
 # Built once, since every read and write of the store begins with one of these queries.
 AMONG = BlobRow.id.in_(bindparam("ids", expanding=True))
-PLACES_AMONG, INTACT_AMONG = PLACES.where(AMONG), select(BlobRow.id).where(~BlobRow.damaged, AMONG)
+LOCATIONS_AMONG, INTACT_AMONG = LOCATIONS.where(AMONG), select(BlobRow.id).where(~BlobRow.damaged, AMONG)
 
 
 class BlobLocation(NamedTuple):
@@ -46,7 +46,9 @@ def count_collection(db: Transaction) -> int:
 
 
 def locate(db: Transaction, ids: Sequence[str]) -> list[BlobLocation]:
-    rows = (row for batch in _batches(ids) for row in db.connection().execute(PLACES_AMONG, {"ids": batch}))
+    rows = (
+        row for batch in _batches(ids) for row in db.connection().execute(LOCATIONS_AMONG, {"ids": batch})
+    )
     return [BlobLocation(*row) for row in rows]
 
 
@@ -60,11 +62,11 @@ def damaged(db: Transaction) -> dict[str, str]:
     return {blob: pack for blob, pack in db.execute(select(BlobRow.id, BlobRow.pack).where(BlobRow.damaged))}  # noqa: C416
 
 
-def mark_damaged(db: Transaction, places: Iterable[BlobLocation], damaged: bool) -> None:
+def mark_damaged(db: Transaction, locations: Iterable[BlobLocation], damaged: bool) -> None:
     """Set or clear the blobs' damage flag. A blob that has moved to another pack is skipped."""
     by_pack = defaultdict(list)
-    for place in places:
-        by_pack[place.pack].append(place.id)
+    for location in locations:
+        by_pack[location.pack].append(location.id)
     for pack, ids in by_pack.items():
         for batch in _batches(ids):
             in_place = update(BlobRow).where(BlobRow.id.in_(batch), BlobRow.pack == pack)
@@ -81,25 +83,25 @@ def packs(db: Transaction) -> dict[str, int]:
 
 
 def in_pack(db: Transaction, pack: str) -> list[BlobLocation]:
-    query = PLACES.where(BlobRow.pack == pack).order_by(BlobRow.start)
+    query = LOCATIONS.where(BlobRow.pack == pack).order_by(BlobRow.start)
     return [BlobLocation(*row) for row in db.connection().execute(query)]
 
 
-def add_pack(db: Transaction, size: int, places: Sequence[BlobLocation], replacing: Sequence[str]) -> None:
+def add_pack(db: Transaction, size: int, locations: Sequence[BlobLocation], replacing: Sequence[str]) -> None:
     """Index a new pack, and remove the packs that it replaces."""
-    db.add(PackRow(id=places[0].pack, size=size))
+    db.add(PackRow(id=locations[0].pack, size=size))
     for batch in _batches(replacing):
         db.connection().execute(delete(BlobRow).where(BlobRow.pack.in_(batch)))
-    add_places(db, places)
+    add_locations(db, locations)
     drop_packs(db, replacing)
 
 
-def add_places(db: Transaction, places: Iterable[BlobLocation]) -> None:
+def add_locations(db: Transaction, locations: Iterable[BlobLocation]) -> None:
     """Index blobs. A blob that is indexed already stays where it is, unless that copy is damaged."""
     insert = _insert(db)
     moved = {name: insert.excluded[name] for name in ("pack", "start", "length", "damaged")}
     # In order of id, or two captures of the same files could deadlock.
-    if rows := [place._asdict() | {"damaged": False} for place in sorted(places)]:
+    if rows := [location._asdict() | {"damaged": False} for location in sorted(locations)]:
         is_damaged = BlobRow.damaged.is_(True)
         upsert = insert.on_conflict_do_update(index_elements=["id"], set_=moved, where=is_damaged)
         db.connection().execute(upsert, rows)

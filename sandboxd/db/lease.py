@@ -53,8 +53,8 @@ def key_of(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) >> 1
 
 
-def mark_of(key: int) -> str:
-    """Return the text that marks the names of a daemon's own containers, such as those of its pool."""
+def tag_of(key: int) -> str:
+    """Return the text that tags the names of a daemon's own containers, such as those of its pool."""
     return f"{key:08x}-"
 
 
@@ -63,7 +63,7 @@ class Lease:
 
     def __init__(self, engine: Engine, seconds: float) -> None:
         self.key = secrets.randbits(31)
-        self.mark = mark_of(self.key)
+        self.tag = tag_of(self.key)
         self.seconds = seconds
         self._driver: Any = engine.dialect.loaded_dbapi  # psycopg, which a daemon on SQLite never loads
         self._url = engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
@@ -100,9 +100,9 @@ class Lease:
             return True
         return False
 
-    def join(self, place: str) -> None:
-        """Check that all daemons have the same `place`, or each would think the others' containers lost."""
-        self._query("SELECT pg_advisory_lock_shared(%s::int, %s::int)", Kind.PLACE, key_of(place))
+    def join(self, host_id: str) -> None:
+        """Check that all daemons have the same `host_id`, or each would think the others' containers lost."""
+        self._query("SELECT pg_advisory_lock_shared(%s::int, %s::int)", Kind.PLACE, key_of(host_id))
         if len(self._query(HOLDERS, "ShareLock", Kind.PLACE)) > 1:
             raise ConflictError(
                 "already_running",

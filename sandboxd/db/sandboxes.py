@@ -82,6 +82,10 @@ def update_row(db: Transaction, /, row: SandboxRow, **values: object) -> Sandbox
     return compare_and_set(db, row, values)
 
 
+def bump_generation(db: Transaction, row: SandboxRow) -> SandboxRow:
+    return compare_and_set(db, row, {})
+
+
 def compare_and_set(db: Transaction, row: SandboxRow, values: Mapping[str, object]) -> SandboxRow:
     change = _if_unchanged(row).values(generation=row.generation + 1, **values)
     changed: SandboxRow | None = db.scalar(change.returning(SandboxRow), execution_options=UNTRACKED)

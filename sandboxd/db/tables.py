@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, MetaData, String, TypeDecorator, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from ..models import Origin, State
+from ..models import ApiState, Origin
 
 ContainerState = Literal["restoring", "dirty", "clean", "removing"]
 """What the files in a sandbox's container are worth. `lifecycle.states` explains each value."""
@@ -65,8 +65,8 @@ class SandboxRow(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     generation: Mapped[int] = mapped_column(default=0)
-    """A version number. Every update compares it and raises it."""
-    state: Mapped[State | Literal["deleted"]] = mapped_column(String, default="stopped")
+    """A version number. An update fails if it has changed since the row was read."""
+    state: Mapped[ApiState | Literal["deleted"]] = mapped_column(String, default="stopped")
     created_at: Mapped[datetime] = mapped_column(index=True, default=now)
     settings: Mapped[dict[str, Any]]
     image: Mapped[dict[str, Any]]
@@ -93,7 +93,7 @@ class SandboxRow(Base):
     """The token that the guest must have on disk for the container to be trusted after a reboot."""
     container_image: Mapped[str | None]
     container_state: Mapped[ContainerState | None] = mapped_column("holds", String)
-    clean_at: Mapped[str | None]
+    clean_snapshot: Mapped[str | None] = mapped_column("clean_at")
     """The id of the snapshot that has the same files as the clean container."""
     kept_bytes: Mapped[int] = mapped_column(default=0)
     """How much larger the container's files are than its image."""

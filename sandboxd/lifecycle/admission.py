@@ -14,10 +14,11 @@ log = logging.getLogger(__name__)
 
 
 async def admit(ctx: Context, name: str) -> None:
-    """Reserve a place for a sandbox that is about to start. The caller must `unreserve` it.
+    """Reserve a slot for a sandbox that is about to start. The caller must `unreserve` it.
 
-    At the cap, the sandbox that has been idle longest is stopped first. A sandbox whose last save failed is
-    tried last. If none can be stopped, this raises AtCapacityError.
+    At the cap, the least recently used idle sandbox is stopped, if it is persistent and has an
+    `idle_timeout`. A sandbox whose last save failed is tried last.
+    If none can be stopped, this raises AtCapacityError.
     """
     sessions, tried = ctx.sessions, set[str]()
     while sessions.is_full():
@@ -25,7 +26,7 @@ async def admit(ctx: Context, name: str) -> None:
         if not idle:
             raise AtCapacityError(
                 "at_capacity",
-                f"{ctx.config.max_running} sandboxes are running, and none is idle. "
+                f"{ctx.config.max_running} sandboxes are running, and none could be stopped. "
                 "Try again, stop one, or raise SANDBOXD_MAX_RUNNING.",
                 retry_after=5,
             )
@@ -45,7 +46,7 @@ def _may_stop(session: Session) -> bool:
 async def _make_room(ctx: Context, session: Session, for_name: str) -> None:
     if ctx.sessions.get(session.name) is not session or not _may_stop(session):
         return
-    ctx.sessions.reserve(for_name)  # now, or another caller could take the place while the container exits
+    ctx.sessions.reserve(for_name)  # now, or another caller could take the slot while the container exits
     try:
         await stop(ctx, await ctx.db(sandboxes.get, session.name), "capacity", if_idle_for=0)
     except (SandboxdError, LinkLost) as error:

@@ -35,15 +35,16 @@ async def is_elsewhere(ctx: Context, row: SandboxRow) -> bool:
 
 async def record_engine(ctx: Context, row: SandboxRow) -> SandboxRow:
     """Record that the container was found on this engine, and clear an error that said it was elsewhere."""
-    waited = row.save_error == str(other_engine(row))
-    if row.engine == ctx.runtime.engine and not waited:
+    was_reported = row.save_error == str(other_engine(row))
+    if row.engine == ctx.runtime.engine and not was_reported:
         return row
     await ctx.runtime.identify()
-    error = None if waited else row.save_error
+    error = None if was_reported else row.save_error
     return await ctx.db(sandboxes.update_row, row, engine=ctx.runtime.engine, save_error=error)
 
 
 def other_engine(row: SandboxRow) -> ConflictError:
+    """Make the error for a container on another engine. `save_error` stores its text, which is compared."""
     return ConflictError(
         "other_engine",
         f"The newest files of {row.name!r} are in a container on another engine ({row.engine}). "

@@ -20,7 +20,7 @@ class Daemons:
 
     id: int | None = None
     """This daemon's id, as a sandbox's `owner` column has it."""
-    mark = ""
+    tag = ""
     """Text in the names of the containers that this daemon makes for its own use."""
     has_peers = False
     """Whether other daemons may change our sandboxes and their containers."""
@@ -28,8 +28,8 @@ class Daemons:
     async def start(self) -> None:
         """Called once, before this daemon uses the store."""
 
-    async def join(self, place: str) -> None:
-        """Refuse to go on unless all daemons have the same `place`, and so see the same containers."""
+    async def join(self, host_id: str) -> None:
+        """Refuse to go on unless all daemons have the same `host_id`, and so see the same containers."""
 
     async def run(self, on_change: OnChange) -> None:
         """Renew our lease, and report each sandbox that another daemon changed, or None for all of them."""
@@ -61,15 +61,15 @@ class SeveralDaemons(Daemons):
     has_peers = True
 
     def __init__(self, lease: Lease, gc_barrier: SharedGcBarrier) -> None:
-        self.id, self.mark = lease.key, lease.mark
+        self.id, self.tag = lease.key, lease.tag
         self._lease, self._gc_barrier = lease, gc_barrier
         self._threads = Threads("lease", 2)
 
     async def start(self) -> None:
         await self._threads(self._gc_barrier.rotate_lock)
 
-    async def join(self, place: str) -> None:
-        await self._threads(self._lease.join, place)
+    async def join(self, host_id: str) -> None:
+        await self._threads(self._lease.join, host_id)
 
     async def run(self, on_change: OnChange) -> None:
         async def renew() -> None:

@@ -22,7 +22,7 @@ async def delete(ctx: Context, row: SandboxRow, *, purge: bool = False) -> Sandb
     """Delete a sandbox with its container and snapshots. Labelled snapshots stay, unless `purge`."""
     await ctx.ping_store()
     if row.container and row.runtime != ctx.runtime.name:
-        detail = f"{row.name!r} has a container on {row.runtime}. Delete it there, or stop it with `evict`."
+        detail = f"{row.name!r} has a container on {row.runtime}. Delete or evict it on that runtime."
         raise ConflictError("other_runtime", detail)
     if row.container:
         await ctx.runtime.ping()
@@ -37,7 +37,7 @@ async def delete(ctx: Context, row: SandboxRow, *, purge: bool = False) -> Sandb
 
 async def begin_deletion(ctx: Context, row: SandboxRow, purge: bool) -> SandboxRow:
     row = await ctx.db(states.begin_deletion, row, purge)
-    ctx.sessions.release(row.name, deleted=True)
+    ctx.sessions.close(row.name, deleted=True)
     log.info("%s: deleted", row.name)
     return row
 

@@ -61,7 +61,8 @@ def links_to(container: str | None) -> list[Link]:
 async def reset_memory_limit(runtime: Runtime, row: SandboxRow, status: GuestStatus) -> None:
     """Lower the container's memory limit again, if a stop raised it and was then interrupted."""
     limits = limits_of(settings_of(row))
-    if row.container and (status.memory_limit or 0) > limits.memory_mb << 20 > status.memory_held:
+    limit = limits.memory_mb << 20
+    if row.container and (status.memory_limit or 0) > limit and status.memory_held < limit:
         with suppress(ConflictError):
             await runtime.set_limits(row.container, limits)
 

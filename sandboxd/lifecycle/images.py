@@ -23,8 +23,8 @@ LIMITS = Limits(cpus=2, memory_mb=2048)
 
 
 class ImageTrees:
-    def __init__(self, runtime: Runtime, repository: Repository, mark: str) -> None:
-        self._mark = mark
+    def __init__(self, runtime: Runtime, repository: Repository, daemon_tag: str) -> None:
+        self._daemon_tag = daemon_tag
         self.containers: set[str] = set()  # in use, so reconciliation must not remove them
         self._runtime = runtime
         self._repository = repository
@@ -73,7 +73,7 @@ class ImageTrees:
         repository = self._repository
         if record := await self._load(key):
             return record
-        name = f"sandboxd-image-{self._mark}{secrets.token_hex(8)}"
+        name = f"sandboxd-image-{self._daemon_tag}{secrets.token_hex(8)}"
         self.containers.add(name)
         log.info("Reading image %.19s into the store. First snapshots of it wait for that.", image_id)
         try:

@@ -29,8 +29,8 @@ class WarmContainer(NamedTuple):
 
 
 class Pool:
-    def __init__(self, runtime: Runtime, gateway: Gateway, size: int, mark: str) -> None:
-        self._prefix = POOL_PREFIX + mark
+    def __init__(self, runtime: Runtime, gateway: Gateway, size: int, daemon_tag: str) -> None:
+        self._prefix = POOL_PREFIX + daemon_tag
         self.containers: set[str] = set()  # also those that are being created or claimed
         self.changed = asyncio.Event()
         self._runtime, self._gateway, self._size = runtime, gateway, size

@@ -22,7 +22,7 @@ KEEP_ASIDE = timedelta(days=30)
 
 
 class UnsyncedError(UnavailableError):
-    """The container is not trusted. A wake treats it like a container that does not start."""
+    """The container is not trusted. The wake removes it, and restores the head instead."""
 
 
 def new_sync_token(status: GuestStatus) -> str | None:

@@ -31,7 +31,7 @@ NEVER = 1e12  # seconds
 async def recover(ctx: Context, row: SandboxRow, *, to_stop: bool = False) -> SandboxRow:
     """Sync with the runtime, and give a container with unsaved files a live session, even over the cap.
 
-    The sandbox ends up RUNNING, KEPT or STOPPED. With `to_stop`, a sealed guest stays sealed.
+    The sandbox ends up RUNNING, KEPT or STOPPED. With `to_stop`, an unfinished stop is left in SAVING.
     """
     # For a moment after a container dies or is removed, the engine still reports its earlier state.
     delays = [0.05, 0.2, 0.5, 1, 2]
@@ -58,7 +58,7 @@ async def recover(ctx: Context, row: SandboxRow, *, to_stop: bool = False) -> Sa
 
 
 async def sync_with_runtime(ctx: Context, row: SandboxRow) -> SandboxRow:
-    """Make the row agree with what the runtime has, without starting a container.
+    """Make the row and the runtime agree. This may stop or remove a container, but never starts one.
 
     Afterwards the sandbox has a live session, or is CRASHED, KEPT or STOPPED.
     """
@@ -69,9 +69,9 @@ async def sync_with_runtime(ctx: Context, row: SandboxRow) -> SandboxRow:
     if not row.container:
         return row
 
-    ctx.sessions.release(row.name)
+    ctx.sessions.close(row.name)
     container = await ctx.runtime.inspect(row.container) if ctx.runtime.keeps_stopped_files else None
-    has_head_files = row.container_state == "clean" and row.clean_at == row.head
+    has_head_files = row.container_state == "clean" and row.clean_snapshot == row.head
     if not has_head_files or not (container or await is_elsewhere(ctx, row)):
         return await remove_container(ctx, row)
     if container:
@@ -123,7 +123,7 @@ async def _sync_dirty(ctx: Context, row: SandboxRow) -> SandboxRow:
         raise other_engine(row)
     if container and container.running and row.session_id and await _reconnect(ctx, row):
         return await sync_with_runtime(ctx, row)
-    ctx.sessions.release(row.name)
+    ctx.sessions.close(row.name)
     if not container or not ctx.runtime.keeps_stopped_files:
         log.warning("%s: its container is gone, with the changes since %s", row.name, row.unsaved_since)
         return await _give_up_container(ctx, row)
@@ -164,12 +164,18 @@ async def _take_over_if_orphaned(ctx: Context, row: SandboxRow, session: Session
         return row
     else:
         log.warning("%s: its owner is gone, and this daemon is at SANDBOXD_MAX_RUNNING", row.name)
-        row = await ctx.db(sandboxes.update_row, row)
+        row = await ctx.db(sandboxes.bump_generation, row)
     session.orphaned = not session.is_owner
-    # The old owner may only have stalled, and be about to seal the guest. This seal never takes effect, but
-    # it tells the guest our newer generation, so the guest will refuse the old owner's seal.
-    await session.link.call("seal", if_idle=[NEVER, NEVER], generation=row.generation)
+    await _fence_guest(session, row.generation)
     return row
+
+
+async def _fence_guest(session: Session, generation: int) -> None:
+    """Make the guest refuse a late seal from an old owner that has only stalled.
+
+    The guest learns our newer generation from a seal whose condition is never met.
+    """
+    await session.link.call("seal", if_idle=[NEVER, NEVER], generation=generation)
 
 
 async def _give_up_container(ctx: Context, row: SandboxRow) -> SandboxRow:

@@ -45,7 +45,7 @@ class Session:
     """Whether this daemon proxies the sandbox's connections, saves it, and stops it when it is idle."""
     orphaned: bool = False
     """The owner is gone, and this daemon has no room to take over. It still saves and stops the sandbox."""
-    withheld: bool = False
+    hidden_until_unlock: bool = False
     """Calls wait until the name is unlocked, because the session may have been started only to be saved."""
     calls: int = 0
     caller: str | None = None
@@ -126,7 +126,7 @@ class Sessions:
     def ready(self, name: str) -> Session | None:
         """Return the session if it is live and accepts users' calls."""
         session = self.live(name)
-        return session if session and session.set_up and not session.withheld else None
+        return session if session and session.set_up and not session.hidden_until_unlock else None
 
     def register(self, row: SandboxRow, link: Link) -> Session:
         """Add the session that `row` names, with its link."""
@@ -154,22 +154,22 @@ class Sessions:
         )
         self._tasks.background(f"read the guest's log of {name}", relay_failures(session.link, name))
 
-    def remove(self, name: str) -> None:
+    def forget(self, name: str) -> None:
         """Forget a session, and leave its link open."""
         self._sessions.pop(name, None)
 
-    def release(self, name: str, *, deleted: bool = False) -> None:
+    def close(self, name: str, *, deleted: bool = False) -> None:
         """Forget a session and close its link. Calls in progress retry, unless the sandbox is `deleted`."""
         if session := self._sessions.pop(name, None):
             detail = "The call was cut off: the sandbox was deleted."
             session.link.close(CommandInterruptedError("interrupted", detail) if deleted else None)
 
-    def release_unused(self) -> None:
+    def close_unused(self) -> None:
         """Close unused links to sandboxes that other daemons own. Each link costs the sandbox a process."""
         for session in self:
             unused = not session.calls and time.monotonic() - session.last_used > UNUSED_LINK_SECONDS
             if unused and not (session.is_owner or session.orphaned or self.is_locked(session.name)):
-                self.release(session.name)
+                self.close(session.name)
 
     async def note_caller(self, name: str, caller: str) -> None:
         """Record who is about to change a sandbox's files. Only a change of caller costs a write."""
@@ -195,7 +195,7 @@ class Sessions:
                     return await work()
                 finally:
                     if session := self.get(name):
-                        session.withheld = False
+                        session.hidden_until_unlock = False
 
         if self._tasks.closed:
             raise shutting_down()
@@ -205,7 +205,7 @@ class Sessions:
         return task.result()
 
     def is_full(self) -> bool:
-        """Whether this daemon has reached SANDBOXD_MAX_RUNNING, counting the places that are reserved."""
+        """Whether this daemon has reached SANDBOXD_MAX_RUNNING, counting the slots that are reserved."""
         owned = {session.name for session in self if session.is_owner}
         return len(owned | self._reserved) >= self._config.max_running
 
@@ -236,7 +236,7 @@ class Sessions:
         if self.get(name) is not session:
             return
         if not row or row.session_id != session.id:
-            self.release(name, deleted=not row or row.id != session.sandbox_id)
+            self.close(name, deleted=not row or row.id != session.sandbox_id)
         elif row.generation > session.generation:
             self._gateway.previews.revoke(row.id, session.ports, row.ports)
             if row.settings != session.settings.model_dump():

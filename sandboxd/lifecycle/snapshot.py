@@ -98,7 +98,8 @@ async def record_save_error(ctx: Context, session: Session, error: Exception) ->
     with suppress(SandboxdError):
         row = await ctx.db(sandboxes.get, session.name)
         if row.session_id == session.id:
-            await ctx.db(states.cancel_stop, row, save_error=str(error) or repr(error))
+            update = states.cancel_stop if row.state == "stopping" else sandboxes.update_row
+            await ctx.db(update, row, save_error=str(error) or repr(error))
 
 
 async def copy_snapshot(ctx: Context, row: SandboxRow, source: SnapshotRow, reason: str) -> Manifest:

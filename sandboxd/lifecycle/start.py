@@ -114,7 +114,7 @@ async def _begin_session(
     except BaseException:
         link.close()
         raise
-    ctx.sessions.register(row, link).withheld = True
+    ctx.sessions.register(row, link).hidden_until_unlock = True
     metrics.WAKES.labels(origin).inc()
     log.info("%s: %s", row.name, origin)
     return row

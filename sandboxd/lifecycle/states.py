@@ -5,16 +5,17 @@ sandbox's container are worth, and so what may be done with that container after
 
 - restoring: they are incomplete. Never save them.
 - dirty: they may be newer than the head snapshot. Never remove the container.
-- clean: they equal the snapshot `clean_at`. The container is only a cache.
+- clean: they equal the snapshot `clean_snapshot`. The container is only a cache.
 - removing: the container is being removed. Never start it.
 
-A transition is written to the database before the container is touched. Each is a query, so it runs as
-`row = await ctx.db(states.begin_stop, row)`. docs/architecture.md has the diagram.
+A container is recorded before it is created, and marked before it is removed. Each transition is a query, so
+it runs as `row = await ctx.db(states.begin_stop, row)`. docs/architecture.md has the diagram.
 """
 
 import functools
+import logging
 from collections.abc import Callable
-from enum import Enum
+from enum import Enum, unique
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from sqlalchemy import delete, select, update
@@ -25,6 +26,8 @@ from ..db.tables import ConnectionRow, SandboxRow, SessionRow, SnapshotRow, now
 from ..errors import ServerError
 from ..models import Origin
 
+log = logging.getLogger(__name__)
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Query = Callable[Concatenate[Transaction, SandboxRow, P], T]
@@ -33,6 +36,7 @@ Values = dict[str, object]
 UNCHANGED = "unchanged"
 
 
+@unique
 class State(Enum):
     """The value of each state is its `state` and `container_state` columns."""
 
@@ -43,7 +47,7 @@ class State(Enum):
     RESTARTING = ("starting", "clean")
     """The kept container is being started again."""
     RUNNING = ("running", "dirty")
-    """A session is open, and accepts calls."""
+    """A session is open. It accepts calls, unless a stop has just sealed the guest."""
     SAVING = ("stopping", "dirty")
     """The guest is sealed, its processes have ended, and the last snapshot is being taken."""
     EXITING = ("stopping", "clean")
@@ -91,6 +95,7 @@ def transition(*sources: State, to: State) -> Callable[[Query[P, Values]], Query
         def move(db: Transaction, row: SandboxRow, /, *args: P.args, **kwargs: P.kwargs) -> SandboxRow:
             if (state := state_of(row)) not in sources:
                 detail = f"{row.name!r} is in the state {state.name}, where {changes.__name__} is illegal."
+                log.error("%s", detail)  # here, because clean-up code suppresses errors
                 raise IllegalTransitionError("internal_error", detail)
             return compare_and_set(db, row, changes(db, row, *args, **kwargs) | target)
 
@@ -122,15 +127,18 @@ def begin_stop(db: Transaction, row: SandboxRow) -> Values:
     return {}
 
 
-@transition(State.RUNNING, State.SAVING, to=State.RUNNING)
+@transition(State.SAVING, to=State.RUNNING)
 def cancel_stop(db: Transaction, row: SandboxRow, /, **values: object) -> Values:
-    """Continue the same session after a stop or a save that failed."""
+    """Continue the same session after a stop that failed."""
     return values
 
 
 @transition(State.RUNNING, State.SAVING, to=State.RUNNING)
 def replace_session(db: Transaction, row: SandboxRow, session_id: str, end_reason: str) -> Values:
-    """Begin a new session in the same container, after a failed stop has ended the processes."""
+    """Begin a new session in the same container, after a failed stop has ended the processes.
+
+    Its origin is `restarted`, as for any session that finds its files in place.
+    """
     _close_session(db, row, end_reason=end_reason)
     return _open_session(db, row, session_id, "restarted")
 
@@ -138,7 +146,7 @@ def replace_session(db: Transaction, row: SandboxRow, session_id: str, end_reaso
 @transition(State.SAVING, to=State.EXITING)
 def end_session(db: Transaction, row: SandboxRow, /, ending: Values, **values: object) -> Values:
     """Declare the container clean. The caller has just saved the sealed container as the head."""
-    return _close_session(db, row, **ending) | {"clean_at": row.head} | values
+    return _close_session(db, row, **ending) | {"clean_snapshot": row.head} | values
 
 
 @transition(State.EXITING, State.RESTARTING, to=State.KEPT)
@@ -185,7 +193,9 @@ def finish_deletion(db: Transaction, row: SandboxRow) -> Values:
 
 
 _NO_SESSION: Values = {"session_id": None, "session_origin": None}
-_NO_CONTAINER: Values = dict.fromkeys(("container", "container_image", "engine", "sync_token", "clean_at"))
+_NO_CONTAINER: Values = dict.fromkeys(
+    ("container", "container_image", "engine", "sync_token", "clean_snapshot")
+)
 _NO_CONTAINER["kept_bytes"] = 0
 
 

@@ -84,7 +84,7 @@ async def _stop_session(
             if not await _check_idle(session, if_idle_for):
                 return row
             row = await _save_before_killing(ctx, row, session, reason)
-        row = await ctx.db(sandboxes.update_row, row)  # the seal is fenced by a generation of its own
+        row = await ctx.db(sandboxes.bump_generation, row)  # the guest refuses seals of older generations
         may_be_sealed = True
         if not await _seal(session, row, if_idle_for):
             return row
@@ -103,7 +103,7 @@ async def _stop_session(
     ending = {"end_reason": reason, **status.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
     token, last_used = new_sync_token(status), session.last_used_at
     row = await ctx.db(states.end_session, row, ending, sync_token=token, last_used_at=last_used)
-    ctx.sessions.remove(row.name)
+    ctx.sessions.forget(row.name)
     log.info("%s: stopped (%s) at snapshot %s", row.name, reason, row.head)
     with closing(session.link):
         if not ctx.runtime.keeps_stopped_files:

@@ -7,7 +7,8 @@ In order of preference:
 3. A warm container from the pool is filled from the head snapshot.
 4. A new container is created, and filled from the head snapshot.
 
-If way 2 or 3 fails, its container is removed and the next way is tried. The last three need `admit`.
+The last three need `admit`. If the container of way 2 or 3 does not start or answer, it is removed and the
+next way is tried. A kept container is not removed while it may be the only good copy of the files.
 """
 
 import logging
@@ -59,8 +60,9 @@ async def _start_stopped(ctx: Context, row: SandboxRow) -> SandboxRow:
             log.warning("%s: its kept container did not start, so it is restored: %s", row.name, error)
             row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
 
-    native = await _check_architecture(ctx, row)
-    if native and may_use_pool(ctx, settings_of(row)) and (warm := ctx.pool.take(row.image["id"])):
+    if row.image["architecture"] != ctx.runtime.architecture:
+        await _check_can_emulate(ctx, row)
+    elif may_use_pool(ctx, settings_of(row)) and (warm := ctx.pool.take(row.image["id"])):
         try:
             return await start_new(ctx, row, warm)
         except (UnavailableError, LinkLost) as error:
@@ -72,14 +74,12 @@ async def _start_stopped(ctx: Context, row: SandboxRow) -> SandboxRow:
     return await start_new(ctx, row, None)
 
 
-async def _check_architecture(ctx: Context, row: SandboxRow) -> bool:
-    """Return whether the sandbox is for the engine's own architecture. Raise if it cannot be emulated.
+async def _check_can_emulate(ctx: Context, row: SandboxRow) -> None:
+    """Refuse to restore files of another architecture, unless the engine has their image for it.
 
     The image's id alone does not tell: in the containerd store, one id covers several architectures.
     """
     image = Image.model_validate(row.image)
-    if image.architecture == ctx.runtime.architecture:
-        return True
     found = await ctx.runtime.find_image(image.id)
     if row.head and not (found and found.architecture == image.architecture):
         raise ConflictError(
@@ -87,4 +87,3 @@ async def _check_architecture(ctx: Context, row: SandboxRow) -> bool:
             f"Snapshot {row.head} of {row.name!r} is for {image.architecture}, "
             f"and this engine runs {ctx.runtime.architecture}. Wake it on {image.architecture}.",
         )
-    return False

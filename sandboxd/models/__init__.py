@@ -48,6 +48,7 @@ from .programs import Source as Source
 from .programs import TerminalInfo as TerminalInfo
 from .programs import TerminalRequest as TerminalRequest
 from .programs import TerminalSize as TerminalSize
+from .sandboxes import ApiState as ApiState
 from .sandboxes import ChangeArguments as ChangeArguments
 from .sandboxes import Changes as Changes
 from .sandboxes import CurrentSession as CurrentSession
@@ -59,7 +60,6 @@ from .sandboxes import SandboxInfo as SandboxInfo
 from .sandboxes import SessionInfo as SessionInfo
 from .sandboxes import SettingArguments as SettingArguments
 from .sandboxes import Settings as Settings
-from .sandboxes import State as State
 from .sandboxes import Stats as Stats
 from .sandboxes import StopRequest as StopRequest
 from .snapshots import Change as Change

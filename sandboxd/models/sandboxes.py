@@ -9,7 +9,7 @@ from .base import YEAR, Env, Labels, Name, Open, Reply, Request, Seconds, matchi
 from .network import Network, NetworkArguments, SecretArguments, Secrets
 from .programs import Script, ServiceArguments, Services, Source, SourceArguments
 
-State = Literal["starting", "running", "stopping", "stopped"]
+ApiState = Literal["starting", "running", "stopping", "stopped"]
 Origin = Literal["created", "restarted", "restored"]
 Age = Annotated[float, Field(ge=0, le=100 * YEAR)]
 _IMAGE_RULE = "an image's name, such as debian:12"
@@ -109,7 +109,7 @@ class SandboxInfo(Reply, Settings):
 
     id: str
     name: str
-    state: Open[State]
+    state: Open[ApiState]
     created_at: datetime
     last_used_at: datetime | None
     snapshot: str | None

@@ -60,13 +60,16 @@ class Runtime(Protocol):
     """
 
     name: str
-    place: str
+    host_id: str
     """Equal for two daemons only if they see the same containers."""
     engine: str
     """The id of the engine or cluster, as `identify` last found it."""
     unenforced_limits: tuple[str, ...]
     keeps_stopped_files: bool
-    """Whether a stopped container still has its files, and can be started again."""
+    """Whether a stopped container still has its files, and can be started again.
+
+    If not, the daemon watches for `Container.ending`, to save the files in time.
+    """
     can_rename: bool
     """Whether `claim` can give a container a new name."""
     can_resize_quickly: bool
@@ -81,7 +84,8 @@ class Runtime(Protocol):
     async def prepare(self, installation: str) -> None:
         """Set up everything that containers need. The daemon calls this before any other method."""
 
-    async def ping(self) -> None: ...
+    async def ping(self) -> None:
+        """Raise UnavailableError unless the engine or cluster answers."""
 
     async def identify(self) -> None:
         """Update `engine`, since another engine may have taken over the same address."""
@@ -119,22 +123,26 @@ class Runtime(Protocol):
     async def claim(self, name: str, new: str) -> None:
         """Mark a warm container as no longer the pool's. `new` differs from `name` only if `can_rename`."""
 
-    async def start(self, name: str) -> None: ...
+    async def start(self, name: str) -> None:
+        """Start a created or stopped container, and return when `connect` can reach its guest."""
 
     async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
         """Open a byte stream to the guest, by running `guest.relay` in the container."""
 
-    async def set_limits(self, name: str, limits: Limits) -> None: ...
+    async def set_limits(self, name: str, limits: Limits) -> None:
+        """Change a container's limits, running or not. Raises ConflictError if it uses more memory."""
 
     async def stop(self, name: str) -> None:
-        """Kill the container at once. Called only if `keeps_stopped_files`."""
+        """Kill the container at once, without losing a write. Called only if `keeps_stopped_files`."""
 
     async def remove(self, name: str) -> None:
         """Remove the container with its files and volumes, whether it is running or not."""
 
-    async def inspect(self, name: str) -> Container | None: ...
+    async def inspect(self, name: str) -> Container | None:
+        """Describe a container, or return None if it certainly does not exist."""
 
-    async def containers(self) -> list[Container]: ...
+    async def containers(self) -> list[Container]:
+        """List this installation's containers, running or not."""
 
     async def tidy(self) -> None:
         """Remove resources that no container uses any more, such as the volumes of older guests."""

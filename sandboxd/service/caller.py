@@ -8,7 +8,7 @@ from ..models import Grant, check_name
 
 
 class Caller:
-    """A service function gets the `Context` only from an `authorize` method, so it cannot skip the check.
+    """A service function gets the `Context` from one of the `authorize` methods, which checks the token.
 
     `name` is what the client calls itself, if anything. A sandbox shows it as its latest `caller`.
     """
@@ -31,19 +31,19 @@ class Caller:
         return self._ctx
 
     def authorize_use(self, sandbox: str) -> Context:
-        """Permit a call that changes a sandbox, or may wake it."""
+        """Permit a call that changes a sandbox or may wake it. This serves the rules USES and CHANGES."""
         ctx = self.authorize_read(sandbox)
         self.refuse_read_only()
         return ctx
 
-    async def authorize_write(self, sandbox: str) -> Context:
-        """Permit a call that may change a sandbox's files, and record this caller as the latest."""
+    async def authorize_file_change(self, sandbox: str) -> Context:
+        """Like `authorize_use`, and record this caller as the latest who may have changed the files."""
         ctx = self.authorize_use(sandbox)
         await ctx.sessions.note_caller(sandbox, check_name(self._name, "caller's name") if self._name else "")
         return ctx
 
     async def authorize_snapshot(self, snapshot_id: str) -> Context:
-        """Permit a call on a snapshot. For a token that does not cover it, the snapshot does not exist."""
+        """Permit reading a snapshot. For a token that does not cover it, the snapshot does not exist."""
         if "*" not in self.grant.sandboxes:
             await self.load_snapshot(snapshot_id)
         return self._ctx
@@ -53,7 +53,7 @@ class Caller:
         return self._ctx, await self._ctx.db(snapshots.get, snapshot_id, self.grant.sandboxes)
 
     def authorize_search(self) -> tuple[Context, list[str]]:
-        """Permit a call over many sandboxes. It must show only those that match the patterns returned."""
+        """Permit any token. The function must then show only the sandboxes that match the patterns."""
         return self._ctx, self.grant.sandboxes
 
     def authorize_operator(self) -> Context:

@@ -35,7 +35,7 @@ Events = AsyncGenerator[StartEvent | OutputEvent | EndEvent | CommandInfo, None]
 
 async def execute(caller: Caller, name: str, request: ExecRequest, *, follow: bool) -> Events:
     """Run a command. Yields its start, then its output if `follow`, and last its CommandInfo."""
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
     execution = Execution(request, follow)
     try:
         async with aclosing(stream_with_retry(ctx, name, execution.run)) as events:
@@ -51,6 +51,18 @@ async def execute(caller: Caller, name: str, request: ExecRequest, *, follow: bo
         code = getattr(error, "code", "link_lost")
         retry_after = getattr(error, "retry_after", 1) if request.id else None  # without an id it would rerun
         raise UnavailableError(code, detail, retry_after=retry_after) from error
+
+
+async def start(caller: Caller, name: str, request: ExecRequest) -> Events:
+    """Run a command without streaming its output. Returns at its start. `finish` then waits for it."""
+    events = execute(caller, name, request, follow=False)
+    await anext(events)
+    return events
+
+
+async def finish(events: Events) -> CommandInfo:
+    [command] = [event async for event in events if isinstance(event, CommandInfo)]
+    return command
 
 
 def as_result(command: CommandInfo) -> ExecResult:
@@ -109,7 +121,7 @@ async def search(
 
 
 async def signal(caller: Caller, name: str, command_id: str, signal: str) -> CommandInfo:
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
     read = partial(read_command, command_id=command_id, encoding="utf-8")
     return await call_and_read(ctx, name, "signal", {"id": command_id, "signal": signal}, read)
 
@@ -117,7 +129,7 @@ async def signal(caller: Caller, name: str, command_id: str, signal: str) -> Com
 async def write_stdin(
     caller: Caller, name: str, command_id: str, data: AsyncIterable[bytes], offset: int | None, close: bool
 ) -> None:
-    ctx, sent = await caller.authorize_write(name), False
+    ctx, sent = await caller.authorize_file_change(name), False
 
     async def work(link: Link) -> None:
         nonlocal sent

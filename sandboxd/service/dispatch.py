@@ -20,6 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 ATTEMPTS = 8
+QUICK_FAILURE_SECONDS = 1
 BLOCK = 512 << 10
 UNKNOWN = "The call may have taken effect. Check before you repeat it."
 
@@ -56,7 +57,8 @@ async def stream_with_retry(
                 raise
             stalled = True  # retry once, in case the engine's stream stalled and not the guest
         except (Sealed, LinkLost):
-            failures = 1 if time.monotonic() - began > 1 else failures + 1  # only quick failures add up
+            worked_a_while = time.monotonic() - began > QUICK_FAILURE_SECONDS
+            failures = 1 if worked_a_while else failures + 1
         deleted = CommandInterruptedError("interrupted", "The sandbox was deleted during the call.")
         try:
             previous, session = session, await ensure_running(ctx, name)

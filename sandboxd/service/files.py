@@ -54,7 +54,7 @@ def read_archive(caller: Caller, name: str, path: str, user: str | None) -> Asyn
 async def write(
     caller: Caller, name: str, path: str, data: AsyncIterable[bytes], mode: str | None, user: str | None
 ) -> WrittenFile:
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
     caller.audit(path=path)
     arguments, send = {"path": path, "mode": _octal(mode), "user": user}, partial(upload, data=data)
     written = parse(_Written, await call_and_read(ctx, name, "write_file", arguments, send))
@@ -64,7 +64,7 @@ async def write(
 async def write_archive(
     caller: Caller, name: str, path: str, data: AsyncIterable[bytes], user: str | None
 ) -> None:
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
     caller.audit(path=path)
     await call_and_read(ctx, name, "write_archive", {"path": path, "user": user}, partial(upload, data=data))
 
@@ -85,7 +85,7 @@ async def get(caller: Caller, name: str, path: str, user: str | None, *, follow:
 
 
 async def make_directory(caller: Caller, name: str, request: MkdirRequest) -> FileInfo:
-    ctx, mode = await caller.authorize_write(name), _octal(request.mode)
+    ctx, mode = await caller.authorize_file_change(name), _octal(request.mode)
     caller.audit(path=request.path)
     reply = await call_guest(ctx, name, "mkdir", path=request.path, mode=mode, user=request.user)
     return _describe(parse(_Status, reply))
@@ -93,12 +93,12 @@ async def make_directory(caller: Caller, name: str, request: MkdirRequest) -> Fi
 
 async def move(caller: Caller, name: str, request: MoveRequest) -> FileInfo:
     caller.audit(path=request.path, to=request.to)
-    reply = await call_guest(await caller.authorize_write(name), name, "move", **request.model_dump())
+    reply = await call_guest(await caller.authorize_file_change(name), name, "move", **request.model_dump())
     return _describe(parse(_Status, reply))
 
 
 async def delete(caller: Caller, name: str, path: str, user: str | None, *, recursive: bool) -> None:
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
     caller.audit(path=path)
     await call_guest(ctx, name, "delete_file", path=path, recursive=recursive, user=user)
 

@@ -14,7 +14,7 @@ from ..db import census, index
 from ..db.tables import now
 from ..errors import UnavailableError
 from ..lifecycle import Context
-from ..models import State
+from ..models import ApiState
 
 TIMEOUT = 3  # Prometheus waits for ten seconds
 
@@ -51,7 +51,7 @@ class _Gauges(Collector):
         if not counts:
             return
         states = GaugeMetricFamily("sandboxd_sandboxes", "Sandboxes.", labels=["state"])
-        for state in get_args(State):
+        for state in get_args(ApiState):
             states.add_metric([state], counts.states.get(state, 0))
         yield states
         age = max(0, (now() - counts.unsaved_since).total_seconds()) if counts.unsaved_since else 0

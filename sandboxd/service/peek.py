@@ -8,7 +8,10 @@ from ..lifecycle.sessions import Session
 
 
 async def running_session(ctx: Context, name: str) -> Session | None:
-    """Return the session of a running sandbox, opening a link to it if needed. None if it is stopped."""
+    """Return the session of a running sandbox, or None if it is stopped.
+
+    If the link is down this reconnects, and restarts a crashed container as reconciliation would.
+    """
 
     async def reconnect() -> None:
         if (row := await ctx.db(sandboxes.get, name)).state == "running":

@@ -35,13 +35,15 @@ async def connect(
     exposed: Mapping[str, Any],
     first: bytes,
     *,
-    read_only: bool,
+    idempotent: bool,
 ) -> AsyncIterator[Channel]:
     """Wake the sandbox, wait for the port to listen, and give a channel to it.
 
-    `first` is sent with the connect request. After a lost link it is sent again only if `read_only`.
+    `first` is sent with the connect request. Unless that is `idempotent`, the visitor counts as a caller who
+    may change files, and a lost link is not retried. This has its own retry loop because it is a context
+    manager, and must check the port again after each wake.
     """
-    if not read_only:
+    if not idempotent:
         await ctx.sessions.note_caller(name, "")
     for _ in range(ATTEMPTS):
         session = ctx.sessions.ready(name) or await ensure_running(ctx, name)
@@ -62,7 +64,7 @@ async def connect(
                 yield channel
             return
         except (Sealed, LinkLost) as error:
-            if connected or not (read_only or isinstance(error, Sealed)):
+            if connected or not (idempotent or isinstance(error, Sealed)):
                 raise
         await ensure_running(ctx, name)  # waits for the stop to finish
     raise link_keeps_breaking()

@@ -30,7 +30,7 @@ async def list_all(caller: Caller, name: str) -> Page[ServiceInfo]:
 
 async def restart(caller: Caller, name: str, service: str) -> ServiceInfo:
     await _check_exists(caller.authorize_use(name), name, service)
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
     return parse(ServiceInfo, await call_guest(ctx, name, "restart_service", name=service))
 
 

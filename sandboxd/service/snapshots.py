@@ -29,7 +29,7 @@ async def take(caller: Caller, name: str, request: SnapshotRequest) -> SnapshotI
     async def work() -> SnapshotRow:
         keep_until = now() + timedelta(seconds=request.keep_for) if request.keep_for else None
         row = await ctx.db(sandboxes.get, name)
-        return await current_head(ctx, row, "manual", "always", request.label, keep_until)
+        return await ensure_snapshot(ctx, row, "manual", "always", request.label, keep_until)
 
     snapshot = await ctx.sessions.with_lock(name, work)
     caller.audit(snapshot=snapshot.id)
@@ -99,7 +99,7 @@ async def delete(caller: Caller, snapshot_id: str) -> None:
     await ctx.sessions.with_lock((await _sandbox_of(ctx, snapshot_id)).name, work)
 
 
-async def current_head(
+async def ensure_snapshot(
     ctx: Context,
     row: SandboxRow,
     reason: str,
@@ -107,7 +107,10 @@ async def current_head(
     label: str | None = None,
     keep_until: datetime | None = None,
 ) -> SnapshotRow:
-    """Return a head that has the sandbox's current files, whether it runs or not. Needs the lock."""
+    """Take a snapshot if `when` asks for one, whether the sandbox runs or not, and return the head.
+
+    The caller must hold the lock.
+    """
     await ctx.ping_store()
     row = await recover(ctx, row) if row.container_state == "dirty" else await repair_head(ctx, row)
     if not (row.head or ctx.sessions.live(row.name) or await ctx.runtime.find_image(row.image["id"])):
@@ -130,7 +133,7 @@ async def current_head(
                 image = await ctx.images.get(row.image["id"])
                 files, base = Captured(image.tree, image.size_bytes, 0), image.tree
             new = await write_manifest(ctx, row, files, base, reason, now(), keep_until=keep_until)
-            still_clean = {"clean_at": new.id} if row.head and row.clean_at == row.head else {}
+            still_clean = {"clean_snapshot": new.id} if row.head and row.clean_snapshot == row.head else {}
             row = await ctx.db(sandboxes.commit, row, new.row(label), saved_at=new.created_at, **still_clean)
     row = await publish(ctx, row)
     assert row.head

@@ -9,6 +9,7 @@ from ..guest.protocol.wire import Channel
 from ..link import Link, parse
 from ..link.commands import Transcript
 from ..models import Page, TerminalInfo, TerminalRequest, TerminalSize
+from ..tasks import cancel_and_wait
 from .caller import Caller
 from .dispatch import call_guest, stream_with_retry
 from .peek import peek
@@ -23,19 +24,19 @@ async def list_all(caller: Caller, name: str) -> Page[TerminalInfo]:
 
 
 async def start(caller: Caller, name: str, terminal_id: str, request: TerminalRequest) -> TerminalInfo:
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
     reply = await call_guest(ctx, name, "open_terminal", id=terminal_id, **request.model_dump())
     return parse(TerminalInfo, reply)
 
 
 async def close(caller: Caller, name: str, terminal_id: str) -> None:
-    await call_guest(await caller.authorize_write(name), name, "close_terminal", id=terminal_id)
+    await call_guest(await caller.authorize_file_change(name), name, "close_terminal", id=terminal_id)
 
 
 async def attach(
     caller: Caller, name: str, terminal_id: str, offset: int, next_input: Callable[[], Awaitable[Input]]
 ) -> Output:
-    """Yield (offset, output), and last the ended terminal. The first item comes at once, with no output."""
+    """Yield (bytes skipped, output), and last the ended terminal. The first item is empty."""
     transcript = Transcript.streaming(terminal_id, "base64", [offset, 0])
 
     async def forward_input(channel: Channel) -> None:
@@ -48,17 +49,16 @@ async def attach(
         since = transcript.offsets()[:1]
         with link.channel("attach_terminal", id=terminal_id, since=since, window=TERMINAL_WINDOW) as channel:
             await channel.receive()
-            yield since[0], b""
+            yield 0, b""
             forwarding = asyncio.create_task(forward_input(channel))
             try:
                 while (message := await channel.receive()) is not None:
-                    _, _, data = transcript.add(message)
-                    yield transcript.offsets()[0] - len(data), data
+                    _, skipped, data = transcript.add(message)
+                    yield skipped, data
             finally:
-                forwarding.cancel()
-                await asyncio.gather(forwarding, return_exceptions=True)
+                await cancel_and_wait(forwarding)
             yield parse(TerminalInfo, await channel.result())
 
-    async with aclosing(stream_with_retry(await caller.authorize_write(name), name, work)) as items:
+    async with aclosing(stream_with_retry(await caller.authorize_file_change(name), name, work)) as items:
         async for item in items:
             yield item

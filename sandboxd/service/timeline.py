@@ -19,7 +19,7 @@ from ..snapshots.trees import Trees
 from .caller import Caller
 from .dispatch import not_repeatable
 from .sandboxes import describe, name_taken, names_of
-from .snapshots import current_head
+from .snapshots import ensure_snapshot
 
 
 @not_repeatable
@@ -38,7 +38,7 @@ async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
         await ctx.disks.check_reserve()
         check_caps(ctx.config, request)
         check_image(ctx.config, ctx.runtime.default_image, row.image["name"])
-        head = await current_head(ctx, row, "fork", "if_files_changed")
+        head = await ensure_snapshot(ctx, row, "fork", "if_files_changed")
         fixed = {"from_snapshot": head.id, "image": None, "persistent": True}
         secrets = (settings_of(row).secrets if request.inherit_secrets else {}) | request.secrets
         requested = request.given(exclude={"name", "inherit_secrets"})
@@ -58,7 +58,7 @@ async def roll_back(caller: Caller, name: str, snapshot_id: str) -> RollbackResu
     """Stop the sandbox, and make a copy of the snapshot its head. The replaced head stays as its parent."""
     await caller.authorize_snapshot(snapshot_id)
     caller.audit(snapshot=snapshot_id)
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
 
     async def work() -> RollbackResult:
         row = await ctx.db(sandboxes.get, name)
@@ -84,7 +84,7 @@ async def restore_path(caller: Caller, name: str, snapshot_id: str, path: str) -
     """Wake the sandbox, take a snapshot for undoing, and write one path of the given snapshot into it."""
     await caller.authorize_snapshot(snapshot_id)
     caller.audit(snapshot=snapshot_id, path=path)
-    ctx = await caller.authorize_write(name)
+    ctx = await caller.authorize_file_change(name)
 
     async def work() -> RestoreResult:
         row, repository = await ctx.db(sandboxes.get, name), ctx.repository
@@ -93,7 +93,7 @@ async def restore_path(caller: Caller, name: str, snapshot_id: str, path: str) -
             where, entry = await repository.threads(browse.get, Trees(repository), source, path, follow=False)
             if where in ("", HOME):
                 raise InvalidRequestError("invalid_path", "To put back the whole sandbox, roll it back.")
-            before = await current_head(ctx, await wake(ctx, row), "restore", "if_files_changed")
+            before = await ensure_snapshot(ctx, await wake(ctx, row), "restore", "if_files_changed")
             undo = f"The files as they were just before are in snapshot {before.id}."
             try:
                 with ctx.sessions[name].in_use() as link:

@@ -88,7 +88,7 @@ def test_a_record_that_could_not_be_written_at_creation_is_written_later(new_dae
 
 
 def test_other_images_never_push_out_the_default():
-    pool = Pool(runtime=None, gateway=None, size=1, mark="")
+    pool = Pool(runtime=None, gateway=None, size=1, daemon_tag="")
     for name in ("default", "a", "b", "c", "d"):
         pool.want(Image(id=name, name=name, architecture="amd64"), always=name == "default")
     assert [image.name for image in pool.lacking()] == ["d", "c", "b", "default"]

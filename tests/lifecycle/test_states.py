@@ -91,7 +91,9 @@ def test_any_path_keeps_the_invariants(db, data):
         assert bool(row.session_id) == (state_of(row) in (State.RUNNING, State.SAVING))
         assert [key for key, reason in history if not reason] == ([row.session_id] if row.session_id else [])
         if before.container_state == "dirty" != row.container_state:  # saved, or the loss is on record
-            assert row.clean_at == row.head if row.container_state == "clean" else history[-1][1] == "lost"
+            assert (
+                row.clean_snapshot == row.head if row.container_state == "clean" else history[-1][1] == "lost"
+            )
         if before.container_state == "dirty" == row.container_state:
             assert row.unsaved_since == before.unsaved_since
 

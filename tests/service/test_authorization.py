@@ -16,7 +16,7 @@ from sandboxd.service import Caller
 
 # These take no Caller. They serve other service functions, or requests that need no token.
 HELPER_MODULES = {"dispatch", "peek", "paging", "previews", "monitoring"}
-HELPERS = {"commands.as_result", "commands.as_exit_event", "snapshots.current_head"}
+HELPERS = {"commands.as_result", "commands.as_exit_event", "commands.finish", "snapshots.ensure_snapshot"}
 HELPERS |= {"sandboxes.describe", "sandboxes.name_taken", "sandboxes.names_of"}
 SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many"}
 READS = {"commands.get", "commands.search", "network.list_connections", "network.list_ports", "stats.get"}

@@ -67,7 +67,7 @@ class Bash(Tool[ContextT_contra]):
         return define_tool(self.name, DESCRIPTION.format(order=order, timeout=self._timeout), _Input)
 
     async def _run(self, invocation: Invocation) -> Outcome:
-        return await self._execute(invocation, started=False)
+        return await self._execute(invocation, join_only=False)
 
     async def _resume(self, invocation: Invocation) -> Outcome:
         """Rejoin the command by its id.
@@ -78,7 +78,7 @@ class Bash(Tool[ContextT_contra]):
         assert invocation.started
         same_session = invocation.started.session == invocation.run.workspace.session
         remembered = same_session and datetime.now(UTC) - invocation.started.at < COMMAND_ID_LIFETIME
-        return await self._execute(invocation, started=not remembered)
+        return await self._execute(invocation, join_only=not remembered)
 
     async def _abandon(self, invocation: Invocation) -> Outcome:
         with suppress(SandboxdError):
@@ -89,11 +89,11 @@ class Bash(Tool[ContextT_contra]):
             return Outcome("The run was interrupted, and this command killed.", True, _output(info))
         return INTERRUPTED
 
-    async def _execute(self, invocation: Invocation, *, started: bool) -> Outcome:
-        """Run or rejoin the command. If `started`, it is only rejoined, and never started."""
+    async def _execute(self, invocation: Invocation, *, join_only: bool) -> Outcome:
+        """Run or rejoin the command. If `join_only`, it is only rejoined, and never started."""
         run, call = invocation.run, invocation.call
         parsed = parse_input(call, self._input_model)
-        command = Command(run.sandbox, call.id, invocation.emit_output, started)
+        command = Command(run.sandbox, call.id, invocation.emit_output, join_only)
         shell = run.conversation.facts.current_shell(_original_shell(run))
         try:
             result = await command.run(parsed.command, shell, parsed.timeout or self._timeout)
@@ -105,7 +105,7 @@ class Bash(Tool[ContextT_contra]):
             return Outcome(f"The sandbox gave no result. {error.detail}", is_error=True)
         if result.exit_code is None:
             return INTERRUPTED
-        if not started and isinstance(result, ExecResult):  # a rejoined command's session may be long over
+        if not join_only and isinstance(result, ExecResult):  # a rejoined command's session may be long over
             await note_session(run, result.session)
         return _to_outcome(result)
 
@@ -123,12 +123,12 @@ class AnthropicBash(Bash[ContextT_contra]):
     def _definition(self) -> Json:
         return {"type": "bash_20250124", "name": self.name}
 
-    async def _execute(self, invocation: Invocation, *, started: bool) -> Outcome:
+    async def _execute(self, invocation: Invocation, *, join_only: bool) -> Outcome:
         run, call = invocation.run, invocation.call
         if call.input.get("restart") is True:
             run.log.add(Note(facts=Facts.of_restarted_shell(_original_shell(run), f"agent-{call.id}")))
             return Outcome("The shell has been restarted.")
-        return await super()._execute(invocation, started=started)
+        return await super()._execute(invocation, join_only=join_only)
 
 
 def _original_shell(run: Run) -> str:

@@ -32,17 +32,17 @@ CommandResult = ExecResult | CommandInfo
 class Command:
     """A command in the sandbox. Its id makes reconnecting safe, because the sandbox runs each id once.
 
-    If `started` is true, the command is only rejoined, and NotFoundError is raised if the sandbox does not
+    If `join_only` is true, the command is only rejoined, and NotFoundError is raised if the sandbox does not
     know the id.
     """
 
     def __init__(
-        self, sandbox: AsyncSandbox, id: str, on_output: Callable[[str], None], started: bool
+        self, sandbox: AsyncSandbox, id: str, on_output: Callable[[str], None], join_only: bool
     ) -> None:
         self._sandbox = sandbox
         self._id = id
         self._on_output = on_output
-        self._started = started
+        self._join_only = join_only
 
     async def run(self, text: str, shell: str, timeout: float) -> CommandResult:
         follower = asyncio.create_task(self._follow(text, shell, timeout))
@@ -64,14 +64,14 @@ class Command:
         return await self._attach(text, shell, timeout)
 
     async def _attach(self, text: str, shell: str, timeout: float) -> CommandResult:
-        if self._started:  # raises if the sandbox has forgotten the id, and so would run the command again
+        if self._join_only:  # raises if the sandbox has forgotten the id, and so would run the command again
             await self._sandbox.command(self._id)
         try:
             return await self._stream(text, shell, timeout)
         except ConflictError as error:
             if error.code != "id_conflict":
                 raise
-        # An earlier run started it with another shell or timeout, so it can only be polled, not joined.
+        # An earlier run started it with another shell, so it can only be polled, not joined.
         while (info := await self._sandbox.command(self._id)).state == "running":
             await asyncio.sleep(POLL_INTERVAL)
         return info
@@ -80,7 +80,7 @@ class Command:
         stream = self._sandbox.stream(text, id=self._id, shell=shell, timeout=timeout, max_output=MAX_OUTPUT)
         async with aclosing(stream) as events:
             async for event in events:
-                self._started = True
+                self._join_only = True
                 if isinstance(event, OutputEvent):
                     self._on_output(event.data)
                 elif isinstance(event, ExitEvent):

@@ -46,7 +46,7 @@ async def proxy_request(ctx: Context, name: str, visit: Visit, receive: Receive,
 
     async def download() -> None:
         async with previews.connect(
-            ctx, name, visit.origin, visit.exposed, head, read_only=visit.read_only
+            ctx, name, visit.origin, visit.exposed, head, idempotent=visit.read_only
         ) as channel:
             app = Http(h11.CLIENT, ChannelStream(channel))
             app.state = state

@@ -29,7 +29,7 @@ async def proxy_websocket(ctx: Context, name: str, visit: Visit, receive: Receiv
     await receive()  # the `websocket.connect` message
     client_end, tunnel_end = socket.socketpair()
     with client_end, tunnel_end:
-        async with previews.connect(ctx, name, visit.origin, visit.exposed, b"", read_only=True) as channel:
+        async with previews.connect(ctx, name, visit.origin, visit.exposed, b"", idempotent=True) as channel:
             tunnel = asyncio.create_task(splice(channel, tunnel_end))
             tunnel.add_done_callback(lambda _: tunnel_end.close())
             try:

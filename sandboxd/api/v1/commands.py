@@ -48,15 +48,13 @@ Rejoin = Annotated[
 @uses
 async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -> Response:
     """Run a command. The status is 200 whatever its exit code. `Accept: application/x-ndjson` streams it."""
-    caller = await caller_of(request)  # as a dependency, this would add a tenth to our time per command
+    caller = await caller_of(request)  # as a dependency, this would cost each command 10% more of our time
     if NDJSON in request.headers.get("accept", "") and not body.background:
         return ndjson(_events(commands.execute(caller, name, body, follow=True)))
-    events = commands.execute(caller, name, body, follow=False)
-    await anext(events)  # the command starts even if the client disconnects
+    events = await commands.start(caller, name, body)  # it starts even if the client disconnects
     request.state.audit.close(202 if body.background else 200)  # now, since the command may run for hours
     async with while_connected(request):
-        *_, command = [event async for event in events]
-    assert isinstance(command, CommandInfo)
+        command = await commands.finish(events)
     if body.background:
         return Response(command.model_dump_json(), 202, media_type="application/json")
     return Response(commands.as_result(command).model_dump_json(), media_type="application/json")

@@ -18,16 +18,16 @@ async def while_connected(request: Request) -> AsyncIterator[None]:
     async def watch() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             pass
-        scope.reschedule(0)
+        deadline.reschedule(0)
 
     timer = asyncio.get_running_loop().call_later(
         QUICK_SECONDS, lambda: watching.append(asyncio.create_task(watch()))
     )
     try:
-        async with asyncio.timeout(None) as scope:
+        async with asyncio.timeout(None) as deadline:
             yield
     except TimeoutError as error:
-        if scope.expired():
+        if deadline.expired():
             raise ClientDisconnect from error
         raise
     finally:

@@ -1,4 +1,4 @@
-"""Routes for a sandbox's connection log, secrets and exposed ports."""
+"""Routes for a sandbox's connection log, exposed ports and secrets. Secrets are settings to the service."""
 
 from typing import Literal
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Header, Query, Response
 from pydantic import StringConstraints
 
 from ...models import (
+    ApiState,
     Changes,
     ForkRequest,
     Page,
@@ -16,7 +17,6 @@ from ...models import (
     SandboxInfo,
     SessionInfo,
     Settings,
-    State,
     StopRequest,
     Text,
 )
@@ -38,7 +38,7 @@ async def list_sandboxes(
     label: Annotated[list[LabelFilter], Query(default_factory=list, description="`KEY` or `KEY=VALUE`.")],
     prefix: Text = "",
     search: Annotated[Text, Query(description="Part of the name, in upper or lower case.")] = "",
-    state: State | None = None,
+    state: ApiState | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[SandboxInfo]:

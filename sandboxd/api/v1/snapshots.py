@@ -30,7 +30,10 @@ router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
 async def take_snapshot(
     caller: CurrentCaller, name: SandboxName, body: SnapshotRequest | None = None
 ) -> SnapshotInfo:
-    """Take a snapshot without stopping or waking the sandbox. Answers once the snapshot is durable."""
+    """Take a snapshot, and answer once it is durable.
+
+    The sandbox is not stopped. It is woken only if it has never run and its image is gone.
+    """
     return await snapshots.take(caller, name, body or SnapshotRequest())
 
 

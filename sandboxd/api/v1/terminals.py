@@ -67,7 +67,7 @@ async def attach_terminal(
         except EXPECTED_ERRORS as error:
             return await socket.send_denial_response(problem_response(error))
         await socket.accept()
-        directions = _send_output(socket, output, offset), _receive_input(socket, typed)
+        directions = _send_output(socket, output), _receive_input(socket, typed)
         tasks = [asyncio.create_task(direction) for direction in directions]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -82,17 +82,16 @@ async def attach_terminal(
     return None
 
 
-async def _send_output(socket: WebSocket, output: terminals.Output, position: int) -> None:
+async def _send_output(socket: WebSocket, output: terminals.Output) -> None:
     async for item in output:
         if isinstance(item, TerminalInfo):
             await socket.send_json({"type": "exit", "exit_code": item.exit_code})
             return
-        offset, data = item
-        if offset != position:
-            await socket.send_json({"type": "skipped", "bytes": offset - position})
+        skipped, data = item
+        if skipped:
+            await socket.send_json({"type": "skipped", "bytes": skipped})
         if data:
             await socket.send_bytes(data)
-        position = offset + len(data)
 
 
 async def _receive_input(socket: WebSocket, typed: asyncio.Queue[terminals.Input]) -> None:

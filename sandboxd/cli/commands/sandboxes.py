@@ -11,7 +11,7 @@ import typer
 
 from ...client import Client, IgnoredSettingsWarning
 from ...errors import NotFoundError
-from ...models import Network, SandboxInfo, SessionInfo, State, check_name
+from ...models import ApiState, Network, SandboxInfo, SessionInfo, check_name
 from ..errors import run_for_each
 from ..options import Env, Json, Name, Names, parse_pairs, parse_seconds
 from ..output.format import (
@@ -60,7 +60,7 @@ Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Set a label. Repeatable.")
 ]
 MAX_SESSIONS_SHOWN = 10
-STATES = get_args(State)
+STATES = get_args(ApiState)
 
 
 def create(
@@ -157,7 +157,7 @@ def list_sandboxes(
         raise typer.BadParameter(f"{state!r} is not one of {', '.join(STATES)}.", param_hint="--state")
     filters = (item.partition("=") for item in label or [])
     labels = {key: value if equals else None for key, equals, value in filters}
-    sandboxes = list(Client().sandboxes(prefix=prefix, state=cast(State | None, state), labels=labels))
+    sandboxes = list(Client().sandboxes(prefix=prefix, state=cast(ApiState | None, state), labels=labels))
     if as_json:
         return print_json(sandboxes)
     return print_table(("NAME", "STATE", "IMAGE", "SAVED", "LABELS"), map(_sandbox_row, sandboxes))

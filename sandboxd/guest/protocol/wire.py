@@ -43,7 +43,7 @@ class LinkLost(Exception):
 
 
 class Stalled(LinkLost):
-    """The other end is connected but makes no progress. A retry would stall too."""
+    """The other end is connected but makes no progress. A retry would probably stall too."""
 
 
 def encode(value: object) -> bytes:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from ...db import sandboxes
-from ...db.lease import key_of, mark_of
+from ...db.lease import key_of, tag_of
 from ...db.tables import SandboxRow
 from ...errors import AtCapacityError, SandboxdError
 from ...guest.protocol.wire import LinkLost
@@ -52,7 +52,7 @@ class Reconciler:
     async def run(self) -> list[asyncio.Task[None]]:
         """Run one pass. Returns the repairs in progress, which later passes do not wait for."""
         ctx = self._ctx
-        ctx.sessions.release_unused()
+        ctx.sessions.close_unused()
         # The order matters. Each of these sessions has its container in the list that follows, and a daemon
         # that is missing from `others` cannot have changed the rows that are read after it.
         sessions = {session.name: session for session in ctx.sessions}
@@ -83,9 +83,9 @@ class Reconciler:
         self, containers: dict[str, Container], rows: list[SandboxRow], others: set[int]
     ) -> None:
         """Remove leftover scratch containers, and report other containers that no sandbox has."""
-        ctx, marks = self._ctx, [f"-{mark_of(daemon)}" for daemon in others]
+        ctx, tags = self._ctx, [f"-{tag_of(daemon)}" for daemon in others]
         known = {row.container for row in rows} | ctx.images.containers | ctx.pool.containers
-        unknown = {name for name in containers.keys() - known if not any(mark in name for mark in marks)}
+        unknown = {name for name in containers.keys() - known if not any(tag in name for tag in tags)}
         for name in unknown & self._unknown:  # seen twice, so it is not just being created or removed
             if containers[name].scratch:
                 await ctx.runtime.remove(name)
@@ -95,13 +95,15 @@ class Reconciler:
         self._unknown = unknown
 
     async def _repair(self, row: SandboxRow, urgent: bool) -> None:
+        """Repair a sandbox when a slot is free. An urgent repair gets a slot of its own."""
         async with ExpiringSlot(asyncio.Semaphore() if urgent else self._slots) as slot:
             with slot.waiting():
                 await self._ctx.sessions.with_lock(row.name, partial(_reconcile_one, self._ctx, row.id))
 
 
 def _check_session(ctx: Context, row: SandboxRow, session: Session, container: Container | None) -> None:
-    if container.abandoned if container else not ctx.runtime.keeps_stopped_files:
+    vanished = not container and not ctx.runtime.keeps_stopped_files
+    if vanished or (container and container.abandoned):
         session.link.close()  # a link to a silent node takes long to time out, and its call may hold the lock
     elif row.generation > session.generation:  # another daemon may have died before announcing its change
         ctx.sessions.refresh_soon(row.name)

@@ -32,11 +32,11 @@ def mount(name: str, *, read_only: bool = True) -> Mount:
     return Mount(PROGRAM, name, read_only=read_only, no_copy=True)
 
 
-def fill(api: docker.APIClient, name: str, installation: str, image_id: str, mark: str) -> None:
+def fill(api: docker.APIClient, name: str, installation: str, image_id: str, daemon_tag: str) -> None:
     """Create the volume and install the guest in it. This also completes an interrupted attempt."""
     api.create_volume(name, labels={INSTALLATION: installation})
     labels = {INSTALLATION: installation, SCRATCH: "1"}
-    container = f"sandboxd-guest-{mark}{secrets.token_hex(8)}"
+    container = f"sandboxd-guest-{daemon_tag}{secrets.token_hex(8)}"
     with installed(api, image_id, labels, [mount(name, read_only=False)], container):
         pass
 

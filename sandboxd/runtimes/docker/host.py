@@ -30,10 +30,10 @@ class Host:
     has_cgroups: bool
     """Whether each container gets a cgroup of its own."""
     unenforced_limits: tuple[str, ...]
-    place: str
+    host_id: str
     """Equal for two daemons only if they see the same containers."""
     engine: str
-    """Identifies the engine. Unlike `place`, it changes if a switch of image store hides containers."""
+    """Identifies the engine. Unlike `host_id`, it changes if a switch of image store hides containers."""
     folder: Path | None
     """The engine's data folder, if the engine is on this machine."""
     podman: bool
@@ -53,7 +53,7 @@ def describe(api: docker.APIClient) -> Host:
     podman = any("Podman" in component["Name"] for component in version.get("Components") or [])
     rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
     root, driver = info["DockerRootDir"], info["Driver"]
-    place, engine = _identity(info, podman)
+    host_id, engine = _identity(info, podman)
     enforced = _podman_limits(api) if podman else _docker_limits(info)
     containerd = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
     return Host(
@@ -63,7 +63,7 @@ def describe(api: docker.APIClient) -> Host:
         cgroup_version=info.get("CgroupVersion") or "1",
         has_cgroups=bool(enforced),
         unenforced_limits=tuple(limit for limit in CONTROLLERS if limit not in enforced),
-        place=place,
+        host_id=host_id,
         engine=engine,
         podman=podman,
         folder=Path(root) if api.base_url == "http+docker://localhost" else None,
@@ -71,9 +71,9 @@ def describe(api: docker.APIClient) -> Host:
 
 
 def _identity(info: dict[str, Any], podman: bool) -> tuple[str, str]:
-    """Return the ids `place` and `engine`. Podman's own id is useless, because it changes at each call."""
-    place = _digest(info["Name"], info["DockerRootDir"]) if podman else info["ID"]
-    return place, _digest(place, info["DockerRootDir"], info["Driver"])
+    """Return the ids `host_id` and `engine`. Podman's own id is useless, because it changes at each call."""
+    host_id = _digest(info["Name"], info["DockerRootDir"]) if podman else info["ID"]
+    return host_id, _digest(host_id, info["DockerRootDir"], info["Driver"])
 
 
 def _docker_limits(info: dict[str, Any]) -> set[str]:

@@ -29,7 +29,7 @@ CPU_PERIOD = 100_000
 class DockerRuntime:
     """Implements `Runtime`, which documents the methods, on one Docker engine.
 
-    With several daemons, `mark` goes into the names of temporary containers, to show which daemon made them.
+    With several daemons, `daemon_tag` goes into the names of temporary containers, to show who made them.
     """
 
     name = "docker"
@@ -39,9 +39,11 @@ class DockerRuntime:
     shares_guest_volume = True
     unenforced_limits: tuple[str, ...] = ()
 
-    def __init__(self, base_image: str, pids_limit: int, direct_network: str | None, mark: str = "") -> None:
+    def __init__(
+        self, base_image: str, pids_limit: int, direct_network: str | None, daemon_tag: str = ""
+    ) -> None:
         self.default_image = images.default_name(base_image)
-        self._mark = mark
+        self._daemon_tag = daemon_tag
         self._direct_network = direct_network
         self._sysctls = SYSCTLS
         self._base_image = base_image
@@ -49,7 +51,7 @@ class DockerRuntime:
         self._engine = Engine()
         self.folder: Path | None = None
         self._build_lock = asyncio.Lock()
-        self._installation = self.place = self.engine = self._volume = self.architecture = ""
+        self._installation = self.host_id = self.engine = self._volume = self.architecture = ""
 
     async def prepare(self, installation: str) -> None:
         self._installation = installation
@@ -66,7 +68,7 @@ class DockerRuntime:
 
     async def identify(self) -> None:
         self._host = await self._engine(host.describe)
-        self.place, self.engine, self.folder = self._host.place, self._host.engine, self._host.folder
+        self.host_id, self.engine, self.folder = self._host.host_id, self._host.engine, self._host.folder
         self.architecture, self.unenforced_limits = self._host.architecture, self._host.unenforced_limits
 
     async def find_image(self, reference: str) -> Image | None:
@@ -96,7 +98,7 @@ class DockerRuntime:
             return layers
 
         layers = await self._engine(identify)
-        return hashlib.sha256(json.dumps([self.place, layers], sort_keys=True).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps([self.host_id, layers], sort_keys=True).encode()).hexdigest()[:16]
 
     async def create(
         self,
@@ -232,7 +234,7 @@ class DockerRuntime:
             self._volume = ""
             in_use = {"label": f"{GUEST}={name}"}  # a volume in use is complete, and cannot have been pruned
             if not await self._engine(lambda api: api.containers(all=True, filters=in_use)):
-                arguments = name, self._installation, image.id, self._mark
+                arguments = name, self._installation, image.id, self._daemon_tag
                 await self._engine(lambda api: guest_volume.fill(api, *arguments), slow=True)
             self._volume = name
         return name

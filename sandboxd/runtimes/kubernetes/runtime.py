@@ -34,7 +34,7 @@ class KubernetesRuntime:
 
     def __init__(self, options: Options, base_image: str = DEFAULT_BASE) -> None:
         self.default_image = default_name(base_image)
-        self.place = self.engine = ""
+        self.host_id = self.engine = ""
         self._options = options
         self._cluster = Cluster(options.namespace)
         self._images: dict[str, tuple[asyncio.Task[Image], float]] = {}
@@ -49,7 +49,7 @@ class KubernetesRuntime:
         await self._cluster.select("", limit=1)
 
     async def identify(self) -> None:
-        self.place = self.engine = await self._cluster.identity()
+        self.host_id = self.engine = await self._cluster.identity()
 
     async def find_image(self, reference: str) -> Image | None:
         """Unlike on Docker, this may pull the image, since each node has images of its own."""

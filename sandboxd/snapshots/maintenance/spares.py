@@ -36,5 +36,5 @@ def adopt(repository: Repository, spares: list[BlobLocation]) -> set[str]:
     Their packs must be in the index already.
     """
     locations = {location.id: location for location in needed(repository, spares)}
-    repository.db.run(index.add_places, locations.values())
+    repository.db.run(index.add_locations, locations.values())
     return set(locations)
