@@ -1,5 +1,3 @@
 """The daemon's HTTP server: the middleware that every request passes, the REST routes, and previews."""
 
-from .app import create_app
-
-__all__ = ["create_app"]
+from .app import create_app as create_app

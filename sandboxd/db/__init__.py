@@ -3,6 +3,4 @@
 A query is a function whose first argument is a transaction. Run it with `await db(query, ...)`.
 """
 
-from .database import Database
-
-__all__ = ["Database"]
+from .database import Database as Database

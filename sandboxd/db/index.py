@@ -46,10 +46,8 @@ def count_collection(db: Transaction) -> int:
 
 
 def locate(db: Transaction, ids: Sequence[str]) -> list[BlobLocation]:
-    rows = (
-        row for batch in _batches(ids) for row in db.connection().execute(LOCATIONS_AMONG, {"ids": batch})
-    )
-    return [BlobLocation(*row) for row in rows]
+    results = (db.connection().execute(LOCATIONS_AMONG, {"ids": batch}) for batch in _batches(ids))
+    return [BlobLocation(*row) for rows in results for row in rows]
 
 
 def intact(db: Transaction, ids: Sequence[str]) -> set[str]:

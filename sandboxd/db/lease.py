@@ -70,9 +70,6 @@ class Lease:
         self._connection: psycopg.Connection[Any] | None = None
         self._mutex = threading.Lock()
 
-    def taken(self) -> bool:
-        return self._connection is not None
-
     def take(self, database_lock: int) -> bool:
         """Connect and take the lease. Returns False if a single daemon holds `database_lock` exclusively."""
         if self._connection:
@@ -104,11 +101,8 @@ class Lease:
         """Check that all daemons have the same `host_id`, or each would think the others' containers lost."""
         self._query("SELECT pg_advisory_lock_shared(%s::int, %s::int)", Kind.PLACE, key_of(host_id))
         if len(self._query(HOLDERS, "ShareLock", Kind.PLACE)) > 1:
-            raise ConflictError(
-                "already_running",
-                "Another sandboxd uses this database with another engine, namespace, SANDBOXD_TOKEN or "
-                "SANDBOXD_SECRET_KEY.",
-            )
+            differences = "another engine, namespace, SANDBOXD_TOKEN or SANDBOXD_SECRET_KEY"
+            raise ConflictError("already_running", f"Another sandboxd uses this database with {differences}.")
 
     def fence(self, transaction: Connection) -> None:
         """Fail the transaction if the lease is lost. Must be the transaction's last statement.

@@ -4,6 +4,4 @@ A function here that takes a sandbox's row expects the caller to hold the lock o
 returns the updated row. The `service` layer and the loops in `background` take that lock.
 """
 
-from .context import Context
-
-__all__ = ["Context"]
+from .context import Context as Context

@@ -13,12 +13,13 @@ async def remove_container(ctx: Context, row: SandboxRow) -> SandboxRow:
 
     The row is marked first, so that no other daemon starts a session in the container, however late we are.
     """
-    if not (container := row.container):
+    if state_of(row) is State.STOPPED:
         return row
     if state_of(row) is not State.REMOVING:
         await ctx.runtime.ping()  # an outage of the engine must not cost the kept container
         row = await ctx.db(states.begin_removal, row)
-    await ctx.runtime.remove(container)
+    if row.container:
+        await ctx.runtime.remove(row.container)
     return await ctx.db(states.finish_removal, row)
 
 

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from ..db.lease import Kind, Lease, LeaseLostError, key_of
 from ..snapshots.repository import Repository
 from ..snapshots.shared_gc_barrier import SharedGcBarrier
+from ..tasks import cancel_and_wait
 from ..threads import Threads
 
 OnChange = Callable[[str | None], None]
@@ -82,7 +83,11 @@ class SeveralDaemons(Daemons):
             async for name in self._lease.announcements():
                 on_change(name)
 
-        await asyncio.gather(renew(), listen())
+        tasks = asyncio.create_task(renew()), asyncio.create_task(listen())
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            await cancel_and_wait(*tasks)
 
     @asynccontextmanager
     async def lock(self, kind: Kind, name: str = "") -> AsyncIterator[None]:

@@ -66,10 +66,10 @@ async def sync_with_runtime(ctx: Context, row: SandboxRow) -> SandboxRow:
         return await _take_over_if_orphaned(ctx, row, session)
     if row.container_state == "dirty":
         return await _sync_dirty(ctx, row)
-    if not row.container:
-        return row
 
-    ctx.sessions.close(row.name)
+    ctx.sessions.close(row.name)  # a stop or deletion that reported an error may have left a session
+    if not row.container:
+        return await remove_container(ctx, row)
     container = await ctx.runtime.inspect(row.container) if ctx.runtime.keeps_stopped_files else None
     has_head_files = row.container_state == "clean" and row.clean_snapshot == row.head
     if not has_head_files or not (container or await is_elsewhere(ctx, row)):

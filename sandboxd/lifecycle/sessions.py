@@ -149,9 +149,7 @@ class Sessions:
 
     def become_owner(self, session: Session) -> None:
         session.is_owner, name = True, session.name
-        self._tasks.background(
-            f"proxy the connections of {name}", egress.serve(session.link, session.outbound)
-        )
+        self._tasks.background(f"run the proxy of {name}", egress.serve(session.link, session.outbound))
         self._tasks.background(f"read the guest's log of {name}", relay_failures(session.link, name))
 
     def forget(self, name: str) -> None:
@@ -173,8 +171,11 @@ class Sessions:
 
     async def note_caller(self, name: str, caller: str) -> None:
         """Record who is about to change a sandbox's files. Only a change of caller costs a write."""
-        if (session := self.get(name)) and session.caller == caller:
-            return
+        if not (session := self.get(name)) or session.caller != caller:
+            # Shielded, because a write that is committed without updating the cache would hide later callers.
+            await asyncio.shield(self._tasks.spawn(self._write_caller(name, caller)))
+
+    async def _write_caller(self, name: str, caller: str) -> None:
         async with self._changing_caller:
             if await self._db(sandboxes.set_caller, name, caller):
                 await self._daemons.announce(name)

@@ -122,9 +122,8 @@ async def _begin_session(
 
 async def _restore_head(ctx: Context, row: SandboxRow, link: Link) -> None:
     assert row.head and row.container_image
-    head, image = await asyncio.gather(
-        ctx.db(snapshots.get, row.head), ctx.images.get(row.container_image, row.container)
-    )
+    loading = ctx.db(snapshots.get, row.head), ctx.images.get(row.container_image, row.container)
+    head, image = await asyncio.gather(*loading)
     try:
         await restore(link, ctx.repository, image.tree, head.tree)
     except ServerError as error:

@@ -77,10 +77,13 @@ class IllegalTransitionError(ServerError):
 def state_of(row: SandboxRow) -> State:
     if row.state == "deleted":
         return State.DELETED
-    # Version 0.1 marked a container that it was removing as "restoring".
-    if row.container_state == "removing" or (row.container_state == "restoring" and row.state != "starting"):
-        return State.REMOVING
-    return State((row.state, row.container_state))
+    try:
+        return State((row.state, row.container_state))
+    except ValueError:
+        # Version 0.1 marked a removal as "restoring", and could leave a "running" row without a container.
+        if row.container_state in ("removing", "restoring", None):
+            return State.REMOVING
+        raise
 
 
 def transition(*sources: State, to: State) -> Callable[[Query[P, Values]], Query[P, SandboxRow]]:
@@ -193,10 +196,8 @@ def finish_deletion(db: Transaction, row: SandboxRow) -> Values:
 
 
 _NO_SESSION: Values = {"session_id": None, "session_origin": None}
-_NO_CONTAINER: Values = dict.fromkeys(
-    ("container", "container_image", "engine", "sync_token", "clean_snapshot")
-)
-_NO_CONTAINER["kept_bytes"] = 0
+_CONTAINER_COLUMNS = ("container", "container_image", "engine", "sync_token", "clean_snapshot")
+_NO_CONTAINER: Values = {**dict.fromkeys(_CONTAINER_COLUMNS), "kept_bytes": 0}
 
 
 def _open_session(db: Transaction, row: SandboxRow, session_id: str, origin: Origin) -> Values:
@@ -211,9 +212,8 @@ def _close_session(db: Transaction, row: SandboxRow, /, **ending: object) -> Val
 
     The crashed session is the first since the last wake. If the clock went back, it is not the latest.
     """
-    since_wake = select(SessionRow.id).where(
-        SessionRow.sandbox_id == row.id, SessionRow.started_at >= row.last_used_at
-    )
-    if session_id := row.session_id or db.scalar(since_wake.order_by(SessionRow.started_at).limit(1)):
+    own = select(SessionRow.id).filter_by(sandbox_id=row.id).order_by(SessionRow.started_at)
+    first_since_wake = own.where(SessionRow.started_at >= row.last_used_at).limit(1)
+    if session_id := row.session_id or db.scalar(first_since_wake):
         db.execute(update(SessionRow).where(SessionRow.id == session_id).values(ended_at=now(), **ending))
     return _NO_SESSION

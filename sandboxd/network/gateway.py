@@ -3,12 +3,23 @@
 from functools import cached_property
 
 from ..config import Config
-from ..db import Database
+from ..db import Database, connections
+from ..db.batches import BatchWriter
+from ..db.tables import now
 from .authority import Authority
 from .dialer import Dialer
 from .keys import Keys
-from .log import ConnectionLog
 from .previews import Previews
+
+
+class ConnectionLog(BatchWriter):
+    """The log of where sandboxes connected."""
+
+    def __init__(self, db: Database) -> None:
+        super().__init__(lambda batch: db(connections.add, batch), connections.LIMIT)
+
+    def add(self, sandbox_id: str, **entry: object) -> None:
+        self.queue(sandbox_id, entry | {"at": now()})
 
 
 class Gateway:

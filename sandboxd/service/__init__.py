@@ -5,6 +5,4 @@ take a `Context` instead: `dispatch` and `peek` are helpers, and `previews` and 
 A function that yields does all of this at its first item.
 """
 
-from .caller import Caller
-
-__all__ = ["Caller"]
+from .caller import Caller as Caller

@@ -197,7 +197,7 @@ async def _saved_journal(ctx: Context, name: str) -> dict[str, Json]:
     if not (tree := await head_tree(ctx, name)):
         return {}
     entries = await ctx.repository.threads(guest_files.journal, Trees(ctx.repository), tree)
-    return {
-        key: entry | {"state": "interrupted"} if entry.get("state") == "running" else entry
-        for key, entry in entries.items()
-    }
+    for entry in entries.values():
+        if entry.get("state") == "running":
+            entry["state"] = "interrupted"
+    return entries

@@ -5,7 +5,7 @@ import pytest
 from sandboxd import UnavailableError
 from sandboxd.db import Database, connections, sandboxes
 from sandboxd.db.tables import SandboxRow
-from sandboxd.network.log import ConnectionLog
+from sandboxd.network.gateway import ConnectionLog
 
 
 def test_the_connection_log_keeps_its_newest_entries_through_an_outage(tmp_path, monkeypatch):

@@ -131,3 +131,13 @@ def test_no_command_runs_in_a_session_whose_end_may_have_been_recorded(tampered)
         run(box, "echo kept > file")
     cycle(box)
     assert box.read_file("file") == b"kept\n"
+
+
+def test_a_name_is_free_after_a_deletion_that_was_committed_but_reported_an_error(tampered):
+    run(old := tampered.client.sandbox("a"), "touch /old")
+    with tampered.at("DockerRuntime.containers", "wait") as reconciliation:
+        reconciliation.wait_until_reached()
+        with tampered.at("Database.__call__", "fail afterwards", "begin_deletion"):
+            assert tampered.http.delete(f"/sandboxes/{old.name}").status_code == 503
+        assert tampered.http.put("/sandboxes/a").status_code == 201
+    assert old.exec("test -e /old").exit_code == 1

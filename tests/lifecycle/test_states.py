@@ -98,9 +98,9 @@ def test_any_path_keeps_the_invariants(db, data):
             assert row.unsaved_since == before.unsaved_since
 
 
-@pytest.mark.parametrize("shown", ["stopped", "stopping"])
-def test_a_removal_that_version_0_1_began_can_be_finished(db, shown):
-    row = add(db, state=shown, container="container", container_state="restoring")
+@pytest.mark.parametrize("left", [("stopped", "restoring"), ("stopping", "restoring"), ("running", None)])
+def test_what_version_0_1_left_half_removed_can_be_finished(db, left):
+    row = add(db, state=left[0], container_state=left[1])
     assert state_of(move(db, row, "finish_removal")) is State.STOPPED
 
 

@@ -45,6 +45,20 @@ def test_a_lease_outlasts_a_long_job(join):
     assert db.lease.is_held()
 
 
+def test_a_daemon_that_stops_listening_stops_renewing_its_lease(join, monkeypatch):
+    async def broken():
+        raise LeaseLostError
+        yield
+
+    async def run(db):
+        monkeypatch.setattr(db.lease, "announcements", broken)
+        with pytest.raises(LeaseLostError):
+            await SeveralDaemons(db.lease, SharedGcBarrier(db, db.lease)).run(print)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(run(join()))
+
+
 def test_a_caller_that_is_cancelled_as_it_gets_a_lock_gives_it_up(join, monkeypatch):
     lease, cancelled = join().lease, threading.Event()
     try_lock = lease.try_lock

@@ -35,10 +35,8 @@ async def proxy_websocket(ctx: Context, name: str, visit: Visit, receive: Receiv
             try:
                 async with await _open(visit, client_end.dup()) as app:
                     assert app.response
-                    headers = _forwarded_headers(app.response.headers)
-                    await send(
-                        {"type": "websocket.accept", "subprotocol": app.subprotocol, "headers": headers}
-                    )
+                    protocol, headers = app.subprotocol, _forwarded_headers(app.response.headers)
+                    await send({"type": "websocket.accept", "subprotocol": protocol, "headers": headers})
                     await _relay(app, receive, send)
             except InvalidStatus as error:
                 check_response(error.response.status_code, _forwarded_headers(error.response.headers))

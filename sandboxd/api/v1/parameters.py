@@ -21,13 +21,8 @@ SandboxName = Annotated[str, AfterValidator(lambda name: check_name(name))]
 Cursor = Annotated[Text | None, Query(description="The `next_cursor` of the previous page.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, lt=2**63, description="The byte to start from.")]
-Wake = Annotated[
-    bool,
-    Query(
-        description="If false, do not start the sandbox or reset its idle timer. "
-        "A stopped sandbox is read from its latest snapshot."
-    ),
-]
+WAKE = "If false, do not start the sandbox or reset its idle timer. If it is stopped, read its last snapshot."
+Wake = Annotated[bool, Query(description=WAKE)]
 
 TAR = "application/x-tar"
 BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
