@@ -1,14 +1,15 @@
-"""Streaming responses: raw bytes, and events as NDJSON."""
+"""Responses that take long: streams of bytes or events, and waits that end when the client disconnects."""
 
 import asyncio
 import json
 import logging
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 
-from fastapi import Response
+from fastapi import Request, Response
 from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from .problems import EXPECTED_ERRORS, problem
@@ -16,6 +17,7 @@ from .problems import EXPECTED_ERRORS, problem
 log = logging.getLogger(__name__)
 
 NDJSON = "application/x-ndjson"
+QUICK_SECONDS = 1  # most calls end sooner, and so avoid the cost of watching for a disconnect
 PING_SECONDS = 15
 # The first line commits us to status 200, so the first ping is late. Node waits 300 s for the headers.
 FIRST_PING_SECONDS = 240
@@ -40,11 +42,7 @@ class Streamed(Response):
         self.init_headers({"content-type": media_type} | DOWNLOAD_HEADERS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def disconnect() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
-        sending, gone = asyncio.create_task(self._send(send)), asyncio.create_task(disconnect())
+        sending, gone = asyncio.create_task(self._send(send)), asyncio.create_task(_disconnect(receive))
         try:
             await asyncio.wait([sending, gone], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -117,6 +115,39 @@ def ndjson(events: AsyncGenerator[BaseModel | None, None]) -> Streamed:
                 yield event.model_dump_json().encode() + b"\n" if event else b""
 
     return _Lines(lines())
+
+
+@asynccontextmanager
+async def while_connected(request: Request) -> AsyncIterator[None]:
+    """Cancel the block if the client disconnects. The request's body must have been read.
+
+    This matters because a call in progress keeps the sandbox awake.
+    """
+    watching: list[asyncio.Task[None]] = []
+
+    async def watch() -> None:
+        await _disconnect(request.receive)
+        deadline.reschedule(0)
+
+    timer = asyncio.get_running_loop().call_later(
+        QUICK_SECONDS, lambda: watching.append(asyncio.create_task(watch()))
+    )
+    try:
+        async with asyncio.timeout(None) as deadline:
+            yield
+    except TimeoutError as error:
+        if deadline.expired():
+            raise ClientDisconnect from error
+        raise
+    finally:
+        timer.cancel()
+        for task in watching:
+            task.cancel()
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def _line(event: dict[str, object]) -> bytes:

@@ -39,6 +39,11 @@ def get(db: Transaction, snapshot_id: str, patterns: NamePatterns = EVERY_NAME) 
     raise NotFoundError("snapshot_not_found", f"There is no snapshot with the id {snapshot_id!r}.")
 
 
+def head_tree(db: Transaction, name: str) -> str | None:
+    head = sandboxes.get(db, name).head
+    return get(db, head).tree if head else None
+
+
 def sandbox_of(db: Transaction, snapshot_id: str) -> SandboxRow:
     return db.get_one(SandboxRow, get(db, snapshot_id).sandbox_id)
 

@@ -41,13 +41,12 @@ async def stop(ctx: Context, row: SandboxRow, reason: str, *, if_idle_for: float
 
     With `if_idle_for`, nothing happens unless the guest confirms that it has been idle for that many seconds.
     """
-    persistent = settings_of(row).persistent
-    if not persistent and if_idle_for is None:
+    if not settings_of(row).persistent and if_idle_for is None:
         return await delete(ctx, row)
     row = await recover(ctx, row, to_stop=if_idle_for is None)
     if not (session := ctx.sessions.get(row.name)):
         return await publish(ctx, await repair_head(ctx, row))
-    return await _stop_session(ctx, row, session, reason, if_idle_for, persistent=persistent)
+    return await _stop_session(ctx, row, session, reason, if_idle_for)
 
 
 async def evict(ctx: Context, row: SandboxRow) -> SandboxRow:
@@ -65,22 +64,16 @@ async def repair_head(ctx: Context, row: SandboxRow) -> SandboxRow:
     if state_of(row := await sync_with_runtime(ctx, row)) is not State.KEPT:
         return row
     row = await start_kept(ctx, row)
-    return await _stop_session(ctx, row, ctx.sessions[row.name], "recovered", None, persistent=True)
+    return await _stop_session(ctx, row, ctx.sessions[row.name], "recovered", None)
 
 
 async def _stop_session(
-    ctx: Context,
-    row: SandboxRow,
-    session: Session,
-    reason: str,
-    if_idle_for: float | None,
-    *,
-    persistent: bool,
+    ctx: Context, row: SandboxRow, session: Session, reason: str, if_idle_for: float | None
 ) -> SandboxRow:
     may_be_sealed = state_of(row) is State.SAVING
     try:
         await ctx.ping_store()  # so that no process is killed for a stop that must fail
-        if persistent and if_idle_for is not None:
+        if session.settings.persistent and if_idle_for is not None:
             if not await _check_idle(session, if_idle_for):
                 return row
             row = await _save_before_killing(ctx, row, session, reason)
@@ -88,7 +81,7 @@ async def _stop_session(
         may_be_sealed = True
         if not await _seal(session, row, if_idle_for):
             return row
-        if not persistent:
+        if not session.settings.persistent:
             return await delete(ctx, row)
         row = await ctx.db(states.begin_stop, row)
         row = await save(ctx, row, session, reason, "if_changed", sealed=True)

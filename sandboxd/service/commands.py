@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing, suppress
 from functools import partial
 
+from ..db import snapshots
 from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, ServerError, UnavailableError
 from ..guest.protocol.output import PIECE
 from ..guest.protocol.wire import Json, LinkLost
@@ -27,8 +28,16 @@ from ..models import (
 from ..snapshots import guest_files
 from ..snapshots.trees import Trees
 from .caller import Caller
-from .dispatch import call_and_read, call_guest, outcome_unknown, run_with_retry, stream_with_retry, upload
-from .peek import head_tree, peek, running_session
+from .dispatch import (
+    call_and_read,
+    call_guest,
+    outcome_unknown,
+    peek,
+    run_with_retry,
+    running_session,
+    stream_with_retry,
+    upload,
+)
 
 Events = AsyncGenerator[StartEvent | OutputEvent | EndEvent | CommandInfo, None]
 
@@ -194,7 +203,7 @@ async def read_output(
 
 async def _saved_journal(ctx: Context, name: str) -> dict[str, Json]:
     """Read the commands from the head. A command that was running then counts as interrupted."""
-    if not (tree := await head_tree(ctx, name)):
+    if not (tree := await ctx.db(snapshots.head_tree, name)):
         return {}
     entries = await ctx.repository.threads(guest_files.journal, Trees(ctx.repository), tree)
     for entry in entries.values():

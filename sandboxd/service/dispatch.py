@@ -1,4 +1,4 @@
-"""Getting a call to a sandbox's guest: waking the sandbox first, and retrying if it stops during the call."""
+"""Getting a call to a sandbox's guest: waking the sandbox first and retrying if it stops, or only peeking."""
 
 import functools
 import time
@@ -12,6 +12,7 @@ from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, Un
 from ..guest.protocol.operations import OPERATIONS
 from ..guest.protocol.wire import Channel, Json, LinkLost, Stalled
 from ..lifecycle import Context
+from ..lifecycle.recover import recover
 from ..lifecycle.sessions import Session
 from ..lifecycle.wake import wake
 from ..link import Link, Sealed
@@ -122,6 +123,27 @@ async def call_and_read(
         if first_sent is None:
             raise
         raise outcome_unknown(error) from error
+
+
+async def running_session(ctx: Context, name: str) -> Session | None:
+    """Return the session of a running sandbox, or None if it is stopped.
+
+    If the link is down this reconnects, and restarts a crashed container as reconciliation would.
+    """
+
+    async def reconnect() -> None:
+        if (row := await ctx.db(sandboxes.get, name)).state == "running":
+            await recover(ctx, row)
+
+    if not ctx.sessions.live(name) and (await ctx.db(sandboxes.get, name)).state == "running":
+        await ctx.sessions.with_lock(name, reconnect)
+    return ctx.sessions.live(name)
+
+
+async def peek(ctx: Context, name: str, op: str, **arguments: object) -> Json | None:
+    """Run an operation without waking the sandbox or resetting its idle timer. None if it is stopped."""
+    session = await running_session(ctx, name)
+    return await session.link.call(op, looking=True, **arguments) if session else None
 
 
 async def upload(channel: Channel, data: AsyncIterable[bytes]) -> Json:

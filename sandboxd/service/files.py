@@ -14,7 +14,7 @@ from ..link import Link, parse
 from ..models import FileInfo, FileType, MkdirRequest, MoveRequest, Page, WrittenFile
 from .caller import Caller
 from .dispatch import call_and_read, call_guest, no_retry, stream_with_retry, upload
-from .paging import from_cursor, to_cursor
+from .paging import Cursor, from_cursor, to_cursor
 
 TYPES: dict[int, FileType] = {
     stat.S_IFREG: "file",
@@ -70,7 +70,7 @@ async def write_archive(
 
 
 async def list_directory(
-    caller: Caller, name: str, path: str, cursor: str | None, limit: int, user: str | None
+    caller: Caller, name: str, path: str, cursor: Cursor, limit: int, user: str | None
 ) -> Page[FileInfo]:
     ctx, after = caller.authorize_use(name), from_cursor(cursor)
     reply = await call_guest(ctx, name, "list_files", path=path, after=after, limit=limit, user=user)

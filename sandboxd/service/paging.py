@@ -8,20 +8,21 @@ from ..db.paging import invalid_cursor
 from ..models import Page
 
 T = TypeVar("T")
+Cursor = str | None
 
 
 def to_cursor(path: str) -> str:
     return base64.urlsafe_b64encode(path.encode(errors="surrogateescape")).decode()
 
 
-def from_cursor(cursor: str | None) -> str:
+def from_cursor(cursor: Cursor) -> str:
     try:
         return base64.b64decode(cursor or "", b"-_", validate=True).decode(errors="surrogateescape")
     except ValueError as error:
         raise invalid_cursor() from error
 
 
-def page_after(items: list[T], key: Callable[[T], str], cursor: str | None, limit: int) -> Page[T]:
+def page_after(items: list[T], key: Callable[[T], str], cursor: Cursor, limit: int) -> Page[T]:
     keys = [key(item) for item in items]
     if cursor and cursor not in keys:
         raise invalid_cursor()

@@ -1,6 +1,6 @@
 """Connecting a preview's visitor to a port in a sandbox. The API checks the visitor's key first."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -29,13 +29,7 @@ async def find(ctx: Context, origin: PreviewOrigin) -> tuple[str, dict[str, Any]
 
 @asynccontextmanager
 async def connect(
-    ctx: Context,
-    name: str,
-    origin: PreviewOrigin,
-    exposed: Mapping[str, Any],
-    first: bytes,
-    *,
-    idempotent: bool,
+    ctx: Context, name: str, origin: PreviewOrigin, exposed: dict[str, Any], first: bytes, *, idempotent: bool
 ) -> AsyncIterator[Channel]:
     """Wake the sandbox, wait for the port to listen, and give a channel to it.
 

@@ -18,6 +18,7 @@ from ..link import Sealed
 from ..models import Changes, CurrentSession, Page, SandboxInfo, SessionInfo, Settings
 from .caller import Caller
 from .dispatch import not_repeatable
+from .paging import Cursor
 
 
 async def get_or_create(
@@ -61,20 +62,14 @@ async def get(caller: Caller, name: str) -> SandboxInfo:
 
 
 async def search(
-    caller: Caller,
-    prefix: str,
-    part: str,
-    state: str | None,
-    labels: list[str],
-    cursor: str | None,
-    limit: int,
+    caller: Caller, prefix: str, part: str, state: str | None, labels: list[str], cursor: Cursor, limit: int
 ) -> Page[SandboxInfo]:
     ctx, patterns = caller.authorize_search()
     rows, next_cursor = await ctx.db(sandboxes.search, patterns, prefix, part, state, labels, cursor, limit)
     return Page(items=[describe(ctx, row) for row in rows], next_cursor=next_cursor)
 
 
-async def list_sessions(caller: Caller, name: str, cursor: str | None, limit: int) -> Page[SessionInfo]:
+async def list_sessions(caller: Caller, name: str, cursor: Cursor, limit: int) -> Page[SessionInfo]:
     rows, next_cursor = await caller.authorize_read(name).db(sandboxes.sessions, name, cursor, limit)
     items = [SessionInfo.model_validate(row, from_attributes=True) for row in rows]
     return Page(items=items, next_cursor=next_cursor)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 
-from ..db import sandboxes
+from ..db import sandboxes, snapshots
 from ..errors import InvalidRequestError, NotFoundError
 from ..guest.protocol.output import PIECE
 from ..lifecycle import Context
@@ -13,8 +13,7 @@ from ..models import Encoding, EndEvent, OutputEvent, Page, ServiceInfo
 from ..snapshots import guest_files
 from ..snapshots.trees import Trees
 from .caller import Caller
-from .dispatch import call_guest, stream_with_retry
-from .peek import head_tree, peek, running_session
+from .dispatch import call_guest, peek, running_session, stream_with_retry
 
 LogEvents = AsyncGenerator[OutputEvent | EndEvent | None, None]
 
@@ -67,7 +66,7 @@ async def _peek_log(ctx: Context, name: str, service: str, offset: int, transcri
             await channel.receive()
             async for event in transcript.events(channel):
                 yield event
-    elif tree := await head_tree(ctx, name):
+    elif tree := await ctx.db(snapshots.head_tree, name):
         trees = Trees(ctx.repository)
         start, data = await ctx.repository.threads(guest_files.service_log, trees, tree, service)
         if rest := data[max(0, offset - start) :]:

@@ -13,12 +13,12 @@ from ..snapshots.export import export
 from ..snapshots.repository import DamageError
 from ..snapshots.trees import Trees
 from .caller import Caller
-from .paging import from_cursor, page_after, to_cursor
+from .paging import Cursor, from_cursor, page_after, to_cursor
 
 PATCH_BYTES_PER_PAGE = 8 << 20
 
 
-async def history(caller: Caller, name: str, path: str, cursor: str | None, limit: int) -> Page[PathVersion]:
+async def history(caller: Caller, name: str, path: str, cursor: Cursor, limit: int) -> Page[PathVersion]:
     ctx = caller.authorize_read(name)
     head = (await ctx.db(sandboxes.get, name)).head
     lineage = await ctx.db(snapshots.lineage, head, caller.grant.sandboxes) if head else []
@@ -27,7 +27,7 @@ async def history(caller: Caller, name: str, path: str, cursor: str | None, limi
 
 
 async def list_directory(
-    caller: Caller, snapshot_id: str, path: str, cursor: str | None, limit: int
+    caller: Caller, snapshot_id: str, path: str, cursor: Cursor, limit: int
 ) -> Page[TreeEntry]:
     """List a directory in order of name. For any other kind of file, return its own entry."""
     ctx, snapshot = await caller.load_snapshot(snapshot_id)
@@ -73,7 +73,7 @@ async def diff(
     snapshot_id: str,
     against: str | None,
     path: str,
-    cursor: str | None,
+    cursor: Cursor,
     limit: int,
     *,
     patch: bool,

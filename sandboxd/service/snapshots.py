@@ -19,7 +19,7 @@ from ..snapshots.capture import Captured
 from ..snapshots.records import Manifest
 from .caller import Caller
 from .dispatch import not_repeatable
-from .paging import page_after
+from .paging import Cursor, page_after
 
 
 @not_repeatable
@@ -42,7 +42,7 @@ async def get(caller: Caller, snapshot_id: str) -> SnapshotInfo:
 
 
 async def list_of_sandbox(
-    caller: Caller, name: str, label: str | None, cursor: str | None, limit: int
+    caller: Caller, name: str, label: str | None, cursor: Cursor, limit: int
 ) -> Page[SnapshotInfo]:
     ctx = caller.authorize_read(name)
     rows, next_cursor = await ctx.db(snapshots.search, name, label, cursor, limit, live_only=True)
@@ -50,7 +50,7 @@ async def list_of_sandbox(
 
 
 async def search(
-    caller: Caller, name: str | None, parent: str | None, label: str | None, cursor: str | None, limit: int
+    caller: Caller, name: str | None, parent: str | None, label: str | None, cursor: Cursor, limit: int
 ) -> Page[SnapshotInfo]:
     ctx, patterns = caller.authorize_search()
     search = partial(snapshots.search, parent=parent, patterns=patterns)
@@ -58,7 +58,7 @@ async def search(
     return Page(items=await _describe(caller, rows), next_cursor=next_cursor)
 
 
-async def lineage(caller: Caller, snapshot_id: str, cursor: str | None, limit: int) -> Page[SnapshotInfo]:
+async def lineage(caller: Caller, snapshot_id: str, cursor: Cursor, limit: int) -> Page[SnapshotInfo]:
     ctx, patterns = caller.authorize_search()
     rows = await ctx.db(snapshots.lineage, snapshot_id, patterns)
     return page_after(await _describe(caller, rows), lambda snapshot: snapshot.id, cursor, limit)

@@ -8,7 +8,7 @@ from ..guest.protocol.wire import LinkLost
 from ..link import parse
 from ..models import Stats
 from .caller import Caller
-from .peek import peek
+from .dispatch import peek
 
 TIMEOUT = 3
 

@@ -11,8 +11,7 @@ from ..link.commands import Transcript
 from ..models import Page, TerminalInfo, TerminalRequest, TerminalSize
 from ..tasks import cancel_and_wait
 from .caller import Caller
-from .dispatch import call_guest, stream_with_retry
-from .peek import peek
+from .dispatch import call_guest, peek, stream_with_retry
 
 Input = bytes | TerminalSize
 Output = AsyncGenerator[tuple[int, bytes] | TerminalInfo, None]

@@ -15,7 +15,7 @@ from sandboxd.db.tables import SandboxRow, SnapshotRow, now
 from sandboxd.service import Caller
 
 # These take no Caller. They serve other service functions, or requests that need no token.
-HELPER_MODULES = {"dispatch", "peek", "paging", "previews", "monitoring"}
+HELPER_MODULES = {"dispatch", "paging", "previews", "monitoring"}
 HELPERS = {"commands.as_result", "commands.as_exit_event", "commands.finish", "snapshots.ensure_snapshot"}
 HELPERS |= {"sandboxes.describe", "sandboxes.name_taken", "sandboxes.names_of"}
 SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many"}

@@ -1,7 +1,6 @@
 """Checking a visitor's key or token, and removing it from the request before the sandbox sees it."""
 
 import hmac
-from collections.abc import Mapping
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -21,7 +20,7 @@ class Visit:
     """A request to a preview. `target` and `headers` are what the sandbox gets."""
 
     def __init__(
-        self, scope: Scope, previews: Previews, origin: PreviewOrigin, exposed: Mapping[str, Any], token: str
+        self, scope: Scope, previews: Previews, origin: PreviewOrigin, exposed: dict[str, Any], token: str
     ) -> None:
         self.scope, self.origin = scope, origin
         self.read_only = scope.get("method", "GET") in ("GET", "HEAD", "OPTIONS")

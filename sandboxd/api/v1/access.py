@@ -8,7 +8,7 @@ from pydantic import AwareDatetime
 from ...models import AuditEntry, Grant, Name, NewToken, Page, TokenChanges, TokenInfo, TokenRequest
 from ...service import admin
 from ..middleware.permissions import administers, filters
-from .parameters import CurrentCaller, Cursor, Limit
+from .parameters import ApiCaller, Cursor, Limit
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["access"], route_class=StrictRoute)
@@ -16,42 +16,42 @@ router = APIRouter(tags=["access"], route_class=StrictRoute)
 
 @router.get("/whoami")
 @filters
-async def whoami(caller: CurrentCaller) -> Grant:
+async def whoami(caller: ApiCaller) -> Grant:
     """Show what the token of this call permits."""
     return caller.grant
 
 
 @router.post("/tokens", status_code=201)
 @administers
-async def create_token(caller: CurrentCaller, body: TokenRequest) -> NewToken:
+async def create_token(caller: ApiCaller, body: TokenRequest) -> NewToken:
     """Create a limited token. Its value is shown only in this response."""
     return await admin.create_token(caller, body)
 
 
 @router.get("/tokens")
 @administers
-async def list_tokens(caller: CurrentCaller, cursor: Cursor = None, limit: Limit = 100) -> Page[TokenInfo]:
+async def list_tokens(caller: ApiCaller, cursor: Cursor = None, limit: Limit = 100) -> Page[TokenInfo]:
     """List tokens, newest first, including expired ones."""
     return await admin.list_tokens(caller, cursor, limit)
 
 
 @router.get("/tokens/{name}")
 @administers
-async def read_token(caller: CurrentCaller, name: Name) -> TokenInfo:
+async def read_token(caller: ApiCaller, name: Name) -> TokenInfo:
     """Show a token, without its value."""
     return await admin.get_token(caller, name)
 
 
 @router.patch("/tokens/{name}")
 @administers
-async def expire_token(caller: CurrentCaller, name: Name, body: TokenChanges) -> TokenInfo:
+async def expire_token(caller: ApiCaller, name: Name, body: TokenChanges) -> TokenInfo:
     """Set when a token expires. This also renews a token that has expired."""
     return await admin.expire_token(caller, name, body.expires_in)
 
 
 @router.delete("/tokens/{name}", status_code=204)
 @administers
-async def revoke_token(caller: CurrentCaller, name: Name) -> None:
+async def revoke_token(caller: ApiCaller, name: Name) -> None:
     """Revoke a token permanently. Its open calls and sign-ins end, and its name can be used again."""
     await admin.revoke_token(caller, name)
 
@@ -59,7 +59,7 @@ async def revoke_token(caller: CurrentCaller, name: Name) -> None:
 @router.get("/audit")
 @administers
 async def list_audit_entries(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     sandbox: Name | None = None,
     token: Annotated[Name | None, Query(description="A token's name, or `operator`.")] = None,
     action: Annotated[Name | None, Query(description="An `operationId`.")] = None,

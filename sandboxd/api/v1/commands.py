@@ -20,9 +20,8 @@ from ...models import (
 )
 from ...service import commands
 from ..middleware.permissions import reads, uses
-from ..streaming import NDJSON, ndjson
-from .disconnect import while_connected
-from .parameters import BYTES, CurrentCaller, Cursor, Limit, Offset, SandboxName, Wake, caller_of
+from ..streaming import NDJSON, ndjson, while_connected
+from .parameters import BYTES, ApiCaller, Cursor, Limit, Offset, SandboxName, Wake, caller_of
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes/{name}", tags=["commands"], route_class=StrictRoute)
@@ -63,7 +62,7 @@ async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -
 @router.get("/commands")
 @reads
 async def list_commands(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     state: CommandState | None = None,
     background: bool | None = None,
@@ -78,7 +77,7 @@ async def list_commands(
 @router.get("/commands/{id}")
 @reads
 async def read_command(
-    caller: CurrentCaller, name: SandboxName, id: Name, encoding: Encoding = "utf-8", wake: Wake = True
+    caller: ApiCaller, name: SandboxName, id: Name, encoding: Encoding = "utf-8", wake: Wake = True
 ) -> CommandInfo:
     """Show a command of the last day, with its output so far."""
     return await commands.get(caller, name, id, encoding, wake=wake)
@@ -87,7 +86,7 @@ async def read_command(
 @router.get("/commands/{id}/wait")
 @uses
 async def wait_for_command(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     id: Name,
     request: Request,
@@ -102,7 +101,7 @@ async def wait_for_command(
 @router.get("/commands/{id}/output", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
 @uses
 async def read_output(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     id: Name,
     stdout_offset: Offset = 0,
@@ -120,7 +119,7 @@ async def read_output(
 @router.post("/commands/{id}/signal")
 @uses
 async def signal_command(
-    caller: CurrentCaller, name: SandboxName, id: Name, body: SignalRequest | None = None
+    caller: ApiCaller, name: SandboxName, id: Name, body: SignalRequest | None = None
 ) -> CommandInfo:
     """Send a signal to a command and every process that it started. A command that has ended is ignored."""
     return await commands.signal(caller, name, id, (body or SignalRequest()).signal)
@@ -129,7 +128,7 @@ async def signal_command(
 @router.post("/commands/{id}/stdin", status_code=204, openapi_extra={"requestBody": BYTES})
 @uses
 async def write_stdin(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     id: Name,
     request: Request,

@@ -8,7 +8,7 @@ from ...models import OCTAL, FileInfo, MkdirRequest, MoveRequest, Page, Path, Us
 from ...service import files
 from ..middleware.permissions import uses
 from ..streaming import Streamed
-from .parameters import BYTES, TAR, CurrentCaller, Cursor, Limit, SandboxName
+from .parameters import BYTES, TAR, ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes/{name}/files", tags=["files"], route_class=StrictRoute)
@@ -18,9 +18,7 @@ Mode = Annotated[str | None, Query(pattern=OCTAL, description="The permissions i
 
 @router.get("", response_class=Response, responses={200: BYTES})
 @uses
-async def read_file(
-    caller: CurrentCaller, name: SandboxName, path: Path, user: User | None = None
-) -> Response:
+async def read_file(caller: ApiCaller, name: SandboxName, path: Path, user: User | None = None) -> Response:
     """Download a file. A relative path starts at the sandbox's working directory."""
     return Streamed(files.read(caller, name, path, user), "application/octet-stream")
 
@@ -28,7 +26,7 @@ async def read_file(
 @router.put("", openapi_extra={"requestBody": BYTES})
 @uses
 async def write_file(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     path: Path,
     request: Request,
@@ -42,7 +40,7 @@ async def write_file(
 @router.delete("", status_code=204)
 @uses
 async def delete_file(
-    caller: CurrentCaller, name: SandboxName, path: Path, recursive: bool = False, user: User | None = None
+    caller: ApiCaller, name: SandboxName, path: Path, recursive: bool = False, user: User | None = None
 ) -> None:
     """Delete a file or an empty directory, or with `recursive` any directory."""
     await files.delete(caller, name, path, user, recursive=recursive)
@@ -51,7 +49,7 @@ async def delete_file(
 @router.get("/list")
 @uses
 async def list_files(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     path: Path = ".",
     user: User | None = None,
@@ -65,7 +63,7 @@ async def list_files(
 @router.get("/stat")
 @uses
 async def stat_file(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     path: Path,
     follow: Annotated[bool, Query(description="Describe what a symbolic link points to.")] = False,
@@ -77,14 +75,14 @@ async def stat_file(
 
 @router.post("/mkdir")
 @uses
-async def make_directory(caller: CurrentCaller, name: SandboxName, body: MkdirRequest) -> FileInfo:
+async def make_directory(caller: ApiCaller, name: SandboxName, body: MkdirRequest) -> FileInfo:
     """Create a directory and its parents. It is not an error if the directory exists."""
     return await files.make_directory(caller, name, body)
 
 
 @router.post("/move")
 @uses
-async def move_file(caller: CurrentCaller, name: SandboxName, body: MoveRequest) -> FileInfo:
+async def move_file(caller: ApiCaller, name: SandboxName, body: MoveRequest) -> FileInfo:
     """Move or rename a file or a directory."""
     return await files.move(caller, name, body)
 
@@ -92,7 +90,7 @@ async def move_file(caller: CurrentCaller, name: SandboxName, body: MoveRequest)
 @router.get("/archive", response_class=Response, responses={200: {"content": {TAR: {}}}})
 @uses
 async def read_archive(
-    caller: CurrentCaller, name: SandboxName, path: Path, user: User | None = None
+    caller: ApiCaller, name: SandboxName, path: Path, user: User | None = None
 ) -> Response:
     """Download a directory's content as a tar archive."""
     return Streamed(files.read_archive(caller, name, path, user), TAR)
@@ -101,7 +99,7 @@ async def read_archive(
 @router.put("/archive", status_code=204, openapi_extra={"requestBody": {"content": {TAR: {}}}})
 @uses
 async def write_archive(
-    caller: CurrentCaller, name: SandboxName, path: Path, request: Request, user: User | None = None
+    caller: ApiCaller, name: SandboxName, path: Path, request: Request, user: User | None = None
 ) -> None:
     """Unpack a tar archive, plain or gzipped, into a directory. The directory is created if needed."""
     await files.write_archive(caller, name, path, request.stream(), user)

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from ...models import Connection, ExposeRequest, Name, Page, Port, Preview, Secret
 from ...service import network, settings
 from ..middleware.permissions import changes, reads
-from .parameters import CurrentCaller, Cursor, Limit, SandboxName
+from .parameters import ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes/{name}", tags=["network"], route_class=StrictRoute)
@@ -16,7 +16,7 @@ router = APIRouter(prefix="/sandboxes/{name}", tags=["network"], route_class=Str
 @router.get("/connections")
 @reads
 async def list_connections(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     outcome: Literal["allowed", "refused", "failed"] | None = None,
     cursor: Cursor = None,
@@ -28,21 +28,21 @@ async def list_connections(
 
 @router.put("/secrets/{secret}", status_code=204)
 @changes
-async def set_secret(caller: CurrentCaller, name: SandboxName, secret: Name, body: Secret) -> None:
+async def set_secret(caller: ApiCaller, name: SandboxName, secret: Name, body: Secret) -> None:
     """Add or replace a secret. The change applies from the sandbox's next request."""
     await settings.set_secret(caller, name, secret, body)
 
 
 @router.delete("/secrets/{secret}", status_code=204)
 @changes
-async def delete_secret(caller: CurrentCaller, name: SandboxName, secret: Name) -> None:
+async def delete_secret(caller: ApiCaller, name: SandboxName, secret: Name) -> None:
     """Remove a secret."""
     await settings.delete_secret(caller, name, secret)
 
 
 @router.get("/ports")
 @reads
-async def list_ports(caller: CurrentCaller, name: SandboxName) -> Page[Preview]:
+async def list_ports(caller: ApiCaller, name: SandboxName) -> Page[Preview]:
     """List the exposed ports. A read-only token gets no keys, because a visit wakes the sandbox."""
     return await network.list_ports(caller, name)
 
@@ -50,7 +50,7 @@ async def list_ports(caller: CurrentCaller, name: SandboxName) -> Page[Preview]:
 @router.put("/ports/{port}")
 @changes
 async def expose_port(
-    caller: CurrentCaller, name: SandboxName, port: Port, body: ExposeRequest | None = None
+    caller: ApiCaller, name: SandboxName, port: Port, body: ExposeRequest | None = None
 ) -> Preview:
     """Give a port a preview URL, which is private unless `public` is true. Does not wake the sandbox."""
     return await network.expose_port(caller, name, port, public=bool(body and body.public))
@@ -58,6 +58,6 @@ async def expose_port(
 
 @router.delete("/ports/{port}", status_code=204)
 @changes
-async def close_port(caller: CurrentCaller, name: SandboxName, port: Port) -> None:
+async def close_port(caller: ApiCaller, name: SandboxName, port: Port) -> None:
     """Stop exposing a port. If it is exposed again, it gets the same URL and a new key."""
     await network.close_port(caller, name, port)

@@ -16,7 +16,7 @@ async def caller_of(request: HTTPConnection) -> Caller:
     return caller
 
 
-CurrentCaller = Annotated[Caller, Depends(caller_of)]
+ApiCaller = Annotated[Caller, Depends(caller_of)]
 SandboxName = Annotated[str, AfterValidator(lambda name: check_name(name))]
 Cursor = Annotated[Text | None, Query(description="The `next_cursor` of the previous page.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]

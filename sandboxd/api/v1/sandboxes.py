@@ -23,7 +23,7 @@ from ...models import (
 from ...service import sandboxes, timeline
 from ...service.settings import change as change_settings
 from ..middleware.permissions import changes, filters, reads
-from .parameters import CurrentCaller, Cursor, Limit, SandboxName
+from .parameters import ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes", tags=["sandboxes"], route_class=StrictRoute)
@@ -34,7 +34,7 @@ LabelFilter = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._/@-]+(=[^\
 @router.get("")
 @filters
 async def list_sandboxes(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     label: Annotated[list[LabelFilter], Query(default_factory=list, description="`KEY` or `KEY=VALUE`.")],
     prefix: Text = "",
     search: Annotated[Text, Query(description="Part of the name, in upper or lower case.")] = "",
@@ -49,7 +49,7 @@ async def list_sandboxes(
 @router.put("/{name}", responses={201: {"model": SandboxInfo, "description": "Created"}})
 @changes
 async def get_or_create_sandbox(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     response: Response,
     settings: Settings | None = None,
@@ -65,21 +65,21 @@ async def get_or_create_sandbox(
 
 @router.get("/{name}")
 @reads
-async def read_sandbox(caller: CurrentCaller, name: SandboxName) -> SandboxInfo:
+async def read_sandbox(caller: ApiCaller, name: SandboxName) -> SandboxInfo:
     """Show a sandbox's state and settings. Does not wake it or reset its idle timer."""
     return await sandboxes.get(caller, name)
 
 
 @router.patch("/{name}")
 @changes
-async def change_sandbox(caller: CurrentCaller, name: SandboxName, body: Changes) -> SandboxInfo:
+async def change_sandbox(caller: ApiCaller, name: SandboxName, body: Changes) -> SandboxInfo:
     """Change settings. Each setting that is given is replaced whole, and takes effect at once."""
     return await change_settings(caller, name, body)
 
 
 @router.delete("/{name}", status_code=204)
 @changes
-async def delete_sandbox(caller: CurrentCaller, name: SandboxName, purge: bool = False) -> None:
+async def delete_sandbox(caller: ApiCaller, name: SandboxName, purge: bool = False) -> None:
     """Delete a sandbox and its snapshots. Labelled snapshots stay, unless `purge` is true."""
     await sandboxes.delete_sandbox(caller, name, purge=purge)
 
@@ -87,7 +87,7 @@ async def delete_sandbox(caller: CurrentCaller, name: SandboxName, purge: bool =
 @router.post("/{name}/stop")
 @changes
 async def stop_sandbox(
-    caller: CurrentCaller, name: SandboxName, request: StopRequest | None = None
+    caller: ApiCaller, name: SandboxName, request: StopRequest | None = None
 ) -> SandboxInfo:
     """Stop a sandbox, and answer once its snapshot is durable. One that is not persistent is deleted."""
     return await sandboxes.stop_sandbox(caller, name, and_evict=bool(request and request.evict))
@@ -95,21 +95,21 @@ async def stop_sandbox(
 
 @router.post("/{name}/fork", status_code=201)
 @changes
-async def fork_sandbox(caller: CurrentCaller, name: SandboxName, body: ForkRequest) -> SandboxInfo:
+async def fork_sandbox(caller: ApiCaller, name: SandboxName, body: ForkRequest) -> SandboxInfo:
     """Create a sandbox with this sandbox's current files and settings. The fork starts at its first use."""
     return await timeline.fork(caller, name, body)
 
 
 @router.post("/{name}/rollback")
 @changes
-async def roll_back(caller: CurrentCaller, name: SandboxName, body: RollbackRequest) -> RollbackResult:
+async def roll_back(caller: ApiCaller, name: SandboxName, body: RollbackRequest) -> RollbackResult:
     """Return all files to a snapshot. The sandbox is stopped first, which saves the files that it had."""
     return await timeline.roll_back(caller, name, body.snapshot)
 
 
 @router.post("/{name}/restore")
 @changes
-async def restore_path(caller: CurrentCaller, name: SandboxName, body: RestoreRequest) -> RestoreResult:
+async def restore_path(caller: ApiCaller, name: SandboxName, body: RestoreRequest) -> RestoreResult:
     """Restore one file or directory from a snapshot. This wakes the sandbox, and takes a snapshot first."""
     return await timeline.restore_path(caller, name, body.snapshot, body.path)
 
@@ -117,7 +117,7 @@ async def restore_path(caller: CurrentCaller, name: SandboxName, body: RestoreRe
 @router.get("/{name}/sessions")
 @reads
 async def list_sessions(
-    caller: CurrentCaller, name: SandboxName, cursor: Cursor = None, limit: Limit = 100
+    caller: ApiCaller, name: SandboxName, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[SessionInfo]:
     """List the sandbox's sessions, newest first, with how each began and ended."""
     return await sandboxes.list_sessions(caller, name, cursor, limit)

@@ -8,7 +8,7 @@ from ...models import Encoding, Name, Page, ServiceInfo
 from ...service import services
 from ..middleware.permissions import reads, uses
 from ..streaming import NDJSON, ndjson
-from .parameters import CurrentCaller, Offset, SandboxName, Wake
+from .parameters import ApiCaller, Offset, SandboxName, Wake
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes/{name}/services", tags=["services"], route_class=StrictRoute)
@@ -16,14 +16,14 @@ router = APIRouter(prefix="/sandboxes/{name}/services", tags=["services"], route
 
 @router.get("")
 @reads
-async def list_services(caller: CurrentCaller, name: SandboxName) -> Page[ServiceInfo]:
+async def list_services(caller: ApiCaller, name: SandboxName) -> Page[ServiceInfo]:
     """List the services without waking the sandbox. To change them, change the setting `services`."""
     return await services.list_all(caller, name)
 
 
 @router.post("/{service}/restart")
 @uses
-async def restart_service(caller: CurrentCaller, name: SandboxName, service: Name) -> ServiceInfo:
+async def restart_service(caller: ApiCaller, name: SandboxName, service: Name) -> ServiceInfo:
     """Stop a service and start it again."""
     return await services.restart(caller, name, service)
 
@@ -31,7 +31,7 @@ async def restart_service(caller: CurrentCaller, name: SandboxName, service: Nam
 @router.get("/{service}/logs", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
 @reads
 async def read_service_log(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     service: Name,
     offset: Offset = 0,

@@ -19,7 +19,7 @@ from ...models import (
 from ...service import snapshot_files, snapshots
 from ..middleware.permissions import changes, filters, reads
 from ..streaming import Streamed
-from .parameters import BYTES, TAR, CurrentCaller, Cursor, Limit, SandboxName
+from .parameters import BYTES, TAR, ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
@@ -28,7 +28,7 @@ router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
 @router.post("/sandboxes/{name}/snapshots", status_code=201)
 @changes
 async def take_snapshot(
-    caller: CurrentCaller, name: SandboxName, body: SnapshotRequest | None = None
+    caller: ApiCaller, name: SandboxName, body: SnapshotRequest | None = None
 ) -> SnapshotInfo:
     """Take a snapshot, and answer once it is durable.
 
@@ -40,7 +40,7 @@ async def take_snapshot(
 @router.get("/sandboxes/{name}/snapshots")
 @reads
 async def list_sandbox_snapshots(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     name: SandboxName,
     label: SnapshotLabel | None = None,
     cursor: Cursor = None,
@@ -53,7 +53,7 @@ async def list_sandbox_snapshots(
 @router.get("/sandboxes/{name}/history")
 @reads
 async def path_history(
-    caller: CurrentCaller, name: SandboxName, path: Path, cursor: Cursor = None, limit: Limit = 100
+    caller: ApiCaller, name: SandboxName, path: Path, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[PathVersion]:
     """List every version and deletion of one path, newest first. A fork's history includes its original's."""
     return await snapshot_files.history(caller, name, path, cursor, limit)
@@ -62,7 +62,7 @@ async def path_history(
 @router.get("/snapshots")
 @filters
 async def list_snapshots(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     sandbox: Name | None = None,
     parent: Name | None = None,
     label: SnapshotLabel | None = None,
@@ -75,21 +75,21 @@ async def list_snapshots(
 
 @router.get("/snapshots/{id}")
 @reads
-async def read_snapshot(caller: CurrentCaller, id: Name) -> SnapshotInfo:
+async def read_snapshot(caller: ApiCaller, id: Name) -> SnapshotInfo:
     """Show a snapshot."""
     return await snapshots.get(caller, id)
 
 
 @router.patch("/snapshots/{id}")
 @changes
-async def label_snapshot(caller: CurrentCaller, id: Name, body: SnapshotChanges) -> SnapshotInfo:
+async def label_snapshot(caller: ApiCaller, id: Name, body: SnapshotChanges) -> SnapshotInfo:
     """Set or remove a snapshot's label. A labelled snapshot never expires."""
     return await snapshots.relabel(caller, id, body.label)
 
 
 @router.delete("/snapshots/{id}", status_code=204)
 @changes
-async def delete_snapshot(caller: CurrentCaller, id: Name) -> None:
+async def delete_snapshot(caller: ApiCaller, id: Name) -> None:
     """Delete a snapshot. A sandbox's latest snapshot cannot be deleted."""
     await snapshots.delete(caller, id)
 
@@ -97,7 +97,7 @@ async def delete_snapshot(caller: CurrentCaller, id: Name) -> None:
 @router.get("/snapshots/{id}/lineage")
 @reads
 async def snapshot_lineage(
-    caller: CurrentCaller, id: Name, cursor: Cursor = None, limit: Limit = 100
+    caller: ApiCaller, id: Name, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[SnapshotInfo]:
     """List the snapshot and its ancestors, following forks back to their originals."""
     return await snapshots.lineage(caller, id, cursor, limit)
@@ -106,7 +106,7 @@ async def snapshot_lineage(
 @router.get("/snapshots/{id}/tree")
 @reads
 async def snapshot_tree(
-    caller: CurrentCaller, id: Name, path: Path = "/", cursor: Cursor = None, limit: Limit = 1000
+    caller: ApiCaller, id: Name, path: Path = "/", cursor: Cursor = None, limit: Limit = 1000
 ) -> Page[TreeEntry]:
     """List a directory in a snapshot, in order of name. For any other kind of file, list that file alone."""
     return await snapshot_files.list_directory(caller, id, path, cursor, limit)
@@ -114,14 +114,14 @@ async def snapshot_tree(
 
 @router.get("/snapshots/{id}/files", response_class=Response, responses={200: BYTES})
 @reads
-async def snapshot_file(caller: CurrentCaller, id: Name, path: Path) -> Response:
+async def snapshot_file(caller: ApiCaller, id: Name, path: Path) -> Response:
     """Download a file from a snapshot."""
     return Streamed(await snapshot_files.read_file(caller, id, path), "application/octet-stream")
 
 
 @router.get("/snapshots/{id}/export", response_class=Response, responses={200: {"content": {TAR: {}}}})
 @reads
-async def export_snapshot(caller: CurrentCaller, id: Name, path: Path = "/") -> Response:
+async def export_snapshot(caller: ApiCaller, id: Name, path: Path = "/") -> Response:
     """Download a path from a snapshot as a tar archive. `docker import` accepts the archive of `/`."""
     return Streamed(await snapshot_files.export_tar(caller, id, path), TAR)
 
@@ -129,7 +129,7 @@ async def export_snapshot(caller: CurrentCaller, id: Name, path: Path = "/") -> 
 @router.get("/snapshots/{id}/diff")
 @reads
 async def snapshot_diff(
-    caller: CurrentCaller,
+    caller: ApiCaller,
     id: Name,
     against: Annotated[Name | None, Query(description="By default its parent, or else its image.")] = None,
     path: Path = "/",

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from ...models import Name, Stats
 from ...service import stats
 from ..middleware.permissions import filters, reads
-from .parameters import CurrentCaller, SandboxName
+from .parameters import ApiCaller, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["sandboxes"], route_class=StrictRoute)
@@ -15,7 +15,7 @@ router = APIRouter(tags=["sandboxes"], route_class=StrictRoute)
 
 @router.get("/sandboxes/{name}/stats")
 @reads
-async def read_stats(caller: CurrentCaller, name: SandboxName) -> Stats:
+async def read_stats(caller: ApiCaller, name: SandboxName) -> Stats:
     """Show a sandbox's use of CPU, memory and disk. Does not wake it or reset its idle timer."""
     return await stats.get(caller, name)
 
@@ -23,7 +23,7 @@ async def read_stats(caller: CurrentCaller, name: SandboxName) -> Stats:
 @router.get("/stats")
 @filters
 async def read_many_stats(
-    caller: CurrentCaller, sandbox: Annotated[list[Name], Query(max_length=100)]
+    caller: ApiCaller, sandbox: Annotated[list[Name], Query(max_length=100)]
 ) -> dict[str, Stats]:
     """Show the stats of several sandboxes, by name.
 

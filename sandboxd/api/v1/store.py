@@ -12,7 +12,7 @@ from ...models import CollectionReport, CollectionRequest, Progress, UsageReport
 from ...service import admin
 from ..middleware.permissions import administers
 from ..streaming import NDJSON, ndjson
-from .parameters import CurrentCaller
+from .parameters import ApiCaller
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/store", tags=["store"], route_class=StrictRoute)
@@ -25,7 +25,7 @@ Job = Callable[[Callable[[Progress], None]], Coroutine[Any, Any, BaseModel]]
 
 @router.post("/verify", response_model=VerificationReport, responses=STREAMS)
 @administers
-async def verify_store(caller: CurrentCaller, request: Request) -> BaseModel | Response:
+async def verify_store(caller: ApiCaller, request: Request) -> BaseModel | Response:
     """Read every object in the store, and list those that are missing or damaged, with their snapshots."""
     return await _respond(request, partial(admin.verify_store, caller))
 
@@ -33,7 +33,7 @@ async def verify_store(caller: CurrentCaller, request: Request) -> BaseModel | R
 @router.post("/gc", response_model=CollectionReport, responses=STREAMS)
 @administers
 async def collect_garbage(
-    caller: CurrentCaller, request: Request, body: CollectionRequest | None = None
+    caller: ApiCaller, request: Request, body: CollectionRequest | None = None
 ) -> BaseModel | Response:
     """Delete expired snapshots, and the data that no snapshot needs."""
     dry_run = bool(body and body.dry_run)
@@ -42,7 +42,7 @@ async def collect_garbage(
 
 @router.get("/usage", response_model=UsageReport, responses=STREAMS)
 @administers
-async def store_usage(caller: CurrentCaller, request: Request) -> BaseModel | Response:
+async def store_usage(caller: ApiCaller, request: Request) -> BaseModel | Response:
     """Show the store's size, and list sandboxes by how much space deleting them would free."""
     return await _respond(request, partial(admin.store_usage, caller))
 

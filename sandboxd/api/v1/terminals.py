@@ -13,7 +13,7 @@ from ...service import terminals
 from ...tasks import cancel_and_wait
 from ..middleware.permissions import reads, uses
 from ..problems import EXPECTED_ERRORS, problem, problem_response
-from .parameters import CurrentCaller, Offset, SandboxName
+from .parameters import ApiCaller, Offset, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes/{name}/terminals", tags=["terminals"], route_class=StrictRoute)
@@ -28,7 +28,7 @@ class _Resize(TerminalSize):
 
 @router.get("")
 @reads
-async def list_terminals(caller: CurrentCaller, name: SandboxName) -> Page[TerminalInfo]:
+async def list_terminals(caller: ApiCaller, name: SandboxName) -> Page[TerminalInfo]:
     """List the terminals. Does not wake the sandbox."""
     return await terminals.list_all(caller, name)
 
@@ -36,11 +36,7 @@ async def list_terminals(caller: CurrentCaller, name: SandboxName) -> Page[Termi
 @router.put("/{id}", responses={201: {"model": TerminalInfo, "description": "Started"}})
 @uses
 async def open_terminal(
-    caller: CurrentCaller,
-    name: SandboxName,
-    id: Name,
-    response: Response,
-    body: TerminalRequest | None = None,
+    caller: ApiCaller, name: SandboxName, id: Name, response: Response, body: TerminalRequest | None = None
 ) -> TerminalInfo:
     """Start a terminal, unless it is running. To use it, open a WebSocket at this path + `/attach`."""
     info = await terminals.start(caller, name, id, body or TerminalRequest())
@@ -50,7 +46,7 @@ async def open_terminal(
 
 @router.delete("/{id}", status_code=204)
 @uses
-async def close_terminal(caller: CurrentCaller, name: SandboxName, id: Name) -> None:
+async def close_terminal(caller: ApiCaller, name: SandboxName, id: Name) -> None:
     """Close a terminal, and hang up on every process that it started."""
     await terminals.close(caller, name, id)
 
@@ -58,7 +54,7 @@ async def close_terminal(caller: CurrentCaller, name: SandboxName, id: Name) -> 
 @router.websocket("/{id}/attach")
 @uses
 async def attach_terminal(
-    caller: CurrentCaller, socket: WebSocket, name: SandboxName, id: Name, offset: Offset = 0
+    caller: ApiCaller, socket: WebSocket, name: SandboxName, id: Name, offset: Offset = 0
 ) -> None:
     typed: asyncio.Queue[terminals.Input] = asyncio.Queue(8)
     async with aclosing(terminals.attach(caller, name, id, offset, typed.get)) as output:

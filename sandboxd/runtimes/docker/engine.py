@@ -78,8 +78,6 @@ def _translate(error: BaseException) -> SandboxdError:
             "(sudo usermod -aG docker $USER) and log in again, or use rootless Docker."
         )
     else:
-        detail = (
-            f"Cannot reach the Docker engine ({error}). Start it, "
-            "or point DOCKER_HOST or `docker context use` at one that runs."
-        )
+        advice = "Start it, or point DOCKER_HOST or `docker context use` at one that runs."
+        detail = f"Cannot reach the Docker engine ({error}). {advice}"
     return UnavailableError("engine_unavailable", detail)
