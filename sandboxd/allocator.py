@@ -1,7 +1,8 @@
-"""Returning freed memory to the system. Only glibc needs this help."""
+"""Tuning the daemon's memory. Of the C libraries, only glibc needs help to return freed memory."""
 
 import asyncio
 import ctypes
+import gc
 import platform
 
 M_ARENA_MAX = -8
@@ -14,6 +15,12 @@ def tune() -> None:
     """Use one heap for all threads. By default each thread has its own, which never shrinks."""
     if _libc:
         _libc.mallopt(M_ARENA_MAX, 1)
+
+
+def freeze_gc() -> None:
+    """Exempt the objects loaded so far from Python's collector, which would stall all calls to scan them."""
+    gc.collect()
+    gc.freeze()
 
 
 async def trim_forever() -> None:

@@ -160,6 +160,7 @@ async def _start_up(ctx: Context, reconciler: Reconciler) -> None:
 async def _run_loops(ctx: Context, url: str, on_ready: Callable[[], None]) -> None:
     reconciler = Reconciler(ctx)
     await _retry_until_available(ctx, lambda: _start_up(ctx, reconciler))
+    allocator.freeze_gc()
     ctx.not_ready = None
     log.info("Ready at %s, with its data in %s", url, ctx.config.data_dir)
     on_ready()

@@ -43,7 +43,9 @@ class Database:
             self._is_sqlite = url.get_backend_name() == "sqlite"
             if not (url.database if self._is_sqlite else url.get_backend_name() == "postgresql"):
                 raise ValueError("it must name a SQLite file or a PostgreSQL database")
-            self.engine = create_engine(url, pool_size=8, max_overflow=32, pool_pre_ping=not self._is_sqlite)
+            # SQLite's cache would hold megabytes of statements with thousands of ids, which never recur.
+            extra = {"connect_args": {"cached_statements": 0}} if self._is_sqlite else {"pool_pre_ping": True}
+            self.engine = create_engine(url, pool_size=8, max_overflow=32, **extra)
         except (exc.ArgumentError, ValueError, TypeError, ImportError) as error:
             detail = f"SANDBOXD_DATABASE_URL is not usable: {error}"
             raise InvalidRequestError("invalid_config", detail) from error

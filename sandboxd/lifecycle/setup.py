@@ -10,8 +10,7 @@ from contextlib import suppress
 from ..db import sandboxes
 from ..db.tables import SandboxRow
 from ..errors import CommandInterruptedError, InvalidRequestError, SandboxdError
-from ..guest.protocol.wire import LinkLost
-from ..link import Sealed, parse
+from ..link import LinkLost, Sealed, parse
 from ..link.commands import Execution
 from ..models import ExecRequest, ExecResult, Settings, Source
 from .context import Context

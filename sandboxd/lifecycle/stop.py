@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field
 from ..db import sandboxes
 from ..db.tables import SandboxRow
 from ..errors import SandboxdError
-from ..guest.protocol.wire import LinkLost
-from ..link import parse
+from ..link import LinkLost, parse
 from . import states
 from .containers import remove_container
 from .context import Context

@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BaseModel, ValidationError
 
 from ..errors import SandboxdError
 from ..guest.protocol.tunnel import TUNNEL_WINDOW
-from ..guest.protocol.wire import LinkLost
-from ..link import Link
+from ..link import Link, LinkLost
 from ..link.streams import ChannelStream
 from ..models.destinations import host_name
 from ..tasks import cancel_and_wait

@@ -17,7 +17,6 @@ from ..models import (
 )
 from ..snapshots.maintenance import ProgressCallback, collection, usage, verification
 from .caller import Caller
-from .paging import Cursor
 
 
 async def create_token(caller: Caller, request: TokenRequest) -> NewToken:
@@ -26,7 +25,7 @@ async def create_token(caller: Caller, request: TokenRequest) -> NewToken:
     return token
 
 
-async def list_tokens(caller: Caller, cursor: Cursor, limit: int) -> Page[TokenInfo]:
+async def list_tokens(caller: Caller, cursor: str | None, limit: int) -> Page[TokenInfo]:
     rows, next_cursor = await caller.authorize_operator().db(tokens.search, cursor, limit)
     return Page(items=[describe(row) for row in rows], next_cursor=next_cursor)
 
@@ -46,7 +45,7 @@ async def revoke_token(caller: Caller, name: str) -> None:
 
 
 async def search_audit(
-    caller: Caller, since: datetime | None, cursor: Cursor, limit: int, **equal: str | None
+    caller: Caller, since: datetime | None, cursor: str | None, limit: int, **equal: str | None
 ) -> Page[AuditEntry]:
     return await caller.authorize_operator().audit.search(since, cursor, limit, **equal)
 

@@ -13,7 +13,6 @@ from ..models import Connection, Page, Preview
 from ..network.previews import PreviewOrigin
 from .caller import Caller
 from .dispatch import not_repeatable
-from .paging import Cursor
 
 MAX_PORTS = 64
 
@@ -21,7 +20,7 @@ Ports = dict[str, Any]
 
 
 async def list_connections(
-    caller: Caller, name: str, outcome: str | None, cursor: Cursor, limit: int
+    caller: Caller, name: str, outcome: str | None, cursor: str | None, limit: int
 ) -> Page[Connection]:
     ctx = caller.authorize_read(name)
     await ctx.gateway.log.flush()

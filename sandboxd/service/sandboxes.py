@@ -6,7 +6,6 @@ from contextlib import suppress
 from ..db import sandboxes
 from ..db.tables import SandboxRow
 from ..errors import CommandInterruptedError, ConflictError
-from ..guest.protocol.wire import LinkLost
 from ..lifecycle import Context
 from ..lifecycle.create import create
 from ..lifecycle.delete import abort_calls, delete
@@ -14,7 +13,7 @@ from ..lifecycle.settings import check_caps, check_image, lower_to_caps, setting
 from ..lifecycle.setup import kill_setup
 from ..lifecycle.stop import evict, stop
 from ..lifecycle.wake import wake
-from ..link import Sealed
+from ..link import LinkLost, Sealed
 from ..models import Changes, CurrentSession, Page, SandboxInfo, SessionInfo, Settings
 from .caller import Caller
 from .dispatch import not_repeatable

@@ -4,8 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from ..errors import SandboxdError
-from ..guest.protocol.wire import LinkLost
-from ..link import parse
+from ..link import LinkLost, parse
 from ..models import Stats
 from .caller import Caller
 from .dispatch import peek
