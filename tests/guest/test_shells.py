@@ -121,3 +121,11 @@ def test_a_command_with_no_shell_has_nothing_of_a_named_one(box):
     assert box.exec("declare -F; echo ${__sandboxd_exit-}").stdout == "\n"
     box.write_file("/tmp/env", "trap() { echo mine; }\n")
     assert box.exec("trap", env={"BASH_ENV": "/tmp/env"}).stdout == "mine\n"
+
+
+def test_extglob_carries_over_until_it_is_turned_off(sh):
+    sh("shopt -s extglob dotglob\nk() { case $1 in +([0-9])) echo n;; *) echo t;; esac; }")
+    for _ in range(2):  # the second call starts as the first did, and reuses its report
+        assert sh("k 12; k a; shopt -q dotglob || echo off") == "n\nt\noff\n"
+    sh("shopt -u extglob")
+    assert sh("k 12") == "t\n"

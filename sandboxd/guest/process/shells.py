@@ -16,9 +16,9 @@ from ..system.files import write_atomically
 from ..system.spawn import Env
 
 State = dict[str, str]
-"""A shell's state. Keys are "cwd", "umask", and "var", "alias" or "function" with a name.
+"""A shell's state. Keys are "cwd", "umask", "extglob", and "var", "alias" or "function" with a name.
 
-Each value is the shell text that restores the item, except that "cwd" has a plain path.
+Each value is the shell text that restores the item, except for "cwd", a path, and "extglob", a flag.
 """
 Parsed = dict[str, tuple[str, str] | None]
 """Maps a statement that declares a variable to its key and value in `State`, or to None if bash owns it."""
@@ -65,7 +65,7 @@ BASH_UNDO = "unset -f trap __sandboxd_report; unset __sandboxd_exit; "
 BASH_SETUP = r"""
 shopt -s extglob
 builtin eval -- @STATE@ 2>/dev/null || builtin printf broken >&@FD@
-builtin shopt -u extglob
+builtin shopt @EXTGLOB@ extglob
 builtin shopt -s expand_aliases
 builtin unset __sandboxd_setup
 __sandboxd_report # first
@@ -92,6 +92,7 @@ STATEMENT = re.compile(
     r"""(?:[^\n'"\\$]++|\$'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|'[^']*+'|\\.|[^\n])++""", re.DOTALL
 )
 VARIABLE = re.compile(r"(?:declare -(\S+) |export )?(\w+)(?==|$)")
+EXTGLOB = re.compile(r'^declare -\w+ BASHOPTS="[\w:]*extglob', re.MULTILINE)
 ALIAS = re.compile(r"(?:alias )?(?:-- )?([^=]+)=")
 FUNCTION_START = re.compile(r"^(?=\S+ \(\) \n\{ \n)", re.MULTILINE)
 SHELL_OWNED = re.compile(
@@ -130,7 +131,8 @@ class Shell:
         the shell starts, or None if that cannot be known.
         """
         statements = self._statements(overridden)
-        self._conditions = (startup, cwd, statements) if startup and _is_bash(program) else None
+        extglob = "-s" if "extglob" in self.state else "-u"
+        self._conditions = (startup, cwd, statements, extglob) if startup and _is_bash(program) else None
         if self._conditions and self._last.conditions == self._conditions:
             self._before = self._last.state
         if self.name:
@@ -146,7 +148,7 @@ class Shell:
             template = f"{START}SECONDS=0\n{setup}\0@TEXT@\0"
         else:
             template = START + (SH_SCRIPT if self.name else "eval @COMMAND@")
-        values = {"CWD": cwd, "FD": str(report), "STATE": statements, "COMMAND": command}
+        values = {"CWD": cwd, "FD": str(report), "STATE": statements, "COMMAND": command, "EXTGLOB": extglob}
         script = re.sub("@([A-Z]+)@", lambda m: command if m[1] == "TEXT" else quote(values[m[1]]), template)
         return os.fsencode(script)
 
@@ -190,7 +192,7 @@ class Shell:
 
         Functions come last, since a function may be named like a builtin that the other lines use.
         """
-        skipped = {"cwd", *(f"var {name}" for name in overridden)}
+        skipped = {"cwd", "extglob", *(f"var {name}" for name in overridden)}
         keys = sorted(self.state, key=lambda key: key.startswith("function "))
         return "\n".join(self.state[key] for key in keys if key not in skipped)
 
@@ -236,6 +238,8 @@ def _parse_report(report: str, cache: Parsed) -> tuple[State, Parsed]:
     cwd, *sections, _ = report.split("\0")
     umask, variables, aliases, functions = (section.removesuffix(".") for section in sections)
     state = {"cwd": cwd, "umask": f"umask {umask.strip()}"}
+    if EXTGLOB.search(variables):  # the only option that is saved, because saved functions' patterns need it
+        state["extglob"] = "on"
     for text in FUNCTION_START.split(functions):
         if (name := text.partition(" ")[0]) not in ("", "trap", "__sandboxd_report"):
             state[f"function {name}"] = state.get(f"function {name}", "") + text
