@@ -108,3 +108,10 @@ def test_the_async_client(daemon, small, tmp_path):
             return await box.read_file("/in/size")
 
     assert asyncio.run(use()) == b"10 50\n"
+
+
+def test_backspace_erases_a_whole_character(small):
+    with small.attach(small.open_terminal(command="head -1 > /typed").id) as terminal:
+        terminal.write("aé\x7fb\n")
+        list(terminal)
+    assert small.read_file("/typed") == b"ab\n"

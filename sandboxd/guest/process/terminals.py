@@ -19,6 +19,7 @@ from .launch import Launcher
 from .logs import OutputLog
 
 MAX_TERMINALS = 64
+IUTF8 = 0o40000  # Backspace erases a whole character, and not only its last byte
 
 
 class Terminal:
@@ -27,6 +28,8 @@ class Terminal:
         self.log = OutputLog(Output(SCROLLBACK, keep_start=False))
         self._master, slave = os.openpty()
         try:
+            input_flags, *others = termios.tcgetattr(slave)
+            termios.tcsetattr(slave, termios.TCSANOW, [input_flags | IUTF8, *others])
             self.resize(request["cols"], request["rows"])
             self.child = launcher.start_on_terminal(request, slave)
         except BaseException:
