@@ -85,14 +85,32 @@ def unpack(source: IO[bytes], folder: str) -> None:
                             _extract(cursor, folder, path, member, archive)
                         if member.isdir():
                             folders.append((path, member.mode, member.mtime))
+                            _make_writable(cursor, path)
                     elif is_new and member.isdir():  # the folder itself, which may be private
                         os.fchmod(cursor.open(""), member.mode & 0o777 | 0o700)
                         folders.append(("", member.mode, member.mtime))
+                    elif member.isdir() and _is_read_only_copy(cursor.open(""), member.mode):
+                        folders.append(("", member.mode, member.mtime))
+                        _make_writable(cursor, "")
         except tarfile.TarError as error:
             raise BadArchive(f"it is not a whole tar archive ({error})") from error
-        for path, mode, mtime in reversed(folders):  # last, since a folder may be read-only
-            with suppress(PermissionError):  # the folder is writable, but has another owner
-                _set_mode_and_mtime(cursor.open(path), mode, mtime)
+        finally:
+            for path, mode, mtime in reversed(folders):  # last, since a folder may be read-only
+                with suppress(OSError):  # the folder may have another owner, or be the cause of the error
+                    _set_mode_and_mtime(cursor.open(path), mode, mtime)
+
+
+def _is_read_only_copy(fd: int, mode: int) -> bool:
+    """Whether the target is read-only exactly as the archive's root is, as an earlier copy would leave it."""
+    return not mode & stat.S_IWUSR and os.fstat(fd).st_mode & 0o777 == mode & 0o777
+
+
+def _make_writable(cursor: Cursor, path: str) -> None:
+    """Let us write into a read-only folder of our own, until `unpack` sets its final mode."""
+    with suppress(PermissionError):
+        folder = cursor.open(path)
+        if (mode := stat.S_IMODE(os.fstat(folder).st_mode)) & 0o700 != 0o700:
+            os.fchmod(folder, mode | 0o700)
 
 
 def _walk(cursor: Cursor, root: str) -> Iterator[tuple[str, int, str, os.stat_result]]:

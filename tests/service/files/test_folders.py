@@ -105,3 +105,16 @@ def test_what_cannot_be_carried_is_named(app, tmp_path):
     with fails(PermissionDeniedError, "permission_denied"):
         app.write_archive("/bin", packages.tar({"out": ""}))
     assert run(app, "find /srv /data /bin -name out") == ""
+
+
+@pytest.mark.parametrize("root_mode", [0o755, 0o555])
+def test_a_folder_with_read_only_directories_can_be_uploaded_again(box, tmp_path, root_mode):
+    (locked := tmp_path / "up" / "locked").mkdir(parents=True)
+    (tmp_path / "up" / "top").touch()
+    (locked / "file").touch()
+    locked.chmod(0o555)
+    locked.parent.chmod(root_mode)
+    for text in ("first", "second"):
+        (locked / "file").write_text(text)
+        box.upload_folder(locked.parent, "up")
+    assert run(box, "stat -c %a up up/locked; cat up/locked/file") == f"{root_mode:o}\n555\nsecond"
