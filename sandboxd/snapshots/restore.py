@@ -37,6 +37,9 @@ async def put_back(
 
     `entry` is the path's entry in `tree`. Missing parent directories are restored too, and only what is in
     the way is deleted.
+
+    A single file is written through its hard links, as `write_file` does. The files of a directory are not,
+    because they may be linked to a package manager's cache, which would then hold another version.
     """
 
     def changes(trees: Trees) -> Iterator[Difference]:
@@ -51,7 +54,7 @@ async def put_back(
 
     trees = Trees(repository)
     await repository.threads(raise_if_known_damage, trees, changes(trees))
-    with link.channel("put_back") as channel:
+    with link.channel("put_back", through_links=entry.is_file) as channel:
         await _send(channel, repository, changes)
 
 

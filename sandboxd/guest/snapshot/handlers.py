@@ -80,7 +80,7 @@ class Snapshots:
 
     async def put_back(self, channel: Channel, request: Json) -> Json:
         """Apply changes while processes run. The next capture finds them as it would any change."""
-        await self._apply(channel, LiveRestorer())
+        await self._apply(channel, LiveRestorer(bool(request.get("through_links"))))
         return {}
 
     async def _apply(self, channel: Channel, restorer: Restorer) -> None:

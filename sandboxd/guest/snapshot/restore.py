@@ -12,7 +12,7 @@ from ..protocol.changes import Attributes, unpack
 from ..protocol.dirfd import Cursor, remove_tree, temporary_name
 from ..protocol.layout import ENGINE_MOUNTS
 from ..protocol.wire import Refusal
-from ..system.files import filesystem_time, read_xattrs
+from ..system.files import copy_content, filesystem_time, read_xattrs
 from ..system.mounts import unsaved
 from . import stat_cache
 from .stat_cache import StatCache, signature
@@ -110,7 +110,7 @@ class Restorer:
     def _open_file(self, parent: int, name: str) -> int:
         return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
 
-    def _file_written(self, path: str) -> None:
+    def _file_written(self, path: str, entry: Attributes) -> None:
         self._cache_path(path)
 
     def _write(self, offset: int, data: bytes) -> None:
@@ -127,15 +127,13 @@ class Restorer:
             _set_attributes(fd, entry)
             self._file = None
             os.close(fd)
-            self._file_written(path)
+            self._file_written(path, entry)
 
     def _set_existing(self, path: str, entry: Attributes) -> None:
         parent, name = self._cursor.locate(path)
         fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=parent)
         try:
-            for stale in (read_xattrs(fd) or {}).keys() - (entry.xattrs or {}).keys():
-                os.removexattr(fd, stale)
-            _set_attributes(fd, entry)
+            _replace_attributes(fd, entry)
         finally:
             os.close(fd)
         self._cache_path(path)
@@ -178,10 +176,14 @@ class Restorer:
 
 
 class LiveRestorer(Restorer):
-    """A restorer for a sandbox in use, which outlives a failure: files appear only when complete."""
+    """A restorer for a sandbox in use, which outlives a failure: files appear only when complete.
 
-    def __init__(self) -> None:
+    With `through_links`, a file that has hard links is overwritten in place, so that all its names change.
+    """
+
+    def __init__(self, through_links: bool) -> None:
         super().__init__()
+        self._through_links = through_links
         self._temporary: tuple[int, str] | None = None
 
     def close(self) -> None:
@@ -195,11 +197,14 @@ class LiveRestorer(Restorer):
         self._temporary = os.dup(parent), temporary_name()
         return super()._open_file(*self._temporary)
 
-    def _file_written(self, path: str) -> None:
+    def _file_written(self, path: str, entry: Attributes) -> None:
         assert self._temporary
         (parent, temporary), name = self._temporary, path.rpartition("/")[2]
         try:
-            os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+            if self._through_links and _has_other_names(parent, name):
+                _overwrite(parent, temporary, name, entry)
+            else:
+                os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
         except IsADirectoryError:
             self._remove(path)
             os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
@@ -211,6 +216,29 @@ class LiveRestorer(Restorer):
             with suppress(OSError):
                 os.unlink(temporary, dir_fd=parent)
             os.close(parent)
+
+
+def _has_other_names(parent: int, name: str) -> bool:
+    with suppress(FileNotFoundError):
+        status = os.lstat(name, dir_fd=parent)
+        return stat.S_ISREG(status.st_mode) and status.st_nlink > 1
+    return False
+
+
+def _overwrite(parent: int, source: str, target: str, entry: Attributes) -> None:
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    with (
+        open(os.open(source, os.O_RDONLY | flags, dir_fd=parent), "rb") as new,
+        open(os.open(target, os.O_WRONLY | flags, dir_fd=parent), "wb") as old,
+    ):
+        copy_content(new.fileno(), old.fileno())
+        _replace_attributes(old.fileno(), entry)
+
+
+def _replace_attributes(fd: int, entry: Attributes) -> None:
+    for stale in (read_xattrs(fd) or {}).keys() - (entry.xattrs or {}).keys():
+        os.removexattr(fd, stale)
+    _set_attributes(fd, entry)
 
 
 @contextmanager

@@ -204,3 +204,14 @@ def test_an_s3_store_that_stalls_or_goes_away(new_daemon, minio):
     cycle(box)
     assert run(box, "cat f") == "kept\n"
     proxy.down()
+
+
+def test_restoring_a_file_repairs_all_its_names_but_a_directory_leaves_outside_names_alone(small):
+    run(small, "mkdir /d; echo good > /d/a; chmod 640 /d/a; ln /d/a /twin")
+    good = small.snapshot().id
+    run(small, "echo damaged and longer > /twin; chmod 600 /twin")
+    small.restore(good, "/d/a")
+    assert run(small, "cat /twin; stat -c '%h %a' /d/a") == "good\n2 640\n"
+    run(small, "echo newer > /twin")
+    small.restore(good, "/d")
+    assert run(small, "cat /d/a /twin") == "good\nnewer\n"
