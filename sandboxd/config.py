@@ -132,6 +132,8 @@ class Config(BaseSettings):
     """Seconds between garbage collections of the snapshot store."""
     pids_limit: int = Field(default=1024, ge=64)
     """The maximum number of processes and threads in one sandbox."""
+    allow_ptrace: bool = False
+    """Let root in a sandbox trace other users' processes. This weakens isolation, so trust every sandbox."""
     reconcile_interval: float = Field(default=10, gt=0)
     """Seconds between checks that the database agrees with the containers that exist."""
     egress_allow_private: Rules = ()

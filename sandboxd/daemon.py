@@ -72,7 +72,9 @@ def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
 
 def _runtime(config: Config, daemon_tag: str) -> Runtime:
     if config.runtime == "docker":
-        return DockerRuntime(config.base_image, config.pids_limit, config.direct_network, daemon_tag)
+        return DockerRuntime(
+            config.base_image, config.pids_limit, config.direct_network, daemon_tag, config.allow_ptrace
+        )
     if not find_spec("kubernetes"):
         detail = "The Kubernetes client is not installed. Install sandboxd with its extra: '.[kubernetes]'."
         raise InvalidRequestError("invalid_config", detail)
@@ -81,6 +83,7 @@ def _runtime(config: Config, daemon_tag: str) -> Runtime:
     return KubernetesRuntime(
         Options(**{f.name: getattr(config, f"kubernetes_{f.name}") for f in fields(Options)}),
         config.base_image,
+        config.allow_ptrace,
     )
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 POOL_PREFIX = "sandboxd-pool-"
 INSTALLATION = "sandboxd.installation"  # a label
 HOSTNAME = "sandbox"
-# apt and sudo need these, and so does the guest to act as any user.
+# docs/security.md says what needs each of these, and why others are left out.
 CAPABILITIES = [
     "AUDIT_WRITE",
     "CHOWN",
@@ -18,10 +18,16 @@ CAPABILITIES = [
     "FOWNER",
     "FSETID",
     "KILL",
+    "NET_BIND_SERVICE",
     "SETFCAP",
     "SETGID",
     "SETUID",
+    "SYS_CHROOT",
 ]
+
+
+def capabilities(allow_ptrace: bool) -> list[str]:
+    return [*CAPABILITIES, "SYS_PTRACE"] if allow_ptrace else CAPABILITIES
 
 
 class Image(BaseModel, frozen=True):

@@ -39,7 +39,7 @@ def test_a_container_is_confined(daemon, name):
     assert (host["CpuQuota"] / host["CpuPeriod"], host["PidsLimit"]) == (0.5, 1024)
     assert [(mount["Type"], mount["RW"]) for mount in container.attrs["Mounts"]] == [("volume", False)]
     assert host["NetworkMode"] == "none" and run(box, "wc -l < /proc/net/route") == "1\n"
-    assert run(box, "grep CapEff /proc/self/status", user="root") == "CapEff:\t00000000a00000fb\n"
+    assert run(box, "grep CapEff /proc/self/status", user="root") == "CapEff:\t00000000a00404fb\n"
 
 
 def test_stop_keeps_the_container_and_can_be_repeated(daemon, small):

@@ -95,3 +95,8 @@ def test_an_idle_sandbox_stops_and_one_that_is_not_persistent_goes(daemon, name)
     assert end_reasons(box) == ["idle"] and box.read_file("/note") == b"kept"
     with fails(NotFoundError, "sandbox_not_found"):
         passing.info()
+
+
+def test_shared_memory_and_chroot(box):
+    assert run(box, "head -c 200000000 /dev/zero > /dev/shm/big; wc -c < /dev/shm/big") == "200000000\n"
+    assert run(box, "mkdir /jail; cp /bin/busybox /jail; chroot /jail /busybox ls /") == "busybox\n"

@@ -14,7 +14,7 @@ from docker.types import LogConfig
 
 from ...errors import ConflictError, UnavailableError
 from ...guest.protocol.layout import NO_CGROUP, command_line
-from .. import CAPABILITIES, HOSTNAME, INSTALLATION, POOL_PREFIX, Container, Image, Limits
+from .. import HOSTNAME, INSTALLATION, POOL_PREFIX, Container, Image, Limits, capabilities
 from . import guest_volume, host, images
 from .engine import GUEST, SCRATCH, Engine
 from .stream import Demultiplexer, open_exec
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 IPV6 = "net.ipv6.conf.all.disable_ipv6"  # set to 0, so that the container has ::1
 SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0", IPV6: "0"}
 CPU_PERIOD = 100_000
+SHM_BYTES = 1 << 40  # no limit of its own: /dev/shm counts against `memory_mb`, which can change later
 
 
 class DockerRuntime:
@@ -40,12 +41,18 @@ class DockerRuntime:
     unenforced_limits: tuple[str, ...] = ()
 
     def __init__(
-        self, base_image: str, pids_limit: int, direct_network: str | None, daemon_tag: str = ""
+        self,
+        base_image: str,
+        pids_limit: int,
+        direct_network: str | None,
+        daemon_tag: str = "",
+        allow_ptrace: bool = False,
     ) -> None:
         self.default_image = images.default_name(base_image)
         self._daemon_tag = daemon_tag
         self._direct_network = direct_network
         self._sysctls = SYSCTLS
+        self._capabilities = capabilities(allow_ptrace)
         self._base_image = base_image
         self._pids_limit = pids_limit
         self._engine = Engine()
@@ -119,7 +126,8 @@ class DockerRuntime:
                 sysctls=self._sysctls,
                 extra_hosts={HOSTNAME: "127.0.0.1"},  # without this, sudo warns and Java throws
                 cap_drop=["ALL"],
-                cap_add=CAPABILITIES,
+                cap_add=self._capabilities,
+                shm_size=SHM_BYTES,
                 pids_limit=None if "pids_limit" in self.unenforced_limits else self._pids_limit,
                 init=False,  # the guest is PID 1, whatever the engine's default
                 log_config=LogConfig(type="none"),

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from ...guest.protocol.layout import DELIVERY, PROGRAM, command_line
-from .. import CAPABILITIES, HOSTNAME, INSTALLATION, Limits
+from .. import HOSTNAME, INSTALLATION, Limits, capabilities
 from .cluster import Pod
 
 ROLE, NETWORK = "sandboxd.role", "sandboxd.network"
@@ -37,6 +37,7 @@ class Pods:
     options: Options
     installation: str
     guest_image: str
+    allow_ptrace: bool = False
 
     def make(
         self,
@@ -59,8 +60,9 @@ class Pods:
         init |= {"volumeMounts": [{"name": INIT, "mountPath": DELIVERY}]}
         init |= {"securityContext": _as_root(["NET_ADMIN"] if unplug else [])}
         main = self._container(MAIN, image, command_line("server"), limits)
-        main |= {"volumeMounts": [{"name": INIT, "mountPath": PROGRAM, "readOnly": True}]}
-        main |= {"securityContext": _as_root(CAPABILITIES)}
+        guest_mount = {"name": INIT, "mountPath": PROGRAM, "readOnly": True}
+        main |= {"volumeMounts": [guest_mount, {"name": "shm", "mountPath": "/dev/shm"}]}
+        main |= {"securityContext": _as_root(capabilities(self.allow_ptrace))}
         if role != "probe":  # a probe must see the image's own directory and environment
             main |= {"workingDir": "/", "env": [{"name": "LD_PRELOAD", "value": ""}]}
         spec = {
@@ -81,7 +83,7 @@ class Pods:
                 | {"tolerationSeconds": options.node_deadline + 60}
                 for taint in ("unreachable", "not-ready")
             ],
-            "volumes": [{"name": INIT, "emptyDir": {}}],
+            "volumes": [{"name": INIT, "emptyDir": {}}, {"name": "shm", "emptyDir": {"medium": "Memory"}}],
             "initContainers": [init],
             "containers": [main],
         }
@@ -148,5 +150,5 @@ def age(moment: str) -> timedelta:
     return datetime.now(UTC) - datetime.fromisoformat(moment)
 
 
-def _as_root(capabilities: list[str]) -> dict[str, Any]:
-    return {"runAsUser": 0, "runAsGroup": 0, "capabilities": {"drop": ["ALL"], "add": capabilities}}
+def _as_root(granted: list[str]) -> dict[str, Any]:
+    return {"runAsUser": 0, "runAsGroup": 0, "capabilities": {"drop": ["ALL"], "add": granted}}

@@ -32,15 +32,15 @@ class KubernetesRuntime:
     unenforced_limits: tuple[str, ...] = ()
     folder: Path | None = None
 
-    def __init__(self, options: Options, base_image: str = DEFAULT_BASE) -> None:
+    def __init__(self, options: Options, base_image: str = DEFAULT_BASE, allow_ptrace: bool = False) -> None:
         self.default_image = default_name(base_image)
         self.host_id = self.engine = ""
-        self._options = options
+        self._options, self._allow_ptrace = options, allow_ptrace
         self._cluster = Cluster(options.namespace)
         self._images: dict[str, tuple[asyncio.Task[Image], float]] = {}
 
     async def prepare(self, installation: str) -> None:
-        self._pods = Pods(self._options, installation, self._reference(GUEST_IMAGE))
+        self._pods = Pods(self._options, installation, self._reference(GUEST_IMAGE), self._allow_ptrace)
         self._own_selector = f"{INSTALLATION}={installation}"
         await self.identify()
         await probes.check_cluster(self._cluster, self._pods)
