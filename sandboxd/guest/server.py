@@ -14,7 +14,7 @@ from contextlib import nullcontext
 
 from .fs.handlers import Files
 from .fs.sync import Syncer, boot_id
-from .net.handlers import Egress, connect
+from .net.handlers import Egress, Ingress
 from .process.commands import Commands
 from .process.launch import Launcher
 from .process.services import Services
@@ -31,6 +31,7 @@ from .state.quota import DiskQuota
 from .system import cgroup, pids
 from .system.concurrency import TaskSet, Workers
 from .system.heap import Heap
+from .system.pid_offset import skip_pids
 from .system.pipes import readable
 from .system.spawn import Spawner
 from .system.users import find_user, libc
@@ -89,7 +90,7 @@ class Guest:
             "close_terminal": terminals.close,
             "restart_service": services.restart,
             "read_service_log": services.read_log,
-            "connect": connect,
+            "connect": Ingress(services.holds_back, services.why_closed).connect,
             "put_back": snapshots.put_back,
             "status": self._status,
             "warm": self._warm,
@@ -222,6 +223,7 @@ class Guest:
         files.in_use, files.certificates = True, request["certificates"]
         files.refresh()
         self._egress.start()
+        await skip_pids()  # free here, and so commands get it too, and not only services
         self._launcher.prepare_first_spare()
         return {}
 

@@ -1,15 +1,18 @@
 """Models for a sandbox's set-up, services and terminals."""
 
 from datetime import datetime
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal, NotRequired, Self, TypedDict
 from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from .base import Argument, Env, Name, Open, Path, Reply, Request, Text, User, matching
+from .base import FROM_DAEMON, Argument, Env, Name, Open, Path, Reply, Request, Text, User, matching
+from .network import Port
 
 TARBALL_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz")
 Script = Annotated[Text, Field(min_length=1, max_length=256 << 10)]
+MAX_STOP_SECONDS = 90  # the daemon waits 120 s for a guest to end all processes
 Cells = Annotated[int, Field(ge=1, le=10_000)]
 
 
@@ -53,6 +56,28 @@ class SourceArguments(TypedDict):
     strip_components: NotRequired[int]
 
 
+class Readiness(Request):
+    """How to tell that a service is ready. Give either `port` or `command`."""
+
+    port: Port | None = Field(default=None, exclude_if=lambda port: port is None)
+    """The service is ready once this port accepts connections."""
+    command: Script | None = Field(default=None, exclude_if=lambda command: command is None)
+    """The service is ready once this script exits with 0. It has the service's `cwd`, `env` and `user`."""
+
+    @model_validator(mode="after")
+    def _check(self, info: ValidationInfo) -> Self:
+        if (self.port is None) == (self.command is None) and info.context != FROM_DAEMON:
+            raise ValueError("give either `port` or `command`")
+        return self
+
+
+class ReadinessArguments(TypedDict, total=False):
+    """The fields of `Readiness`, as the Python client takes them."""
+
+    port: int
+    command: str
+
+
 class Service(Request):
     """A long-running command that starts whenever the sandbox wakes, and is restarted if it crashes."""
 
@@ -63,6 +88,11 @@ class Service(Request):
     user: User | None = None
     stop_timeout: Annotated[float, Field(ge=0, le=60)] = 10
     """Seconds between SIGTERM and SIGKILL when the service is stopped."""
+    # Left out when unset, or a guest from before these fields would restart the service as changed.
+    ready: Readiness | None = Field(default=None, exclude_if=lambda ready: ready is None)
+    """How to tell that the service is ready. By default, it is ready as soon as it has started."""
+    after: list[Name] = Field(default=[], max_length=32, exclude_if=lambda names: not names)
+    """The services that must be ready before this one starts. They are stopped after it."""
 
 
 class ServiceArguments(TypedDict):
@@ -73,9 +103,32 @@ class ServiceArguments(TypedDict):
     env: NotRequired[dict[str, str]]
     user: NotRequired[str | None]
     stop_timeout: NotRequired[float]
+    ready: NotRequired[ReadinessArguments | None]
+    after: NotRequired[list[str]]
 
 
-Services = Annotated[dict[Name, Service], Field(max_length=32)]
+def _check_order(services: dict[str, Service]) -> dict[str, Service]:
+    """Check that `after` names other services, has no cycle, and lets a stop end in time."""
+    for name, service in services.items():
+        if missing := set(service.after) - services.keys():
+            raise ValueError(f"{name!r} comes `after` {min(missing)!r}, and there is no such service")
+    try:
+        order = list(TopologicalSorter({name: s.after for name, s in services.items()}).static_order())
+    except CycleError as error:
+        raise ValueError(f"`after` has a cycle: {', '.join(error.args[1])}") from None
+    seconds: dict[str, float] = {}
+    for name in order:
+        service = services[name]
+        seconds[name] = service.stop_timeout + max((seconds[other] for other in service.after), default=0)
+        if seconds[name] > MAX_STOP_SECONDS:
+            raise ValueError(
+                f"{name!r} and the services that it comes `after` stop one by one, so their "
+                f"`stop_timeout` may add up to {MAX_STOP_SECONDS} s, and not {seconds[name]:g}"
+            )
+    return services
+
+
+Services = Annotated[dict[Name, Service], Field(max_length=32), AfterValidator(_check_order)]
 
 
 class ServiceInfo(Reply):
@@ -84,6 +137,8 @@ class ServiceInfo(Reply):
     name: Name
     state: Open[Literal["starting", "running", "restarting", "exited", "stopped"]]
     """`restarting` follows a crash, `exited` follows exit code 0, and `stopped` means that the sandbox is."""
+    ready: bool = False
+    """Whether the service has passed its `ready` check since it last started."""
     restarts: int = 0
     """How often the service was restarted after a crash, since the sandbox woke."""
     started_at: datetime | None = None

@@ -22,6 +22,9 @@ async def list_all(caller: Caller, name: str) -> Page[ServiceInfo]:
     ctx = caller.authorize_read(name)
     reply = await peek(ctx, name, "list_services") or {"items": []}
     live = {info.name: info for info in parse(Page[ServiceInfo], reply | {"next_cursor": None}).items}
+    for info in live.values():
+        if "ready" not in info.model_fields_set:  # a guest of version 0.1 has no readiness checks
+            info.ready = info.state in ("running", "exited")
     names = sorted(settings_of(await ctx.db(sandboxes.get, name)).services)
     items = [live.get(service) or ServiceInfo(name=service, state="stopped") for service in names]
     return Page(items=items, next_cursor=None)

@@ -223,3 +223,18 @@ http.server.HTTPServer(("127.0.0.1", 3000), Page).serve_forever()
     assert browser.get(url).text == "hello from pip" and box.info().session.origin == "restored"
     assert '"GET / HTTP/1.1" 200' in "".join(event.data for event in box.service_logs("web"))
     assert run(box, "git log --format=%s") == "Commit 1\n"
+
+
+def test_a_request_waits_until_the_service_is_ready(small, browser):
+    warming_up = "echo cold > /tmp/index.html; httpd -p 8000 -h /tmp; sleep 1; echo warm > /tmp/index.html"
+    url = small.expose(8000, public=True).url
+    small.update(services={"web": {"command": warming_up, "ready": {"command": "grep warm /tmp/index.html"}}})
+    assert browser.get(url).text == "warm\n"
+
+
+@pytest.mark.parametrize("others", [{}, {"web": {"command": "httpd -f -p 8000", "after": ["app"]}}])
+def test_a_request_is_told_of_a_service_that_keeps_crashing(small, browser, others):
+    small.update(services={"app": {"command": "exit 7", "ready": {"command": "false"}}} | others)
+    answer = browser.get(small.expose(8000, public=True).url)
+    assert answer.status_code == 502 and "'app' keeps crashing" in answer.text and "code was 7" in answer.text
+    assert small.services()[0].restarts < 8  # the eighth restart comes after 50 s

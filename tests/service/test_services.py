@@ -1,6 +1,6 @@
 import pytest
 
-from sandboxd import NotFoundError
+from sandboxd import InvalidRequestError, NotFoundError
 from tests.support.boxes import cycle, end_reasons, fails, run, wait_until_stopped
 from tests.support.daemon import wait_for
 
@@ -74,3 +74,70 @@ def test_services_alone_do_not_keep_it_awake_but_other_work_does(small):
     small.update(idle_timeout=1)
     wait_until_stopped(small)
     assert end_reasons(small) == ["idle"] and small.stat("/done").type == "file"
+
+
+@pytest.mark.parametrize("ready", [{"port": 5432}, {"command": "test -e $SOCKET"}], ids=["port", "command"])
+def test_a_service_starts_when_its_database_is_ready_and_stops_before_it(small, ready):
+    database = """
+        trap 'echo db stops >> /events; rm $SOCKET; exit' TERM
+        until [ -e /go ]; do sleep .05; done
+        echo db opens >> /events; touch $SOCKET; httpd -f -p 5432 & wait
+    """
+    worker = "trap 'sleep .3; echo last write >> /events; exit' TERM; echo work >> /events; sleep 999 & wait"
+    services = {"worker": {"command": worker, "after": ["db"]}}
+    small.update(services=services | {"db": {"command": database, "env": {"SOCKET": "/up"}, "ready": ready}})
+
+    def states():
+        return [(service.state, service.ready) for service in small.services()]
+
+    wait_for(lambda: "waits until db is ready" in log(small, "worker") and states()[0][0] == "running")
+    assert states() == [("running", False), ("starting", False)]
+    run(small, "touch /go")
+    wait_for(lambda: "work" in small.exec("cat /events").stdout)
+    assert states() == [("running", True)] * 2
+    small.stop()
+    assert states() == [("stopped", False)] * 2
+    wait_for(lambda: run(small, "grep -c work /events") == "2\n")
+    assert run(small, "cat /events").splitlines() == [
+        *("db opens", "work", "last write", "db stops"),
+        *("db opens", "work"),
+    ]
+
+
+def test_a_crash_makes_it_not_ready_and_a_hanging_check_ends_with_it(small):
+    check = {"command": "[ -e /ok ] || exec sleep 998"}
+    run(small, "touch /ok")
+    small.update(services={"app": {"command": "exec sleep 999", "ready": check}})
+    wait_for(lambda: small.services()[0].ready)
+    run(small, "rm /ok; killall sleep")
+    wait_for(lambda: "sleep 998" in run(small, "ps"))
+    assert [(service.ready, service.restarts) for service in small.services()] == [(False, 1)]
+    small.update(services={})
+    assert "sleep" not in run(small, "ps")
+
+
+@pytest.mark.parametrize(
+    ("services", "problem"),
+    [
+        ({"a": {"after": ["b"]}}, "'a' comes `after` 'b', and there is no such service"),
+        ({"a": {"after": ["a"]}}, "`after` has a cycle: a, a"),
+        ({"a": {"after": ["b"]}, "b": {"after": ["a"]}}, "`after` has a cycle"),
+        ({"a": {"after": ["b"], "stop_timeout": 60}, "b": {"stop_timeout": 31}}, "90 s, and not 91"),
+        ({"a": {"ready": {}}}, "either `port` or `command`"),
+        ({"a": {"ready": {"port": 1, "command": "true"}}}, "either `port` or `command`"),
+    ],
+)
+def test_bad_order_or_readiness(daemon, name, services, problem):
+    services = {key: {"command": "true", **service} for key, service in services.items()}
+    with fails(InvalidRequestError, "invalid_request", problem):
+        daemon.client.sandbox(name, services=services, wake=False)
+
+
+def test_a_pid_file_from_another_session_does_not_lock_a_service_out(small):
+    locking = "kill -0 $(cat /pid) && exit 1; echo $$ > /pid; echo $$ >> /pids; exec sleep 999"
+    small.update(services={"app": {"command": locking}})
+    for count in (1, 2, 3):
+        wait_for(lambda count=count: len(small.exec("cat /pids").stdout.split()) == count)
+        pids = list(map(int, run(small, "cat /pids").split()))
+        small.stop()
+    assert min(pids) > 128 and len(set(pids)) == 3

@@ -26,12 +26,26 @@ def set_service(
     stop_timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="Wait this long after SIGTERM before SIGKILL.")
     ] = 10,
+    ready_port: Annotated[
+        int | None, typer.Option(metavar="PORT", help="It is ready once this port accepts connections.")
+    ] = None,
+    ready_command: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="It is ready once this script exits with 0.")
+    ] = None,
+    after: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SERVICE", help="Start once this service is ready, and stop before it. Repeatable."
+        ),
+    ] = None,
 ) -> None:
     """Add a service, or replace it."""
     box = Client().sandbox(name, create=False)
     service: dict[str, Any] = {"command": command, "cwd": cwd, "env": parse_pairs(env, "--env"), "user": user}
     services = _service_settings(box)
-    services[key] = service | {"stop_timeout": stop_timeout}
+    has_check = ready_port is not None or ready_command is not None
+    ready = {"port": ready_port, "command": ready_command} if has_check else None
+    services[key] = service | {"stop_timeout": stop_timeout, "ready": ready, "after": after or []}
     box.update(services=services)
     print_line(f"Set {key} of {name}.")
 
@@ -43,11 +57,9 @@ def list_services(name: Name, as_json: Json = False) -> None:
     services, settings = box.services(), _service_settings(box)
     if as_json:
         return print_json(services)
-    rows = [
-        (info.name, info.state, info.started_at, info.restarts, settings.get(info.name, {}).get("command"))
-        for info in services
-    ]
-    return print_table(("NAME", "STATE", "STARTED", "RESTARTS", "COMMAND"), rows)
+    commands = {key: service["command"] for key, service in settings.items()}
+    rows = [(s.name, s.state, s.ready, s.started_at, s.restarts, commands.get(s.name)) for s in services]
+    return print_table(("NAME", "STATE", "READY", "STARTED", "RESTARTS", "COMMAND"), rows)
 
 
 @app.command("logs")

@@ -17,7 +17,8 @@ async function card({ path, signal }, name, { command }) {
     if (!service) throw new Error(`The service ${name} was removed.`);
     const restart = action(".small", "Restart", name, () => api(`${servicePath}/restart`, { method: "POST" }).then(status.refresh));
     const crashes = service.restarts > 0 && h("span.hint", count(service.restarts, "restart"));
-    return h(".row.padded", h("h2", name), badge(service.state, TONES[service.state]), crashes, h("code.grow.clip.muted", command), restart);
+    const unready = service.state === "running" && !service.ready && badge("not ready", "warn");
+    return h(".row.padded", h("h2", name), badge(service.state, TONES[service.state]), unready, crashes, h("code.grow.clip.muted", command), restart);
   });
 
   async function read() {

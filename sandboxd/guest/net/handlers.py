@@ -1,4 +1,4 @@
-"""The handlers for outgoing connections (`Egress`), and for previews' incoming ones (`connect`)."""
+"""The handlers for outgoing connections (`Egress`), and for incoming ones (`Ingress`)."""
 
 import asyncio
 import itertools
@@ -10,6 +10,7 @@ from contextlib import suppress
 from ..protocol.layout import PROXY
 from ..protocol.tunnel import splice
 from ..protocol.wire import Channel, Json, Refusal, encode
+from ..system.sockets import dial_loopback
 from .dns import Resolver
 
 MAX_WAITING = 1024
@@ -99,22 +100,28 @@ class Egress:
         connection.close()
 
 
-async def connect(channel: Channel, request: Json) -> Json:
-    """Tunnel to a port inside the sandbox, retrying for `wait` seconds.
+class Ingress:
+    """Connects the daemon to ports inside the sandbox, for previews and forwarded ports."""
 
-    An empty first message says that the connection was made.
-    """
-    loop = asyncio.get_running_loop()
-    deadline = loop.time() + request["wait"]
-    while True:
-        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-            with suppress(OSError), socket.socket(family) as connection:
-                connection.setblocking(False)
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                await loop.sock_connect(connection, (address, request["port"]))
-                await channel.send(b"")
-                await splice(channel, connection)
-                return {}
-        if loop.time() > deadline:
-            raise Refusal("port_closed", f"Nothing listens on port {request['port']} in the sandbox.")
-        await asyncio.sleep(0.02)
+    def __init__(self, holds_back: Callable[[int], bool], why_closed: Callable[[int], str | None]) -> None:
+        self._holds_back, self._why_closed = holds_back, why_closed
+
+    async def connect(self, channel: Channel, request: Json) -> Json:
+        """Tunnel to a port once it is open and its service is ready, waiting up to `wait` seconds.
+
+        An empty first message says that the connection was made.
+        """
+        loop, port = asyncio.get_running_loop(), request["port"]
+        deadline = loop.time() + request["wait"]
+        while True:
+            is_late = loop.time() > deadline
+            if is_late or not self._holds_back(port):
+                if connection := await dial_loopback(port):
+                    with connection:
+                        await channel.send(b"")
+                        await splice(channel, connection)
+                    return {}
+                if (cause := self._why_closed(port)) or is_late:
+                    detail = f"Nothing listens on port {port} in the sandbox."
+                    raise Refusal("port_closed", f"{detail} {cause}" if cause else detail)
+            await asyncio.sleep(0.02)
