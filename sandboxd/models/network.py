@@ -120,11 +120,22 @@ class Connection(Reply):
     """The names of the secrets that are added to requests on this connection."""
 
 
+def _host_header(text: str) -> str:
+    host, port = split_port(text.strip())
+    name = host_name(host)
+    return f"[{name}]" if ":" in name and port is None else join_port(name, port)
+
+
 class ExposeRequest(Request):
     """Exposes a port of a sandbox at a URL of its own."""
 
     public: bool = False
     """If true, anyone who has the URL may use it. Otherwise visitors need its key or an API token."""
+    host: Annotated[str, AfterValidator(_host_header)] | None = None
+    """The `Host` that the app sees, such as `localhost`, for apps that refuse other names.
+
+    By default, the app sees the preview's own host.
+    """
 
 
 class Preview(Reply):
@@ -138,3 +149,5 @@ class Preview(Reply):
     """The key that opens this one port, until it is closed. Null if public, or for a read-only token."""
     link: str
     """A link for a browser: the URL, with the key if one is needed."""
+    host: str | None = None
+    """The `Host` that the app sees, or null if it sees the preview's own."""

@@ -23,7 +23,7 @@ class PreviewOrigin(NamedTuple):
 
 def still_admits(before: Mapping[str, Any], now: Mapping[str, Any] | None) -> bool:
     """Return whether everyone who could use a port with the settings `before` still can with `now`."""
-    return bool(now and (now["public"] or now == before))
+    return bool(now and (now["public"] or (not before["public"] and now["nonce"] == before["nonce"])))
 
 
 class Previews:
@@ -67,4 +67,6 @@ class Previews:
     def describe(self, origin: PreviewOrigin, exposed: Mapping[str, Any]) -> Preview:
         url, key = self.url(origin), None if exposed["public"] else self.key(origin, exposed)
         link = f"{url}/?{KEY_NAME}={key}" if key else url
-        return Preview(port=origin.port, url=url, public=not key, key=key, link=link)
+        return Preview(
+            port=origin.port, url=url, public=not key, key=key, link=link, host=exposed.get("host")
+        )

@@ -9,7 +9,7 @@ from ..db.tables import SandboxRow
 from ..errors import ConflictError, NotFoundError
 from ..lifecycle import Context
 from ..lifecycle.publish import publish
-from ..models import Connection, Page, Preview
+from ..models import Connection, ExposeRequest, Page, Preview
 from ..network.previews import PreviewOrigin
 from .caller import Caller
 from .dispatch import not_repeatable
@@ -39,14 +39,15 @@ async def list_ports(caller: Caller, name: str) -> Page[Preview]:
     return Page(items=previews, next_cursor=None)
 
 
-async def expose_port(caller: Caller, name: str, port: int, *, public: bool) -> Preview:
+async def expose_port(caller: Caller, name: str, port: int, request: ExposeRequest) -> Preview:
     def add(ports: Ports) -> Ports:
         if len(ports.keys() | {str(port)}) > MAX_PORTS:
             raise ConflictError("too_many_ports", f"{name!r} has {MAX_PORTS} exposed ports. Close one.")
-        return ports | {str(port): ports.get(str(port), {"nonce": secrets.token_hex(8)}) | {"public": public}}
+        nonce = ports[str(port)]["nonce"] if str(port) in ports else secrets.token_hex(8)
+        return ports | {str(port): {"nonce": nonce, **request.model_dump(exclude_none=True)}}
 
     ctx = caller.authorize_use(name)
-    caller.audit(public="true" if public else None)
+    caller.audit(public="true" if request.public else None)
     return _describe(ctx, await _change_ports(ctx, name, add), port)
 
 

@@ -21,6 +21,13 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, gzip.compress(b"packed", mtime=0), ("Content-Encoding", "gzip"), *cookies)
         elif self.path == "/redirect":
             self.answer(302, b"moved", ("Location", "/elsewhere?x=%2F"))
+        elif self.path == "/home":
+            self.answer(302, b"", ("Location", f"http://{self.headers['Host']}/lab?a=1"))
+        elif self.path == "/api":
+            cors = [("Access-Control-Allow-Origin", self.headers["Origin"])]
+            self.answer(
+                200, self.describe(self.body().decode()), *cors, ("Access-Control-Allow-Credentials", "true")
+            )
         elif self.path == "/events":
             self.start(200, ("Content-Type", "text/event-stream"), ("Connection", "close"))
             self.wfile.write(b"data: first\n\n")
@@ -43,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.answer(200, self.describe(hashlib.sha256(self.body()).hexdigest()))
 
-    do_POST = do_HEAD = do_GET
+    do_POST = do_PUT = do_HEAD = do_GET
 
     def describe(self, body=None):
         return json.dumps({"path": self.path, "headers": dict(self.headers), "body": body}).encode()

@@ -14,6 +14,7 @@ from websockets import ConnectionClosed, InvalidStatus
 from sandboxd import InvalidRequestError, NotFoundError
 from tests.support import packages
 from tests.support.boxes import cycle, fails, run, wait_until_stopped
+from tests.support.browser import chromium
 from tests.support.browsing import open_socket, visitor
 from tests.support.sites import ONLY_SITES
 
@@ -238,3 +239,42 @@ def test_a_request_is_told_of_a_service_that_keeps_crashing(small, browser, othe
     answer = browser.get(small.expose(8000, public=True).url)
     assert answer.status_code == 502 and "'app' keeps crashing" in answer.text and "code was 7" in answer.text
     assert small.services()[0].restarts < 8  # the eighth restart comes after 50 s
+
+
+def test_an_app_can_be_shown_another_host(served, browser):
+    preview = served.expose(8004, public=True, host="LocalHost:8888")
+    url, own = preview.url, "http://localhost:8888"
+    assert preview.host == "localhost:8888"
+    seen = browser.get(url, headers={"origin": url, "referer": f"{url}/lab"}).json()["headers"]
+    assert (seen["host"], seen["origin"], seen["referer"]) == ("localhost:8888", own, f"{own}/lab")
+    assert f"http://{seen['x-forwarded-host']}" == url
+    stranger = f"{url}0.example.com"
+    assert browser.get(url, headers={"origin": stranger}).json()["headers"]["origin"] == stranger
+    assert browser.get(f"{url}/home").headers["location"] == f"{url}/lab?a=1"
+    with open_socket(url, subprotocols=["chat"], origin=url) as socket:
+        seen = {name.lower(): value for name, value in json.loads(socket.recv())["headers"].items()}
+        assert (seen["host"], seen["origin"]) == ("localhost:8888", own)
+    assert served.expose(8004, public=True).host is None
+    with fails(InvalidRequestError, "invalid_request", "is not a host"):
+        served.expose(8004, host="a\r\nX-Injected: 1")
+
+
+def test_a_page_calls_a_private_api_on_another_port_and_other_sites_cannot(served, small):
+    small.update(services=HTTPD)
+    page_link, api, stranger = served.expose(8004).link, served.expose(8006), small.expose(8000).link
+    call = """([url, options]) => fetch(url, {credentials: "include", ...options})
+        .then((answer) => answer.json(), () => "blocked")"""
+    put = {"method": "PUT", "headers": {"content-type": "application/json"}, "body": "[1]"}
+    with chromium() as context:
+        page = context.new_page()
+        page.goto(page_link)
+        assert page.evaluate(call, [f"{api.url}/api", put]) == "blocked"  # the key opens only its own port
+        page.goto(api.link)
+        page.goto(page_link)
+        answers = [page.evaluate(call, [f"{api.url}/api", options]) for options in ({}, put)]
+        assert [answer["body"] for answer in answers] == ["", "[1]"] and api.key not in str(answers)
+        page.goto(stranger)
+        assert [page.evaluate(call, [f"{api.url}/api", options]) for options in ({}, put)] == ["blocked"] * 2
+        with page.expect_response(f"{api.url}/") as framed:
+            page.evaluate("(url) => { document.body.innerHTML = `<iframe src='${url}'>`; }", api.url)
+        assert framed.value.status == 401

@@ -45,7 +45,7 @@ class PreviewMiddleware:
         name, exposed = await previews.find(ctx, origin)
         visit = Visit(scope, ctx.gateway.previews, origin, exposed, self._token)
         try:
-            redirect = visit.admit()
+            own_response = visit.admit()
         except (UnauthorizedError, PermissionDeniedError):
             if not visit.limited_token:
                 raise
@@ -53,7 +53,11 @@ class PreviewMiddleware:
             async with until_token_ends(ctx.tokens, grant.id, send, explain=False) as watched:
                 await self._proxy(name, visit, receive, watched)
         else:
-            await (redirect(scope, receive, send) if redirect else self._proxy(name, visit, receive, send))
+            await (
+                own_response(scope, receive, send)
+                if own_response
+                else self._proxy(name, visit, receive, send)
+            )
 
     async def _check_token(self, value: str, name: str) -> Grant:
         grant = await self._ctx.tokens.verify(value)

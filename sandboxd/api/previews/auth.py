@@ -13,7 +13,7 @@ from ...network.previews import KEY_NAME, PreviewOrigin, Previews
 
 KEY_HEADER = b"sandboxd-key"
 COOKIE_SECONDS = 365 * 24 * 3600
-KEY_PREFIX = KEY_NAME.encode() + b"="
+SIBLING_COOKIE = "sandboxd_sibling_key"
 
 
 class Visit:
@@ -30,6 +30,7 @@ class Visit:
         """A value in the Authorization header that has the form of a limited token, valid or not."""
         self._header_keys: list[bytes] = []
         self._cookie_keys: list[bytes] = []
+        self._sibling_keys: list[bytes] = []
         query, self._query_keys = _extract_keys(scope["query_string"], b"&")
         self.target: bytes = scope["raw_path"] + (query and b"?" + query)
         self.headers: list[tuple[bytes, bytes]] = []
@@ -37,6 +38,8 @@ class Visit:
             if name == b"cookie":
                 value, found = _extract_keys(value, b";")
                 self._cookie_keys += found
+                value, found = _extract_keys(value, b";", SIBLING_COOKIE)
+                self._sibling_keys += found
             if name == KEY_HEADER:
                 self._header_keys.append(value)
             elif name == b"authorization" and hmac.compare_digest(
@@ -47,6 +50,8 @@ class Visit:
                 self.limited_token = form[0]
             elif value or name != b"cookie":
                 self.headers.append((name, value))
+        if host := exposed.get("host"):
+            self.headers = [(name, self._as_seen_on(host, name, value)) for name, value in self.headers]
         address = scope["client"][0] if scope["client"] else ""
         forwarded = {"for": address, "host": self._received["host"], "proto": previews.scheme}
         for part, text in forwarded.items():
@@ -54,49 +59,99 @@ class Visit:
                 self.headers.append((f"x-forwarded-{part}".encode(), text.encode("latin-1")))
 
     def admit(self) -> Response | None:
-        """Raise unless the visitor may enter.
+        """Raise unless the visitor may enter. Returns a response if we answer in place of the sandbox.
 
         A browser that has the key in its URL gets a redirect to the same page, which sets the key's cookie.
         """
         if self.exposed["public"] or self._has_token:
             return None
-        key = self._previews.key(self.origin, self.exposed)
+        key, headers = self._previews.key(self.origin, self.exposed), self._received
 
         def has_key(candidates: list[bytes]) -> bool:
             return any(hmac.compare_digest(candidate, key.encode()) for candidate in candidates)
 
-        if has_key(self._query_keys) and self.read_only and "text/html" in self._received.get("accept", ""):
-            place = f"//{self._received['host']}{self.target.decode('latin-1')}"
-            response = RedirectResponse(place, 303, {"cache-control": "no-store"})
-            secure = self._previews.scheme == "https"
-            response.set_cookie(KEY_NAME, key, COOKIE_SECONDS, secure=secure, httponly=True)
-            return response
+        if has_key(self._query_keys) and self.read_only and "text/html" in headers.get("accept", ""):
+            return self._redirect_with_cookies(key)
         if has_key(self._query_keys + self._header_keys):
             return None
+        if self._is_from_own_sandbox():
+            if self.scope.get("method") == "OPTIONS" and "access-control-request-method" in headers:
+                return self._allow_preflight()
+            if has_key(self._sibling_keys):
+                return None
         if not has_key(self._cookie_keys):
             raise UnauthorizedError(
                 "unauthorized",
                 "This preview is private. Open the link that `sandboxd expose` printed, or send its key "
                 "in the header Sandboxd-Key.",
             )
-        if self._is_cross_origin():
+        if self._is_from_another_page() and not self._is_from_own_sandbox():
             detail = "A page of another site may not use a private preview."
             raise PermissionDeniedError("cross_origin", detail)
         return None
 
-    def _is_cross_origin(self) -> bool:
-        """Whether another site sent the request. Browsers send the cookie from other sandboxes' pages too."""
+    def public_location(self, location: bytes) -> bytes:
+        """Rewrite a redirect to the port's `host` setting, so that it leads back to the preview."""
+        if not (host := self.exposed.get("host")):
+            return location
+        return _replace_origin(location, f"http://{host}", self._own_origin())
+
+    def _as_seen_on(self, host: str, name: bytes, value: bytes) -> bytes:
+        """Rewrite a header for an app on `host`. Apps compare `Origin` and `Referer` with `Host`."""
+        if name in (b"origin", b"referer"):
+            return _replace_origin(value, self._own_origin(), f"http://{host}")
+        return host.encode() if name == b"host" else value
+
+    def _own_origin(self) -> str:
+        return f"{self._previews.scheme}://{self._received['host']}"
+
+    def _redirect_with_cookies(self, key: str) -> Response:
+        """Redirect to the same page without the key, and set the key's cookie.
+
+        Browsers treat each name under `localhost` as a separate site, and so do not send that cookie from the
+        sandbox's other ports. There we add a cross-site cookie, which counts only from those ports.
+        """
+        place = f"//{self._received['host']}{self.target.decode('latin-1')}"
+        response = RedirectResponse(place, 303, {"cache-control": "no-store"})
+        secure = self._previews.scheme == "https"
+        response.set_cookie(KEY_NAME, key, COOKIE_SECONDS, secure=secure, httponly=True)
+        if self._received["host"].partition(":")[0].endswith(".localhost"):
+            response.set_cookie(
+                SIBLING_COOKIE, key, COOKIE_SECONDS, secure=True, httponly=True, samesite="none"
+            )
+        return response
+
+    def _allow_preflight(self) -> Response:
+        """Answer a CORS preflight ourselves. It never has credentials, so it must not reach the sandbox."""
+        asked = self._received
+        headers = {
+            "access-control-allow-origin": asked.get("origin", ""),
+            "access-control-allow-credentials": "true",
+            "access-control-allow-methods": asked["access-control-request-method"],
+            "access-control-allow-headers": asked.get("access-control-request-headers", ""),
+            "vary": "origin",
+        }
+        return Response(status_code=204, headers=headers)
+
+    def _is_from_another_page(self) -> bool:
+        """Whether a page made the request, other than by a link. Images and scripts have no `Origin`."""
         headers = self._received
-        if not (page := headers.get("origin")):  # requests for images and scripts have none
-            foreign = headers.get("sec-fetch-site") in ("same-site", "cross-site")
-            if not foreign or headers.get("sec-fetch-mode") == "navigate":
-                return False
-            page = headers.get("referer", "")
+        foreign = headers.get("sec-fetch-site") in ("same-site", "cross-site")
+        return bool(headers.get("origin")) or (foreign and headers.get("sec-fetch-mode") != "navigate")
+
+    def _is_from_own_sandbox(self) -> bool:
+        page = self._received.get("origin") or self._received.get("referer", "")
         sender = self._previews.origin_of(page.partition("://")[2].partition("/")[0])
-        return not sender or sender.sandbox_id != self.origin.sandbox_id
+        return bool(sender and sender.sandbox_id == self.origin.sandbox_id)
 
 
-def _extract_keys(pairs: bytes, separator: bytes) -> tuple[bytes, list[bytes]]:
-    parts = pairs.split(separator)
-    found = [part.strip().removeprefix(KEY_PREFIX) for part in parts if part.strip().startswith(KEY_PREFIX)]
-    return separator.join(part for part in parts if not part.strip().startswith(KEY_PREFIX)).strip(), found
+def _replace_origin(url: bytes, old: str, new: str) -> bytes:
+    rest = url.removeprefix(old.encode("latin-1"))
+    return new.encode("latin-1") + rest if rest != url and rest[:1] in (b"", b"/", b"?", b"#") else url
+
+
+def _extract_keys(pairs: bytes, separator: bytes, name: str = KEY_NAME) -> tuple[bytes, list[bytes]]:
+    """Split a query or a Cookie header into the rest, and the values that have `name`."""
+    parts, prefix = pairs.split(separator), f"{name}=".encode()
+    found = [part.strip().removeprefix(prefix) for part in parts if part.strip().startswith(prefix)]
+    return separator.join(part for part in parts if not part.strip().startswith(prefix)).strip(), found

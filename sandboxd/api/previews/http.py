@@ -51,7 +51,7 @@ async def proxy_request(ctx: Context, name: str, visit: Visit, receive: Receive,
             app = Http(h11.CLIENT, ChannelStream(channel))
             app.state = state
             connected.set_result(app)
-            await _forward_response(app, send)
+            await _forward_response(app, visit, send)
             channel.end()
 
     uploading, downloading = asyncio.create_task(upload()), asyncio.create_task(download())
@@ -62,14 +62,18 @@ async def proxy_request(ctx: Context, name: str, visit: Visit, receive: Receive,
         await cancel_and_wait(uploading, downloading)
 
 
-async def _forward_response(app: Http, send: Send) -> None:
+async def _forward_response(app: Http, visit: Visit, send: Send) -> None:
     while not isinstance(event := await app.receive(), h11.EndOfMessage):
         if isinstance(event, h11.Response):
             check_response(event.status_code, event.headers)
             # Here Content-Length is not the body's length, and our server would wait for that many bytes.
             unsized = event.status_code in (204, 304) or b"transfer-encoding" in dict(event.headers)
             dropped = HOP_BY_HOP | {b"transfer-encoding"} | ({b"content-length"} if unsized else set())
-            headers = [pair for pair in event.headers if pair[0] not in dropped]
+            headers = [
+                (name, visit.public_location(value) if name == b"location" else value)
+                for name, value in event.headers
+                if name not in dropped
+            ]
             await send({"type": "http.response.start", "status": event.status_code, "headers": headers})
         elif isinstance(event, h11.Data):
             await send({"type": "http.response.body", "body": bytes(event.data), "more_body": True})

@@ -53,7 +53,7 @@ async def expose_port(
     caller: ApiCaller, name: SandboxName, port: Port, body: ExposeRequest | None = None
 ) -> Preview:
     """Give a port a preview URL, which is private unless `public` is true. Does not wake the sandbox."""
-    return await network.expose_port(caller, name, port, public=bool(body and body.public))
+    return await network.expose_port(caller, name, port, body or ExposeRequest())
 
 
 @router.delete("/ports/{port}", status_code=204)

@@ -17,10 +17,14 @@ def expose(
     name: Name,
     port: Port,
     public: Annotated[bool, typer.Option("--public", help="Allow anyone who has the URL.")] = False,
+    host: Annotated[
+        str | None,
+        typer.Option("--host", metavar="HOST", help="The Host that the app sees, such as localhost."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Expose a port at a URL, and print the link that opens it."""
-    preview = Client().sandbox(name, create=False).expose(port, public=public)
+    preview = Client().sandbox(name, create=False).expose(port, public=public, host=host)
     return print_json(preview) if as_json else print_line(preview.link)
 
 

@@ -30,9 +30,13 @@ class NetworkMethods:
         return Call(Request("DELETE", self._secret_path(name), idempotent=False), no_content)
 
     @call
-    def expose(self, port: int, *, public: bool = False) -> Call[Preview]:
-        """Expose a port at a URL. A request to that URL wakes the sandbox."""
-        request = json_request("PUT", f"{self._path}/ports/{int(port)}", {"public": public})
+    def expose(self, port: int, *, public: bool = False, host: str | None = None) -> Call[Preview]:
+        """Expose a port at a URL. A request to that URL wakes the sandbox.
+
+        `host` is the `Host` header that the app sees. Give "localhost" for an app that refuses other names.
+        """
+        body = {"public": public, "host": host} if host else {"public": public}
+        request = json_request("PUT", f"{self._path}/ports/{int(port)}", body)
         return Call(request, parse_as(Preview))
 
     @call
