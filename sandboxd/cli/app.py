@@ -10,6 +10,7 @@ from .commands import (
     command,
     exec,
     file,
+    forward,
     mcp,
     network,
     sandboxes,
@@ -83,6 +84,7 @@ app.command("stop")(sandboxes.stop)
 app.command("rm")(sandboxes.remove)
 app.command("fork")(sandboxes.fork)
 app.command("rollback")(snapshot.rollback)
+app.command("forward")(forward.forward)
 app.command("expose")(network.expose)
 app.command("unexpose")(network.unexpose)
 app.command("ports")(network.list_ports)

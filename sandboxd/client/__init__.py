@@ -15,3 +15,5 @@ from .snapshot import AsyncSnapshot as AsyncSnapshot
 from .snapshot import Snapshot as Snapshot
 from .terminal import AsyncTerminal as AsyncTerminal
 from .terminal import Terminal as Terminal
+from .tunnel import AsyncTunnel as AsyncTunnel
+from .tunnel import Tunnel as Tunnel

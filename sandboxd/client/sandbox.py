@@ -16,6 +16,7 @@ from .resources.network import NetworkMethods
 from .resources.programs import ProgramMethods
 from .terminal import AsyncTerminal, Terminal
 from .transport import AsyncTransport, Transport
+from .tunnel import AsyncTunnel, Tunnel
 
 
 class _SandboxMethods(LifecycleMethods, CommandMethods, FileMethods, NetworkMethods, ProgramMethods):
@@ -52,6 +53,10 @@ class Sandbox(_SandboxMethods, SyncRunner):
         """Connect to a terminal that `open_terminal` started. Its output is read from byte `offset` on."""
         return Terminal(self._transport, self._terminal_path(id), offset).connect()
 
+    def connect(self, port: int) -> Tunnel:
+        """Open a TCP connection to a port in the sandbox. This wakes the sandbox, and keeps it awake."""
+        return Tunnel(self._transport, self._path, port).connect()
+
     def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None
     ) -> None:
@@ -86,6 +91,10 @@ class AsyncSandbox(_SandboxMethods, AsyncRunner):
     async def attach(self, id: str, *, offset: int = 0) -> AsyncTerminal:
         """Connect to a terminal that `open_terminal` started. Its output is read from byte `offset` on."""
         return await AsyncTerminal(self._transport, self._terminal_path(id), offset).connect()
+
+    async def connect(self, port: int) -> AsyncTunnel:
+        """Open a TCP connection to a port in the sandbox. This wakes the sandbox, and keeps it awake."""
+        return await AsyncTunnel(self._transport, self._path, port).connect()
 
     async def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None

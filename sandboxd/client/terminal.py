@@ -2,59 +2,31 @@
 
 import json
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from typing import Self
 
-import httpx2
-
-from ..errors import ConnectionFailedError, from_problem
-from . import callers
 from .transport import AsyncTransport, Transport
+from .websocket import WebSocketClient, blocks, parse_event
 
-BLOCK = 1 << 20
 
-
-class _Terminal:
+class _Terminal(WebSocketClient):
     def __init__(self, transport: Transport | AsyncTransport, path: str, offset: int) -> None:
+        super().__init__(transport, f"{path}/attach?offset={offset}", "the terminal")
         self.offset = offset
         """The offset of the next byte of output. Pass it to `attach` to continue from there."""
         self.exit_code: int | None = None
         """The program's exit code, or None until it has ended."""
-        self._transport = transport
-        caller = {"sandboxd-caller": name} if (name := callers.current.get()) else {}
-        self._url = f"ws{transport.url.removeprefix('http')}/v1{path}/attach?offset={offset}"
-        self._options: dict[str, Any] = {
-            "additional_headers": {"authorization": f"Bearer {transport.token}"} | caller,
-            "proxy": None if transport.is_local else True,
-            "open_timeout": None,  # the sandbox may have to wake
-        }
 
     def _handle_message(self, message: str | bytes) -> bytes:
         """Return the output in a binary message. A text message is an event, and has no output."""
         if isinstance(message, bytes):
             self.offset += len(message)
             return message
-        event = json.loads(message)
-        if event["type"] == "error":
-            raise from_problem(event["status"], event["code"], event["detail"])
+        event = parse_event(message)
         if event["type"] == "skipped":
             self.offset += event["bytes"]
         elif event["type"] == "exit":
             self.exit_code = event["exit_code"]
         return b""
-
-    @contextmanager
-    def _translate_errors(self) -> Iterator[None]:
-        from websockets import InvalidStatus, WebSocketException  # imported late: few programs need it
-
-        try:
-            yield
-        except InvalidStatus as error:
-            response = httpx2.Response(error.response.status_code, content=bytes(error.response.body))
-            raise self._transport.parse_error(response) from error
-        except (WebSocketException, OSError) as error:
-            detail = f"The connection to the terminal at {self._transport.url} failed: {error}"
-            raise ConnectionFailedError("connection_failed", detail) from error
 
 
 class Terminal(_Terminal):
@@ -90,7 +62,7 @@ class Terminal(_Terminal):
     def write(self, keys: str | bytes) -> None:
         """Send input to the terminal, as if it were typed."""
         with self._translate_errors():
-            for block in _blocks(keys):
+            for block in blocks(keys):
                 self._socket.send(block)
 
     def resize(self, cols: int, rows: int) -> None:
@@ -133,7 +105,7 @@ class AsyncTerminal(_Terminal):
     async def write(self, keys: str | bytes) -> None:
         """Send input to the terminal, as if it were typed."""
         with self._translate_errors():
-            for block in _blocks(keys):
+            for block in blocks(keys):
                 await self._socket.send(block)
 
     async def resize(self, cols: int, rows: int) -> None:
@@ -153,11 +125,6 @@ class AsyncTerminal(_Terminal):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-def _blocks(keys: str | bytes) -> Iterator[bytes]:
-    data = keys.encode() if isinstance(keys, str) else keys
-    return (data[start : start + BLOCK] for start in range(0, len(data), BLOCK))
 
 
 def _resize_message(cols: int, rows: int) -> str:

@@ -3,13 +3,14 @@
 import functools
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, aclosing, asynccontextmanager, contextmanager, nullcontext
 from typing import ParamSpec, TypeVar
 
 from ..db import sandboxes
 from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, UnavailableError
 from ..guest.protocol.operations import OPERATIONS
+from ..guest.protocol.tunnel import TUNNEL_WINDOW
 from ..guest.protocol.wire import Channel, Json, LinkLost, Stalled
 from ..lifecycle import Context
 from ..lifecycle.recover import recover
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 8
 QUICK_FAILURE_SECONDS = 1
+PORT_WAIT, PORT_WAIT_WITH_SERVICES = 5, 60  # seconds for a port to begin listening
 BLOCK = 512 << 10
 UNKNOWN = "The call may have taken effect. Check before you repeat it."
 
@@ -123,6 +125,44 @@ async def call_and_read(
         if first_sent is None:
             raise
         raise outcome_unknown(error) from error
+
+
+@asynccontextmanager
+async def open_port(
+    ctx: Context,
+    name: str,
+    port: int,
+    first: bytes = b"",
+    idempotent: bool = True,
+    check: Callable[[Session], None] = lambda session: None,
+    track: Callable[[Channel], AbstractContextManager[None]] = lambda channel: nullcontext(),
+) -> AsyncIterator[Channel]:
+    """Wake the sandbox, wait for a port in it to listen, and give a channel that carries the connection.
+
+    `first` is sent with the connect request, so a lost link is retried only if it is `idempotent`. `check`
+    may refuse each attempt, and `track` encloses it.
+    """
+    for _ in range(ATTEMPTS):
+        session = ctx.sessions.ready(name) or await ensure_running(ctx, name)
+        check(session)
+        wait, connected = PORT_WAIT_WITH_SERVICES if session.settings.services else PORT_WAIT, False
+        try:
+            with (
+                session.in_use() as link,
+                link.channel("connect", port=port, wait=wait, window=TUNNEL_WINDOW) as channel,
+                track(channel),
+            ):
+                if first:
+                    await channel.send(first)
+                await channel.receive()
+                connected = True
+                yield channel
+            return
+        except (Sealed, LinkLost) as error:
+            if connected or not (idempotent or isinstance(error, Sealed)):
+                raise
+        await ensure_running(ctx, name)  # waits for the stop to finish
+    raise link_keeps_breaking()
 
 
 async def running_session(ctx: Context, name: str) -> Session | None:

@@ -1,18 +1,22 @@
-"""A sandbox's exposed ports, and the log of its connections."""
+"""A sandbox's ports, which can be exposed or connected to, and the log of its own connections."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any
+
+from anyio.abc import ByteStream
 
 from ..db import connections, sandboxes
 from ..db.tables import SandboxRow
 from ..errors import ConflictError, NotFoundError
 from ..lifecycle import Context
 from ..lifecycle.publish import publish
+from ..link.streams import ChannelStream
 from ..models import Connection, ExposeRequest, Page, Preview
 from ..network.previews import PreviewOrigin
 from .caller import Caller
-from .dispatch import not_repeatable
+from .dispatch import not_repeatable, open_port
 
 MAX_PORTS = 64
 
@@ -59,6 +63,15 @@ async def close_port(caller: Caller, name: str, port: int) -> None:
         return {key: exposed for key, exposed in ports.items() if key != str(port)}
 
     await _change_ports(caller.authorize_use(name), name, drop)
+
+
+@asynccontextmanager
+async def connect(caller: Caller, name: str, port: int) -> AsyncIterator[ByteStream]:
+    """Open a TCP connection into the sandbox, which stays awake meanwhile. An error resets it."""
+    async with open_port(await caller.authorize_file_change(name), name, port) as channel:
+        stream = ChannelStream(channel)
+        yield stream
+        await stream.aclose()
 
 
 def _describe(ctx: Context, row: SandboxRow, port: int) -> Preview:

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import inspect
 import pkgutil
+from contextlib import AbstractAsyncContextManager
 from types import SimpleNamespace
 from unittest import mock
 
@@ -61,6 +62,8 @@ def call(function, ctx, *patterns, read_only=False):
 
     async def run():
         result = function(**arguments)
+        if isinstance(result, AbstractAsyncContextManager):
+            return await result.__aenter__()
         return await (anext(result) if inspect.isasyncgen(result) else result)
 
     return asyncio.run(run())

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, WebSocket
 
 from ...models import Connection, ExposeRequest, Name, Page, Port, Preview, Secret
 from ...service import network, settings
-from ..middleware.permissions import changes, reads
+from ..middleware.permissions import changes, reads, uses
+from ..tunnel import serve_tunnel
 from .parameters import ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
@@ -61,3 +62,9 @@ async def expose_port(
 async def close_port(caller: ApiCaller, name: SandboxName, port: Port) -> None:
     """Stop exposing a port. If it is exposed again, it gets the same URL and a new key."""
     await network.close_port(caller, name, port)
+
+
+@router.websocket("/ports/{port}/connect")
+@uses
+async def connect_port(caller: ApiCaller, socket: WebSocket, name: SandboxName, port: Port) -> None:
+    await serve_tunnel(socket, network.connect(caller, name, port))
