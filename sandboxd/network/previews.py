@@ -33,7 +33,9 @@ class Previews:
         self._template, self._keys = template.rstrip("/"), keys
         self.scheme = urlsplit(template).scheme
         domain = re.escape(str(urlsplit(template).hostname)[1:])
-        self._host = re.compile(rf"(?i)([0-9]{{1,5}})-([0-9a-f]{{16}}){domain}\.?(:[0-9]+)?")
+        self._is_local = self.scheme == "http" and urlsplit(template).hostname == "*.localhost"
+        separator = "[-.]" if self._is_local else "-"
+        self._host = re.compile(rf"(?i)([0-9]{{1,5}}){separator}([0-9a-f]{{16}}){domain}\.?(:[0-9]+)?")
         self._visits: dict[Channel, PreviewOrigin] = {}
 
     @contextmanager
@@ -57,15 +59,21 @@ class Previews:
         match = self._host.fullmatch(host)
         return PreviewOrigin(match[2].lower(), int(match[1])) if match else None
 
-    def url(self, origin: PreviewOrigin) -> str:
-        return self._template.replace("*", f"{origin.port}-{origin.sandbox_id}")
+    def url(self, origin: PreviewOrigin, exposed: Mapping[str, Any]) -> str:
+        """Return a port's URL. Its host is PORT-ID, which a wildcard certificate covers, or locally PORT.ID.
+
+        Browsers treat each name directly under `localhost` as a separate site, and send no cookies between
+        sites. PORT.ID makes a sandbox's ports one site. Ports that version 0.1 exposed keep their URL.
+        """
+        separator = "." if self._is_local and exposed.get("same_site") else "-"
+        return self._template.replace("*", f"{origin.port}{separator}{origin.sandbox_id}")
 
     def key(self, origin: PreviewOrigin, exposed: Mapping[str, Any]) -> str:
         """Derive a private port's key. It changes with the nonce, when the port is exposed again."""
         return base64.urlsafe_b64encode(self._keys.derive("preview", *origin, exposed["nonce"])[:24]).decode()
 
     def describe(self, origin: PreviewOrigin, exposed: Mapping[str, Any]) -> Preview:
-        url, key = self.url(origin), None if exposed["public"] else self.key(origin, exposed)
+        url, key = self.url(origin, exposed), None if exposed["public"] else self.key(origin, exposed)
         link = f"{url}/?{KEY_NAME}={key}" if key else url
         return Preview(
             port=origin.port, url=url, public=not key, key=key, link=link, host=exposed.get("host")

@@ -47,8 +47,8 @@ async def expose_port(caller: Caller, name: str, port: int, request: ExposeReque
     def add(ports: Ports) -> Ports:
         if len(ports.keys() | {str(port)}) > MAX_PORTS:
             raise ConflictError("too_many_ports", f"{name!r} has {MAX_PORTS} exposed ports. Close one.")
-        nonce = ports[str(port)]["nonce"] if str(port) in ports else secrets.token_hex(8)
-        return ports | {str(port): {"nonce": nonce, **request.model_dump(exclude_none=True)}}
+        current = ports.get(str(port), {"nonce": secrets.token_hex(8), "same_site": True})
+        return ports | {str(port): current | request.model_dump()}
 
     ctx = caller.authorize_use(name)
     caller.audit(public="true" if request.public else None)

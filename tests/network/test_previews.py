@@ -140,7 +140,7 @@ def test_the_cookie_does_not_count_for_what_another_site_embeds(served, browser)
         ({}, 403),
         (stranger, 403),
         (stranger | {"sec-fetch-mode": "navigate"}, 200),
-        ({"referer": f"{preview.url.replace('8004-', '3000-')}/page"}, 200),
+        ({"referer": f"{preview.url.replace('8004.', '3000.')}/page"}, 200),
         ({"sec-fetch-site": "same-origin"}, 200),
     ):
         assert browser.get(preview.url, headers=embedded | more).status_code == status
@@ -241,6 +241,10 @@ def test_a_request_is_told_of_a_service_that_keeps_crashing(small, browser, othe
     assert small.services()[0].restarts < 8  # the eighth restart comes after 50 s
 
 
+def test_the_url_form_of_version_0_1_still_works(url, browser):
+    assert browser.get(url.replace("8004.", "8004-")).json()["path"] == "/"
+
+
 def test_an_app_can_be_shown_another_host(served, browser):
     preview = served.expose(8004, public=True, host="LocalHost:8888")
     url, own = preview.url, "http://localhost:8888"
@@ -256,7 +260,7 @@ def test_an_app_can_be_shown_another_host(served, browser):
         assert (seen["host"], seen["origin"]) == ("localhost:8888", own)
     assert served.expose(8004, public=True).host is None
     with fails(InvalidRequestError, "invalid_request", "is not a host"):
-        served.expose(8004, host="a\r\nX-Injected: 1")
+        served.expose(8004, host="a\r\nInjected")
 
 
 def test_a_page_calls_a_private_api_on_another_port_and_other_sites_cannot(served, small):

@@ -55,8 +55,10 @@ def test_sandboxes_that_version_0_1_started_carry_on(new_daemon, sites, tmp_path
 
     assert [terminal.state for terminal in box.terminals()] == ["running"]
     box.close_terminal("tty")
+    assert next(box.service_logs("web")).data == "hi\n"  # the upgrade did not restart it
     box.restart_service("web")
     page = httpx2.get(daemon.url, headers={"host": httpx2.URL(preview.url).netloc.decode()}, trust_env=False)
+    assert box.expose(80, public=True).url == preview.url and box.services()[0].ready
     assert page.text == "up\n" and box.stats().running
     box.exec("wget -q -O- http://refused.invalid")
     wait_for(lambda: [each.host for each in box.connections()] == ["refused.invalid"])

@@ -13,7 +13,7 @@ from ...network.previews import KEY_NAME, PreviewOrigin, Previews
 
 KEY_HEADER = b"sandboxd-key"
 COOKIE_SECONDS = 365 * 24 * 3600
-SIBLING_COOKIE = "sandboxd_sibling_key"
+KEY_PREFIX = KEY_NAME.encode() + b"="
 
 
 class Visit:
@@ -30,7 +30,6 @@ class Visit:
         """A value in the Authorization header that has the form of a limited token, valid or not."""
         self._header_keys: list[bytes] = []
         self._cookie_keys: list[bytes] = []
-        self._sibling_keys: list[bytes] = []
         query, self._query_keys = _extract_keys(scope["query_string"], b"&")
         self.target: bytes = scope["raw_path"] + (query and b"?" + query)
         self.headers: list[tuple[bytes, bytes]] = []
@@ -38,8 +37,6 @@ class Visit:
             if name == b"cookie":
                 value, found = _extract_keys(value, b";")
                 self._cookie_keys += found
-                value, found = _extract_keys(value, b";", SIBLING_COOKIE)
-                self._sibling_keys += found
             if name == KEY_HEADER:
                 self._header_keys.append(value)
             elif name == b"authorization" and hmac.compare_digest(
@@ -71,14 +68,12 @@ class Visit:
             return any(hmac.compare_digest(candidate, key.encode()) for candidate in candidates)
 
         if has_key(self._query_keys) and self.read_only and "text/html" in headers.get("accept", ""):
-            return self._redirect_with_cookies(key)
+            return self._redirect_with_cookie(key)
         if has_key(self._query_keys + self._header_keys):
             return None
-        if self._is_from_own_sandbox():
-            if self.scope.get("method") == "OPTIONS" and "access-control-request-method" in headers:
-                return self._allow_preflight()
-            if has_key(self._sibling_keys):
-                return None
+        is_preflight = self.scope.get("method") == "OPTIONS" and "access-control-request-method" in headers
+        if is_preflight and self._is_from_own_sandbox():
+            return self._allow_preflight()
         if not has_key(self._cookie_keys):
             raise UnauthorizedError(
                 "unauthorized",
@@ -105,20 +100,11 @@ class Visit:
     def _own_origin(self) -> str:
         return f"{self._previews.scheme}://{self._received['host']}"
 
-    def _redirect_with_cookies(self, key: str) -> Response:
-        """Redirect to the same page without the key, and set the key's cookie.
-
-        Browsers treat each name under `localhost` as a separate site, and so do not send that cookie from the
-        sandbox's other ports. There we add a cross-site cookie, which counts only from those ports.
-        """
+    def _redirect_with_cookie(self, key: str) -> Response:
         place = f"//{self._received['host']}{self.target.decode('latin-1')}"
         response = RedirectResponse(place, 303, {"cache-control": "no-store"})
         secure = self._previews.scheme == "https"
         response.set_cookie(KEY_NAME, key, COOKIE_SECONDS, secure=secure, httponly=True)
-        if self._received["host"].partition(":")[0].endswith(".localhost"):
-            response.set_cookie(
-                SIBLING_COOKIE, key, COOKIE_SECONDS, secure=True, httponly=True, samesite="none"
-            )
         return response
 
     def _allow_preflight(self) -> Response:
@@ -150,8 +136,8 @@ def _replace_origin(url: bytes, old: str, new: str) -> bytes:
     return new.encode("latin-1") + rest if rest != url and rest[:1] in (b"", b"/", b"?", b"#") else url
 
 
-def _extract_keys(pairs: bytes, separator: bytes, name: str = KEY_NAME) -> tuple[bytes, list[bytes]]:
-    """Split a query or a Cookie header into the rest, and the values that have `name`."""
-    parts, prefix = pairs.split(separator), f"{name}=".encode()
-    found = [part.strip().removeprefix(prefix) for part in parts if part.strip().startswith(prefix)]
-    return separator.join(part for part in parts if not part.strip().startswith(prefix)).strip(), found
+def _extract_keys(pairs: bytes, separator: bytes) -> tuple[bytes, list[bytes]]:
+    """Split a query or a Cookie header into the rest, and the keys."""
+    parts = pairs.split(separator)
+    found = [part.strip().removeprefix(KEY_PREFIX) for part in parts if part.strip().startswith(KEY_PREFIX)]
+    return separator.join(part for part in parts if not part.strip().startswith(KEY_PREFIX)).strip(), found
