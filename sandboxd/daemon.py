@@ -19,6 +19,7 @@ from .access import TOKEN_FORM
 from .api import create_app
 from .api.middleware.header_limit import BoundedHttp
 from .api.middleware.request_log import RequestLog
+from .api.tunnel import TunnelAwareWebSocket
 from .config import Config
 from .dashboard import add_console
 from .db.lease import Kind, LeaseLostError
@@ -104,6 +105,7 @@ async def run(ctx: Context, token: str, listener: socket.socket, on_ready: OnRea
     options = uvicorn.Config(
         RequestLog(app),
         http=BoundedHttp,
+        ws=TunnelAwareWebSocket,
         lifespan="off",
         log_config=None,
         access_log=False,

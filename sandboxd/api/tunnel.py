@@ -12,6 +12,7 @@ from anyio import BrokenResourceError
 from anyio.abc import ByteStream
 from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ValidationError
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from ..errors import InvalidRequestError, from_problem
 from ..tasks import cancel_and_wait
@@ -22,6 +23,19 @@ PROBE_SECONDS = 5
 
 class _Eof(BaseModel):
     type: Literal["eof"]
+
+
+class TunnelAwareWebSocket(WebSocketsSansIOProtocol):
+    """Uvicorn's WebSocket, except that a tunnel is not closed for a late pong.
+
+    A pong waits behind the data, which a program may leave unread for as long as it likes. TCP still notices
+    a client that has vanished, since our probes go unacknowledged.
+    """
+
+    def start_keepalive(self) -> None:
+        if self.scope["path"].endswith("/connect"):
+            self.ping_timeout = None
+        super().start_keepalive()
 
 
 async def serve_tunnel(socket: WebSocket, connection: AbstractAsyncContextManager[ByteStream]) -> None:

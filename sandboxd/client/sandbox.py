@@ -55,7 +55,7 @@ class Sandbox(_SandboxMethods, SyncRunner):
 
     def connect(self, port: int) -> Tunnel:
         """Open a TCP connection to a port in the sandbox. This wakes the sandbox, and keeps it awake."""
-        return Tunnel(self._transport, self._path, port).connect()
+        return Tunnel(self._transport, self._path, port)
 
     def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None

@@ -8,8 +8,11 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import uvicorn
 
 from sandboxd import AsyncClient, NotFoundError, SandboxdError
+from sandboxd.api.tunnel import TunnelAwareWebSocket
+from sandboxd.guest.protocol.layout import command_line
 from tests.cli.conftest import cli  # noqa: F401
 from tests.support.boxes import end_reasons, fails, wait_until_stopped
 from tests.support.browsing import open_socket
@@ -28,7 +31,7 @@ def served(small):
 
 
 def test_bytes_pass_whole_and_each_side_can_end_first(daemon, served):
-    data = os.urandom(20 << 20)
+    data = os.urandom(50 << 20)  # more than all the buffers on the way hold
     with served.connect(7) as tunnel, ThreadPoolExecutor() as pool:
         pool.submit(lambda: (tunnel.write(data), tunnel.write_eof()))
         assert b"".join(tunnel) == data
@@ -72,6 +75,57 @@ def test_failures_name_their_cause(daemon, served):
         served.stop()
         with fails(SandboxdError, "connection_reset", "the sandbox was stopped"):
             tunnel.read()
+
+
+def test_data_that_is_written_after_the_programs_eof_arrives_before_close_returns(small):
+    program = """
+import socket
+connection, _ = socket.create_server(("127.0.0.1", 7)).accept()
+connection.shutdown(socket.SHUT_WR)
+print(len(connection.makefile("rb").read()))
+"""
+    command = small.spawn([*command_line("")[:-1], program])
+    with small.connect(7) as tunnel:
+        assert tunnel.read() == b""
+        tunnel.write(bytes(10 << 20))
+        tunnel.write_eof()
+    assert small.wait(command.id).stdout == f"{10 << 20}\n"
+
+
+@pytest.mark.parametrize(("path", "survives"), [("connect", True), ("attach", False)])
+def test_only_a_tunnel_outlives_unanswered_pings(path, survives):
+    ping, close = 0x89, 0x88
+    handshake = (
+        f"GET /{path} HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: upgrade\r\n"
+        f"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {'A' * 22}==\r\n\r\n"
+    )
+
+    async def app(scope, receive, send):
+        await receive()
+        await send({"type": "websocket.accept"})
+        await receive()
+
+    async def first_frames():
+        pings = {"ws_ping_interval": 0.02, "ws_ping_timeout": 0.02}
+        server = uvicorn.Server(
+            uvicorn.Config(app, ws=TunnelAwareWebSocket, lifespan="off", log_config=None, **pings)
+        )
+        listener = socket.create_server(("127.0.0.1", 0))
+        serving = asyncio.create_task(server.serve([listener]))
+        reader, writer = await asyncio.open_connection(*listener.getsockname())
+        writer.write(handshake.encode())
+        await reader.readuntil(b"\r\n\r\n")
+        kinds = []
+        while len(kinds) < 5 and close not in kinds:
+            kind, length = await reader.readexactly(2)
+            await reader.readexactly(length)
+            kinds.append(kind)
+        writer.close()
+        server.should_exit = True
+        await serving
+        return kinds
+
+    assert asyncio.run(first_frames()) == ([ping] * 5 if survives else [ping, close])
 
 
 def test_the_command_line(cli, served):  # noqa: F811

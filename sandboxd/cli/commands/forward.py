@@ -1,15 +1,16 @@
 """`forward`: makes a port in a sandbox reachable at a port of this machine."""
 
+import asyncio
 import re
 import socket
 import struct
 from contextlib import suppress
-from threading import Thread
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from ...client import Client, Sandbox, Tunnel
+from ...client import AsyncClient, AsyncSandbox, AsyncTunnel
 from ...errors import ConflictError, SandboxdError
 from ..options import Name
 from ..output.stdio import print_line, print_message
@@ -30,18 +31,12 @@ def forward(
 ) -> None:
     """Forward a port on 127.0.0.1 to a port in the sandbox, until interrupted."""
     local, remote = _parse_ports(ports)
-    box = Client().sandbox(name, create=False)
-    box.info()  # fail now if there is no such sandbox
     try:
         listener = socket.create_server(("127.0.0.1", local))
     except OSError as error:
         detail = f"Cannot listen on 127.0.0.1:{local}: {error.strerror}. Choose another, as in 0:{remote}."
         raise ConflictError("cannot_listen", detail) from error
-    with listener:
-        print_line(f"127.0.0.1:{listener.getsockname()[1]} leads to port {remote} of {name}.")
-        while True:
-            connection, _ = listener.accept()
-            Thread(target=_serve, args=(connection, box, remote), daemon=True).start()
+    asyncio.run(_serve(listener, name, remote))
 
 
 def _parse_ports(text: str) -> tuple[int, int]:
@@ -52,33 +47,41 @@ def _parse_ports(text: str) -> tuple[int, int]:
     raise typer.BadParameter(f"{text!r} is not PORT or LOCAL:PORT, such as 5432 or 15432:5432.")
 
 
-def _serve(connection: socket.socket, box: Sandbox, port: int) -> None:
+async def _serve(listener: socket.socket, name: str, port: int) -> None:
+    async with AsyncClient() as client:
+        box = await client.sandbox(name, create=False)
+        await box.info()  # fail now if there is no such sandbox
+        server = await asyncio.start_server(partial(_carry, box, port), sock=listener)
+        print_line(f"127.0.0.1:{listener.getsockname()[1]} leads to port {port} of {name}.")
+        await server.serve_forever()
+
+
+async def _carry(
+    box: AsyncSandbox, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
     """Carry one connection. A failure resets it, so that the local program cannot take it for a clean end."""
-    with connection:
-        try:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            with box.connect(port) as tunnel:
-                sender = Thread(target=_send, args=(connection, tunnel), daemon=True)
-                sender.start()
-                for data in tunnel:
-                    connection.sendall(data)
-                connection.shutdown(socket.SHUT_WR)
-                sender.join()
-        except (SandboxdError, OSError) as error:
-            if isinstance(error, SandboxdError) and connection.fileno() >= 0:
-                print_message(str(error))
-            with suppress(OSError):
-                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
-                connection.shutdown(socket.SHUT_RD)  # wakes the sender, which would keep the socket open
 
+    async def send(tunnel: AsyncTunnel) -> None:
+        with suppress(SandboxdError):  # `receive` reports it, after the data that came before
+            while data := await reader.read(BLOCK):
+                await tunnel.write(data)
+            await tunnel.write_eof()
 
-def _send(connection: socket.socket, tunnel: Tunnel) -> None:
+    async def receive(tunnel: AsyncTunnel) -> None:
+        async for data in tunnel:
+            writer.write(data)
+            await writer.drain()
+        writer.write_eof()
+
     try:
-        while data := connection.recv(BLOCK):
-            tunnel.write(data)
-        tunnel.write_eof()
-    except SandboxdError:
-        pass  # the reader reports it, after the data that came before
-    except OSError:
-        connection.close()
-        tunnel.close()
+        async with await box.connect(port) as tunnel, asyncio.TaskGroup() as directions:
+            directions.create_task(send(tunnel))
+            directions.create_task(receive(tunnel))
+    except* SandboxdError as failures:
+        print_message(str(failures.exceptions[0]))
+        with suppress(OSError):
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+    except* OSError:
+        pass  # the local program has gone
+    finally:
+        writer.close()
