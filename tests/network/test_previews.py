@@ -282,3 +282,9 @@ def test_a_page_calls_a_private_api_on_another_port_and_other_sites_cannot(serve
         with page.expect_response(f"{api.url}/") as framed:
             page.evaluate("(url) => { document.body.innerHTML = `<iframe src='${url}'>`; }", api.url)
         assert framed.value.status == 401
+
+
+def test_a_request_waits_for_a_slow_service_though_another_keeps_crashing(small, browser):
+    slow = "until [ $(wc -l < /runs) -gt 5 ]; do sleep .1; done; " + HTTPD["web"]["command"]
+    small.update(services={"web": {"command": slow}, "broken": {"command": "echo >> /runs; exit 1"}})
+    assert browser.get(small.expose(8000, public=True).url).text == "up\n"

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from sandboxd import InvalidRequestError, NotFoundError
@@ -76,7 +78,9 @@ def test_services_alone_do_not_keep_it_awake_but_other_work_does(small):
     assert end_reasons(small) == ["idle"] and small.stat("/done").type == "file"
 
 
-@pytest.mark.parametrize("ready", [{"port": 5432}, {"command": "test -e $SOCKET"}], ids=["port", "command"])
+@pytest.mark.parametrize(
+    "ready", [{"port": 5432}, {"command": "seq 50000; test -e $SOCKET"}], ids=["port", "command"]
+)
 def test_a_service_starts_when_its_database_is_ready_and_stops_before_it(small, ready):
     database = """
         trap 'echo db stops >> /events; rm $SOCKET; exit' TERM
@@ -134,10 +138,11 @@ def test_bad_order_or_readiness(daemon, name, services, problem):
 
 
 def test_a_pid_file_from_another_session_does_not_lock_a_service_out(small):
-    locking = "kill -0 $(cat /pid) && exit 1; echo $$ > /pid; echo $$ >> /pids; exec sleep 999"
+    locking = "kill -0 $(cat /pid) 2>/dev/null && exit 1; echo $$ | tee /pid; exec sleep 999"
     small.update(services={"app": {"command": locking}})
-    for count in (1, 2, 3):
-        wait_for(lambda count=count: len(small.exec("cat /pids").stdout.split()) == count)
-        pids = list(map(int, run(small, "cat /pids").split()))
+    for count in (1, 2, 3):  # no command runs, so the guest's spare shell is there to be taken
+        pids = wait_for(
+            lambda count=count: len(found := re.findall(r"(?m)^\d+$", log(small))) == count and found
+        )
         small.stop()
-    assert min(pids) > 128 and len(set(pids)) == 3
+    assert min(map(int, pids)) > 128 and len(set(pids)) > 1

@@ -61,7 +61,7 @@ class Launcher:
             raise Refusal("no_shell", "The sandbox has neither bash nor sh. Use `argv`, without `shell`.")
         return Plan(program, user, self._defaults.environment(user) | request["env"], cwd, shell)
 
-    def start(self, plan: Plan, request: Json) -> Child:
+    def start(self, plan: Plan, request: Json, *, use_spare: bool = True) -> Child:
         """Start the planned command.
 
         A shell gets its script through a memory file, since argv is limited in size and shown by `ps`. With
@@ -73,7 +73,8 @@ class Launcher:
             child = self._spawner.spawn(request["argv"], plan.user, plan.cwd, env, has_input=has_input)
             self._apply_quota(child, plan.user)
             return child
-        child, script, report = self._take_spare(plan) or self._start_shell(plan)
+        spare = self._take_spare(plan) if use_spare else None
+        child, script, report = spare or self._start_shell(plan)
         self._apply_quota(child, plan.user)
         command = shlex.join(request["argv"]) if request["argv"] else request["command"]
         startup = None if "BASH_ENV" in plan.env else plan.startup

@@ -23,6 +23,7 @@ from .logs import OutputLog
 LOG_BYTES = 512 << 10
 FIRST_DELAY, LONGEST_DELAY = 0.1, 30
 STABLE_SECONDS = 10  # after a run this long, the restart delay goes back to FIRST_DELAY
+STARTUP_SECONDS = 60  # after this, connections no longer wait for a service
 CRASH_LOOP = 5  # this many short runs in a row count as a service that keeps crashing
 CHECK_SECONDS = 10  # a readiness command is killed after this
 FIRST_CHECK_DELAY, LONGEST_CHECK_DELAY = 0.02, 1
@@ -39,7 +40,7 @@ class Service:
         self.check_child: Child | None = None
         self.ready = asyncio.Event()
         self.since = time.monotonic()
-        """When `start` was called. Restarts after a crash do not change it."""
+        """When the service was started, or crashed after a stable run."""
         self.crashes = 0
         """The number of short runs in a row that failed."""
         self._run_began = 0.0
@@ -69,10 +70,10 @@ class Service:
         return None
 
     def is_starting(self) -> bool:
-        """Whether the service may be about to open a port."""
-        if self.spec.get("ready"):
-            return not self.ready.is_set()
-        return not self.ready.is_set() or time.monotonic() - self._run_began < STABLE_SECONDS
+        """Whether the service is worth waiting for. Without a readiness check, only time can tell."""
+        known_ready = self.spec.get("ready") and self.ready.is_set()
+        is_recent = time.monotonic() - self.since < STARTUP_SECONDS
+        return is_recent and not known_ready and not self.cause_of_failure()
 
     def start(self, spec: Json, prerequisites: list["Service"]) -> None:
         """Start supervising, unless that has begun. Each run waits until the `prerequisites` are ready."""
@@ -131,7 +132,9 @@ class Service:
                 self._log_notice(f"The sandbox's guest failed with {describe(error)}, and will try again.")
                 self.summary["state"] = "restarting"
             was_stable = time.monotonic() - began > STABLE_SECONDS
-            self.crashes = 0 if was_stable else self.crashes + 1
+            self.crashes += 1
+            if was_stable:
+                self.since, self.crashes = time.monotonic(), 0
             delay = FIRST_DELAY if was_stable else min(2 * delay, LONGEST_DELAY)
             await asyncio.sleep(delay)
             self.summary["restarts"] += 1
@@ -158,7 +161,7 @@ class Service:
         """Start the service and return its exit code, or None if it could not be started."""
         request, notices = self.spec | EXEC_DEFAULTS, list[str]()
         try:
-            child = self.child = self._launcher.start(self._launcher.plan(request, notices), request)
+            child = self.child = self._launch(request, notices)
         except Refusal as refusal:
             self._log_notice(refusal.detail)
             return None
@@ -177,6 +180,10 @@ class Service:
         self._log_notice(f"The service ended with exit code {code}.")
         return code
 
+    def _launch(self, request: Json, notices: list[str]) -> Child:
+        """Start a script. It does not use the spare shell, whose pid may be from before `skip_pids`."""
+        return self._launcher.start(self._launcher.plan(request, notices), request, use_spare=False)
+
     async def _check_until_ready(self) -> None:
         """Repeat the readiness check until it passes. This goes on after exit code 0, for a daemon's sake."""
         delay = FIRST_CHECK_DELAY
@@ -192,13 +199,14 @@ class Service:
                 connection.close()
             return bool(connection)
         await self._activity.wait_until_thawed()
-        request = self.spec | EXEC_DEFAULTS | {"command": f"exec >/dev/null 2>&1; {check['command']}"}
+        request = self.spec | EXEC_DEFAULTS | {"command": check["command"]}
         try:
-            child = self.check_child = self._launcher.start(self._launcher.plan(request, []), request)
-        except Refusal:
+            child = self.check_child = self._launch(request, [])
+        except (Refusal, OSError):  # such as an unknown user, or a lack of memory
             return False
-        for fd in (child.stdin, *child.outputs):
-            os.close(fd)
+        os.close(child.stdin)
+        for fd in child.outputs:
+            self._drains.start(drain(fd))
         await asyncio.wait([child.exit_code], timeout=CHECK_SECONDS)
         await self._kill_check()
         return await asyncio.shield(child.exit_code) == 0

@@ -1,7 +1,6 @@
 """Services: commands that start at each wake, restart after a crash, and stop before other processes."""
 
 import asyncio
-import time
 
 from ..protocol.wire import Channel, Json, Refusal
 from ..state.activity import Activity
@@ -9,8 +8,6 @@ from ..state.quota import DiskQuota
 from ..system import pids
 from .launch import Launcher
 from .service import Service
-
-MAX_STARTUP_SECONDS = 60  # after this, a connection no longer waits for a service that is not ready
 
 
 class Services:
@@ -46,20 +43,12 @@ class Services:
 
     def holds_back(self, port: int) -> bool:
         """Whether a connection to a port should wait for a readiness check, even if the port is open."""
-        return any(
-            service.spec.get("ready")
-            and not service.ready.is_set()
-            and not service.cause_of_failure()
-            and time.monotonic() - service.since < MAX_STARTUP_SECONDS
-            for service in self._may_serve(port)
-        )
+        return any(service.spec.get("ready") and service.is_starting() for service in self._may_serve(port))
 
     def why_closed(self, port: int) -> str | None:
-        """Name a service that keeps crashing, if no other service is likely to open the port soon."""
-        causes = {service: service.cause_of_failure() for service in self._may_serve(port)}
-        if any(service.is_starting() and not cause for service, cause in causes.items()):
-            return None
-        if not (failing := next(filter(None, causes.values()), None)):
+        """Name a service that keeps crashing, unless another service is starting and may yet help."""
+        failing = next(filter(None, (service.cause_of_failure() for service in self._may_serve(port))), None)
+        if not failing or any(service.is_starting() for service in self._services.values()):
             return None
         name, state, code = (failing.summary.get(key) for key in ("name", "state", "exit_code"))
         last_run = "It could not be started" if code is None else f"Its last exit code was {code}"

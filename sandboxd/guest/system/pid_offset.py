@@ -27,8 +27,9 @@ def _start_skipping() -> asyncio.Task[None]:
 
 async def _skip(count: int) -> None:
     threads = [ctypes.c_ulong() for _ in range(BATCH)]
-    for _ in range(count // BATCH):
-        started = [t for t in threads if libc.pthread_create(ctypes.byref(t), None, libc.getpid, None) == 0]
+    for remaining in range(count, 0, -BATCH):
+        batch = threads[:remaining]
+        started = [t for t in batch if libc.pthread_create(ctypes.byref(t), None, libc.getpid, None) == 0]
         for thread in started:
             libc.pthread_join(thread, None)
         await asyncio.sleep(0)
