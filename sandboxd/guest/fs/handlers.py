@@ -19,11 +19,10 @@ from ..state.defaults import Defaults
 from ..state.quota import DiskQuota
 from ..system import pids
 from ..system.concurrency import Workers
-from ..system.files import BLOCK
 from ..system.pipes import Input, drain, read
 from ..system.spawn import Child, Spawner
 from ..system.users import User, acting_as, file_identity
-from .upload import Upload, check_regular
+from .upload import BLOCK, Upload, check_regular
 
 CODES = {
     errno.ENOENT: "file_not_found",

@@ -8,8 +8,10 @@ from contextlib import suppress
 from ..protocol.dirfd import temporary_name
 from ..protocol.wire import Json
 from ..system.concurrency import Workers
-from ..system.files import copy_content, read_xattrs, write_all
+from ..system.files import read_xattrs
 from ..system.users import User, acting_as
+
+BLOCK = 512 << 10
 
 
 class Upload:
@@ -35,7 +37,7 @@ class Upload:
             raise
 
     def add(self, data: bytes) -> None:
-        write_all(self._fd, data)
+        _write_all(self._fd, data)
 
     async def finish(self, mode: int | None, workers: Workers) -> Json:
         """Put the upload in place. The target is checked again, since it may have been moved or replaced.
@@ -48,7 +50,7 @@ class Upload:
             with acting_as(self._user):
                 fd = os.open(self._name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self._folder)
             try:
-                await workers.run(copy_content, self._fd, fd)
+                await workers.run(_copy, self._fd, fd)
                 return self._set_mode(fd, mode)
             finally:
                 os.close(fd)
@@ -124,3 +126,16 @@ def check_regular(status: os.stat_result) -> None:
         kind = kinds.get(stat.S_IFMT(status.st_mode), "a special file")
         number = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ENXIO
         raise OSError(number, f"it is {kind}, not a regular file")
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+
+
+def _copy(source: int, target: int) -> None:
+    offset = 0
+    while data := os.pread(source, BLOCK, offset):
+        _write_all(target, data)
+        offset += len(data)
+    os.ftruncate(target, offset)

@@ -12,10 +12,12 @@ from ..protocol.changes import Attributes, unpack
 from ..protocol.dirfd import Cursor, remove_tree, temporary_name
 from ..protocol.layout import ENGINE_MOUNTS
 from ..protocol.wire import Refusal
-from ..system.files import copy_content, filesystem_time, read_xattrs
+from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import unsaved
 from . import stat_cache
 from .stat_cache import StatCache, signature
+
+BLOCK = 64 << 10
 
 
 class Restorer:
@@ -201,9 +203,7 @@ class LiveRestorer(Restorer):
         assert self._temporary
         (parent, temporary), name = self._temporary, path.rpartition("/")[2]
         try:
-            if self._through_links and _has_other_names(parent, name):
-                _overwrite(parent, temporary, name, entry)
-            else:
+            if not (self._through_links and _overwrite_linked(parent, temporary, name, entry)):
                 os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
         except IsADirectoryError:
             self._remove(path)
@@ -218,21 +218,27 @@ class LiveRestorer(Restorer):
             os.close(parent)
 
 
-def _has_other_names(parent: int, name: str) -> bool:
-    with suppress(FileNotFoundError):
-        status = os.lstat(name, dir_fd=parent)
-        return stat.S_ISREG(status.st_mode) and status.st_nlink > 1
-    return False
-
-
-def _overwrite(parent: int, source: str, target: str, entry: Attributes) -> None:
+def _overwrite_linked(parent: int, source: str, target: str, entry: Attributes) -> bool:
+    """Copy `source` into `target`, keeping its holes, if that has other names. Returns whether it did."""
     flags = os.O_NOFOLLOW | os.O_NONBLOCK
-    with (
-        open(os.open(source, os.O_RDONLY | flags, dir_fd=parent), "rb") as new,
-        open(os.open(target, os.O_WRONLY | flags, dir_fd=parent), "wb") as old,
-    ):
-        copy_content(new.fileno(), old.fileno())
-        _replace_attributes(old.fileno(), entry)
+    try:
+        status = os.lstat(target, dir_fd=parent)
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink == 1:
+            return False
+        fd = os.open(target, os.O_WRONLY | os.O_TRUNC | flags, dir_fd=parent)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ETXTBSY):  # a running program can only be replaced
+            return False
+        raise
+    with open(fd, "wb") as old, open(os.open(source, os.O_RDONLY | flags, dir_fd=parent), "rb") as new:
+        while block := new.read(BLOCK):
+            if block.strip(b"\0"):
+                old.write(block)
+            else:
+                old.seek(len(block), os.SEEK_CUR)
+        old.truncate()
+        _replace_attributes(fd, entry)
+    return True
 
 
 def _replace_attributes(fd: int, entry: Attributes) -> None:

@@ -5,7 +5,6 @@ import os
 
 from ..protocol.layout import STAT_CACHES
 
-BLOCK = 512 << 10
 SAVED_XATTRS = ("user.", "security.capability", "system.posix_acl_")
 
 
@@ -41,17 +40,3 @@ def read_xattrs(fd: int) -> dict[str, str] | None:
         if error.errno not in (errno.ENOTSUP, errno.ENODATA, errno.ENOENT):
             raise
         return None
-
-
-def write_all(fd: int, data: bytes) -> None:
-    with open(fd, "wb", closefd=False) as file:
-        file.write(data)
-
-
-def copy_content(source: int, target: int) -> None:
-    """Overwrite one open file with the content of another."""
-    offset = 0
-    while data := os.pread(source, BLOCK, offset):
-        write_all(target, data)
-        offset += len(data)
-    os.ftruncate(target, offset)

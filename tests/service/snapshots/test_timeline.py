@@ -215,3 +215,13 @@ def test_restoring_a_file_repairs_all_its_names_but_a_directory_leaves_outside_n
     run(small, "echo newer > /twin")
     small.restore(good, "/d")
     assert run(small, "cat /d/a /twin") == "good\nnewer\n"
+
+
+def test_a_linked_file_keeps_its_holes_and_a_running_program_is_replaced(small):
+    run(small, "echo start > /a; truncate -s 20M /a; ln /a /twin; cp /bin/busybox /sleep; ln /sleep /other")
+    good = small.snapshot().id
+    run(small, "echo damage > /a; /sleep 600 & until pidof sleep; do :; done")
+    small.restore(good, "/a")
+    small.restore(good, "/sleep")
+    size, blocks, links = map(int, run(small, "stat -c '%s %b %h' /twin").split())
+    assert (size, links) == (20 << 20, 2) and blocks < 1000 and run(small, "head -1 /twin") == "start\n"
