@@ -22,7 +22,7 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/redirect":
             self.answer(302, b"moved", ("Location", "/elsewhere?x=%2F"))
         elif self.path == "/home":
-            self.answer(302, b"", ("Location", f"http://{self.headers['Host']}/lab?a=1"))
+            self.answer(302, b"", ("Location", f"{self.headers['Lead-To']}/lab?a=1"))
         elif self.path == "/api":
             cors = [("Access-Control-Allow-Origin", self.headers["Origin"])]
             self.answer(

@@ -254,7 +254,9 @@ def test_an_app_can_be_shown_another_host(served, browser):
     assert f"http://{seen['x-forwarded-host']}" == url
     stranger = f"{url}0.example.com"
     assert browser.get(url, headers={"origin": stranger}).json()["headers"]["origin"] == stranger
-    assert browser.get(f"{url}/home").headers["location"] == f"{url}/lab?a=1"
+    elsewhere = "http://localhost:88"
+    for to, shown in ((own, url), ("https://localhost:8004", url), (elsewhere, elsewhere)):
+        assert browser.get(f"{url}/home", headers={"lead-to": to}).headers["location"] == f"{shown}/lab?a=1"
     with open_socket(url, subprotocols=["chat"], origin=url) as socket:
         seen = {name.lower(): value for name, value in json.loads(socket.recv())["headers"].items()}
         assert (seen["host"], seen["origin"]) == ("localhost:8888", own)

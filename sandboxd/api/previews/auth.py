@@ -1,6 +1,8 @@
 """Checking a visitor's key or token, and removing it from the request before the sandbox sees it."""
 
 import hmac
+import re
+from itertools import product
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -89,7 +91,10 @@ class Visit:
         """Rewrite a redirect to the port's `host` setting, so that it leads back to the preview."""
         if not (host := self.exposed.get("host")):
             return location
-        return _replace_origin(location, f"http://{host}", self._own_origin())
+        name = re.sub(r":\d+$", "", host)  # the app may add its own port, and take the scheme from us
+        for scheme, authority in product(("http", "https"), (host, f"{name}:{self.origin.port}")):
+            location = _replace_origin(location, f"{scheme}://{authority}", self._own_origin())
+        return location
 
     def _as_seen_on(self, host: str, name: bytes, value: bytes) -> bytes:
         """Rewrite a header for an app on `host`. Apps compare `Origin` and `Referer` with `Host`."""

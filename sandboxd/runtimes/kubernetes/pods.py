@@ -13,6 +13,7 @@ ROLE, NETWORK = "sandboxd.role", "sandboxd.network"
 MAIN, INIT = "sandbox", "guest"  # the names of a pod's two containers
 # A pod that is not ready for these reasons still has a live kubelet. A webhook's sidecar can cause them.
 KUBELET_REASONS = ("ContainersNotReady", "ReadinessGatesNotReady")
+GUEST_MEMORY_MB = 48
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 
 Role = Literal["sandbox", "starting", "scratch", "probe"]  # only "sandbox" can hold a user's files
@@ -65,6 +66,8 @@ class Pods:
         main |= {"securityContext": _as_root(capabilities(self.allow_ptrace))}
         if role != "probe":  # a probe must see the image's own directory and environment
             main |= {"workingDir": "/", "env": [{"name": "LD_PRELOAD", "value": ""}]}
+        # Files in /dev/shm outlive an OOM kill. If they left the guest no room, the pod would be lost.
+        shm = {"medium": "Memory", "sizeLimit": f"{limits.memory_mb - GUEST_MEMORY_MB}Mi"}
         spec = {
             "restartPolicy": "Never",  # a container that is started again has lost its files
             "terminationGracePeriodSeconds": options.grace,  # usable in full: the guest ignores SIGTERM
@@ -83,7 +86,7 @@ class Pods:
                 | {"tolerationSeconds": options.node_deadline + 60}
                 for taint in ("unreachable", "not-ready")
             ],
-            "volumes": [{"name": INIT, "emptyDir": {}}, {"name": "shm", "emptyDir": {"medium": "Memory"}}],
+            "volumes": [{"name": INIT, "emptyDir": {}}, {"name": "shm", "emptyDir": shm}],
             "initContainers": [init],
             "containers": [main],
         }

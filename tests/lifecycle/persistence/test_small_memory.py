@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from sandboxd import Client, ConflictError, SandboxdError
+from sandboxd import Client, CommandInterruptedError, ConflictError, SandboxdError
 from tests.support import images
 from tests.support.boxes import cycle, end_reasons, fails, python, run
 from tests.support.daemon import wait_for
@@ -64,3 +64,12 @@ def test_memory_that_was_lent_for_a_stop_is_taken_back_after_a_kill(new_daemon, 
     box = daemon.start().client.sandbox("a")
     wait_for(lambda: limit_mb(daemon, box) == 64)
     assert run(box, "find /data -name '0*' | wc -l") == "80000\n"
+
+
+def test_filling_shared_memory_loses_no_file(daemon, name):
+    box = daemon.client.sandbox(name, image=images.busybox(), memory_mb=64, snapshot_interval=None)
+    run(box, "echo unsaved > /note")
+    with suppress(CommandInterruptedError):  # the kernel may kill the guest too
+        assert box.exec("cat /dev/zero > /dev/shm/all").exit_code != 0
+    cycle(box)
+    assert run(box, "cat /note; ls /dev/shm") == "unsaved\n"
