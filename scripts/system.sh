@@ -89,10 +89,10 @@ ensure_optional() {
 
 ensure_test_programs() {
     local program
-    for program in git openssl tmux chromium; do
-        if ! have $program; then
-            can_install || fail "The tests need $program. $(how_to_install $program)"
-            apt_install $program
+    for program in git openssl tmux chromium rsync ssh:openssh-client; do # PROGRAM, or PROGRAM:PACKAGE
+        if ! have "${program%:*}"; then
+            can_install || fail "The tests need ${program%:*}. $(how_to_install "${program#*:}")"
+            apt_install "${program#*:}"
         fi
     done
     ensure_optional busybox busybox-static "the tests' busybox image"

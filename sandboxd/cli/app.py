@@ -17,6 +17,7 @@ from .commands import (
     secret,
     service,
     snapshot,
+    ssh,
     store,
     terminal,
     token,
@@ -75,6 +76,9 @@ app.command("doctor")(admin.doctor)
 app.command("create")(sandboxes.create)
 app.command("exec", cls=exec.ExecCommand)(exec.execute)
 app.command("shell")(terminal.shell)
+app.command("ssh", cls=exec.ExecCommand)(ssh.ssh)
+app.command("ssh-config")(ssh.print_config)
+app.command("ssh-proxy", hidden=True)(ssh.proxy)
 app.command("cp")(file.copy)
 app.command("ls")(sandboxes.list_sandboxes)
 app.command("show")(sandboxes.show_sandbox)

@@ -55,7 +55,11 @@ class Sandbox(_SandboxMethods, SyncRunner):
 
     def connect(self, port: int) -> Tunnel:
         """Open a TCP connection to a port in the sandbox. This wakes the sandbox, and keeps it awake."""
-        return Tunnel(self._transport, self._path, port)
+        return Tunnel(self._transport, *self._port_route(port))
+
+    def connect_ssh(self, key: str, *, user: str | None = None) -> Tunnel:
+        """Open a connection for an SSH client, to a new sshd that lets `user` in with this public key."""
+        return Tunnel(self._transport, *self._ssh_route(key, user))
 
     def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None
@@ -94,7 +98,11 @@ class AsyncSandbox(_SandboxMethods, AsyncRunner):
 
     async def connect(self, port: int) -> AsyncTunnel:
         """Open a TCP connection to a port in the sandbox. This wakes the sandbox, and keeps it awake."""
-        return await AsyncTunnel(self._transport, self._path, port).connect()
+        return await AsyncTunnel(self._transport, *self._port_route(port)).connect()
+
+    async def connect_ssh(self, key: str, *, user: str | None = None) -> AsyncTunnel:
+        """Open a connection for an SSH client, to a new sshd that lets `user` in with this public key."""
+        return await AsyncTunnel(self._transport, *self._ssh_route(key, user)).connect()
 
     async def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, on_progress: OnBytes = None

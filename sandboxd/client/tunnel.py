@@ -1,4 +1,4 @@
-"""TCP connections to a port in a sandbox, carried by a WebSocket."""
+"""Connections to a port or an sshd in a sandbox, carried by a WebSocket."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
@@ -13,8 +13,8 @@ EOF = '{"type": "eof"}'
 class AsyncTunnel(WebSocketClient):
     """A TCP connection into a sandbox, from `AsyncSandbox.connect`. `async for` yields the received data."""
 
-    def __init__(self, transport: Transport | AsyncTransport, path: str, port: int) -> None:
-        super().__init__(transport, f"{path}/ports/{int(port)}/connect", f"port {port} of the sandbox")
+    def __init__(self, transport: Transport | AsyncTransport, path: str, peer: str) -> None:
+        super().__init__(transport, path, peer)
         self._read_eof = self._wrote_eof = False
 
     async def connect(self) -> Self:
@@ -78,10 +78,10 @@ class Tunnel:
     blocking WebSocket cannot read while a write is blocked.
     """
 
-    def __init__(self, transport: Transport, path: str, port: int) -> None:
+    def __init__(self, transport: Transport, path: str, peer: str) -> None:
         from anyio.from_thread import start_blocking_portal
 
-        self._tunnel = AsyncTunnel(transport, path, port)
+        self._tunnel = AsyncTunnel(transport, path, peer)
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             self._portal.call(self._tunnel.connect)

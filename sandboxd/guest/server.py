@@ -18,6 +18,7 @@ from .net.handlers import Egress, Ingress
 from .process.commands import Commands
 from .process.launch import Launcher
 from .process.services import Services
+from .process.ssh import Ssh
 from .process.terminals import Terminals
 from .protocol.layout import SOCKET
 from .protocol.operations import OPERATIONS
@@ -91,6 +92,7 @@ class Guest:
             "restart_service": services.restart,
             "read_service_log": services.read_log,
             "connect": Ingress(services.holds_back, services.why_closed).connect,
+            "connect_ssh": Ssh(launcher).connect,
             "put_back": snapshots.put_back,
             "status": self._status,
             "warm": self._warm,

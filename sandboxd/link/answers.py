@@ -20,7 +20,7 @@ _CODES = {
     "stdin_closed stdin_gap too_many_terminals",
     422: "invalid_archive invalid_path no_shell not_a_file unknown_user",
     500: "no_listing restore_failed scan_failed",
-    502: "connection_reset port_closed",
+    502: "connection_reset port_closed ssh_failed",
     507: "disk_full",
 }
 STATUSES = {code: status for status, codes in _CODES.items() for code in codes.split()}

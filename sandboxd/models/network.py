@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NotRequired, Self, TypedDict
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from .base import FROM_DAEMON, Name, Open, Reply, Request, matching
+from .base import FROM_DAEMON, Name, Open, Reply, Request, User, matching
 from .destinations import Rule, host_name, join_port, split_port
 
 NetworkMode = Literal["public", "allowlist", "none", "direct"]
@@ -151,3 +151,13 @@ class Preview(Reply):
     """A link for a browser: the URL, with the key if one is needed."""
     host: str | None = None
     """The `Host` that the app sees, or null if it sees the preview's own."""
+
+
+class SshRequest(Request):
+    """Who may log in through one SSH connection."""
+
+    key: Annotated[
+        str,
+        matching(r"[a-z0-9@.-]{1,100} [A-Za-z0-9+/=]{1,4096}( [^\0\r\n]{0,1000})?", "an OpenSSH public key"),
+    ]
+    user: User | None = None

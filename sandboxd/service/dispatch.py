@@ -20,6 +20,7 @@ from ..link import Link, Sealed
 
 P = ParamSpec("P")
 T = TypeVar("T")
+TunnelTarget = Callable[[Session], tuple[str, Json]]
 
 ATTEMPTS = 8
 QUICK_FAILURE_SECONDS = 1
@@ -127,29 +128,39 @@ async def call_and_read(
         raise outcome_unknown(error) from error
 
 
+def to_port(port: int) -> TunnelTarget:
+    """Make a `target` for `open_tunnel`: a port in the sandbox, which gets time to begin listening."""
+
+    def target(session: Session) -> tuple[str, Json]:
+        wait = PORT_WAIT_WITH_SERVICES if session.settings.services else PORT_WAIT
+        return "connect", {"port": port, "wait": wait}
+
+    return target
+
+
 @asynccontextmanager
-async def open_port(
+async def open_tunnel(
     ctx: Context,
     name: str,
-    port: int,
+    target: TunnelTarget,
     first: bytes = b"",
     idempotent: bool = True,
     check: Callable[[Session], None] = lambda session: None,
     track: Callable[[Channel], AbstractContextManager[None]] = lambda channel: nullcontext(),
 ) -> AsyncIterator[Channel]:
-    """Wake the sandbox, wait for a port in it to listen, and give a channel that carries the connection.
+    """Wake the sandbox, connect to something in it, and give a channel that carries the connection.
 
-    `first` is sent with the connect request, so a lost link is retried only if it is `idempotent`. `check`
-    may refuse each attempt, and `track` encloses it.
+    `target` returns the guest's operation and its arguments. `first` is sent with that request, so a lost
+    link is retried only if it is `idempotent`. `check` may refuse each attempt, and `track` encloses it.
     """
     for _ in range(ATTEMPTS):
         session = ctx.sessions.ready(name) or await ensure_running(ctx, name)
         check(session)
-        wait, connected = PORT_WAIT_WITH_SERVICES if session.settings.services else PORT_WAIT, False
+        (operation, arguments), connected = target(session), False
         try:
             with (
                 session.in_use() as link,
-                link.channel("connect", port=port, wait=wait, window=TUNNEL_WINDOW) as channel,
+                link.channel(operation, window=TUNNEL_WINDOW, **arguments) as channel,
                 track(channel),
             ):
                 if first:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 from anyio.abc import ByteStream
@@ -14,9 +14,10 @@ from ..lifecycle import Context
 from ..lifecycle.publish import publish
 from ..link.streams import ChannelStream
 from ..models import Connection, ExposeRequest, Page, Preview
+from ..models.network import SshRequest
 from ..network.previews import PreviewOrigin
 from .caller import Caller
-from .dispatch import not_repeatable, open_port
+from .dispatch import TunnelTarget, not_repeatable, open_tunnel, to_port
 
 MAX_PORTS = 64
 
@@ -65,10 +66,19 @@ async def close_port(caller: Caller, name: str, port: int) -> None:
     await _change_ports(caller.authorize_use(name), name, drop)
 
 
-@asynccontextmanager
-async def connect(caller: Caller, name: str, port: int) -> AsyncIterator[ByteStream]:
+def connect(caller: Caller, name: str, port: int) -> AbstractAsyncContextManager[ByteStream]:
     """Open a TCP connection into the sandbox, which stays awake meanwhile. An error resets it."""
-    async with open_port(await caller.authorize_file_change(name), name, port) as channel:
+    return _connect(caller, name, to_port(port))
+
+
+def connect_ssh(caller: Caller, name: str, request: SshRequest) -> AbstractAsyncContextManager[ByteStream]:
+    """Start an sshd in the sandbox for one connection, and open that connection as `connect` does."""
+    return _connect(caller, name, lambda session: ("connect_ssh", request.model_dump()))
+
+
+@asynccontextmanager
+async def _connect(caller: Caller, name: str, target: TunnelTarget) -> AsyncIterator[ByteStream]:
+    async with open_tunnel(await caller.authorize_file_change(name), name, target) as channel:
         stream = ChannelStream(channel)
         yield stream
         await stream.aclose()

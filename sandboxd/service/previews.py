@@ -11,7 +11,7 @@ from ..guest.protocol.wire import Channel
 from ..lifecycle import Context
 from ..lifecycle.sessions import Session
 from ..network.previews import PreviewOrigin, still_admits
-from .dispatch import open_port
+from .dispatch import open_tunnel, to_port
 
 
 async def find(ctx: Context, origin: PreviewOrigin) -> tuple[str, dict[str, Any]]:
@@ -42,7 +42,7 @@ async def connect(
     if not idempotent:
         await ctx.sessions.note_caller(name, "")
     track = partial(ctx.gateway.previews.track_visitor, origin)
-    async with open_port(ctx, name, origin.port, first, idempotent, check, track) as channel:
+    async with open_tunnel(ctx, name, to_port(origin.port), first, idempotent, check, track) as channel:
         yield channel
 
 

@@ -1,18 +1,25 @@
 """Today's daemon takes over from the released daemon, whose sandboxes are still running its guest."""
 
 import subprocess
+import sys
 
 import httpx2
 import pytest
 
 from sandboxd.guest.protocol.layout import PROGRAM
 from tests.promises import released
+from tests.support import images
 from tests.support.boxes import cycle, end_reasons, run, wait_until_stopped
 from tests.support.daemon import wait_for
 
 SERVICES = {
     "web": {"command": "mkdir -p /www; echo up > /www/index.html; echo hi; exec httpd -f -p 80 -h /www"}
 }
+BUILD_DEFAULT = """
+import sys, docker
+from sandboxd.runtimes.docker import images
+print(images.ensure_default(docker.from_env(timeout=600).api, sys.argv[1]).name)
+"""
 
 
 def has_released_guest(box):
@@ -23,7 +30,12 @@ def has_released_guest(box):
 def test_sandboxes_that_version_0_1_started_carry_on(new_daemon, sites, tmp_path):
     daemon = new_daemon(**sites.settings)
     source = released.unpack("0.1-daemon", tmp_path / "released")
+    build = [sys.executable, "-c", BUILD_DEFAULT, images.BASE_IMAGE]
+    released_default = subprocess.check_output(build, cwd=source, text=True).strip()
+    assert released_default != images.default()
     daemon.start(env={"PYTHONPATH": str(source)}, launch=subprocess.Popen)
+    old_default = daemon.client.sandbox("old-default", image=released_default)
+    run(old_default, "echo kept > note")
     box = daemon.client.sandbox("running", services=SERVICES)
     idle, crashed, kept, evicted = map(daemon.client.sandbox, ("idle", "crashed", "kept", "evicted"))
     for each in (box, idle, crashed, kept, evicted):
@@ -72,6 +84,10 @@ def test_sandboxes_that_version_0_1_started_carry_on(new_daemon, sites, tmp_path
     assert run(box, "cat /note") == "running\nlast\n" and not has_released_guest(box)
     assert run(box, "echo $PWD $STATE", shell="main") == "/etc kept\n"
     assert box.command(job).stdout == "fed done\n"
+
+    cycle(old_default)
+    assert run(old_default.fork("old-fork"), "cat note") == "kept\n"
+    assert old_default.info().image == released_default
 
     idle.update(idle_timeout=1)
     wait_until_stopped(idle)

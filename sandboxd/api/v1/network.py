@@ -1,10 +1,11 @@
 """Routes for a sandbox's connection log, exposed ports and secrets. Secrets are settings to the service."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, WebSocket
+from fastapi import APIRouter, Query, WebSocket
 
 from ...models import Connection, ExposeRequest, Name, Page, Port, Preview, Secret
+from ...models.network import SshRequest
 from ...service import network, settings
 from ..middleware.permissions import changes, reads, uses
 from ..tunnel import serve_tunnel
@@ -68,3 +69,11 @@ async def close_port(caller: ApiCaller, name: SandboxName, port: Port) -> None:
 @uses
 async def connect_port(caller: ApiCaller, socket: WebSocket, name: SandboxName, port: Port) -> None:
     await serve_tunnel(socket, network.connect(caller, name, port))
+
+
+@router.websocket("/ssh/connect")
+@uses
+async def connect_ssh(
+    caller: ApiCaller, socket: WebSocket, name: SandboxName, request: Annotated[SshRequest, Query()]
+) -> None:
+    await serve_tunnel(socket, network.connect_ssh(caller, name, request))

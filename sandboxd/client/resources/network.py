@@ -1,6 +1,7 @@
 """A sandbox's methods for secrets, previews and the connection log. None of them wakes the sandbox."""
 
 from typing import Literal
+from urllib.parse import urlencode
 
 from ...models import Connection, Page, Preview, check_name
 from ..methods import call, json_request, no_content, page_items, paged, parse_as
@@ -48,6 +49,14 @@ class NetworkMethods:
     def ports(self) -> Call[list[Preview]]:
         """Return the exposed ports, with their URLs."""
         return Call(Request("GET", f"{self._path}/ports"), page_items(Page[Preview]))
+
+    def _port_route(self, port: int) -> tuple[str, str]:
+        """Return a tunnel's path, and what errors call its other end."""
+        return f"{self._path}/ports/{int(port)}/connect", f"port {port} of the sandbox"
+
+    def _ssh_route(self, key: str, user: str | None) -> tuple[str, str]:
+        query = urlencode({"key": key.strip()} | ({"user": user} if user else {}))
+        return f"{self._path}/ssh/connect?{query}", "the sandbox's sshd"
 
     def _secret_path(self, name: str) -> str:
         return f"{self._path}/secrets/" + check_name(name, "secret's name")

@@ -87,6 +87,11 @@ class Launcher:
             os.write(child.stdin, b"\n")
         return child
 
+    def start_on(self, stdio: tuple[int, int, int], argv: list[str], plan: Plan) -> Child:
+        """Start a program with the given descriptors as its standard streams."""
+        self._disk.watch()
+        return self._spawner.spawn_on(stdio, argv, plan.user, plan.cwd, plan.env | {"PWD": plan.cwd})
+
     def start_on_terminal(self, request: Json, tty: int) -> Child:
         """Start a shell on `tty`.
 

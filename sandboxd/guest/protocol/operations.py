@@ -66,6 +66,7 @@ OPERATIONS: dict[str, Operation] = {
     "read_service_log": Operation("Stream a service's log from a given offset.", has_timeout=False),
     "list_services": Operation("List the services.", counts_as_use=False),
     "connect": Operation("Tunnel to a port in the sandbox.", has_timeout=False, stream_limit=PREVIEWS),
+    "connect_ssh": Operation("Tunnel to a new sshd.", has_timeout=False),
     "announce": _internal("Report each new connection to the egress proxy.", has_timeout=False),
     "carry": _internal("Tunnel one reported connection to the daemon.", has_timeout=False),
     "use": Operation("Restart the idle timer, and answer as `status` does.", stream_limit=SHORT),

@@ -31,7 +31,7 @@ class Child(NamedTuple):
     pid: int  # -1 if it could not be started
     mark: int
     exit_code: asyncio.Future[int]
-    stdin: int = -1  # this and `outputs` are the guest's ends of the pipes, or -1 on a terminal
+    stdin: int = -1  # this and `outputs` are the guest's ends of the pipes, or -1 without pipes
     outputs: tuple[int, int] = (-1, -1)
 
 
@@ -66,6 +66,10 @@ class Spawner:
         finally:
             for fd in (stdin, stdout, stderr):
                 os.close(fd)
+
+    def spawn_on(self, stdio: tuple[int, int, int], argv: list[str], user: User, cwd: str, env: Env) -> Child:
+        """Start a process with the given descriptors as its standard streams."""
+        return self._start(argv, user, stdio, {"cwd": cwd, "env": env})
 
     def spawn_on_terminal(self, argv: list[str], user: User, cwd: str, env: Env, tty: int) -> Child:
         options = {"cwd": cwd, "env": env, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}

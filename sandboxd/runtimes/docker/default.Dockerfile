@@ -2,12 +2,13 @@
 # since on some engines every instruction, even ARG, takes many seconds.
 FROM @BASE@
 
-# A bootstrapped base has the packages already.
+# A bootstrapped base has the packages already. sshd's host keys are removed, or all sandboxes would share them.
 RUN dpkg -s @PACKAGES@ >/dev/null 2>&1 || { \
         apt-get update \
         && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends @PACKAGES@ \
         && rm -rf /var/lib/apt/lists/*; \
     } \
+    && rm -f /etc/ssh/ssh_host_* \
     && useradd --create-home --uid 1000 --shell /bin/bash sandbox \
     && echo 'sandbox ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/sandbox \
     && echo 'Defaults env_keep += "DEBIAN_FRONTEND PIP_BREAK_SYSTEM_PACKAGES"' >> /etc/sudoers.d/sandbox \

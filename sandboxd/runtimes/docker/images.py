@@ -20,8 +20,9 @@ from .. import Image
 log = logging.getLogger(__name__)
 
 PACKAGES = (
-    "ca-certificates curl g++ gcc git jq less libc6-dev make nano nodejs npm procps python-is-python3 "
-    "python3 python3-dev python3-pip python3-venv ripgrep sudo"
+    "bind9-dnsutils ca-certificates curl g++ gcc git jq less libc6-dev make nano netcat-openbsd nodejs npm "
+    "openssh-client openssh-server patch procps python-is-python3 python3 python3-dev python3-pip "
+    "python3-venv ripgrep rsync sudo unzip wget xz-utils"
 )
 DOCKERFILE = Path(__file__).with_name("default.Dockerfile").read_text()
 DOCKERFILE = DOCKERFILE.replace("@PACKAGES@", PACKAGES).replace("@SUDO_RULE@", SUDO_RULE)
