@@ -12,6 +12,7 @@ from sandboxd.cli.commands.serve import raise_open_file_limit
 from sandboxd.models import Network
 from sandboxd.network import outbound, streams
 from sandboxd.network.policy import Destination
+from sandboxd.tasks import cancel_and_wait
 
 
 async def for_ever(*_):
@@ -27,7 +28,7 @@ def test_slow_lookups_of_one_sandbox_leave_threads_for_the_rest():
         connections = [way_out.connect(Destination("slow.test", 443)) for _ in range(100)]
         tasks = [asyncio.create_task(connection.__aenter__()) for connection in connections]
         await asyncio.sleep(0)
-        await streams.cancel(*tasks)
+        await cancel_and_wait(*tasks)
         return gateway.dialer.resolve.call_count
 
     assert asyncio.run(look_up()) == outbound.MAX_LOOKUPS
