@@ -28,7 +28,6 @@ def recipe(monkeypatch):
 
     images.opinionated()  # first, since that needs the real default image
     label = uuid.uuid4().hex
-    monkeypatch.setattr(our_images, "DEFAULT_IMAGE", f"sandboxd-default:{label}")
     yield build
     for name in {image.name for image in built}:
         images.engine().images.remove(name)

@@ -1,3 +1,5 @@
+import gzip
+import lzma
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -99,6 +101,14 @@ def test_a_tarball(daemon, name, sites):
         daemon.client.sandbox(
             f"{name}-2", image=images.busybox(), source={"url": "http://plain.test/none.tgz"}
         )
+
+
+def test_the_default_image_has_its_programs_and_unpacks_xz(daemon, name, sites):
+    sites.publish("app.tar.xz", lzma.compress(gzip.decompress(packages.tar({"run": "echo ran"}))))
+    box = daemon.client.sandbox(name, source={"url": "http://plain.test/app.tar.xz"}, persistent=False)
+    programs = "ssh sshd nc wget rsync patch xz unzip nano dig uv npm npx"
+    script = f"sh run; . /etc/os-release; echo $VERSION_ID; node -v | cut -d. -f1; hash {programs}"
+    assert run(box, script).split() == ["ran", "13", "v26"]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_a_page_and_its_websocket(url, browser):
 
 def test_answers_pass_unchanged_and_unbuffered(served, url, browser):
     with browser.stream("GET", f"{url}/gzip") as answer:
-        assert b"".join(answer.iter_raw()) == gzip.compress(b"packed", mtime=0)
+        assert gzip.decompress(b"".join(answer.iter_raw())) == b"packed"
         assert (
             answer.headers.get_list("set-cookie") == ["a=1", "b=2"]
             and len(answer.headers.get_list("date")) == 1

@@ -14,7 +14,7 @@ import docker
 from sandboxd.runtimes.docker import images
 
 # Where Debian's packages can make the base, tests need no image registry.
-BASE_IMAGE = images.BOOTSTRAP if shutil.which("mmdebstrap") else "debian:bookworm-slim"
+BASE_IMAGE = images.BOOTSTRAP if shutil.which("mmdebstrap") else images.DEFAULT_BASE
 
 
 @cache
@@ -66,6 +66,21 @@ def busybox():
         RUN ["/bin/busybox", "sh", "-c", "/bin/busybox --install -s /bin && mkdir -m 1777 /tmp"]
     """
     return build(recipe, {"busybox": Path(program).read_bytes()})
+
+
+def with_packages(*packages):
+    """The default image with more of Debian's packages. Building it needs a package mirror."""
+    return build(f"""
+        FROM {default()}
+        RUN sudo apt-get update && sudo apt-get install -y --no-install-recommends {" ".join(packages)} \\
+            && sudo rm -rf /var/lib/apt/lists/*
+    """)
+
+
+@cache
+def toolbox():
+    """With real clients and servers: PostgreSQL, Redis, Java, BusyBox and aria2."""
+    return with_packages("postgresql", "redis-server", "default-jdk-headless", "busybox", "aria2")
 
 
 @cache

@@ -19,6 +19,7 @@ from . import images, services
 
 ROOT = Path(__file__).parents[2]
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PYTHON = "3.13"  # the default image's
 
 POSTGRES_ENTRYPOINT = b"""#!/bin/bash
 set -eu
@@ -43,15 +44,16 @@ exec "$@"
 
 
 def possible():
-    """This machine's programs are sure to run in the default image only if both are Debian 12."""
-    return sys.platform == "linux" and platform.freedesktop_os_release().get("VERSION_CODENAME") == "bookworm"
+    """This machine's programs are sure to run in the default image only if it has Debian 12 or 13."""
+    release = platform.freedesktop_os_release() if sys.platform == "linux" else {}
+    return release.get("VERSION_CODENAME") in ("bookworm", "trixie")
 
 
 def python():
     """The default image, as root and without its tools: on some engines each build step reads every file."""
     tag = f"sandboxd-test:python-{images.default().partition(':')[2]}"
     unused = ["usr/include", "usr/share/*", "usr/lib/gcc", "usr/lib/git-core", "usr/lib/*/perl*", "var/*/*"]
-    unused += ["usr/lib/*/libnode*", "usr/lib/python3/dist-packages/setuptools", "*.a"]
+    unused += ["usr/local/bin/*", "usr/lib/python3/dist-packages/setuptools", "*.a"]
     command = ["tar", "-cf", "/tmp/root.tar", "-C", "/", *(f"--exclude={pattern}" for pattern in unused)]
     command += ["etc", "usr", "var", "bin", "lib", "sbin", "root", "run"]
 
@@ -121,11 +123,11 @@ def wheels():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wanted = project["build-system"]["requires"] + project["project"]["dependencies"]
     wanted += project["project"]["optional-dependencies"]["kubernetes"]
-    digest = hashlib.sha256(repr(wanted).encode() + (ROOT / "requirements.lock").read_bytes())
+    digest = hashlib.sha256(repr([PYTHON, wanted]).encode() + (ROOT / "requirements.lock").read_bytes())
     folder = services.TOOLS / f"test-wheels-{digest.hexdigest()[:12]}"
     if not folder.exists():
         services.TOOLS.mkdir(exist_ok=True)
-        pip = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--python-version=3.11"]
+        pip = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", f"--python-version={PYTHON}"]
         with tempfile.TemporaryDirectory(dir=services.TOOLS) as draft:
             _output(*pip, "-c", ROOT / "requirements.lock", "--dest", f"{draft}/wheels", *wanted)
             Path(draft, "wheels").rename(folder)

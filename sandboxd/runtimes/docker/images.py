@@ -4,9 +4,12 @@ import hashlib
 import io
 import logging
 import shutil
+import ssl
 import subprocess
+import tarfile
 import tempfile
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 
 import docker
@@ -20,23 +23,37 @@ from .. import Image
 log = logging.getLogger(__name__)
 
 PACKAGES = (
-    "bind9-dnsutils ca-certificates curl g++ gcc git jq less libc6-dev make nano netcat-openbsd nodejs npm "
+    "bind9-dnsutils ca-certificates curl g++ gcc git jq less libc6-dev make nano netcat-openbsd "
     "openssh-client openssh-server patch procps python-is-python3 python3 python3-dev python3-pip "
     "python3-venv ripgrep rsync sudo unzip wget xz-utils"
 )
 DOCKERFILE = Path(__file__).with_name("default.Dockerfile").read_text()
 DOCKERFILE = DOCKERFILE.replace("@PACKAGES@", PACKAGES).replace("@SUDO_RULE@", SUDO_RULE)
-DEFAULT_IMAGE = "sandboxd-default:" + hashlib.sha256(DOCKERFILE.encode()).hexdigest()[:12]
+NODE_AND_UV = Path(__file__).with_name("node_and_uv.sh").read_text()
 EMPTY_IMAGE = "sandboxd-empty:1"
 BOOTSTRAP = "bootstrap"
-DEFAULT_BASE = "debian:bookworm-slim"
+DEBIAN = "trixie"
+DEFAULT_BASE = f"debian:{DEBIAN}-slim"
 
 
 def default_name(base: str) -> str:
     """Return the default image's tag. The default base and `bootstrap` are the same Debian, and share it."""
-    if base in (DEFAULT_BASE, BOOTSTRAP):
-        return DEFAULT_IMAGE
-    return "sandboxd-default:" + hashlib.sha256(f"{DOCKERFILE}{base}".encode()).hexdigest()[:12]
+    recipe = DOCKERFILE + NODE_AND_UV + (DEFAULT_BASE if base == BOOTSTRAP else base)
+    return "sandboxd-default:" + hashlib.sha256(recipe.encode()).hexdigest()[:12]
+
+
+DEFAULT_IMAGE = default_name(DEFAULT_BASE)
+
+
+def tar_of(files: Mapping[str, bytes]) -> bytes:
+    """Return a tar archive of files, given by their paths."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
 
 
 def find(api: docker.APIClient, reference: str) -> Image | None:
@@ -96,9 +113,15 @@ def ensure_default(api: docker.APIClient, base: str) -> Image:
     if image := find(api, name):
         return image
     log.info("Building the default image, %s. This happens once, and takes a few minutes.", name)
-    dockerfile = io.BytesIO(DOCKERFILE.replace("@BASE@", _base_id(api, base)).encode())
+    trusted = ssl.get_default_verify_paths().cafile
+    files = {
+        "Dockerfile": DOCKERFILE.replace("@BASE@", _base_id(api, base)).encode(),
+        "build/node_and_uv.sh": NODE_AND_UV.encode(),
+        "build/certificates.pem": Path(trusted).read_bytes() + b"\n" if trusted else b"",
+    }
+    context = io.BytesIO(tar_of(files))
     last_lines: deque[str] = deque(maxlen=5)
-    for event in api.build(fileobj=dockerfile, tag=name, forcerm=True, decode=True):
+    for event in api.build(fileobj=context, custom_context=True, tag=name, forcerm=True, decode=True):
         if "error" in event:  # the error quotes the whole instruction, and ends with the exit code
             raise _build_failed(" ".join([*last_lines, f"(...{event['error'].strip()[-100:]})"]))
         for line in filter(None, map(str.strip, event.get("stream", "").splitlines())):
@@ -130,7 +153,7 @@ def _bootstrap(api: docker.APIClient) -> str:
     slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
     with tempfile.TemporaryDirectory() as folder:
         archive = f"{folder}/base.tar"
-        command = ["mmdebstrap", "--variant=minbase", f"--include={PACKAGES}", *slim, "bookworm", archive]
+        command = ["mmdebstrap", "--variant=minbase", f"--include={PACKAGES}", *slim, DEBIAN, archive]
         last_lines: deque[str] = deque(maxlen=5)
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         with process:
@@ -139,8 +162,8 @@ def _bootstrap(api: docker.APIClient) -> str:
                 log.info("  %s", last_lines[-1])
         if process.returncode:
             raise _build_failed(" ".join(last_lines))
-        api.import_image_from_file(archive, "sandboxd-base", "bookworm")
-    return _must_find(api, "sandboxd-base:bookworm").id
+        api.import_image_from_file(archive, "sandboxd-base", DEBIAN)
+    return _must_find(api, f"sandboxd-base:{DEBIAN}").id
 
 
 def _must_find(api: docker.APIClient, reference: str) -> Image:
