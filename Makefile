@@ -2,9 +2,12 @@
 BIN := .venv/bin
 MARKS := not slow
 ENGINES := overlay2,containerd,podman,rootless
-ENGINE_TESTS := tests/engines tests/lifecycle tests/guest/test_limits.py tests/service/test_peek.py tests/runtimes/test_contract.py
+ENGINE_TESTS := tests/engines tests/lifecycle tests/guest/test_limits.py tests/service/test_peek.py tests/runtimes/test_contract.py \
+	tests/network/test_programs.py tests/network/test_redirect.py tests/network/test_helper.py
+TOOLBOX_IMAGE = --image "$$($(BIN)/python -c 'from tests.support import images; print(images.toolbox())')"
 # With ENGINE=overlay2, `soak` and `bench` run on that engine. It has no network, so their images are copied to it.
 ON_ENGINE = $(if $(ENGINE),$(BIN)/python -m tests.engines $(1) $(ENGINE))
+CLUSTER_TESTS := tests/runtimes tests/cluster tests/network/test_programs.py
 BENCH_IMAGE = --image "$$($(BIN)/python -c 'from benchmarks import peers; print(peers.image())')"
 unexport PYTHONDONTWRITEBYTECODE # .venv is compiled as it is used
 
@@ -30,11 +33,11 @@ test-all:
 
 test-cluster: environment
 	@bash scripts/system.sh --cluster
-	$(BIN)/pytest --runtime kubernetes -m '$(MARKS)' $(or $(ARGS),tests/runtimes tests/cluster)
+	$(BIN)/pytest --runtime kubernetes -m '$(MARKS)' $(or $(ARGS),$(CLUSTER_TESTS))
 
 test-engines: environment
 	@bash scripts/system.sh --engines
-	$(BIN)/python -m tests.engines $(ENGINES) $(BIN)/pytest -n 3 --dist worksteal $(or $(ARGS),$(ENGINE_TESTS))
+	$(BIN)/python -m tests.engines $(if $(ARGS),,$(TOOLBOX_IMAGE)) $(ENGINES) $(BIN)/pytest -n 3 --dist worksteal $(or $(ARGS),$(ENGINE_TESTS))
 ifndef ARGS
 	$(BIN)/python -m tests.engines no-cpu $(BIN)/pytest tests/engines/test_kinds.py
 	$(BIN)/pytest tests/vm

@@ -2,6 +2,7 @@
 
 import http.client
 import inspect
+import socket
 import statistics
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from .memory import measure
 from .report import verdict
 
 MIB = 1024
-TARGET_RATE, TARGET_GROWTH_MB, TARGET_ADDED_MS = 100, 30, 3
+TARGET_EGRESS_RATE, TARGET_RATE, TARGET_GROWTH_MB, TARGET_ADDED_MS = 250, 100, 30, 3
 
 APP = """
 require("http").createServer(async (request, response) => {
@@ -80,6 +81,13 @@ def run(daemon: Daemon) -> bool:
     direct, through = float(box.exec(["python3", "-c", inside]).check().stdout), median_ms(url.port, headers)
     print(f"a request: {direct:.2f} ms inside the sandbox, {through:.2f} ms through its preview")
 
+    program = f"import socket, statistics, time\n{inspect.getsource(connection_ms)}"
+    outside = connection_ms(*daemon_side(daemon, "plain.test"))
+    redirected = float(
+        box.exec(["python3", "-c", f"{program}\nprint(connection_ms('plain.test', 80))"]).stdout
+    )
+    print(f"a new connection: {outside:.2f} ms outside the sandbox, {redirected:.2f} ms from inside")
+
     def command_ms() -> float:
         times = []
         for _ in range(100):
@@ -98,12 +106,35 @@ def run(daemon: Daemon) -> bool:
     visitor.close()
     box.delete()
     verdicts = [
-        verdict(f"egress and previews at {TARGET_RATE} MB/s or more", min(rates) >= TARGET_RATE),
+        verdict(
+            f"egress downloads at {TARGET_EGRESS_RATE} MB/s or more", min(rates[:2]) >= TARGET_EGRESS_RATE
+        ),
+        verdict(f"a new connection adds under {TARGET_ADDED_MS} ms", redirected - outside < TARGET_ADDED_MS),
+        verdict(f"all egress and previews at {TARGET_RATE} MB/s or more", min(rates) >= TARGET_RATE),
         verdict(f"the daemon grows by under {TARGET_GROWTH_MB} MB", max(growth) < TARGET_GROWTH_MB),
         verdict(f"a preview adds under {TARGET_ADDED_MS} ms", through - direct < TARGET_ADDED_MS),
         verdict("stalled downloads slow a command by under a fifth", stalled < 1.2 * alone),
     ]
     return all(verdicts)
+
+
+def daemon_side(daemon: Daemon, name: str) -> tuple[str, int]:
+    """Return the address and port that the daemon dials for a name."""
+    host, port = dict(pair.split("=") for pair in daemon.settings["egress_hosts"].split(","))[name].split(":")
+    return host, int(port)
+
+
+def connection_ms(host: str, port: int) -> float:
+    """Time a lookup, a connection and one small request."""
+    times = []
+    for _ in range(500):
+        time.sleep(0.005)
+        began = time.perf_counter()
+        with socket.create_connection((host, port)) as connection:
+            connection.sendall(b"GET /echo/ HTTP/1.0\r\n\r\n")
+            assert connection.recv(12) == b"HTTP/1.1 200"
+            times.append((time.perf_counter() - began) * 1000)
+    return statistics.median(times)
 
 
 def median_ms(port: int, headers: dict[str, str]) -> float:

@@ -90,7 +90,7 @@ class Config(BaseSettings):
     """The key that encrypts secrets: 32 or more random characters. By default, generated at first start."""
     image: str | None = None
     """The image for sandboxes that do not name one. By default, the image that is built at first start."""
-    base_image: str = "debian:bookworm-slim"
+    base_image: str = "debian:trixie-slim"
     """The image that the default image is built on, or `bootstrap` to make it from Debian's packages."""
     gone_engines: Words = ()
     """Comma-separated ids of engines that are gone for good, so that their sandboxes wake from snapshots."""
@@ -136,6 +136,8 @@ class Config(BaseSettings):
     """Let root in a sandbox trace other users' processes. This weakens isolation, so trust every sandbox."""
     reconcile_interval: float = Field(default=10, gt=0)
     """Seconds between checks that the database agrees with the containers that exist."""
+    egress_redirect: bool = True
+    """Redirect connections with a helper that has NET_ADMIN. If false, programs must use the proxy."""
     egress_allow_private: Rules = ()
     """Private hosts or CIDRs that sandboxes may reach, each with an optional port, separated by commas."""
     egress_hosts: Annotated[dict[str, tuple[str, int | None]], NoDecode, BeforeValidator(_hosts)] = {}

@@ -7,7 +7,7 @@ import secrets
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from dataclasses import fields
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,6 +35,7 @@ from .lifecycle.daemons import daemons_for
 from .network.gateway import Gateway
 from .runtimes import Runtime
 from .runtimes.docker import DockerRuntime
+from .service import peers
 from .snapshots.pairing import check_not_behind, pair
 from .web import BrowserAuth
 
@@ -68,13 +69,19 @@ def serve(config: Config, on_ready: OnReady = lambda url, link: None) -> None:
         with _listen(config.host, config.port) as listener:
             gateway = Gateway(config, repository.db, secret_key, listener.getsockname()[1])
             ctx = Context(config, runtime, repository, gateway, daemons)
+            gateway.connect_peer = partial(peers.connect, ctx)
             uvloop.run(run(ctx, token, listener, on_ready))
 
 
 def _runtime(config: Config, daemon_tag: str) -> Runtime:
     if config.runtime == "docker":
         return DockerRuntime(
-            config.base_image, config.pids_limit, config.direct_network, daemon_tag, config.allow_ptrace
+            config.base_image,
+            config.pids_limit,
+            config.direct_network,
+            daemon_tag,
+            config.allow_ptrace,
+            config.egress_redirect,
         )
     if not find_spec("kubernetes"):
         detail = "The Kubernetes client is not installed. Install sandboxd with its extra: '.[kubernetes]'."
@@ -82,9 +89,10 @@ def _runtime(config: Config, daemon_tag: str) -> Runtime:
     from .runtimes.kubernetes import KubernetesRuntime, Options
 
     return KubernetesRuntime(
-        Options(**{f.name: getattr(config, f"kubernetes_{f.name}") for f in fields(Options)}),
+        Options.of(config),
         config.base_image,
         config.allow_ptrace,
+        config.egress_redirect,
     )
 
 

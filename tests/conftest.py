@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_sessionstart(session):
     if session.config.getoption("runtime") == "kubernetes":
-        leave_the_network()
+        leave_the_network(with_slow_tests="not slow" not in session.config.getoption("markexpr"))
 
 
 def pytest_ignore_collect(collection_path, config):

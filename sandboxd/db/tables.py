@@ -75,6 +75,8 @@ class SandboxRow(Base):
     secrets: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """The encrypted values, by name. They are never written to the store."""
     ports: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    peer_ids: Mapped[dict[str, Any]] = mapped_column(default=dict, server_default="{}")
+    """For each host in `network.peers`, the id of its sandbox, since a name can pass to another sandbox."""
     set_up: Mapped[bool] = mapped_column(default=True)
     """False until `source` and `on_create` have succeeded."""
 

@@ -1,6 +1,6 @@
 """The checks of `sandboxd doctor`: whether a daemon could run with these settings.
 
-The checks only read and take no lock, so they can run beside a daemon.
+The checks take no lock and leave nothing behind, so they can run beside a daemon.
 """
 
 from collections.abc import Iterator

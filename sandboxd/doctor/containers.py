@@ -13,6 +13,7 @@ from ..config import Config
 from ..errors import SandboxdError
 from ..runtimes.docker import host, images
 from ..runtimes.docker.engine import Engine
+from . import network
 from .findings import Finding, fault
 
 TIMEOUT = 10
@@ -21,32 +22,36 @@ TIMEOUT = 10
 def check(config: Config) -> Generator[Finding, None, Path | None]:
     """Yield the findings, and return the engine's storage folder if that is on this machine."""
     if config.runtime == "kubernetes":
-        yield _check_cluster(config.kubernetes_namespace)
+        yield (cluster := _check_cluster(config.kubernetes_namespace))
         yield Finding("image", "skipped", "Only starting a pod shows whether the nodes can get an image.")
+        needs_cluster = Finding("network", "skipped", "It needs the cluster.")
+        yield network.check_cluster(config) if cluster.status == "ok" else needs_cluster
         return None
 
     def run_checks(api: docker.APIClient) -> tuple[list[Finding], Path | None]:
         engine = host.describe(api)
         findings = [_check_engine(api, engine, config), _check_limits(engine), _check_images(api, config)]
-        return findings, engine.folder
+        return [*findings, network.check_engine(api, config)], engine.folder
 
     try:
         findings, folder = asyncio.run(Engine(timeout=TIMEOUT)(run_checks))
     except SandboxdError as error:
         yield fault("engine", error, "See whether `docker info` works, and the engine's log.")
-        yield from (Finding(name, "skipped", "It needs the engine.") for name in ("limits", "image"))
+        yield from (
+            Finding(name, "skipped", "It needs the engine.") for name in ("limits", "image", "network")
+        )
         return None
     yield from findings
     return folder
 
 
 def _check_engine(api: docker.APIClient, engine: host.Host, config: Config) -> Finding:
-    if network := config.direct_network:
+    if direct := config.direct_network:
         try:
-            api.inspect_network(network)
+            api.inspect_network(direct)
         except docker.errors.NotFound:
-            remedy = f"Run `docker network create {shlex.quote(network)}`, or unset SANDBOXD_DIRECT_NETWORK."
-            return Finding("engine", "fault", f"The engine has no network {network!r}.", remedy)
+            remedy = f"Run `docker network create {shlex.quote(direct)}`, or unset SANDBOXD_DIRECT_NETWORK."
+            return Finding("engine", "fault", f"The engine has no network {direct!r}.", remedy)
     return Finding("engine", "ok", f"The engine is {engine}.")
 
 

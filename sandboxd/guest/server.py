@@ -14,7 +14,8 @@ from contextlib import nullcontext
 
 from .fs.handlers import Files
 from .fs.sync import Syncer, boot_id
-from .net.handlers import Egress, Ingress
+from .net.egress import Egress
+from .net.ingress import Ingress
 from .process.commands import Commands
 from .process.launch import Launcher
 from .process.services import Services
@@ -29,7 +30,7 @@ from .state.defaults import Defaults
 from .state.failures import FailureLog, log, record_crash
 from .state.outcomes import Handler, Outcomes
 from .state.quota import DiskQuota
-from .system import cgroup, pids
+from .system import cgroup, pids, redirect
 from .system.concurrency import TaskSet, Workers
 from .system.heap import Heap
 from .system.pid_offset import skip_pids
@@ -63,7 +64,7 @@ class Guest:
         snapshots = self._snapshots = Snapshots(activity, disk)
         files = Files(defaults, activity, workers, spawner, disk)
         services = self._services = Services(launcher, activity, disk)
-        egress = self._egress = Egress(commands.notify)
+        egress = self._egress = Egress(workers, commands.notify, defaults.trust.watch)
         self._tasks = TaskSet()
         self._disk_walk: asyncio.Task[int] | None = None
         self._generation = 0
@@ -101,6 +102,7 @@ class Guest:
             "list_terminals": terminals.describe,
             "list_services": services.describe,
             "read_failures": failures.read,
+            "redirect": egress.redirect,
             "announce": egress.announce,
             "carry": egress.carry,
             "check_idle": self._check_idle,
@@ -158,8 +160,12 @@ class Guest:
             pids.helpers.discard(pid)
 
     def _start_call(self, channel: Channel, request: Json) -> None:
-        """Handle a new call in a task, which is cancelled if its channel fails."""
-        channel.on_failure = self._tasks.start(self._handle_call(channel, request)).cancel
+        """Handle a new call in a task, which is cancelled if its channel fails.
+
+        The task first gets to start, so that `carry` resets its connection even after an instant refusal.
+        """
+        task = self._tasks.start(self._handle_call(channel, request))
+        channel.on_failure = lambda: task.get_loop().call_soon(task.cancel)
 
     async def _handle_call(self, channel: Channel, request: Json) -> None:
         """Run the operation's handler, and end the channel with its result or its error."""
@@ -198,6 +204,7 @@ class Guest:
             "memory_held": cgroup.memory_held(),
             "boot": boot_id(),
             "synced": self._syncer.synced,
+            "redirected": redirect.is_in_force(),
         }
 
     async def _stats(self, channel: Channel, request: Json) -> Json:
@@ -221,9 +228,8 @@ class Guest:
 
     async def _warm(self, channel: Channel, request: Json) -> Json:
         self._defaults.user, self._defaults.env = request["user"], request["env"]
-        files = self._defaults.proxy_files  # no snapshot holds these
-        files.in_use, files.certificates = True, request["certificates"]
-        files.refresh()
+        self._defaults.is_proxied = True
+        self._defaults.refresh_files()  # no snapshot holds these
         self._egress.start()
         await skip_pids()  # free here, and so commands get it too, and not only services
         self._launcher.prepare_first_spare()
@@ -243,9 +249,10 @@ class Guest:
         self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
         self._defaults.env = request["env"]
         self._syncer.sync_soon(request.get("sync_token"))
-        files = self._defaults.proxy_files
-        files.in_use, files.certificates = request["proxied"], request["certificates"]
+        self._defaults.is_proxied = request["proxied"]
+        self._defaults.trust.configure(request["certificates"], request["env"].get("JAVA_HOME", ""))
         if request["proxied"]:
+            self._egress.lookups = request.get("lookups", self._egress.lookups)
             self._egress.start()
         self._disk.limit = request["disk_bytes"]
         await self._disk.check()  # measure now, or an existing excess would count as growth

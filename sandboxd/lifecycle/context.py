@@ -91,6 +91,6 @@ class Context:
         await self.images.close()
         for session in self.sessions:
             session.link.close(shutting_down())
-        for step in (self.gateway.log.flush, self.audit.flush, self.pool.close):
+        for step in (self.gateway.log.flush, self.audit.flush, self.pool.close, self.runtime.close):
             with suppress(SandboxdError):
                 await step()

@@ -18,7 +18,13 @@ from .wake import wake
 
 
 async def create(
-    ctx: Context, name: str, settings: Settings, *, start: bool, fork_of: SandboxRow | None = None
+    ctx: Context,
+    name: str,
+    settings: Settings,
+    peer_ids: dict[str, str],
+    *,
+    start: bool,
+    fork_of: SandboxRow | None = None,
 ) -> SandboxRow:
     """Add a STOPPED sandbox, and wake it if `start`. A failure leaves nothing behind."""
     await ctx.disks.check_reserve()
@@ -26,7 +32,7 @@ async def create(
     values = encrypt_secrets(ctx.gateway.keys, settings.secrets, fork_of.secrets if fork_of else {})
     await ctx.ping_store()
     set_up = fork_of.set_up if fork_of else not (settings.source or settings.on_create)
-    row = SandboxRow(id=secrets.token_hex(8), name=name, secrets=values, set_up=set_up)
+    row = SandboxRow(id=secrets.token_hex(8), name=name, secrets=values, peer_ids=peer_ids, set_up=set_up)
     if settings.from_snapshot:
         with ctx.repository.gc_barrier.job():
             source = await ctx.db(snapshots.get, settings.from_snapshot)

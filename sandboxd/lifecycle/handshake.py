@@ -1,19 +1,24 @@
 """Opening a link to a container's guest, and sending the guest its settings."""
 
+import logging
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, Field
 
 from ..db.tables import SandboxRow
-from ..errors import ConflictError
+from ..errors import ConflictError, SandboxdError
 from ..guest.protocol.proxy_env import PROXY_ENV, TRUST_ENV
+from ..guest.protocol.redirect import Outcome
 from ..guest.protocol.wire import PROTOCOL
 from ..link import Link, parse
 from ..models import Settings
 from ..network.gateway import Gateway
+from ..network.policy import lookup_rules
 from ..runtimes import Image, Runtime
 from .settings import limits_of, settings_of
+
+log = logging.getLogger(__name__)
 
 _containers: WeakKeyDictionary[Link, str] = WeakKeyDictionary()
 
@@ -31,6 +36,11 @@ class GuestStatus(BaseModel, allow_inf_nan=False):
     memory_held: int = 0
     boot: str | None = Field(None, pattern="^[0-9a-f-]{1,36}$")
     synced: str | None = None
+    redirected: bool = False
+
+
+class _Redirected(BaseModel):
+    outcome: Outcome
 
 
 async def read_status(link: Link) -> GuestStatus:
@@ -48,9 +58,29 @@ async def connect(runtime: Runtime, container: str) -> tuple[Link, GuestStatus]:
     except BaseException:
         link.close()
         raise
-    link.guest_id = status.guest_id
+    link.guest_id, link.is_redirected = status.guest_id, status.redirected
     link.start_watchdog()
     return link, status
+
+
+async def redirect(runtime: Runtime, container: str, link: Link) -> None:
+    """Have a container that has just started redirect its connections, if it can."""
+    outcome = "no_helper"
+
+    async def ask(wait: float) -> Outcome:
+        nonlocal outcome
+        outcome = answer = parse(_Redirected, await link.call("redirect", wait=wait)).outcome
+        link.is_redirected = answer == "done"
+        return answer
+
+    if link.is_redirected or not runtime.redirects:
+        return
+    try:
+        await runtime.redirect(container, ask)
+    except SandboxdError as error:
+        outcome = error.detail
+    if not link.is_redirected:
+        log.warning("%s: its connections are not redirected (%s). See `sandboxd doctor`.", container, outcome)
 
 
 def links_to(container: str | None) -> list[Link]:
@@ -83,18 +113,19 @@ async def configure(
         session=session_id,
         user=image.user,
         cwd=image.cwd,
-        env=environment_of(gateway, image, settings),
+        env=environment_of(gateway, link, image, settings),
         check_user=check_user,
         sync_token=sync_token or row.sync_token,
         proxied=settings.network.mode != "direct",
+        lookups=lookup_rules(settings.network, settings.secrets),
         certificates=_certificates(gateway, settings),
         disk_bytes=settings.disk_mb << 20 if settings.disk_mb else None,
         services=settings.model_dump()["services"] if row.set_up else {},
     )
 
 
-def environment_of(gateway: Gateway, image: Image, settings: Settings) -> dict[str, str]:
-    proxy = {} if settings.network.mode == "direct" else PROXY_ENV
+def environment_of(gateway: Gateway, link: Link, image: Image, settings: Settings) -> dict[str, str]:
+    proxy = {} if link.is_redirected or settings.network.mode == "direct" else PROXY_ENV
     return image.env | proxy | (TRUST_ENV if _certificates(gateway, settings) else {}) | settings.env
 
 

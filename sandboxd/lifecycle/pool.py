@@ -14,7 +14,7 @@ from ..link import Link
 from ..models import Settings
 from ..network.gateway import Gateway
 from ..runtimes import POOL_PREFIX, Image, Limits, Runtime
-from .handshake import GuestStatus, connect, environment_of
+from .handshake import GuestStatus, connect, environment_of, redirect
 
 BACKGROUND_DELAY = 0.25  # seconds before work that can wait, so that a new sandbox's first call goes first
 MAX_IMAGES = 4
@@ -82,8 +82,10 @@ class Pool:
             await self._runtime.create(name, image.id, limits)
             await self._runtime.start(name)
             link, status = await connect(self._runtime, name)
-            env = environment_of(self._gateway, image, Settings())
-            await link.call("warm", user=image.user, env=env, certificates=self._gateway.dialer.certificates)
+            await redirect(self._runtime, name, link)
+            await link.call(
+                "warm", user=image.user, env=environment_of(self._gateway, link, image, Settings())
+            )
         except Exception:
             self.containers.discard(name)  # so reconciliation removes it
             raise

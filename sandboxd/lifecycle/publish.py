@@ -28,6 +28,7 @@ async def write_record(ctx: Context, row: SandboxRow) -> None:
         settings=row.settings,
         image=Image.model_validate(row.image),
         ports=row.ports,
+        peer_ids=row.peer_ids,
         set_up=row.set_up,
         snapshot_labels=await ctx.db(snapshots.labels, row.id),
     )

@@ -77,7 +77,7 @@ class Session:
     def update_from(self, row: SandboxRow) -> None:
         self.generation = row.generation
         self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
-        self.outbound.update(self.settings.network, self.settings.secrets, row.secrets)
+        self.outbound.update(self.settings.network, self.settings.secrets, row.secrets, row.peer_ids)
 
     def note_saved(self, began: float, fingerprint: str | None) -> None:
         self.last_saved, self.save_seconds = began, time.monotonic() - began

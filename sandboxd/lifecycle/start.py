@@ -15,7 +15,7 @@ from ..runtimes import Image
 from ..snapshots.restore import restore
 from . import reboots, states
 from .context import Context
-from .handshake import GuestStatus, configure, connect, reset_memory_limit
+from .handshake import GuestStatus, configure, connect, redirect, reset_memory_limit
 from .pool import BACKGROUND_DELAY, WarmContainer
 from .settings import default_limits, limits_of, settings_of
 
@@ -100,6 +100,9 @@ async def _begin_session(
         if origin == "restarted":
             await reboots.check_synced(ctx, row, link, status)
             await reset_memory_limit(ctx.runtime, row, status)
+        if not claim and settings_of(row).network.mode != "direct":
+            assert row.container
+            await redirect(ctx.runtime, row.container, link)
         needs_sync = row.head and row.container_state != "dirty" and ctx.runtime.keeps_stopped_files
         token = reboots.new_sync_token(status) if needs_sync else row.sync_token
         if origin == "restored":

@@ -31,6 +31,8 @@ class Link(Peer):
     timeouts = Timeouts()
     guest_id: str | None = None
     """New at each start of the guest. None for a guest of version 0.1."""
+    is_redirected = False
+    """Whether the kernel leads the container's outgoing connections to the guest."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -17,6 +17,18 @@ HeaderValue = Annotated[str, matching(r"[ -~]{1,16384}", "one line of ASCII text
 FRAMING = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "expect", "te", "trailer")
 
 
+def _peer_host(host: str) -> str:
+    last = host.rpartition(".")[2]
+    if host != host_name(host) or not last[0].isalpha() or ":" in host:
+        raise ValueError("must be a host name in lower case, such as db")
+    if host == "sandbox" or last in ("localhost", "invalid", "arpa"):
+        raise ValueError(f"{host!r} has a meaning in every sandbox. Choose another host name")
+    return host
+
+
+PeerHost = Annotated[str, AfterValidator(_peer_host)]
+
+
 class Network(Request):
     """Where a sandbox may connect to."""
 
@@ -30,6 +42,11 @@ class Network(Request):
 
     Giving any implies the mode `allowlist`.
     """
+    peers: Annotated[dict[PeerHost, Name], Field(max_length=64)] = {}
+    """Other sandboxes that this sandbox reaches on any port, each by a host name: `{"db": "shop-db"}`.
+
+    A connection wakes the other sandbox. Peers work in every mode but `direct`.
+    """
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
@@ -39,6 +56,8 @@ class Network(Request):
             self.mode = "allowlist"
         if self.allow and self.mode != "allowlist":
             raise ValueError(f"`allow` is for the mode `allowlist`, and would do nothing in `{self.mode}`")
+        if self.peers and self.mode == "direct":
+            raise ValueError("`peers` need the proxy, which `direct` does not use")
         return self
 
 
@@ -47,6 +66,7 @@ class NetworkArguments(TypedDict, total=False):
 
     mode: NetworkMode
     allow: list[str]
+    peers: dict[str, str]
 
 
 def _domain(text: str) -> str:
@@ -111,6 +131,7 @@ class Connection(Reply):
     at: datetime
     host: str
     port: int
+    """0 if the lookup of the name was refused, so that no port is known."""
     address: str | None
     """The IP address that was allowed. Null if no connection was made, or only the name was checked."""
     outcome: Open[Literal["allowed", "refused", "failed"]]

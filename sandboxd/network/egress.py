@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Annotated
 
 from anyio import IncompleteRead
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError
 
 from ..errors import SandboxdError
 from ..guest.protocol.tunnel import TUNNEL_WINDOW
@@ -15,7 +15,9 @@ from ..link.streams import ChannelStream
 from ..models.destinations import host_name
 from ..tasks import cancel_and_wait
 from . import proxy
+from .dialer import Unreachable
 from .outbound import Outbound
+from .policy import Destination, Refused
 from .streams import IO_ERRORS
 
 log = logging.getLogger(__name__)
@@ -23,11 +25,22 @@ log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 256
 
 
+Host = Annotated[str, AfterValidator(host_name)]
+
+
 class _Announced(BaseModel):
     """The guest's notice of a new connection. `host` is set if the program did not use the proxy protocol."""
 
     number: int
-    host: Annotated[str, AfterValidator(host_name)] | None
+    host: Host | None
+    port: int = Field(default=443, ge=0, le=65535)  # a guest of version 0.1 carries only 443
+
+
+class _RefusedLookup(BaseModel):
+    lookup: Host
+
+
+_MESSAGE: TypeAdapter[_Announced | _RefusedLookup] = TypeAdapter(_Announced | _RefusedLookup)
 
 
 async def serve(link: Link, outbound: Outbound) -> None:
@@ -37,14 +50,19 @@ async def serve(link: Link, outbound: Outbound) -> None:
         with suppress(LinkLost, SandboxdError), link.channel("announce") as channel:
             outbound.on_notice = lambda text: channel.send_nowait(text.encode())
             while (message := await channel.receive()) is not None:
+                try:
+                    announced = _MESSAGE.validate_json(message)
+                except ValidationError:
+                    continue
+                if isinstance(announced, _RefusedLookup):
+                    outbound.note_refused_lookup(announced.lookup)
+                    continue
                 while len(tasks) >= MAX_CONNECTIONS and link.is_open:
                     outbound.on_notice(f"A connection had to wait, since {MAX_CONNECTIONS} were open.")
                     await asyncio.wait(tasks, timeout=60, return_when=asyncio.FIRST_COMPLETED)
-                with suppress(ValidationError):
-                    announced = _Announced.model_validate_json(message)
-                    task = asyncio.create_task(_carry(link, outbound, announced))
-                    tasks.add(task)
-                    task.add_done_callback(tasks.discard)
+                task = asyncio.create_task(_carry(link, outbound, announced))
+                tasks.add(task)
+                task.add_done_callback(tasks.discard)
     finally:
         await cancel_and_wait(*tasks)
 
@@ -54,7 +72,16 @@ async def _carry(link: Link, outbound: Outbound, announced: _Announced) -> None:
     try:
         with link.channel("carry", number=announced.number, window=TUNNEL_WINDOW) as channel:
             stream = ChannelStream(channel)
-            await proxy.serve(outbound, stream, announced.host)
+            try:
+                if announced.host:
+                    await proxy.serve_redirected(
+                        outbound, stream, Destination(announced.host, announced.port)
+                    )
+                else:
+                    await proxy.serve(outbound, stream)
+            except (Refused, Unreachable):
+                if link.is_redirected:  # a guest of version 0.1 could miss so early a reset
+                    return  # leaving the channel resets the connection
             await stream.aclose()
     except (*IO_ERRORS, IncompleteRead, LinkLost):
         pass  # either end may disconnect at any time

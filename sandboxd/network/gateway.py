@@ -1,6 +1,10 @@
 """The parts of the network that all sandboxes share."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property
+
+from anyio.abc import ByteStream
 
 from ..config import Config
 from ..db import Database, connections
@@ -24,6 +28,9 @@ class ConnectionLog(BatchWriter):
 
 class Gateway:
     """Holds the daemon's keys, dialer, connection log, previews and certificate authority."""
+
+    connect_peer: Callable[[str, int], AbstractAsyncContextManager[ByteStream]]
+    """Connects to a port of the sandbox with an id. The daemon sets this from the service layer."""
 
     def __init__(self, config: Config, db: Database, secret_key: str, port: int) -> None:
         self.keys = Keys(secret_key)

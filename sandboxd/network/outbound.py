@@ -2,11 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from typing import Any, NamedTuple
 
 from anyio.abc import ByteStream
 
+from ..errors import SandboxdError
+from ..link import LinkLost
 from ..models import Network, Secret
 from .dialer import Unreachable
 from .gateway import Gateway
@@ -35,15 +43,26 @@ class Outbound:
         self._policy = Policy(Network(mode="none"), ())
         self._secrets: dict[str, tuple[Secret, str | None]] = {}
         self._open: dict[object, _OpenConnection] = {}
+        self._peer_ids: Mapping[str, str] = {}
+        self._open_to_peers: dict[object, tuple[asyncio.Task[Any], str, str]] = {}
         self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
-    def update(self, network: Network, secrets: Mapping[str, Secret], values: Mapping[str, str]) -> None:
+    def update(
+        self,
+        network: Network,
+        secrets: Mapping[str, Secret],
+        values: Mapping[str, str],
+        peer_ids: Mapping[str, str],
+    ) -> None:
         """Apply new settings. `values` has the secrets' encrypted values.
 
         An open connection is cut if it would now be refused, or if it is opaque and now needs a secret.
         """
         self._policy = Policy(network, self._gateway.allowed_private)
-        keys = self._gateway.keys
+        self._peer_ids, keys = peer_ids, self._gateway.keys
+        for task, host, peer_id in self._open_to_peers.values():
+            if peer_ids.get(host) != peer_id:
+                task.cancel()
         self._secrets = {name: (rule, keys.decrypt(rule, values.get(name))) for name, rule in secrets.items()}
         for task, destination, target, opaque in self._open.values():
             with suppress(Refused):
@@ -53,7 +72,9 @@ class Outbound:
             task.cancel()
 
     def secrets_for(self, destination: Destination) -> list[str]:
-        """Return the names of the secrets that apply to a destination."""
+        """Return the names of the secrets that apply to a destination. None apply to a peer."""
+        if destination.host in self._peer_ids:
+            return []
         return [name for name, (rule, _) in self._secrets.items() if rule.destination == destination]
 
     def headers_for(self, destination: Destination) -> Headers:
@@ -67,14 +88,47 @@ class Outbound:
             headers.append((rule.header.encode(), value.encode()))
         return headers
 
-    @asynccontextmanager
-    async def connect(
+    def note_refused_lookup(self, name: str) -> None:
+        self._log(Destination(name, 0), "refused", self._policy.refusal, None, [])
+
+    def may_use_proxy(self, destination: Destination) -> bool:
+        """Return whether the connection goes through the upstream proxy, as far as its name tells."""
+        return destination.host not in self._peer_ids and self.dialer.uses_proxy(destination, None)
+
+    def connect(
         self, destination: Destination, *, plain_http: bool = False
-    ) -> AsyncIterator[tuple[ByteStream, bool]]:
+    ) -> AbstractAsyncContextManager[tuple[ByteStream, bool]]:
         """Open and log a connection, or raise Refused or Unreachable.
 
         Yields the stream, and whether it goes through the upstream proxy.
         """
+        if peer_id := self._peer_ids.get(destination.host):
+            return self._connect_peer(destination, peer_id)
+        return self._connect_outside(destination, plain_http)
+
+    @asynccontextmanager
+    async def _connect_peer(
+        self, destination: Destination, peer_id: str
+    ) -> AsyncIterator[tuple[ByteStream, bool]]:
+        task, key = asyncio.current_task(), object()
+        assert task
+        self._open_to_peers[key] = task, destination.host, peer_id
+        async with AsyncExitStack() as stack:
+            stack.callback(self._open_to_peers.pop, key)
+            with self.report_failure(destination):
+                try:
+                    stream = await stack.enter_async_context(
+                        self._gateway.connect_peer(peer_id, destination.port)
+                    )
+                except (SandboxdError, LinkLost) as error:
+                    raise Unreachable(f"it is a peer. {error}".removesuffix(".")) from error
+            self._log(destination, "allowed", f"`network.peers` has {destination.host}", None, [])
+            yield stream, False
+
+    @asynccontextmanager
+    async def _connect_outside(
+        self, destination: Destination, plain_http: bool
+    ) -> AsyncIterator[tuple[ByteStream, bool]]:
         with self.report_failure(destination):
             stream, target = await self._dial(destination, plain_http)
         async with stream:

@@ -1,9 +1,10 @@
 """Decides whether a sandbox may connect to a destination. Nothing here uses the network."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypedDict
 
-from ..models import Network
+from ..models import Network, Secret
 from ..models.destinations import Address, Rule, join_port
 from .addresses import restricted_kind, unmap_ipv4
 
@@ -38,6 +39,10 @@ class Policy:
         self._mode = network.mode
         self._allow = [Rule.parse(text) for text in network.allow]
         self._allowed_private = allowed_private
+        self.refusal = f"`network.mode` is `{network.mode}`"
+        """The reason that is given when the sandbox's own setting refuses a destination."""
+        if network.mode == "allowlist":
+            self.refusal += ", and no rule in `network.allow` matches it"
 
     def check_before_lookup(self, destination: Destination) -> None:
         """Raise Refused if no rule could allow the destination, whatever its name resolves to.
@@ -66,10 +71,28 @@ class Policy:
         """Check the sandbox's own setting: describe the rule that allows the connection, or raise Refused."""
         if self._mode == "public":
             return "`network.mode` is `public`"
-        if self._mode != "allowlist":
-            raise Refused(f"`network.mode` is `{self._mode}`")
         for rule in self._allow:
             by_address = target and rule.matches_address(unmap_ipv4(target.address), destination.port)
             if by_address or rule.matches_name(*destination):
                 return f"`network.allow` has {rule.text}"
-        raise Refused("`network.mode` is `allowlist`, and no rule in `network.allow` matches it")
+        raise Refused(self.refusal)
+
+
+class LookupRules(TypedDict):
+    """What lets a guest refuse a name at its lookup, without asking the daemon."""
+
+    allowed: list[tuple[str, int | None]]
+    """The names that could be allowed, as patterns, each with the port that its rule names."""
+    refusal: str
+
+
+def lookup_rules(network: Network, secrets: Mapping[str, Secret]) -> LookupRules:
+    policy = Policy(network, ())
+    rules = map(Rule.parse, ["*"] if network.mode == "public" else network.allow)
+    allowed = [(rule.name or "*", rule.port) for rule in rules]  # any name could lead to an allowed address
+    allowed += [(host, None) for host in network.peers]
+    for secret in secrets.values():
+        with suppress(Refused):
+            policy.check_before_lookup(Destination(*secret.destination))
+            allowed.append(secret.destination)
+    return {"allowed": allowed, "refusal": policy.refusal}

@@ -1,10 +1,11 @@
-"""The proxy that programs in a sandbox talk to. It speaks HTTP, CONNECT and SOCKS5 on one port."""
+"""Serves a sandbox's redirected connections, and HTTP, CONNECT and SOCKS5 on the proxy's port."""
 
 import asyncio
 import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 import h11
 from anyio.abc import ByteStream
@@ -19,43 +20,58 @@ from .policy import Destination, Refused
 from .streams import IO_ERRORS, Http, join
 
 URL = re.compile(rb"(?i)http://(?:[^/?#]*@)?([^/?#]*)([^#]*)")
+TLS_HANDSHAKE = 0x16
 SOCKS_CONNECT, SOCKS_IPV4, SOCKS_DOMAIN = 1, 1, 3
 SOCKS_CODES = {Refused: 2, Unreachable: 4, Misdirected: 7}
 
 
-async def serve(outbound: Outbound, stream: ByteStream, host: str | None) -> None:
-    """Serve one connection from a program, detecting its protocol from the first byte.
+async def serve_redirected(outbound: Outbound, stream: ByteStream, destination: Destination) -> None:
+    """Serve a connection that a program made directly to its destination. Raises Refused or Unreachable.
 
-    If `host` is set, the program does not know about the proxy: it dialled port 443 of that host directly.
+    Plain HTTP is forwarded request by request in two cases: where TLS would be intercepted for a secret, and
+    where an upstream proxy is used, since most refuse CONNECT to port 80.
     """
-    if host:
-        with suppress(Refused, Unreachable):
-            await _tunnel(outbound, stream, Destination(host, 443), None)
-    elif (first := await stream.receive())[:1] == b"\x05":
+    is_plain = destination.port == 80 and outbound.may_use_proxy(destination)
+    if outbound.secrets_for(destination):
+        first = await stream.receive()
+        is_plain, stream = first[0] != TLS_HANDSHAKE, _prepend(first, stream)
+    if is_plain:
+        await relay(Http(h11.SERVER, stream), None, lambda _: destination, partial(_connect_plain, outbound))
+    else:
+        await _tunnel(outbound, stream, destination, None)
+
+
+async def serve(outbound: Outbound, stream: ByteStream) -> None:
+    """Serve one connection to the proxy's port, detecting its protocol from the first byte."""
+    if (first := await stream.receive())[:1] == b"\x05":
         await _socks(outbound, _prepend(first, stream))
     else:
         await _http(outbound, Http(h11.SERVER, stream, first))
 
 
+@asynccontextmanager
+async def _connect_plain(outbound: Outbound, destination: Destination) -> AsyncIterator[Upstream]:
+    """Connect for plain HTTP requests, which get the form that a server or the upstream proxy expects."""
+    async with outbound.connect(destination, plain_http=True) as (stream, via_proxy):
+
+        def rewrite(request: h11.Request) -> h11.Request:
+            added, target = [], request.target
+            if target[:1] != b"/":
+                host, path = _split_url(request)
+                added, target = [(b"Host", host)], path if path[:1] == b"/" else b"/" + path
+            if via_proxy:
+                origin = f"http://{outbound.dialer.apply_hosts(destination)}".removesuffix(":80")
+                target = origin.encode() + target
+                added += outbound.dialer.proxy_headers
+            return h11.Request(
+                method=request.method, target=target, headers=forwarded_headers(request, added)
+            )
+
+        yield Upstream(stream, rewrite)
+
+
 async def _http(outbound: Outbound, client: Http) -> None:
     """Serve a client of the HTTP proxy: forward plain requests, or open a tunnel for CONNECT."""
-
-    @asynccontextmanager
-    async def connect(destination: Destination) -> AsyncIterator[Upstream]:
-        async with outbound.connect(destination, plain_http=True) as (stream, via_proxy):
-
-            def rewrite(request: h11.Request) -> h11.Request:
-                host, path = _split_url(request)
-                target = path if path[:1] == b"/" else b"/" + path
-                proxy_headers = []
-                if via_proxy:
-                    origin = f"http://{outbound.dialer.apply_hosts(destination)}".removesuffix(":80")
-                    target = origin.encode() + target
-                    proxy_headers = outbound.dialer.proxy_headers
-                headers = forwarded_headers(request, [(b"Host", host), *proxy_headers])
-                return h11.Request(method=request.method, target=target, headers=headers)
-
-            yield Upstream(stream, rewrite)
 
     async def accept() -> None:
         await client.send(h11.Response(status_code=200, headers=[], reason="Connection established"))
@@ -65,7 +81,7 @@ async def _http(outbound: Outbound, client: Http) -> None:
         if not isinstance(request, h11.Request):
             return None
         if request.method != b"CONNECT":
-            return await relay(client, request, _destination_of, connect)
+            return await relay(client, request, _destination_of, partial(_connect_plain, outbound))
         await client.receive()  # the end of the CONNECT request
         destination = _destination(request.target, 443)
         await _tunnel(outbound, _prepend(client.state.trailing_data[0], client.stream), destination, accept)
@@ -162,7 +178,7 @@ def _prepend(first: bytes, stream: ByteStream) -> BufferedByteStream:
 def _split_url(request: h11.Request) -> tuple[bytes, bytes]:
     """Split a request's absolute URL into its host with any port, and its path with any query."""
     if not (match := URL.match(request.target)):
-        raise Misdirected("Send an absolute http:// URL, or use CONNECT for anything else")
+        raise Misdirected("A proxy needs an absolute http:// URL, or CONNECT for anything else")
     return match[1], match[2]
 
 

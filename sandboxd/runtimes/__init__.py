@@ -1,11 +1,14 @@
 """The interface to Docker and Kubernetes. The rest of the daemon knows a runtime only through it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from pydantic import BaseModel
+
+from ..guest.protocol.redirect import Outcome
 
 POOL_PREFIX = "sandboxd-pool-"
 INSTALLATION = "sandboxd.installation"  # a label
@@ -24,6 +27,9 @@ CAPABILITIES = [
     "SETUID",
     "SYS_CHROOT",
 ]
+
+AskGuest = Callable[[float], Awaitable[Outcome]]
+"""Has a guest ask the shared network helper for its rules, giving that helper some seconds to start."""
 
 
 def capabilities(allow_ptrace: bool) -> list[str]:
@@ -82,6 +88,8 @@ class Runtime(Protocol):
     """Whether `set_limits` is quick enough to fit a warm container to any sandbox during a wake."""
     shares_guest_volume: bool
     """Whether `prepare` fills one volume for all daemons, which must therefore take turns."""
+    redirects: bool
+    """Whether containers are meant to get the rules that redirect their connections to the guest."""
     architecture: str
     default_image: str
     folder: Path | None
@@ -135,6 +143,9 @@ class Runtime(Protocol):
     async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
         """Open a byte stream to the guest, by running `guest.relay` in the container."""
 
+    async def redirect(self, name: str, ask: AskGuest) -> None:
+        """Try to add the redirect rules to a started container that lacks them. `ask` must see the result."""
+
     async def set_limits(self, name: str, limits: Limits) -> None:
         """Change a container's limits, running or not. Raises ConflictError if it uses more memory."""
 
@@ -149,6 +160,9 @@ class Runtime(Protocol):
 
     async def containers(self) -> list[Container]:
         """List this installation's containers, running or not."""
+
+    async def close(self) -> None:
+        """Remove what only a running daemon needs."""
 
     async def tidy(self) -> None:
         """Remove resources that no container uses any more, such as the volumes of older guests."""

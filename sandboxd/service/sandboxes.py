@@ -15,6 +15,7 @@ from ..lifecycle.stop import evict, stop
 from ..lifecycle.wake import wake
 from ..link import LinkLost, Sealed
 from ..models import Changes, CurrentSession, Page, SandboxInfo, SessionInfo, Settings
+from . import peers
 from .caller import Caller
 from .dispatch import not_repeatable
 from .paging import Cursor
@@ -42,7 +43,8 @@ async def get_or_create(
             _, template = await caller.load_snapshot(settings.from_snapshot)
             image = template.image["name"]
         check_image(ctx.config, ctx.runtime.default_image, image)
-        row = await create(ctx, name, lower_to_caps(ctx.config, settings), start=start)
+        peer_ids = await peers.find_ids(caller, settings.network.peers, None)
+        row = await create(ctx, name, lower_to_caps(ctx.config, settings), peer_ids, start=start)
         caller.audit(image=row.image["name"], snapshot=settings.from_snapshot, settings=names_of(settings))
         return describe(ctx, row), True
 

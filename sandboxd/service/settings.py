@@ -21,6 +21,7 @@ from ..lifecycle.settings import (
 )
 from ..models import Changes, SandboxInfo, Secret, Settings
 from ..runtimes import Limits
+from . import peers
 from .caller import Caller
 from .dispatch import not_repeatable
 from .sandboxes import describe, names_of
@@ -38,7 +39,9 @@ async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
         values = row.secrets
         if "secrets" in changes.model_fields_set:
             values = encrypt_secrets(ctx.gateway.keys, changes.secrets, row.secrets)
-        return await _apply(ctx, row, Settings.model_validate(row.settings | changes.given()), values)
+        new = Settings.model_validate(row.settings | changes.given())
+        peer_ids = await peers.find_ids(caller, new.network.peers, row)
+        return await _apply(ctx, row, new, secrets=values, peer_ids=peer_ids)
 
     return describe(ctx, await ctx.sessions.with_lock(name, work))
 
@@ -56,7 +59,7 @@ async def set_secret(caller: Caller, name: str, key: str, secret: Secret | None)
             values |= encrypt_secrets(ctx.gateway.keys, {key: secret}, row.secrets)
         elif key not in row.settings["secrets"]:
             raise NotFoundError("secret_not_found", f"{name!r} has no secret {key!r}.")
-        await _apply(ctx, row, with_secrets(row.settings, rules), values)
+        await _apply(ctx, row, with_secrets(row.settings, rules), secrets=values)
 
     await ctx.sessions.with_lock(name, work)
 
@@ -66,7 +69,8 @@ async def delete_secret(caller: Caller, name: str, key: str) -> None:
     await set_secret(caller, name, key, None)
 
 
-async def _apply(ctx: Context, row: SandboxRow, new: Settings, secrets: dict[str, str]) -> SandboxRow:
+async def _apply(ctx: Context, row: SandboxRow, new: Settings, **columns: dict[str, str]) -> SandboxRow:
+    """Store the new settings, with the `columns` that go with them, and pass them to a live session."""
     old = settings_of(row)
     if (old.network.mode == "direct") != (new.network.mode == "direct"):
         detail = "The network mode `direct` is chosen at creation. Fork the sandbox with the mode you want."
@@ -76,7 +80,7 @@ async def _apply(ctx: Context, row: SandboxRow, new: Settings, secrets: dict[str
     await ctx.ping_store()
     if row.container and limits_of(new) != limits_of(old):
         row = await _set_limits(ctx, row, limits_of(new))
-    row = await ctx.db(sandboxes.update_row, row, settings=new.model_dump(), secrets=secrets, published=False)
+    row = await ctx.db(sandboxes.update_row, row, settings=new.model_dump(), published=False, **columns)
     if session := ctx.sessions.live(row.name):
         session.update_from(row)
         session.next_idle_check = 0

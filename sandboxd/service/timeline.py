@@ -16,6 +16,7 @@ from ..models import ForkRequest, RestoreResult, RollbackResult, SandboxInfo, Se
 from ..snapshots import browse
 from ..snapshots.restore import put_back
 from ..snapshots.trees import Trees
+from . import peers
 from .caller import Caller
 from .dispatch import not_repeatable
 from .sandboxes import describe, name_taken, names_of
@@ -46,7 +47,10 @@ async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
 
     async def create_fork() -> SandboxRow:
         await check_name_is_free()
-        return await create(ctx, request.name, settings, start=False, fork_of=original)
+        for peer in settings.network.peers.values():  # also those that the fork inherits
+            caller.authorize_use(peer)
+        peer_ids = await peers.find_ids(caller, settings.network.peers, original)
+        return await create(ctx, request.name, settings, peer_ids, start=False, fork_of=original)
 
     # One lock at a time, or two sandboxes that fork to each other's names would deadlock.
     original, settings = await ctx.sessions.with_lock(name, snapshot_original)

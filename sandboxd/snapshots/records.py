@@ -114,6 +114,7 @@ class SandboxRecord(StoreRecord):
     settings: dict[str, Any]
     image: Image
     ports: dict[str, dict[str, Any]] = {}
+    peer_ids: dict[str, str] = {}
     set_up: bool = True
     snapshot_labels: dict[str, str]
 

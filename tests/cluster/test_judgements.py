@@ -34,6 +34,9 @@ class Pretence:
         }
         self.pods[pod["metadata"]["name"]] = pod
 
+    async def why_refused(self, pod):
+        return None
+
     async def get(self, name):
         return self.pods.get(name)
 

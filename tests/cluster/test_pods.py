@@ -10,6 +10,7 @@ from tests.support import images, launcher
 from tests.support.boxes import end_reasons, fails, run, survey
 from tests.support.cluster import PODS
 from tests.support.daemon import Daemon, variables, wait_for
+from tests.support.sites import ONLY_SITES
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +92,26 @@ def test_a_cluster_that_ignores_its_network_policy_is_refused(new_daemon):
 @pytest.mark.slow
 def test_the_operator_can_serve_without_isolation(new_daemon):
     assert "may reach the cluster's network" in new_daemon(kubernetes_isolation="none").start().log
+
+
+@pytest.mark.slow
+def test_a_namespace_that_forbids_net_admin_falls_back_to_the_proxy(new_daemon, cluster, sites):
+    daemon, level = (
+        new_daemon(kubernetes_isolation="none", **sites.settings),
+        "pod-security.kubernetes.io/enforce",
+    )
+    doctor = [sys.executable, "-m", "sandboxd", "doctor"]
+    assert "Pods may redirect" in launcher.run(doctor, env=daemon.env | variables(daemon.settings)).stdout
+    cluster.kubectl("label", "namespace", "sandboxes", f"{level}=baseline")
+    try:
+        wait_for(
+            lambda: "violates" in launcher.run(doctor, env=daemon.env | variables(daemon.settings)).stdout
+        )
+        box = daemon.start().client.sandbox("box", network=ONLY_SITES, persistent=False)
+        assert "Connections are not redirected" in daemon.log
+        assert "/echo/" in run(box, "test $http_proxy && wget -qO- plain.test/echo/")
+    finally:
+        cluster.kubectl("label", "namespace", "sandboxes", f"{level}-")
 
 
 def test_a_killed_node_loses_no_more_than_the_interval_and_says_so(daemon, cluster, name):

@@ -11,6 +11,7 @@ import pytest
 from sandboxd.config import Config
 from sandboxd.doctor import containers, examine
 from sandboxd.installation import connect, open_installation
+from sandboxd.runtimes.docker import guest_volume
 from sandboxd.runtimes.docker import images as our_images
 from sandboxd.snapshots.pairing import pair
 from tests.support import images, launcher
@@ -18,7 +19,7 @@ from tests.support.boxes import moved_away
 from tests.support.daemon import free_port, wait_for
 from tests.support.proxy import Proxy
 
-CHECKS = ["folder", "engine", "limits", "image", "database", "store", "disk", "daemon"]
+CHECKS = ["folder", "engine", "limits", "image", "network", "database", "store", "disk", "daemon"]
 
 
 @pytest.fixture
@@ -114,12 +115,25 @@ def test_the_engine(settings, engine, monkeypatch):
 
 
 def test_the_images(settings, monkeypatch, tmp_path):
-    monkeypatch.setattr(our_images, "DEFAULT_IMAGE", "sandboxd-default:absent")
+    monkeypatch.setattr(our_images, "DOCKERFILE", "a recipe that was never built")
     assert {finding.check: finding.status for finding in examine(Config())}["image"] == "warning"
     settings(base_image="bootstrap", PATH=tmp_path)
     assert_only("image", "mmdebstrap")
     settings(image="sandboxd-test:absent")
     assert_only("image", "docker pull sandboxd-test:absent")
+
+
+def test_the_network(settings, monkeypatch):
+    def network():
+        [finding] = [finding for finding in examine(Config()) if finding.check == "network"]
+        assert finding.status == "warning" and "only port 443" in finding.detail
+        return f"{finding.detail} {finding.remedy}"
+
+    rules = guest_volume.SOURCES["system/redirect.py"].replace(b'"redir"', b'"absent"')
+    monkeypatch.setitem(guest_volume.SOURCES, "system/redirect.py", rules)  # as if the kernel lacked a module
+    assert "The kernel refused the nftables rules" in network()
+    settings(egress_redirect=False)
+    assert "Unset SANDBOXD_EGRESS_REDIRECT" in network()
 
 
 def test_a_cluster_that_is_away(settings, tmp_path):

@@ -43,7 +43,14 @@ def test_the_usual_tools_need_no_set_up(online, sites, with_secret):
 
 
 @pytest.mark.parametrize(
-    "way", ["http://plain.test", "https://site.test", "-x socks5h://127.0.0.1:7449 https://site.test"]
+    "way",
+    [
+        "http://plain.test",
+        "https://site.test",
+        "-x 127.0.0.1:7449 http://plain.test",
+        "-x 127.0.0.1:7449 https://site.test",
+        "-x socks5h://127.0.0.1:7449 https://site.test",
+    ],
 )
 def test_bytes_arrive_whole_both_ways(online, way):
     digest = hashlib.sha256(BLOCK * 20).hexdigest()
@@ -102,30 +109,35 @@ for place in sys.argv[1:]:
 @pytest.mark.slow
 def test_a_refusal_names_its_rule_in_the_result_and_the_log(daemon, name):
     box = daemon.client.sandbox(name, network={"allow": ["plain.test:80", "closed.test"]})
-    result = box.exec(f"curl -s plain.test/echo/ https://other.test closed.test >/dev/null; {FETCH}")
+    proxied = "curl -sx 127.0.0.1:7449 https://git.test"
+    urls = "plain.test/echo/ https://other.test closed.test plain.test:81"
+    result = box.exec(f"curl -sS {urls} >/dev/null; {proxied}")
+    assert [line.split()[1] for line in result.stderr.splitlines()] == ["(6)", "(56)", "(56)"]
     rule = "was refused: `network.mode` is `allowlist`, and no rule in `network.allow` matches it."
-    assert result.notices[::2] == [f"A connection to {host}.test:443 {rule}" for host in ("other", "site")]
-    assert "closed.test:80 was not reached: it did not accept a connection" in result.notices[1]
+    assert "closed.test:80 was not reached: it did not accept a connection" in result.notices.pop(1)
+    subjects = ["A lookup of other.test", "A connection to plain.test:81", "A connection to git.test:443"]
+    assert result.notices == [f"{subject} {rule}" for subject in subjects]
     box.update(network={"mode": "none"})
-    assert (
-        run(box, "curl -s plain.test") == "sandboxd: plain.test:80 was refused: `network.mode` is `none`.\n"
-    )
+    answer = run(box, "curl -sx 127.0.0.1:7449 plain.test")
+    assert answer == "sandboxd: plain.test:80 was refused: `network.mode` is `none`.\n"
     assert box.exec("true").notices == []
     box.stop()
-    log = [(connection.host, connection.outcome) for connection in box.connections()][::-1]
-    outcomes = ["allowed", "refused", "failed", "refused", "refused"]
-    assert log == list(
-        zip(["plain.test", "other.test", "closed.test", "site.test", "plain.test"], outcomes, strict=True)
-    )
+    assert [(each.host, each.port, each.outcome) for each in box.connections()][::-1] == [
+        ("plain.test", 80, "allowed"),
+        ("other.test", 0, "refused"),
+        ("closed.test", 80, "failed"),
+        ("plain.test", 81, "refused"),
+        ("git.test", 443, "refused"),
+        ("plain.test", 80, "refused"),
+    ]
     [allowed] = box.connections(outcome="allowed")
     assert allowed.address == "127.0.0.1" and allowed.reason.startswith("`network.allow` has plain.test:80")
     assert box.info().state == "stopped"
 
 
 def test_the_log_is_bounded_and_many_connections_take_turns(online):
-    output = run(
-        online, "curl -sZ --parallel-immediate --parallel-max 300 'http://n[1-1100].example.com/' | wc -l"
-    )
+    curl = "curl -sx 127.0.0.1:7449 -Z --parallel-immediate --parallel-max 300"
+    output = run(online, f"{curl} 'http://n[1-1100].example.com/' | wc -l")
     assert output == "1100\n" and len(list(online.connections())) == 1000
 
 

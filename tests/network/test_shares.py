@@ -24,7 +24,7 @@ def test_slow_lookups_of_one_sandbox_leave_threads_for_the_rest():
         gateway = mock.Mock()
         gateway.dialer.resolve = mock.AsyncMock(side_effect=for_ever)
         way_out = outbound.Outbound(gateway, "id")
-        way_out.update(Network(), {}, {})
+        way_out.update(Network(), {}, {}, {})
         connections = [way_out.connect(Destination("slow.test", 443)) for _ in range(100)]
         tasks = [asyncio.create_task(connection.__aenter__()) for connection in connections]
         await asyncio.sleep(0)

@@ -59,9 +59,9 @@ def test_plain_tools_reach_a_stopped_sandbox(box, shell, tmp_path):
 def test_the_command_passes_variables_input_and_the_exit_code(cli, cli_env, daemon, name):  # noqa: F811
     odd = """a "b" 'c' \\" # $d %e é\\"""
     box = daemon.client.sandbox(f"{name}@Dev", env={"ODD": odd, "LINES": "a\nBanner /etc/passwd"})
-    script = "id -un; printenv ODD LINES https_proxy; cat; exit 3"
+    script = "id -un; printenv ODD LINES SSL_CERT_FILE; cat; exit 3"
     result = cli("ssh", box.name, script, input=b"fed", code=3, env=cli_env)
-    assert result.stdout.decode() == f"sandbox\n{odd}\n{run(box, 'printenv https_proxy')}fed"
+    assert result.stdout.decode() == f"sandbox\n{odd}\n{run(box, 'printenv SSL_CERT_FILE')}fed"
     assert result.stderr == b""
     assert cli.text("ssh", box.name, "-u", "root", "id", "-u", env=cli_env) == "0\n"
     box.delete()

@@ -57,7 +57,7 @@ def test_only_the_proxy_and_previews_lead_out_and_in(daemon, name, sites):
     )
     assert box.exec("ip link set eth0 up || ip link set lo down", user="root").exit_code
     assert "KUBERNETES" not in run(box, "env")
-    run(box, f"wget -qO /tmp/index.html http://plain.test/{page}")
+    run(box, f"env -i wget -qO /tmp/index.html http://plain.test/{page}")
     host = httpx2.URL(box.expose(80, public=True).url).netloc.decode()
     assert httpx2.get(daemon.url, headers={"host": host}, trust_env=False, timeout=60).text == "outside"
 

@@ -18,7 +18,7 @@ from sandboxd.service import Caller
 # These take no Caller. They serve other service functions, or requests that need no token.
 HELPER_MODULES = {"dispatch", "paging", "previews", "monitoring"}
 HELPERS = {"commands.as_result", "commands.as_exit_event", "commands.finish", "snapshots.ensure_snapshot"}
-HELPERS |= {"sandboxes.describe", "sandboxes.name_taken", "sandboxes.names_of"}
+HELPERS |= {"sandboxes.describe", "sandboxes.name_taken", "sandboxes.names_of", "peers.connect"}
 SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many"}
 READS = {"commands.get", "commands.search", "network.list_connections", "network.list_ports", "stats.get"}
 READS |= {"sandboxes.get", "sandboxes.list_sessions", "services.list_all", "services.read_log"}
@@ -55,7 +55,9 @@ def call(function, ctx, *patterns, read_only=False):
     grant = Grant(id="1", name="limited", sandboxes=patterns, read_only=read_only, expires_at=None)
     known = {"caller": Caller(ctx, grant), "name": "theirs", "names": ["theirs"], "snapshot_id": "head"}
     known |= dict.fromkeys(("prefix", "part", "state", "label", "labels", "parent", "cursor"), "") | {
-        "limit": 9
+        "limit": 9,
+        "peers": {"db": "theirs"},
+        "before": None,
     }
     parameters = inspect.signature(function).parameters.values()
     arguments = {p.name: known.get(p.name, mock.Mock()) for p in parameters if p.kind is not p.VAR_KEYWORD}

@@ -33,9 +33,11 @@ CONTROLLERS = (
 )
 
 
-def leave_the_network():
+def leave_the_network(with_slow_tests=False):
     """For this thread and all that it starts from now on. Images come first, since they may need packages."""
     images.busybox()
+    if with_slow_tests:
+        images.toolbox()
     ensure_guest_image(images.engine().api, images.BASE_IMAGE)
     assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0, "The cluster's tests need root, on Linux."
     ip("link set lo up")

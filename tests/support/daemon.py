@@ -138,7 +138,13 @@ class Daemon:
         return sum(size for folder in folders for _, size in self.objects.list(folder))
 
     def containers(self, box=None):
-        """Those of one sandbox, or all of the installation's."""
+        """Those of one sandbox, or all of the installation's but the network helper."""
+        return [each for each in self._containers(box) if "-helper-" not in each.name]
+
+    def helpers(self):
+        return [each for each in self._containers(None) if "-helper-" in each.name]
+
+    def _containers(self, box):
         filters = {"label": f"sandboxd.installation={self.installation}"}
         filters |= {"name": f"sandboxd-{box.info().id}"} if box else {}
         while True:

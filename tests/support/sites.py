@@ -1,6 +1,7 @@
 """The internet, on loopback: files, an echo, and git that asks for a password, with and without TLS.
 
-Names under `.test` lead here through the daemon's settings, so that no test asks DNS.
+Names under `.test` lead here through the daemon's settings, so that no test asks DNS. So do two
+addresses in 192.0.2.0/24.
 """
 
 import base64
@@ -36,7 +37,8 @@ class Sites:
         ports |= {"plain.test": self.plain.server_port, "stranger.test": self.stranger.server_port}
         ports["closed.test"] = free_port()
         listed = ",".join(f"127.0.0.1:{port}" for port in set(ports.values()))
-        ports["unlisted.test"] = self.unlisted.server_port
+        ports["unlisted.test"] = ports["192.0.2.2"] = self.unlisted.server_port
+        ports["192.0.2.1"] = self.plain.server_port
         self.settings = {
             "egress_hosts": ",".join(f"{name}=127.0.0.1:{port}" for name, port in ports.items()),
             "egress_allow_private": listed,

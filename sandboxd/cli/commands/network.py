@@ -54,6 +54,6 @@ def list_connections(
         return print_json(connections)
     rows = []
     for entry in connections:
-        destination, secrets = join_port(entry.host, entry.port), " ".join(entry.secrets) or None
+        destination, secrets = join_port(entry.host, entry.port or None), " ".join(entry.secrets) or None
         rows.append((entry.at, destination, entry.outcome, secrets, entry.reason))
     return print_table(("TIME", "TO", "OUTCOME", "SECRETS", "WHY"), rows)

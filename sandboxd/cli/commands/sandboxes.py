@@ -56,6 +56,12 @@ Allow = Annotated[
     list[str] | None,
     typer.Option(metavar="RULE", help="Allowlist a domain, *.domain or CIDR; :port is optional. Repeatable."),
 ]
+Peers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--peer", metavar="HOST=SANDBOX", help="Reach another sandbox by this host name. Repeatable."
+    ),
+]
 Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Set a label. Repeatable.")
 ]
@@ -82,6 +88,7 @@ def create(
     disk_mb: Disk = None,
     network: NetworkMode = None,
     allow: Allow = None,
+    peer: Peers = None,
     secret: Annotated[
         list[str] | None,
         typer.Option(metavar="DOMAIN[,HEADER]=VARIABLE", help="Add a secret from a variable. Repeatable."),
@@ -115,7 +122,7 @@ def create(
         idle_timeout,
         snapshot_interval,
         disk_mb,
-        network=_drop_none(mode=network, allow=allow) or None,
+        network=_drop_none(mode=network, allow=allow, peers=parse_pairs(peer, "--peer") or None) or None,
         secrets=secrets_from_environment(secret or []) or None,
         source=origin or None,
         on_create=on_create,
@@ -177,6 +184,7 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
         "snapshot_interval": format_duration(info.snapshot_interval) if info.snapshot_interval else "never",
         "retention": ", ".join(f"{tier} for {format_duration(age)}" for tier, age in info.retention),
         "network": " ".join([info.network.mode, *info.network.allow]),
+        "peers": " ".join(f"{host}={peer}" for host, peer in info.network.peers.items()) or None,
         "secrets": {key: secret.domain for key, secret in info.secrets.items()},
         "services": {key: service.command for key, service in info.services.items()},
         "source": info.source and " ".join([info.source.url, info.source.revision or ""]),
@@ -227,20 +235,23 @@ def update(
     network: NetworkMode = None,
     allow: Allow = None,
     disallow: Annotated[list[str] | None, typer.Option(metavar="RULE", help="Remove an allow rule.")] = None,
+    peer: Peers = None,
+    unset_peer: Annotated[list[str] | None, typer.Option(metavar="HOST", help="Remove a peer.")] = None,
     as_json: Json = False,
 ) -> None:
     """Change a sandbox's settings.
 
-    Variables, labels, network rules and retention ages that you do not name stay as they are.
+    Variables, labels, network rules, peers and retention ages that you do not name stay as they are.
     """
     box = Client().sandbox(name, create=False)
     before = box.info()
     ages = _drop_none(all=retention_all, hourly=retention_hourly, daily=retention_daily)
+    peers = _edit_mapping(before.network.peers, parse_pairs(peer, "--peer"), unset_peer or [])
     changes = _build_settings(
         idle_timeout,
         snapshot_interval,
         disk_mb,
-        network=_edit_network(before.network, network, allow or [], disallow or []),
+        network=_edit_network(before.network, network, allow or [], disallow or [], peers),
         env=_edit_mapping(before.env, parse_pairs(env, "--env"), unset_env or []),
         labels=_edit_mapping(before.labels, parse_pairs(label, "--label"), unset_label or []),
         cpus=cpus,
@@ -331,15 +342,19 @@ def _build_settings(
 
 
 def _edit_network(
-    old: Network, mode: str | None, added: list[str], removed: list[str]
+    old: Network, mode: str | None, added: list[str], removed: list[str], peers: dict[str, str] | None
 ) -> dict[str, Any] | None:
-    """Return the network setting after --network, --allow and --disallow, or None if none was given."""
+    """Return the network setting after the options that change it, or None if none was given."""
     if unknown := set(removed) - set(old.allow):
         raise typer.BadParameter(f"{min(unknown)!r} is not one of its rules.", param_hint="--disallow")
     if not (mode or added or removed):
-        return None
+        return None if peers is None else old.model_dump() | {"peers": peers}
     rules = [rule for rule in old.allow if rule not in removed] if mode in (None, "allowlist") else []
-    return {"mode": mode or "allowlist", "allow": list(dict.fromkeys(rules + added))}
+    return {
+        "mode": mode or "allowlist",
+        "allow": list(dict.fromkeys(rules + added)),
+        "peers": old.peers if peers is None else peers,
+    }
 
 
 def _drop_none(**values: object) -> dict[str, Any]:

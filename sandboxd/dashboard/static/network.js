@@ -35,7 +35,7 @@ export async function previewsTab({ path, signal }) {
 export async function networkTab({ path, signal, sandbox: { network, secrets } }) {
   const tones = { allowed: "good", refused: "bad", failed: "warn" };
   const row = (connection) => [
-    [h("code", `${connection.host}:${connection.port}`), h("p.hint", prose(connection.reason), connection.secrets.map((name) => `; with the secret ${name}`))],
+    [h("code", connection.port ? `${connection.host}:${connection.port}` : connection.host), h("p.hint", prose(connection.reason), connection.secrets.map((name) => `; with the secret ${name}`))],
     badge(connection.outcome, tones[connection.outcome]),
     ago(connection.at),
   ];
@@ -47,6 +47,7 @@ export async function networkTab({ path, signal, sandbox: { network, secrets } }
     h("span.muted", "Mode"),
     badge(network.mode),
     network.allow.map((rule) => h("code", rule)),
+    Object.entries(network.peers).map(([host, name]) => badge(`peer ${host} is ${name}`)),
     Object.entries(secrets).map(([name, rule]) => badge(`secret ${name} for ${rule.domain}`)),
   ];
   return [h(".row", rules), await paged(signal, 3000, (cursor) => api(`${path}/connections`, { query: { cursor, limit: 50 } }), render)];

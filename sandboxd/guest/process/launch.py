@@ -51,7 +51,7 @@ class Launcher:
 
     def plan(self, request: Json, notices: list[str]) -> Plan:
         """Check the request, and work out its user, directory, environment and shell. Starts nothing."""
-        self._defaults.proxy_files.refresh()
+        self._defaults.refresh_files()
         user = self._defaults.find_user(request["user"])
         shell = Shell(request["shell"], notices, self._last_start)
         cwd = self._choose_cwd(request["cwd"], user, shell, notices)

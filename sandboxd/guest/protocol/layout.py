@@ -15,6 +15,9 @@ SUDOERS = "/etc/sudoers.d/sandboxd-proxy"
 NO_CGROUP = "SANDBOXD_NO_CGROUP"  # an environment variable of the guest
 
 PROXY = ("127.0.0.1", 7449)
+REDIRECTED_TCP, REDIRECTED_DNS = ("127.0.0.1", 7448), ("127.0.0.1", 7453)
+OWN_ADDRESS = "198.18.0.1"  # the source of redirected connections
+HELPER_SOCKET = f"{PROGRAM}/helper.sock"
 SOCKET = "\0sandboxd"
 UPLOAD_PREFIX = ".sandboxd-upload-"
 

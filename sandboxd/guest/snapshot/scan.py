@@ -14,6 +14,7 @@ from ..protocol.changes import CHUNK, MAX_DEPTH, Attributes, Record
 from ..protocol.dirfd import Cursor
 from ..protocol.layout import UPLOAD_PREFIX
 from ..protocol.wire import Refusal
+from ..state import trust
 from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import Layers, flush, unsaved
 from . import stat_cache
@@ -48,6 +49,7 @@ class Scan:
         self._gone: list[str] = []
         self._links_read: set[str] = set()
         self._current_path = ""
+        self._bundles = trust.system_bundles()
 
     def records(self) -> Generator[Record, None, None]:
         """Yield a record for each removed entry, and then the records for each changed entry.
@@ -176,9 +178,12 @@ class Scan:
         left_out, fd = unsaved(), os.open(".", os.O_RDONLY, dir_fd=parent)
         try:
             with os.scandir(fd) as entries:
-                while batch := [entry.name for entry in islice(entries, 1000)]:
-                    self._spend(folder, batch)
-                    saved = [name for name in batch if f"{folder}/{name}" not in left_out]
+                while batch := list(islice(entries, 1000)):
+                    found = [
+                        e.name for e in batch if not (e.is_symlink() and trust.is_added_link(e.name, fd))
+                    ]
+                    self._spend(folder, found)
+                    saved = [name for name in found if f"{folder}/{name}" not in left_out]
                     names += [name for name in saved if not TEMPORARY_NAME.fullmatch(name)]
         finally:
             os.close(fd)
@@ -224,11 +229,14 @@ class Scan:
             return
         try:
             size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+            content = _content(fd, status) if fd is not None and size else iter(())
+            if path in self._bundles and fd is not None and 0 < size < trust.MAX_STORE and not link:
+                size, content = _without_our_authorities(fd, size)
             xattrs = read_xattrs(fd) if fd is not None else None
             owner = (status.st_mode, status.st_uid, status.st_gid)
             yield ["put", path, *Attributes(*owner, status.st_mtime_ns, size, target, link, xattrs)], b""
-            if fd is not None and size and link not in self._links_read:
-                yield from _content(fd, status)
+            if link not in self._links_read:
+                yield from content
             if link:
                 self._links_read.add(link)
         finally:
@@ -245,6 +253,13 @@ class Scan:
 
 def _is_saved_type(status: os.stat_result) -> bool:
     return stat.S_IFMT(status.st_mode) in SAVED_TYPES
+
+
+def _without_our_authorities(fd: int, size: int) -> tuple[int, Iterator[Record]]:
+    """Return the size and the `data` records of a bundle of certificates, without what the guest added."""
+    data = trust.without_block(os.pread(fd, size, 0))
+    chunks = ((offset, data[offset : offset + CHUNK]) for offset in range(0, len(data), CHUNK))
+    return len(data), ((["data", offset, len(chunk)], chunk) for offset, chunk in chunks)
 
 
 def _content(fd: int, status: os.stat_result) -> Iterator[Record]:

@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..protocol.layout import STAT_CACHES
 
@@ -16,6 +18,16 @@ def write_atomically(path: str, data: bytes, *, mode: int | None = None, tempora
             os.fchmod(file.fileno(), mode)
         file.write(data)
     os.replace(temporary, path)
+
+
+@contextmanager
+def keeping_mtime(folder: str) -> Iterator[None]:
+    """Put a folder's times back afterwards, so that a file which snapshots leave out does not change it."""
+    before = os.stat(folder)
+    try:
+        yield
+    finally:
+        os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def filesystem_time() -> int:

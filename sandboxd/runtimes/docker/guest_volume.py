@@ -1,12 +1,11 @@
 """Makes the volume that brings the guest, with a Python of its own, into a container of any image."""
 
 import hashlib
-import io
 import secrets
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import docker
 from docker.types import Mount
@@ -16,6 +15,7 @@ from ...errors import UnavailableError
 from ...guest.protocol.layout import PROGRAM
 from .. import INSTALLATION
 from .engine import SCRATCH
+from .images import tar_of
 
 _PACKAGE = Path(guest.__file__).parent
 _FILES = sorted(_PACKAGE.rglob("*.py"))
@@ -46,32 +46,36 @@ def installed(
     api: docker.APIClient, image_id: str, labels: dict[str, str], mounts: list[Mount], name: str | None = None
 ) -> Iterator[str]:
     """Run the guest's installer in a temporary container, and yield the container's id after it exits."""
+    with run_tool(api, image_id, ["install"], labels, name, mounts=mounts) as (container, failure):
+        if failure:
+            raise UnavailableError("image_unavailable", f"The guest could not be installed: {failure}")
+        yield container
+
+
+@contextmanager
+def run_tool(
+    api: docker.APIClient,
+    image_id: str,
+    words: list[str],
+    labels: dict[str, str],
+    name: str | None,
+    **options: Any,
+) -> Iterator[tuple[str, str | None]]:
+    """Run one of `guest.tools` with the image's Python. Yield the exited container's id, and any failure."""
     container = api.create_container(
         image_id,
-        ["python3", "-c", "from guest.tools.install import main; main()"],
+        ["python3", "-c", f"from guest.tools.{words[0]} import main; main()", *words[1:]],
         name=name,
         user="0:0",
         working_dir="/tmp",
         labels=labels,
-        host_config=api.create_host_config(mounts=mounts, network_mode="none"),
+        host_config=api.create_host_config(network_mode="none", **options),
     )["Id"]
     try:
-        api.put_archive(container, "/tmp", _archive())
+        api.put_archive(container, "/tmp", tar_of({f"guest/{path}": text for path, text in SOURCES.items()}))
         api.start(container)
-        if api.wait(container)["StatusCode"]:
-            output = api.logs(container).decode(errors="replace")[-1000:]
-            raise UnavailableError("image_unavailable", f"The guest could not be installed: {output}")
-        yield container
+        code = api.wait(container)["StatusCode"]
+        output = api.logs(container).decode(errors="replace").strip()[-1000:] if code else None
+        yield container, (output or f"It exited with code {code}.") if code else None
     finally:
         api.remove_container(container, force=True)
-
-
-def _archive() -> bytes:
-    """Return the guest's source as a tar archive."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, source in SOURCES.items():
-            member = tarfile.TarInfo(f"guest/{name}")
-            member.size = len(source)
-            archive.addfile(member, io.BytesIO(source))
-    return buffer.getvalue()

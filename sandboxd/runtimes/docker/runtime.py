@@ -14,8 +14,8 @@ from docker.types import LogConfig
 
 from ...errors import ConflictError, UnavailableError
 from ...guest.protocol.layout import NO_CGROUP, command_line
-from .. import HOSTNAME, INSTALLATION, POOL_PREFIX, Container, Image, Limits, capabilities
-from . import guest_volume, host, images
+from .. import HOSTNAME, INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, Limits, capabilities
+from . import guest_volume, helper, host, images
 from .engine import GUEST, SCRATCH, Engine
 from .stream import Demultiplexer, open_exec
 
@@ -47,7 +47,9 @@ class DockerRuntime:
         direct_network: str | None,
         daemon_tag: str = "",
         allow_ptrace: bool = False,
+        redirects: bool = True,
     ) -> None:
+        self.redirects = redirects
         self.default_image = images.default_name(base_image)
         self._daemon_tag = daemon_tag
         self._direct_network = direct_network
@@ -57,7 +59,8 @@ class DockerRuntime:
         self._pids_limit = pids_limit
         self._engine = Engine()
         self.folder: Path | None = None
-        self._build_lock = asyncio.Lock()
+        self._build_lock, self._empty_lock = asyncio.Lock(), asyncio.Lock()
+        self._helpers = helper.Helpers(self._engine, daemon_tag, self.empty_image)
         self._installation = self.host_id = self.engine = self._volume = self.architecture = ""
 
     async def prepare(self, installation: str) -> None:
@@ -90,7 +93,7 @@ class DockerRuntime:
             return await self._engine(lambda api: images.ensure_default(api, self._base_image), slow=True)
 
     async def empty_image(self) -> Image:
-        async with self._build_lock:
+        async with self._empty_lock:
             return await self._engine(images.ensure_empty)
 
     async def image_copy(self, image_id: str, beside: str | None) -> str:
@@ -172,6 +175,9 @@ class DockerRuntime:
         transport, _ = await loop.create_connection(lambda: Demultiplexer(protocol), sock=stream)
         return transport
 
+    async def redirect(self, name: str, ask: AskGuest) -> None:
+        await self._helpers.redirect(name, self._installation, self._guest_volume, ask)
+
     async def set_limits(self, name: str, limits: Limits) -> None:
         def update(api: docker.APIClient) -> None:
             try:
@@ -218,7 +224,12 @@ class DockerRuntime:
     async def containers(self) -> list[Container]:
         items = await self._engine(lambda api: api.containers(all=True, filters=self._own_filter()))
         own = [item for item in items if item["Names"] and self._owns(item["Labels"])]
-        return [self._container(item["Names"][0].lstrip("/"), item["State"], item["Labels"]) for item in own]
+        found = [self._container(item["Names"][0].lstrip("/"), item["State"], item["Labels"]) for item in own]
+        return [container for container in found if container.name != helper.shared_name(self._volume)]
+
+    async def close(self) -> None:
+        if self._volume:
+            await self.remove(helper.shared_name(self._volume))
 
     async def tidy(self) -> None:
         def tidy(api: docker.APIClient) -> None:

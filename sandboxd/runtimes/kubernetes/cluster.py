@@ -44,6 +44,18 @@ class Cluster:
     async def create(self, pod: Pod) -> None:
         await self._call("create_namespaced_pod", self.namespace, pod)
 
+    async def why_refused(self, pod: Pod) -> str | None:
+        """Return why the cluster's admission rules would refuse a pod, or None. This creates nothing."""
+        try:
+            await self._call("create_namespaced_pod", self.namespace, pod, dry_run="All")
+        except AtCapacityError:
+            return None  # quotas are checked last
+        except UnavailableError as error:
+            if getattr(error.__cause__, "status", None) not in (400, 403, 422):
+                raise
+            return error.detail
+        return None
+
     async def patch(self, name: str, changes: Pod, *, resize: bool = False) -> Pod:
         method = "patch_namespaced_pod_resize" if resize else "patch_namespaced_pod"
         return dict(json.loads(await self._call(method, name, self.namespace, changes)))

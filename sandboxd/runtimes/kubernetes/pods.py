@@ -1,7 +1,7 @@
 """Builds the manifests of sandboxd's pods, and interprets their status."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -32,6 +32,10 @@ class Options:
     grace: int
     node_deadline: int
 
+    @classmethod
+    def of(cls, config: object) -> "Options":
+        return cls(**{field.name: getattr(config, f"kubernetes_{field.name}") for field in fields(cls)})
+
 
 @dataclass(frozen=True)
 class Pods:
@@ -39,6 +43,7 @@ class Pods:
     installation: str
     guest_image: str
     allow_ptrace: bool = False
+    redirects: bool = True
 
     def make(
         self,
@@ -53,13 +58,15 @@ class Pods:
         """Return a pod's manifest. Its init container copies the guest into a volume for the main one.
 
         With the isolation `interface`, the init container also takes the pod's network down, unless `direct`.
+        It adds the redirect rules, except to a probe, which must see the network as it is.
         """
         options = self.options
-        unplug = options.isolation == "interface" and not direct
-        init_command = command_line("tools.pod_init") + (["unplug"] if unplug else [])
+        steps = {"unplug": options.isolation == "interface", "redirect": self.redirects and role != "probe"}
+        network_steps = [step for step, wanted in steps.items() if wanted and not direct]
+        init_command = command_line("tools.pod_init") + network_steps
         init = self._container(INIT, self.guest_image, init_command, limits)
         init |= {"volumeMounts": [{"name": INIT, "mountPath": DELIVERY}]}
-        init |= {"securityContext": _as_root(["NET_ADMIN"] if unplug else [])}
+        init |= {"securityContext": _as_root(["NET_ADMIN"] if network_steps else [])}
         main = self._container(MAIN, image, command_line("server"), limits)
         guest_mount = {"name": INIT, "mountPath": PROGRAM, "readOnly": True}
         main |= {"volumeMounts": [guest_mount, {"name": "shm", "mountPath": "/dev/shm"}]}

@@ -56,6 +56,12 @@ async def check_cluster(cluster: Cluster, pods: Pods) -> None:
         )
 
 
+async def why_no_redirect(cluster: Cluster, pods: Pods) -> str | None:
+    """Return why the cluster refuses pods whose init container has NET_ADMIN, or None if it admits them."""
+    name = f"sandboxd-probe-{secrets.token_hex(8)}"
+    return await cluster.why_refused(pods.make(name, pods.guest_image, LIMITS, "scratch"))
+
+
 async def _find_leak(cluster: Cluster, pods: Pods) -> str | None:
     """Test that the NetworkPolicy isolates sandboxes. Returns what is wrong, or None.
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import hashlib
+import logging
 import time
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 from ...errors import ConflictError, InvalidRequestError, UnavailableError
 from ...guest.protocol.layout import command_line
-from .. import INSTALLATION, POOL_PREFIX, Container, Image, Limits
+from .. import INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, Limits
 from ..docker.guest_image import GUEST_IMAGE
 from ..docker.images import DEFAULT_BASE, default_name
 from . import pods, probes
@@ -16,6 +18,8 @@ from .cluster import Cluster, Pod
 from .pods import MAIN, ROLE, Options, Pods
 from .startup import START_SECONDS, wait_for_pod
 from .stream import open_exec
+
+log = logging.getLogger(__name__)
 
 TAG_SECONDS, ID_SECONDS = 300, 86400  # how long an image's details are cached, by tag and by id
 
@@ -32,7 +36,14 @@ class KubernetesRuntime:
     unenforced_limits: tuple[str, ...] = ()
     folder: Path | None = None
 
-    def __init__(self, options: Options, base_image: str = DEFAULT_BASE, allow_ptrace: bool = False) -> None:
+    def __init__(
+        self,
+        options: Options,
+        base_image: str = DEFAULT_BASE,
+        allow_ptrace: bool = False,
+        redirects: bool = True,
+    ) -> None:
+        self.redirects = redirects
         self.default_image = default_name(base_image)
         self.host_id = self.engine = ""
         self._options, self._allow_ptrace = options, allow_ptrace
@@ -40,10 +51,15 @@ class KubernetesRuntime:
         self._images: dict[str, tuple[asyncio.Task[Image], float]] = {}
 
     async def prepare(self, installation: str) -> None:
-        self._pods = Pods(self._options, installation, self._reference(GUEST_IMAGE), self._allow_ptrace)
+        self._pods = Pods(
+            self._options, installation, self._reference(GUEST_IMAGE), self._allow_ptrace, self.redirects
+        )
         self._own_selector = f"{INSTALLATION}={installation}"
         await self.identify()
         await probes.check_cluster(self._cluster, self._pods)
+        if self.redirects and (refusal := await probes.why_no_redirect(self._cluster, self._pods)):
+            log.warning("Connections are not redirected, so programs must use the proxy. %s", refusal)
+            self.redirects, self._pods = False, replace(self._pods, redirects=False)
 
     async def ping(self) -> None:
         await self._cluster.select("", limit=1)
@@ -116,6 +132,10 @@ class KubernetesRuntime:
     async def connect(self, name: str, protocol: asyncio.Protocol) -> asyncio.WriteTransport:
         return await open_exec(self._cluster, name, MAIN, command_line("relay"), protocol)
 
+    async def redirect(self, name: str, ask: AskGuest) -> None:
+        detail = "The node's kernel refused the nftables rules. The log of the pod's init container says why."
+        raise UnavailableError("engine_unavailable", detail)
+
     async def set_limits(self, name: str, limits: Limits) -> None:
         containers = [{"name": MAIN, "resources": self._pods.resources(limits)}]
         try:
@@ -143,6 +163,9 @@ class KubernetesRuntime:
 
         own_pods = await self._cluster.select(self._own_selector)
         return [self._container(pod) for pod in own_pods if not may_be_in_use(pod)]
+
+    async def close(self) -> None:
+        """Do nothing, since no pod belongs to the daemon alone."""
 
     async def tidy(self) -> None:
         """Do nothing, since a deleted pod leaves nothing behind."""

@@ -173,7 +173,9 @@ def _rows(
             warnings.append(f"The head of {record.name!r} is lost. It will wake from {fallback}.")
         head_id = head.id if head else None
         row = SandboxRow(
-            **record.model_dump(include={"id", "created_at", "settings", "image", "ports", "set_up"}),
+            **record.model_dump(
+                include={"id", "created_at", "settings", "image", "ports", "peer_ids", "set_up"}
+            ),
             name=name,
             generation=record.generation + 1,
             state="deleted" if deleted else "stopped",
