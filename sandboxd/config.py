@@ -105,7 +105,11 @@ class Config(BaseSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     """The lowest level that is logged: debug (a line for each request), info, warning or error."""
     max_running: int = Field(default=200, ge=1)
-    """The maximum number of sandboxes that run at once."""
+    """The maximum number of sandboxes that run at once, not counting those that are paused."""
+    max_paused_mb: int | None = Field(default=None, ge=0)
+    """The memory, in MB, that paused sandboxes may hold. By default, a quarter of the machine's."""
+    min_free_memory_mb: int | None = Field(default=None, ge=0)
+    """Below this much available memory, paused sandboxes are stopped. By default a tenth, up to 2048 MB."""
     allowed_images: Words = ()
     """Comma-separated patterns, such as debian:*, for the images allowed besides the default. Unset: all."""
     max_cpus: float | None = Field(default=None, ge=0.05, le=1024)

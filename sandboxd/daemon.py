@@ -29,6 +29,7 @@ from .lifecycle import Context
 from .lifecycle.background.autosave import autosave_forever
 from .lifecycle.background.gc import collect_forever
 from .lifecycle.background.idle import stop_idle_forever
+from .lifecycle.background.paused import PausedWatcher
 from .lifecycle.background.reconcile import Reconciler
 from .lifecycle.background.refill import refill_forever
 from .lifecycle.daemons import daemons_for
@@ -180,6 +181,7 @@ async def _run_loops(ctx: Context, url: str, on_ready: Callable[[], None]) -> No
     ctx.tasks.background("read the default image", _read_default_image(ctx))
     await asyncio.gather(
         stop_idle_forever(ctx),
+        PausedWatcher(ctx).run_forever(),
         autosave_forever(ctx),
         collect_forever(ctx),
         refill_forever(ctx),

@@ -20,6 +20,8 @@ REQUEST_SECONDS = Histogram(
 )
 IN_FLIGHT = Gauge("sandboxd_requests_in_flight", "Open requests, streams and WebSockets.")
 WAKES = Counter("sandboxd_wakes_total", "Sessions that began.", ["origin"])
+PAUSES = Counter("sandboxd_pauses_total", "Times that a sandbox was paused.")
+RESUMES = Counter("sandboxd_resumes_total", "Times that a use resumed a paused sandbox.")
 LOST_SESSIONS = Counter("sandboxd_sessions_lost_total", "Sessions whose container was removed unsaved.")
 SNAPSHOTS = Counter("sandboxd_snapshots_total", "Snapshots that were written to the store.", ["reason"])
 SNAPSHOT_FAILURES = Counter("sandboxd_snapshot_failures_total", "Failed attempts to save a running sandbox.")

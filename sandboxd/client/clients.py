@@ -41,13 +41,20 @@ class _ClientMethods(AccessMethods):
         search: str | None = None,
         state: ApiState | None = None,
         labels: Mapping[str, str | None] | None = None,
+        paused: bool | None = None,
     ) -> Call[Page[SandboxInfo]]:
         """Iterate over the sandboxes that match every filter, newest first.
 
         `search` matches any part of the name. A label whose value is None matches any value.
         """
         label = [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()]
-        params = {"prefix": prefix, "search": search, "state": state, "label": label or None}
+        params = {
+            "prefix": prefix,
+            "search": search,
+            "state": state,
+            "paused": paused,
+            "label": label or None,
+        }
         return Call(Request("GET", "/sandboxes", params), parse_as(Page[SandboxInfo]))
 
     @paged

@@ -151,11 +151,15 @@ def search(
     prefix: str,
     part: str,
     state: str | None,
+    paused: bool | None,
     labels: list[str],
     cursor: str | None,
     limit: int,
 ) -> tuple[list[SandboxRow], str | None]:
-    rows = select(SandboxRow).where(SandboxRow.state == state if state else LIVE)
+    stored_states = ("running", "paused") if state == "running" else (state,)
+    rows = select(SandboxRow).where(SandboxRow.state.in_(stored_states) if state else LIVE)
+    if paused is not None:
+        rows = rows.where(SandboxRow.state == "paused" if paused else SandboxRow.state != "paused")
     if "*" not in patterns:
         rows = rows.where(name_matches(patterns))
     if prefix:

@@ -66,7 +66,7 @@ class SandboxRow(Base):
     name: Mapped[str]
     generation: Mapped[int] = mapped_column(default=0)
     """A version number. An update fails if it has changed since the row was read."""
-    state: Mapped[ApiState | Literal["deleted"]] = mapped_column(String, default="stopped")
+    state: Mapped[ApiState | Literal["paused", "deleted"]] = mapped_column(String, default="stopped")
     created_at: Mapped[datetime] = mapped_column(index=True, default=now)
     settings: Mapped[dict[str, Any]]
     image: Mapped[dict[str, Any]]
@@ -105,6 +105,11 @@ class SandboxRow(Base):
     """Updated only at a wake and at a stop. In between, the live session knows."""
     session_id: Mapped[str | None]
     session_origin: Mapped[Origin | None] = mapped_column(String)
+    paused_at: Mapped[datetime | None]
+    """When the sandbox was last paused. This and `pause_reason` count only while it is paused."""
+    pause_reason: Mapped[str | None]
+    ending: Mapped[dict[str, Any] | None]
+    """How the sandbox's processes last ended. See `lifecycle.endings`."""
     owner: Mapped[int | None] = mapped_column("keeper")
     """The id of the daemon that owns the session. None if there is only one daemon."""
 

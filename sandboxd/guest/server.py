@@ -68,6 +68,7 @@ class Guest:
         self._tasks = TaskSet()
         self._disk_walk: asyncio.Task[int] | None = None
         self._generation = 0
+        self._had_processes = False  # whether a seal of this session ended any
         self._seal_lock = asyncio.Lock()  # keeps a seal in progress from killing what an unseal starts
         self._outcomes = Outcomes(activity)
         handlers: dict[str, Handler] = {
@@ -106,6 +107,9 @@ class Guest:
             "announce": egress.announce,
             "carry": egress.carry,
             "check_idle": self._check_idle,
+            "pause": self._pause,
+            "resume": self._resume,
+            "usage": self._usage,
             "seal": self._seal,
             "unseal": self._unseal,
             "capture": snapshots.capture,
@@ -197,6 +201,9 @@ class Guest:
             "guest_id": self._outcomes.guest_id,
             "session": self._defaults.session,
             "sealed": self._activity.sealed,
+            "paused": self._activity.paused,
+            "had_processes": self._had_processes,
+            "told": self._commands.ending_notice.told,
             "unused_for": time.monotonic() - self._activity.last_use,
             "cpu_seconds": cgroup.cpu_seconds(),
             "peak_memory_bytes": cgroup.peak_memory(),
@@ -244,6 +251,8 @@ class Guest:
             find_user(request["user"])
         if self._defaults.session != request["session"]:
             self._defaults.session = request["session"]
+            self._had_processes = False
+            self._commands.ending_notice.set(request.get("ending_notice"))
             self._activity.note_use()  # the idle timer starts now, not before the restore
             asyncio.get_running_loop().call_later(AFTER_REPLY_SECONDS, self._launcher.prepare_first_spare)
         self._defaults.user, self._defaults.cwd = request["user"], request["cwd"]
@@ -265,6 +274,33 @@ class Guest:
     async def _check_idle(self, channel: Channel, request: Json) -> Json:
         return {"ask_again_in": self._activity.seconds_until_idle(*request["limits"])}
 
+    async def _pause(self, channel: Channel, request: Json) -> Json:
+        """Freeze all processes. Like a seal, a pause outlasts its link, and may have the limits `if_idle`."""
+        async with self._seal_lock:
+            self._check_generation(request)
+            if request["if_idle"] and (wait := self._activity.seconds_until_idle(*request["if_idle"])):
+                return {"ask_again_in": wait}
+            await self._activity.pause()
+        return {"usage": await self._usage(channel, request)}
+
+    async def _resume(self, channel: Channel, request: Json) -> Json:
+        async with self._seal_lock:
+            self._check_generation(request)
+            await self._activity.resume()
+            if request["is_use"]:
+                self._activity.note_use()
+        await asyncio.shield(self._services.apply())  # their settings may have changed during the pause
+        return {}
+
+    async def _usage(self, channel: Channel, request: Json) -> Json:
+        total, available = cgroup.machine_memory()
+        return {
+            "cpu_seconds": cgroup.user_cpu_seconds(),
+            "memory_bytes": cgroup.memory_held() or cgroup.memory_used(),
+            "machine_bytes": total,
+            "available_bytes": available,
+        }
+
     async def _seal(self, channel: Channel, request: Json) -> Json:
         """Refuse new work and end all processes.
 
@@ -275,9 +311,11 @@ class Guest:
             if request["if_idle"] and (wait := self._activity.seconds_until_idle(*request["if_idle"])):
                 return {"sealed": False, "ask_again_in": wait}
             self._activity.sealed = True
+            self._had_processes |= bool(pids.user_processes())
             self._commands.interrupt_all()
             for call in self._activity.calls:
                 call.cancel()
+            await self._activity.resume()  # paused processes could not shut down
             await self._services.stop_all()  # first, since a service may need another process to shut down
             await pids.end_all(GRACE_SECONDS)
             await self._commands.wait_finished()
@@ -295,7 +333,7 @@ class Guest:
             return {}
 
     def _check_generation(self, request: Json) -> None:
-        """Refuse a seal or unseal from an older generation than the last one seen.
+        """Refuse a seal, a pause or their undoing from an older generation than the last one seen.
 
         A seal outlasts its link, since other daemons have links too. A daemon that stalled and lost the
         sandbox must not change it.

@@ -3,12 +3,11 @@
 import logging
 from functools import partial
 
-from ..db import sandboxes
 from ..errors import AtCapacityError, SandboxdError
 from ..guest.protocol.wire import LinkLost
 from .context import Context
+from .pause import pause_or_stop
 from .sessions import Session
-from .stop import stop
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +15,7 @@ log = logging.getLogger(__name__)
 async def admit(ctx: Context, name: str) -> None:
     """Reserve a slot for a sandbox that is about to start. The caller must `unreserve` it.
 
-    At the cap, the least recently used idle sandbox is stopped, if it is persistent and has an
+    At the cap, the least recently used idle sandbox is paused or stopped, if it is persistent and has an
     `idle_timeout`. A sandbox whose last save failed is tried last.
     If none can be stopped, this raises AtCapacityError.
     """
@@ -40,7 +39,7 @@ async def admit(ctx: Context, name: str) -> None:
 
 def _may_stop(session: Session) -> bool:
     stops_when_idle = session.settings.persistent and session.settings.idle_timeout is not None
-    return session.is_owner and stops_when_idle and not session.calls
+    return session.is_owner and stops_when_idle and not session.calls and not session.pause
 
 
 async def _make_room(ctx: Context, session: Session, for_name: str) -> None:
@@ -48,8 +47,8 @@ async def _make_room(ctx: Context, session: Session, for_name: str) -> None:
         return
     ctx.sessions.reserve(for_name)  # now, or another caller could take the slot while the container exits
     try:
-        await stop(ctx, await ctx.db(sandboxes.get, session.name), "capacity", if_idle_for=0)
+        await pause_or_stop(ctx, session, "capacity", 0)
     except (SandboxdError, LinkLost) as error:
         log.warning("Could not stop %s to make room: %s", session.name, error)
-    if ctx.sessions.get(session.name):
+    if (left := ctx.sessions.get(session.name)) and not left.pause:
         ctx.sessions.unreserve(for_name)

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, Field
@@ -12,10 +13,11 @@ from ..guest.protocol.proxy_env import PROXY_ENV, TRUST_ENV
 from ..guest.protocol.redirect import Outcome
 from ..guest.protocol.wire import PROTOCOL
 from ..link import Link, parse
-from ..models import Settings
+from ..models import Name, Settings
 from ..network.gateway import Gateway
 from ..network.policy import lookup_rules
 from ..runtimes import Image, Runtime
+from .endings import notice_of
 from .settings import limits_of, settings_of
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,9 @@ class GuestStatus(BaseModel, allow_inf_nan=False):
     boot: str | None = Field(None, pattern="^[0-9a-f-]{1,36}$")
     synced: str | None = None
     redirected: bool = False
+    paused: bool = False
+    had_processes: bool = True
+    told: list[Name | Literal[""]] = Field(default=[], max_length=1000)
 
 
 class _Redirected(BaseModel):
@@ -115,6 +120,7 @@ async def configure(
         cwd=image.cwd,
         env=environment_of(gateway, link, image, settings),
         check_user=check_user,
+        ending_notice=notice_of(row),
         sync_token=sync_token or row.sync_token,
         proxied=settings.network.mode != "direct",
         lookups=lookup_rules(settings.network, settings.secrets),

@@ -31,7 +31,7 @@ NEVER = 1e12  # seconds
 async def recover(ctx: Context, row: SandboxRow, *, to_stop: bool = False) -> SandboxRow:
     """Sync with the runtime, and give a container with unsaved files a live session, even over the cap.
 
-    The sandbox ends up RUNNING, KEPT or STOPPED. With `to_stop`, an unfinished stop is left in SAVING.
+    The sandbox ends up RUNNING, PAUSED, KEPT or STOPPED. With `to_stop`, an unfinished stop stays SAVING.
     """
     # For a moment after a container dies or is removed, the engine still reports its earlier state.
     delays = [0.05, 0.2, 0.5, 1, 2]
@@ -86,15 +86,18 @@ async def sync_with_runtime(ctx: Context, row: SandboxRow) -> SandboxRow:
 async def resume_after_stop(
     ctx: Context, row: SandboxRow, session: Session, reason: str = "stopped"
 ) -> SandboxRow:
-    """Make a sandbox usable again if a stop did not finish.
+    """Make a sandbox usable again if a stop, a pause or a resume did not finish.
 
     If that stop had sealed the guest, the processes are gone. So the session ends for `reason`, and a new
     session begins in the same container.
     """
-    if not (await read_status(session.link)).sealed:
-        return row if state_of(row) is State.RUNNING else await ctx.db(states.cancel_stop, row)
+    if not (status := await read_status(session.link)).sealed:
+        if status.paused and state_of(row) is not State.PAUSED:
+            await session.link.call("resume", generation=row.generation, is_use=False)
+        return await ctx.db(states.cancel_stop, row) if state_of(row) is State.SAVING else row
     row = await ctx.db(states.replace_session, row, session_id := secrets.token_hex(8), reason)
     session.id = session_id
+    session.update_from(row)
     log.warning("%s: a stop ended its processes but did not finish, so a new session begins", row.name)
     await configure(ctx.gateway, session.link, row, session.id)
     await session.link.call("unseal", generation=row.generation)
@@ -153,7 +156,7 @@ async def _take_over_if_orphaned(ctx: Context, row: SandboxRow, session: Session
     """Become the owner of a session whose owner is gone. At the cap, mark the session orphaned instead."""
     if session.is_owner or row.owner in await ctx.daemons.others():
         return row
-    if ctx.sessions.is_reserved(row.name) or not ctx.sessions.is_full():
+    if session.pause or ctx.sessions.is_reserved(row.name) or not ctx.sessions.is_full():
         ctx.sessions.reserve(row.name)
         try:
             row = await ctx.db(sandboxes.update_row, row, owner=ctx.daemons.id)

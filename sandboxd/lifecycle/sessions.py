@@ -16,6 +16,7 @@ from ..db.tables import SandboxRow, now
 from ..errors import CommandInterruptedError, UnavailableError
 from ..link import Link, relay_failures
 from ..models import Settings
+from ..models.sandboxes import DEFAULT_PAUSE
 from ..network import egress
 from ..network.gateway import Gateway
 from ..network.outbound import Outbound
@@ -29,17 +30,35 @@ UNUSED_LINK_SECONDS = 60
 
 
 @dataclass
+class Pause:
+    """What this daemon knows of one pause of a session. Times are from `time.monotonic`."""
+
+    paused_at: datetime
+    began: float
+    ends_at: float = 0
+    memory_bytes: int = 0
+    under_pressure: bool = False
+    """Whether the sandbox's machine was short of memory when the guest was last asked."""
+    last_check: tuple[float, float] | None = None
+    """When the container's CPU time was last read, and that CPU time."""
+    next_check: float = 0
+    busy_checks: int = 0
+
+
+@dataclass
 class Session:
     """What this daemon knows of a running sandbox. Times are from `time.monotonic`."""
 
     id: str
     sandbox_id: str
     name: str
+    container: str
     settings: Settings
     link: Link
     outbound: Outbound
     ports: dict[str, Any] = field(default_factory=dict)
     set_up: bool = False
+    pause: Pause | None = None
     generation: int = -1
     is_owner: bool = False
     """Whether this daemon proxies the sandbox's connections, saves it, and stops it when it is idle."""
@@ -78,6 +97,20 @@ class Session:
         self.generation = row.generation
         self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
         self.outbound.update(self.settings.network, self.settings.secrets, row.secrets, row.peer_ids)
+        if row.state != "paused" or not row.paused_at:
+            if self.pause:  # a use has resumed it, perhaps through another daemon
+                self.pause, self.last_used = None, time.monotonic()
+        else:
+            if not self.pause or self.pause.paused_at != row.paused_at:
+                self.pause = Pause(row.paused_at, time.monotonic() - (now() - row.paused_at).total_seconds())
+                self.outbound.close_peer_connections()  # or they would keep the peers awake
+            requested = DEFAULT_PAUSE if row.pause_reason == "requested" else 0
+            self.pause.ends_at = self.pause.began + (self.settings.pause_for or requested)
+        self.link.expect_silence = bool(self.pause)
+
+    def ask_again_in(self, seconds: float) -> None:
+        """Wait this long before asking the guest again whether it is idle."""
+        self.next_idle_check = time.monotonic() + seconds
 
     def note_saved(self, began: float, fingerprint: str | None) -> None:
         self.last_saved, self.save_seconds = began, time.monotonic() - began
@@ -126,13 +159,14 @@ class Sessions:
     def ready(self, name: str) -> Session | None:
         """Return the session if it is live and accepts users' calls."""
         session = self.live(name)
-        return session if session and session.set_up and not session.hidden_until_unlock else None
+        is_ready = session and session.set_up and not (session.hidden_until_unlock or session.pause)
+        return session if is_ready else None
 
     def register(self, row: SandboxRow, link: Link) -> Session:
         """Add the session that `row` names, with its link."""
-        assert row.session_id
+        assert row.session_id and row.container
         outbound = Outbound(self._gateway, row.id)
-        session = Session(row.session_id, row.id, row.name, settings_of(row), link, outbound)
+        session = Session(row.session_id, row.id, row.name, row.container, settings_of(row), link, outbound)
         self._sessions[row.name] = session
         session.update_from(row)
         if row.unsaved_since:  # so that restarting the daemon does not delay the next snapshot
@@ -207,7 +241,7 @@ class Sessions:
 
     def is_full(self) -> bool:
         """Whether this daemon has reached SANDBOXD_MAX_RUNNING, counting the slots that are reserved."""
-        owned = {session.name for session in self if session.is_owner}
+        owned = {session.name for session in self if session.is_owner and not session.pause}
         return len(owned | self._reserved) >= self._config.max_running
 
     def reserve(self, name: str) -> None:

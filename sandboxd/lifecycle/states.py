@@ -25,6 +25,7 @@ from ..db.sandboxes import compare_and_set
 from ..db.tables import ConnectionRow, SandboxRow, SessionRow, SnapshotRow, now
 from ..errors import ServerError
 from ..models import Origin
+from . import endings
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,8 @@ class State(Enum):
     """The kept container is being started again."""
     RUNNING = ("running", "dirty")
     """A session is open. It accepts calls, unless a stop has just sealed the guest."""
+    PAUSED = ("paused", "dirty")
+    """The session is open, but its processes are frozen. The API shows it as `running`."""
     SAVING = ("stopping", "dirty")
     """The guest is sealed, its processes have ended, and the last snapshot is being taken."""
     EXITING = ("stopping", "clean")
@@ -125,7 +128,17 @@ def begin_session(
     return _open_session(db, row, session_id, origin) | values
 
 
-@transition(State.RUNNING, State.SAVING, to=State.SAVING)
+@transition(State.RUNNING, to=State.PAUSED)
+def pause(db: Transaction, row: SandboxRow, reason: str) -> Values:
+    return {"paused_at": now(), "pause_reason": reason}
+
+
+@transition(State.PAUSED, to=State.RUNNING)
+def resume(db: Transaction, row: SandboxRow) -> Values:
+    return {}
+
+
+@transition(State.RUNNING, State.PAUSED, State.SAVING, to=State.SAVING)
 def begin_stop(db: Transaction, row: SandboxRow) -> Values:
     return {}
 
@@ -136,20 +149,20 @@ def cancel_stop(db: Transaction, row: SandboxRow, /, **values: object) -> Values
     return values
 
 
-@transition(State.RUNNING, State.SAVING, to=State.RUNNING)
+@transition(State.RUNNING, State.PAUSED, State.SAVING, to=State.RUNNING)
 def replace_session(db: Transaction, row: SandboxRow, session_id: str, end_reason: str) -> Values:
     """Begin a new session in the same container, after a failed stop has ended the processes.
 
     Its origin is `restarted`, as for any session that finds its files in place.
     """
     _close_session(db, row, end_reason=end_reason)
-    return _open_session(db, row, session_id, "restarted")
+    return _open_session(db, row, session_id, "restarted") | {"ending": endings.ended_now(end_reason)}
 
 
 @transition(State.SAVING, to=State.EXITING)
-def end_session(db: Transaction, row: SandboxRow, /, ending: Values, **values: object) -> Values:
+def end_session(db: Transaction, row: SandboxRow, /, summary: Values, **values: object) -> Values:
     """Declare the container clean. The caller has just saved the sealed container as the head."""
-    return _close_session(db, row, **ending) | {"clean_snapshot": row.head} | values
+    return _close_session(db, row, **summary) | {"clean_snapshot": row.head} | values
 
 
 @transition(State.EXITING, State.RESTARTING, to=State.KEPT)
@@ -157,16 +170,16 @@ def keep_container(db: Transaction, row: SandboxRow) -> Values:
     return {}
 
 
-@transition(State.RUNNING, State.SAVING, to=State.CRASHED)
+@transition(State.RUNNING, State.PAUSED, State.SAVING, to=State.CRASHED)
 def record_crash(db: Transaction, row: SandboxRow) -> Values:
-    return _close_session(db, row, end_reason="crashed")
+    return _close_session(db, row, end_reason="crashed") | {"ending": endings.ended_now("crashed")}
 
 
-@transition(State.RUNNING, State.SAVING, State.CRASHED, to=State.REMOVING)
+@transition(State.RUNNING, State.PAUSED, State.SAVING, State.CRASHED, to=State.REMOVING)
 def record_loss(db: Transaction, row: SandboxRow) -> Values:
     """Give up a dirty container that is gone or cannot be trusted. The session records what was lost."""
     closed = _close_session(db, row, end_reason="lost", lost_since=row.unsaved_since)
-    return closed | {"state": "stopped", "save_error": None}
+    return closed | {"state": "stopped", "save_error": None, "ending": endings.ended_now("lost")}
 
 
 @transition(State.RESTORING, State.RESTARTING, State.EXITING, State.KEPT, to=State.REMOVING)

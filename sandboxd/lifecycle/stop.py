@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import closing
-from time import monotonic
 
 from pydantic import BaseModel, Field
 
@@ -10,7 +9,7 @@ from ..db import sandboxes
 from ..db.tables import SandboxRow
 from ..errors import SandboxdError
 from ..link import LinkLost, parse
-from . import states
+from . import endings, states
 from .containers import remove_container
 from .context import Context
 from .delete import delete
@@ -73,9 +72,9 @@ async def _stop_session(
     try:
         await ctx.ping_store()  # so that no process is killed for a stop that must fail
         if session.settings.persistent and if_idle_for is not None:
-            if not await _check_idle(session, if_idle_for):
+            if not await check_idle(session, if_idle_for):
                 return row
-            row = await _save_before_killing(ctx, row, session, reason)
+            row = await save_while_running(ctx, row, session, reason)
         row = await ctx.db(sandboxes.bump_generation, row)  # the guest refuses seals of older generations
         may_be_sealed = True
         if not await _seal(session, row, if_idle_for):
@@ -92,9 +91,12 @@ async def _stop_session(
         raise
 
     # The seal is not undone if this fails, because the transaction may have been committed all the same.
-    ending = {"end_reason": reason, **status.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
+    summary = {"end_reason": reason, **status.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
     token, last_used = new_sync_token(status), session.last_used_at
-    row = await ctx.db(states.end_session, row, ending, sync_token=token, last_used_at=last_used)
+    ending = endings.after_stop(row, reason, status.had_processes, status.told)
+    row = await ctx.db(
+        states.end_session, row, summary, sync_token=token, last_used_at=last_used, ending=ending
+    )
     ctx.sessions.forget(row.name)
     log.info("%s: stopped (%s) at snapshot %s", row.name, reason, row.head)
     with closing(session.link):
@@ -107,7 +109,7 @@ async def _stop_session(
     return row
 
 
-async def _check_idle(session: Session, idle_for: float) -> bool:
+async def check_idle(session: Session, idle_for: float) -> bool:
     """Ask the guest whether it is idle. The seal asks again, because a call may arrive in between."""
     try:
         reply = await session.link.call("check_idle", limits=[idle_for, session.settings.max_unattended])
@@ -116,12 +118,12 @@ async def _check_idle(session: Session, idle_for: float) -> bool:
             raise
         return True
     wait = parse(IdleReply, reply).ask_again_in
-    session.next_idle_check = monotonic() + wait
+    session.ask_again_in(wait)
     return not wait
 
 
-async def _save_before_killing(ctx: Context, row: SandboxRow, session: Session, reason: str) -> SandboxRow:
-    """Prove that saving works. Nobody asked for this stop, so it must not kill processes and then fail."""
+async def save_while_running(ctx: Context, row: SandboxRow, session: Session, reason: str) -> SandboxRow:
+    """Save before a pause, or before a stop that nobody asked for, which must not kill and then fail."""
     await write_record(ctx, row)  # tries a write even if no file has changed
     try:
         return await save(ctx, row, session, reason, "if_files_changed", sealed=False)
@@ -135,7 +137,7 @@ async def _seal(session: Session, row: SandboxRow, if_idle_for: float | None) ->
     """Have the guest refuse new calls and end all processes. Returns False if it is not idle after all."""
     limits = None if if_idle_for is None else [if_idle_for, session.settings.max_unattended]
     reply = parse(SealReply, await session.link.call("seal", if_idle=limits, generation=row.generation))
-    session.next_idle_check = monotonic() + reply.ask_again_in
+    session.ask_again_in(reply.ask_again_in)
     return reply.sealed or limits is None
 
 

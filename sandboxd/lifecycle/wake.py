@@ -3,22 +3,26 @@
 In order of preference:
 
 1. The container has unsaved files, so it must be used. `recover` reconnects to it, or restarts it.
+   If the sandbox is paused, it is resumed.
 2. The kept container is started again.
 3. A warm container from the pool is filled from the head snapshot.
 4. A new container is created, and filled from the head snapshot.
 
-The last three need `admit`. If the container of way 2 or 3 does not start or answer, it is removed and the
+A resume and the last three ways need `admit`.
+ If the container of way 2 or 3 does not start or answer, it is removed and the
 next way is tried. A kept container is not removed while it may be the only good copy of the files.
 """
 
 import logging
 from contextlib import suppress
 
+from .. import metrics
 from ..db import sandboxes
 from ..db.tables import SandboxRow
 from ..errors import ConflictError, SandboxdError, UnavailableError
 from ..guest.protocol.wire import LinkLost
 from ..runtimes import Image
+from . import states
 from .admission import admit
 from .containers import remove_container
 from .context import Context
@@ -27,6 +31,7 @@ from .settings import check_network, settings_of
 from .setup import run_setup
 from .snapshot import head_is_damaged
 from .start import may_use_pool, start_kept, start_new
+from .states import State, state_of
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +39,9 @@ log = logging.getLogger(__name__)
 async def wake(ctx: Context, row: SandboxRow) -> SandboxRow:
     """Give the sandbox a live session, and run its set-up if that has not succeeded yet."""
     row = await recover(ctx, row)
-    if not ctx.sessions.live(row.name):
+    if state_of(row) is State.PAUSED:
+        row = await _resume(ctx, row)
+    elif not ctx.sessions.live(row.name):
         check_network(ctx.config, settings_of(row))
         try:
             await admit(ctx, row.name)
@@ -47,6 +54,22 @@ async def wake(ctx: Context, row: SandboxRow) -> SandboxRow:
         finally:
             ctx.sessions.unreserve(row.name)
     return row if row.set_up else await run_setup(ctx, row)
+
+
+async def _resume(ctx: Context, row: SandboxRow) -> SandboxRow:
+    """Let a paused sandbox run. If another daemon owns it, it counts against that daemon's cap afterwards."""
+    session = ctx.sessions[row.name]
+    try:
+        if session.is_owner:
+            await admit(ctx, row.name)
+        row = await ctx.db(states.resume, row)
+        session.update_from(row)
+    finally:
+        ctx.sessions.unreserve(row.name)
+    metrics.RESUMES.inc()
+    with suppress(LinkLost):  # the caller retries on a new link, where `recover` finishes the resume
+        await session.link.call("resume", generation=row.generation, is_use=True)
+    return row
 
 
 async def _start_stopped(ctx: Context, row: SandboxRow) -> SandboxRow:

@@ -34,6 +34,9 @@ class Link(Peer):
     is_redirected = False
     """Whether the kernel leads the container's outgoing connections to the guest."""
 
+    expect_silence = False
+    """Set while the sandbox is paused. Its guest is then pinged only if a call is open, to save CPU."""
+
     def __init__(self) -> None:
         super().__init__()
         self._open_channels = Counter[str | None]()
@@ -89,7 +92,10 @@ class Link(Peer):
 
         async def ping_when_quiet() -> None:
             while not (await asyncio.wait([self.lost], timeout=self.timeouts.quiet))[0]:
-                if time.monotonic() - self._last_frame_at >= self.timeouts.quiet:
+                is_awaited = not self.expect_silence or any(
+                    n for kind, n in self._open_channels.items() if kind
+                )
+                if is_awaited and time.monotonic() - self._last_frame_at >= self.timeouts.quiet:
                     with suppress(LinkLost, SandboxdError):
                         await self.call("status")
 

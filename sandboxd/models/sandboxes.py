@@ -1,9 +1,9 @@
 """Models for sandboxes, their settings and their sessions."""
 
 from datetime import datetime
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from .base import YEAR, Env, Labels, Name, Open, Reply, Request, Seconds, matching
 from .network import Network, NetworkArguments, SecretArguments, Secrets
@@ -11,6 +11,7 @@ from .programs import Script, ServiceArguments, Services, Source, SourceArgument
 
 ApiState = Literal["starting", "running", "stopping", "stopped"]
 Origin = Literal["created", "restarted", "restored"]
+DEFAULT_PAUSE = 24 * 3600
 Age = Annotated[float, Field(ge=0, le=100 * YEAR)]
 _IMAGE_RULE = "an image's name, such as debian:12"
 ImageName = Annotated[str, matching(r"(?a)(?!.*\.\.)\w[\w.:/@\[\]-]{0,511}", _IMAGE_RULE)]
@@ -38,7 +39,12 @@ class Changes(Request):
     disk_mb: Annotated[int, Field(ge=1, le=1 << 30)] | None = 10240
     """The limit on the size of the sandbox's files, not counting its image. Null for no limit."""
     idle_timeout: Seconds | None = 300
-    """Seconds without use after which the sandbox stops. Null for never."""
+    """Seconds without use after which the sandbox is paused. Null for never."""
+    pause_for: Annotated[float, Field(ge=0, le=YEAR)] = DEFAULT_PAUSE
+    """Seconds for which an idle sandbox stays paused, with its processes, before it is stopped.
+
+    It is 0 if `idle_timeout` is given without it, and the sandbox is then stopped as soon as it is idle.
+    """
     max_unattended: Annotated[float, Field(ge=0, le=YEAR)] = 4 * 3600
     """Seconds after the last use for which background work may keep the sandbox running."""
     labels: Labels = {}
@@ -51,6 +57,17 @@ class Changes(Request):
     """Headers that are added to the sandbox's HTTPS requests, each under a name of your choice."""
     services: Services = {}
     """Long-running commands by name, which start whenever the sandbox wakes, and again after a crash."""
+
+    @model_validator(mode="after")
+    def _default_pause(self) -> Self:
+        """Keep the meaning that `idle_timeout` had in version 0.1, for its programs and its data."""
+        if "idle_timeout" in self.model_fields_set and "pause_for" not in self.model_fields_set:
+            self.__dict__["pause_for"] = 0  # an assignment would count as given by the caller
+        return self
+
+    def given(self, exclude: set[str] | None = None) -> dict[str, Any]:
+        implied = {"pause_for": self.pause_for} if "idle_timeout" in self.model_fields_set else {}
+        return super().given(exclude) | implied
 
 
 class Settings(Changes):
@@ -74,6 +91,7 @@ class ChangeArguments(TypedDict, total=False):
     cpus: float
     memory_mb: int
     idle_timeout: float | None
+    pause_for: float
     max_unattended: float
     labels: dict[str, str]
     snapshot_interval: float | None
@@ -110,6 +128,8 @@ class SandboxInfo(Reply, Settings):
     id: str
     name: str
     state: Open[ApiState]
+    paused: bool = False
+    """Whether the sandbox's processes are frozen until its next use. Its `state` is then `running`."""
     created_at: datetime
     last_used_at: datetime | None
     snapshot: str | None
@@ -135,7 +155,11 @@ class SessionInfo(CurrentSession):
     started_at: datetime
     ended_at: datetime | None
     end_reason: str | None
-    """One of `stopped`, `idle`, `capacity`, `rollback`, `drained`, `recovered`, `crashed` or `lost`."""
+    """Why the session ended.
+
+    One of `stopped`, `idle`, `capacity`, `memory`, `ran_while_paused`, `rollback`, `drained`, `recovered`,
+    `crashed` or `lost`.
+    """
     lost_since: datetime | None
     """For a `lost` session: the changes from this time until `ended_at` are in no snapshot."""
     cpu_seconds: float | None

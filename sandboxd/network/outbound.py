@@ -71,6 +71,10 @@ class Outbound:
                     continue
             task.cancel()
 
+    def close_peer_connections(self) -> None:
+        for task, _, _ in self._open_to_peers.values():
+            task.cancel()
+
     def secrets_for(self, destination: Destination) -> list[str]:
         """Return the names of the secrets that apply to a destination. None apply to a peer."""
         if destination.host in self._peer_ids:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ..guest.protocol.redirect import Outcome
 
@@ -45,6 +45,12 @@ class Image(BaseModel, frozen=True):
     user: str = ""
     cwd: str = "/"
     env: dict[str, str] = {}
+
+
+class Usage(BaseModel, allow_inf_nan=False):
+    cpu_seconds: float
+    memory_bytes: int = Field(ge=0)
+    """The memory that the kernel cannot reclaim, and so not the cache of files."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,8 @@ class Runtime(Protocol):
     """Whether `prepare` fills one volume for all daemons, which must therefore take turns."""
     redirects: bool
     """Whether containers are meant to get the rules that redirect their connections to the guest."""
+    memory_bytes: int
+    """The memory of the machine that runs the containers, or of this machine if there are many."""
     architecture: str
     default_image: str
     folder: Path | None
@@ -157,6 +165,9 @@ class Runtime(Protocol):
 
     async def inspect(self, name: str) -> Container | None:
         """Describe a container, or return None if it certainly does not exist."""
+
+    async def usage(self, name: str) -> Usage | None:
+        """Measure a running container without asking its guest, or return None if this runtime cannot."""
 
     async def containers(self) -> list[Container]:
         """List this installation's containers, running or not."""

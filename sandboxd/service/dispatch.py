@@ -23,6 +23,7 @@ T = TypeVar("T")
 TunnelTarget = Callable[[Session], tuple[str, Json]]
 
 ATTEMPTS = 8
+HAS_SESSION = ("running", "paused")
 QUICK_FAILURE_SECONDS = 1
 PORT_WAIT, PORT_WAIT_WITH_SERVICES = 5, 60  # seconds for a port to begin listening
 BLOCK = 512 << 10
@@ -177,16 +178,16 @@ async def open_tunnel(
 
 
 async def running_session(ctx: Context, name: str) -> Session | None:
-    """Return the session of a running sandbox, or None if it is stopped.
+    """Return the session of a running or paused sandbox, or None if it is stopped.
 
     If the link is down this reconnects, and restarts a crashed container as reconciliation would.
     """
 
     async def reconnect() -> None:
-        if (row := await ctx.db(sandboxes.get, name)).state == "running":
+        if (row := await ctx.db(sandboxes.get, name)).state in HAS_SESSION:
             await recover(ctx, row)
 
-    if not ctx.sessions.live(name) and (await ctx.db(sandboxes.get, name)).state == "running":
+    if not ctx.sessions.live(name) and (await ctx.db(sandboxes.get, name)).state in HAS_SESSION:
         await ctx.sessions.with_lock(name, reconnect)
     return ctx.sessions.live(name)
 

@@ -14,6 +14,7 @@ from ..db import census, index
 from ..db.tables import now
 from ..errors import UnavailableError
 from ..lifecycle import Context
+from ..lifecycle.background.paused import memory_budget, paused_sessions
 from ..models import ApiState
 
 TIMEOUT = 3  # Prometheus waits for ten seconds
@@ -47,13 +48,18 @@ class _Gauges(Collector):
         yield _gauge("max_running", "The cap on this daemon's running sandboxes.", ctx.config.max_running)
         yield _gauge("pool_containers", "Warm containers, waiting or starting.", len(ctx.pool.containers))
         if not ctx.not_ready:
+            held = sum(pause.memory_bytes for _, pause in paused_sessions(ctx))
+            yield _gauge("paused_bytes", "The memory that this daemon's paused sandboxes hold.", held)
+            yield _gauge("max_paused_bytes", "The budget for that memory.", memory_budget(ctx))
             yield _gauge("database_up", "Whether the database answered this scrape.", bool(counts))
         if not counts:
             return
+        paused = counts.states.get("paused", 0)
         states = GaugeMetricFamily("sandboxd_sandboxes", "Sandboxes.", labels=["state"])
         for state in get_args(ApiState):
-            states.add_metric([state], counts.states.get(state, 0))
+            states.add_metric([state], counts.states.get(state, 0) + (paused if state == "running" else 0))
         yield states
+        yield _gauge("paused_sandboxes", "Running sandboxes that are paused.", paused)
         age = max(0, (now() - counts.unsaved_since).total_seconds()) if counts.unsaved_since else 0
         yield _gauge("unsaved_sandboxes", "Sandboxes whose last attempt to save failed.", counts.unsaved)
         yield _gauge("unsaved_seconds", "The longest time since such a sandbox was last saved.", age)

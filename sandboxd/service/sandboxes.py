@@ -1,4 +1,4 @@
-"""Creating, listing, stopping and deleting sandboxes."""
+"""Creating, listing, pausing, stopping and deleting sandboxes."""
 
 import asyncio
 from contextlib import suppress
@@ -9,6 +9,7 @@ from ..errors import CommandInterruptedError, ConflictError
 from ..lifecycle import Context
 from ..lifecycle.create import create
 from ..lifecycle.delete import abort_calls, delete
+from ..lifecycle.pause import pause
 from ..lifecycle.settings import check_caps, check_image, lower_to_caps, settings_of
 from ..lifecycle.setup import kill_setup
 from ..lifecycle.stop import evict, stop
@@ -63,10 +64,19 @@ async def get(caller: Caller, name: str) -> SandboxInfo:
 
 
 async def search(
-    caller: Caller, prefix: str, part: str, state: str | None, labels: list[str], cursor: Cursor, limit: int
+    caller: Caller,
+    prefix: str,
+    part: str,
+    state: str | None,
+    paused: bool | None,
+    labels: list[str],
+    cursor: Cursor,
+    limit: int,
 ) -> Page[SandboxInfo]:
     ctx, patterns = caller.authorize_search()
-    rows, next_cursor = await ctx.db(sandboxes.search, patterns, prefix, part, state, labels, cursor, limit)
+    rows, next_cursor = await ctx.db(
+        sandboxes.search, patterns, prefix, part, state, paused, labels, cursor, limit
+    )
     return Page(items=[describe(ctx, row) for row in rows], next_cursor=next_cursor)
 
 
@@ -74,6 +84,15 @@ async def list_sessions(caller: Caller, name: str, cursor: Cursor, limit: int) -
     rows, next_cursor = await caller.authorize_read(name).db(sandboxes.sessions, name, cursor, limit)
     items = [SessionInfo.model_validate(row, from_attributes=True) for row in rows]
     return Page(items=items, next_cursor=next_cursor)
+
+
+async def pause_sandbox(caller: Caller, name: str) -> SandboxInfo:
+    ctx = caller.authorize_use(name)
+
+    async def work() -> SandboxRow:
+        return await pause(ctx, await ctx.db(sandboxes.get, name), "requested")
+
+    return describe(ctx, await ctx.sessions.with_lock(name, work))
 
 
 async def stop_sandbox(caller: Caller, name: str, *, and_evict: bool) -> SandboxInfo:
@@ -120,7 +139,8 @@ def describe(ctx: Context, row: SandboxRow) -> SandboxInfo:
     return SandboxInfo(
         id=row.id,
         name=row.name,
-        state="stopped" if row.state == "deleted" else row.state,
+        state="stopped" if row.state == "deleted" else "running" if row.state == "paused" else row.state,
+        paused=row.state == "paused",
         created_at=row.created_at,
         last_used_at=session.last_used_at if session else row.last_used_at,
         snapshot=row.head,
@@ -145,7 +165,8 @@ def name_taken(name: str) -> ConflictError:
 def _ignored_settings(ctx: Context, row: SandboxRow, requested: Settings) -> list[str]:
     """List the requested settings that differ from those of the existing sandbox."""
     current, creation_only = settings_of(row).model_dump(), ("image", "from_snapshot", "source", "on_create")
-    differing = {key: value for key, value in requested.given().items() if value != current[key]}
+    given = requested.model_dump(include=requested.model_fields_set)
+    differing = {key: value for key, value in given.items() if value != current[key]}
     ignored = [key for key, value in differing.items() if value or key not in creation_only]
     new_secret_value = any(
         rule.value not in (None, ctx.gateway.keys.decrypt(rule, row.secrets.get(key)))

@@ -39,7 +39,8 @@ def move(db, row, name):
         "begin_restore": {"container": "container"},
         "begin_session": {"session_id": uuid.uuid4().hex, "origin": "restored"},
         "replace_session": {"session_id": uuid.uuid4().hex, "end_reason": "idle"},
-        "end_session": {"ending": {"end_reason": "stopped"}},
+        "pause": {"reason": "idle"},
+        "end_session": {"summary": {"end_reason": "stopped"}},
         "begin_deletion": {"purge": False},
     }
     return db.run(getattr(states, name), row, **arguments.get(name, {}))
@@ -88,7 +89,7 @@ def test_any_path_keeps_the_invariants(db, data):
             assert not row.session_id and not row.head
             continue
         assert bool(row.container) == (state_of(row) is not State.STOPPED)
-        assert bool(row.session_id) == (state_of(row) in (State.RUNNING, State.SAVING))
+        assert bool(row.session_id) == (state_of(row) in (State.RUNNING, State.PAUSED, State.SAVING))
         assert [key for key, reason in history if not reason] == ([row.session_id] if row.session_id else [])
         if before.container_state == "dirty" != row.container_state:  # saved, or the loss is on record
             assert (

@@ -15,7 +15,8 @@ from .tools import Tools
 
 INSTRUCTIONS = """\
 These tools work in {name!r}, a Linux sandbox apart from the user's computer. Its files and installed \
-programs are still there in later conversations. Its processes end once it has been idle for a while."""
+programs are still there in later conversations. Its processes are paused while it is idle, and end \
+after a long pause."""
 
 READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 ADDITIVE = ToolAnnotations(destructive_hint=False, open_world_hint=False)

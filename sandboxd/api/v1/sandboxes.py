@@ -39,11 +39,12 @@ async def list_sandboxes(
     prefix: Text = "",
     search: Annotated[Text, Query(description="Part of the name, in upper or lower case.")] = "",
     state: ApiState | None = None,
+    paused: bool | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[SandboxInfo]:
     """List sandboxes, newest first. Does not wake any."""
-    return await sandboxes.search(caller, prefix, search, state, label, cursor, limit)
+    return await sandboxes.search(caller, prefix, search, state, paused, label, cursor, limit)
 
 
 @router.put("/{name}", responses={201: {"model": SandboxInfo, "description": "Created"}})
@@ -82,6 +83,13 @@ async def change_sandbox(caller: ApiCaller, name: SandboxName, body: Changes) ->
 async def delete_sandbox(caller: ApiCaller, name: SandboxName, purge: bool = False) -> None:
     """Delete a sandbox and its snapshots. Labelled snapshots stay, unless `purge` is true."""
     await sandboxes.delete_sandbox(caller, name, purge=purge)
+
+
+@router.post("/{name}/pause")
+@changes
+async def pause_sandbox(caller: ApiCaller, name: SandboxName) -> SandboxInfo:
+    """Save a sandbox's files, and freeze its processes until its next use. A stopped one stays stopped."""
+    return await sandboxes.pause_sandbox(caller, name)
 
 
 @router.post("/{name}/stop")

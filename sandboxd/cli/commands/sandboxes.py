@@ -1,4 +1,4 @@
-"""`create`, `ls`, `show`, `stats`, `update`, `stop`, `rm` and `fork`: work on whole sandboxes.
+"""`create`, `ls`, `show`, `stats`, `update`, `pause`, `stop`, `rm` and `fork`: work on whole sandboxes.
 
 `ls`, `show` and `stats` never wake a sandbox.
 """
@@ -30,7 +30,11 @@ from .secret import secrets_from_environment
 Cpus = Annotated[float | None, typer.Option(metavar="N", help="Limit it to this many CPU cores.")]
 Memory = Annotated[int | None, typer.Option(metavar="MB", help="Limit its memory.")]
 IdleTimeout = Annotated[
-    str | None, typer.Option(metavar="SECONDS|never", help="Stop after this long without use.")
+    str | None, typer.Option(metavar="SECONDS|never", help="Count it as idle after this long without use.")
+]
+PauseFor = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="Stop after this long paused. --idle-timeout alone sets it to 0."),
 ]
 MaxUnattended = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Limit how long background work keeps it awake.")
@@ -66,7 +70,7 @@ Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Set a label. Repeatable.")
 ]
 MAX_SESSIONS_SHOWN = 10
-STATES = get_args(ApiState)
+STATES = (*get_args(ApiState), "paused")
 
 
 def create(
@@ -80,6 +84,7 @@ def create(
     cpus: Cpus = None,
     memory_mb: Memory = None,
     idle_timeout: IdleTimeout = None,
+    pause_for: PauseFor = None,
     max_unattended: MaxUnattended = None,
     snapshot_interval: SnapshotInterval = None,
     retention_all: RetentionAll = None,
@@ -132,6 +137,7 @@ def create(
         labels=parse_pairs(label, "--label") or None,
         cpus=cpus,
         memory_mb=memory_mb,
+        pause_for=pause_for,
         max_unattended=max_unattended,
         retention=_drop_none(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
         persistent=persistent,
@@ -164,7 +170,12 @@ def list_sandboxes(
         raise typer.BadParameter(f"{state!r} is not one of {', '.join(STATES)}.", param_hint="--state")
     filters = (item.partition("=") for item in label or [])
     labels = {key: value if equals else None for key, equals, value in filters}
-    sandboxes = list(Client().sandboxes(prefix=prefix, state=cast(ApiState | None, state), labels=labels))
+    api_state, paused = ("running", True) if state == "paused" else (cast(ApiState | None, state), None)
+    sandboxes = list(
+        Client().sandboxes(
+            prefix=prefix, state=cast(ApiState | None, api_state), paused=paused, labels=labels
+        )
+    )
     if as_json:
         return print_json(sandboxes)
     return print_table(("NAME", "STATE", "IMAGE", "SAVED", "LABELS"), map(_sandbox_row, sandboxes))
@@ -176,8 +187,12 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
     info = box.info()
     if as_json:
         return print_json(info.model_dump(exclude={"ignored_settings"}) | {"sessions": list(box.sessions())})
-    fields = {"name": name, "state": info.state} | info.model_dump(exclude={"ignored_settings", "session"})
+    fields = {"name": name, "state": info.state} | info.model_dump(
+        exclude={"ignored_settings", "session", "paused"}
+    )
     fields |= {
+        "state": _state(info),
+        "pause_for": format_duration(info.pause_for),
         "image": info.image or "default",
         "idle_timeout": format_duration(info.idle_timeout) if info.idle_timeout else "never",
         "max_unattended": format_duration(info.max_unattended),
@@ -226,6 +241,7 @@ def update(
     cpus: Cpus = None,
     memory_mb: Memory = None,
     idle_timeout: IdleTimeout = None,
+    pause_for: PauseFor = None,
     max_unattended: MaxUnattended = None,
     snapshot_interval: SnapshotInterval = None,
     retention_all: RetentionAll = None,
@@ -256,6 +272,7 @@ def update(
         labels=_edit_mapping(before.labels, parse_pairs(label, "--label"), unset_label or []),
         cpus=cpus,
         memory_mb=memory_mb,
+        pause_for=pause_for,
         max_unattended=max_unattended,
         retention=before.retention.model_dump() | ages if ages else None,
     )
@@ -263,6 +280,19 @@ def update(
         raise typer.BadParameter("name at least one setting to change.")
     after = box.update(**changes)
     return print_json(after) if as_json else print_line(f"Updated {name}.")
+
+
+def pause(names: Names) -> None:
+    """Snapshot sandboxes and freeze their processes. Any use resumes them."""
+    client = Client()
+
+    def pause_one(name: str) -> None:
+        info = client.sandbox(name, create=False).pause()
+        print_line(
+            f"Paused {name}." if info.paused else f"{name} is {info.state}, so there is nothing to pause."
+        )
+
+    run_for_each(names, pause_one)
 
 
 def stop(
@@ -368,9 +398,13 @@ def _edit_mapping(old: dict[str, str], new: dict[str, str], removed: list[str]) 
     return {key: value for key, value in old.items() if key not in removed} | new
 
 
+def _state(info: SandboxInfo) -> str:
+    return "paused" if info.paused else info.state
+
+
 def _sandbox_row(info: SandboxInfo) -> tuple[object, ...]:
     saved = "failed" if info.save_error else info.saved_at
-    return info.name, info.state, info.image or "default", saved, info.labels
+    return info.name, _state(info), info.image or "default", saved, info.labels
 
 
 def _session_row(session: SessionInfo) -> tuple[object, ...]:

@@ -31,6 +31,11 @@ class LifecycleMethods:
         return Call(json_request("PATCH", self._path, changes), parse_as(SandboxInfo))
 
     @call
+    def pause(self) -> Call[SandboxInfo]:
+        """Snapshot the sandbox and freeze its processes. Any later use resumes it in the same session."""
+        return Call(Request("POST", f"{self._path}/pause"), parse_as(SandboxInfo))
+
+    @call
     def stop(self, *, evict: bool = False) -> Call[SandboxInfo]:
         """Snapshot and stop the sandbox, and return once the snapshot is durable.
 

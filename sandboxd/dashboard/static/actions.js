@@ -1,4 +1,4 @@
-// The buttons and dialogs that create, stop, fork and delete a sandbox. `done` is called after a change.
+// The buttons and dialogs that create, pause, stop, fork and delete a sandbox. `done` is called after a change.
 import { openDialog, field, h, toast } from "./dom.js";
 import { action, api, go } from "./parts.js";
 
@@ -28,6 +28,10 @@ export function sandboxActions(sandbox, spec, done) {
   const { name } = sandbox;
   const path = `sandboxes/${name}`;
 
+  async function pause() {
+    await api(`${path}/pause`, { method: "POST" });
+    await done(false);
+  }
   async function stop() {
     await api(`${path}/stop`, { method: "POST" });
     await done(!sandbox.persistent);
@@ -70,6 +74,7 @@ export function sandboxActions(sandbox, spec, done) {
   return h(
     ".row",
     { "data-sandbox": sandbox.id },
+    sandbox.state === "running" && !sandbox.paused && action(spec, "Pause", name, pause),
     sandbox.state !== "stopped" && action(spec, "Stop", name, sandbox.persistent ? stop : stopAndDelete),
     action(spec, "Fork", name, fork),
     action(`${spec}.danger`, "Delete", name, remove),

@@ -22,7 +22,8 @@ export function go(path, query) {
 
 export const link = (path, query, ...children) => h("a", { href: address(path, query) }, children);
 export const snapshotLink = (id) => link(`snapshots/${id}`, {}, h("code", id.slice(0, 8)));
-export const stateBadge = (state) => badge(state, { running: "good", stopped: "muted" }[state] ?? "warn");
+export const stateBadge = ({ state, paused }) =>
+  paused ? badge("paused") : badge(state, { running: "good", stopped: "muted" }[state] ?? "warn");
 
 export const example = (command) => h("pre.example", command);
 

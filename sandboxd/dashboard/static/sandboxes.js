@@ -10,13 +10,14 @@ export const cpu = (cores) => (cores == null ? "–" : `${Math.round(cores * 100
 
 export async function sandboxesView({ query, signal }) {
   const search = h("input.grow", { type: "search", placeholder: "Search by name", "aria-label": "Search by name", value: query.search });
-  const states = { "": "Any state", running: "Running", stopped: "Stopped" };
+  const states = { "": "Any state", running: "Running", paused: "Paused", stopped: "Stopped" };
   const state = h(
     "select",
     { "aria-label": "State" },
     Object.entries(states).map(([value, text]) => Object.assign(h("option", { selected: value === query.state }, text), { value })),
   );
   const filters = () => ({ search: search.value.trim(), state: state.value });
+  const apiFilters = () => (state.value === "paused" ? { ...filters(), state: "running", paused: true } : filters());
 
   // Stats take a moment to sample, so the list does not wait for them.
   let stats = {};
@@ -35,7 +36,7 @@ export async function sandboxesView({ query, signal }) {
     const labels = Object.entries(sandbox.labels).slice(0, 3).map(([key, value]) => badge(`${key}=${value}`.slice(0, 60)));
     return [
       [link(`sandboxes/${sandbox.name}`, {}, sandbox.name), sandbox.save_error && badge("not saved", "bad"), labels],
-      stateBadge(sandbox.state),
+      stateBadge(sandbox),
       ago(sandbox.last_used_at),
       cpu(now.cpu),
       bytes(now.memory_bytes),
@@ -52,7 +53,7 @@ export async function sandboxesView({ query, signal }) {
     return h(".card", empty("No sandboxes yet", ifWriting(hint)));
   }
 
-  const list = await paged(signal, 2000, (cursor) => api("sandboxes", { query: { ...filters(), cursor, limit: 50 } }), render);
+  const list = await paged(signal, 2000, (cursor) => api("sandboxes", { query: { ...apiFilters(), cursor, limit: 50 } }), render);
   function oninput() {
     history.replaceState(null, "", address("sandboxes", filters()));
     list.restart();

@@ -8,6 +8,8 @@ const ENDINGS = {
   stopped: "Stopped",
   idle: "Went idle",
   capacity: "Stopped to make room",
+  memory: "Stopped while paused, to free memory",
+  ran_while_paused: "Stopped, since it used CPU while paused",
   rollback: "Stopped for a rollback",
   drained: "Stopped, since its pod was being deleted",
   recovered: "Stopped after a recovery",

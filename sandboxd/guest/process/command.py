@@ -4,7 +4,6 @@ import asyncio
 import fcntl
 import os
 import signal
-import time
 from binascii import a2b_base64, b2a_base64
 from collections import deque
 from typing import Any
@@ -13,6 +12,7 @@ from ..protocol.output import PIECE, Output
 from ..protocol.wire import Channel, Json
 from ..state.failures import describe
 from ..system import cgroup, pids
+from ..system.clock import Clock
 from ..system.pipes import Input, readable
 from ..system.spawn import Child
 from .logs import OutputLog
@@ -79,16 +79,16 @@ class Command:
         child.exit_code.add_done_callback(self.log.notify)
         self.stdin = Input(child.stdin, stdin, keep_stdin_open)
 
-    async def supervise(self, timeout: float | None) -> list[int]:
+    async def supervise(self, timeout: float | None, clock: Clock) -> list[int]:
         """Collect the output until the process exits or times out, and record how it ended.
 
         Returns the output pipes that the command's background processes still hold open.
         """
-        child, began, oom_kills = self._child, time.monotonic(), cgroup.oom_kills()
+        child, began, oom_kills = self._child, clock.now(), cgroup.oom_kills()
         assert child and self.stdin
         pumps = [asyncio.create_task(self._pump(stream, child)) for stream in (0, 1)]
         try:
-            async with asyncio.timeout(timeout):
+            async with clock.timeout(timeout):
                 waiting: set[asyncio.Future[Any]] = {child.exit_code, *pumps}
                 while not child.exit_code.done():
                     ended, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
@@ -98,7 +98,7 @@ class Command:
             self.summary["timed_out"] = True
             await pids.kill_tree(child.pid, child.mark)
         self.summary["exit_code"] = code = await child.exit_code
-        self.summary["duration"] = time.monotonic() - began
+        self.summary["duration"] = clock.now() - began
         self.summary["out_of_memory"] = code != 0 and cgroup.oom_kills() > oom_kills
         self.stdin.close()
         return [fd for fd, pump in zip(child.outputs, pumps, strict=True) if await pump]

@@ -15,6 +15,7 @@ from ..system import cgroup
 from ..system.concurrency import TaskSet
 from ..system.pipes import drain
 from .command import Command
+from .endings import EndingNotice
 from .journal import Journal
 from .launch import Launcher, Plan
 
@@ -27,6 +28,7 @@ QUICK_SECONDS = 0.02  # a command that ends within this time is accepted and ans
 class Commands:
     def __init__(self, defaults: Defaults, activity: Activity, launcher: Launcher, disk: DiskQuota) -> None:
         self._defaults, self._activity, self._launcher, self._disk = defaults, activity, launcher, disk
+        self.ending_notice = EndingNotice()
         self._journal = Journal()
         self._running: dict[str, Command] = {}
         self._recent: dict[str, Command] = {}
@@ -40,7 +42,7 @@ class Commands:
         """
         if self._disk.is_over:  # measure again, since freed space lifts the limit on file size
             await self._disk.check()
-            await self._activity.wait_until_thawed()
+            await self._activity.wait_until_running()
         command = self._find(request["id"])
         if not command and request["join_only"]:
             raise _interrupted(request["id"])
@@ -163,6 +165,7 @@ class Commands:
         """Record the command in the journal, start its process, and supervise it in the background."""
         notices: list[str] = []
         plan = self._launcher.plan(request, notices)
+        notices[:0] = self.ending_notice.take(request["shell"])
         summary = {
             "state": "running",
             "session": self._defaults.session,
@@ -190,7 +193,7 @@ class Commands:
     async def _finish(self, command_id: str, command: Command, plan: Plan, timeout: float | None) -> None:
         """Wait for the command to end, save its shell's state and its result, and start a spare shell."""
         try:
-            for fd in await command.supervise(timeout):
+            for fd in await command.supervise(timeout, self._activity.clock):
                 self._tasks.start(drain(fd))
             plan.shell.finish()
             if not command.ended.is_set() and (notice := await self._disk.check()):

@@ -33,13 +33,14 @@ EXEC_DEFAULTS = {"argv": None, "shell": None, "stdin": "", "keep_stdin_open": Fa
 
 class Service:
     def __init__(self, name: str, launcher: Launcher, activity: Activity, disk: DiskQuota) -> None:
+        self._clock = activity.clock
         self.spec: Json = {}
         self.summary: Json = {"name": name, "state": "stopped", "restarts": 0, "ready": False}
         self.log = OutputLog(Output(LOG_BYTES, keep_start=False))
         self.child: Child | None = None
         self.check_child: Child | None = None
         self.ready = asyncio.Event()
-        self.since = time.monotonic()
+        self.since = self._clock.now()
         """When the service was started, or crashed after a stable run."""
         self.crashes = 0
         """The number of short runs in a row that failed."""
@@ -56,7 +57,7 @@ class Service:
 
     @property
     def keeps_crashing(self) -> bool:
-        is_stable = self.child and time.monotonic() - self._run_began > STABLE_SECONDS
+        is_stable = self.child and self._clock.now() - self._run_began > STABLE_SECONDS
         return self.crashes >= CRASH_LOOP and not is_stable and self.summary["state"] != "exited"
 
     def cause_of_failure(self) -> "Service | None":
@@ -72,14 +73,14 @@ class Service:
     def is_starting(self) -> bool:
         """Whether the service is worth waiting for. Without a readiness check, only time can tell."""
         known_ready = self.spec.get("ready") and self.ready.is_set()
-        is_recent = time.monotonic() - self.since < STARTUP_SECONDS
+        is_recent = self._clock.now() - self.since < STARTUP_SECONDS
         return is_recent and not known_ready and not self.cause_of_failure()
 
     def start(self, spec: Json, prerequisites: list["Service"]) -> None:
         """Start supervising, unless that has begun. Each run waits until the `prerequisites` are ready."""
         self._prerequisites = prerequisites
         if not self._supervisor:
-            self.since, self.crashes = time.monotonic(), 0
+            self.since, self.crashes = self._clock.now(), 0
             self.spec, self.summary["state"] = spec, "starting"
             self._supervisor = asyncio.create_task(self._supervise())
 
@@ -117,10 +118,10 @@ class Service:
         """Run the service until it exits with 0, restarting it with exponential backoff."""
         delay = FIRST_DELAY
         while True:
-            began = time.monotonic()
+            began = self._clock.now()
             try:
                 await self._prepare()
-                began = time.monotonic()
+                began = self._clock.now()
                 if await self._run_once() == 0:
                     self.summary["state"] = "exited"  # kill nothing: it may have left a server running
                     return
@@ -131,10 +132,10 @@ class Service:
                 log.exception("Supervising a service")
                 self._log_notice(f"The sandbox's guest failed with {describe(error)}, and will try again.")
                 self.summary["state"] = "restarting"
-            was_stable = time.monotonic() - began > STABLE_SECONDS
+            was_stable = self._clock.now() - began > STABLE_SECONDS
             self.crashes += 1
             if was_stable:
-                self.since, self.crashes = time.monotonic(), 0
+                self.since, self.crashes = self._clock.now(), 0
             delay = FIRST_DELAY if was_stable else min(2 * delay, LONGEST_DELAY)
             await asyncio.sleep(delay)
             self.summary["restarts"] += 1
@@ -150,7 +151,7 @@ class Service:
         if self._disk.is_over:
             self._log_notice("The service waits, since the sandbox is over its `disk_mb`.")
             await self._disk.wait_within_limit()
-        await self._activity.wait_until_thawed()
+        await self._activity.wait_until_running()
 
     async def _kill_leftovers(self) -> None:
         if self.child:
@@ -167,7 +168,7 @@ class Service:
             return None
         os.close(child.stdin)
         self.summary |= {"state": "running", "started_at": time.time()}
-        self._run_began = time.monotonic()
+        self._run_began = self._clock.now()
         self._checker = asyncio.create_task(self._check_until_ready())
         for notice in notices:
             self._log_notice(notice)
@@ -194,11 +195,11 @@ class Service:
         self.ready.set()
 
     async def _passes(self, check: Json) -> bool:
+        await self._activity.wait_until_running()
         if "port" in check:
             if connection := await dial_loopback(check["port"]):
                 connection.close()
             return bool(connection)
-        await self._activity.wait_until_thawed()
         request = self.spec | EXEC_DEFAULTS | {"command": check["command"]}
         try:
             child = self.check_child = self._launch(request, [])
@@ -207,7 +208,9 @@ class Service:
         os.close(child.stdin)
         for fd in child.outputs:
             self._drains.start(drain(fd))
-        await asyncio.wait([child.exit_code], timeout=CHECK_SECONDS)
+        with suppress(TimeoutError):
+            async with self._clock.timeout(CHECK_SECONDS):
+                await asyncio.shield(child.exit_code)
         await self._kill_check()
         return await asyncio.shield(child.exit_code) == 0
 

@@ -20,8 +20,13 @@ class Services:
         activity.service_pids = self._pids
 
     async def apply(self) -> None:
-        """Start and stop services to match `wanted`. A service with unchanged settings is left alone."""
+        """Start and stop services to match `wanted`. A service with unchanged settings is left alone.
+
+        In a paused sandbox nothing happens, so call this again at the resume.
+        """
         async with self._lock:
+            if self._activity.paused:
+                return
             stale = [s for name, s in self._services.items() if s.spec != self.wanted.get(name)]
             await _stop_in_order(stale)
             for name in self._services.keys() - self.wanted.keys():

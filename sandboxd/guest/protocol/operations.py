@@ -17,6 +17,7 @@ class Operation(NamedTuple):
     summary: str
     counts_as_use: bool = True
     """Whether a call restarts the idle timer, waits during a freeze, and is refused or cancelled by a seal.
+    A pause refuses it too.
 
     A peek, which is a request with `looking` set, does none of these whatever its operation.
     """
@@ -76,6 +77,9 @@ OPERATIONS: dict[str, Operation] = {
     "warm": _internal("Prepare a warm container for its first command."),
     "configure": _internal("Apply the sandbox's settings, and start its services."),
     "check_idle": _internal("Say how long it will be until the sandbox can be idle."),
+    "pause": _internal("Refuse new work, and freeze all processes."),
+    "resume": _internal("Let a paused sandbox's processes run, and accept work again."),
+    "usage": _internal("Report the CPU and memory of a paused sandbox, and the machine's free memory."),
     "seal": _internal("Refuse new work and end all processes."),
     "unseal": _internal("Accept work again, and restart the services."),
     "read_failures": _internal("Stream the guest's log of its own errors.", has_timeout=False),

@@ -1,4 +1,4 @@
-"""Tracks whether the sandbox is in use, and holds the seal that refuses new work during a stop.
+"""Tracks whether the sandbox is in use, and holds the seal and the pause, which both refuse new work.
 
 There are two timers. "Use" is a call from a user, and `max_unattended` counts from the last one. "Work" also
 includes running commands and CPU load, and `idle_timeout` counts from the last work.
@@ -7,12 +7,13 @@ includes running commands and CPU load, and `idle_timeout` counts from the last 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from hashlib import blake2b
 from typing import Any
 
 from ..protocol.wire import Refusal
 from ..system import cgroup
+from ..system.clock import Clock
 from ..system.concurrency import TaskSet
 from ..system.freezer import frozen, run_counters
 from ..system.pids import user_processes
@@ -31,7 +32,39 @@ class Activity:
         """Held by a call while it changes files in several steps, and by a freeze."""
         self._thawed = asyncio.Event()
         self._thawed.set()
+        self.clock = Clock()
+        self._pause = AsyncExitStack()
+        self._unpaused = asyncio.Event()
+        self._unpaused.set()
         self.note_use()
+
+    @property
+    def paused(self) -> bool:
+        return not self._unpaused.is_set()
+
+    async def pause(self) -> None:
+        """Refuse new calls, stop the clock, and stop all processes until `resume`."""
+        if self.paused:
+            return
+        self._unpaused.clear()
+        self.clock.stop()
+        try:
+            async with self.file_lock:  # a freeze that ended later would continue the processes
+                await self._pause.enter_async_context(frozen())
+        except BaseException:
+            await self.resume()
+            raise
+
+    async def resume(self) -> None:
+        await self._pause.aclose()
+        self.clock.start()
+        self._unpaused.set()
+
+    async def wait_until_running(self) -> None:
+        """Wait out a freeze or a pause. Call this before starting a process of the guest's own accord."""
+        while self.paused or not self._thawed.is_set():
+            await self._unpaused.wait()
+            await self._thawed.wait()
 
     @asynccontextmanager
     async def freeze(self) -> AsyncIterator[None]:
@@ -60,10 +93,13 @@ class Activity:
 
     @asynccontextmanager
     async def track_call(self) -> AsyncIterator[None]:
-        """Count the current task as a call in progress. Waits out a freeze, and refuses if sealed."""
+        """Count the current task as a call in progress. Waits out a freeze, and refuses if sealed or paused.
+
+        The daemon retries a refused call after it has woken the sandbox.
+        """
         await self.wait_until_thawed()
-        if self.sealed:
-            raise Refusal("sealed", "The sandbox is stopping.")
+        if self.sealed or self.paused:
+            raise Refusal("sealed", "The sandbox is stopping or paused.")
         task = asyncio.current_task()
         assert task
         self.calls.add(task)

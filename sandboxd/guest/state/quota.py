@@ -102,6 +102,7 @@ class DiskQuota:
         """
         while self.is_over:
             await asyncio.sleep(1)
+            await self._activity.wait_until_running()
             if self.is_over:
                 began = time.monotonic()
                 await self.recent_usage()
@@ -151,6 +152,7 @@ class DiskQuota:
     async def _watch_processes(self) -> None:
         while self.limit is not None:
             await asyncio.sleep(min(5, max(0.05, (self.limit - self._update_estimate()) / MAX_WRITE_SPEED)))
+            await self._activity.wait_until_running()
             if self.limit is None or not pids.user_processes():
                 return
             allowed = max(self.limit, self.used + SLACK)

@@ -90,7 +90,7 @@ class Trust:
 
     def _tick(self) -> None:
         self._timer = None
-        if time.monotonic() < self._watch_until and pids.user_processes():
+        if time.monotonic() < self._watch_until and any(p.state != "T" for p in pids.user_processes()):
             self.refresh()
             self._timer = asyncio.get_running_loop().call_later(SEARCH_SECONDS, self._tick)
 

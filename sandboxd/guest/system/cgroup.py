@@ -67,6 +67,13 @@ def memory_held() -> int:
     )
 
 
+def machine_memory() -> tuple[int, int]:
+    """Return the machine's total memory, and how much of it new work could get."""
+    with open("/proc/meminfo") as file:
+        figures = {words[0]: int(words[1]) << 10 for words in map(str.split, file)}
+    return figures["MemTotal:"], figures["MemAvailable:"]
+
+
 def free_pids() -> int | None:
     for folder in ("", "pids/"):
         if limit := _read(f"{folder}pids.max"):

@@ -20,6 +20,8 @@ def _next_save(session: Session) -> float | None:
     interval = session.settings.snapshot_interval
     if interval is None or not session.settings.persistent:
         return None
+    if session.pause and session.last_saved > session.pause.began and not session.calls:
+        return None  # one save after the freeze has all that the processes wrote
     return session.last_saved + interval - min(interval / 2, 2 * session.save_seconds + 5)
 
 

@@ -1,11 +1,10 @@
-"""Stopping sandboxes that have been idle for their `idle_timeout`."""
+"""Pausing or stopping sandboxes that have been idle for their `idle_timeout`."""
 
 import time
 
-from ...db import sandboxes
 from ..context import Context
+from ..pause import pause_or_stop
 from ..sessions import Session
-from ..stop import stop
 from .scheduler import TICK, run_when_due
 
 
@@ -15,13 +14,13 @@ async def stop_idle_forever(ctx: Context) -> None:
 
 def _next_check(session: Session) -> float | None:
     timeout = session.settings.idle_timeout
-    if timeout is None or session.calls:
+    if timeout is None or session.calls or session.pause:
         return None
     return max(session.last_used + timeout, session.next_idle_check)
 
 
 async def _stop_if_idle(ctx: Context, session: Session) -> None:
-    row = await ctx.db(sandboxes.get, session.name)
-    await stop(ctx, row, "idle", if_idle_for=session.settings.idle_timeout)
+    assert session.settings.idle_timeout is not None
+    await pause_or_stop(ctx, session, "idle", session.settings.idle_timeout)
     # The guest is not trusted, so it cannot have us ask again at once.
     session.next_idle_check = max(session.next_idle_check, time.monotonic() + TICK)

@@ -119,7 +119,7 @@ def _is_in_order(ctx: Context, row: SandboxRow, container: Container | None, oth
     if not container and was_made_elsewhere(ctx, row):
         reported = row.save_error == str(other_engine(row))
         return state is State.DELETED or row.container_state == "clean" or reported
-    if state is State.RUNNING:
+    if state in (State.RUNNING, State.PAUSED):
         session = ctx.sessions.live(row.name)
         healthy = session and session.is_owner and container and container.running and not container.ending
         return row.owner in others or bool(healthy)

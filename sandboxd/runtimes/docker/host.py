@@ -37,6 +37,7 @@ class Host:
     folder: Path | None
     """The engine's data folder, if the engine is on this machine."""
     podman: bool
+    memory_bytes: int
 
     def is_same_engine(self, info: dict[str, Any]) -> bool:
         """Return whether `info`, a reply to `docker info`, comes from this engine."""
@@ -66,6 +67,7 @@ def describe(api: docker.APIClient) -> Host:
         host_id=host_id,
         engine=engine,
         podman=podman,
+        memory_bytes=info["MemTotal"],
         folder=Path(root) if api.base_url == "http+docker://localhost" else None,
     )
 

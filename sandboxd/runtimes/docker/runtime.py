@@ -14,7 +14,7 @@ from docker.types import LogConfig
 
 from ...errors import ConflictError, UnavailableError
 from ...guest.protocol.layout import NO_CGROUP, command_line
-from .. import HOSTNAME, INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, Limits, capabilities
+from .. import HOSTNAME, INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, Limits, Usage, capabilities
 from . import guest_volume, helper, host, images
 from .engine import GUEST, SCRATCH, Engine
 from .stream import Demultiplexer, open_exec
@@ -39,6 +39,7 @@ class DockerRuntime:
     can_resize_quickly = True
     shares_guest_volume = True
     unenforced_limits: tuple[str, ...] = ()
+    memory_bytes = 0
 
     def __init__(
         self,
@@ -80,6 +81,7 @@ class DockerRuntime:
         self._host = await self._engine(host.describe)
         self.host_id, self.engine, self.folder = self._host.host_id, self._host.engine, self._host.folder
         self.architecture, self.unenforced_limits = self._host.architecture, self._host.unenforced_limits
+        self.memory_bytes = self._host.memory_bytes
 
     async def find_image(self, reference: str) -> Image | None:
         return await self._engine(lambda api: images.find(api, reference))
@@ -220,6 +222,17 @@ class DockerRuntime:
             return self._container(name, details["State"]["Status"], details["Config"]["Labels"])
 
         return await self._engine(inspect)
+
+    async def usage(self, name: str) -> Usage | None:
+        if not self._host.has_cgroups:
+            return None
+        figures = await self._engine(lambda api: api.stats(name, stream=False, one_shot=True))
+        if not (memory := figures.get("memory_stats") or {}).get("usage"):
+            return None
+        kinds = memory.get("stats") or {}  # Podman gives only the total
+        held = sum(kinds.get(key, 0) for key in ("anon", "shmem", "total_rss", "total_shmem"))
+        cpu_seconds = figures["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9
+        return Usage(cpu_seconds=cpu_seconds, memory_bytes=held or memory["usage"])
 
     async def containers(self) -> list[Container]:
         items = await self._engine(lambda api: api.containers(all=True, filters=self._own_filter()))

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import os
 import time
 from dataclasses import replace
 from datetime import timedelta
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from ...errors import ConflictError, InvalidRequestError, UnavailableError
 from ...guest.protocol.layout import command_line
-from .. import INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, Limits
+from .. import INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, Limits, Usage
 from ..docker.guest_image import GUEST_IMAGE
 from ..docker.images import DEFAULT_BASE, default_name
 from . import pods, probes
@@ -35,6 +36,7 @@ class KubernetesRuntime:
     architecture = pods.ARCHITECTURE
     unenforced_limits: tuple[str, ...] = ()
     folder: Path | None = None
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def __init__(
         self,
@@ -153,6 +155,10 @@ class KubernetesRuntime:
 
     async def inspect(self, name: str) -> Container | None:
         return self._container(pod) if (pod := await self._cluster.get(name)) else None
+
+    async def usage(self, name: str) -> Usage | None:
+        """Return None: a pod's figures need a metrics server or rights on its node."""
+        return None
 
     async def containers(self) -> list[Container]:
         """List this installation's pods, except recent probes, which a daemon may still be using."""
