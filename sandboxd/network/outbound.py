@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from anyio.abc import ByteStream
 
 from ..errors import SandboxdError
+from ..guest.protocol.layout import PROXY, REDIRECTED_TCP
 from ..link import LinkLost
 from ..models import Network, Secret
 from .dialer import Unreachable
@@ -120,6 +121,11 @@ class Outbound:
         async with AsyncExitStack() as stack:
             stack.callback(self._open_to_peers.pop, key)
             with self.report_failure(destination):
+                if destination.port in (
+                    PROXY[1],
+                    REDIRECTED_TCP[1],
+                ):  # which have the peer's policy and secrets
+                    raise Refused("that port is the peer's own way out")
                 try:
                     stream = await stack.enter_async_context(
                         self._gateway.connect_peer(peer_id, destination.port)

@@ -7,6 +7,7 @@ from tests.cli.conftest import cli  # noqa: F401
 from tests.support import images
 from tests.support.boxes import fails, run, wait_until_stopped
 from tests.support.daemon import wait_for
+from tests.support.sites import ONLY_SITES
 
 SERVICES = {
     "echo": {"command": "exec nc -ll -p 7 -e cat"},
@@ -49,6 +50,14 @@ def test_a_connection_wakes_the_peer_and_keeps_it_awake_until_the_peer_is_remove
     app.update(network={"mode": "none"})
     app.wait(talk.id)
     wait_until_stopped(db)
+
+
+def test_a_peer_does_not_lend_its_own_network(make):
+    db = make("db", network=ONLY_SITES)
+    app = make("app", network=with_peer(db))
+    result = app.exec("http_proxy=http://db:7449 wget -qO- http://plain.test/echo/")
+    assert result.notices == ["A connection to db:7449 was refused: that port is the peer's own way out."]
+    assert result.stdout == "" and list(db.connections()) == []
 
 
 def test_it_follows_the_id_and_not_the_name(make, cli):  # noqa: F811

@@ -1,6 +1,7 @@
 """Real ssh, scp, rsync and git, from this machine into a sandbox."""
 
 import os
+import shutil
 import socket
 import subprocess
 
@@ -82,6 +83,21 @@ def test_a_forwarded_port_keeps_the_sandbox_awake_and_none_is_open_inside(daemon
             assert connection.makefile().readline() == "HTTP/1.0 200 OK\n"
     wait_until_stopped(box)
     assert end_reasons(box) == ["idle"]
+
+
+def test_a_configuration_that_forwards_the_agent_gets_a_warning(cli, cli_env, tmp_path):  # noqa: F811
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {tmp_path}/config "$@"')
+    (tmp_path / "bin/ssh").chmod(0o755)
+    env = cli_env | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    (tmp_path / "config").write_text(theirs := "ForwardAgent yes\n")
+    printed = cli("ssh-config", env=env)
+    assert b"forwards your agent" in printed.stderr
+    (tmp_path / "config").write_text(printed.stdout.decode() + theirs)
+    assert cli("ssh-config", env=env).stderr == b""
+    assert "forwardagent yes" in subprocess.check_output(
+        [tmp_path / "bin/ssh", "-G", "example.com"], text=True
+    )
 
 
 def test_failures_name_their_cause(daemon, small, shell):

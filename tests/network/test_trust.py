@@ -9,6 +9,7 @@ import pytest
 from sandboxd.guest.state import certificates
 from tests.support import images
 from tests.support.boxes import cycle, run
+from tests.support.daemon import wait_for
 from tests.support.sites import ONLY_SITES
 
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
@@ -49,13 +50,25 @@ def test_snapshots_have_the_users_changes_and_not_ours(daemon, name):
     )
 
 
+def test_a_bundle_that_is_being_downloaded_or_has_two_names_is_saved_as_the_user_made_it(
+    daemon, small, sites
+):
+    sites.publish("bundle.pem", "# downloaded\n")
+    run(small, f"mkdir -p /etc/ssl/certs; echo '# old' > {BUNDLE}")
+    small.update(secrets=SECRETS)
+    run(small, f"wget -qO- plain.test/bundle.pem > {BUNDLE}; ln {BUNDLE} /another-name")
+    wait_for(lambda: "Added by sandboxd" in run(small, f"cat {BUNDLE}"))
+    snapshot = daemon.client.snapshot(small.snapshot().id)
+    assert snapshot.read_file(BUNDLE) == snapshot.read_file("/another-name") == b"# downloaded\n"
+
+
 def test_removing_the_last_secret_removes_the_authority(new_daemon):
     box = new_daemon().start().client.sandbox("box", persistent=False)
     look = "find /etc -type l; cat /etc/ssl/cert.pem; stat -c '%a %u %Y' /etc/ssl/cert.pem /etc/ssl/certs"
-    run(
-        box,
-        "mkdir -p /etc/ssl/certs /etc/chromium /opt/jdk/lib/security; touch /opt/jdk/lib/security/cacerts",
-    )
+    run(box, "mkdir -p /etc/ssl/certs /etc/chromium")
+    trusted = ssl.create_default_context().get_ca_certs(binary_form=True)
+    box.write_file("/opt/jdk/lib/security/cacerts", certificates.to_keystore(trusted))
+    box.write_file("/opt/encrypted/lib/security/cacerts", bytes(1000))
     before = run(box, f"echo -n no line end > /etc/ssl/cert.pem; chown 7 /etc/ssl/cert.pem; {look}")
     box.update(secrets=SECRETS)
     links = run(box, "find /etc /opt -type l ! -name mtab").split()

@@ -1,6 +1,7 @@
 """`ssh` and `ssh-config`, and the hidden `ssh-proxy`, which ssh runs to reach a sandbox."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -18,11 +19,15 @@ from ...client.discovery import data_dir, find_url
 from ...errors import InvalidRequestError, SandboxdError, UnavailableError
 from ..errors import exit_on_error
 from ..options import Name, User
-from ..output.stdio import STDOUT, print_line, read_stdin, write
+from ..output.stdio import STDOUT, print_line, print_message, read_stdin, write
 
 SUFFIX = ".sandboxd"
 DEFAULT_USER = "sandbox"  # the default image's
 SSH_FAILED = 255  # ssh's own exit code when it cannot connect
+FORWARDING = (
+    "Your ssh configuration forwards your agent or display to every host, and so would to sandboxes. "
+    "ssh uses the first value that it finds, so put these lines at the top of ~/.ssh/config."
+)
 # ssh pastes the host and the user into a shell command. They are in single quotes there, so may have none.
 MATCH = f'''Match originalhost "*{SUFFIX},!*'*" user "*,!*'*"'''
 
@@ -53,7 +58,11 @@ def print_config(
 ) -> None:
     """Print the lines for ~/.ssh/config that make NAME.sandboxd a host for ssh, scp, rsync and editors."""
     lines = [f"  {option} {value}" for option, value in ({"User": _quote(user)} | _options()).items()]
-    print_line("\n".join(["", MATCH, *lines]))  # the first is empty, in case the file's last line has no end
+    # The first line is empty, in case the file's last line has no end. The last lets these lines come first.
+    print_line("\n".join(["", MATCH, *lines, "Match all"]))
+    effective = subprocess.run([_find_program("ssh"), "-G", f"name{SUFFIX}"], capture_output=True, text=True)
+    if re.search(r"(?m)^forward(agent|x11) (?!no$)", effective.stdout):
+        print_message(FORWARDING)
 
 
 def proxy(user: str, host: str) -> None:

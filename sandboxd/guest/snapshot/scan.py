@@ -152,6 +152,8 @@ class Scan:
         link = blake2b(os.fsencode("\0".join(paths)), digest_size=12).hexdigest() if len(paths) > 1 else None
         if self._mapped.intersection(paths):
             self._mapped.update(paths)
+        if self._bundles.intersection(paths):
+            self._bundles.update(paths)
         for folder, name, status in group:
             self._compare(folder, name, status, link)
 
@@ -230,8 +232,8 @@ class Scan:
         try:
             size = status.st_size if stat.S_ISREG(status.st_mode) else 0
             content = _content(fd, status) if fd is not None and size else iter(())
-            if path in self._bundles and fd is not None and 0 < size < trust.MAX_STORE and not link:
-                size, content = _without_our_authorities(fd, size)
+            if path in self._bundles and fd is not None and 0 < size < trust.MAX_STORE:
+                size, content = _without_our_authorities(fd)
             xattrs = read_xattrs(fd) if fd is not None else None
             owner = (status.st_mode, status.st_uid, status.st_gid)
             yield ["put", path, *Attributes(*owner, status.st_mtime_ns, size, target, link, xattrs)], b""
@@ -255,9 +257,9 @@ def _is_saved_type(status: os.stat_result) -> bool:
     return stat.S_IFMT(status.st_mode) in SAVED_TYPES
 
 
-def _without_our_authorities(fd: int, size: int) -> tuple[int, Iterator[Record]]:
+def _without_our_authorities(fd: int) -> tuple[int, Iterator[Record]]:
     """Return the size and the `data` records of a bundle of certificates, without what the guest added."""
-    data = trust.without_block(os.pread(fd, size, 0))
+    data = trust.without_block(os.pread(fd, trust.MAX_STORE, 0))
     chunks = ((offset, data[offset : offset + CHUNK]) for offset in range(0, len(data), CHUNK))
     return len(data), ((["data", offset, len(chunk)], chunk) for offset, chunk in chunks)
 

@@ -26,7 +26,7 @@ def from_pem(text: bytes) -> list[bytes]:
 
 
 def from_keystore(data: bytes) -> list[bytes]:
-    """Return the certificates in Java's `cacerts`, which holds them as plain DER in either of its formats."""
+    """Return the certificates in Java's `cacerts`. They are plain DER in it, unless it is encrypted."""
     found, end = [], 0
     for match in DER_START.finditer(data):
         if match.start() >= end:

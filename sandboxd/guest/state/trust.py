@@ -12,12 +12,11 @@ import json
 import os
 import re
 import shutil
-import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ..protocol.layout import LOCAL, UPLOAD_PREFIX
+from ..protocol.layout import LOCAL
 from ..protocol.proxy_env import APT_CONFIG, BUNDLE
 from ..system import pids
 from ..system.files import keeping_mtime, write_atomically
@@ -109,10 +108,10 @@ class Trust:
             os.makedirs(f"{store}/policies/managed", exist_ok=True)
             _link(f"{store}/policies/managed/00-sandboxd.json", CHROMIUM_POLICY)
         elif store.endswith("/cacerts"):  # Java prefers a `jssecacerts` beside it
-            trusted = certificates.from_keystore(_read(store)) or certificates.from_pem(_read(BUNDLE))
-            keystore = f"{FOLDER}/java-{binascii.crc32(os.fsencode(store)):x}"
-            write_atomically(keystore, certificates.to_keystore(trusted + added), mode=0o644)
-            _link(f"{os.path.dirname(store)}/jssecacerts", keystore)
+            if trusted := certificates.from_keystore(_read(store)):  # or ours would hide an encrypted list
+                keystore = f"{FOLDER}/java-{binascii.crc32(os.fsencode(store)):x}"
+                write_atomically(keystore, certificates.to_keystore(trusted + added), mode=0o644)
+                _link(f"{os.path.dirname(store)}/jssecacerts", keystore)
         else:
             self._write_bundle()
             _replace_block(store, BEGIN + self._authorities + END)
@@ -195,23 +194,19 @@ def _link(path: str, target: str) -> None:
 
 
 def _replace_block(bundle: str, block: bytes) -> None:
-    """Rewrite a bundle with this block, so that a snapshot finds no change in it or in its folder."""
-    version, status, old = _version(bundle), os.stat(bundle), _read(bundle)
-    new = without_block(old) + block
-    if new == old or len(new) >= MAX_STORE or status.st_nlink > 1 or not stat.S_ISREG(status.st_mode):
-        return
-    folder = os.path.dirname(bundle)
-    draft = f"{folder}/{UPLOAD_PREFIX}{os.urandom(8).hex()}"
-    with keeping_mtime(folder):
+    """Put this block at a bundle's end, in place of any other. The mtime stays, for snapshots' sake."""
+    with open(bundle, "r+b", buffering=0) as file:
+        before = os.fstat(fd := file.fileno())
+        old = os.pread(fd, MAX_STORE, 0)
+        own = without_block(old)
+        if own + block == old or len(old + block) >= MAX_STORE:
+            return
+        if pids.is_being_written(before) or os.fstat(fd).st_ctime_ns != before.st_ctime_ns:
+            raise BlockingIOError("another program is writing it")
+        start, kept = old.find(BEGIN) if own != old else len(old), len(own)
         try:
-            with open(draft, "xb") as file:
-                file.write(new)
-                file.flush()
-                os.fchown(file.fileno(), status.st_uid, status.st_gid)
-            shutil.copystat(bundle, draft)
-            if _version(bundle) != version:
-                raise BlockingIOError("another program has just changed it")
-            os.replace(draft, bundle)
+            if os.pwrite(fd, own[start:] + block, start) == len(own + block) - start:
+                kept += len(block)
         finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
+            os.ftruncate(fd, kept)  # a part of a block, as a full disk leaves, would make the bundle invalid
+            os.utime(fd, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import stat
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -84,17 +85,27 @@ async def _end(find: Callable[[], list[Process]], grace: float, first_signal: in
 
 def deleted_open_bytes() -> int:
     """Return the disk space held by files that are deleted but still open."""
-    sizes, device = {}, os.stat("/").st_dev
+    device = os.stat("/").st_dev
+    deleted = _open_files(lambda link: os.readlink(link).endswith(" (deleted)"))
+    return sum({file.st_ino: file.st_blocks * 512 for file in deleted if file.st_dev == device}.values())
+
+
+def is_being_written(file: os.stat_result) -> bool:
+    """Return whether a user process has a file open for writing."""
+    written = _open_files(lambda link: bool(os.lstat(link).st_mode & stat.S_IWUSR))
+    return any(os.path.samestat(file, other) for other in written)
+
+
+def _open_files(wanted: Callable[[str], bool]) -> list[os.stat_result]:
+    """Return the status of each open file whose link in /proc is `wanted`."""
+    found = []
     for process in user_processes():
         with suppress(OSError), as_process_owner(process):
             for fd in os.listdir(f"/proc/{process.pid}/fd"):
                 with suppress(OSError):
-                    path = f"/proc/{process.pid}/fd/{fd}"
-                    if os.readlink(path).endswith(" (deleted)"):
-                        status = os.stat(path)
-                        if status.st_dev == device:
-                            sizes[status.st_ino] = status.st_blocks * 512
-    return sum(sizes.values())
+                    if wanted(link := f"/proc/{process.pid}/fd/{fd}"):
+                        found.append(os.stat(link))
+    return found
 
 
 def resident_bytes() -> int:
