@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import images
 
-from . import agent, chart, cluster, latency, memory, network, pages, report, scale, starts, storage
+from . import agent, chart, cluster, latency, memory, network, pages, pause, report, scale, starts, storage
 from .bench import Bench
 
 BENCHMARKS = {
@@ -17,11 +17,13 @@ BENCHMARKS = {
     "network": lambda bench: network.run(bench.daemon),
     "agent": lambda bench: agent.run(bench.daemon),
     "starts": starts.run,
+    "resume": pause.resume,
     "storage": storage.run,
     "loaded": scale.loaded,
     "pages": pages.run,
     "tenfold": scale.tenfold,
     "crowded": scale.crowded,
+    "paused": pause.crowd,
     "cluster": cluster.run,
 }
 

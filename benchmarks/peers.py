@@ -30,9 +30,9 @@ def image() -> str:
             "--target",
             folder,
             "--python-version",
-            "3.11",
+            "3.13",  # the default image's
         ]
-        wanted = [f"swe-rex=={version('swe-rex')}", "--only-binary", ":all:", "--compile"]
+        wanted = [f"swe-rex=={version('swe-rex')}", "--only-binary", ":all:", "--no-compile"]
         subprocess.run([*install, *wanted], check=True)
         added = io.BytesIO()
         with tarfile.open(fileobj=added, mode="w") as archive:
@@ -41,7 +41,8 @@ def image() -> str:
             launcher = tarfile.TarInfo("usr/local/bin/swerex-remote")
             launcher.size, launcher.mode = len(REX_LAUNCHER), 0o755
             archive.addfile(launcher, io.BytesIO(REX_LAUNCHER))
-    return images.build(f"FROM {images.default()}\nADD added.tar /", {"added.tar": added.getvalue()}, tag)
+    recipe = f"FROM {images.default()}\nADD added.tar /\nRUN sudo python3 -m compileall -q /opt/rex"
+    return images.build(recipe, {"added.tar": added.getvalue()}, tag)
 
 
 class Docker:

@@ -41,8 +41,8 @@ def crowded(bench: Bench) -> bool:
     # Until each has had its first look for changes, and the daemon's first collection has begun.
     time.sleep(max(REST_SECONDS, collects_at - time.monotonic()))
     client.collect_garbage()  # which waits for that one
-    collecting = _cpu_seconds(process, client.collect_garbage)
-    resting = _cpu_seconds(process, partial(time.sleep, REST_SECONDS))
+    collecting = cpu_seconds(process, client.collect_garbage)
+    resting = cpu_seconds(process, partial(time.sleep, REST_SECONDS))
     cpu = 100 * (resting / REST_SECONDS + collecting / Config.model_fields["gc_interval"].default)
     megabytes = process.memory_info().rss / 1e6
 
@@ -73,7 +73,7 @@ def crowded(bench: Bench) -> bool:
     return all(verdicts)
 
 
-def _cpu_seconds(process: psutil.Process, work: Callable[[], object]) -> float:
+def cpu_seconds(process: psutil.Process, work: Callable[[], object]) -> float:
     before = sum(process.cpu_times()[:2])
     work()
     return sum(process.cpu_times()[:2]) - before

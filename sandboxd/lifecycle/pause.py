@@ -9,7 +9,7 @@ import logging
 from .. import metrics
 from ..db import sandboxes
 from ..db.tables import SandboxRow
-from ..errors import ConflictError, SandboxdError
+from ..errors import SandboxdError
 from ..link import parse
 from ..runtimes import Usage
 from . import states
@@ -51,10 +51,6 @@ async def pause(
     if state_of(row) is not State.RUNNING:
         return row
     session = ctx.sessions[row.name]
-    if not row.set_up and if_idle_for is None:
-        raise ConflictError(
-            "not_set_up", f"The set-up of {row.name!r} has not finished. Use the sandbox first."
-        )
     if session.settings.persistent:
         if if_idle_for is not None and not await check_idle(session, if_idle_for):
             return row

@@ -73,10 +73,12 @@ def test_a_missing_image_is_named(daemon, name):
         daemon.client.sandbox(name, image="example.com/none")
 
 
-def test_a_deleted_pod_loses_nothing_and_one_that_never_idles_runs_again(daemon, cluster, name):
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_deleted_pod_loses_nothing_and_one_that_never_idles_runs_again(daemon, cluster, name, paused):
     box = daemon.client.sandbox(name, snapshot_interval=None, idle_timeout=None)
     box.spawn("trap 'echo last words >> /note; exit' TERM; echo unsaved > /note; sleep 1000 & wait")
     wait_for(lambda: box.exec("test -s /note").exit_code == 0)
+    assert not paused or box.pause().paused
     cluster.api.delete(f"{PODS}/{cluster.pod_of(daemon, box)['metadata']['name']}").raise_for_status()
     wait_for(lambda: end_reasons(box) == [None, "drained"])
     assert box.read_file("/note") == b"unsaved\nlast words\n"

@@ -6,10 +6,11 @@ import sys
 import httpx2
 import pytest
 
+from sandboxd import ConflictError
 from sandboxd.guest.protocol.layout import PROGRAM
 from tests.promises import released
 from tests.support import images
-from tests.support.boxes import cycle, end_reasons, run, wait_until_stopped
+from tests.support.boxes import cycle, end_reasons, fails, run, wait_until_stopped
 from tests.support.daemon import wait_for
 
 SERVICES = {
@@ -75,6 +76,9 @@ def test_sandboxes_that_version_0_1_started_carry_on(new_daemon, sites, tmp_path
     box.exec("wget -q -O- http://refused.invalid")
     wait_for(lambda: [each.host for each in box.connections()] == ["refused.invalid"])
 
+    assert box.info().pause_for == 0
+    with fails(ConflictError, "guest_outdated"):
+        box.pause()
     box.update(env={"NEW": "1"}, memory_mb=512)
     assert run(box, "echo $NEW") == "1\n"
     assert run(box.fork("fork"), "cat /note") == "running\nunsaved\n"
@@ -89,7 +93,7 @@ def test_sandboxes_that_version_0_1_started_carry_on(new_daemon, sites, tmp_path
     assert run(old_default.fork("old-fork"), "cat note") == "kept\n"
     assert old_default.info().image == released_default
 
-    idle.update(idle_timeout=1)
+    idle.update(idle_timeout=1, pause_for=3600)  # its guest cannot pause
     wait_until_stopped(idle)
     for each in (idle, crashed, kept, evicted):
         assert run(each, "cat /note") == f"{each.name}\n"

@@ -10,7 +10,7 @@ import pytest
 
 from sandboxd import CommandInterruptedError
 from tests.support import images, launcher
-from tests.support.boxes import cycle, end_reasons, fails, run, wait_until_stopped
+from tests.support.boxes import cycle, end_reasons, fails, run, wait_until_paused, wait_until_stopped
 from tests.support.daemon import Daemon, variables, wait_for
 from tests.support.fleet import logged, race, shared_settings
 from tests.support.sites import ONLY_SITES
@@ -124,6 +124,23 @@ def test_a_stalled_daemon_overwrites_no_head_and_removes_no_container(pair, name
     assert (late.info().snapshot, late.info().session) == (head, session)
     assert late.read_file("/note") == b"old\nsaved\nunsaved\n" and "lost" not in end_reasons(box)
     assert pair[0].client.verify_store().ok
+
+
+@pytest.mark.many_pods
+def test_a_pause_is_seen_resumed_and_taken_over_by_the_other(pair, name):
+    one, other = (daemon.client.sandbox(name) for daemon in pair)
+    pid = run(other, "sleep 9999 >/dev/null 2>&1 & echo $!").strip()
+    for pausing, using in ((one, other), (other, one)):
+        assert pausing.pause().paused and using.info().paused
+        assert run(using, f"cut -d' ' -f3 /proc/{pid}/stat") == "S\n" and not pausing.info().paused
+    one.update(idle_timeout=0.2, pause_for=3600)
+    wait_until_paused(other)
+    before = owner(pair[1], name)
+    with struck(pair[0], "killed"):
+        wait_for(lambda: owner(pair[1], name) != before)
+        assert other.info().paused and end_reasons(other) == [None]
+        other.update(pause_for=0.1)
+        wait_until_stopped(other)
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ FOLDER = "/soak"
 FILES = [f"f{number}" for number in range(6)]
 SIZES = (0, 100, 5000, 300_000)
 KEPT_SNAPSHOTS = 3
-SETTINGS = {"idle_timeout": 15, "snapshot_interval": 4}
+SETTINGS = {"idle_timeout": 15, "pause_for": 10, "snapshot_interval": 4}
 EXCUSED = (ConnectionFailedError, UnavailableError, CommandInterruptedError)
 KILLED = 128 + 9
 MAPPED = Path(__file__).with_name("mapped.py").read_text()
@@ -34,6 +34,7 @@ WEIGHTS = {
     "check": 20,
     "stop": 5,
     "evict": 5,
+    "pause": 8,
     "snapshot": 6,
     "rollback": 5,
     "fork": 4,
@@ -145,6 +146,18 @@ class Caller:
     def stop(self, model):
         self._box(model).stop()
 
+    def pause(self, model):
+        """The next step resumes it. Half of the time that is here, to check that a process has survived."""
+        box = self._box(model)
+        started = box.exec("sleep 600 >/dev/null 2>&1 & echo $!")
+        if not box.pause().paused or started.exit_code:
+            return False
+        if self._random.random() < 0.5:
+            found = box.exec(f"kill {started.stdout}")
+            if found.session == started.session and found.exit_code not in (0, KILLED):
+                raise Violation(f"a process did not survive a pause: {found.stderr}")
+        return True
+
     def evict(self, model):
         self._box(model).stop(evict=True)
 
@@ -181,7 +194,7 @@ class Caller:
         was_running = box.update(idle_timeout=0.5).state == "running"
         while (state := box.info().state) != "stopped" and time.monotonic() < deadline:
             time.sleep(0.1)
-        box.update(idle_timeout=SETTINGS["idle_timeout"])
+        box.update(**SETTINGS)
         return was_running and state == "stopped"
 
     def check_snapshots(self, model):

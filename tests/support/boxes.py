@@ -25,6 +25,10 @@ def wait_until_stopped(box):
     wait_for(lambda: box.info().state == "stopped")
 
 
+def wait_until_paused(box):
+    wait_for(lambda: box.info().paused)
+
+
 def end_reasons(box):
     return [session.end_reason for session in box.sessions()]
 

@@ -79,8 +79,8 @@ def with_packages(*packages):
 
 @cache
 def toolbox():
-    """With real clients and servers: PostgreSQL, Redis, Java, BusyBox and aria2."""
-    return with_packages("postgresql", "redis-server", "default-jdk-headless", "busybox", "aria2")
+    """With real clients and servers: PostgreSQL, Redis, Java, BusyBox, aria2 and tmux."""
+    return with_packages("postgresql", "redis-server", "default-jdk-headless", "busybox", "aria2", "tmux")
 
 
 @cache

@@ -54,6 +54,8 @@ def test_from_the_printed_link_through_the_list(browser, new_daemon):
     page.keyboard.press("/")
     page.keyboard.type("nIc")
     expect(page.locator("tbody tr")).to_have_count(1)
+    press(page, "Pause Nico")
+    expect(row).to_contain_text("paused")
     press(page, "Stop Nico")
     expect(row).to_contain_text("stopped")
 

@@ -230,7 +230,9 @@ class DockerRuntime:
         if not (memory := figures.get("memory_stats") or {}).get("usage"):
             return None
         kinds = memory.get("stats") or {}  # Podman gives only the total
-        held = sum(kinds.get(key, 0) for key in ("anon", "shmem", "total_rss", "total_shmem"))
+        held = sum(
+            kinds.get(key, 0) for key in ("active_anon", "inactive_anon", "unevictable")
+        )  # with /dev/shm
         cpu_seconds = figures["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9
         return Usage(cpu_seconds=cpu_seconds, memory_bytes=held or memory["usage"])
 
