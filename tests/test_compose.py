@@ -33,7 +33,7 @@ class Stack:
                 shutil.copy(ROOT / name, folder / name)
         (folder / ".tools").mkdir()
         (folder / ".tools/docker-compose").symlink_to(services.TOOLS / "docker-compose")
-        ours = ("SANDBOXD_", "COMPOSE_", "MAKE", "MINIO_", *SECRETS)
+        ours = ("SANDBOXD_", "COMPOSE_", "MAKE", "ARGS", "MINIO_", *SECRETS)
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
         self.env |= {"COMPOSE_PROJECT_NAME": self.name}
 

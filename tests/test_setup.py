@@ -65,7 +65,7 @@ class Machine:
             fake = folder / "fakes" / name
             fake.write_text(f'#!/bin/sh\necho "${{0##*/}} $*" >> "$STATE/calls"\n{body}\n')
             fake.chmod(0o755)
-        self.has("uname", "id", "git", "openssl", "tmux", "chromium", "python3", "pgbouncer")
+        self.has("uname", "id", "git", "openssl", "tmux", "chromium", "rsync", "ssh", "python3", "pgbouncer")
 
     def has(self, *things):
         """Programs, or states that the fakes look for."""

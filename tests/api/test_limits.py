@@ -13,6 +13,7 @@ import pytest
 from sandboxd import models
 from sandboxd.api.previews import websocket
 from sandboxd.api.v1 import strict_route
+from sandboxd.guest.net import addresses
 from sandboxd.guest.process import terminals
 from sandboxd.guest.protocol import changes, wire
 from sandboxd.lifecycle import snapshot
@@ -51,8 +52,10 @@ def test_the_table_is_true():
         "Secrets": most(models.Settings, "secrets"),
         "Services": most(models.Settings, "services"),
         "Rules in `network.allow`": most(models.Network, "allow"),
+        "Peers": most(models.Network, "peers"),
+        "Names looked up in a session": addresses.MAX_NAMES,
         "Open calls, streams and sockets": link.MAX_STREAMS,
-        "Open connections to previews": link.MAX_STREAMS,
+        "Open connections to previews, forwarded ports and from peers": link.MAX_STREAMS,
         "A preview's WebSocket message": websocket.MAX_MESSAGE,
         "Open connections out": egress.MAX_CONNECTIONS,
         "Terminals": terminals.MAX_TERMINALS,

@@ -25,7 +25,7 @@ def test_from_a_tarball_to_a_link(cli, name, sites):
         "stats", name
     )
     edited = cli.json("update", name, "--allow", "*.example.com:443", "--disallow", "plain.test")
-    assert edited["network"] == {"mode": "allowlist", "allow": ["*.example.com:443"]}
+    assert edited["network"] == {"mode": "allowlist", "allow": ["*.example.com:443"], "peers": {}}
 
 
 def test_secrets_come_from_stdin_or_a_variable(cli, daemon, name, sites):

@@ -43,7 +43,7 @@ def test_an_editor_ctrl_c_a_resize_and_coming_back(pane, box):
     pane.type("~/typed", until="~/typed")
     pane.type("\r~", ".", until="Detached. To go back")  # as over a slow link
     pane.type(shell, "Enter", until="GNU nano")
-    pane.type("C-o", until="File Name")
+    pane.type("C-o", until="Write to File")
     pane.type("Enter", until="Wrote")
     pane.type("C-x", until="code 130")
     pane.type("exit 9", "Enter", until="\nexit\nhost>")

@@ -44,7 +44,7 @@ def test_a_step_that_fails_leaves_nothing(daemon, name):
         daemon.client.sandbox(name, image=images.busybox(), on_create=command, network=ONLY_SITES)
     assert all(
         part in caught.value.detail
-        for part in ("code was 3", "working", "broken", "example.com:80 was refused")
+        for part in ("code was 3", "working", "broken", "other.example.com was refused")
     )
     assert of_sandboxes() <= before
     box = daemon.client.sandbox(name, image=images.busybox(), on_create="false", wake=False)

@@ -131,7 +131,7 @@ def test_looking_at_a_sandbox_neither_keeps_it_awake_nor_wakes_it(page, daemon, 
     press(page, "Expose a port")
     page.get_by_label("Port", exact=True).fill("8080")
     press(page, "Expose")
-    expect(page.get_by_role("link", name="8080-")).to_have_attribute("href", small.expose(8080).link)
+    expect(page.get_by_role("link", name="//8080.")).to_have_attribute("href", small.expose(8080).link)
     look_at(page, "previews")
     visit(page, "Network")
     expect(page.get_by_role("row", name="refused.test:80")).to_contain_text("none")

@@ -266,5 +266,6 @@ def test_a_pruned_guest_volume_is_made_again(new_daemon):
     cycle(box)
     wait_for(lambda: not daemon.containers())
     [volume] = images.engine().volumes.list(filters={"label": f"sandboxd.installation={daemon.installation}"})
+    daemon.helpers()[0].remove(force=True)
     volume.remove()
     assert run(box, "cat file") == "kept\n"
