@@ -44,6 +44,8 @@ FAKES = {
     "setsid": '"$@"',
     "pgbouncer": "",
     "garage": "",
+    "rsync": "",
+    "ssh": "",
     **dict.fromkeys(
         ("git", "openssl", "tmux", "chromium", "ldd", "busybox", "mmdebstrap", "initdb", "minio"), ""
     ),

@@ -90,9 +90,9 @@ def test_a_stop_that_the_daemon_did_not_survive_is_finished(tampered):
 
 
 def test_at_the_cap_a_sandbox_that_cannot_be_saved_is_passed_over(tampered):
-    stuck = tampered.client.sandbox("stuck", services=SERVICE, snapshot_interval=None)
+    stuck = tampered.client.sandbox("stuck", services=SERVICE, snapshot_interval=None, pause_for=0)
     pid = service_pid(stuck)
-    others = [tampered.client.sandbox(name) for name in "ab"]
+    others = [tampered.client.sandbox(name, pause_for=0) for name in "ab"]
     with tampered.at("Repository.save", "fail", "'stuck'") as saves:
         for name in "cd":
             tampered.client.sandbox(name)

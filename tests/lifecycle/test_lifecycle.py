@@ -162,7 +162,8 @@ def test_unattended_work_keeps_it_awake_for_a_while(small, kind):
 def test_the_cap_on_running_sandboxes(new_daemon):
     daemon = new_daemon(max_running=3).start()
     client = Client(daemon.url, daemon.token, retries=0)
-    pinned, a, b = client.sandbox("pinned", idle_timeout=None), client.sandbox("a"), client.sandbox("b")
+    pinned = client.sandbox("pinned", idle_timeout=None)
+    a, b = (client.sandbox(name, pause_for=0) for name in "ab")
     # Reconciliation locks a new sandbox to publish it, and a locked sandbox is passed over.
     wait_for(lambda: not daemon.sql("SELECT id FROM sandboxes WHERE NOT published"))
     run(a, "true")

@@ -13,6 +13,7 @@ def test_a_caller_that_disconnects_while_it_is_recorded_hides_no_later_caller(tm
     db = Database(f"sqlite:///{tmp_path}/db")
     db.migrate()
     row = SandboxRow(id="1", name="a", settings=Settings().model_dump(), image={}, session_id="s", owner=7)
+    row.container = "container"
     row = db.run(sandboxes.add, row, None)
 
     async def run():

@@ -157,7 +157,7 @@ def test_a_takeover_at_the_cap_stops_an_idle_sandbox_first(pair):
     own, orphan = pair[1].client.sandbox("own"), pair[1].client.sandbox("a")
     pair[0].kill()
     wait_for(lambda: owner(pair[1], "a") == owner(pair[1], "own"))
-    assert end_reasons(own) == ["capacity"] and end_reasons(orphan) == [None]
+    assert own.info().paused and end_reasons(own) == end_reasons(orphan) == [None]
 
 
 def test_a_sandbox_that_no_daemon_has_room_for_is_saved_until_one_has(pair):

@@ -134,7 +134,7 @@ def test_looking_at_a_sandbox_neither_keeps_it_awake_nor_wakes_it(page, daemon, 
     expect(page.get_by_role("link", name="//8080.")).to_have_attribute("href", small.expose(8080).link)
     look_at(page, "previews")
     visit(page, "Network")
-    expect(page.get_by_role("row", name="refused.test:80")).to_contain_text("none")
+    expect(page.get_by_role("row", name="refused.test")).to_contain_text("none")
     look_at(page, "network")
     visit(page, "Timeline")
     expect(page.get_by_text("Went idle")).to_be_visible()
