@@ -106,8 +106,8 @@ class SandboxRow(Base):
     session_id: Mapped[str | None]
     session_origin: Mapped[Origin | None] = mapped_column(String)
     paused_at: Mapped[datetime | None]
-    """When the sandbox was last paused. This and `pause_reason` count only while it is paused."""
-    pause_reason: Mapped[str | None]
+    """When the sandbox was last paused. This and `paused_until` count only while it is paused."""
+    paused_until: Mapped[datetime | None]
     ending: Mapped[dict[str, Any] | None]
     """How the sandbox's processes last ended. See `lifecycle.endings`."""
     owner: Mapped[int | None] = mapped_column("keeper")

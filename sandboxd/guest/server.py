@@ -11,6 +11,7 @@ import socket
 import struct
 import time
 from contextlib import nullcontext
+from weakref import WeakSet
 
 from .fs.handlers import Files
 from .fs.sync import Syncer, boot_id
@@ -66,6 +67,7 @@ class Guest:
         services = self._services = Services(launcher, activity, disk)
         egress = self._egress = Egress(workers, commands.notify, defaults.trust.watch)
         self._tasks = TaskSet()
+        self._interactive: WeakSet[asyncio.Task[None]] = WeakSet()
         self._disk_walk: asyncio.Task[int] | None = None
         self._generation = 0
         self._had_processes = False  # whether a seal of this session ended any
@@ -169,6 +171,8 @@ class Guest:
         The task first gets to start, so that `carry` resets its connection even after an instant refusal.
         """
         task = self._tasks.start(self._handle_call(channel, request))
+        if (operation := OPERATIONS.get(request["op"])) and operation.is_interactive:
+            self._interactive.add(task)
         channel.on_failure = lambda: task.get_loop().call_soon(task.cancel)
 
     async def _handle_call(self, channel: Channel, request: Json) -> None:
@@ -184,7 +188,8 @@ class Guest:
         except Refusal as refusal:
             channel.refuse(refusal)
         except asyncio.CancelledError:
-            channel.refuse(Refusal("interrupted", "The call was cut off because the sandbox was stopped."))
+            cause = "paused" if self._activity.paused and not self._activity.sealed else "stopped"
+            channel.refuse(Refusal("interrupted", f"The call was cut off because the sandbox was {cause}."))
         except LinkLost:
             pass
         except Exception as error:
@@ -281,6 +286,8 @@ class Guest:
             if request["if_idle"] and (wait := self._activity.seconds_until_idle(*request["if_idle"])):
                 return {"ask_again_in": wait}
             await self._activity.pause()
+            for call in self._interactive:
+                call.cancel()
         return {"usage": await self._usage(channel, request)}
 
     async def _resume(self, channel: Channel, request: Json) -> Json:

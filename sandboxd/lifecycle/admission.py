@@ -1,6 +1,7 @@
 """Enforcing SANDBOXD_MAX_RUNNING, the cap on running sandboxes."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 
 from ..errors import AtCapacityError, SandboxdError
@@ -35,6 +36,22 @@ async def admit(ctx: Context, name: str) -> None:
         if sessions.is_reserved(name):
             return
     sessions.reserve(name)
+
+
+async def pause_excess(ctx: Context) -> None:
+    """Pause idle sandboxes while this daemon is over its cap, which resumes by other daemons can cause."""
+
+    async def pause_if_still_over(session: Session) -> None:
+        if sessions.count_running() > cap and sessions.live(session.name) is session and _may_stop(session):
+            await pause_or_stop(ctx, session, "capacity", 0)
+
+    sessions, cap = ctx.sessions, ctx.config.max_running
+    for session in sorted(sessions, key=lambda session: session.last_used):
+        if sessions.count_running() <= cap:
+            return
+        if session.settings.pause_for and _may_stop(session) and not sessions.is_locked(session.name):
+            with suppress(SandboxdError, LinkLost):  # a failed save shows in `save_error`
+                await sessions.with_lock(session.name, partial(pause_if_still_over, session))
 
 
 def _may_stop(session: Session) -> bool:

@@ -17,7 +17,7 @@ EXPLANATIONS = {
     "ran_while_paused": ("it kept using CPU while it was paused", FILES_KEPT),
     "drained": ("its pod was being deleted", FILES_KEPT),
     "crashed": ("its container crashed", FILES_KEPT),
-    "rollback": ("it was rolled back", "Its files are those of the chosen snapshot."),
+    "rollback": ("it was rolled back", "Its files were rolled back to a snapshot."),
     "lost": ("its container was lost", "Its files are those of its last snapshot."),
 }
 
@@ -32,9 +32,15 @@ def after_stop(row: SandboxRow, reason: str, had_processes: bool, told: list[str
     A stop that ended no process keeps the earlier record, for the shells that have not had it yet. So does a
     stop that only saved a crashed container.
     """
-    if had_processes and not (reason == "recovered" and row.ending):
+    saves_crash = reason == "recovered" and row.ending and row.ending["reason"] == "crashed" and not told
+    if had_processes and not saves_crash:
         return ended_now(reason)
     return row.ending and row.ending | {"told": told}
+
+
+def after_rollback(row: SandboxRow) -> Ending | None:
+    """Return the record to keep after a rollback, which may come long after the processes ended."""
+    return row.ending and row.ending | {"rolled_back": True}
 
 
 def notice_of(row: SandboxRow) -> dict[str, Any] | None:
@@ -42,6 +48,7 @@ def notice_of(row: SandboxRow) -> dict[str, Any] | None:
     if not (ending := row.ending):
         return None
     cause, files = EXPLANATIONS.get(ending["reason"], EXPLANATIONS["stopped"])
+    files = EXPLANATIONS["rollback"][1] if ending.get("rolled_back") else files
     services = " Its services were started again." if row.settings.get("services") else ""
     at = datetime.fromisoformat(ending["at"])
     text = f"The sandbox's processes ended at {at:%F %T} UTC, because {cause}. {files}{services}"

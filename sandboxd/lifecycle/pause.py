@@ -11,6 +11,7 @@ from ..db import sandboxes
 from ..db.tables import SandboxRow
 from ..errors import SandboxdError
 from ..link import parse
+from ..models.sandboxes import DEFAULT_PAUSE
 from ..runtimes import Usage
 from . import states
 from .context import Context
@@ -29,13 +30,17 @@ class _PauseReply(IdleReply):
 
 
 async def pause_or_stop(ctx: Context, session: Session, reason: str, if_idle_for: float) -> None:
-    """Pause an idle sandbox. Stop it instead if its `pause_for` is 0, or its guest is too old to pause."""
+    """Pause an idle sandbox, or else stop it.
+
+    It is stopped if its `pause_for` is 0, if its guest is too old to pause, or if only ending its processes
+    frees the memory that a snapshot needs.
+    """
     if session.settings.pause_for:
         try:
             await pause(ctx, await ctx.db(sandboxes.get, session.name), reason, if_idle_for=if_idle_for)
             return
         except SandboxdError as error:
-            if error.code != "guest_outdated":
+            if error.code not in ("guest_outdated", "out_of_memory"):
                 raise
     await stop(ctx, await ctx.db(sandboxes.get, session.name), reason, if_idle_for=if_idle_for)
 
@@ -66,7 +71,7 @@ async def pause(
     if not reply.usage:
         return row
     try:
-        row = await ctx.db(states.pause, row, reason)
+        row = await ctx.db(states.pause, row, session.settings.pause_for or DEFAULT_PAUSE)
     except Exception:
         session.link.close()  # so that reconciliation makes the guest agree with the row
         raise

@@ -16,7 +16,6 @@ from ..db.tables import SandboxRow, now
 from ..errors import CommandInterruptedError, UnavailableError
 from ..link import Link, relay_failures
 from ..models import Settings
-from ..models.sandboxes import DEFAULT_PAUSE
 from ..network import egress
 from ..network.gateway import Gateway
 from ..network.outbound import Outbound
@@ -97,15 +96,14 @@ class Session:
         self.generation = row.generation
         self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
         self.outbound.update(self.settings.network, self.settings.secrets, row.secrets, row.peer_ids)
-        if row.state != "paused" or not row.paused_at:
+        if row.state != "paused" or not (row.paused_at and row.paused_until):
             if self.pause:  # a use has resumed it, perhaps through another daemon
                 self.pause, self.last_used = None, time.monotonic()
         else:
             if not self.pause or self.pause.paused_at != row.paused_at:
                 self.pause = Pause(row.paused_at, time.monotonic() - (now() - row.paused_at).total_seconds())
                 self.outbound.close_peer_connections()  # or they would keep the peers awake
-            requested = DEFAULT_PAUSE if row.pause_reason == "requested" else 0
-            self.pause.ends_at = self.pause.began + (self.settings.pause_for or requested)
+            self.pause.ends_at = self.pause.began + (row.paused_until - row.paused_at).total_seconds()
         self.link.expect_silence = bool(self.pause)
 
     def ask_again_in(self, seconds: float) -> None:
@@ -167,6 +165,8 @@ class Sessions:
         assert row.session_id and row.container
         outbound = Outbound(self._gateway, row.id)
         session = Session(row.session_id, row.id, row.name, row.container, settings_of(row), link, outbound)
+        if (earlier := self.get(row.name)) and earlier.id == session.id:
+            session.pause = earlier.pause  # so that a guest cannot clear its record by dropping its link
         self._sessions[row.name] = session
         session.update_from(row)
         if row.unsaved_since:  # so that restarting the daemon does not delay the next snapshot
@@ -241,8 +241,12 @@ class Sessions:
 
     def is_full(self) -> bool:
         """Whether this daemon has reached SANDBOXD_MAX_RUNNING, counting the slots that are reserved."""
-        owned = {session.name for session in self if session.is_owner and not session.pause}
-        return len(owned | self._reserved) >= self._config.max_running
+        return self.count_running() >= self._config.max_running
+
+    def count_running(self) -> int:
+        return len(
+            {session.name for session in self if session.is_owner and not session.pause} | self._reserved
+        )
 
     def reserve(self, name: str) -> None:
         """Count a sandbox as running while it starts. The caller must `unreserve` it."""

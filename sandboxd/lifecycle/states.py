@@ -15,6 +15,7 @@ it runs as `row = await ctx.db(states.begin_stop, row)`. docs/architecture.md ha
 import functools
 import logging
 from collections.abc import Callable
+from datetime import timedelta
 from enum import Enum, unique
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -129,8 +130,8 @@ def begin_session(
 
 
 @transition(State.RUNNING, to=State.PAUSED)
-def pause(db: Transaction, row: SandboxRow, reason: str) -> Values:
-    return {"paused_at": now(), "pause_reason": reason}
+def pause(db: Transaction, row: SandboxRow, seconds: float) -> Values:
+    return {"paused_at": now(), "paused_until": now() + timedelta(seconds=seconds)}
 
 
 @transition(State.PAUSED, to=State.RUNNING)

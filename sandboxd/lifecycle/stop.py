@@ -39,7 +39,8 @@ async def stop(ctx: Context, row: SandboxRow, reason: str, *, if_idle_for: float
 
     With `if_idle_for`, nothing happens unless the guest confirms that it has been idle for that many seconds.
     """
-    if not settings_of(row).persistent and if_idle_for is None:
+    is_live_pause = state_of(row) is State.PAUSED and ctx.sessions.live(row.name)  # its processes get SIGTERM
+    if not settings_of(row).persistent and if_idle_for is None and not is_live_pause:
         return await delete(ctx, row)
     row = await recover(ctx, row, to_stop=if_idle_for is None)
     if not (session := ctx.sessions.get(row.name)):
@@ -74,7 +75,11 @@ async def _stop_session(
         if session.settings.persistent and if_idle_for is not None:
             if not await check_idle(session, if_idle_for):
                 return row
-            row = await save_while_running(ctx, row, session, reason)
+            try:
+                row = await save_while_running(ctx, row, session, reason)
+            except SandboxdError as error:
+                if error.code != "out_of_memory":  # only the stop frees the memory that the scan needs
+                    raise
         row = await ctx.db(sandboxes.bump_generation, row)  # the guest refuses seals of older generations
         may_be_sealed = True
         if not await _seal(session, row, if_idle_for):
@@ -125,12 +130,7 @@ async def check_idle(session: Session, idle_for: float) -> bool:
 async def save_while_running(ctx: Context, row: SandboxRow, session: Session, reason: str) -> SandboxRow:
     """Save before a pause, or before a stop that nobody asked for, which must not kill and then fail."""
     await write_record(ctx, row)  # tries a write even if no file has changed
-    try:
-        return await save(ctx, row, session, reason, "if_files_changed", sealed=False)
-    except SandboxdError as error:
-        if error.code != "out_of_memory":  # only the stop frees the memory that the scan needs
-            raise
-        return row
+    return await save(ctx, row, session, reason, "if_files_changed", sealed=False)
 
 
 async def _seal(session: Session, row: SandboxRow, if_idle_for: float | None) -> bool:

@@ -62,7 +62,11 @@ async def _resume(ctx: Context, row: SandboxRow) -> SandboxRow:
     try:
         if session.is_owner:
             await admit(ctx, row.name)
-        row = await ctx.db(states.resume, row)
+        try:
+            row = await ctx.db(states.resume, row)
+        except Exception:
+            session.link.close()  # it may have been committed, so the next call must read the row again
+            raise
         session.update_from(row)
     finally:
         ctx.sessions.unreserve(row.name)

@@ -1,6 +1,7 @@
 """Changing the settings and secrets of an existing sandbox. A change takes effect at once."""
 
 from contextlib import suppress
+from datetime import timedelta
 
 from ..db import sandboxes
 from ..db.tables import SandboxRow
@@ -41,7 +42,10 @@ async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
             values = encrypt_secrets(ctx.gateway.keys, changes.secrets, row.secrets)
         new = Settings.model_validate(row.settings | changes.given())
         peer_ids = await peers.find_ids(caller, new.network.peers, row)
-        return await _apply(ctx, row, new, secrets=values, peer_ids=peer_ids)
+        columns: dict[str, object] = {"secrets": values, "peer_ids": peer_ids}
+        if row.paused_at and "pause_for" in changes.model_fields_set:  # an implied 0 ends no pause
+            columns["paused_until"] = row.paused_at + timedelta(seconds=new.pause_for)
+        return await _apply(ctx, row, new, **columns)
 
     return describe(ctx, await ctx.sessions.with_lock(name, work))
 
@@ -69,7 +73,7 @@ async def delete_secret(caller: Caller, name: str, key: str) -> None:
     await set_secret(caller, name, key, None)
 
 
-async def _apply(ctx: Context, row: SandboxRow, new: Settings, **columns: dict[str, str]) -> SandboxRow:
+async def _apply(ctx: Context, row: SandboxRow, new: Settings, **columns: object) -> SandboxRow:
     """Store the new settings, with the `columns` that go with them, and pass them to a live session."""
     old = settings_of(row)
     if (old.network.mode == "direct") != (new.network.mode == "direct"):

@@ -5,6 +5,7 @@ from ..db.tables import SandboxRow
 from ..errors import ConflictError, InvalidRequestError, SandboxdError, UnavailableError
 from ..guest.protocol.layout import HOME
 from ..guest.protocol.wire import LinkLost
+from ..lifecycle import endings
 from ..lifecycle.create import create
 from ..lifecycle.publish import publish
 from ..lifecycle.recover import sync_with_runtime
@@ -76,7 +77,8 @@ async def roll_back(caller: Caller, name: str, snapshot_id: str) -> RollbackResu
                 raise ConflictError("other_image", detail)
             before = await stop(ctx, row, "rollback")
             manifest = await copy_snapshot(ctx, before, target, "rollback")
-            row = await ctx.db(sandboxes.commit, before, manifest.row(None), saved_at=manifest.created_at)
+            values = {"saved_at": manifest.created_at, "ending": endings.after_rollback(before)}
+            row = await ctx.db(sandboxes.commit, before, manifest.row(None), **values)
         row = await sync_with_runtime(ctx, await publish(ctx, row))  # removes the outdated kept container
         return RollbackResult(**dict(describe(ctx, row)), replaced_snapshot=before.head)
 

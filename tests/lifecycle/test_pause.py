@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from sandboxd import AtCapacityError, NotFoundError, UnavailableError
+from sandboxd import AtCapacityError, NotFoundError, SandboxdError, UnavailableError
 from tests.cli.conftest import cli  # noqa: F401
 from tests.support import images
 from tests.support.boxes import (
@@ -80,6 +80,26 @@ def test_after_pause_for_it_stops_gracefully(small):
     assert end_reasons(small) == ["idle"] and small.read_file("/note") == b"last words\n"
 
 
+def test_only_pause_for_itself_shortens_a_pause_that_has_begun(daemon, name, small):
+    clock = daemon.client.sandbox(f"{name}-clock", image=images.busybox(), idle_timeout=0.1, pause_for=3)
+    small.update(**SOON)
+    wait_until_paused(small)
+    assert small.update(idle_timeout=None).pause_for == 0
+    run(clock, "true")
+    wait_until_stopped(clock)
+    assert small.info().paused
+    small.update(pause_for=0)
+    wait_until_stopped(small)
+
+
+def test_a_requested_pause_cuts_connections_so_that_their_clients_connect_again(small):
+    small.update(services={"echo": {"command": "exec nc -ll -p 7 -e cat"}})
+    with small.connect(7) as tunnel:
+        pause(small)
+        with fails(SandboxdError, "connection_reset", "the sandbox was paused"):
+            tunnel.read()
+
+
 def test_reads_snapshots_forks_and_changes_leave_it_paused(daemon, small, cli):  # noqa: F811
     small.update(services={"web": {"command": "echo first; exec sleep 9999"}}, idle_timeout=None)
     job = small.spawn("echo hello; echo data > /note; sleep 9999")
@@ -101,7 +121,8 @@ def test_reads_snapshots_forks_and_changes_leave_it_paused(daemon, small, cli): 
     ]
     assert ["state", "paused"] in map(str.split, cli.text("show", small.name).splitlines())
     metrics = daemon.http.get(f"{daemon.url}/metrics").text
-    assert "sandboxd_paused_sandboxes 0" not in metrics and "sandboxd_paused_bytes 0" not in metrics
+    figures = dict(line.rsplit(" ", 1) for line in metrics.splitlines())
+    assert float(figures["sandboxd_paused_sandboxes"]) >= 1 and float(figures["sandboxd_paused_bytes"]) > 1e6
     wait_for(lambda: "second" in "".join(event.data for event in small.service_logs("web")))
 
 
@@ -183,6 +204,14 @@ def test_each_shell_is_told_once_why_processes_ended(daemon, small):
         assert notices("a") == [] and notices(None) == [notice]
         small.stop()
         assert notices("a") == [] and notices("b") == [notice] and notices("b") == []
+
+
+def test_the_notice_knows_of_a_later_rollback(small):
+    first = small.snapshot()
+    run(small, SLEEPER)
+    small.stop()
+    small.rollback(first.id)
+    assert small.exec("true").notices[0].endswith("it was stopped. Its files were rolled back to a snapshot.")
 
 
 def test_at_the_cap_the_longest_idle_is_paused_and_a_resume_needs_room(new_daemon):

@@ -39,7 +39,7 @@ def move(db, row, name):
         "begin_restore": {"container": "container"},
         "begin_session": {"session_id": uuid.uuid4().hex, "origin": "restored"},
         "replace_session": {"session_id": uuid.uuid4().hex, "end_reason": "idle"},
-        "pause": {"reason": "idle"},
+        "pause": {"seconds": 60},
         "end_session": {"summary": {"end_reason": "stopped"}},
         "begin_deletion": {"purge": False},
     }

@@ -152,7 +152,15 @@ def test_a_daemon_that_installs_the_guest_is_left_alone(pair):
     wait_for(pair[0].is_ready)
 
 
-def test_a_takeover_at_the_cap_stops_an_idle_sandbox_first(pair):
+def test_a_resume_through_another_daemon_keeps_the_owners_cap(pair):
+    first, second = pair[0].client.sandbox("first"), pair[0].client.sandbox("second")
+    assert first.info().paused
+    pair[1].client.sandbox("first").spawn("sleep 600")
+    wait_for(lambda: second.info().paused)
+    assert not first.info().paused
+
+
+def test_a_takeover_at_the_cap_pauses_an_idle_sandbox_first(pair):
     pair[0].client.sandbox("a").spawn("sleep 600")
     own, orphan = pair[1].client.sandbox("own"), pair[1].client.sandbox("a")
     pair[0].kill()

@@ -102,7 +102,7 @@ class ChatService:
             raise InvalidRequestError("invalid_request", "Name the `sandbox`.")
         with suppress(NotFoundError):
             sandbox = await self.client.sandbox(name, create=False)
-            if (info := await sandbox.info()).state == "running":
+            if (info := await sandbox.info()).state == "running" and not info.paused:
                 parts = sandbox.stream_file(MEMORY_FILE)
             elif info.snapshot:
                 parts = self.client.snapshot(info.snapshot).stream_file(MEMORY_FILE)

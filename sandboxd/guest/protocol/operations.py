@@ -33,6 +33,8 @@ class Operation(NamedTuple):
     the general limit can still be inspected and ended. The daemon's own calls have None. They are bounded
     elsewhere, and a sandbox that is at its limits must still be saved and stopped.
     """
+    is_interactive: bool = False
+    """Whether a pause cuts the call off. Its caller would otherwise type into frozen processes."""
     at_most_once: bool = False
     """Whether a second run would do harm.
 
@@ -60,14 +62,18 @@ OPERATIONS: dict[str, Operation] = {
     "read_archive": Operation("Stream a directory as a tar archive."),
     "write_archive": Operation("Unpack a streamed tar archive into a directory."),
     "open_terminal": Operation("Start a terminal, unless its id is running.", at_most_once=True),
-    "attach_terminal": Operation("Stream a terminal's output, and take its input.", has_timeout=False),
+    "attach_terminal": Operation(
+        "Stream a terminal's output, and take its input.", has_timeout=False, is_interactive=True
+    ),
     "close_terminal": Operation("End a terminal and forget it.", stream_limit=SHORT, at_most_once=True),
     "list_terminals": Operation("List the terminals.", counts_as_use=False),
     "restart_service": Operation("Stop a service and start it again.", at_most_once=True),
     "read_service_log": Operation("Stream a service's log from a given offset.", has_timeout=False),
     "list_services": Operation("List the services.", counts_as_use=False),
-    "connect": Operation("Tunnel to a port in the sandbox.", has_timeout=False, stream_limit=PREVIEWS),
-    "connect_ssh": Operation("Tunnel to a new sshd.", has_timeout=False),
+    "connect": Operation(
+        "Tunnel to a port in the sandbox.", has_timeout=False, stream_limit=PREVIEWS, is_interactive=True
+    ),
+    "connect_ssh": Operation("Tunnel to a new sshd.", has_timeout=False, is_interactive=True),
     "redirect": _internal("Ask the network helper to redirect outgoing connections to the guest."),
     "announce": _internal("Report each new outgoing connection, and each refused lookup.", has_timeout=False),
     "carry": _internal("Tunnel one reported connection to the daemon.", has_timeout=False),

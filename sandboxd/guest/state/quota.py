@@ -7,6 +7,7 @@ space to this sandbox. A walk happens when that estimate passes the limit.
 
 import asyncio
 import json
+import math
 import os
 import signal
 import stat
@@ -110,8 +111,8 @@ class DiskQuota:
                     await asyncio.sleep(10 * (time.monotonic() - began))
 
     async def recent_usage(self) -> int:
-        """Return the usage. Walks at most once in two seconds, and not if nothing has run."""
-        if self._is_unchanged():
+        """Return the usage. Walks at most once in two seconds or in a pause, and not if nothing has run."""
+        if self._is_unchanged() or self._walked_at > (self._activity.clock.stopped_at or math.inf):
             return self.used
         if not self._fingerprint or time.monotonic() - self._walked_at > 2:
             await self.measure()

@@ -8,20 +8,20 @@ from contextlib import asynccontextmanager
 
 class Clock:
     def __init__(self) -> None:
-        self._stopped_at: float | None = None
+        self.stopped_at: float | None = None
         self._skipped = 0.0
         self._deadlines: dict[asyncio.Timeout, float] = {}
 
     def now(self) -> float:
-        return (self._stopped_at or time.monotonic()) - self._skipped
+        return (self.stopped_at or time.monotonic()) - self._skipped
 
     def stop(self) -> None:
-        self._stopped_at = self._stopped_at or time.monotonic()
+        self.stopped_at = self.stopped_at or time.monotonic()
         self._schedule(*self._deadlines)
 
     def start(self) -> None:
-        self._skipped += time.monotonic() - (self._stopped_at or time.monotonic())
-        self._stopped_at = None
+        self._skipped += time.monotonic() - (self.stopped_at or time.monotonic())
+        self.stopped_at = None
         self._schedule(*self._deadlines)
 
     @asynccontextmanager
@@ -40,4 +40,4 @@ class Clock:
         offset = asyncio.get_running_loop().time() - self.now()
         for timeout in timeouts:
             if not timeout.expired():
-                timeout.reschedule(None if self._stopped_at else self._deadlines[timeout] + offset)
+                timeout.reschedule(None if self.stopped_at else self._deadlines[timeout] + offset)

@@ -20,8 +20,8 @@ def _next_save(session: Session) -> float | None:
     interval = session.settings.snapshot_interval
     if interval is None or not session.settings.persistent:
         return None
-    if session.pause and session.last_saved > session.pause.began and not session.calls:
-        return None  # one save after the freeze has all that the processes wrote
+    if session.pause and session.last_saved > max(session.pause.began, session.last_used):
+        return None  # a save since the freeze, and since the last call ended, has everything
     return session.last_saved + interval - min(interval / 2, 2 * session.save_seconds + 5)
 
 

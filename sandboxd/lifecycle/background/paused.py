@@ -104,6 +104,12 @@ class PausedWatcher:
         with suppress(SandboxdError, TimeoutError):
             usage = await asyncio.wait_for(self._ctx.runtime.usage(session.container), CHECK_TIMEOUT)
         usage = usage or await self._ask_guest(session, pause)
+        if not usage:  # silence counts against the guest, unless the engine is silent too
+            pause.next_check = time.monotonic() + SOONEST_CHECK * interval
+            try:
+                await asyncio.wait_for(self._ctx.runtime.ping(), CHECK_TIMEOUT)
+            except (SandboxdError, TimeoutError):
+                return
         now, (before, cpu_before) = time.monotonic(), pause.last_check or (0, 0)
         is_busy = not usage or (before and usage.cpu_seconds - cpu_before > BUSY_CPU * (now - before))
         pause.busy_checks = pause.busy_checks + 1 if is_busy else 0

@@ -15,7 +15,7 @@ from ...errors import AtCapacityError, SandboxdError
 from ...guest.protocol.wire import LinkLost
 from ...runtimes import Container
 from ...snapshots.slots import ExpiringSlot
-from ..admission import admit
+from ..admission import admit, pause_excess
 from ..containers import other_engine, was_made_elsewhere
 from ..context import Context
 from ..delete import finish_deletion
@@ -35,6 +35,7 @@ class Reconciler:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._repairs: dict[str, asyncio.Task[None]] = {}
+        self._pausing: asyncio.Task[None] | None = None
         self._evictor = Evictor(ctx)
         self._slots = asyncio.Semaphore(8)
         self._unknown: set[str] = set()
@@ -76,6 +77,8 @@ class Reconciler:
         await self._check_unknown(containers, rows, others)
         if ctx.runtime.keeps_stopped_files:
             await self._evictor.enforce_budget()
+        if not self._pausing or self._pausing.done():
+            self._pausing = ctx.tasks.background("keep the cap on running sandboxes", pause_excess(ctx))
         await ctx.runtime.tidy()
         return list(self._repairs.values())
 

@@ -41,7 +41,7 @@ def test_it_is_saved_at_a_stop(daemon, name, count, length):
 
 def test_it_is_stopped_when_idle_though_it_cannot_be_saved_while_it_runs(daemon, name):
     box = crowded(daemon, name, 60_000, 200)
-    box.update(idle_timeout=0.5)
+    box.update(idle_timeout=0.5, pause_for=3600)  # a pause would leave it unsaved
     wait_for(lambda: box.info().state == "stopped", timeout=400)
     assert end_reasons(box) == ["idle"] and box.info().snapshot
 
