@@ -132,11 +132,11 @@ def drop(db: Transaction, row: SandboxRow) -> None:
     db.execute(delete(SandboxRow).where(SandboxRow.id == row.id))
 
 
-def to_reconcile(db: Transaction) -> list[SandboxRow]:
+def to_reconcile(db: Transaction, but_ids: Sequence[str] = ()) -> list[SandboxRow]:
     """Return the sandboxes that have a container, a stale record or an unfinished start or stop."""
     active = SandboxRow.state.not_in(["stopped", "deleted"])
     may_need_work = or_(SandboxRow.container.is_not(None), ~SandboxRow.published, active)
-    return list(db.scalars(select(SandboxRow).where(may_need_work)))
+    return list(db.scalars(select(SandboxRow).where(may_need_work, SandboxRow.id.not_in(but_ids))))
 
 
 def kept(db: Transaction) -> list[SandboxRow]:

@@ -7,6 +7,7 @@ import asyncio
 import logging
 import secrets
 from contextlib import closing, suppress
+from functools import partial
 
 from ..db.tables import now
 from ..errors import UnavailableError
@@ -35,7 +36,7 @@ class ImageTrees:
         key = f"{image_id.rpartition(':')[2]}-{await self._runtime.image_copy(image_id, beside)}"
         if key not in self._reading:
             self._reading[key] = asyncio.create_task(self._load_or_read(key, image_id, beside))
-            self._reading[key].add_done_callback(lambda _: self._reading.pop(key))
+            self._reading[key].add_done_callback(partial(self._forget, key))
         return await asyncio.shield(self._reading[key])
 
     async def find(self, image_id: str, beside: str | None) -> ImageRecord | None:
@@ -58,6 +59,11 @@ class ImageTrees:
         for task in self._reading.values():
             task.cancel()
         await asyncio.gather(*self._reading.values(), return_exceptions=True)
+
+    def _forget(self, key: str, task: asyncio.Task[ImageRecord]) -> None:
+        del self._reading[key]
+        if not task.cancelled():
+            task.exception()  # its callers may all have left, and asyncio would then log it
 
     async def _load(self, key: str) -> ImageRecord | None:
         """Load a record, or return None if it is missing or damaged."""

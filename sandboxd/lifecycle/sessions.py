@@ -264,7 +264,7 @@ class Sessions:
     def refresh_soon(self, name: str | None) -> None:
         """Catch up with what another daemon has done to a sandbox, or with None, to any sandbox."""
         for changed in [name] if name else list(self._sessions):
-            if changed in self._sessions:
+            if changed in self._sessions and self._daemons.has_peers:
                 self._tasks.background(f"refresh the session of {changed}", self._refresh(changed))
 
     async def _refresh(self, name: str) -> None:

@@ -111,7 +111,7 @@ def _check_order(services: dict[str, Service]) -> dict[str, Service]:
     """Check that `after` names other services, has no cycle, and lets a stop end in time."""
     for name, service in services.items():
         if missing := set(service.after) - services.keys():
-            raise ValueError(f"{name!r} comes `after` {min(missing)!r}, and there is no such service")
+            raise ValueError(f"{name!r} comes `after` {min(missing)!r}, and there would be no such service")
     try:
         order = list(TopologicalSorter({name: s.after for name, s in services.items()}).static_order())
     except CycleError as error:

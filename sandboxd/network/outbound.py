@@ -131,7 +131,7 @@ class Outbound:
                         self._gateway.connect_peer(peer_id, destination.port)
                     )
                 except (SandboxdError, LinkLost) as error:
-                    raise Unreachable(f"it is a peer. {error}".removesuffix(".")) from error
+                    raise Unreachable(f"the peer did not take it. {error}".removesuffix(".")) from error
             self._log(destination, "allowed", f"`network.peers` has {destination.host}", None, [])
             yield stream, False
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import re
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -147,3 +148,13 @@ def test_the_command_line(cli, served):  # noqa: F811
     with socket.create_connection(address) as refused, pytest.raises(ConnectionResetError):
         refused.recv(1)
     assert b"Nothing listens on port 7" in process.stderr.readline()
+
+
+def test_ctrl_c_with_an_open_connection_ends_the_command_quietly(cli, served):  # noqa: F811
+    process = cli.start("forward", served.name, "0:7")
+    port = int(re.search(rb":(\d+) leads", process.stdout.readline())[1])
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"x")
+        assert connection.recv(1) == b"x"
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[1] == b"" and process.returncode == 130

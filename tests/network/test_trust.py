@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sandboxd.guest.state import certificates
-from tests.support import images
+from tests.support import images, packages
 from tests.support.boxes import cycle, run
 from tests.support.daemon import wait_for
 from tests.support.sites import ONLY_SITES
@@ -35,6 +35,14 @@ def test_what_trusts_the_system_needs_no_variable(online):
             ["env", "-i", "sh", "-c", f"for s in site other; do {program} https://$s.test/echo/; done"],
         )
         assert output.count("/echo/") == 2, program
+
+
+def test_uv_does_too(online, sites):
+    online.update(secrets=SECRETS)
+    install = (
+        f"uv pip install --no-cache --target $(mktemp -d) --index-url {packages.for_pip(sites)} greeting"
+    )
+    assert "greeting" in online.exec(["env", "-i", "sh", "-lc", install]).check().stderr
 
 
 def test_snapshots_have_the_users_changes_and_not_ours(daemon, name):

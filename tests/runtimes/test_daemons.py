@@ -105,7 +105,7 @@ def test_fifty_callers_get_one_session_and_lose_no_append(pair, name, fault):
 @pytest.mark.many_pods
 @pytest.mark.parametrize("state", ["stopping", "starting"])
 def test_a_stalled_daemon_overwrites_no_head_and_removes_no_container(pair, name, state):
-    late, box = (daemon.client.sandbox(name) for daemon in pair)
+    late, box = (daemon.client.sandbox(name, snapshot_interval=None) for daemon in pair)
     run(box, f"{HEAVY}; echo old > /note")
     if state == "starting":
         cycle(box)

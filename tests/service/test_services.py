@@ -123,7 +123,7 @@ def test_a_crash_makes_it_not_ready_and_a_hanging_check_ends_with_it(small):
 @pytest.mark.parametrize(
     ("services", "problem"),
     [
-        ({"a": {"after": ["b"]}}, "'a' comes `after` 'b', and there is no such service"),
+        ({"a": {"after": ["b"]}}, "'a' comes `after` 'b', and there would be no such service"),
         ({"a": {"after": ["a"]}}, "`after` has a cycle: a, a"),
         ({"a": {"after": ["b"]}, "b": {"after": ["a"]}}, "`after` has a cycle"),
         ({"a": {"after": ["b"], "stop_timeout": 60}, "b": {"stop_timeout": 31}}, "90 s, and not 91"),
@@ -146,3 +146,10 @@ def test_a_pid_file_from_another_session_does_not_lock_a_service_out(small):
         )
         small.stop()
     assert min(map(int, pids)) > 128 and len(set(pids)) > 1
+
+
+def test_a_readiness_command_that_does_not_exist_is_reported(small):
+    small.update(services={"db": {"command": "sleep 999", "ready": {"command": "pg_isredy"}}})
+    wait_for(
+        lambda: "check ended with exit code 127" in "".join(each.data for each in small.service_logs("db"))
+    )

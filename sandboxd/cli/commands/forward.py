@@ -81,7 +81,7 @@ async def _carry(
         print_message(str(failures.exceptions[0]))
         with suppress(OSError):
             writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
-    except* OSError:
-        pass  # the local program has gone
+    except* (OSError, asyncio.CancelledError):
+        pass  # the local program has gone, or we are exiting, which Python 3.11 would report as a failure
     finally:
         writer.close()

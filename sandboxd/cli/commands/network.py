@@ -38,8 +38,8 @@ def list_ports(name: Name, as_json: Json = False) -> None:
     previews = Client().sandbox(name, create=False).ports()
     if as_json:
         return print_json(previews)
-    rows = [(preview.port, preview.public, preview.link) for preview in previews]
-    return print_table(("PORT", "PUBLIC", "LINK"), rows)
+    rows = [(preview.port, preview.public, preview.link, preview.host) for preview in previews]
+    return print_table(("PORT", "PUBLIC", "LINK", "HOST"), rows)
 
 
 def list_connections(

@@ -279,6 +279,8 @@ def update(
     if not changes:
         raise typer.BadParameter("name at least one setting to change.")
     after = box.update(**changes)
+    if before.pause_for and not after.pause_for and pause_for is None:
+        print_message(f"{name} will now stop when idle. To have it paused instead, also give --pause-for.")
     return print_json(after) if as_json else print_line(f"Updated {name}.")
 
 

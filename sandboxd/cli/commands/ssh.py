@@ -43,7 +43,9 @@ def ssh(
     with exit_on_error(SSH_FAILED):
         options = [f"-o{option} {value}" for option, value in _options().items()]
         box = Client().sandbox(name, create=False)
-        account = box.exec(["id", "-un"], user=user)
+        account = box.exec(["id", "-un"], user=user, shell="sandboxd-ssh")  # takes no other shell's notices
+        for notice in account.notices:
+            print_message(notice)
         if account.exit_code:
             raise InvalidRequestError("unknown_user", f"ssh needs a user with a name: {account.stderr}")
         host = name.replace("@", "+") + SUFFIX

@@ -26,6 +26,7 @@ STABLE_SECONDS = 10  # after a run this long, the restart delay goes back to FIR
 STARTUP_SECONDS = 60  # after this, connections no longer wait for a service
 CRASH_LOOP = 5  # this many short runs in a row count as a service that keeps crashing
 CHECK_SECONDS = 10  # a readiness command is killed after this
+CANNOT_RUN = (126, 127)  # a shell's exit codes
 FIRST_CHECK_DELAY, LONGEST_CHECK_DELAY = 0.02, 1
 
 EXEC_DEFAULTS = {"argv": None, "shell": None, "stdin": "", "keep_stdin_open": False}
@@ -45,6 +46,7 @@ class Service:
         self.crashes = 0
         """The number of short runs in a row that failed."""
         self._run_began = 0.0
+        self._check_reported = False
         self._prerequisites: list[Service] = []
         self._checker: asyncio.Task[None] | None = None
         self._file = f"{SERVICES}/{name}"
@@ -81,6 +83,7 @@ class Service:
         self._prerequisites = prerequisites
         if not self._supervisor:
             self.since, self.crashes = self._clock.now(), 0
+            self._check_reported = False
             self.spec, self.summary["state"] = spec, "starting"
             self._supervisor = asyncio.create_task(self._supervise())
 
@@ -212,7 +215,12 @@ class Service:
             async with self._clock.timeout(CHECK_SECONDS):
                 await asyncio.shield(child.exit_code)
         await self._kill_check()
-        return await asyncio.shield(child.exit_code) == 0
+        if (code := await asyncio.shield(child.exit_code)) in CANNOT_RUN and not self._check_reported:
+            self._check_reported = True
+            self._log_notice(
+                f"The readiness check ended with exit code {code}, so its command may not exist."
+            )
+        return code == 0
 
     async def _kill_check(self) -> None:
         if self.check_child:

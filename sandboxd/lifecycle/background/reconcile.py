@@ -30,11 +30,14 @@ from .eviction import Evictor
 
 log = logging.getLogger(__name__)
 
+FULL_PASS = 6  # only one pass in this many reads the rows of paused sandboxes, to save CPU
+
 
 class Reconciler:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._repairs: dict[str, asyncio.Task[None]] = {}
+        self._passes = 0
         self._pausing: asyncio.Task[None] | None = None
         self._evictor = Evictor(ctx)
         self._slots = asyncio.Semaphore(8)
@@ -59,7 +62,9 @@ class Reconciler:
         sessions = {session.name: session for session in ctx.sessions}
         containers = {container.name: container for container in await ctx.runtime.containers()}
         others = await ctx.daemons.others()
-        rows, locked = await ctx.db(sandboxes.to_reconcile), await ctx.daemons.locked_names()
+        self._passes += 1
+        skipped = _quietly_paused(sessions, containers) if self._passes % FULL_PASS else {}
+        rows, locked = await ctx.db(sandboxes.to_reconcile, list(skipped)), await ctx.daemons.locked_names()
         self._repairs = {key: task for key, task in self._repairs.items() if not task.done()}
         for row in rows:
             container = containers.get(row.container or "")
@@ -74,7 +79,7 @@ class Reconciler:
         for container in containers.values():
             if container.ending or not container.running:
                 ctx.pool.discard(container.name)
-        await self._check_unknown(containers, rows, others)
+        await self._check_unknown(containers, {*skipped.values(), *(row.container for row in rows)}, others)
         if ctx.runtime.keeps_stopped_files:
             await self._evictor.enforce_budget()
         if not self._pausing or self._pausing.done():
@@ -83,11 +88,11 @@ class Reconciler:
         return list(self._repairs.values())
 
     async def _check_unknown(
-        self, containers: dict[str, Container], rows: list[SandboxRow], others: set[int]
+        self, containers: dict[str, Container], known: set[str | None], others: set[int]
     ) -> None:
         """Remove leftover scratch containers, and report other containers that no sandbox has."""
         ctx, tags = self._ctx, [f"-{tag_of(daemon)}" for daemon in others]
-        known = {row.container for row in rows} | ctx.images.containers | ctx.pool.containers
+        known = known | ctx.images.containers | ctx.pool.containers
         unknown = {name for name in containers.keys() - known if not any(tag in name for tag in tags)}
         for name in unknown & self._unknown:  # seen twice, so it is not just being created or removed
             if containers[name].scratch:
@@ -102,6 +107,16 @@ class Reconciler:
         async with ExpiringSlot(asyncio.Semaphore() if urgent else self._slots) as slot:
             with slot.waiting():
                 await self._ctx.sessions.with_lock(row.name, partial(_reconcile_one, self._ctx, row.id))
+
+
+def _quietly_paused(sessions: dict[str, Session], containers: dict[str, Container]) -> dict[str, str]:
+    """Return the containers, by sandbox id, of our paused sandboxes whose link and container are healthy."""
+    healthy = {name for name, container in containers.items() if container.running and not container.ending}
+    return {
+        session.sandbox_id: session.container
+        for session in sessions.values()
+        if session.pause and session.is_owner and session.link.is_open and session.container in healthy
+    }
 
 
 def _check_session(ctx: Context, row: SandboxRow, session: Session, container: Container | None) -> None:

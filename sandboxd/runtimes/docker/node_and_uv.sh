@@ -21,11 +21,12 @@ async def install_node():
 
 asyncio.run(install_node())
 END
-pip install --quiet uv
+pip install --quiet 'uv==0.13.*'
 
-# Node trusts what the system trusts, whatever its environment, and `npm install -g` installs onto PATH.
+# Both trust what the system trusts, whatever their environment, and `npm install -g` installs onto PATH.
 printf '#!/bin/sh\nNODE_USE_SYSTEM_CA=${NODE_USE_SYSTEM_CA-1} exec /opt/node/bin/node "$@"\n' > node
 install node /usr/local/bin/
 ln -s /opt/node/bin/npm /opt/node/bin/npx /usr/local/bin/
 ln -sf /etc/ssl/certs/ca-certificates.crt /opt/node/ssl/cacert.pem
+mkdir /etc/uv && echo 'system-certs = true' > /etc/uv/uv.toml
 echo prefix=/usr/local > /opt/node/lib/node_modules/npm/npmrc
