@@ -83,10 +83,12 @@ def run(daemon: Daemon) -> bool:
 
     program = f"import socket, statistics, time\n{inspect.getsource(connection_ms)}"
     outside = connection_ms(*daemon_side(daemon, "plain.test"))
-    redirected = float(
-        box.exec(["python3", "-c", f"{program}\nprint(connection_ms('plain.test', 80))"]).stdout
+    calls = "print(connection_ms(socket.gethostbyname('plain.test'), 80), connection_ms('plain.test', 80))"
+    redirected, by_name = map(
+        float, box.exec(["python3", "-c", f"{program}\n{calls}"]).check().stdout.split()
     )
-    print(f"a new connection: {outside:.2f} ms outside the sandbox, {redirected:.2f} ms from inside")
+    print(f"a new connection: {outside:.2f} ms outside the sandbox, and {redirected:.2f} ms from inside")
+    print(f"with a lookup of its name each time: {by_name:.2f} ms")
 
     def command_ms() -> float:
         times = []
@@ -97,10 +99,10 @@ def run(daemon: Daemon) -> bool:
             times.append((time.perf_counter() - began) * 1000)
         return statistics.median(times)
 
-    alone, made = command_ms(), len(list(box.connections()))
+    alone, before = command_ms(), next(box.connections()).at
     box.spawn("for n in 1 2 3 4; do curl -s https://site.test/megabytes/9999 | sleep 999 & done; wait")
     visitor.request("GET", "/9999", headers=headers)  # and never read
-    wait_for(lambda: len(list(box.connections())) == made + 4 and box.stats().cpu < 0.02)
+    wait_for(lambda: sum(each.at > before for each in box.connections()) == 4 and box.stats().cpu < 0.02)
     stalled = command_ms()
     print(f"a command: {alone:.1f} ms alone, {stalled:.1f} ms beside five stalled downloads")
     visitor.close()
@@ -125,7 +127,7 @@ def daemon_side(daemon: Daemon, name: str) -> tuple[str, int]:
 
 
 def connection_ms(host: str, port: int) -> float:
-    """Time a lookup, a connection and one small request."""
+    """Time a connection and one small request. If `host` is a name, that includes its lookup."""
     times = []
     for _ in range(500):
         time.sleep(0.005)

@@ -70,6 +70,7 @@ class Guest:
         self._interactive: WeakSet[asyncio.Task[None]] = WeakSet()
         self._disk_walk: asyncio.Task[int] | None = None
         self._generation = 0
+        self._is_untouched = False  # true from `warm` until a restore or the first session
         self._had_processes = False  # whether a seal of this session ended any
         self._seal_lock = asyncio.Lock()  # keeps a seal in progress from killing what an unseal starts
         self._outcomes = Outcomes(activity)
@@ -240,7 +241,8 @@ class Guest:
 
     async def _warm(self, channel: Channel, request: Json) -> Json:
         self._defaults.user, self._defaults.env = request["user"], request["env"]
-        self._defaults.is_proxied = True
+        self._defaults.is_proxied = self._is_untouched = True
+        self._defaults.trust.configure(request["certificates"], request["env"].get("JAVA_HOME", ""))
         self._defaults.refresh_files()  # no snapshot holds these
         self._egress.start()
         await skip_pids()  # free here, and so commands get it too, and not only services
@@ -248,6 +250,7 @@ class Guest:
         return {}
 
     async def _restore(self, channel: Channel, request: Json) -> Json:
+        self._is_untouched = False
         self._launcher.drop_spare()  # the snapshot may have another bash
         return await self._snapshots.restore(channel, request)
 
@@ -264,7 +267,12 @@ class Guest:
         self._defaults.env = request["env"]
         self._syncer.sync_soon(request.get("sync_token"))
         self._defaults.is_proxied = request["proxied"]
-        self._defaults.trust.configure(request["certificates"], request["env"].get("JAVA_HOME", ""))
+        java_home, untouched, self._is_untouched = (
+            request["env"].get("JAVA_HOME", ""),
+            self._is_untouched,
+            False,
+        )
+        self._defaults.trust.configure(request["certificates"], java_home, files_unchanged=untouched)
         if request["proxied"]:
             self._egress.lookups = request.get("lookups", self._egress.lookups)
             self._egress.start()

@@ -83,9 +83,8 @@ class Pool:
             await self._runtime.start(name)
             link, status = await connect(self._runtime, name)
             await redirect(self._runtime, name, link)
-            await link.call(
-                "warm", user=image.user, env=environment_of(self._gateway, link, image, Settings())
-            )
+            env = environment_of(self._gateway, link, image, Settings())
+            await link.call("warm", user=image.user, env=env, certificates=self._gateway.dialer.certificates)
         except Exception:
             self.containers.discard(name)  # so reconciliation removes it
             raise

@@ -13,12 +13,16 @@ LINGER_SECONDS = 600  # how long to wait for a stalled reader to take the last b
 
 
 class ChannelStream(ByteStream):
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, first: bytes = b"") -> None:
+        """`first` has any bytes that arrived before the channel was opened."""
+        self._channel, self._first = channel, first
         self._ended = False
 
     async def receive(self, max_bytes: int = 0) -> bytes:
         """Return the next message whole, ignoring `max_bytes`."""
+        if first := self._first:
+            self._first = b""
+            return first
         try:
             if not self._ended and (data := await self._channel.receive()):
                 return data

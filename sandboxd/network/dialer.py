@@ -48,6 +48,9 @@ class Dialer:
     async def resolve(self, destination: Destination) -> list[Target]:
         """Look up a destination's addresses. IPv4 comes first, since broken IPv6 routes are common."""
         host, port = self.apply_hosts(destination)
+        with suppress(ValueError):  # an address needs no lookup, and so no thread
+            address = unmap_ipv4(ip_address(host))
+            return [Target(address, port, _is_this_machine(address))]
         try:
             entries = await self._threads(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:

@@ -28,12 +28,14 @@ MAX_CONNECTIONS = 256
 Host = Annotated[str, AfterValidator(host_name)]
 
 
-class _Announced(BaseModel):
+class _Announced(BaseModel, val_json_bytes="hex"):
     """The guest's notice of a new connection. `host` is set if the program did not use the proxy protocol."""
 
     number: int
     host: Host | None
     port: int = Field(default=443, ge=0, le=65535)  # a guest of version 0.1 carries only 443
+    first: bytes = b""
+    """What the program had sent when the guest reported it."""
 
 
 class _RefusedLookup(BaseModel):
@@ -70,8 +72,9 @@ async def serve(link: Link, outbound: Outbound) -> None:
 async def _carry(link: Link, outbound: Outbound, announced: _Announced) -> None:
     """Open a channel for one announced connection, and run the proxy on it."""
     try:
-        with link.channel("carry", number=announced.number, window=TUNNEL_WINDOW) as channel:
-            stream = ChannelStream(channel)
+        number, first = announced.number, announced.first
+        with link.channel("carry", number=number, skip=len(first), window=TUNNEL_WINDOW) as channel:
+            stream = ChannelStream(channel, first)
             try:
                 if announced.host:
                     await proxy.serve_redirected(

@@ -19,6 +19,7 @@ from .dns import DnsServer
 Destination = tuple[str | None, int]
 
 MAX_WAITING = 1024
+FIRST_BYTES = 4096  # enough for a request's head or a TLS hello
 WAIT_SECONDS = 60  # long enough for the daemon to restart
 NOT_REDIRECTED = (
     "Without the proxy in `https_proxy`, {name} can be reached only on these ports: {ports}. "
@@ -71,7 +72,7 @@ class Egress:
         async def send_announcements() -> None:
             while True:
                 while self._unannounced:
-                    await channel.send(encode(self._unannounced.popleft()))
+                    await channel.send(encode(self._with_first_bytes(self._unannounced.popleft())))
                 self._arrived.clear()
                 await self._arrived.wait()
 
@@ -91,8 +92,18 @@ class Egress:
             connection, timer = waiting
             timer.cancel()
             with connection:
+                if skip := request.get("skip"):
+                    connection.recv(skip)
                 await splice(channel, connection)
         return {}
+
+    def _with_first_bytes(self, announcement: Json) -> Json:
+        """Add what the program has sent already, which saves a round trip. `carry` is told to skip it."""
+        with suppress(KeyError, OSError):
+            connection, _ = self._waiting[announcement["number"]]
+            first = connection.recv(FIRST_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            return announcement | {"first": first.hex()}
+        return announcement
 
     def _allows(self, name: str) -> bool:
         """Return whether any rule could allow a name. If not, tell the running commands and the daemon."""

@@ -57,9 +57,13 @@ class Trust:
         self._searched_at = self._watch_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
-    def configure(self, authorities: str, java_home: str) -> None:
-        """Trust these authorities, given in PEM, in place of any that were added before."""
-        self._java_home, self._searched_at = java_home, 0
+    def configure(self, authorities: str, java_home: str, *, files_unchanged: bool = False) -> None:
+        """Trust these authorities, given in PEM, in place of any that were added before.
+
+        With `files_unchanged`, as in a warm container, the last search for stores still holds.
+        """
+        still_holds = files_unchanged and self._searched_at and java_home == self._java_home
+        self._java_home, self._searched_at = java_home, time.monotonic() if still_holds else 0
         if authorities.encode() != self._authorities or not authorities:
             self._authorities, self._versions = authorities.encode(), {}
             if not authorities and os.path.exists(FOLDER):
