@@ -15,7 +15,7 @@ from .report import echo, faster, interleave, table, timed, verdict
 from .scale import cpu_seconds
 
 ROUNDS, PAUSED = 30, 500
-SETTLE_SECONDS, REST_SECONDS = 240, 360  # which has at least one check of each sandbox, as 600 s have later
+SETTLE_SECONDS, REST_SECONDS = 150, 600  # a quiet sandbox is checked once in 600 s
 HOLD = "python3 -c 'import time; data = b\"x\" * (1 << 30); time.sleep(1e6)'"
 
 

@@ -35,6 +35,8 @@ class Pause:
     paused_at: datetime
     began: float
     ends_at: float = 0
+    is_saved: bool = False
+    """Whether a save since the freeze, and since the last call ended, has everything."""
     memory_bytes: int = 0
     under_pressure: bool = False
     """Whether the sandbox's machine was short of memory when the guest was last asked."""
@@ -91,6 +93,8 @@ class Session:
         finally:
             self.calls -= 1
             self.last_used = time.monotonic()
+            if self.pause:
+                self.pause.is_saved = False
 
     def update_from(self, row: SandboxRow) -> None:
         self.generation = row.generation
@@ -113,6 +117,8 @@ class Session:
     def note_saved(self, began: float, fingerprint: str | None) -> None:
         self.last_saved, self.save_seconds = began, time.monotonic() - began
         self.activity_fingerprint, self.failures, self.retry_at = fingerprint, 0, 0
+        if self.pause:
+            self.pause.is_saved = began > max(self.pause.began, self.last_used)
 
     def back_off(self, error: Exception) -> None:
         """Delay the retry of a failed save. An outage is retried sooner, since such a retry costs little."""
@@ -143,6 +149,9 @@ class Sessions:
     def __iter__(self) -> Iterator[Session]:
         return iter(list(self._sessions.values()))
 
+    def __len__(self) -> int:
+        return len(self._sessions)
+
     def __getitem__(self, name: str) -> Session:
         return self._sessions[name]
 
@@ -171,6 +180,8 @@ class Sessions:
         session.update_from(row)
         if row.unsaved_since:  # so that restarting the daemon does not delay the next snapshot
             session.last_saved -= max(0, (now() - row.unsaved_since).total_seconds())
+        if session.pause:
+            session.pause.is_saved = bool(row.saved_at and row.saved_at > session.pause.paused_at)
         if row.owner == self._daemons.id:
             self.become_owner(session)
 

@@ -42,6 +42,8 @@ class Link(Peer):
         self._open_channels = Counter[str | None]()
         self._last_frame_at = time.monotonic()
         self._charged_until = 0.0
+        self._stirred = asyncio.Event()  # by a new call, or by the link's end
+        self.lost.add_done_callback(lambda _: self._stirred.set())
         self._paused = False
         self._watchdog: asyncio.Task[None] | None = None
 
@@ -62,6 +64,7 @@ class Link(Peer):
             detail = f"The sandbox has {MAX_STREAMS} {limit} open. Close some, or try again when one ends."
             raise AtCapacityError("too_many_streams", detail, retry_after=1)
         self._open_channels[limit] += 1
+        self._stirred.set()
         try:
             with self.open({"op": op, **arguments}) as channel:
                 channel.timeout = self.timeouts.work if operation.has_timeout else None
@@ -92,10 +95,10 @@ class Link(Peer):
 
         async def ping_when_quiet() -> None:
             while not (await asyncio.wait([self.lost], timeout=self.timeouts.quiet))[0]:
-                is_awaited = not self.expect_silence or any(
-                    n for kind, n in self._open_channels.items() if kind
-                )
-                if is_awaited and time.monotonic() - self._last_frame_at >= self.timeouts.quiet:
+                if self.expect_silence and not any(n for limit, n in self._open_channels.items() if limit):
+                    self._stirred.clear()
+                    await self._stirred.wait()
+                elif time.monotonic() - self._last_frame_at >= self.timeouts.quiet:
                     with suppress(LinkLost, SandboxdError):
                         await self.call("status")
 

@@ -20,8 +20,6 @@ def _next_save(session: Session) -> float | None:
     interval = session.settings.snapshot_interval
     if interval is None or not session.settings.persistent:
         return None
-    if session.pause and session.last_saved > max(session.pause.began, session.last_used):
-        return None  # a save since the freeze, and since the last call ended, has everything
     return session.last_saved + interval - min(interval / 2, 2 * session.save_seconds + 5)
 
 
@@ -30,6 +28,8 @@ async def _save_if_changed(ctx: Context, session: Session) -> None:
     try:
         if fingerprint and fingerprint == (await session.link.call("pulse")).get("pulse"):
             session.last_saved = checked_at
+            if session.pause:
+                session.pause.is_saved = True
         else:
             await ctx.ping_store()
             row = await ctx.db(sandboxes.get, session.name)

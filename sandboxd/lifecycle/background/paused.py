@@ -17,7 +17,8 @@ from ..stop import stop
 
 log = logging.getLogger(__name__)
 
-TICK = 1
+TICK, LONGEST_TICK = 1, 5
+SECONDS_PER_SESSION = 0.01  # each tick looks at every session, so quiet ticks are longer when there are many
 MAX_STOPS, MAX_CHECKS = 4, 16  # at once
 CHECK_TIMEOUT = 5
 SOONEST_CHECK, LATEST_CHECK = 2, 60  # in units of SANDBOXD_RECONCILE_INTERVAL
@@ -53,7 +54,10 @@ class PausedWatcher:
 
     async def run_forever(self) -> None:
         while True:
-            await asyncio.sleep(TICK)
+            quiet_tick = min(LONGEST_TICK, SECONDS_PER_SESSION * len(self._ctx.sessions))
+            await asyncio.sleep(
+                TICK if self._stops or len(self._checks) >= MAX_CHECKS else max(TICK, quiet_tick)
+            )
             self._stops = {key: task for key, task in self._stops.items() if not task.done()}
             self._checks = {key: task for key, task in self._checks.items() if not task.done()}
             if paused := [each for each in paused_sessions(self._ctx) if each[0].id not in self._stops]:
@@ -113,7 +117,7 @@ class PausedWatcher:
         now, (before, cpu_before) = time.monotonic(), pause.last_check or (0, 0)
         is_busy = not usage or (before and usage.cpu_seconds - cpu_before > BUSY_CPU * (now - before))
         pause.busy_checks = pause.busy_checks + 1 if is_busy else 0
-        wait = min(2 * (now - before), LATEST_CHECK * interval) if before and not is_busy else 0
+        wait = min(4 * (now - before), LATEST_CHECK * interval) if before and not is_busy else 0
         pause.next_check = now + max(wait, SOONEST_CHECK * interval)
         if usage:
             pause.last_check, pause.memory_bytes = (now, usage.cpu_seconds), usage.memory_bytes

@@ -49,7 +49,7 @@ async def run_when_due(
     began: dict[str, float] = {}
     backlog = False
     while True:
-        tick = min(LONGEST_TICK, max(TICK, SECONDS_PER_SESSION * len(list(sessions))))
+        tick = min(LONGEST_TICK, max(TICK, SECONDS_PER_SESSION * len(sessions)))
         if running and backlog:
             await asyncio.wait(running.values(), timeout=tick, return_when=asyncio.FIRST_COMPLETED)
         else:
@@ -57,7 +57,8 @@ async def run_when_due(
         running = {name: task for name, task in running.items() if not task.done()}
         began = {name: began[name] for name in running}
         now = time.monotonic()
-        due = sorted((session for session in sessions if due_at(session) <= now), key=due_at)
+        awake = [session for session in sessions if not (session.pause and session.pause.is_saved)]
+        due = sorted((session for session in awake if due_at(session) <= now), key=due_at)
         for session in due:
             name = session.name
             if name not in running and has_room() and sessions.live(name) and not sessions.is_locked(name):
