@@ -27,6 +27,13 @@ class TaskSet:
         task.add_done_callback(lambda _: task.cancelled() or task.exception())  # its caller may have left
         return task
 
+    async def run_to_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run work that goes on if the caller is cancelled. If a shutdown ends it, raise `not_ready`."""
+        await asyncio.wait([task := self.spawn(work)])
+        if task.cancelled():
+            raise shutting_down()
+        return task.result()
+
     def background(self, action: str, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
         """Spawn work that nobody waits for. A failure is logged as "Could not ACTION"."""
 

@@ -80,7 +80,7 @@ class Context:
                 return await self._maintenance(work, self.repository, report_or_abort)
 
         try:
-            return await asyncio.shield(self.tasks.spawn(locked()))
+            return await self.tasks.run_to_end(locked())
         finally:
             abandoned = True
 

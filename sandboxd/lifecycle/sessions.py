@@ -217,8 +217,8 @@ class Sessions:
     async def note_caller(self, name: str, caller: str) -> None:
         """Record who is about to change a sandbox's files. Only a change of caller costs a write."""
         if not (session := self.get(name)) or session.caller != caller:
-            # Shielded, because a write that is committed without updating the cache would hide later callers.
-            await asyncio.shield(self._tasks.spawn(self._write_caller(name, caller)))
+            # A write that was committed without updating the cache would hide later callers.
+            await self._tasks.run_to_end(self._write_caller(name, caller))
 
     async def _write_caller(self, name: str, caller: str) -> None:
         async with self._changing_caller:
@@ -245,10 +245,7 @@ class Sessions:
 
         if self._tasks.closed:
             raise shutting_down()
-        await asyncio.wait([task := self._tasks.spawn(locked())])
-        if task.cancelled():
-            raise shutting_down()
-        return task.result()
+        return await self._tasks.run_to_end(locked())
 
     def is_full(self) -> bool:
         """Whether this daemon has reached SANDBOXD_MAX_RUNNING, counting the slots that are reserved."""

@@ -1,6 +1,7 @@
 """Tests garbage collection, verification and usage on a running daemon."""
 
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -85,6 +86,7 @@ def test_collection_runs_by_itself_beside_snapshots_and_restores(new_daemon):
         while not all(future.done() for future in work):
             freed += daemon.client.collect_garbage().freed_bytes
         boxes = [future.result() for future in work]
+    freed += sum(float(size) * 1e6 for size in re.findall(r"Collected .* ([\d.]+) MB", daemon.log))
     assert freed > MB and daemon.client.verify_store().ok
     boxes[0].snapshot()
     wait_for(lambda: len(list(boxes[0].snapshots())) == 1)
