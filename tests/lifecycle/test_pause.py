@@ -80,6 +80,7 @@ def test_after_pause_for_it_stops_gracefully(small):
     assert end_reasons(small) == ["idle"] and small.read_file("/note") == b"last words\n"
 
 
+@pytest.mark.slow
 def test_only_pause_for_itself_shortens_a_pause_that_has_begun(daemon, name, small):
     clock = daemon.client.sandbox(f"{name}-clock", image=images.busybox(), idle_timeout=0.1, pause_for=3)
     small.update(**SOON)
@@ -142,6 +143,7 @@ def test_rollback_stop_and_delete(daemon, small):
     assert container not in daemon.containers()
 
 
+@pytest.mark.slow
 def test_timeouts_do_not_run_out_during_a_pause(small):
     """The command's timeout is far shorter than the pause."""
     job = small.spawn("sleep 9999", timeout=6)
@@ -184,6 +186,7 @@ def test_a_preview_and_a_peer_each_resume_it_and_a_paused_sandbox_lets_its_peer_
     wait_until_paused(small)
 
 
+@pytest.mark.slow
 def test_each_shell_is_told_once_why_processes_ended(daemon, small):
     def notices(shell):
         return small.exec("true", shell=shell).notices
@@ -214,6 +217,7 @@ def test_the_notice_knows_of_a_later_rollback(small):
     assert small.exec("true").notices[0].endswith("it was stopped. Its files were rolled back to a snapshot.")
 
 
+@pytest.mark.slow
 def test_at_the_cap_the_longest_idle_is_paused_and_a_resume_needs_room(new_daemon):
     client = new_daemon(max_running=1).start().client
     first = client.sandbox("first")
@@ -228,6 +232,7 @@ def test_at_the_cap_the_longest_idle_is_paused_and_a_resume_needs_room(new_daemo
 
 
 @needs_limit("memory_mb")
+@pytest.mark.slow
 def test_the_least_recently_used_are_stopped_to_keep_the_budget(new_daemon):
     client = new_daemon(max_paused_mb=300).start().client
 
@@ -252,6 +257,7 @@ def test_the_least_recently_used_are_stopped_to_keep_the_budget(new_daemon):
     assert end_reasons(oldest) == end_reasons(huge) == ["memory"] and run(oldest, "cat /note") == "oldest\n"
 
 
+@pytest.mark.slow
 def test_all_are_stopped_while_the_machine_is_short_of_memory(new_daemon):
     client = new_daemon(min_free_memory_mb=1 << 30).start().client
     kept, temporary, running = (
@@ -267,6 +273,7 @@ def test_all_are_stopped_while_the_machine_is_short_of_memory(new_daemon):
 
 
 @needs_limit("cpus")
+@pytest.mark.slow
 def test_a_sandbox_that_keeps_using_cpu_is_stopped_and_a_quiet_one_is_not(new_daemon):
     daemon = new_daemon(reconcile_interval=0.5).start()
     quiet, busy = daemon.client.sandbox("quiet"), daemon.client.sandbox("busy", cpus=0.2)
@@ -305,6 +312,7 @@ def test_a_paused_container_that_dies_is_saved(daemon, small):
     )
 
 
+@pytest.mark.slow
 def test_nothing_is_paused_while_it_cannot_be_saved(new_daemon):
     daemon = new_daemon().start()
     box = daemon.client.sandbox("box")

@@ -20,6 +20,7 @@ def start(daemon, name):
     return box
 
 
+@pytest.mark.slow
 def test_it_is_replaced_when_it_dies_or_hangs_and_goes_with_the_daemon(daemon):
     first = start(daemon, "first")
     for number, harm in enumerate((lambda h: h.remove(force=True), lambda h: h.kill("SIGSTOP"))):
@@ -58,6 +59,7 @@ print(select.select([ours, audit], [], [], 0)[0])
     assert daemon.helpers() == [helper]
 
 
+@pytest.mark.slow
 def test_a_container_that_may_not_use_it_gets_a_helper_of_its_own(daemon):
     """The shared helper is swapped for one without NET_ADMIN, as userns-remap would leave it."""
     start(daemon, "first")

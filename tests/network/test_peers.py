@@ -60,6 +60,7 @@ def test_a_peer_does_not_lend_its_own_network(make):
     assert result.stdout == "" and list(db.connections()) == []
 
 
+@pytest.mark.slow
 def test_it_follows_the_id_and_not_the_name(make, cli):  # noqa: F811
     app = make("app", network=with_peer(db := make("db", wake=False)))
     fork = app.fork(f"{app.name}-fork")

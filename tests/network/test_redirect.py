@@ -50,6 +50,7 @@ def test_a_local_server_does_not_answer_for_an_outside_host(small):
     assert "proxy" not in run(small, "env").lower()
 
 
+@pytest.mark.slow
 def test_it_holds_in_a_kept_container_and_in_a_new_one(small):
     for stop in (small.stop, lambda: cycle(small)):
         stop()
@@ -123,6 +124,7 @@ def test_a_saved_address_follows_the_new_policy(small):
     assert result.notices == ["A connection to plain.test:80 was refused: `network.mode` is `none`."]
 
 
+@pytest.mark.slow
 def test_a_connection_waits_for_the_daemon_to_restart(new_daemon, sites):
     daemon = new_daemon(**sites.settings).start()
     box = daemon.client.sandbox("box", network=ONLY_SITES)

@@ -68,6 +68,7 @@ def test_the_command_passes_variables_input_and_the_exit_code(cli, cli_env, daem
     box.delete()
 
 
+@pytest.mark.slow
 def test_a_forwarded_port_keeps_the_sandbox_awake_and_none_is_open_inside(daemon, box, shell, tmp_path):
     box.update(services={"web": {"command": "exec python3 -m http.server 80", "ready": {"port": 80}}})
     wait_for(lambda: box.services()[0].ready)
@@ -100,6 +101,7 @@ def test_a_configuration_that_forwards_the_agent_gets_a_warning(cli, cli_env, tm
     )
 
 
+@pytest.mark.slow
 def test_failures_name_their_cause(daemon, small, shell):
     def complaint(destination):
         process = shell(f"$SSH {destination}.sandboxd true")

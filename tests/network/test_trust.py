@@ -37,6 +37,7 @@ def test_what_trusts_the_system_needs_no_variable(online):
         assert output.count("/echo/") == 2, program
 
 
+@pytest.mark.slow
 def test_uv_does_too(online, sites):
     online.update(secrets=SECRETS)
     install = (
@@ -45,6 +46,7 @@ def test_uv_does_too(online, sites):
     assert "greeting" in online.exec(["env", "-i", "sh", "-lc", install]).check().stderr
 
 
+@pytest.mark.slow
 def test_snapshots_have_the_users_changes_and_not_ours(daemon, name):
     box = daemon.client.sandbox(name, network=ONLY_SITES, secrets=SECRETS)
     assert "Added by sandboxd" in run(box, f"cat {BUNDLE}") and changes(daemon, box) == []
@@ -70,6 +72,7 @@ def test_a_bundle_that_is_being_downloaded_or_has_two_names_is_saved_as_the_user
     assert snapshot.read_file(BUNDLE) == snapshot.read_file("/another-name") == b"# downloaded\n"
 
 
+@pytest.mark.slow
 def test_removing_the_last_secret_removes_the_authority(new_daemon):
     box = new_daemon().start().client.sandbox("box", persistent=False)
     look = "find /etc -type l; cat /etc/ssl/cert.pem; stat -c '%a %u %Y' /etc/ssl/cert.pem /etc/ssl/certs"
