@@ -13,9 +13,10 @@ from sandboxd.guest.state import failures
 from tests.support.boxes import fails, python, run
 from tests.support.daemon import wait_for
 
-# Keeps the guest from opening any file until it gets a line on stdin.
+# Keeps the guest from opening any file, from the first line on stdin to the second.
 STARVE = """
 import os, resource, sys
+sys.stdin.readline()
 limits = resource.prlimit(1, resource.RLIMIT_NOFILE)
 resource.prlimit(1, resource.RLIMIT_NOFILE, (0, limits[1]))
 print("starved", flush=True)
@@ -33,6 +34,7 @@ def isolated(new_daemon):
 def starve(box):
     """Returns a function that gives the guest its descriptors back."""
     command = box.spawn([*command_line("")[:-1], STARVE], user="root", keep_stdin_open=True)
+    box.write_stdin(command.id, "\n")  # by now the guest has opened all that this command needs
     wait_for(lambda: box.command(command.id).stdout)
 
     def restore_limit():

@@ -61,7 +61,8 @@ class Command:
         self.summary["failure"] = failure
         self.notice(failure)
         self.interrupt()
-        if self._child:
+        if self._child and self._child.pid > 0:
+            pids.send_to(-self._child.pid, signal.SIGKILL)  # its group first, which needs no descriptor
             pids.send(pids.command_tree(self._child.pid, self._child.mark), signal.SIGKILL)
 
     def notice(self, text: str) -> None:
