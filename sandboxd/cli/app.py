@@ -16,6 +16,7 @@ from .commands import (
     sandboxes,
     secret,
     service,
+    settings,
     snapshot,
     ssh,
     store,
@@ -73,7 +74,7 @@ def serve(ctx: typer.Context) -> None:
 
 
 app.command("doctor")(admin.doctor)
-app.command("create")(sandboxes.create)
+app.command("create")(settings.create)
 app.command("exec", cls=exec.ExecCommand)(exec.execute)
 app.command("shell")(terminal.shell)
 app.command("ssh", cls=exec.ExecCommand)(ssh.ssh)
@@ -83,7 +84,7 @@ app.command("cp")(file.copy)
 app.command("ls")(sandboxes.list_sandboxes)
 app.command("show")(sandboxes.show_sandbox)
 app.command("stats")(sandboxes.show_stats)
-app.command("update")(sandboxes.update)
+app.command("update")(settings.update)
 app.command("pause")(sandboxes.pause)
 app.command("stop")(sandboxes.stop)
 app.command("rm")(sandboxes.remove)

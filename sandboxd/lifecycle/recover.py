@@ -41,7 +41,7 @@ async def recover(ctx: Context, row: SandboxRow, *, to_stop: bool = False) -> Sa
             if state_of(row) is State.CRASHED:
                 row = await start_container(ctx, row, "restarted")
             if not to_stop and (session := ctx.sessions.live(row.name)):
-                row = await resume_after_stop(ctx, row, session)
+                row = await undo_unfinished_step(ctx, row, session)
             if row.container_state == "dirty" and not ctx.sessions.live(row.name):
                 raise LinkLost("it closed as soon as it was opened")
             return row
@@ -83,7 +83,7 @@ async def sync_with_runtime(ctx: Context, row: SandboxRow) -> SandboxRow:
     return row if state_of(row) is State.KEPT else await ctx.db(states.keep_container, row)
 
 
-async def resume_after_stop(
+async def undo_unfinished_step(
     ctx: Context, row: SandboxRow, session: Session, reason: str = "stopped"
 ) -> SandboxRow:
     """Make a sandbox usable again if a stop, a pause or a resume did not finish.

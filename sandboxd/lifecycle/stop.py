@@ -16,7 +16,7 @@ from .delete import delete
 from .handshake import read_status
 from .publish import publish, write_record
 from .reboots import new_sync_token
-from .recover import recover, resume_after_stop, sync_with_runtime
+from .recover import recover, sync_with_runtime, undo_unfinished_step
 from .sessions import Session
 from .settings import settings_of
 from .snapshot import head_is_damaged, record_save_error, save
@@ -146,6 +146,6 @@ async def _undo_seal(ctx: Context, session: Session, reason: str) -> None:
     try:
         row = await ctx.db(sandboxes.get, session.name)
         if row.session_id == session.id:
-            await resume_after_stop(ctx, row, session, reason)
+            await undo_unfinished_step(ctx, row, session, reason)
     except (SandboxdError, LinkLost):
         session.link.close()

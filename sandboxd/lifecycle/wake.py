@@ -8,9 +8,9 @@ In order of preference:
 3. A warm container from the pool is filled from the head snapshot.
 4. A new container is created, and filled from the head snapshot.
 
-A resume and the last three ways need `admit`.
- If the container of way 2 or 3 does not start or answer, it is removed and the
-next way is tried. A kept container is not removed while it may be the only good copy of the files.
+A resume and the last three ways need `admit`. If the container of way 2 or 3 does not start or answer, it is
+removed and the next way is tried. A kept container is not removed while it may be the only good copy of the
+files.
 """
 
 import logging

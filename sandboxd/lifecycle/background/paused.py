@@ -1,7 +1,6 @@
 """Stopping paused sandboxes: after their `pause_for`, to free memory, or because they keep using CPU."""
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 from functools import partial
@@ -14,8 +13,6 @@ from ..context import Context
 from ..publish import write_record
 from ..sessions import Pause, Session
 from ..stop import stop
-
-log = logging.getLogger(__name__)
 
 TICK, LONGEST_TICK = 1, 5
 SECONDS_PER_SESSION = 0.01  # each tick looks at every session, so quiet ticks are longer when there are many
