@@ -1,5 +1,8 @@
 """Named, persistent sandboxes. This is the client; importing it loads nothing of the daemon."""
 
+from typing import TYPE_CHECKING
+
+from . import models
 from .client import (
     AsyncClient,
     AsyncSandbox,
@@ -30,38 +33,52 @@ from .errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from .models import (
-    AuditEntry,
-    Change,
-    CollectionReport,
-    CommandInfo,
-    CommandSummary,
-    Connection,
-    ExecEvent,
-    ExecResult,
-    ExitEvent,
-    FileInfo,
-    Grant,
-    NewToken,
-    OutputEvent,
-    PathVersion,
-    Preview,
-    Progress,
-    RestoreResult,
-    RollbackResult,
-    SandboxInfo,
-    ServiceInfo,
-    SessionInfo,
-    SnapshotInfo,
-    StartEvent,
-    Stats,
-    TerminalInfo,
-    TokenInfo,
-    TreeEntry,
-    UsageReport,
-    VerificationReport,
-    WrittenFile,
-)
+
+if TYPE_CHECKING:
+    from .models import (
+        AuditEntry,
+        Change,
+        CollectionReport,
+        CommandInfo,
+        CommandSummary,
+        Connection,
+        ExecEvent,
+        ExecResult,
+        ExitEvent,
+        FileInfo,
+        Grant,
+        NewToken,
+        OutputEvent,
+        PathVersion,
+        Preview,
+        Progress,
+        RestoreResult,
+        RollbackResult,
+        SandboxInfo,
+        ServiceInfo,
+        SessionInfo,
+        SnapshotInfo,
+        SnapshotStats,
+        StartEvent,
+        Stats,
+        TerminalInfo,
+        TokenInfo,
+        TreeEntry,
+        UsageReport,
+        VerificationReport,
+        WrittenFile,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import a model at its first use."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(models, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AsyncClient",
@@ -106,6 +123,7 @@ __all__ = [
     "SessionInfo",
     "Snapshot",
     "SnapshotInfo",
+    "SnapshotStats",
     "StartEvent",
     "Stats",
     "Terminal",

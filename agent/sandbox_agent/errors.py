@@ -5,7 +5,7 @@ import re
 
 from pydantic import ValidationError
 
-from sandboxd.models.base import NAME_REGEX, NAME_RULE
+from sandboxd.names import NAME_REGEX, NAME_RULE
 
 
 class AgentError(Exception):

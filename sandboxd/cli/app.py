@@ -1,35 +1,91 @@
-"""The root of the command line. Commands are registered here in the order that `--help` lists them."""
+"""The root of the command line."""
 
+from collections import UserDict
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
-from .commands import (
-    admin,
-    command,
-    exec,
-    file,
-    forward,
-    mcp,
-    network,
-    sandboxes,
-    secret,
-    service,
-    settings,
-    snapshot,
-    ssh,
-    store,
-    terminal,
-    token,
-)
 from .options import command_group
 from .output.stdio import print_line
+from .parsing import ExecCommand
+
+# Each command's function or group in `commands/`, in the order that `--help` lists them.
+COMMANDS = {
+    "doctor": "admin.doctor",
+    "create": "settings.create",
+    "exec": "exec.execute",
+    "shell": "terminal.shell",
+    "ssh": "ssh.ssh",
+    "ssh-config": "ssh.print_config",
+    "ssh-proxy": "ssh.proxy",
+    "cp": "file.copy",
+    "ls": "sandboxes.list_sandboxes",
+    "show": "sandboxes.show_sandbox",
+    "stats": "sandboxes.show_stats",
+    "update": "settings.update",
+    "pause": "sandboxes.pause",
+    "stop": "sandboxes.stop",
+    "rm": "sandboxes.remove",
+    "fork": "sandboxes.fork",
+    "rollback": "snapshot.rollback",
+    "forward": "forward.forward",
+    "expose": "network.expose",
+    "unexpose": "network.unexpose",
+    "ports": "network.list_ports",
+    "connections": "network.list_connections",
+    "audit": "token.audit",
+    "mcp": "mcp.serve_mcp",
+    "build-images": "admin.build_images",
+    "command": "command.app",
+    "file": "file.app",
+    "secret": "secret.app",
+    "service": "service.app",
+    "terminal": "terminal.app",
+    "token": "token.app",
+    "snapshot": "snapshot.app",
+    "store": "store.app",
+}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "exec": {"cls": ExecCommand},
+    "ssh": {"cls": ExecCommand},
+    "ssh-proxy": {"hidden": True},
+}
+
+
+class _LazyCommands(UserDict[str, Any]):
+    """Imports and builds each command at its first use. All of them would take longer than most do to run."""
+
+    def __getitem__(self, name: str) -> Any:
+        if self.data[name] is None:
+            module, _, attribute = COMMANDS[name].partition(".")
+            target = getattr(import_module(f".commands.{module}", __package__), attribute)
+            parent = command_group("")
+            if isinstance(target, typer.Typer):
+                parent.add_typer(target, name=name)
+            else:
+                parent.command(name, **OPTIONS.get(name, {}))(target)
+            self.data[name] = typer.main.get_group(parent).commands[name]
+        return self.data[name]
+
+
+class _Root(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.commands = _LazyCommands({**self.commands, **dict.fromkeys(COMMANDS)})
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for flag in self.get_params(ctx):  # Typer would load pydantic to check a default of None
+            flag.default = False
+        return super().parse_args(ctx, args)
+
 
 app = command_group(
     "Named, persistent sandboxes. Commands reach the daemon at SANDBOXD_URL. They read its token "
     "from SANDBOXD_TOKEN, or from the data folder, SANDBOXD_DATA_DIR.",
     completion=True,
+    cls=_Root,
 )
 
 
@@ -71,38 +127,3 @@ def serve(ctx: typer.Context) -> None:
     from .commands.serve import app as serve_app
 
     serve_app(ctx.args, prog_name=ctx.command_path)
-
-
-app.command("doctor")(admin.doctor)
-app.command("create")(settings.create)
-app.command("exec", cls=exec.ExecCommand)(exec.execute)
-app.command("shell")(terminal.shell)
-app.command("ssh", cls=exec.ExecCommand)(ssh.ssh)
-app.command("ssh-config")(ssh.print_config)
-app.command("ssh-proxy", hidden=True)(ssh.proxy)
-app.command("cp")(file.copy)
-app.command("ls")(sandboxes.list_sandboxes)
-app.command("show")(sandboxes.show_sandbox)
-app.command("stats")(sandboxes.show_stats)
-app.command("update")(settings.update)
-app.command("pause")(sandboxes.pause)
-app.command("stop")(sandboxes.stop)
-app.command("rm")(sandboxes.remove)
-app.command("fork")(sandboxes.fork)
-app.command("rollback")(snapshot.rollback)
-app.command("forward")(forward.forward)
-app.command("expose")(network.expose)
-app.command("unexpose")(network.unexpose)
-app.command("ports")(network.list_ports)
-app.command("connections")(network.list_connections)
-app.command("audit")(token.audit)
-app.command("mcp")(mcp.serve_mcp)
-app.command("build-images")(admin.build_images)
-app.add_typer(command.app, name="command")
-app.add_typer(file.app, name="file")
-app.add_typer(secret.app, name="secret")
-app.add_typer(service.app, name="service")
-app.add_typer(terminal.app, name="terminal")
-app.add_typer(token.app, name="token")
-app.add_typer(snapshot.app, name="snapshot")
-app.add_typer(store.app, name="store")

@@ -1,19 +1,14 @@
 """Shell completion of sandbox names. Typer completes the commands and flags itself."""
 
+import json
+import re
 from contextlib import closing, suppress
 
-from pydantic import BaseModel
-
-from ..client.methods import parse_as
 from ..client.transport import Call, Request, Transport
 from ..errors import SandboxdError
-from ..models import Name, Page
+from ..names import NAME_REGEX
 
 TIMEOUT = 1
-
-
-class _Named(BaseModel):
-    name: Name  # validated, because zsh evaluates what we print
 
 
 def sandbox_names(incomplete: str) -> list[str]:
@@ -23,9 +18,11 @@ def sandbox_names(incomplete: str) -> list[str]:
     user's command line.
     """
     request = Request("GET", "/sandboxes", {"prefix": incomplete, "limit": 1000})
-    with suppress(SandboxdError, ValueError, OSError):
-        transport = Transport(None, None, retries=0)
+    with suppress(SandboxdError, ValueError, OSError, KeyError, TypeError):
+        transport = Transport(None, None, retries=0, timeout=TIMEOUT)
         with closing(transport.http):
-            transport.http.timeout = TIMEOUT
-            return sorted(item.name for item in transport.call(Call(request, parse_as(Page[_Named]))).items)
+            items = transport.call(Call(request, lambda reply: json.loads(reply.content)["items"]))
+        names = sorted(item["name"] for item in items)
+        if all(re.fullmatch(NAME_REGEX, name) for name in names):  # zsh evaluates what we print
+            return names
     return []

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from typer.core import TyperGroup
 
 from .completion import sandbox_names
 
@@ -26,9 +27,10 @@ DatabaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The databa
 StoreUrl = Annotated[str | None, typer.Option(metavar="URL", help="The store. [SANDBOXD_STORE_URL]")]
 
 
-def command_group(help: str, *, completion: bool = False) -> typer.Typer:
+def command_group(help: str, *, completion: bool = False, cls: type[TyperGroup] = TyperGroup) -> typer.Typer:
     """Create a Typer app with our defaults: plain help text, plain tracebacks, and `-h`."""
     return typer.Typer(
+        cls=cls,
         help=help,
         no_args_is_help=True,
         add_completion=completion,

@@ -1,5 +1,7 @@
 """Finds the snapshot that an argument names: an id, NAME for a sandbox's latest snapshot, or NAME:LABEL."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,10 +9,10 @@ from typing import Annotated
 
 import typer
 
+from .. import models
 from ..client import Client, Sandbox, Snapshot
 from ..errors import ConflictError, NotFoundError
-from ..models import SnapshotInfo
-from ..models.base import NAME_REGEX
+from ..names import NAME_REGEX
 from .completion import sandbox_names
 from .output.format import format_time
 
@@ -64,7 +66,7 @@ def _head_id(client: Client, name: str) -> str | None:
     raise NotFoundError("snapshot_not_found", detail)
 
 
-def _unique_id(snapshots: Iterable[SnapshotInfo], reference: str) -> str | None:
+def _unique_id(snapshots: Iterable[models.SnapshotInfo], reference: str) -> str | None:
     """Return the id of the only snapshot, or None if there is none. Several are an error."""
     matches = list(snapshots)
     if len(matches) > 1:

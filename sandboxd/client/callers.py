@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ..models import check_name
+from ..names import check_name
 
 current: ContextVar[str | None] = ContextVar("sandboxd_caller", default=None)
 

@@ -1,29 +1,21 @@
 """The entry points: Client and AsyncClient."""
 
+from __future__ import annotations
+
+import json
 import warnings
 from collections.abc import Mapping
 from typing import Self, Unpack
 
-import httpx2
-
+from .. import models
 from ..errors import InvalidRequestError
-from ..models import (
-    ApiState,
-    CollectionReport,
-    Page,
-    SandboxInfo,
-    SettingArguments,
-    SnapshotInfo,
-    UsageReport,
-    VerificationReport,
-    check_name,
-)
+from ..names import check_name
 from .events import OnProgress, progress_events
 from .methods import AsyncRunner, SyncRunner, json_request, long_running, paged, parse_as
 from .resources.access import AccessMethods
 from .sandbox import AsyncSandbox, Sandbox
 from .snapshot import AsyncSnapshot, Snapshot
-from .transport import AsyncTransport, Call, Request, Stream, Transport
+from .transport import AsyncTransport, Call, RawReply, Request, Stream, Transport
 
 
 class IgnoredSettingsWarning(UserWarning):
@@ -39,10 +31,10 @@ class _ClientMethods(AccessMethods):
         *,
         prefix: str | None = None,
         search: str | None = None,
-        state: ApiState | None = None,
+        state: models.ApiState | None = None,
         labels: Mapping[str, str | None] | None = None,
         paused: bool | None = None,
-    ) -> Call[Page[SandboxInfo]]:
+    ) -> Call[models.Page[models.SandboxInfo]]:
         """Iterate over the sandboxes that match every filter, newest first.
 
         `search` matches any part of the name. A label whose value is None matches any value.
@@ -55,33 +47,33 @@ class _ClientMethods(AccessMethods):
             "paused": paused,
             "label": label or None,
         }
-        return Call(Request("GET", "/sandboxes", params), parse_as(Page[SandboxInfo]))
+        return Call(Request("GET", "/sandboxes", params), parse_as(models.Page[models.SandboxInfo]))
 
     @paged
     def snapshots(
         self, *, sandbox: str | None = None, label: str | None = None, parent: str | None = None
-    ) -> Call[Page[SnapshotInfo]]:
+    ) -> Call[models.Page[models.SnapshotInfo]]:
         """Iterate over the snapshots of all sandboxes, including deleted sandboxes, newest first."""
         request = Request("GET", "/snapshots", {"sandbox": sandbox, "label": label, "parent": parent})
-        return Call(request, parse_as(Page[SnapshotInfo]))
+        return Call(request, parse_as(models.Page[models.SnapshotInfo]))
 
     @long_running
-    def verify_store(self, *, on_progress: OnProgress = None) -> Stream[VerificationReport]:
+    def verify_store(self, *, on_progress: OnProgress = None) -> Stream[models.VerificationReport]:
         """Check every object in the store, and report which snapshots any damage affects."""
-        return progress_events(Request("POST", "/store/verify"), VerificationReport, on_progress)
+        return progress_events(Request("POST", "/store/verify"), models.VerificationReport, on_progress)
 
     @long_running
     def collect_garbage(
         self, *, dry_run: bool = False, on_progress: OnProgress = None
-    ) -> Stream[CollectionReport]:
+    ) -> Stream[models.CollectionReport]:
         """Apply retention, and remove what no snapshot needs."""
         request = json_request("POST", "/store/gc", {"dry_run": dry_run})
-        return progress_events(request, CollectionReport, on_progress)
+        return progress_events(request, models.CollectionReport, on_progress)
 
     @long_running
-    def store_usage(self, *, on_progress: OnProgress = None) -> Stream[UsageReport]:
+    def store_usage(self, *, on_progress: OnProgress = None) -> Stream[models.UsageReport]:
         """Measure the store, and rank the sandboxes by the space that deleting them would free."""
-        return progress_events(Request("GET", "/store/usage"), UsageReport, on_progress)
+        return progress_events(Request("GET", "/store/usage"), models.UsageReport, on_progress)
 
 
 class Client(_ClientMethods, SyncRunner):
@@ -100,7 +92,12 @@ class Client(_ClientMethods, SyncRunner):
         return cls(sandbox._transport.url, sandbox._transport.token)
 
     def sandbox(
-        self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]
+        self,
+        name: str,
+        *,
+        create: bool = True,
+        wake: bool = True,
+        **settings: Unpack[models.SettingArguments],
     ) -> Sandbox:
         """Return a handle on a sandbox, after creating it if necessary and waking it.
 
@@ -138,7 +135,12 @@ class AsyncClient(_ClientMethods, AsyncRunner):
         return cls(sandbox._transport.url, sandbox._transport.token)
 
     async def sandbox(
-        self, name: str, *, create: bool = True, wake: bool = True, **settings: Unpack[SettingArguments]
+        self,
+        name: str,
+        *,
+        create: bool = True,
+        wake: bool = True,
+        **settings: Unpack[models.SettingArguments],
     ) -> AsyncSandbox:
         """Return a handle on a sandbox, after creating it if necessary and waking it.
 
@@ -155,7 +157,7 @@ class AsyncClient(_ClientMethods, AsyncRunner):
 
     async def close(self) -> None:
         """Close the client's connections. Sandboxes keep running."""
-        await self._transport.http.aclose()
+        await self._transport.http.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -164,7 +166,7 @@ class AsyncClient(_ClientMethods, AsyncRunner):
         await self.close()
 
 
-def _open_sandbox(name: str, create: bool, wake: bool, settings: SettingArguments) -> Call[httpx2.Response]:
+def _open_sandbox(name: str, create: bool, wake: bool, settings: models.SettingArguments) -> Call[RawReply]:
     path = f"/sandboxes/{check_name(name)}"
     if settings and not create:
         detail = "Settings apply at creation. To change them, use update()."
@@ -173,11 +175,10 @@ def _open_sandbox(name: str, create: bool, wake: bool, settings: SettingArgument
     return Call(request, lambda response: response)
 
 
-def _check_created(response: httpx2.Response) -> bool:
+def _check_created(response: RawReply) -> bool:
     """Return whether the request created the sandbox, and warn if the daemon ignored settings."""
-    info = parse_as(SandboxInfo)(response)
-    if info.ignored_settings:
-        ignored = ", ".join(info.ignored_settings)
-        message = f"Sandbox {info.name!r} already exists, and keeps its own {ignored}."
+    info = json.loads(response.content)  # not a model, so that `sandboxd exec` loads none
+    if ignored := ", ".join(info.get("ignored_settings") or []):
+        message = f"Sandbox {info['name']!r} already exists, and keeps its own {ignored}."
         warnings.warn(message, IgnoredSettingsWarning, stacklevel=3)
-    return response.status_code == 201
+    return response.status == 201

@@ -1,79 +1,80 @@
 """Parses streamed replies, which have one JSON event on each line, and resumes those that break off."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
-
+from .. import models
 from ..errors import ConnectionFailedError, from_problem
-from ..models import ExecEvent, ExitEvent, OutputEvent, Progress, StartEvent
 from .transport import Request, Stream
 
-M = TypeVar("M", bound=BaseModel)
-OnProgress = Callable[[Progress], object] | None
+M = TypeVar("M", bound="models.Reply")
+Event = dict[str, Any]
+OnProgress = Callable[["models.Progress"], object] | None
 
-EVENT_TYPES: dict[str, type[ExecEvent]] = {
-    "start": StartEvent,
-    "stdout": OutputEvent,
-    "stderr": OutputEvent,
-    "exit": ExitEvent,
-}
+MODELS = {"start": "StartEvent", "stdout": "OutputEvent", "stderr": "OutputEvent", "exit": "ExitEvent"}
+OUTPUT = ("stdout", "stderr")
 
 
-def exec_events(request: Request) -> Stream[ExecEvent]:
+def as_models(stream: Stream[Event]) -> Stream[Any]:
+    """Turn a stream of a command's events into a stream of their models."""
+
+    def feed(data: bytes) -> Iterator[models.ExecEvent]:
+        return (getattr(models, MODELS[event["type"]]).model_validate(event) for event in stream.feed(data))
+
+    return Stream(stream.request, feed, resume=lambda: as_models(rest) if (rest := stream.resume()) else None)
+
+
+def exec_events(request: Request) -> Stream[Event]:
     """Describe a stream of a command's events that is not resumed if it breaks off."""
     lines = _JsonLines(request, "exit", "end")
-
-    def feed(data: bytes) -> Iterator[ExecEvent]:
-        for event in lines.feed(data):
-            if event["type"] in EVENT_TYPES:  # a newer daemon may send other types
-                yield EVENT_TYPES[event["type"]].model_validate(event)
-
-    return Stream(request, feed)
+    # A newer daemon may send other types.
+    return Stream(request, lambda data: (event for event in lines.feed(data) if event["type"] in MODELS))
 
 
-def resumable_events(request: Request, started: bool = False) -> Stream[ExecEvent]:
+def resumable_events(request: Request, started: bool = False) -> Stream[Event]:
     """Describe a stream of a command's events that resumes at the last offsets if it breaks off.
 
     `started` means that the caller already has the start event, so it is not yielded again.
     """
     events = exec_events(request)
 
-    def feed(data: bytes) -> Iterator[ExecEvent]:
+    def feed(data: bytes) -> Iterator[Event]:
         for event in events.feed(data):
-            if isinstance(event, OutputEvent):
-                request.params[f"{event.type}_offset"] = event.next_offset
-            if not (started and event.type == "start"):
+            if event["type"] in OUTPUT:
+                request.params[f"{event['type']}_offset"] = event["next_offset"]
+            if not (started and event["type"] == "start"):
                 yield event
 
     return Stream(request, feed, resume=lambda: resumable_events(request, started=True))
 
 
-def command_events(start: Request, output: Request) -> Stream[ExecEvent]:
+def command_events(start: Request, output: Request) -> Stream[Event]:
     """Describe the stream that `start` begins. If it breaks off after any event, `output` resumes it."""
     events = exec_events(start)
 
-    def feed(data: bytes) -> Iterator[ExecEvent]:
+    def feed(data: bytes) -> Iterator[Event]:
         for event in events.feed(data):
             # Never resend `start`: a sandbox that lost its container forgot the id, and would rerun it.
             stream.resume = lambda: resumable_events(output, started=True)
-            if isinstance(event, OutputEvent):
-                output.params[f"{event.type}_offset"] = event.next_offset
+            if event["type"] in OUTPUT:
+                output.params[f"{event['type']}_offset"] = event["next_offset"]
             yield event
 
     stream = Stream(start, feed)
     return stream
 
 
-def log_events(request: Request) -> Stream[OutputEvent]:
+def log_events(request: Request) -> Stream[Event]:
     """Describe a stream of a service's log that resumes at the last offset if it breaks off."""
     events = exec_events(request)
 
-    def feed(data: bytes) -> Iterator[OutputEvent]:
+    def feed(data: bytes) -> Iterator[Event]:
         for event in events.feed(data):
-            if isinstance(event, OutputEvent):
-                request.params["offset"] = event.next_offset
+            if event["type"] in OUTPUT:
+                request.params["offset"] = event["next_offset"]
                 yield event
 
     return Stream(request, feed, resume=lambda: log_events(request))
@@ -88,7 +89,7 @@ def progress_events(request: Request, result: type[M], on_progress: OnProgress) 
             if event["type"] == "result":
                 yield result.model_validate(event)
             elif event["type"] == "progress" and on_progress:
-                on_progress(Progress.model_validate(event))
+                on_progress(models.Progress.model_validate(event))
 
     return Stream(request, feed)
 

@@ -5,6 +5,8 @@ runs the description, so the method blocks on a SyncRunner and is awaited on an 
 `__get__` tell type checkers the same.
 """
 
+from __future__ import annotations
+
 import functools
 import io
 import json
@@ -13,17 +15,14 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iter
 from dataclasses import replace
 from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
-import httpx2
-from pydantic import BaseModel
-
+from .. import models
 from ..errors import InvalidRequestError, SandboxdError
-from ..models import Page
-from ..models.base import FROM_DAEMON
-from .transport import AsyncTransport, Call, Content, Request, Stream, Transport
+from .http import Content
+from .transport import AsyncTransport, Call, RawReply, Request, Stream, Transport
 
 P = ParamSpec("P")
 T = TypeVar("T")
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M", bound="models.Reply")
 
 Data = str | Content | IO[bytes]
 Steps = Generator[Call[Any], Any, T]
@@ -58,7 +57,7 @@ class SyncRunner:
         except StopIteration as end:
             return cast(T, end.value)
 
-    def _pages(self, call: Call[Page[T]] | None) -> Generator[T, None, None]:
+    def _pages(self, call: Call[models.Page[T]] | None) -> Generator[T, None, None]:
         while call:
             page = self._call(call)
             yield from page.items
@@ -93,7 +92,7 @@ class AsyncRunner:
         except StopIteration as end:
             return cast(T, end.value)
 
-    async def _pages(self, call: Call[Page[T]] | None) -> AsyncGenerator[T, None]:
+    async def _pages(self, call: Call[models.Page[T]] | None) -> AsyncGenerator[T, None]:
         while call:
             page = await self._call(call)
             for item in page.items:
@@ -153,26 +152,28 @@ def streamed(describe: Callable[Concatenate[Any, P], Stream[T]]) -> _IteratorMet
     return _IteratorMethod(describe, "_stream")
 
 
-def paged(describe: Callable[Concatenate[Any, P], Call[Page[T]]]) -> _IteratorMethod[P, T]:
+def paged(describe: Callable[Concatenate[Any, P], Call[models.Page[T]]]) -> _IteratorMethod[P, T]:
     """Make a method that iterates over the items of all pages of a list."""
     return _IteratorMethod(describe, "_pages")
 
 
-def parse_as(model: type[M]) -> Callable[[httpx2.Response], M]:
+def parse_as(model: type[M]) -> Callable[[RawReply], M]:
     """Return a parser of a JSON reply into `model`.
 
     To work with a newer daemon, the parser ignores unknown fields, also inside settings, and passes on
     unknown enum values.
     """
-    return lambda response: model.model_validate_json(response.content, extra="ignore", context=FROM_DAEMON)
+    return lambda response: model.model_validate_json(
+        response.content, extra="ignore", context=models.FROM_DAEMON
+    )
 
 
-def page_items(page: type[Page[T]]) -> Callable[[httpx2.Response], list[T]]:
+def page_items(page: type[models.Page[T]]) -> Callable[[RawReply], list[T]]:
     """Return a parser for a list that always fits on one page."""
     return lambda response: parse_as(page)(response).items
 
 
-def no_content(response: httpx2.Response) -> None:
+def no_content(response: RawReply) -> None:
     """Ignore a reply's body."""
 
 
@@ -206,7 +207,7 @@ def as_content(data: Data) -> Content:
     return data
 
 
-def _next_page(call: Call[Page[T]], page: Page[T]) -> Call[Page[T]] | None:
+def _next_page(call: Call[models.Page[T]], page: models.Page[T]) -> Call[models.Page[T]] | None:
     if page.next_cursor is None:
         return None
     request = replace(call.request, params=call.request.params | {"cursor": page.next_cursor})

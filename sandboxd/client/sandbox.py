@@ -1,11 +1,13 @@
 """The handles on one sandbox. Most of their methods come from `resources/`."""
 
-import asyncio
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import closing
 from typing import Unpack
 
-from ..models import ChangeArguments, check_name
+from .. import models
+from ..names import check_name
 from . import folders
 from .folders import LocalPath, OnBytes
 from .methods import AsyncRunner, SyncRunner
@@ -43,8 +45,8 @@ class Sandbox(_SandboxMethods, SyncRunner):
         self._transport = transport
 
     def fork(
-        self, name: str, *, inherit_secrets: bool = False, **changes: Unpack[ChangeArguments]
-    ) -> "Sandbox":
+        self, name: str, *, inherit_secrets: bool = False, **changes: Unpack[models.ChangeArguments]
+    ) -> Sandbox:
         """Create a sandbox from this one's current files and settings. It starts at its first use."""
         self._call(self._fork(name, inherit_secrets, changes))
         return Sandbox(self._transport, name, created=True)
@@ -86,8 +88,8 @@ class AsyncSandbox(_SandboxMethods, AsyncRunner):
         self._transport = transport
 
     async def fork(
-        self, name: str, *, inherit_secrets: bool = False, **changes: Unpack[ChangeArguments]
-    ) -> "AsyncSandbox":
+        self, name: str, *, inherit_secrets: bool = False, **changes: Unpack[models.ChangeArguments]
+    ) -> AsyncSandbox:
         """Create a sandbox from this one's current files and settings. It starts at its first use."""
         await self._call(self._fork(name, inherit_secrets, changes))
         return AsyncSandbox(self._transport, name, created=True)
@@ -127,6 +129,8 @@ class AsyncSandbox(_SandboxMethods, AsyncRunner):
 
     async def _in_thread(self, work: Callable[[Sandbox], None]) -> None:
         """Run `work` in a thread, with a blocking handle on this sandbox."""
+        import asyncio
+
         transport = Transport(self._transport.url, self._transport.token, self._transport.retries)
         with closing(transport.http):  # closing it also stops the thread's work if we are cancelled
             await asyncio.to_thread(work, Sandbox(transport, self.name))

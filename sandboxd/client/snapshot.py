@@ -1,6 +1,9 @@
 """The handles on one snapshot. None of their methods starts a container."""
 
-from ..models import Change, Page, SnapshotInfo, TreeEntry, check_name
+from __future__ import annotations
+
+from .. import models
+from ..names import check_name
 from .methods import (
     AsyncRunner,
     SyncRunner,
@@ -26,17 +29,17 @@ class _SnapshotMethods:
         return f"{type(self).__name__}({self.id!r})"
 
     @call
-    def info(self) -> Call[SnapshotInfo]:
+    def info(self) -> Call[models.SnapshotInfo]:
         """Return the snapshot's origin, label and sizes."""
-        return Call(Request("GET", self._path), parse_as(SnapshotInfo))
+        return Call(Request("GET", self._path), parse_as(models.SnapshotInfo))
 
     @call
-    def update(self, *, label: str | None) -> Call[SnapshotInfo]:
+    def update(self, *, label: str | None) -> Call[models.SnapshotInfo]:
         """Set the snapshot's label, or remove it with None.
 
         A labelled snapshot is exempt from retention, and outlives its sandbox.
         """
-        return Call(json_request("PATCH", self._path, {"label": label}), parse_as(SnapshotInfo))
+        return Call(json_request("PATCH", self._path, {"label": label}), parse_as(models.SnapshotInfo))
 
     @call
     def delete(self) -> Call[None]:
@@ -44,14 +47,16 @@ class _SnapshotMethods:
         return Call(Request("DELETE", self._path, idempotent=False), no_content)
 
     @paged
-    def lineage(self) -> Call[Page[SnapshotInfo]]:
+    def lineage(self) -> Call[models.Page[models.SnapshotInfo]]:
         """Iterate over this snapshot and its ancestors, across forks."""
-        return Call(Request("GET", f"{self._path}/lineage"), parse_as(Page[SnapshotInfo]))
+        return Call(Request("GET", f"{self._path}/lineage"), parse_as(models.Page[models.SnapshotInfo]))
 
     @paged
-    def tree(self, path: str = "/") -> Call[Page[TreeEntry]]:
+    def tree(self, path: str = "/") -> Call[models.Page[models.TreeEntry]]:
         """Iterate over a directory's entries. For any other path, yield that path's own entry."""
-        return Call(Request("GET", f"{self._path}/tree", {"path": path}), parse_as(Page[TreeEntry]))
+        return Call(
+            Request("GET", f"{self._path}/tree", {"path": path}), parse_as(models.Page[models.TreeEntry])
+        )
 
     @call
     def read_file(self, path: str) -> Call[bytes]:
@@ -66,13 +71,13 @@ class _SnapshotMethods:
     @paged
     def diff(
         self, against: str | None = None, *, path: str = "/", patch: bool = False, internal: bool = False
-    ) -> Call[Page[Change]]:
+    ) -> Call[models.Page[models.Change]]:
         """Iterate over the changes since the snapshot `against`, by default the parent.
 
         `patch` adds unified diffs. `internal` includes sandboxd's own shells and command history.
         """
         params = {"against": against, "path": path, "patch": patch, "internal": internal}
-        return Call(Request("GET", f"{self._path}/diff", params), parse_as(Page[Change]))
+        return Call(Request("GET", f"{self._path}/diff", params), parse_as(models.Page[models.Change]))
 
     @streamed
     def export(self, path: str = "/") -> Stream[bytes]:

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import httpx2
-
 from ..errors import ConnectionFailedError, from_problem
 from . import callers
 from .transport import AsyncTransport, Transport
@@ -33,8 +31,9 @@ class WebSocketClient:
         try:
             yield
         except InvalidStatus as error:
-            response = httpx2.Response(error.response.status_code, content=bytes(error.response.body))
-            raise self._transport.parse_error(response) from error
+            raise self._transport.parse_error(
+                error.response.status_code, bytes(error.response.body)
+            ) from error
         except (WebSocketException, OSError) as error:
             detail = f"The connection to {self._peer} at {self._transport.url} failed: {error}"
             raise ConnectionFailedError("connection_failed", detail) from error

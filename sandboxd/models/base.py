@@ -13,11 +13,10 @@ from pydantic import (
     WrapValidator,
 )
 
-from ..errors import InvalidRequestError
+from ..names import NAME_REGEX, NAME_RULE
 
 T = TypeVar("T")
 
-NAME_RULE = "1 to 128 of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash"
 YEAR = 365 * 24 * 3600
 # Linux starts no program with a string of 128 KiB, or 2 MiB in total, so a larger `env` breaks every command.
 MAX_ARGUMENT = 128 << 10
@@ -46,15 +45,6 @@ def _known_or_newer(value: object, check: ValidatorFunctionWrapHandler, info: Va
 
 Open = Annotated[T, WrapValidator(_known_or_newer)]
 """Marks a Literal to which a newer daemon may add values. The client accepts unknown ones in replies."""
-
-NAME_REGEX = r"[A-Za-z0-9_@][A-Za-z0-9._@-]{0,127}"
-
-
-def check_name(name: str, what: str = "sandbox name") -> str:
-    """Return `name` if it is valid, or raise `invalid_name`. `what` says what kind of name it is."""
-    if not re.fullmatch(NAME_REGEX, name):
-        raise InvalidRequestError("invalid_name", f"{name[:200]!r} is not a {what}. Use {NAME_RULE}.")
-    return name
 
 
 def _check_env_size(env: dict[str, str]) -> dict[str, str]:

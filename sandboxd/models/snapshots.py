@@ -12,6 +12,21 @@ EntryType = Literal["file", "directory", "symlink", "fifo"]
 ChangeKind = Literal["added", "modified", "deleted"]
 
 
+class SnapshotStats(Reply):
+    """What it cost to take a snapshot. All is zero for a snapshot that needed no container."""
+
+    entries_visited: int = 0
+    """How many files and directories were looked at, to find the changes."""
+    bytes_read: int = 0
+    """How much of the changed files was read in the sandbox."""
+    bytes_sent: int = 0
+    """How much went from the sandbox to the daemon."""
+    seconds: float = 0
+    """How long it took until the files were in the store."""
+    frozen_seconds: float = 0
+    """How long the sandbox's processes were stopped for it."""
+
+
 class SnapshotInfo(Reply):
     """A snapshot: an unchangeable copy of all of a sandbox's files at one moment."""
 
@@ -36,6 +51,8 @@ class SnapshotInfo(Reply):
     """The total size of its files."""
     stored_bytes: int
     """How much it added to the store, after deduplication and compression."""
+    stats: SnapshotStats | None = None
+    """What it cost to take. Null for a snapshot from version 0.1."""
 
 
 class SnapshotRequest(Request):

@@ -3,6 +3,7 @@ import io
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -48,9 +49,14 @@ def test_lists_go_through_every_page(daemon, name):
     ]
 
 
-def test_only_what_is_safe_is_sent_again(daemon, small):
+# The client talks to the first with the standard library, and to any other spelling or host with httpx.
+BOTH_LIBRARIES = pytest.mark.parametrize("host", ["127.0.0.1", "LOCALHOST"])
+
+
+@BOTH_LIBRARIES
+def test_only_what_is_safe_is_sent_again(daemon, small, host):
     proxy = Proxy(socket.AF_INET, ("127.0.0.1", daemon.settings["port"]))
-    box = Client(f"http://127.0.0.1:{proxy.port}", daemon.token).sandbox(small.name)
+    box = Client(f"http://{host}:{proxy.port}", daemon.token).sandbox(small.name)
     seen = []
 
     def cut_first(data):
@@ -64,6 +70,26 @@ def test_only_what_is_safe_is_sent_again(daemon, small):
         box.signal("c")
     assert seen == [b"/signal"]
     proxy.down()
+
+
+@BOTH_LIBRARIES
+def test_uploads_and_downloads_that_end_early(daemon, small, host):
+    def unreadable():
+        yield b"begun"
+        raise BrokenPipeError("the caller's own error")
+
+    with Client(daemon.url.replace("127.0.0.1", host), daemon.token) as client:
+        box = client.sandbox(small.name)
+        assert box.write_file("/é &?", [b"a", b"", bytes(5 << 20)]).size == (5 << 20) + 1
+        with closing(box.stream_file("/é &?")) as parts:
+            assert next(parts)[:1] == b"a"
+        with pytest.raises(BrokenPipeError, match="own error"):
+            box.write_file("/other", unreadable())
+        with fails(InvalidRequestError, "not_a_file"):
+            box.write_file("/tmp", [bytes(1 << 20)] * 30)
+        assert run(box, "echo well") == "well\n"
+    with pytest.raises(RuntimeError):
+        box.info()
 
 
 def test_mistakes_are_explained(daemon, monkeypatch, tmp_path):
@@ -88,6 +114,26 @@ def test_importing_it_loads_nothing_of_the_daemon():
         [sys.executable, "-c", "import sys, sandboxd; print(*sys.modules)"], text=True
     )
     assert not {"fastapi", "docker", "sqlalchemy", "boto3", "sandboxd.guest"} & set(loaded.split())
+
+
+def test_the_command_line_runs_a_command_without_the_slow_imports(daemon, small):
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "sandboxd",
+        "exec",
+        "--shell",
+        "s",
+        small.name,
+        "ls",
+        "-d",
+    ]
+    done = subprocess.run(command, env=daemon.env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    loaded = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert done.stdout == ".\n" and "typer" in loaded
+    assert not {"pydantic", "httpx2", "asyncio", "rich"} & loaded
 
 
 def test_its_types_tell_blocking_from_awaited(tmp_path):

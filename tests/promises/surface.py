@@ -100,7 +100,9 @@ def _parameters(name, function):
     given = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     for place, each in enumerate(given):
         if each.kind is each.VAR_KEYWORD:
-            keys = next(iter(getattr(each.annotation, "__args__", ())), None)  # of Unpack[a TypedDict]
+            kind = each.annotation
+            kind = eval(kind, inspect.unwrap(function).__globals__) if isinstance(kind, str) else kind
+            keys = next(iter(getattr(kind, "__args__", ())), None)  # of Unpack[a TypedDict]
             yield from (f"{name}({key}=)" for key in getattr(keys, "__optional_keys__", ()))
         else:
             how = f"{each.name}=" if each.kind is each.KEYWORD_ONLY else f"{place}: {each.name}"

@@ -1,15 +1,16 @@
 """Today's client accepts values that a later daemon may add to a list, such as a new `state`."""
 
+import importlib
 import json
 import typing
 import warnings
 
-import httpx2
 import pytest
 from pydantic import BaseModel, ValidationError
 
 from sandboxd import Client, InvalidRequestError, ServerError, models
 from sandboxd.client.methods import parse_as
+from sandboxd.client.transport import Call, RawReply
 from sandboxd.link import parse
 from sandboxd.models.base import Reply
 
@@ -17,14 +18,22 @@ from sandboxd.models.base import Reply
 def test_the_client_passes_new_values_on(daemon, small):
     small.update(services={"web": {"command": "sleep 600"}}, network={"allow": ["example.com"]})
 
-    def from_the_future(response):
-        text = response.read().decode()
-        for old in ('"state":"running"', '"origin":"created"', '"mode":"allowlist"', '"type":"directory"'):
-            text = text.replace(old, old.partition(":")[0] + ':"new"')
-        response._content = text.encode()
+    def from_the_future(call):
+        def parse(reply):
+            text = reply.content.decode()
+            for old in (
+                '"state":"running"',
+                '"origin":"created"',
+                '"mode":"allowlist"',
+                '"type":"directory"',
+            ):
+                text = text.replace(old, old.partition(":")[0] + ':"new"')
+            return call.parse(reply._replace(content=text.encode()))
+
+        return daemon.client._transport.call(Call(call.request, parse))
 
     client = Client(daemon.url, daemon.token)
-    client._transport.http.event_hooks = {"response": [from_the_future]}
+    client._transport.call = from_the_future
     box = client.sandbox(small.name)
     info = box.info()
     assert (info.state, info.session.origin, info.network.mode) == ("new", "new", "new")
@@ -50,11 +59,13 @@ def lists_in(model):
 
 
 def test_every_list_in_a_reply_is_open():
-    replies = [each for each in vars(models).values() if isinstance(each, type) and issubclass(each, Reply)]
+    modules = [importlib.import_module(f"sandboxd.models.{name}") for name in models._MODULES]
+    everything = [each for module in modules for each in vars(module).values()]
+    replies = [each for each in everything if isinstance(each, type) and issubclass(each, Reply)]
     closed = set()
     for model, field in {found for each in replies for found in lists_in(each)}:
         try:
-            parse_as(model)(httpx2.Response(200, json={field: "new"}))
+            parse_as(model)(RawReply(200, json.dumps({field: "new"}).encode()))
         except ValidationError as error:
             closed |= {f"{model.__name__}.{field}" for each in error.errors() if each["loc"][:1] == (field,)}
     # The client chooses the encoding itself, and skips events of a type that it does not know.

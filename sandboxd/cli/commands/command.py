@@ -1,11 +1,13 @@
 """`command ...`: works on commands that were started earlier, by their ids."""
 
+from __future__ import annotations
+
 from typing import Annotated
 
 import typer
 
+from ... import models
 from ...client import Client
-from ...models import ExitEvent, OutputEvent
 from ..errors import SANDBOXD_FAILED, exit_on_error
 from ..options import Json, Name, command_group
 from ..output.format import print_json, print_notices, print_table, write_event
@@ -30,7 +32,7 @@ def show_command(name: Name, command_id: Id, as_json: Json = False) -> None:
     write(STDERR, info.stderr_bytes)
     if info.truncated:
         print_message("The middle of the output was not kept.")
-    print_notices(info)
+    print_notices(dict(info))
     if info.state == "finished":
         return print_message(f"The command finished with exit code {info.exit_code}.")
     return print_message(f"The command {'is running' if info.state == 'running' else 'was interrupted'}.")
@@ -63,10 +65,10 @@ def follow_command(
         for event in box.output(
             command_id, stdout_offset=stdout_offset, stderr_offset=stderr_offset, encoding="base64"
         ):
-            if isinstance(event, OutputEvent):
-                write_event(event)
-            elif isinstance(event, ExitEvent):
-                print_notices(event)
+            if isinstance(event, models.OutputEvent):
+                write_event(dict(event))
+            elif isinstance(event, models.ExitEvent):
+                print_notices(dict(event))
                 raise typer.Exit(event.exit_code)
 
 
@@ -75,7 +77,7 @@ def wait_for_command(name: Name, command_id: Id, timeout: Timeout = None, as_jso
     """Wait for a command to end, and exit with its code."""
     with exit_on_error(SANDBOXD_FAILED):
         info = Client().sandbox(name, create=False).wait(command_id, timeout=timeout)
-        print_notices(info)
+        print_notices(dict(info))
         if as_json:
             print_json(info)
     if info.state != "finished":

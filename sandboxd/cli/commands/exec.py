@@ -9,40 +9,20 @@ from contextlib import closing, suppress
 from queue import SimpleQueue
 from signal import Signals
 from threading import Thread
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand, TyperOption
 
 from ...client import Client, Sandbox
+from ...client.events import Event
 from ...client.resources.commands import ExecOptions
 from ...errors import ConnectionFailedError, SandboxdError
-from ...models import ExitEvent, OutputEvent, StartEvent
 from ..errors import SANDBOXD_FAILED, exit_on_error, report_error
 from ..options import Cwd, Env, Name, User, parse_pairs, parse_seconds
 from ..output.format import print_json, print_notices, write_event
 from ..output.stdio import STDIN, has_stdin, print_line, print_message, read_stdin
 
 FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-
-
-class ExecCommand(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Stop parsing our options where the command starts, so that `exec NAME grep -n x` keeps its -n."""
-        options = [param for param in self.params if isinstance(param, TyperOption) and not param.is_flag]
-        takes_value = {flag for option in options for flag in option.opts}
-        words, seen_name = iter(enumerate(args)), False
-        for index, word in words:
-            if word == "--":
-                break
-            if word in takes_value:
-                next(words, None)
-            elif not word.startswith("-"):
-                if seen_name:
-                    args = [*args[:index], "--", *args[index:]]
-                    break
-                seen_name = True
-        return super().parse_args(ctx, args)
 
 
 def execute(
@@ -102,28 +82,26 @@ def execute(
             print_message(f"Created sandbox {name}.")
         if background:
             started = box.spawn(command, **options)
-            print_notices(started)
+            print_notices(dict(started))
             return print_json(started) if as_json else print_line(started.id)
         result = _run_attached(box, command, options, echo=not as_json)
         print_notices(result)
         if as_json:
-            print_json(result.model_dump(exclude={"type"}))
-    raise typer.Exit(result.exit_code)
+            print_json({key: value for key, value in result.items() if key != "type"})
+    raise typer.Exit(result["exit_code"])
 
 
-def _run_attached(
-    box: Sandbox, command: str | Sequence[str], options: ExecOptions, *, echo: bool
-) -> ExitEvent:
+def _run_attached(box: Sandbox, command: str | Sequence[str], options: ExecOptions, *, echo: bool) -> Event:
     """Run a command until it exits, forwarding our stdin and signals, and with `echo` its output."""
     forwarder = _Forwarder(box)
-    with closing(box.stream(command, **options)) as events:
+    with closing(box.stream_json(command, **options)) as events:
         for event in events:
-            match event:
-                case StartEvent():
-                    forwarder.attach(event.id, options["keep_stdin_open"])
-                case OutputEvent() if echo:
+            match event["type"]:
+                case "start":
+                    forwarder.attach(event["id"], options["keep_stdin_open"])
+                case "stdout" | "stderr" if echo:
                     forwarder.echo(event)
-                case ExitEvent():
+                case "exit":
                     if forwarder.input_error:
                         raise forwarder.input_error
                     return event
@@ -153,7 +131,7 @@ class _Forwarder:
         if stdin:
             Thread(target=self._forward_input, daemon=True).start()
 
-    def echo(self, event: OutputEvent) -> None:
+    def echo(self, event: Event) -> None:
         try:
             write_event(event)
         except OSError:  # our reader is gone, and disconnecting would not end the command

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ...models import check_name
+from ...names import check_name
 from ..options import Name
 
 Shell = Annotated[str, typer.Option(metavar="NAME", help="Run the client's commands in this named shell.")]

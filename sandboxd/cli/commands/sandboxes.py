@@ -3,14 +3,17 @@
 `ls`, `show` and `stats` never wake a sandbox.
 """
 
+from __future__ import annotations
+
 from itertools import islice
-from typing import Annotated, Any, cast, get_args
+from typing import Annotated, Any, cast
 
 import typer
 
+from ... import models
 from ...client import Client
 from ...errors import NotFoundError
-from ...models import ApiState, SandboxInfo, SessionInfo, check_name
+from ...names import check_name
 from ..errors import run_for_each
 from ..options import Json, Name, Names
 from ..output.format import (
@@ -26,7 +29,7 @@ from ..output.stdio import print_line, sanitize
 from .settings import NetworkMode
 
 MAX_SESSIONS_SHOWN = 10
-STATES = (*get_args(ApiState), "paused")
+STATES = ("starting", "running", "stopping", "stopped", "paused")
 
 
 def list_sandboxes(
@@ -43,10 +46,10 @@ def list_sandboxes(
         raise typer.BadParameter(f"{state!r} is not one of {', '.join(STATES)}.", param_hint="--state")
     filters = (item.partition("=") for item in label or [])
     labels = {key: value if equals else None for key, equals, value in filters}
-    api_state, paused = ("running", True) if state == "paused" else (cast(ApiState | None, state), None)
+    api_state, paused = ("running", True) if state == "paused" else (state, None)
     sandboxes = list(
         Client().sandboxes(
-            prefix=prefix, state=cast(ApiState | None, api_state), paused=paused, labels=labels
+            prefix=prefix, state=cast("models.ApiState | None", api_state), paused=paused, labels=labels
         )
     )
     if as_json:
@@ -176,16 +179,16 @@ def fork(
     return print_json(box.info()) if as_json else print_line(f"Forked {name} as {new}.")
 
 
-def _state(info: SandboxInfo) -> str:
+def _state(info: models.SandboxInfo) -> str:
     return "paused" if info.paused else info.state
 
 
-def _sandbox_row(info: SandboxInfo) -> tuple[object, ...]:
+def _sandbox_row(info: models.SandboxInfo) -> tuple[object, ...]:
     saved = "failed" if info.save_error else info.saved_at
     return info.name, _state(info), info.image or "default", saved, info.labels
 
 
-def _session_row(session: SessionInfo) -> tuple[object, ...]:
+def _session_row(session: models.SessionInfo) -> tuple[object, ...]:
     reason = session.end_reason
     why = f"{reason}, unsaved since {format_time(session.lost_since)}" if session.lost_since else reason
     cpu = None if session.cpu_seconds is None else f"{session.cpu_seconds:.1f} s"

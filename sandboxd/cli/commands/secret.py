@@ -3,6 +3,8 @@
 A secret's value is never an argument, because `ps` and the shell's history would show it.
 """
 
+from __future__ import annotations
+
 import base64
 import getpass
 import os
@@ -11,8 +13,8 @@ from typing import Annotated
 
 import typer
 
+from ... import models
 from ...client import Client
-from ...models import SecretArguments
 from ..options import Json, Name, command_group
 from ..output.format import print_json, print_table
 from ..output.stdio import STDIN, print_line
@@ -76,9 +78,9 @@ def remove_secret(name: Name, key: Key) -> None:
     Client().sandbox(name, create=False).delete_secret(key)
 
 
-def secrets_from_environment(items: list[str]) -> dict[str, SecretArguments]:
+def secrets_from_environment(items: list[str]) -> dict[str, models.SecretArguments]:
     """Parse DOMAIN[,HEADER]=VARIABLE options into secrets, each named after its environment variable."""
-    secrets: dict[str, SecretArguments] = {}
+    secrets: dict[str, models.SecretArguments] = {}
     for item in items:
         match = re.fullmatch(r"([^,=]+)(?:,([^=]+))?=(\w+)", item)
         if not (match and os.environ.get(match[3])):  # never quote the item: it may be the secret
@@ -87,5 +89,5 @@ def secrets_from_environment(items: list[str]) -> dict[str, SecretArguments]:
         domain, header, variable = match.groups()
         key = variable if variable not in secrets else f"{variable}-{len(secrets) + 1}"
         value = os.environ[variable]
-        secrets[key] = SecretArguments(domain=domain, header=header or "Authorization", value=value)
+        secrets[key] = models.SecretArguments(domain=domain, header=header or "Authorization", value=value)
     return secrets

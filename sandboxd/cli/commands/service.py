@@ -70,7 +70,7 @@ def show_logs(
 ) -> None:
     """Print a service's stored output."""
     for event in Client().sandbox(name, create=False).service_logs(key, follow=follow, encoding="base64"):
-        write_event(event)
+        write_event(dict(event))
 
 
 @app.command("restart")

@@ -1,12 +1,14 @@
 """`create` and `update`: the commands that turn options into a sandbox's settings."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Annotated, Any
 
 import typer
 
+from ... import models
 from ...client import Client, IgnoredSettingsWarning
-from ...models import Network
 from ..options import Env, Json, Name, parse_pairs, parse_seconds
 from ..output.format import (
     print_json,
@@ -213,7 +215,7 @@ def _build_settings(
 
 
 def _edit_network(
-    old: Network, mode: str | None, added: list[str], removed: list[str], peers: dict[str, str] | None
+    old: models.Network, mode: str | None, added: list[str], removed: list[str], peers: dict[str, str] | None
 ) -> dict[str, Any] | None:
     """Return the network setting after the options that change it, or None if none was given."""
     if unknown := set(removed) - set(old.allow):

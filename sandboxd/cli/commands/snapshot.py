@@ -3,6 +3,8 @@
 Looking inside a snapshot never starts a container.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -10,9 +12,10 @@ from typing import Annotated
 
 import typer
 
+from ... import models
 from ...client import Client, Sandbox
 from ...errors import NotFoundError, ServerError
-from ...models import Change, SnapshotInfo, check_name
+from ...names import check_name
 from ..completion import sandbox_names
 from ..errors import run_for_each
 from ..options import Json, Name, SandboxPath, command_group
@@ -82,6 +85,7 @@ def show_snapshot(reference: Reference, as_json: Json = False) -> None:
         return print_json(info)
     fields = info.model_dump(exclude={"sandbox_id", "size_bytes", "stored_bytes"}) | {
         "size": format_size(info.size_bytes),
+        "stats": info.stats and _describe_cost(info.stats),
         "added": format_size(info.stored_bytes),
         "savings": format_savings(info.size_bytes, info.stored_bytes),
     }
@@ -225,7 +229,7 @@ def rollback(
     return None
 
 
-def _print_snapshots(snapshots: list[SnapshotInfo], sources: bool = False) -> None:
+def _print_snapshots(snapshots: list[models.SnapshotInfo], sources: bool = False) -> None:
     rows = []
     for info in snapshots:
         reason = f"{info.reason} from {info.source}" if sources and info.source else info.reason
@@ -234,7 +238,7 @@ def _print_snapshots(snapshots: list[SnapshotInfo], sources: bool = False) -> No
     print_table(("ID", "SANDBOX", "CREATED", "REASON", "SIZE", "ADDED", "LABEL"), rows)
 
 
-def _patches(changes: Iterable[Change]) -> Iterator[bytes]:
+def _patches(changes: Iterable[models.Change]) -> Iterator[bytes]:
     """Yield the changes' patches. Changes without one are noted on stderr, so stdout stays a valid patch."""
     for change in changes:
         if change.patch:
@@ -265,3 +269,11 @@ def _find_newest(client: Client, box: Sandbox, path: str) -> str:
 
 def _never_saved_message(name: str, path: str) -> str:
     return f"No snapshot of {name!r} has {path}. A relative path starts at its working directory."
+
+
+def _describe_cost(stats: models.SnapshotStats) -> str:
+    return (
+        f"{stats.seconds:.2f} s, frozen for {stats.frozen_seconds:.2f} s; "
+        f"visited {stats.entries_visited:,} entries, read {format_size(stats.bytes_read)}, "
+        f"sent {format_size(stats.bytes_sent)}"
+    )

@@ -1,13 +1,15 @@
 """`store ...`: maintains the snapshot store, through the daemon or directly, and prints the reports."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from ... import models
 from ...client import Client
 from ...errors import SandboxdError
-from ...models import CollectionReport, RecoveryReport, UsageReport, VerificationReport
 from ..options import DatabaseUrl, DataDir, Json, StoreUrl, command_group
 from ..output.format import format_savings, format_size, plural, print_json, print_table
 from ..output.progress import ProgressCallback, show_progress
@@ -99,7 +101,7 @@ def reclaim(data_dir: DataDir = None, database_url: DatabaseUrl = None, store_ur
 
 
 def _run_on_store(
-    flags: Sequence[str | None], operation: "Callable[[Client | DirectStore, ProgressCallback], T]"
+    flags: Sequence[str | None], operation: Callable[[Client | DirectStore, ProgressCallback], T]
 ) -> T:
     """Run an operation through the daemon, or directly if a flag is set or no daemon can be reached.
 
@@ -138,7 +140,7 @@ def _connection_was_refused(error: BaseException | None) -> bool:
     return error is not None
 
 
-def _print_verification(result: VerificationReport) -> None:
+def _print_verification(result: models.VerificationReport) -> None:
     for damage in result.damage:
         affected = plural(len(damage.snapshots), "snapshot")
         affected += f" and {plural(len(damage.images), 'image')}" if damage.images else ""
@@ -153,7 +155,7 @@ def _print_verification(result: VerificationReport) -> None:
     print_line(f"Checked {checked} ({format_size(result.read_bytes)}), and found {outcome}.")
 
 
-def _print_collection(result: CollectionReport) -> None:
+def _print_collection(result: models.CollectionReport) -> None:
     expired, deleted = plural(len(result.expired_snapshots), "snapshot"), plural(result.deleted_packs, "pack")
     repacked, freed = result.repacked_packs, format_size(result.freed_bytes)
     if result.dry_run:
@@ -162,7 +164,7 @@ def _print_collection(result: CollectionReport) -> None:
         print_line(f"Expired {expired}, deleted {deleted}, repacked {repacked}, and freed {freed}.")
 
 
-def _print_usage(result: UsageReport) -> None:
+def _print_usage(result: models.UsageReport) -> None:
     rows = []
     for item in result.sandboxes:
         name = f"{item.name} (deleted)" if item.deleted else item.name
@@ -184,7 +186,7 @@ def _print_usage(result: UsageReport) -> None:
         print_message(f"Some snapshots are damaged, and are not counted in full. {advice}")
 
 
-def _print_recovery(result: RecoveryReport) -> None:
+def _print_recovery(result: models.RecoveryReport) -> None:
     boxes = "1 sandbox" if len(result.sandboxes) == 1 else f"{len(result.sandboxes)} sandboxes"
     print_line(f"Recovered {boxes} and {plural(result.snapshots, 'snapshot')}.")
     sections = {

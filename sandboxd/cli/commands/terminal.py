@@ -1,5 +1,7 @@
 """`shell` and `terminal ...`: connect the local terminal to one in a sandbox, as ssh does."""
 
+from __future__ import annotations
+
 import os
 import re
 import signal
@@ -14,9 +16,9 @@ from typing import Annotated
 
 import typer
 
+from ... import models
 from ...client import Client, Sandbox, Terminal
 from ...errors import ConnectionFailedError, InvalidRequestError, SandboxdError, UnavailableError
-from ...models import TerminalInfo
 from ..errors import SANDBOXD_FAILED, exit_on_error
 from ..options import Env, Json, Name, User, command_group, parse_pairs
 from ..output.format import print_json, print_table
@@ -95,7 +97,7 @@ class _Detached(Exception):
     """Raised in the main thread, by a signal handler, when the user detaches."""
 
 
-def attach(box: Sandbox, info: TerminalInfo) -> int | None:
+def attach(box: Sandbox, info: models.TerminalInfo) -> int | None:
     """Attach to a terminal until it ends. Return its exit code, or None if the user detached."""
     attachment = _Attachment(box, info)
     with _raw_mode():
@@ -112,7 +114,7 @@ def attach(box: Sandbox, info: TerminalInfo) -> int | None:
 class _Attachment:
     """Copies keys to a remote terminal and its output back, and reconnects if the daemon restarts."""
 
-    def __init__(self, box: Sandbox, info: TerminalInfo) -> None:
+    def __init__(self, box: Sandbox, info: models.TerminalInfo) -> None:
         self.terminal: Terminal = box.attach(info.id)
         self.full_screen = False
         self._box, self._info = box, info

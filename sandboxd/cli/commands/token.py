@@ -1,13 +1,15 @@
 """`token ...` and `audit`: manage limited tokens, and list who changed what."""
 
+from __future__ import annotations
+
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated
 
 import typer
 
+from ... import models
 from ...client import Client
-from ...models import Grant
 from ..errors import run_for_each
 from ..options import Json, command_group, parse_seconds
 from ..output.format import format_time, print_json, print_table
@@ -99,14 +101,14 @@ def audit(
         print_message("There are older entries. Raise --limit to see them.")
 
 
-def _summary(grant: Grant) -> str:
+def _summary(grant: models.Grant) -> str:
     if grant.operator:
         return "This is the daemon's own token, which may do everything."
     names = "every sandbox" if "*" in grant.sandboxes else ", ".join(grant.sandboxes)
     return f"{grant.name} {'reads' if grant.read_only else 'uses'} {names}. Expires: {_expiry(grant)}."
 
 
-def _expiry(grant: Grant) -> str:
+def _expiry(grant: models.Grant) -> str:
     if not grant.expires_at:
         return "never"
     return format_time(grant.expires_at) + (" (expired)" if grant.expires_at <= datetime.now(UTC) else "")

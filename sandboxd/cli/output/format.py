@@ -1,5 +1,8 @@
 """Formats and prints tables, JSON, values, and the output of a sandbox's commands."""
 
+from __future__ import annotations
+
+import base64
 import json
 import os
 import shlex
@@ -8,9 +11,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
-from pydantic_core import to_jsonable_python
-
-from ...models import CommandInfo, ExecResult, FileInfo, OutputEvent, TreeEntry
+from ... import models
+from ...client.events import Event
 from .stdio import STDERR, STDOUT, print_line, print_message, sanitize, write
 
 UNWRAPPED_COLUMNS = ("ID", "SNAPSHOT", "LINK")  # users copy these values
@@ -19,7 +21,7 @@ FILE_TYPES |= {"socket": stat.S_IFSOCK, "device": stat.S_IFCHR}
 
 
 def print_json(value: object) -> None:
-    print_line(json.dumps(value, indent=2, default=to_jsonable_python))
+    print_line(json.dumps(value, indent=2, default=_as_json))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -38,30 +40,31 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print_line("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def write_event(event: OutputEvent) -> None:
+def write_event(event: Event) -> None:
     """Write a part of a command's output to our own stdout or stderr."""
-    if event.skipped:
-        print_message(f"Skipped {event.skipped} bytes of {event.type}, which the sandbox did not keep.")
-    write(STDOUT if event.type == "stdout" else STDERR, event.data_bytes)
+    if event["skipped"]:
+        print_message(f"Skipped {event['skipped']} bytes of {event['type']}, which the sandbox did not keep.")
+    data = base64.b64decode(event["data"]) if event["encoding"] == "base64" else event["data"].encode()
+    write(STDOUT if event["type"] == "stdout" else STDERR, data)
 
 
-def print_notices(command: ExecResult | CommandInfo) -> None:
+def print_notices(command: Event) -> None:
     """Print on stderr what a command's output and exit code do not show, such as a timeout."""
-    for notice in command.notices:
+    for notice in command["notices"]:
         print_message(notice)
-    if command.timed_out:
+    if command["timed_out"]:
         print_message("The command timed out, and was killed. --timeout gives it longer.")
-    if command.out_of_memory:
+    if command["out_of_memory"]:
         print_message("The command ran out of memory. `sandboxd update --memory-mb` gives the sandbox more.")
 
 
-def file_columns(entry: TreeEntry | FileInfo) -> tuple[str, str, str]:
+def file_columns(entry: models.TreeEntry | models.FileInfo) -> tuple[str, str, str]:
     """Return a file's mode, owner and size, as `ls -l` shows them."""
     mode = FILE_TYPES.get(entry.type, 0) | int(entry.mode, 8)
     return stat.filemode(mode), f"{entry.uid}:{entry.gid}", format_size(entry.size)
 
 
-def print_files(entries: Iterable[TreeEntry | FileInfo]) -> None:
+def print_files(entries: Iterable[models.TreeEntry | models.FileInfo]) -> None:
     """Print a directory's entries as a table, much as `ls -l` does."""
     rows = []
     for entry in entries:
@@ -104,6 +107,12 @@ def format_savings(full_size: int, stored: int) -> str:
     """Format the bytes saved against a full copy. Rounds down, so 100% means that nothing was stored."""
     saved = max(0, full_size - stored)
     return f"{format_size(saved)} ({saved * 1000 // (full_size or 1) / 10:g}%)"
+
+
+def _as_json(value: object) -> object:
+    from pydantic_core import to_jsonable_python  # imported late, so that `exec` starts faster
+
+    return to_jsonable_python(value)
 
 
 def _shell_quote(word: str) -> str:

@@ -1,17 +1,19 @@
 """Shows progress on stderr: as a bar on a terminal, and otherwise as a line every few seconds."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...models import Progress
+from ... import models
 from .format import format_size
 from .stdio import STDERR, print_message, sanitize
 
 LOG_INTERVAL = 5
 
-ProgressCallback = Callable[[Progress], None]
+ProgressCallback = Callable[["models.Progress"], None]
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def show_progress() -> Iterator[ProgressCallback]:
     with bars.Progress(*columns, bars.TimeElapsedColumn(), console=console, transient=True) as bar:
         task, step = bar.add_task("Starting", total=None), ""
 
-        def report(update: Progress) -> None:
+        def report(update: models.Progress) -> None:
             nonlocal step
             is_new, step = update.step != step, update.step
             label = sanitize(step)
@@ -43,7 +45,7 @@ def show_transfer_progress(label: str) -> Iterator[Callable[[int, int | None], N
     if not os.isatty(STDERR):
         report = _log_lines()
         yield lambda done, total: report(
-            Progress(step=f"{label}, {format_size(done)} so far", done=0, total=0)
+            models.Progress(step=f"{label}, {format_size(done)} so far", done=0, total=0)
         )
         return
     from rich import progress as bars
@@ -59,7 +61,7 @@ def show_transfer_progress(label: str) -> Iterator[Callable[[int, int | None], N
 def _log_lines() -> ProgressCallback:
     last_printed = time.monotonic()
 
-    def report(update: Progress) -> None:
+    def report(update: models.Progress) -> None:
         nonlocal last_printed
         if time.monotonic() - last_printed >= LOG_INTERVAL:
             last_printed = time.monotonic()

@@ -1,24 +1,17 @@
 """A sandbox's methods for running commands, and for following and controlling them by id."""
 
+from __future__ import annotations
+
 import base64
-import uuid
+import os
 from collections.abc import Sequence
 from signal import Signals
 from typing import Any, TypedDict, Unpack
 
+from ... import models
 from ...errors import CommandInterruptedError, SandboxdError
-from ...models import (
-    CommandInfo,
-    CommandState,
-    CommandSummary,
-    Encoding,
-    ExecEvent,
-    ExecRequest,
-    ExecResult,
-    Page,
-    check_name,
-)
-from ..events import command_events, resumable_events
+from ...names import check_name
+from ..events import Event, as_models, command_events, resumable_events
 from ..methods import (
     Data,
     Steps,
@@ -46,7 +39,7 @@ class ExecOptions(TypedDict, total=False):
     keep_stdin_open: bool
     timeout: float | None
     shell: str | None
-    encoding: Encoding
+    encoding: models.Encoding
     max_output: int
     id: str | None
 
@@ -55,7 +48,7 @@ class CommandMethods:
     _path: str
 
     @stepwise
-    def exec(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Steps[ExecResult]:
+    def exec(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Steps[models.ExecResult]:
         """Run a command, and return its result when it ends.
 
         `command` is a bash script, or a list of a program and its arguments. A non-zero exit code raises no
@@ -63,42 +56,50 @@ class CommandMethods:
         """
         if isinstance(stdin := options.get("stdin"), str | bytes) and len(stdin) > MAX_INLINE_STDIN:
             return (yield from self._exec_with_large_stdin(command, {**options}))
-        result: ExecResult = yield Call(self._exec_request(command, {**options}), parse_as(ExecResult))
+        result: models.ExecResult = yield Call(
+            self._exec_request(command, {**options}), parse_as(models.ExecResult)
+        )
         return result
 
     @streamed
-    def stream(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Stream[ExecEvent]:
+    def stream(
+        self, command: str | Sequence[str], **options: Unpack[ExecOptions]
+    ) -> Stream[models.ExecEvent]:
         """Run a command, and yield a StartEvent, its output as it arrives, and an ExitEvent.
 
         The arguments are those of `exec`. The stream survives a restart of the daemon.
         """
-        body: dict[str, Any] = {**options}
-        start = self._exec_request(command, body)  # this adds the id and encoding to `body`
-        start.survives_restart_once_sent = True
-        params = {"follow": True, "rejoin": True, "encoding": body.get("encoding")}
-        output = Request("GET", f"{self._path}/commands/{body['id']}/output", params, survives_restart=True)
-        return command_events(start, output)
+        return as_models(self._stream_command(command, {**options}))
+
+    @streamed
+    def stream_json(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Stream[Event]:
+        """Do as `stream` does, but yield each event as a dict. A short program then starts 0.2 s sooner."""
+        return self._stream_command(command, {**options})
 
     @call
-    def spawn(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Call[CommandInfo]:
+    def spawn(self, command: str | Sequence[str], **options: Unpack[ExecOptions]) -> Call[models.CommandInfo]:
         """Start a command in the background, with no timeout unless one is given."""
-        return Call(self._exec_request(command, {**options, "background": True}), parse_as(CommandInfo))
+        return Call(
+            self._exec_request(command, {**options, "background": True}), parse_as(models.CommandInfo)
+        )
 
     @call
-    def command(self, id: str, *, encoding: Encoding = "utf-8", wake: bool = True) -> Call[CommandInfo]:
+    def command(
+        self, id: str, *, encoding: models.Encoding = "utf-8", wake: bool = True
+    ) -> Call[models.CommandInfo]:
         """Return a command's state and its output so far. Commands are remembered for a day.
 
         With `wake=False`, this does not start the sandbox or reset its idle timer.
         """
         request = Request("GET", self._command_path(id), {"encoding": encoding, "wake": wake})
-        return Call(request, parse_as(CommandInfo))
+        return Call(request, parse_as(models.CommandInfo))
 
     @call
-    def signal(self, id: str, signal: str | Signals = "SIGTERM") -> Call[CommandInfo]:
+    def signal(self, id: str, signal: str | Signals = "SIGTERM") -> Call[models.CommandInfo]:
         """Send a signal to a command and all processes that it started."""
         body = {"signal": signal.name if isinstance(signal, Signals) else signal}
         request = json_request("POST", f"{self._command_path(id)}/signal", body, idempotent=False)
-        return Call(request, parse_as(CommandInfo))
+        return Call(request, parse_as(models.CommandInfo))
 
     @call
     def write_stdin(
@@ -113,16 +114,18 @@ class CommandMethods:
 
     @paged
     def commands(
-        self, *, state: CommandState | None = None, background: bool | None = None, wake: bool = True
-    ) -> Call[Page[CommandSummary]]:
+        self, *, state: models.CommandState | None = None, background: bool | None = None, wake: bool = True
+    ) -> Call[models.Page[models.CommandSummary]]:
         """Iterate over the commands of the last day, newest first."""
         params = {"state": state, "background": background, "wake": wake}
-        return Call(Request("GET", f"{self._path}/commands", params), parse_as(Page[CommandSummary]))
+        return Call(
+            Request("GET", f"{self._path}/commands", params), parse_as(models.Page[models.CommandSummary])
+        )
 
     @call
     def wait(
-        self, id: str, *, timeout: float | None = None, encoding: Encoding = "utf-8"
-    ) -> Call[CommandInfo]:
+        self, id: str, *, timeout: float | None = None, encoding: models.Encoding = "utf-8"
+    ) -> Call[models.CommandInfo]:
         """Wait for a command to end, and return its state and output.
 
         After `timeout` seconds, this returns the command as it is then. The wait survives a restart of the
@@ -138,8 +141,8 @@ class CommandMethods:
         stdout_offset: int = 0,
         stderr_offset: int = 0,
         follow: bool = True,
-        encoding: Encoding = "utf-8",
-    ) -> Stream[ExecEvent]:
+        encoding: models.Encoding = "utf-8",
+    ) -> Stream[models.ExecEvent]:
         """Yield the events of an earlier command, as `stream` does, from the given byte offsets on.
 
         With `follow`, this continues until the command ends. It survives a restart of the daemon.
@@ -147,12 +150,19 @@ class CommandMethods:
         offsets = {"stdout_offset": stdout_offset, "stderr_offset": stderr_offset}
         params = offsets | {"follow": follow, "encoding": encoding}
         request = Request("GET", f"{self._command_path(id)}/output", params, survives_restart=True)
-        return resumable_events(request)
+        return as_models(resumable_events(request))
+
+    def _stream_command(self, command: str | Sequence[str], body: dict[str, Any]) -> Stream[Event]:
+        start = self._exec_request(command, body)  # this adds the id and encoding to `body`
+        start.survives_restart_once_sent = True
+        params = {"follow": True, "rejoin": True, "encoding": body.get("encoding")}
+        output = Request("GET", f"{self._path}/commands/{body['id']}/output", params, survives_restart=True)
+        return command_events(start, output)
 
     def _exec_request(self, command: str | Sequence[str], body: dict[str, Any]) -> Request:
         """Build the request that runs a command. This completes `body` in place."""
         body |= {"command": command} if isinstance(command, str) else {"argv": list(command)}
-        body["id"] = body.get("id") or uuid.uuid4().hex  # an id never runs twice, so a retry is safe
+        body["id"] = body.get("id") or os.urandom(16).hex()  # an id never runs twice, so a retry is safe
         stdin = body.get("stdin", "")
         if isinstance(stdin, bytes):
             body.setdefault("encoding", "base64")
@@ -162,14 +172,16 @@ class CommandMethods:
             body["stdin"] = stdin.decode(errors="surrogateescape")  # the daemon reports invalid UTF-8
         return json_request("POST", f"{self._path}/exec", body)
 
-    def _exec_with_large_stdin(self, command: str | Sequence[str], body: dict[str, Any]) -> Steps[ExecResult]:
+    def _exec_with_large_stdin(
+        self, command: str | Sequence[str], body: dict[str, Any]
+    ) -> Steps[models.ExecResult]:
         """Run a command whose input is too large for JSON: start it, send the raw input, and wait."""
         if isinstance(stdin := body.pop("stdin"), bytes):
             body.setdefault("encoding", "base64")
         data, close = as_content(stdin), not body.get("keep_stdin_open")
-        body.setdefault("timeout", ExecRequest.model_fields["timeout"].default)
+        body.setdefault("timeout", models.ExecRequest.model_fields["timeout"].default)
         body |= {"background": True, "keep_stdin_open": True}
-        info: CommandInfo = yield Call(self._exec_request(command, body), parse_as(CommandInfo))
+        info: models.CommandInfo = yield Call(self._exec_request(command, body), parse_as(models.CommandInfo))
         try:
             yield self._write_stdin(info.id, data, close, 0)
         except SandboxdError as error:
@@ -178,7 +190,7 @@ class CommandMethods:
         info = yield self._wait(info.id, None, info.encoding)
         if info.state != "finished":
             raise CommandInterruptedError("interrupted", "The command was cut off by the end of its session.")
-        return ExecResult.model_validate(info, from_attributes=True)
+        return models.ExecResult.model_validate(info, from_attributes=True)
 
     def _write_stdin(self, id: str, data: Data, close: bool, offset: int | None) -> Call[None]:
         path, params = f"{self._command_path(id)}/stdin", {"close": close, "offset": offset}
@@ -186,10 +198,10 @@ class CommandMethods:
         request = Request("POST", path, params, as_content(data), idempotent=safe, survives_restart=safe)
         return Call(request, no_content)
 
-    def _wait(self, id: str, timeout: float | None, encoding: Encoding) -> Call[CommandInfo]:
+    def _wait(self, id: str, timeout: float | None, encoding: models.Encoding) -> Call[models.CommandInfo]:
         params = {"timeout": timeout, "encoding": encoding}
         request = Request("GET", f"{self._command_path(id)}/wait", params, survives_restart=True)
-        return Call(request, parse_as(CommandInfo))
+        return Call(request, parse_as(models.CommandInfo))
 
     def _command_path(self, id: str) -> str:
         return f"{self._path}/commands/{check_name(id, 'command id')}"

@@ -1,7 +1,9 @@
 """A sandbox's methods for files and directories."""
 
+from __future__ import annotations
+
+from ... import models
 from ...errors import InvalidRequestError
-from ...models import FileInfo, Page, WrittenFile
 from ..methods import Data, as_content, call, json_request, no_content, paged, parse_as, raw_parts, streamed
 from ..transport import Call, Request, Stream
 
@@ -22,14 +24,14 @@ class FileMethods:
     @call
     def write_file(
         self, path: str, data: Data, *, mode: int | None = None, user: str | None = None
-    ) -> Call[WrittenFile]:
+    ) -> Call[models.WrittenFile]:
         """Create or replace a file, and any missing parent directories.
 
         `data` is text, bytes, an open binary file or an iterable of bytes.
         """
         request = self._file_request("PUT", path=path, user=user, mode=_octal(mode))
         request.content = as_content(data)
-        return Call(request, parse_as(WrittenFile))
+        return Call(request, parse_as(models.WrittenFile))
 
     @call
     def delete_file(self, path: str, *, recursive: bool = False, user: str | None = None) -> Call[None]:
@@ -37,28 +39,32 @@ class FileMethods:
         return Call(self._file_request("DELETE", path=path, user=user, recursive=recursive), no_content)
 
     @paged
-    def list_files(self, path: str = ".", *, user: str | None = None) -> Call[Page[FileInfo]]:
+    def list_files(self, path: str = ".", *, user: str | None = None) -> Call[models.Page[models.FileInfo]]:
         """Iterate over a directory's entries, sorted by name."""
-        return Call(self._file_request("GET", "/list", path=path, user=user), parse_as(Page[FileInfo]))
+        return Call(
+            self._file_request("GET", "/list", path=path, user=user), parse_as(models.Page[models.FileInfo])
+        )
 
     @call
-    def stat(self, path: str, *, follow: bool = False, user: str | None = None) -> Call[FileInfo]:
+    def stat(self, path: str, *, follow: bool = False, user: str | None = None) -> Call[models.FileInfo]:
         """Return a path's type, mode, owner and size. With `follow`, describe a symbolic link's target."""
         request = self._file_request("GET", "/stat", path=path, follow=follow, user=user)
-        return Call(request, parse_as(FileInfo))
+        return Call(request, parse_as(models.FileInfo))
 
     @call
-    def mkdir(self, path: str, *, mode: int | None = None, user: str | None = None) -> Call[FileInfo]:
+    def mkdir(self, path: str, *, mode: int | None = None, user: str | None = None) -> Call[models.FileInfo]:
         """Create a directory, and any missing parents. It is not an error if the directory exists."""
         body = {"path": path, "mode": _octal(mode), "user": user}
-        return Call(json_request("POST", f"{self._path}/files/mkdir", body), parse_as(FileInfo))
+        return Call(json_request("POST", f"{self._path}/files/mkdir", body), parse_as(models.FileInfo))
 
     @call
-    def move(self, path: str, to: str, *, replace: bool = False, user: str | None = None) -> Call[FileInfo]:
+    def move(
+        self, path: str, to: str, *, replace: bool = False, user: str | None = None
+    ) -> Call[models.FileInfo]:
         """Move or rename a file or a directory. `to` is the full new path, which `replace` may overwrite."""
         body = {"path": path, "to": to, "replace": replace, "user": user}
         request = json_request("POST", f"{self._path}/files/move", body, idempotent=False)
-        return Call(request, parse_as(FileInfo))
+        return Call(request, parse_as(models.FileInfo))
 
     @streamed
     def stream_archive(self, path: str, *, user: str | None = None) -> Stream[bytes]:

@@ -1,18 +1,10 @@
 """A sandbox's methods for its settings, its sessions and its snapshots."""
 
+from __future__ import annotations
+
 from typing import Unpack
 
-from ...models import (
-    ChangeArguments,
-    Page,
-    PathVersion,
-    RestoreResult,
-    RollbackResult,
-    SandboxInfo,
-    SessionInfo,
-    SnapshotInfo,
-    Stats,
-)
+from ... import models
 from ..methods import call, json_request, no_content, paged, parse_as
 from ..transport import Call, Request
 
@@ -21,27 +13,29 @@ class LifecycleMethods:
     _path: str
 
     @call
-    def info(self) -> Call[SandboxInfo]:
+    def info(self) -> Call[models.SandboxInfo]:
         """Return the sandbox's state and settings. This never wakes the sandbox."""
-        return Call(Request("GET", self._path), parse_as(SandboxInfo))
+        return Call(Request("GET", self._path), parse_as(models.SandboxInfo))
 
     @call
-    def update(self, **changes: Unpack[ChangeArguments]) -> Call[SandboxInfo]:
+    def update(self, **changes: Unpack[models.ChangeArguments]) -> Call[models.SandboxInfo]:
         """Change the given settings. `env` and `labels` are replaced whole, not merged."""
-        return Call(json_request("PATCH", self._path, changes), parse_as(SandboxInfo))
+        return Call(json_request("PATCH", self._path, changes), parse_as(models.SandboxInfo))
 
     @call
-    def pause(self) -> Call[SandboxInfo]:
+    def pause(self) -> Call[models.SandboxInfo]:
         """Snapshot the sandbox and freeze its processes. Any later use resumes it in the same session."""
-        return Call(Request("POST", f"{self._path}/pause"), parse_as(SandboxInfo))
+        return Call(Request("POST", f"{self._path}/pause"), parse_as(models.SandboxInfo))
 
     @call
-    def stop(self, *, evict: bool = False) -> Call[SandboxInfo]:
+    def stop(self, *, evict: bool = False) -> Call[models.SandboxInfo]:
         """Snapshot and stop the sandbox, and return once the snapshot is durable.
 
         `evict` also removes the container. Any later use wakes the sandbox again.
         """
-        return Call(json_request("POST", f"{self._path}/stop", {"evict": evict}), parse_as(SandboxInfo))
+        return Call(
+            json_request("POST", f"{self._path}/stop", {"evict": evict}), parse_as(models.SandboxInfo)
+        )
 
     @call
     def delete(self, *, purge: bool = False) -> Call[None]:
@@ -49,51 +43,58 @@ class LifecycleMethods:
         return Call(Request("DELETE", self._path, {"purge": purge}, idempotent=False), no_content)
 
     @call
-    def snapshot(self, label: str | None = None, *, keep_for: float | None = None) -> Call[SnapshotInfo]:
+    def snapshot(
+        self, label: str | None = None, *, keep_for: float | None = None
+    ) -> Call[models.SnapshotInfo]:
         """Take a snapshot, and return once it is durable. This neither stops nor wakes the sandbox.
 
         Retention spares a snapshot that has a `label`, and one with `keep_for` for that many seconds.
         """
         body = {"label": label, "keep_for": keep_for}
         request = json_request("POST", f"{self._path}/snapshots", body, idempotent=False)
-        return Call(request, parse_as(SnapshotInfo))
+        return Call(request, parse_as(models.SnapshotInfo))
 
     @paged
-    def snapshots(self, *, label: str | None = None) -> Call[Page[SnapshotInfo]]:
+    def snapshots(self, *, label: str | None = None) -> Call[models.Page[models.SnapshotInfo]]:
         """Iterate over the sandbox's snapshots, newest first."""
-        return Call(Request("GET", f"{self._path}/snapshots", {"label": label}), parse_as(Page[SnapshotInfo]))
+        return Call(
+            Request("GET", f"{self._path}/snapshots", {"label": label}),
+            parse_as(models.Page[models.SnapshotInfo]),
+        )
 
     @call
-    def rollback(self, snapshot: str) -> Call[RollbackResult]:
+    def rollback(self, snapshot: str) -> Call[models.RollbackResult]:
         """Stop the sandbox, and restore all of its files from the snapshot with this id.
 
         To undo that, roll back to the result's `replaced_snapshot`.
         """
         request = json_request("POST", f"{self._path}/rollback", {"snapshot": snapshot}, idempotent=False)
-        return Call(request, parse_as(RollbackResult))
+        return Call(request, parse_as(models.RollbackResult))
 
     @paged
-    def history(self, path: str) -> Call[Page[PathVersion]]:
+    def history(self, path: str) -> Call[models.Page[models.PathVersion]]:
         """Iterate over a path's saved versions and deletions, newest first."""
-        return Call(Request("GET", f"{self._path}/history", {"path": path}), parse_as(Page[PathVersion]))
+        return Call(
+            Request("GET", f"{self._path}/history", {"path": path}), parse_as(models.Page[models.PathVersion])
+        )
 
     @call
-    def restore(self, snapshot: str, path: str) -> Call[RestoreResult]:
+    def restore(self, snapshot: str, path: str) -> Call[models.RestoreResult]:
         """Restore one file or directory from the snapshot with this id. Processes keep running."""
         body = {"snapshot": snapshot, "path": path}
         request = json_request("POST", f"{self._path}/restore", body, idempotent=False)
-        return Call(request, parse_as(RestoreResult))
+        return Call(request, parse_as(models.RestoreResult))
 
     @paged
-    def sessions(self) -> Call[Page[SessionInfo]]:
+    def sessions(self) -> Call[models.Page[models.SessionInfo]]:
         """Iterate over the sandbox's sessions, newest first. A session lasts from a wake to a stop."""
-        return Call(Request("GET", f"{self._path}/sessions"), parse_as(Page[SessionInfo]))
+        return Call(Request("GET", f"{self._path}/sessions"), parse_as(models.Page[models.SessionInfo]))
 
     @call
-    def stats(self) -> Call[Stats]:
+    def stats(self) -> Call[models.Stats]:
         """Return the CPU, memory and disk in use now. This never wakes the sandbox."""
-        return Call(Request("GET", f"{self._path}/stats"), parse_as(Stats))
+        return Call(Request("GET", f"{self._path}/stats"), parse_as(models.Stats))
 
-    def _fork(self, name: str, inherit_secrets: bool, changes: ChangeArguments) -> Call[None]:
+    def _fork(self, name: str, inherit_secrets: bool, changes: models.ChangeArguments) -> Call[None]:
         body = {"name": name, "inherit_secrets": inherit_secrets, **changes}
         return Call(json_request("POST", f"{self._path}/fork", body, idempotent=False), no_content)

@@ -1,10 +1,13 @@
 """A sandbox's methods for services and terminals."""
 
-import uuid
+from __future__ import annotations
+
+import os
 from typing import TypedDict, Unpack
 
-from ...models import Encoding, OutputEvent, Page, ServiceInfo, TerminalInfo, check_name
-from ..events import log_events
+from ... import models
+from ...names import check_name
+from ..events import as_models, log_events
 from ..methods import call, json_request, no_content, page_items, parse_as, streamed
 from ..transport import Call, Request, Stream
 
@@ -22,18 +25,18 @@ class ProgramMethods:
     _path: str
 
     @call
-    def services(self) -> Call[list[ServiceInfo]]:
+    def services(self) -> Call[list[models.ServiceInfo]]:
         """Return the services with their states. This never wakes the sandbox.
 
         To add, change or remove services, use `update(services=...)`.
         """
-        return Call(Request("GET", f"{self._path}/services"), page_items(Page[ServiceInfo]))
+        return Call(Request("GET", f"{self._path}/services"), page_items(models.Page[models.ServiceInfo]))
 
     @call
-    def restart_service(self, name: str) -> Call[ServiceInfo]:
+    def restart_service(self, name: str) -> Call[models.ServiceInfo]:
         """Stop a service gracefully, and start it again."""
         request = Request("POST", f"{self._service_path(name)}/restart", idempotent=False)
-        return Call(request, parse_as(ServiceInfo))
+        return Call(request, parse_as(models.ServiceInfo))
 
     @streamed
     def service_logs(
@@ -42,31 +45,35 @@ class ProgramMethods:
         *,
         offset: int = 0,
         follow: bool = False,
-        encoding: Encoding = "utf-8",
+        encoding: models.Encoding = "utf-8",
         wake: bool = True,
-    ) -> Stream[OutputEvent]:
+    ) -> Stream[models.OutputEvent]:
         """Iterate over a service's stored output from byte `offset` on. `follow` waits for more.
 
         With `wake=False`, this does not start the sandbox or reset its idle timer.
         """
         params = {"offset": offset, "follow": follow, "encoding": encoding, "wake": wake}
-        return log_events(Request("GET", f"{self._service_path(name)}/logs", params, survives_restart=follow))
+        return as_models(
+            log_events(Request("GET", f"{self._service_path(name)}/logs", params, survives_restart=follow))
+        )
 
     @call
-    def open_terminal(self, id: str | None = None, **options: Unpack[TerminalOptions]) -> Call[TerminalInfo]:
+    def open_terminal(
+        self, id: str | None = None, **options: Unpack[TerminalOptions]
+    ) -> Call[models.TerminalInfo]:
         """Start a shell or a command on a PTY, unless a terminal with this id is already running.
 
         Pass the result's `id` to `attach` to connect to it.
         """
-        path = self._terminal_path(id or uuid.uuid4().hex[:8])
+        path = self._terminal_path(id or os.urandom(16).hex()[:8])
         # Not idempotent with a command: if that had already ended, a retry would run it again.
         request = json_request("PUT", path, options, idempotent=not options.get("command"))
-        return Call(request, parse_as(TerminalInfo))
+        return Call(request, parse_as(models.TerminalInfo))
 
     @call
-    def terminals(self) -> Call[list[TerminalInfo]]:
+    def terminals(self) -> Call[list[models.TerminalInfo]]:
         """Return the sandbox's terminals, newest first. This never wakes the sandbox."""
-        return Call(Request("GET", f"{self._path}/terminals"), page_items(Page[TerminalInfo]))
+        return Call(Request("GET", f"{self._path}/terminals"), page_items(models.Page[models.TerminalInfo]))
 
     @call
     def close_terminal(self, id: str) -> Call[None]:

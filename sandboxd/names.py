@@ -1,0 +1,15 @@
+"""The rule for names and ids. The client checks it without loading the models."""
+
+import re
+
+from .errors import InvalidRequestError
+
+NAME_REGEX = r"[A-Za-z0-9_@][A-Za-z0-9._@-]{0,127}"
+NAME_RULE = "1 to 128 of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash"
+
+
+def check_name(name: str, what: str = "sandbox name") -> str:
+    """Return `name` if it is valid, or raise `invalid_name`. `what` says what kind of name it is."""
+    if not re.fullmatch(NAME_REGEX, name):
+        raise InvalidRequestError("invalid_name", f"{name[:200]!r} is not a {what}. Use {NAME_RULE}.")
+    return name
