@@ -8,20 +8,41 @@ from pathlib import Path
 
 from tests.support import images
 
-from . import agent, chart, cluster, latency, memory, network, pages, pause, report, scale, starts, storage
+from . import (
+    agent,
+    chart,
+    cluster,
+    command_line,
+    growth,
+    latency,
+    memory,
+    neighbours,
+    network,
+    pages,
+    pause,
+    report,
+    scale,
+    starts,
+    storage,
+)
 from .bench import Bench
 
 BENCHMARKS = {
     "latency": latency.run,
+    "cli": command_line.run,
     "memory": lambda bench: memory.run(bench.daemon),
     "network": lambda bench: network.run(bench.daemon),
     "agent": lambda bench: agent.run(bench.daemon),
     "starts": starts.run,
+    "bursts": starts.bursts,
     "resume": pause.resume,
     "storage": storage.run,
-    "loaded": scale.loaded,
+    "loaded": neighbours.loaded,
+    "busy": neighbours.busy,
     "pages": pages.run,
-    "tenfold": scale.tenfold,
+    "tenfold": growth.tenfold,
+    "large-file": growth.large_file,
+    "lists": growth.lists,
     "crowded": scale.crowded,
     "paused": pause.crowd,
     "cluster": cluster.run,

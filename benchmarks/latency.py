@@ -6,6 +6,8 @@ import uuid
 from contextlib import ExitStack
 from functools import partial
 
+from tests.support import images
+
 from .bench import Bench, settled
 from .peers import PEERS, Docker
 from .report import echo, faster, interleave, table, timed, verdict
@@ -53,8 +55,9 @@ def run(bench: Bench) -> bool:
 
     medians = table("a warm command", times)
     named, client = medians["REST, named shell"], medians["Python client, named shell"]
+    target = 25 if int(images.engine().version()["Version"].split(".")[0]) >= 26 else 12
     verdicts = [
-        faster("a warm command", named, medians["docker exec"], "docker exec", 10),
+        faster("a warm command", named, medians["docker exec"], "docker exec", target),
         verdict("its client is ahead of every peer", client < min(medians[label] for label in theirs)),
     ]
     return all(verdicts)

@@ -1,4 +1,4 @@
-"""Many sandboxes on one daemon, a command beside a snapshot, and ten times the large workspace."""
+"""Many sandboxes on one daemon."""
 
 import statistics
 import time
@@ -11,11 +11,8 @@ import psutil
 from sandboxd import Sandbox
 from sandboxd.config import Config
 from sandboxd.lifecycle.background.gc import FIRST_AFTER
-from tests.support.daemon import Daemon
 
-from . import workspace
 from .bench import Bench, settled
-from .memory import measure
 from .pages import open_pages
 from .report import echo, table, timed, verdict
 
@@ -84,64 +81,3 @@ def _memory(container) -> tuple[float, float]:
     memory = container.stats(stream=False, one_shot=True)["memory_stats"]
     cache = memory["stats"].get("total_inactive_file", memory["stats"]["inactive_file"])
     return (memory["usage"] - cache) / 1e6, memory["usage"] / 1e6
-
-
-def loaded(bench: Bench) -> bool:
-    client = bench.daemon.client
-    box, large = (client.sandbox(name, snapshot_interval=None) for name in ("beside", "large"))
-    large.write_archive(".", workspace.tar())
-    settled(bench.daemon)
-
-    def command(n: int) -> float:
-        time.sleep(0.03)
-        return timed(partial(echo, lambda text: box.exec(text, shell="s").stdout, n))
-
-    times = {"alone": [command(n) for n in range(100)], "beside a first large snapshot": []}
-    with ThreadPoolExecutor(1) as pool:
-        snapshot = pool.submit(large.snapshot)
-        while not snapshot.done():
-            times["beside a first large snapshot"].append(command(0))
-        assert snapshot.result().stored_bytes > 50e6
-    alone, beside = table("a warm command", times).values()
-    for each in (box, large):
-        each.delete()
-    client.collect_garbage()
-    return verdict(f"within 2x beside a snapshot (it takes {beside / alone:.2f}x)", beside < 2 * alone)
-
-
-def tenfold(bench: Bench) -> bool:
-    one, ten = (_cycle(bench.daemon, copies) for copies in (1, 10))
-    print(f"{'seconds, and peak MB':30}{'large':>8}{'x10':>8}{'growth':>8}{'daemon':>8}{'guest':>8}")
-    for step, (seconds, ours, guest) in ten.items():
-        once = one[step][0]
-        print(f"  {step:28}{once:8.1f}{seconds:8.1f}{seconds / once:7.1f}x{ours:8.0f}{guest:8.0f}")
-    verdicts = [
-        verdict("time grows at most twelvefold", all(ten[step][0] <= 12 * one[step][0] for step in ten)),
-        verdict(
-            "no process has a tenth of those 4 GB", all(max(figures[1:]) < 400 for figures in ten.values())
-        ),
-    ]
-    return all(verdicts)
-
-
-def _cycle(daemon: Daemon, copies: int) -> dict[str, tuple[float, float, float]]:
-    box, figures = daemon.client.sandbox("tenfold", snapshot_interval=None), {}
-    box.write_archive(".", workspace.tar(copies))
-    digest = box.exec(workspace.DIGEST).check().stdout
-
-    def step(label: str, work) -> None:
-        settled(daemon)
-        seconds, peak = measure(psutil.Process(daemon.process.pid), work)
-        guest = int(box.exec("grep VmHWM /proc/1/status").stdout.split()[1]) / 1000
-        figures[label] = seconds, peak, guest
-
-    step("first snapshot", box.snapshot)
-    box.exec(workspace.EDIT).check()
-    step("snapshot after an edit", box.snapshot)
-    box.exec(workspace.EDIT.replace("1i # edited", "1d")).check()
-    box.stop(evict=True)
-    step("restore", lambda: box.exec("true").check())
-    assert box.exec(workspace.DIGEST).stdout == digest
-    box.delete()
-    daemon.client.collect_garbage()
-    return figures

@@ -1,6 +1,9 @@
 """From nothing, from a snapshot and from a stopped container to the first result."""
 
+import os
+import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -10,9 +13,9 @@ from tests.support.daemon import Daemon
 from . import workspace
 from .bench import Bench, settled
 from .peers import PEERS, Docker
-from .report import echo, faster, interleave, table, timed
+from .report import Times, echo, faster, interleave, table, timed, verdict
 
-ROUNDS, CROWD = 9, 40
+ROUNDS, CROWD, FORKS, NAMES = 9, 40, 10, 30
 SMALL = "for n in $(seq 50); do head -c 100000 /dev/urandom > file$n; done; cat file* | sha256sum"
 
 
@@ -101,6 +104,52 @@ def _crowd(bench: Bench) -> bool:
         list(pool.map(Docker.close, containers))
     base, woken = table(f"{CROWD} woken at once", times).values()
     return faster(f"{CROWD} at once", woken, base, "Docker", 1 / 1.75)
+
+
+def bursts(bench: Bench) -> bool:
+    """Many at once: the first must not wait for the others."""
+    daemon, client = bench.daemon, bench.daemon.client
+    original = client.sandbox("original", snapshot_interval=None)
+    original.write_archive(".", workspace.tar())
+    original.exec("find . -type f -size +3M | sort | tail -n 6 | xargs rm").check()
+    megabytes = int(_output(original, "du -sm --apparent-size . | cut -f1"))
+    original.stop(evict=True)
+
+    def burst(count: int, prepare: Callable[[str], object]) -> list[float]:
+        names = [f"burst-{n}" for n in range(count)]
+        list(map(prepare, names))
+        settled(daemon)
+        os.sync()
+        barrier = threading.Barrier(count)
+
+        def first_result(name: str) -> float:
+            barrier.wait()
+            echo(partial(_output, client.sandbox(name)), 1)
+            return (time.perf_counter() - began) * 1000
+
+        with ThreadPoolExecutor(count) as pool:
+            began = time.perf_counter()
+            times = sorted(pool.map(first_result, names))
+            list(pool.map(lambda name: client.sandbox(name, create=False).delete(), names))
+        return times
+
+    verdicts = []
+    for title, count, prepare in (
+        (f"{FORKS} forks of {megabytes} MB", FORKS, original.fork),
+        (f"{NAMES} new names", NAMES, str),
+    ):
+        times: Times = {"one alone": [], "the first": [], "the last": []}
+        for _ in range(3):
+            times["one alone"] += burst(1, prepare)
+            first, *_, last = burst(count, prepare)
+            times["the first"].append(first)
+            times["the last"].append(last)
+        alone, first, _ = table(f"{title} at once", times).values()
+        verdicts.append(
+            verdict(f"the first within 2x of one alone ({first / alone:.2f}x)", first <= 2 * alone)
+        )
+    original.delete()
+    return all(verdicts)
 
 
 def _output(box: Sandbox, command: str) -> str:

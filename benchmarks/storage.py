@@ -1,9 +1,11 @@
 """Snapshots and restores of the large workspace.
 
-restic runs in a container too, so that both read and write through the engine's filesystem.
+restic and tar run in a container too, so that all read and write through the engine's filesystem. zstd runs
+on the host.
 """
 
 import os
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,23 +20,29 @@ from .peers import Docker
 from .report import Times, faster, interleave, table, timed, verdict
 
 ROUNDS, FORKS = 3, 100
+TAR = "tar with zstd"
 
 
 class Restic(Docker):
     def __init__(self, bench: Bench) -> None:
         (folder := bench.folder / f"restic-{id(self)}").mkdir()
-        self.start(bench.image, "host", binds=[f"{folder}:/repository"])  # the host's loopback, for MinIO
-        self._env = bench.minio.env | {"RESTIC_PASSWORD": "x", "RESTIC_CACHE_DIR": "/repository/cache"}
-        self.places = {
-            "folder": "/repository/data",
-            "MinIO": f"s3:{self._env['AWS_ENDPOINT_URL']}/r{id(self)}",
-        }
+        self.start(bench.image, binds=[f"{folder}:/repository"])
+        self._archive = folder / "workspace.tar.zst"
         self.api.put_archive(self.id, "/workspace", workspace.tar())
-        for place in self.places:
-            self.restic("init", place)
+        self.restic("init")
 
-    def restic(self, words: str, place: str = "folder") -> None:
-        self.run(f"restic -q -r {self.places[place]} {words}", environment=self._env, user="root")
+    def restic(self, words: str) -> None:
+        env = {"RESTIC_PASSWORD": "x", "RESTIC_CACHE_DIR": "/repository/cache"}
+        self.run(f"restic -q -r /repository/data {words}", environment=env, user="root")
+
+    def pack(self) -> None:
+        self._pipe(f"docker exec -u root {self.id} tar -cC /workspace . | zstd -qfo {self._archive}")
+
+    def unpack(self) -> None:
+        self._pipe(f"zstd -dc {self._archive} | docker exec -iu root {self.id} tar -xC /restored/workspace")
+
+    def _pipe(self, command: str) -> None:
+        subprocess.run(["bash", "-o", "pipefail", "-c", command], check=True)
 
     def close(self) -> None:
         self.run("rm -rf /repository/*", user="root")
@@ -44,15 +52,18 @@ class Restic(Docker):
 def run(bench: Bench) -> bool:
     print(f"The large workspace: {workspace.describe()}")
     bench.daemon.client.collect_garbage()
-    first: Times = {"restic backup": [], "sandboxd": []}
+    first: Times = {TAR: [], "restic backup": [], "sandboxd": []}
     for n in range(ROUNDS):  # each time into an empty store
         with _filled(bench) as (restic, box):
+            first[TAR].append(timed(restic.pack))
+            os.sync()
             first["restic backup"].append(timed(partial(restic.restic, "backup /workspace")))
             first["sandboxd"].append(timed(box.snapshot))
             assert next(box.snapshots()).stored_bytes > 50e6
             if n == ROUNDS - 1:
-                theirs, ours = table("a first snapshot", first).values()
-                met = faster("a first snapshot", ours, theirs, "restic", 1)
+                packed, theirs, ours = table("a first snapshot", first).values()
+                met = faster("a first snapshot", ours, theirs, "restic", 1.5)
+                met &= faster("a first snapshot", ours, packed, TAR, 1 / 2)
                 verdicts = [met, _edit(restic, box), _restore(bench, restic, box), _sizes(bench.daemon, box)]
     return all(verdicts)
 
@@ -96,12 +107,12 @@ def _edit(restic: Restic, box: Sandbox) -> bool:
         assert head.read_file(workspace.EDITED) == box.read_file(workspace.EDITED)
         return took
 
-    times = interleave({"docker commit": commit}, 2, pause=1) | interleave(
+    times = interleave({"docker commit": commit}, 3, pause=1) | interleave(
         {"restic backup": backup, "sandboxd": snapshot}, 6, pause=1
     )
     committed, backed_up, ours = table("a snapshot after a one-line edit", times).values()
     verdicts = [
-        faster("a snapshot after an edit", ours, committed, "docker commit", 10),
+        faster("a snapshot after an edit", ours, committed, "docker commit", 80),
         faster("a snapshot after an edit", ours, backed_up, "restic", 3),
     ]
     return all(verdicts)
@@ -109,14 +120,14 @@ def _edit(restic: Restic, box: Sandbox) -> bool:
 
 def _restore(bench: Bench, restic: Restic, box: Sandbox) -> bool:
     boxes = {"folder": (bench.daemon, box), "MinIO": (bench.on_s3, _large(bench.on_s3))}
-    for place in boxes:
-        restic.restic("backup /workspace", place)
     digests = {place: each.exec(workspace.DIGEST).stdout for place, (_, each) in boxes.items()}
     expected = restic.run(workspace.DIGEST)
+    restic.pack()
 
-    def theirs(place: str, _: int) -> float:
-        restic.run("rm -rf /restored", user="root")
-        took = timed(partial(restic.restic, "restore latest --target /restored", place))
+    def theirs(_: int) -> float:
+        restic.run("rm -rf /restored; mkdir -p /restored/workspace", user="root")
+        os.sync()
+        took = timed(restic.unpack)
         assert restic.run(f"cd /restored/workspace; {workspace.DIGEST}", user="root") == expected
         return took
 
@@ -124,26 +135,17 @@ def _restore(bench: Bench, restic: Restic, box: Sandbox) -> bool:
         daemon, box = boxes[place]
         box.stop(evict=True)
         settled(daemon)
+        os.sync()
         took = timed(lambda: box.exec("true").check())
         assert box.exec(workspace.DIGEST).stdout == digests[place]
         return took
 
-    ways = {
-        f"{who}, from {place}": partial(way, place)
-        for place in boxes
-        for who, way in (("restic", theirs), ("sandboxd", ours))
-    }
-    medians = table("a restore after evict", interleave(ways, ROUNDS, pause=1))
+    ways = {TAR: theirs} | {f"sandboxd, from {place}": partial(ours, place) for place in boxes}
+    unpacked, *restored = table("a restore after evict", interleave(ways, ROUNDS, pause=1)).values()
     boxes["MinIO"][1].delete()
     verdicts = [
-        faster(
-            f"a restore from {place}",
-            medians[f"sandboxd, from {place}"],
-            medians[f"restic, from {place}"],
-            "restic",
-            0.8,
-        )
-        for place in boxes
+        faster(f"a restore from {place}", ms, unpacked, TAR, 1 / 1.5)
+        for place, ms in zip(boxes, restored, strict=True)
     ]
     return all(verdicts)
 

@@ -15,9 +15,9 @@ EDITED = "copy0/0/edited.py"
 EDIT = f"sed -i '1i # edited' {EDITED}"
 
 
-def tar(copies: int = 1) -> Iterator[bytes]:
+def tar(copies: int = 1, first: int = 0) -> Iterator[bytes]:
     """A file that is there again differs in two bytes of every 64 KB, so that no content is shared."""
-    for copy in range(copies):
+    for copy in range(first, first + copies):
         for repeat, path in _chosen():
             data = bytearray(path.read_bytes())
             for start, mark in ((0, copy), (1, repeat)):

@@ -17,7 +17,7 @@ import uvloop
 from . import allocator
 from .access import TOKEN_FORM
 from .api import create_app
-from .api.middleware.header_limit import BoundedHttp
+from .api.middleware.http_limits import BoundedHttp
 from .api.middleware.request_log import RequestLog
 from .api.tunnel import TunnelAwareWebSocket
 from .config import Config

@@ -168,7 +168,7 @@ elif [ "${1:-}" = --engines ]; then
 elif [ "${1:-}" = --bench ] && can_install; then
     ensure_cluster_programs
 fi
-if [ "${1:-}" = --bench ] && ! have restic; then
-    can_install || fail "The benchmarks need restic. $(how_to_install restic)"
-    apt_install restic
+if [ "${1:-}" = --bench ] && ! { have restic && have zstd; }; then
+    can_install || fail "The benchmarks need restic and zstd. $(how_to_install 'restic zstd')"
+    apt_install restic zstd
 fi

@@ -17,7 +17,7 @@ from tests.support.tampering import TamperedDaemon
 # Where the invariants of docs/architecture.md are tested. CI runs all of these, slow or not.
 INVARIANTS = (
     *("lifecycle/", "snapshots/", "db/", "link/", "runtimes/", "cluster/", "promises/"),
-    *("service/snapshots/", "service/commands/test_ids.py", "service/test_peek.py"),
+    *("guest/snapshot/", "service/snapshots/", "service/commands/test_ids.py", "service/test_peek.py"),
 )
 
 

@@ -21,6 +21,7 @@ QUICK_SECONDS = 1  # most calls end sooner, and so avoid the cost of watching fo
 PING_SECONDS = 15
 # The first line commits us to status 200, so the first ping is late. Node waits 300 s for the headers.
 FIRST_PING_SECONDS = 240
+MUST_BE_READ = "sandboxd.must_be_read"  # a key in the ASGI scope, for `middleware/http_limits.py`
 # A browser must never render a sandbox's bytes, because they come from the console's origin.
 DOWNLOAD_HEADERS = {
     "x-content-type-options": "nosniff",
@@ -64,6 +65,17 @@ class Streamed(Response):
             log.warning("A reply broke off: %s", error)  # the client sees a body with no end
         else:
             await send({"type": "http.response.body"})
+
+
+class StoreDownload(Streamed):
+    """A download from the store.
+
+    It holds the daemon's memory, so it is cut off if the client stops reading.
+    """
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[MUST_BE_READ] = True
+        await super().__call__(scope, receive, send)
 
 
 class _Lines(Streamed):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Select, delete, select, update
+from sqlalchemy import Select, delete, literal, select, update
 
 from ..errors import NotFoundError
 from . import sandboxes
@@ -90,15 +90,20 @@ def search(
     return page(db, rows, SnapshotRow.created_at, cursor, limit)
 
 
-def lineage(db: Transaction, snapshot_id: str, patterns: NamePatterns) -> list[SnapshotRow]:
-    """Return the snapshot and its ancestors, across forks, up to the first that the patterns do not cover."""
+def lineage(db: Transaction, snapshot_id: str, patterns: NamePatterns, limit: int) -> list[SnapshotRow]:
+    """Return the snapshot and its ancestors, across forks, up to the first that the patterns do not cover.
+
+    The list ends after `limit` snapshots.
+    """
     line = [get(db, snapshot_id, patterns)]
-    loaded: dict[str, SnapshotRow] = {}
-    while parent_id := line[-1].parent:
-        if not (parent := loaded.get(parent_id) or find(db, parent_id, patterns)):
-            break
-        if parent_id not in loaded:
-            loaded = {row.id: row for row in of_sandbox(db, parent.sandbox_id)}
+    columns = SnapshotRow.id, SnapshotRow.parent
+    chain = select(*columns, literal(1).label("depth")).filter_by(id=snapshot_id).cte(recursive=True)
+    parents = select(*columns, chain.c.depth + 1).where(
+        SnapshotRow.id == chain.c.parent, chain.c.depth < limit
+    )
+    ids = select(chain.union_all(parents).c.id)
+    rows = {row.id: row for row in db.scalars(_within(patterns).where(SnapshotRow.id.in_(ids)))}
+    while parent := rows.get(line[-1].parent or ""):
         line.append(parent)
     return line
 

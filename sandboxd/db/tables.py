@@ -167,6 +167,7 @@ class SnapshotRow(Base):
     created_at: Mapped[datetime] = mapped_column(index=True)
     size_bytes: Mapped[int]
     stored_bytes: Mapped[int]
+    stats: Mapped[dict[str, Any] | None]
 
 
 class TokenRow(Base):

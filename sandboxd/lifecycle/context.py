@@ -45,7 +45,6 @@ class Context:
         self.disks = Disks(config, repository.store.folder, runtime)
         self.needs_reconciling = asyncio.Event()
         self.sessions = Sessions(config, self.db, gateway, daemons, self.tasks, self.needs_reconciling.set)
-        self.capture_slots = asyncio.Semaphore(4)  # each capture holds some tens of MB
         self.not_ready: SandboxdError | None = UnavailableError(
             "not_ready", "sandboxd is starting. The first start builds the default image.", retry_after=2
         )

@@ -49,7 +49,7 @@ async def _set_aside(ctx: Context, row: SandboxRow, link: Link) -> None:
     assert row.head
     with ctx.repository.gc_barrier.job():
         head = await ctx.db(snapshots.get, row.head)
-        files = await capture(link, ctx.repository, Base(None), slots=ctx.capture_slots)
+        files = await capture(link, ctx.repository, Base(None))
         until = now() + KEEP_ASIDE
         aside = await write_manifest(ctx, row, files, head.base, "recovered", now(), keep_until=until)
         trusted = await copy_snapshot(ctx, row, head, "rollback")

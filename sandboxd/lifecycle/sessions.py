@@ -75,6 +75,8 @@ class Session:
     next_idle_check: float = 0
     last_saved: float = field(default_factory=time.monotonic)
     save_seconds: float = 0
+    frozen_seconds: float = 0
+    """How long the last save stopped the sandbox's processes."""
     activity_fingerprint: str | None = None
     """The guest's fingerprint at the last save. While it is the same, no file can have changed."""
     retry_at: float = 0
@@ -114,8 +116,9 @@ class Session:
         """Wait this long before asking the guest again whether it is idle."""
         self.next_idle_check = time.monotonic() + seconds
 
-    def note_saved(self, began: float, fingerprint: str | None) -> None:
+    def note_saved(self, began: float, fingerprint: str | None, frozen_seconds: float) -> None:
         self.last_saved, self.save_seconds = began, time.monotonic() - began
+        self.frozen_seconds = frozen_seconds
         self.activity_fingerprint, self.failures, self.retry_at = fingerprint, 0, 0
         if self.pause:
             self.pause.is_saved = began > max(self.pause.began, self.last_used)

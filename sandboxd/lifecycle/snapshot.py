@@ -53,10 +53,14 @@ async def save(
     when: When,
     *,
     sealed: bool,
+    full: bool = False,
     label: str | None = None,
     keep_until: datetime | None = None,
 ) -> SandboxRow:
-    """Capture a live session's files and make them the head. Returns once the snapshot is durable."""
+    """Capture a live session's files and make them the head. Returns once the snapshot is durable.
+
+    With `full`, the guest looks at every file, and not only where it saw changes. A sealed guest always does.
+    """
     assert row.container_image
     with ctx.repository.gc_barrier.job():
         head = await ctx.db(snapshots.get, row.head) if row.head else None
@@ -69,11 +73,14 @@ async def save(
             captured = await _capture_sealed(ctx, row, session, bases, previous)
         else:
             # Most of the data is sent while processes run, so that they are frozen only briefly.
-            captured = await _capture(ctx, session, bases, previous, "running")
+            captured = await _capture(ctx, session, bases, previous, "running", full)
             if not captured.activity_fingerprint and await _differs(ctx, previous, captured.tree, when):
                 began, first = now(), captured
-                captured = await _capture(ctx, session, [Base(first.tree), *bases], previous, "frozen")
-                captured = captured._replace(stored_bytes=first.stored_bytes + captured.stored_bytes)
+                captured = await _capture(ctx, session, [Base(first.tree), *bases], previous, "frozen", full)
+                captured = captured.after(first)
+        captured = captured._replace(
+            stats=captured.stats.model_copy(update={"seconds": time.monotonic() - started})
+        )
 
         kept_bytes = max(0, captured.size_bytes - (image.size_bytes if image else 0))
         saved = {"saved_at": began, "unsaved_since": began, "save_error": None, "kept_bytes": kept_bytes}
@@ -87,7 +94,7 @@ async def save(
         else:
             row = await ctx.db(sandboxes.update_row, row, **saved)
     row = await publish(ctx, row)
-    session.note_saved(started, captured.activity_fingerprint)
+    session.note_saved(started, captured.activity_fingerprint, captured.stats.frozen_seconds)
     return row
 
 
@@ -138,6 +145,7 @@ async def write_manifest(
         image=Image.model_validate(row.image),
         size_bytes=captured.size_bytes,
         stored_bytes=captured.stored_bytes,
+        stats=captured.stats,
     )
     await ctx.repository.threads(ctx.repository.save, manifest)
     metrics.SNAPSHOTS.labels(reason).inc()
@@ -166,34 +174,40 @@ def _bases(head: SnapshotRow | None, image: ImageRecord | None) -> list[Base]:
 
 
 async def _capture(
-    ctx: Context, session: Session, bases: list[Base], previous: str | None, processes: Processes
+    ctx: Context,
+    session: Session,
+    bases: list[Base],
+    previous: str | None,
+    processes: Processes,
+    full: bool = True,
 ) -> Captured:
     """Capture a tree without known damage. Reading every file again also repairs other snapshots."""
     captured = None
     with suppress(DamageError):
-        captured = await _capture_changes(ctx, session, bases, processes)
+        captured = await _capture_changes(ctx, session, bases, processes, full)
     if not captured or await _tree_is_damaged(ctx, captured.tree):
         log.warning("%s: its files are damaged in the store, so all are read again", session.name)
-        stored = captured.stored_bytes if captured else 0
-        captured = await _capture_changes(ctx, session, [Base(None)], processes)
-        captured = captured._replace(stored_bytes=stored + captured.stored_bytes)
+        everything = await _capture_changes(ctx, session, [Base(None)], processes, full)
+        captured = everything.after(captured) if captured else everything
     # The guest saves its stat cache under the new tree, and keeps the previous one in case our commit fails.
     await session.link.call("file_listing", tree=captured.tree, keep=[previous] if previous else [])
     return captured
 
 
 async def _capture_changes(
-    ctx: Context, session: Session, bases: list[Base], processes: Processes
+    ctx: Context, session: Session, bases: list[Base], processes: Processes, full: bool
 ) -> Captured:
     """Capture the changes since the first of `bases` that the guest has a stat cache for."""
     link, disk_mb, spool = session.link, session.settings.disk_mb, ctx.config.data_dir
     limit = (disk_mb + MAX_EXCESS_MB) << 20 if disk_mb and bases[0].tree else None
     try:
-        return await capture(link, ctx.repository, bases[0], processes, spool, ctx.capture_slots, limit)
+        return await capture(
+            link, ctx.repository, bases[0], processes, full=full, spool_in=spool, max_bytes=limit
+        )
     except SandboxdError as error:
         if error.code != "no_listing" or not bases[1:]:
             raise
-    return await _capture_changes(ctx, session, bases[1:], processes)
+    return await _capture_changes(ctx, session, bases[1:], processes, full)
 
 
 async def _capture_sealed(

@@ -130,7 +130,7 @@ async def check_idle(session: Session, idle_for: float) -> bool:
 async def save_while_running(ctx: Context, row: SandboxRow, session: Session, reason: str) -> SandboxRow:
     """Save before a pause, or before a stop that nobody asked for, which must not kill and then fail."""
     await write_record(ctx, row)  # tries a write even if no file has changed
-    return await save(ctx, row, session, reason, "if_files_changed", sealed=False)
+    return await save(ctx, row, session, reason, "if_files_changed", sealed=False, full=True)
 
 
 async def _seal(session: Session, row: SandboxRow, if_idle_for: float | None) -> bool:

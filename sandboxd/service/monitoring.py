@@ -14,6 +14,7 @@ from ..db import census, index
 from ..db.tables import now
 from ..errors import UnavailableError
 from ..lifecycle import Context
+from ..lifecycle.background.autosave import late_sandboxes
 from ..lifecycle.background.paused import memory_budget, paused_sessions
 from ..models import ApiState
 
@@ -51,6 +52,11 @@ class _Gauges(Collector):
             held = sum(pause.memory_bytes for _, pause in paused_sessions(ctx))
             yield _gauge("paused_bytes", "The memory that this daemon's paused sandboxes hold.", held)
             yield _gauge("max_paused_bytes", "The budget for that memory.", memory_budget(ctx))
+            late = late_sandboxes(ctx).values()
+            yield _gauge("late_snapshots", "Sandboxes whose automatic snapshot is overdue.", len(late))
+            yield _gauge(
+                "snapshot_lag_seconds", "How far the latest of those is overdue.", max(late, default=0)
+            )
             yield _gauge("database_up", "Whether the database answered this scrape.", bool(counts))
         if not counts:
             return

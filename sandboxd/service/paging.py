@@ -1,7 +1,8 @@
 """Paging through lists that do not come from the database."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import TypeVar
 
 from ..db.paging import invalid_cursor
@@ -22,10 +23,7 @@ def from_cursor(cursor: Cursor) -> str:
         raise invalid_cursor() from error
 
 
-def page_after(items: list[T], key: Callable[[T], str], cursor: Cursor, limit: int) -> Page[T]:
-    keys = [key(item) for item in items]
-    if cursor and cursor not in keys:
-        raise invalid_cursor()
-    start = keys.index(cursor) + 1 if cursor else 0
-    more = start + limit < len(items)
-    return Page(items=items[start : start + limit], next_cursor=keys[start + limit - 1] if more else None)
+def first_page(items: Iterable[T], key: Callable[[T], str], limit: int) -> Page[T]:
+    """Take one page from the start of `items`. Its cursor is the key of its last item."""
+    found = list(islice(items, limit + 1))
+    return Page(items=found[:limit], next_cursor=key(found[limit - 1]) if found[limit:] else None)

@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator, Iterator
 from itertools import islice
 
 from ..db import sandboxes, snapshots
+from ..db.paging import invalid_cursor
+from ..db.tables import SnapshotRow
 from ..errors import InvalidRequestError
 from ..guest.protocol.layout import HOME
 from ..models import Change, Page, PathVersion, TreeEntry
@@ -13,17 +15,30 @@ from ..snapshots.export import export
 from ..snapshots.repository import DamageError
 from ..snapshots.trees import Trees
 from .caller import Caller
-from .paging import Cursor, from_cursor, page_after, to_cursor
+from .paging import Cursor, first_page, from_cursor, to_cursor
 
 PATCH_BYTES_PER_PAGE = 8 << 20
+LINEAGE_BATCH = 128
 
 
 async def history(caller: Caller, name: str, path: str, cursor: Cursor, limit: int) -> Page[PathVersion]:
     ctx = caller.authorize_read(name)
-    head = (await ctx.db(sandboxes.get, name)).head
-    lineage = await ctx.db(snapshots.lineage, head, caller.grant.sandboxes) if head else []
-    versions = await ctx.repository.threads(browse.history, Trees(ctx.repository), lineage[::-1], path)
-    return page_after(versions[::-1], lambda version: version.snapshot, cursor, limit)
+    head, patterns = (await ctx.db(sandboxes.get, name)).head, caller.grant.sandboxes
+    if cursor and not await ctx.db(snapshots.find, cursor, patterns):
+        raise invalid_cursor()
+
+    def lineage(start: str | None) -> Iterator[SnapshotRow]:
+        while start:
+            rows = ctx.db.run(snapshots.lineage, start, patterns, LINEAGE_BATCH + 1)
+            yield from rows[:LINEAGE_BATCH]
+            start = rows[-1].id if rows[LINEAGE_BATCH:] else None
+
+    def read() -> Page[PathVersion]:
+        versions = browse.history(Trees(ctx.repository), lineage(cursor or head), path)
+        unseen = (version for version in versions if version.snapshot != cursor)
+        return first_page(unseen, lambda version: version.snapshot, limit)
+
+    return await ctx.repository.threads(read)
 
 
 async def list_directory(
@@ -39,7 +54,7 @@ async def list_directory(
             single = browse.describe(*browse.get(trees, snapshot, path, follow=False))
             return Page(items=[single], next_cursor=None)
         last = from_cursor(cursor)
-        rest = list(islice((child for child in trees.iter_children(entry) if child.name > last), limit + 1))
+        rest = list(islice((c for c in trees.iter_children(entry, last) if c.name > last), limit + 1))
         items = [browse.describe(f"{where}/{child.name}", child) for child in rest[:limit]]
         return Page(items=items, next_cursor=to_cursor(rest[limit - 1].name) if rest[limit:] else None)
 

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from ..db import sandboxes, snapshots
+from ..db.paging import invalid_cursor
 from ..db.tables import SandboxRow, SnapshotRow, now
 from ..errors import ConflictError, SandboxdError
 from ..guest.protocol.wire import LinkLost
@@ -19,7 +20,7 @@ from ..snapshots.capture import Captured
 from ..snapshots.records import Manifest
 from .caller import Caller
 from .dispatch import not_repeatable
-from .paging import Cursor, page_after
+from .paging import Cursor, first_page
 
 
 @not_repeatable
@@ -60,8 +61,11 @@ async def search(
 
 async def lineage(caller: Caller, snapshot_id: str, cursor: Cursor, limit: int) -> Page[SnapshotInfo]:
     ctx, patterns = caller.authorize_search()
-    rows = await ctx.db(snapshots.lineage, snapshot_id, patterns)
-    return page_after(await _describe(caller, rows), lambda snapshot: snapshot.id, cursor, limit)
+    await caller.authorize_snapshot(snapshot_id)
+    if cursor and not await ctx.db(snapshots.find, cursor, patterns):
+        raise invalid_cursor()
+    rows = await ctx.db(snapshots.lineage, cursor or snapshot_id, patterns, limit + 2)
+    return first_page(await _describe(caller, rows[1:] if cursor else rows), lambda info: info.id, limit)
 
 
 async def relabel(caller: Caller, snapshot_id: str, label: str | None) -> SnapshotInfo:

@@ -4,7 +4,6 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from functools import partial
 
 from ..db.tables import SnapshotRow
 from ..errors import InvalidRequestError, NotFoundError
@@ -36,7 +35,7 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
         if (name := todo.pop()) == "..":
             walked = walked[:-1] or walked
         elif name not in ("", "."):
-            entry = trees.children(walked[-1][1]).get(name)
+            entry = trees.child(walked[-1][1], name)
             if entry and (target := entry.attributes.target) and (todo or follow):
                 if (links := links + 1) > MAX_LINKS:
                     detail = f"{path} leads through too many symbolic links."
@@ -71,12 +70,9 @@ def changes(
     A new modification time alone is not a change. The path `hide` is left out with everything below it.
     """
     start = after.split("/")
-
-    def skip(candidate: str) -> bool:
-        names = candidate.split("/")
-        return candidate == hide or names < start[: len(names)]
-
-    for full_path, before, now in differences(trees, old, new, path, into_removed=True, skip=skip):
+    for full_path, before, now in differences(
+        trees, old, new, path, into_removed=True, hide=hide, first=after
+    ):
         if (kind := _change(before, now)) and full_path.split("/") > start:
             entry = now or before
             assert entry
@@ -84,30 +80,38 @@ def changes(
             yield change, full_path, before, now
 
 
-def history(trees: Trees, lineage: Iterable[SnapshotRow], path: str) -> list[PathVersion]:
-    """List the versions of `path` across the snapshots in `lineage`. Both are oldest first.
+def history(trees: Trees, lineage: Iterable[SnapshotRow], path: str) -> Iterator[PathVersion]:
+    """Yield the versions of `path` across the snapshots in `lineage`. Both are newest first.
 
     A directory counts as modified if anything below it has changed.
     """
-    versions: list[PathVersion] = []
-    last = None
+    newer: tuple[SnapshotRow, str, Entry | None] | None = None  # the last snapshot that could be read
+    damaged: list[PathVersion] = []  # those since
     for snapshot in lineage:
-        version = partial(PathVersion, snapshot=snapshot.id, created_at=snapshot.created_at)
         try:
             full_path, entry = find(trees, snapshot.tree, snapshot.image["cwd"], path, follow=False)
         except DamageError:
-            versions.append(version(change="damaged", entry=None))
+            when = snapshot.created_at
+            damaged.append(PathVersion(snapshot=snapshot.id, created_at=when, change="damaged", entry=None))
             continue
-        try:
-            kind = _change(last, entry)
-            if not kind and any(changes(trees, last, entry, full_path)):
-                kind = "modified"
-        except DamageError:
-            kind = "modified"  # the damage is in a directory that differs, since only those are read
-        if kind:
-            versions.append(version(change=kind, entry=describe(full_path, entry) if entry else None))
-        last = entry
-    return versions
+        yield from _version(trees, entry, *newer) if newer else ()
+        yield from damaged
+        newer, damaged = (snapshot, full_path, entry), []
+    yield from _version(trees, None, *newer) if newer else ()
+    yield from damaged
+
+
+def _version(
+    trees: Trees, old: Entry | None, snapshot: SnapshotRow, path: str, new: Entry | None
+) -> Iterator[PathVersion]:
+    """Yield the version that a snapshot has of a path, if it differs from `old`."""
+    try:
+        kind = _change(old, new) or ("modified" if any(changes(trees, old, new, path)) else None)
+    except DamageError:
+        kind = "modified"  # the damage is in a directory that differs, since only those are read
+    if kind:
+        entry = describe(path, new) if new else None
+        yield PathVersion(snapshot=snapshot.id, created_at=snapshot.created_at, change=kind, entry=entry)
 
 
 def describe(path: str, entry: Entry) -> TreeEntry:

@@ -2,18 +2,22 @@
 
 import asyncio
 import tempfile
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
+from pydantic import BaseModel, Field
+
 from ..errors import DiskFullError, ServerError, TooLargeError
 from ..guest.protocol.changes import MESSAGE_SIZE
 from ..guest.protocol.wire import Channel
-from ..link import Link
+from ..link import Link, parse
+from ..models import SnapshotStats
 from .intake import Intake
 from .repository import Repository
-from .slots import ExpiringSlot
+from .slots import LARGE_TRANSFER, ExpiringSlot
 from .space import check_room
 from .writer import Writer
 
@@ -42,6 +46,21 @@ class Captured(NamedTuple):
     stored_bytes: int
     activity_fingerprint: str | None = None
     """Set if nothing ran during the capture. As long as the guest reports this value, no file has changed."""
+    stats: SnapshotStats = SnapshotStats()
+
+    def after(self, earlier: "Captured") -> "Captured":
+        """Add the costs of an earlier capture, which this one completes."""
+        stats = SnapshotStats(**{key: value + getattr(earlier.stats, key) for key, value in self.stats})
+        return self._replace(stored_bytes=self.stored_bytes + earlier.stored_bytes, stats=stats)
+
+
+class _Reply(BaseModel, allow_inf_nan=False):
+    """The guest's result. A guest of version 0.1 gives no figures."""
+
+    pulse: str | None = Field(None, max_length=64)
+    entries_visited: int = Field(0, ge=0, lt=2**53)
+    bytes_read: int = Field(0, ge=0, lt=2**53)
+    frozen_seconds: float = Field(0, ge=0)
 
 
 async def capture(
@@ -49,42 +68,63 @@ async def capture(
     repository: Repository,
     base: Base,
     processes: Processes = "gone",
+    *,
+    full: bool = False,
     spool_in: Path | None = None,
-    slots: asyncio.Semaphore | None = None,
     max_bytes: int | None = None,
 ) -> Captured:
     """Ask the guest what has changed since `base`, store that, and return the new tree.
 
     Raises the error `no_listing` if the guest has no stat cache for `base`. If `base` has no tree, all files
-    are read, and every blob that the store already has of them is checked.
+    are read, and every blob that the store already has of them is checked. With `full`, the guest looks at
+    every file, and not only where it saw changes.
 
-    The capture holds one of `slots`, which bounds the daemon's memory. While the processes are frozen, the
-    changes go to a temporary file in `spool_in`, so that a slow store does not prolong the freeze.
+    The capture holds a slot, which bounds the daemon's memory. While the processes are frozen, the changes go
+    to a temporary file in `spool_in`, so that a slow store does not prolong the freeze.
     """
-    intake = Intake(repository, base.tree)
-    async with ExpiringSlot(slots or asyncio.Semaphore()) as slot:
+    intake, lanes, began = Intake(repository, base.tree), repository.captures, time.monotonic()
+    sent = taken = 0
+
+    async def take(message: bytes) -> None:
+        nonlocal taken
+        if taken <= LARGE_TRANSFER < taken + len(message):
+            intake.writer.is_large = True
+            await repository.threads(intake.writer.flush)  # so that it holds little memory while it waits
+            await slot.move_to(lanes.large)
+        taken += len(message)
+        await slot.take()
+        await repository.threads(intake.take, message)
+
+    async with ExpiringSlot(lanes.small) as slot:
         stat_cache = b""
         if base.stat_cache:
             stat_cache = await repository.threads(repository.read_one, base.stat_cache)
         request = {"base": base.tree, "listing_size": len(stat_cache), "restored": base.restored}
         with closing(Spool(spool_in)) as spool:
-            with link.channel("capture", processes=processes, **request) as channel:
+            with link.channel("capture", processes=processes, full=full, **request) as channel:
                 with slot.waiting():
                     for start in range(0, len(stat_cache), SEND_BYTES):
                         await channel.send(stat_cache[start : start + SEND_BYTES])
                 async for message in _messages(channel, slot, max_bytes):
+                    sent += len(message)
                     if processes == "frozen":  # needs no slot, and no thread that a slow store may hold
                         await asyncio.to_thread(spool.add, message)
                     else:
-                        await slot.take()
-                        await repository.threads(intake.take, message)
-                fingerprint = (await channel.result()).get("pulse")
-            await slot.take()
-            async for message in repository.threads.iterate(iter(spool)):
-                await repository.threads(intake.take, message)
+                        await take(message)
+                reply = parse(_Reply, await channel.result())
+                frozen = min(reply.frozen_seconds, time.monotonic() - began)
+            if processes == "frozen":
+                async for message in repository.threads.iterate(iter(spool)):
+                    await take(message)
+        await slot.take()
         tree, root = await repository.threads(intake.finish)
-    fingerprint = str(fingerprint)[:64] if fingerprint else None  # the guest is untrusted
-    return Captured(tree, root.size, intake.writer.stored_bytes, fingerprint)
+    stats = SnapshotStats(
+        entries_visited=reply.entries_visited,
+        bytes_read=reply.bytes_read,
+        bytes_sent=sent,
+        frozen_seconds=frozen,
+    )
+    return Captured(tree, root.size, intake.writer.stored_bytes, reply.pulse, stats)
 
 
 async def store_stat_cache(link: Link, repository: Repository) -> str:
@@ -129,7 +169,7 @@ class Spool:
         self._lengths: list[int] = []
 
     def add(self, message: bytes) -> None:
-        check_room(self._folder, len(message))
+        check_room(self._folder, len(message), is_large=len(self._lengths) * MESSAGE_SIZE > LARGE_TRANSFER)
         try:
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             self._file.write(message)

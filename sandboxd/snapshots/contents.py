@@ -15,14 +15,15 @@ Step = tuple[list[Any], str | None, int]
 """A record, the id of its chunk if it has one, and that chunk's maximum size."""
 
 
-def records(trees: Trees, changes: Iterable[Difference]) -> Iterator[Record]:
+def records(trees: Trees, changes: Iterable[Difference], *, eager: bool = False) -> Iterator[Record]:
     """Yield the records that apply `changes`, each with its file data.
 
-    The next batch of chunks is fetched while the caller consumes the current one.
+    The next batch of chunks is fetched while the caller consumes the current one. Unless `eager`, batches
+    grow only slowly with what has been consumed, so a reader that stalls holds little memory.
     """
     repository = trees.repository
     ready: Iterable[Record] = ()
-    for batch in _batches(_steps(trees, changes)):
+    for batch in _batches(_steps(trees, changes), growth=3 if eager else 1.0625):
         reading = repository.read_ahead.submit(repository.read, [chunk for _, chunk, _ in batch if chunk])
         yield from ready
         chunks = reading.result()
@@ -58,7 +59,7 @@ def zeros(count: int) -> Iterator[bytes]:
         yield bytes(min(CHUNK, count - start))
 
 
-def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
+def _batches(steps: Iterable[Step], growth: float) -> Iterator[list[Step]]:
     """Group steps into batches, so that neighbouring chunks in a pack take one request.
 
     The first batches are small, so that the caller gets its first records quickly.
@@ -69,7 +70,7 @@ def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
         size += step[2] + RECORD_COST
         if size >= limit:
             yield batch
-            batch, size, limit = [], 0, min(READ_AHEAD, 3 * limit)
+            batch, size, limit = [], 0, min(READ_AHEAD, round(growth * limit))
     if batch:
         yield batch
 

@@ -1,6 +1,6 @@
 """Compares two trees, reading only the directories that differ."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,18 +24,21 @@ def differences(
     path: str = "",
     *,
     into_removed: bool = False,
-    skip: Callable[[str], bool] = lambda path: False,
+    hide: str | None = None,
+    first: str = "",
 ) -> Iterator[Difference]:
     """Yield every difference at or below `path`: parents before their children, in order of name.
 
-    A path for which `skip` is true is left out with everything below it. The content of a removed directory
-    is listed only with `into_removed`.
+    The path `hide` is left out with everything below it. So are the paths before `first`, except for its
+    parents. The content of a removed directory is listed only with `into_removed`.
     """
 
     def children(parent: Difference) -> Iterator[Difference]:
-        pairs = _paired(trees.iter_children(parent.old), trees.iter_children(parent.new))
+        start = first[len(parent.path) + 1 :].partition("/")[0] if first.startswith(f"{parent.path}/") else ""
+        shared = set(trees.pages(parent.old)).intersection(trees.pages(parent.new))
+        pairs = _paired(*(trees.iter_children(side, start, shared) for side in (parent.old, parent.new)))
         changed = (Difference(f"{parent.path}/{name}", old, new) for name, old, new in pairs if old != new)
-        wanted = (item for item in changed if not skip(item.path))
+        wanted = (item for item in changed if item.path != hide)
         while batch := list(islice(wanted, BATCH)):
             to_enter = [item for item in batch if item.new or into_removed]
             trees.prefetch(side for item in to_enter for side in (item.old, item.new))

@@ -24,7 +24,7 @@ def export(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
 
     Member names start with the last component of `path`, so the root's entries are at the top level.
     """
-    raise_if_known_damage(trees, differences(trees, None, entry, path, skip=HOME.__eq__))
+    raise_if_known_damage(trees, differences(trees, None, entry, path, hide=HOME))
     buffer = bytearray()
     for piece in _pieces(trees, path, entry):
         buffer += piece
@@ -38,7 +38,7 @@ def _pieces(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
     prefix_length = len(path.rpartition("/")[0]) + 1
     first_names: dict[str, str] = {}
     position = end = 0  # within the member that is being written
-    for record, data in records(trees, differences(trees, None, entry, path, skip=HOME.__eq__)):
+    for record, data in records(trees, differences(trees, None, entry, path, hide=HOME)):
         if record[0] == "data":
             yield from zeros(record[1] - position)
             yield data

@@ -5,8 +5,9 @@ The guest is untrusted. It never supplies a blob's id: the daemon hashes all con
 
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field, StrictInt, TypeAdapter
@@ -16,7 +17,7 @@ from ..guest.protocol.changes import CHUNK, MAX_DEPTH, Attributes, unpack
 from ..guest.protocol.layout import UNSAVED
 from .edit import Edits
 from .repository import Repository
-from .trees import Entry, Trees, write_content
+from .trees import EXTENT, Entry, Trees, write_content
 from .writer import Writer
 
 MAX_CHANGES = 2_000_000
@@ -48,6 +49,7 @@ class Intake:
         self._edits = Edits()
         self._metadata_bytes = 0
         self._file: tuple[str, Entry] | None = None  # the file whose chunks are arriving
+        self._old_file: tuple[int, dict[int, str]] | None = None  # its size and chunks in the base tree
         self._chunks: list[tuple[int, str]] = []
         self._links: dict[str, Entry] = {}
 
@@ -56,7 +58,10 @@ class Intake:
         with _blame_guest():
             for record, data in unpack(message):
                 if record[0] == "data":
-                    self._add_chunk(record[1], data)
+                    self._add_chunk(record[1], len(data), partial(self.writer.add, data))
+                    continue
+                if record[0] == "same":
+                    self._add_unchanged_chunk(record[1])
                     continue
                 self._end_file()
                 self._metadata_bytes += len(repr(record))
@@ -87,19 +92,36 @@ class Intake:
         else:
             self._store(path, entry)
 
-    def _add_chunk(self, offset: int, data: bytes) -> None:
+    def _add_chunk(self, offset: int, length: int, store: Callable[[], str]) -> None:
         start = self._chunks[-1][0] + CHUNK if self._chunks else 0
         if not self._file or type(offset) is not int or offset % CHUNK:
             raise ValueError("a chunk has no file, or a misaligned offset")
-        if not start <= offset < offset + len(data) <= self._file[1].size or len(self._chunks) >= MAX_CHUNKS:
+        if not start <= offset < offset + length <= self._file[1].size or len(self._chunks) >= MAX_CHUNKS:
             raise ValueError("a chunk is out of range")
-        self._chunks.append((offset, self.writer.add(data)))
+        self._chunks.append((offset, store()))
+
+    def _add_unchanged_chunk(self, offset: int) -> None:
+        """Reuse the chunk that the base tree has at this path and offset. We hashed it when we stored it."""
+        if not (self._file and self._base):
+            raise ValueError("an unchanged chunk has no file, or no base")
+        if not self._old_file:
+            old: Entry | None = self._trees.root(self._base)
+            for name in self._file[0].split("/")[1:]:
+                old = self._trees.child(old, name)
+            if not (old and old.is_file):
+                raise ValueError("an unchanged chunk belongs to a new file")
+            self._old_file = old.size, dict(self._trees.chunks(old))
+            self._metadata_bytes += EXTENT.size * len(
+                self._old_file[1]
+            )  # or a guest could repeat this cheaply
+        size, chunks = self._old_file
+        self._add_chunk(offset, min(CHUNK, size - offset), lambda: chunks[offset])
 
     def _end_file(self) -> None:
         if self._file:
             path, entry = self._file
             self._store(path, entry._replace(content=write_content(self.writer, entry.size, self._chunks)))
-            self._file, self._chunks = None, []
+            self._file, self._old_file, self._chunks = None, None, []
 
     def _store(self, path: str, entry: Entry) -> None:
         self._edits.put(path, entry)

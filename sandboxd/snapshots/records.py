@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from ..db.tables import SnapshotRow
+from ..models import SnapshotStats
 from ..runtimes import Image
 
 FORMAT = 1
@@ -90,6 +91,7 @@ class Manifest(StoreRecord):
     image: Image
     size_bytes: int
     stored_bytes: int
+    stats: SnapshotStats | None = None
 
     def trees(self) -> list[str]:
         return [self.tree, self.base]

@@ -1,5 +1,6 @@
 """Reads and writes blobs and records, using a store and the database's index of its packs."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from .cache import PackCache
 from .gc_barrier import GcBarrier
 from .records import FORMAT, CollectionsRecord, InstallationRecord, Stored, StoreRecord, checksum_matches
 from .shared_gc_barrier import SharedGcBarrier
+from .slots import Lanes
 from .stores import Store
 
 R = TypeVar("R", bound=StoreRecord)
@@ -44,8 +46,11 @@ class Repository:
         self.gc_barrier = SharedGcBarrier(db, db.lease) if db.lease else GcBarrier()
         self.threads = Threads("snapshots", 16)
         self.transfers = Executor(8, "transfers")  # work here must not wait for other work here
+        self._reads = Executor(8, "reads")  # so that no read waits for a large snapshot's uploads
         self._lookups = Executor(32, "lookups")  # so that reading many records delays no transfer
         self.read_ahead = Executor(16, "read-ahead")
+        self.captures = Lanes(small=8, large=4)  # a large capture holds some tens of MB
+        self.restores = Lanes(small=8, large=max(1, (os.cpu_count() or 1) // 2))  # each keeps two cores busy
         self.identity = InstallationRecord(id="")  # set by `pair`
 
     def read_identity(self) -> InstallationRecord | None:
@@ -116,7 +121,7 @@ class Repository:
                 self.db.run(index.mark_missing, missing)
                 raise DamageError(f"no pack holds the blob {min(missing)}")
             runs = list(_runs(locations))
-            for part in (self.transfers.map if len(runs) > 1 else map)(self._read_run, runs):
+            for part in (self._reads.map if len(runs) > 1 else map)(self._read_run, runs):
                 blobs |= part
             wanted -= blobs.keys()
             failed_before = set(failed)

@@ -1,5 +1,7 @@
 """Writes a snapshot's files from the store into a container."""
 
+import asyncio
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 
@@ -11,6 +13,7 @@ from .browse import display_name, find
 from .contents import raise_if_known_damage, records
 from .difference import Difference, differences
 from .repository import Repository
+from .slots import LARGE_TRANSFER, ExpiringSlot
 from .trees import Entry, Trees
 
 
@@ -61,15 +64,28 @@ async def put_back(
 async def _send(
     channel: Channel, repository: Repository, changes: Callable[[Trees], Iterable[Difference]]
 ) -> None:
-    """Stream the changes and their file data to the guest, and wait until it has applied them."""
+    """Stream the changes and their file data to the guest, and wait until it has applied them.
+
+    Large restores take turns, so that the first of many is ready early and not with the last.
+    """
 
     def produce() -> Iterator[Record]:  # a generator, so that none of it runs on the event loop
         trees = Trees(repository)
-        yield from records(trees, changes(trees))
+        yield from records(trees, changes(trees), eager=True)
 
-    async for message in repository.threads.iterate(pack(produce())):
-        if channel.answered:
-            raise ServerError("guest_failed", "The guest ended the restore early.")
-        await channel.send(message)
+    async def send_in(lane: asyncio.Semaphore, max_bytes: float) -> bool:
+        """Send messages while holding a slot, which expires. Returns whether more may follow."""
+        async with ExpiringSlot(lane) as slot:
+            with slot.waiting():
+                while max_bytes > 0 and (message := await repository.threads(next, messages, None)):
+                    if channel.answered:
+                        raise ServerError("guest_failed", "The guest ended the restore early.")
+                    await channel.send(message)
+                    max_bytes -= len(message)
+        return max_bytes <= 0
+
+    messages = pack(produce())
+    if await send_in(repository.restores.small, LARGE_TRANSFER):
+        await send_in(repository.restores.large, math.inf)
     channel.end()
     await channel.result()

@@ -1,4 +1,4 @@
-"""A semaphore slot that is released after a long wait, so that a slow guest cannot block other work."""
+"""Limits on concurrent work that neither a slow guest nor a large transfer can block for long."""
 
 import asyncio
 import time
@@ -7,16 +7,27 @@ from contextlib import contextmanager
 from typing import Self
 
 SLOT_SECONDS = 5
+LARGE_TRANSFER = 8 << 20
+
+
+class Lanes:
+    """Two sets of slots, so that a small transfer never queues behind large ones.
+
+    A transfer starts in the `small` lane, and moves to the `large` lane once it has passed LARGE_TRANSFER.
+    """
+
+    def __init__(self, small: int, large: int) -> None:
+        self.small, self.large = asyncio.Semaphore(small), asyncio.Semaphore(large)
 
 
 class ExpiringSlot:
-    """Holds a slot of a semaphore until its holder has spent SLOT_SECONDS in total inside `waiting`.
+    """Holds a slot of a semaphore until its holder has spent `seconds` in total inside `waiting`.
 
     When the slot expires, the holder's work is not interrupted. It can `take` a slot again.
     """
 
-    def __init__(self, semaphore: asyncio.Semaphore) -> None:
-        self._semaphore = semaphore
+    def __init__(self, semaphore: asyncio.Semaphore, seconds: float | None = None) -> None:
+        self._semaphore, self._seconds = semaphore, seconds or SLOT_SECONDS
         self._held = False
         self._seconds_left = 0.0
 
@@ -31,7 +42,13 @@ class ExpiringSlot:
         """Acquire a slot with a fresh time limit, unless one is still held."""
         if not self._held:
             await self._semaphore.acquire()
-            self._held, self._seconds_left = True, SLOT_SECONDS
+            self._held, self._seconds_left = True, self._seconds
+
+    async def move_to(self, semaphore: asyncio.Semaphore) -> None:
+        """Give up the slot, and take one of another semaphore."""
+        self._release()
+        self._semaphore = semaphore
+        await self.take()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import DiskFullError
 
 FLOOR = 32 << 20  # snapshots leave at least this many bytes free
+MAX_HEADROOM = 256 << 20
 BALLAST = 16 << 20
 
 
@@ -18,9 +19,16 @@ def free_bytes(folder: Path | None) -> int | None:
     return None
 
 
-def check_room(folder: Path | None, size: int) -> None:
-    """Raise DiskFullError if writing `size` bytes would leave less than FLOOR free."""
-    if (free := free_bytes(folder)) is not None and free - size < FLOOR:
+def check_room(folder: Path | None, size: int, *, is_large: bool = False) -> None:
+    """Raise DiskFullError if writing `size` bytes would leave less than FLOOR free.
+
+    A large snapshot must leave more, so that one which cannot fit does not take the room of small ones.
+    """
+    try:
+        disk = shutil.disk_usage(folder) if folder else None
+    except OSError:
+        return
+    if disk and disk.free - size < FLOOR + is_large * max(FLOOR, min(MAX_HEADROOM, disk.total // 16)):
         advice = "Free some of it; `sandboxd store usage` shows what would help."
         raise DiskFullError("disk_full", f"The disk of {folder} is full. {advice}")
 

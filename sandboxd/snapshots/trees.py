@@ -4,7 +4,10 @@ import json
 import stat
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Container, Iterable, Iterator
+from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..guest.protocol.changes import CHUNK, Attributes
@@ -15,6 +18,7 @@ EXTENT = struct.Struct("!Q32s")  # a chunk's offset in its file, and its SHA-256
 SPLIT_ABOVE = 128  # a directory with more entries is split into pages, so that one edit rewrites one page
 PAGE_AVERAGE = 64
 PAGE_LIMIT = 512
+MAX_PAGES_AT_ONCE = 64
 CACHED_ENTRIES = 50_000
 
 
@@ -92,16 +96,34 @@ class Trees:
         """Return a directory's entries in order of name, or no entries if `entry` is not a directory."""
         return self.entries(entry.content) if entry and entry.is_dir and entry.content else {}
 
-    def iter_children(self, entry: Entry | None) -> Iterator[Entry]:
-        """Yield a directory's entries in order of name, reading its pages only as they are reached."""
-        if not (entry and entry.is_dir and entry.content):
-            return
-        node = self.nodes([entry.content])[entry.content]
-        yield from (Entry(*row) for row in node.get("entries", ()))
-        pages, start = node.get("pages", ()), 0
-        while batch := pages[start : 2 * start + 8]:
+    def child(self, entry: Entry | None, name: str) -> Entry | None:
+        """Look up one name in a directory, reading only a few of its pages."""
+        found = next(self.iter_children(entry, name), None)
+        return found if found and found.name == name else None
+
+    def iter_children(
+        self, entry: Entry | None, first: str = "", but: Container[str] = ()
+    ) -> Iterator[Entry]:
+        """Yield a directory's entries in order, from the name `first` on. The pages in `but` are left out.
+
+        Pages are read only as they are reached.
+        """
+        pages = self.pages(entry)
+        if first and len(pages) > 1:
+            start = bisect_right(pages, first, lo=1, key=lambda page: self._rows(page)[0][0]) - 1
+            pages = pages[start:]
+        pages, start = [page for page in pages if page not in but] if but else pages, 0
+        while batch := pages[start : 4 * start + 1][:MAX_PAGES_AT_ONCE]:
             start += len(batch)
-            yield from (Entry(*row) for page in self.nodes(batch).values() for row in page["entries"])
+            for page in self.nodes(batch).values():
+                rows = page["entries"]
+                yield from map(Entry._make, islice(rows, bisect_left(rows, first, key=itemgetter(0)), None))
+
+    def pages(self, entry: Entry | None) -> list[str]:
+        """Return the ids of the nodes that hold a directory's entries. A small directory is its only page."""
+        if not (entry and entry.is_dir and entry.content):
+            return []
+        return self.nodes([entry.content])[entry.content].get("pages") or [entry.content]
 
     def entries(self, node_id: str) -> dict[str, Entry]:
         """Return the entries of a directory node by name, reading all of its pages."""
@@ -128,8 +150,12 @@ class Trees:
             self._nodes, self._cached = {}, 0
         for node_id, data in self.repository.read(set(node_ids) - self._nodes.keys()).items():
             self._nodes[node_id] = node = json.loads(data)
-            self._cached += 1 + len(node.get("entries", ()))
+            self._cached += 1 + len(node.get("entries") or node.get("pages") or ())
         return {node_id: self._nodes[node_id] for node_id in node_ids}
+
+    def _rows(self, page: str) -> list[list[Any]]:
+        rows: list[list[Any]] = self.nodes([page])[page]["entries"]
+        return rows
 
 
 def _encode(node: object) -> bytes:

@@ -22,6 +22,8 @@ class Writer:
 
     def __init__(self, repository: Repository, *, repair: bool = False) -> None:
         self.stored_bytes = 0
+        self.is_large = False
+        """Set for a large snapshot, which must leave more of the disk free."""
         self._repository = repository
         self._repair = repair
         self._batch: dict[str, bytes] = {}
@@ -37,19 +39,26 @@ class Writer:
             self._batch[blob] = data
             self._size += len(data)
             if self._size >= PACK_BYTES or len(self._batch) >= PACK_BLOBS:
-                self._submit(IN_FLIGHT)
+                self._submit()
         return blob
 
     def flush(self) -> None:
-        """Upload all queued blobs, and wait until they are durable."""
-        self._submit(0)
+        """Upload all queued blobs, and wait until they are durable.
 
-    def _submit(self, max_pending: int) -> None:
-        """Start uploading the current batch, then wait until at most `max_pending` uploads are left."""
-        if self._batch:
-            upload = self._repository.transfers.submit(self._upload, self._batch)
-            self._uploads.append((upload, set(self._batch)))
-            self._batch, self._size = {}, 0
+        The last pack is written on this thread, so that a small snapshot waits for nobody else's packs.
+        """
+        batch, self._batch, self._size = self._batch, {}, 0
+        self.stored_bytes += self._upload(batch) if batch else 0
+        self._wait(0)
+
+    def _submit(self) -> None:
+        """Start uploading the current batch, then wait until at most IN_FLIGHT uploads are left."""
+        blobs = set(self._batch)
+        self._uploads.append((self._repository.transfers.submit(self._upload, self._batch), blobs))
+        self._batch, self._size = {}, 0
+        self._wait(IN_FLIGHT)
+
+    def _wait(self, max_pending: int) -> None:
         while len(self._uploads) > max_pending:
             self.stored_bytes += self._uploads.popleft()[0].result()
 
@@ -65,5 +74,5 @@ class Writer:
         frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in intact}
         if not frames:
             return 0
-        check_room(repository.store.folder, sum(map(len, frames.values())))
+        check_room(repository.store.folder, sum(map(len, frames.values())), is_large=self.is_large)
         return repository.write_pack(frames)

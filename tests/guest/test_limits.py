@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from sandboxd import DiskFullError
-from tests.support import packages
+from tests.support import images, packages
 from tests.support.boxes import cycle, fails, run
 from tests.support.daemon import wait_for
 from tests.support.engines import UNENFORCED
@@ -91,3 +91,37 @@ def test_live_figures(small):
     assert (
         small.stats().model_dump(exclude_none=True) == {"running": False} and small.info().state == "stopped"
     )
+
+
+@pytest.mark.parametrize("flags", ["", "--keep-size"])
+def test_space_that_is_only_reserved_is_given_back(box, flags):
+    box.update(disk_mb=100)
+    run(box, f"echo data > file; touch -d 2001-01-01 file; fallocate {flags} -l 1G file; sleep 1e6 &")
+    wait_for(lambda: int(run(box, "stat -c %b file")) * 512 < 10 * MB)
+    assert run(box, "head -n 1 file; stat -c %s file") == f"data\n{5 if flags else 1 << 30}\n"
+    assert box.exec("head -c 5000000 /dev/urandom > more").check().notices == []
+
+
+def test_a_neighbours_large_file_does_not_freeze_it(daemon, name, small):
+    small.update(disk_mb=20, snapshot_interval=None)
+    program = "trap 'echo thawed' CONT; echo ready; until [ -e /go ]; do sleep .01; done"
+    command = small.spawn(program)
+    wait_for(lambda: small.command(command.id).stdout)
+    neighbour = daemon.client.sandbox(name, image=images.busybox(), snapshot_interval=None)
+    run(neighbour, "for n in 1 2 3; do head -c 60000000 /dev/zero > /big; sleep .3; rm /big; done")
+    run(small, "touch /go")
+    assert small.wait(command.id).stdout == "ready\n"
+
+
+def test_the_journal_is_bounded_and_does_not_count(small):
+    small.update(disk_mb=20)
+    ids = [f"loud-{n}" for n in range(24)]
+    for each in ids:
+        small.spawn("echo ran >> /runs; head -c 1000000 /dev/zero", id=each)
+        assert small.wait(each).notices == []
+    assert small.stats().disk_bytes < MB
+    assert int(run(small, "du -sm /.sandboxd/commands").split()[0]) < 22
+    cycle(small)
+    oldest = small.spawn("echo ran >> /runs; head -c 1000000 /dev/zero", id=ids[0])
+    assert (oldest.state, oldest.exit_code, oldest.truncated) == ("finished", 0, True)
+    assert len(small.command(ids[-1]).stdout) == 1_000_000 and run(small, "wc -l < /runs") == f"{len(ids)}\n"

@@ -31,7 +31,7 @@ async def connect(runtime, container, protocol):
 
 
 DockerRuntime.connect = connect
-slots.SLOT_SECONDS = scheduler.SLOT_SECONDS = delete.GRACE_SECONDS = 0.3
+slots.SLOT_SECONDS = scheduler.NEW_SECONDS = delete.GRACE_SECONDS = 0.3
 link.MAX_UNSENT = 8 << 20
 snapshot.MAX_EXCESS_MB = 0
 daemon.serve(Config())

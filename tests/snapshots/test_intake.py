@@ -64,6 +64,7 @@ def test_a_tree_is_the_same_however_it_came_about(repository):
         [(["data", 0, 1], b"x")],
         [put("/a", size=1), (["data", 0, 2], b"xx")],
         [put("/a", size=CHUNK * 3), (["data", CHUNK, 1], b"x"), (["data", 0, 1], b"x")],
+        [put("/a", size=CHUNK * 3), (["same", 0], b"")],
         [([], b"")],
     ],
     ids=lambda records: ascii(records[-1][0])[:50],
@@ -71,6 +72,18 @@ def test_a_tree_is_the_same_however_it_came_about(repository):
 def test_what_no_filesystem_could_hold_is_refused(repository, records):
     with fails(ServerError, "guest_failed"):
         take(repository, *records)
+
+
+@pytest.mark.parametrize(
+    ("path", "size", "offset"),
+    [("/new", 2 * CHUNK, 0), ("/a", 2 * CHUNK, CHUNK), ("/a", 1, 0), ("/a", 2 * CHUNK, 1), ("/a", 9, "0")],
+)
+def test_only_a_chunk_that_the_base_has_there_can_be_reused(repository, path, size, offset):
+    file = put("/a", size=2 * CHUNK)
+    base, _ = take(repository, file, (["data", 0, CHUNK], b"x" * CHUNK))
+    assert take(repository, file, (["same", 0], b""), base=base)[0] == base
+    with fails(ServerError, "guest_failed"):
+        take(repository, put(path, size=size), (["same", offset], b""), base=base)
 
 
 def test_too_many_changes_are_refused_by_name(repository, monkeypatch):

@@ -18,7 +18,7 @@ from ...models import (
 )
 from ...service import snapshot_files, snapshots
 from ..middleware.permissions import changes, filters, reads
-from ..streaming import Streamed
+from ..streaming import StoreDownload
 from .parameters import BYTES, TAR, ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
@@ -116,14 +116,14 @@ async def snapshot_tree(
 @reads
 async def snapshot_file(caller: ApiCaller, id: Name, path: Path) -> Response:
     """Download a file from a snapshot."""
-    return Streamed(await snapshot_files.read_file(caller, id, path), "application/octet-stream")
+    return StoreDownload(await snapshot_files.read_file(caller, id, path), "application/octet-stream")
 
 
 @router.get("/snapshots/{id}/export", response_class=Response, responses={200: {"content": {TAR: {}}}})
 @reads
 async def export_snapshot(caller: ApiCaller, id: Name, path: Path = "/") -> Response:
     """Download a path from a snapshot as a tar archive. `docker import` accepts the archive of `/`."""
-    return Streamed(await snapshot_files.export_tar(caller, id, path), TAR)
+    return StoreDownload(await snapshot_files.export_tar(caller, id, path), TAR)
 
 
 @router.get("/snapshots/{id}/diff")

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import heapq
 import json
 import os
 import signal
@@ -22,6 +21,7 @@ from ..system.concurrency import Workers
 from ..system.pipes import Input, drain, read
 from ..system.spawn import Child, Spawner
 from ..system.users import User, acting_as, file_identity
+from .listings import Listings
 from .upload import BLOCK, Upload, check_regular
 
 CODES = {
@@ -46,6 +46,7 @@ class Files:
     ) -> None:
         self._defaults, self._activity, self._workers = defaults, activity, workers
         self._spawner, self._disk = spawner, disk
+        self._listings = Listings(workers)
 
     async def read(self, channel: Channel, request: Json) -> Json:
         with self._file_call("read", request) as (path, user), ExitStack() as stack:
@@ -95,7 +96,8 @@ class Files:
             with acting_as(user):
                 fd = os.open(f"{path}/.", os.O_RDONLY | os.O_DIRECTORY)
             try:
-                return await self._workers.run(_list_page, fd, path, request["after"], request["limit"])
+                names, last = await self._listings.page(fd, request["after"], request["limit"])
+                return {"items": await self._workers.run(_describe_all, fd, path, names), "last": last}
             finally:
                 os.close(fd)
 
@@ -208,15 +210,12 @@ class Files:
             raise OSError(errno.EIO, reason)
 
 
-def _list_page(fd: int, folder: str, after: str, limit: int) -> Json:
-    """Describe the first `limit` entries of a directory whose names sort after `after`."""
-    with os.scandir(fd) as entries:
-        names = heapq.nsmallest(limit + 1, (entry.name for entry in entries if entry.name > after))
+def _describe_all(fd: int, folder: str, names: list[str]) -> list[Json]:
     items = []
-    for name in names[:limit]:
+    for name in names:
         with suppress(FileNotFoundError):
             items.append(_describe(os.path.join(folder, name), os.lstat(name, dir_fd=fd)))
-    return {"items": items, "last": names[limit - 1] if len(names) > limit else None}
+    return items
 
 
 def _describe(path: str, status: os.stat_result) -> Json:

@@ -2,11 +2,15 @@
 
 Lines of `id<TAB>json` are appended to small segment files named by their time, so each snapshot stores little
 that is new. The last complete line for an id is the one that counts.
+
+The journal is bounded. The oldest segments first lose their commands' output, and then are deleted.
 """
 
 import json
 import os
 import time
+from binascii import a2b_base64
+from collections.abc import Iterator
 from contextlib import suppress
 
 from ..protocol.layout import COMMANDS
@@ -14,6 +18,9 @@ from ..protocol.wire import Json
 
 RETENTION_SECONDS = 24 * 3600
 SEGMENT_BYTES = 64 << 10
+MAX_WITH_OUTPUT = 16 << 20  # in the newest segments, which have the commands' output
+MAX_WITHOUT_OUTPUT = 32 << 20
+SHORTENED = ".short"  # the suffix of a segment without output
 # Root may delete or replace the journal's files. After any other error, an id might run twice.
 TAMPERED = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
@@ -25,6 +32,7 @@ class Journal:
         self._fd: int | None = None
         self._size = 0
         self._next_expiry = 0.0
+        self._added = MAX_WITH_OUTPUT  # since the size was last checked, which is therefore due
 
     def ids(self) -> list[str]:
         """List the commands' ids in the order in which they started."""
@@ -46,12 +54,13 @@ class Journal:
 
         A failure is ignored, since a full disk must not block the command that clears it.
         """
-        line = f"{command_id}\t{json.dumps(entry)}\n".encode()
+        line = _line(command_id, entry)
         try:
             fd = self._open_segment()
             if os.write(fd, line) == len(line):
                 self._locations()[command_id] = (self._segment, self._size)
                 self._size += len(line)
+                self._added += len(line)
                 return
         except OSError:
             pass
@@ -64,34 +73,78 @@ class Journal:
             os.close(self._fd)
             self._fd = None
         os.makedirs(COMMANDS, 0o700, exist_ok=True)
-        self._expire()
+        if self._added > MAX_WITH_OUTPUT // 16 or time.monotonic() > self._next_expiry:
+            self._added, self._next_expiry = 0, time.monotonic() + 3600
+            with suppress(*TAMPERED, ValueError):
+                self._shrink()
         self._segment, self._size = _next_segment(), 0
         self._fd = os.open(self._segment, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         return self._fd
 
-    def _expire(self) -> None:
-        """Delete the segments that are older than a day. This runs at most once an hour."""
-        if time.monotonic() < self._next_expiry:
-            return
-        self._next_expiry = time.monotonic() + 3600
-        expired = {path for path in _segments() if os.stat(path).st_mtime < time.time() - RETENTION_SECONDS}
-        self._index = {key: at for key, at in self._locations().items() if at[0] not in expired}
-        for path in expired:
-            os.unlink(path)
+    def _shrink(self) -> None:
+        """Keep the journal within its limits, and delete the segments that are older than a day."""
+        sizes = {path: os.stat(path).st_size for path in _segments()}
+        short = next((path for path in reversed(sizes) if path.endswith(SHORTENED)), None)
+        with_output = [path for path in sizes if not path.endswith(SHORTENED)]
+        excess = sum(sizes[path] for path in with_output) - MAX_WITH_OUTPUT
+        for path in with_output:
+            if excess > 0:
+                short = short if short and os.stat(short).st_size < SEGMENT_BYTES else path + SHORTENED
+                self._move_without_output(path, short)
+                excess -= sizes[path]
+        deleted, size = set(), 0
+        for path in reversed(_segments()):
+            status = os.stat(path)
+            size += status.st_size if path.endswith(SHORTENED) else 0
+            if size > MAX_WITHOUT_OUTPUT or status.st_mtime < time.time() - RETENTION_SECONDS:
+                os.unlink(path)
+                deleted.add(path)
+        if deleted:
+            self._index = {key: at for key, at in self._locations().items() if at[0] not in deleted}
+
+    def _move_without_output(self, path: str, short: str) -> None:
+        """Move a segment's commands to the end of the segment `short`.
+
+        Their output then counts as truncated.
+        """
+        index, status = self._locations(), os.stat(path)
+        with open(short, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            moved, data = {}, bytearray(b"\n")  # in case the last line there is torn
+            for command_id, offset in _lines(path):
+                if index.get(command_id) == (path, offset) and (entry := self.find(command_id)):
+                    ends = {
+                        stream: at + len(a2b_base64(text)) for stream, at, text in entry.get("output", [])
+                    }
+                    moved[command_id] = short, file.tell() + len(data)
+                    data += _line(command_id, entry | {"output": [(*end, "") for end in ends.items()]})
+            file.write(data)
+        os.utime(short, ns=(status.st_atime_ns, status.st_mtime_ns))
+        index.update(moved)
+        os.unlink(path)
 
     def _locations(self) -> dict[str, tuple[str, int]]:
         """Return the segment and offset of each id's last line."""
         if self._index is None:
-            index = {}
+            index: dict[str, tuple[str, int]] = {}
             for path in _segments():
-                with suppress(*TAMPERED), open(path, "rb") as file:
-                    offset = 0
-                    for line in file:
-                        if line.endswith(b"\n"):
-                            index[line.partition(b"\t")[0].decode(errors="replace")] = (path, offset)
-                        offset += len(line)
+                with suppress(*TAMPERED):
+                    index |= {command_id: (path, offset) for command_id, offset in _lines(path)}
             self._index = index
         return self._index
+
+
+def _line(command_id: str, entry: Json) -> bytes:
+    return f"{command_id}\t{json.dumps(entry)}\n".encode()
+
+
+def _lines(path: str) -> Iterator[tuple[str, int]]:
+    """Yield the id and the offset of each complete line in a segment."""
+    with open(path, "rb") as file:
+        offset = 0
+        for line in file:
+            if line.endswith(b"}\n"):
+                yield line.partition(b"\t")[0].decode(errors="replace"), offset
+            offset += len(line)
 
 
 def _next_segment() -> str:

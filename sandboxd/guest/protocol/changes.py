@@ -5,6 +5,7 @@ A message is the length of a JSON list of records, that list, and the bytes of i
     ["gone", path]              remove it, with all below
     ["put", path, *attributes]  create or replace it; a directory keeps its children
     ["data", offset, length]    content of the last `put`; what no record covers is a hole
+    ["same", offset]            as `data`, with the chunk that the base tree has there (captures only)
     ["meta", path, *attributes] as `put`, keeping the content (restores only)
 
 The root's path is "". Of the files that share a `link`, only the first carries data.

@@ -8,6 +8,8 @@ SERVICES = f"{HOME}/services"
 LOCAL = f"{HOME}/local"  # belongs to one container, and is in no snapshot
 STAT_CACHES = f"{LOCAL}/listings"
 
+XXHASH = "libxxhash.so.0"  # in PROGRAM's lib
+
 DELIVERY = "/delivery"  # where a pod's init container mounts the volume for PROGRAM
 
 SUDOERS = "/etc/sudoers.d/sandboxd-proxy"

@@ -1,7 +1,7 @@
 """The handlers that capture and restore the filesystem."""
 
 import asyncio
-import marshal
+import time
 from contextlib import closing, nullcontext
 from weakref import WeakKeyDictionary
 
@@ -12,12 +12,14 @@ from ..state.quota import DiskQuota
 from ..system.concurrency import Workers
 from ..system.heap import trim
 from . import stat_cache
-from .mappings import shared_mappings
 from .restore import LiveRestorer, Restorer
 from .scan import Scan
 from .stat_cache import StatCache
+from .watches import Suspects, Watches
+from .writers import find_writers
 
 FROZEN_SEND_TIMEOUT = 30  # so that a stalled daemon cannot keep processes frozen
+FULL_SCAN_SECONDS = 600  # the longest that scans rely on watches alone, since those can miss a change
 
 
 class Snapshots:
@@ -25,38 +27,51 @@ class Snapshots:
         self._disk = disk
         self._activity = activity
         self._worker = Workers(1)
-        self._last_scan_cache: WeakKeyDictionary[Peer, StatCache] = WeakKeyDictionary()
+        self._watches = Watches()
+        self._suspects: dict[str, Suspects] = {}  # for each tree whose stat cache this guest has saved
+        self._last_scan: WeakKeyDictionary[Peer, Scan] = WeakKeyDictionary()
+        self._watching_since: float | None = None  # the first scan since the last full scan
 
     async def capture(self, channel: Channel, request: Json) -> Json:
         """Send what differs from the tree `base`, or everything if there is no base.
 
         `processes` says whether the user's processes are "gone", are to be "frozen", or are left "running".
-        The result has an activity fingerprint if nothing ran from start to end, in which case the capture is
-        consistent.
+        With `full`, the scan does not rely on watches. The result has an activity fingerprint if nothing ran
+        from start to end, in which case the capture is consistent.
         """
         old = await self._load_base_cache(channel, request)
         fingerprint, processes = self._activity.fingerprint(), request["processes"]
+        is_full = request.get("full") or request["listing_size"] or self._is_full_scan_due()
+        suspects = None if is_full else self._suspects.get(request["base"])
         async with self._activity.freeze() if processes == "frozen" else nullcontext():
-            scan = Scan(old, shared_mappings(), quiet=processes != "running", thorough=processes == "gone")
+            watches = None if processes == "gone" else self._watches
+            scan = Scan(old, suspects, watches, find_writers(), quiet=processes != "running")
             with closing(scan.records()) as records:
                 messages = pack(records)
                 while message := await self._worker.run(next, messages, None):
                     async with asyncio.timeout(FROZEN_SEND_TIMEOUT if processes == "frozen" else None):
                         await channel.send(message)
-        self._last_scan_cache[channel.peer] = scan.cache
-        return {"pulse": fingerprint if fingerprint == self._activity.fingerprint() else None}
+        self._last_scan[channel.peer] = scan
+        self._watching_since = None if scan.was_full else self._watching_since or time.monotonic()
+        return {
+            "pulse": fingerprint if fingerprint == self._activity.fingerprint() else None,
+            "entries_visited": scan.entries_visited,
+            "bytes_read": scan.bytes_read,
+            "frozen_seconds": self._activity.last_freeze_seconds if processes == "frozen" else 0,
+        }
 
     async def activity_fingerprint(self, channel: Channel, request: Json) -> Json:
-        return {"pulse": self._activity.fingerprint()}
+        """Return the fingerprint, or none if a full scan is due, so that the daemon asks for a capture."""
+        return {"pulse": None if self._is_full_scan_due() else self._activity.fingerprint()}
 
     async def save_stat_cache(self, channel: Channel, request: Json) -> Json:
         """Save the stat cache of this link's last capture, under the tree id that the daemon gives."""
-        cache = self._last_scan_cache.pop(channel.peer)
+        scan = self._last_scan.pop(channel.peer)
         if not self._activity.sealed:
             channel.end()  # reply early: the one worker finishes this before the next capture
-        await self._worker.run(stat_cache.save, request["tree"], cache, request["keep"])
+        await self._worker.run(self._save, request["tree"], scan, request["keep"])
         if self._activity.sealed:  # the daemon may now take back the memory that it lent for the stop
-            del cache
+            del scan
             trim()
         return {}
 
@@ -65,7 +80,7 @@ class Snapshots:
 
         An image's stat cache is valid for every container of that image, so the daemon stores it.
         """
-        data = marshal.dumps(self._last_scan_cache[channel.peer])
+        data = stat_cache.dump_image(self._last_scan[channel.peer].cache)
         for start in range(0, len(data), 1 << 20):
             await channel.send(data[start : start + (1 << 20)])
         return {}
@@ -83,6 +98,13 @@ class Snapshots:
         await self._apply(channel, LiveRestorer(bool(request.get("through_links"))))
         return {}
 
+    def _is_full_scan_due(self) -> bool:
+        return bool(self._watching_since and time.monotonic() > self._watching_since + FULL_SCAN_SECONDS)
+
+    def _save(self, tree: str, scan: Scan, keep: list[str]) -> None:
+        kept = {other: self._suspects[other] for other in keep if other in self._suspects and other != tree}
+        self._suspects = kept | ({tree: scan.suspects} if stat_cache.save(tree, scan.cache, keep) else {})
+
     async def _apply(self, channel: Channel, restorer: Restorer) -> None:
         with closing(restorer):
             while (message := await channel.receive()) is not None:
@@ -96,7 +118,7 @@ class Snapshots:
         If the daemon sends the image's cache, use that, patched if `base` was restored onto the image.
         Otherwise load the cache that an earlier capture saved.
         """
-        cache: StatCache | None = {}
+        cache: StatCache | None = StatCache()
         if request["listing_size"]:
             stat_cache.check_room_to_load(request["listing_size"])
             data = bytearray()

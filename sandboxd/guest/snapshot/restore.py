@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from ..protocol.changes import Attributes, unpack
+from ..protocol.changes import CHUNK, Attributes, unpack
 from ..protocol.dirfd import Cursor, remove_tree, temporary_name
 from ..protocol.layout import ENGINE_MOUNTS
 from ..protocol.wire import Refusal
 from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import unsaved
 from . import stat_cache
+from .checksums import Checksums, checksum
 from .stat_cache import StatCache, signature
 
 BLOCK = 64 << 10
@@ -29,12 +30,13 @@ class Restorer:
 
     def __init__(self) -> None:
         self.removed: list[str] = []
-        self.cache: StatCache = {}
+        self.cache = StatCache()
         self.cache_is_complete = True
         self._budget = stat_cache.MemoryBudget()
         self._cursor = Cursor(readable=False)
         self._file: tuple[int, str, Attributes] | None = None  # open, awaiting its data
         self._written = 0
+        self._checksums = Checksums()
         self._folders: list[tuple[str, Attributes]] = []
         self._links: defaultdict[str, list[str]] = defaultdict(list)
         self._current_path = ""
@@ -97,6 +99,7 @@ class Restorer:
                 os.link(first, name, src_dir_fd=first_parent, dst_dir_fd=parent, follow_symlinks=False)
         elif stat.S_ISREG(entry.mode):
             self._file, self._written = (self._open_file(parent, name), path, entry), 0
+            self._checksums = {}
         else:
             if entry.target is None:
                 os.mkfifo(name, dir_fd=parent)
@@ -113,11 +116,13 @@ class Restorer:
         return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
 
     def _file_written(self, path: str, entry: Attributes) -> None:
-        self._cache_path(path)
+        self._cache_path(path, checksums=self._checksums)
 
     def _write(self, offset: int, data: bytes) -> None:
         assert self._file
-        self._written = offset + len(data)
+        self._written, size = offset + len(data), self._file[2].size
+        if size > CHUNK and len(data) == min(CHUNK, size - offset):
+            self._checksums[offset] = checksum(data)
         while data:
             data = data[os.pwrite(self._file[0], data, self._written - len(data)) :]
 
@@ -166,15 +171,17 @@ class Restorer:
         while ended and filesystem_time() == ended:
             time.sleep(0.001)
 
-    def _cache_path(self, path: str, link: str | None = None) -> None:
+    def _cache_path(self, path: str, link: str | None = None, checksums: Checksums | None = None) -> None:
         """Add the path's present signature to the stat cache."""
         if self.cache_is_complete and not self._budget.allows(1, len(path)):
             self.cache_is_complete = False
-            self.cache.clear()
+            self.cache = StatCache()
         if path and self.cache_is_complete:
             parent, name = self._cursor.locate(path)
-            entry_signature = signature(os.lstat(name, dir_fd=parent), link)
-            self.cache.setdefault(path.rpartition("/")[0], {})[name] = entry_signature
+            directory = self.cache.edit(path.rpartition("/")[0])
+            directory.signatures[name] = signature(os.lstat(name, dir_fd=parent), link)
+            if checksums:
+                directory.checksums[name] = checksums
 
 
 class LiveRestorer(Restorer):

@@ -9,20 +9,101 @@ import marshal
 import os
 import struct
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..protocol.layout import STAT_CACHES
 from ..protocol.wire import Refusal
 from ..system import cgroup
 from ..system.files import write_atomically
+from .checksums import Checksums
 
-StatCache = dict[str, dict[str, bytes]]  # directory path -> name -> signature
-
-LOADED_FACTOR = 5  # a loaded cache takes this many times its stored size
-UNKNOWN = b""  # matches no signature, so the next scan reads the entry again
+LOADED_FACTOR = 5  # a loaded cache takes up to this many times its stored size
 SIGNATURE = struct.Struct("qqIQ")
+INODE = slice(24, 32)  # of a signature
 AS_IN_IMAGE = b"="  # appended to the signature of a directory that is as in the image
+FEW_INODES = 16  # up to this many, searching the packed directories is quicker than unpacking them
+UNREADABLE = (OSError, EOFError, ValueError, TypeError)
+
+
+class Directory(NamedTuple):
+    """What a stat cache knows of one directory's entries, by name."""
+
+    signatures: dict[str, bytes]
+    checksums: dict[str, Checksums]
+    """Only files of several chunks have checksums."""
+
+
+class StatCache:
+    """Directories by path. Each stays packed as bytes until it is needed, so a large cache loads quickly."""
+
+    def __init__(self, packed: dict[str, bytes] | None = None, saved_as: str | None = None) -> None:
+        self._saved_as = saved_as
+        self._packed = packed or {}
+        self._edited: dict[str, Directory] = {}
+
+    def __contains__(self, folder: str) -> bool:
+        return folder in self._edited or folder in self._packed
+
+    def read(self, folder: str) -> Directory:
+        """Return a directory, which is empty if it is unknown. The caller must not change it."""
+        if folder in self._edited:
+            return self._edited[folder]
+        return (
+            Directory(*marshal.loads(self._packed[folder])) if folder in self._packed else Directory({}, {})
+        )
+
+    def edit(self, folder: str) -> Directory:
+        """Return a directory to be changed in place."""
+        directory = self._edited[folder] = self.read(folder)
+        return directory
+
+    def put(self, folder: str, directory: Directory) -> None:
+        self._edited[folder] = directory
+
+    def remove(self, path: str) -> list[bytes]:
+        """Remove a path and all below it, and return their signatures."""
+        folder, _, name = path.rpartition("/")
+        if folder not in self:
+            return []
+        signatures, checksums = self.edit(folder)
+        checksums.pop(name, None)
+        return [signatures.pop(name, b""), *self.remove_below(path)]
+
+    def remove_below(self, path: str) -> list[bytes]:
+        """Remove all below a path, and return the signatures of those entries."""
+        removed: list[bytes] = []
+        for folder in (folders := [path]):
+            signatures = self.read(folder).signatures
+            removed += signatures.values()
+            folders += [child for name in signatures if (child := f"{folder}/{name}") in self]
+            self._edited.pop(folder, None)
+            if self._packed.pop(folder, None):
+                self._saved_as = None
+        return removed
+
+    def find(self, inodes: set[bytes]) -> Iterator[str]:
+        """Yield the paths of the entries that have one of these inodes."""
+        for folder, packed in self.packed().items():
+            if len(inodes) > FEW_INODES or any(map(packed.__contains__, inodes)):
+                signatures = self.read(folder).signatures
+                yield from (f"{folder}/{name}" for name in signatures if signatures[name][INODE] in inodes)
+
+    def packed(self) -> dict[str, bytes]:
+        while self._edited:
+            folder, directory = self._edited.popitem()
+            packed = marshal.dumps(tuple(directory), 2)  # this version depends on the values alone
+            if self._packed.get(folder) != packed:
+                self._packed[folder], self._saved_as = packed, None
+        return self._packed
+
+    def is_saved_as(self, tree: str) -> bool:
+        """Whether the cache was loaded from that tree's file, and has not changed since."""
+        return bool(self.packed()) and self._saved_as == tree
+
+    def copy(self) -> "StatCache":
+        return StatCache(self.packed().copy(), self._saved_as)
 
 
 class MemoryBudget:
@@ -65,68 +146,90 @@ def signature(status: os.stat_result, link: str | None = None) -> bytes:
     return packed + link.encode() if link else packed
 
 
+def untrusted(entry: bytes) -> bytes:
+    """Spoil a signature's ctime, so that the next scan reads the entry again."""
+    return bytes(8) + entry[8:]
+
+
+def has_link(entry: bytes) -> bool:
+    return len(entry) > SIGNATURE.size + len(AS_IN_IMAGE)
+
+
+def dump_image(cache: StatCache) -> bytes:
+    """Serialize an image's stat cache.
+
+    The store keeps it for guests of any release, so the format is fixed.
+    """
+    return marshal.dumps({folder: cache.read(folder).signatures for folder in cache.packed()})
+
+
 def load_image(data: bytes | bytearray) -> StatCache:
     """Load an image's stat cache, and mark with AS_IN_IMAGE the directories that a scan may skip.
 
     Directories above a hard link stay unmarked, since a scan must visit all names of a file. Hard links are
     found by their equal signatures, because fuse-overlayfs may report one link for a file that has several.
     """
-    cache: StatCache = dict(marshal.loads(data))
-    counts = Counter(entry[: SIGNATURE.size] for names in cache.values() for entry in names.values())
+    folders: dict[str, dict[str, bytes]] = dict(marshal.loads(data))
+    counts = Counter(entry[: SIGNATURE.size] for names in folders.values() for entry in names.values())
     unmarked = {
         folder
-        for folder, names in cache.items()
-        if any(counts[entry] != 1 or entry == UNKNOWN for entry in names.values())
+        for folder, names in folders.items()
+        if any(counts[entry] != 1 or not entry for entry in names.values())  # release 0.1 left some empty
     }
-    for folder in sorted(cache, reverse=True)[:-1]:  # children first, and not the root
+    cache = StatCache()
+    for folder in sorted(folders, reverse=True):  # children first
         parent, _, name = folder.rpartition("/")
         if folder in unmarked:
             unmarked.add(parent)
-        elif cache.get(parent, {}).get(name):
-            cache[parent][name] += AS_IN_IMAGE
+        elif folders.get(parent, {}).get(name):
+            folders[parent][name] += AS_IN_IMAGE
+        cache.put(folder, Directory(folders[folder], {}))
     return cache
 
 
 def load(tree: str) -> StatCache | None:
     """Load the cache saved under `tree`, or return None if it is missing or damaged."""
     try:
-        cache = _read(tree)
-    except (OSError, EOFError, ValueError, TypeError):
+        packed = _read(tree)
+    except UNREADABLE:
         return None
-    return cache if isinstance(cache, dict) else None
+    return StatCache(packed, tree) if isinstance(packed, dict) else None
 
 
 def save_patch(tree: str, removed: list[str], added: StatCache) -> None:
     """Save what a restore changed, as a patch. The image's cache is large, so is not loaded until needed."""
     with suppress(OSError):
-        _write(f"{tree}.patch", (removed, added))
+        _write(f"{tree}.patch", (removed, added.packed()))
 
 
 def apply_patch(tree: str, cache: StatCache) -> StatCache | None:
     """Turn the image's cache into that of the restored `tree`, or return None if its patch is unusable."""
     try:
-        removed, added = _read(f"{tree}.patch")
-    except (OSError, EOFError, ValueError, TypeError):
+        removed, packed = _read(f"{tree}.patch")
+    except UNREADABLE:
         return None
     for path in removed:
-        folder, _, name = path.rpartition("/")
-        cache.get(folder, {}).pop(name, None)
-        below = [path]
-        for folder in below:
-            below += [f"{folder}/{name}" for name in cache.pop(folder, ())]
-    for folder, names in added.items():
-        cache.setdefault(folder, {}).update(names)
+        cache.remove(path)
+    added = StatCache(packed)
+    for folder in packed:
+        old, new = cache.edit(folder), added.read(folder)
+        old.signatures.update(new.signatures)
+        old.checksums.update(new.checksums)
     return cache
 
 
-def save(tree: str, cache: StatCache, other_trees: list[str]) -> None:
-    """Save `cache` under `tree`, and delete every other cache except those of `other_trees`."""
-    with suppress(OSError):
+def save(tree: str, cache: StatCache, other_trees: list[str]) -> bool:
+    """Save `cache` under `tree`, and delete all others but those of `other_trees`. False if that fails."""
+    try:
         os.makedirs(STAT_CACHES, 0o700, exist_ok=True)
         for name in os.listdir(STAT_CACHES):
             if name.partition(".")[0] not in (tree, *other_trees):
                 os.unlink(f"{STAT_CACHES}/{name}")
-        _write(tree, cache)
+        if not cache.is_saved_as(tree):
+            _write(tree, cache.packed())
+    except OSError:
+        return False
+    return True
 
 
 def _read(name: str) -> Any:
@@ -136,4 +239,4 @@ def _read(name: str) -> Any:
 
 
 def _write(name: str, value: Any) -> None:
-    write_atomically(f"{STAT_CACHES}/{name}", marshal.dumps(value), temporary=f"{STAT_CACHES}/new")
+    write_atomically(f"{STAT_CACHES}/{name}", marshal.dumps(value, 2), temporary=f"{STAT_CACHES}/new")

@@ -32,6 +32,7 @@ class Activity:
         """Held by a call while it changes files in several steps, and by a freeze."""
         self._thawed = asyncio.Event()
         self._thawed.set()
+        self.last_freeze_seconds = 0.0
         self.clock = Clock()
         self._pause = AsyncExitStack()
         self._unpaused = asyncio.Event()
@@ -71,11 +72,13 @@ class Activity:
         """Keep files from changing during the block: processes are stopped, and new calls wait."""
         async with self.file_lock:
             self._thawed.clear()
+            began = time.monotonic()
             try:
                 async with frozen():
                     yield
             finally:
                 self._thawed.set()
+                self.last_freeze_seconds = time.monotonic() - began
 
     def fingerprint(self) -> str | None:
         """Return the activity fingerprint, or None while a call or a process is running.

@@ -2,7 +2,9 @@
 
 Usage is the blocks of the files that changed since the container was created. Measuring it takes a walk of
 the filesystem. Between walks there is an upper estimate, which charges every fall in the filesystem's free
-space to this sandbox. A walk happens when that estimate passes the limit.
+space to this sandbox. A walk happens when that estimate passes the limit. The fall may be a neighbour's
+doing, so processes are frozen for the walk, and calls wait for it, only if the sandbox has itself written
+enough.
 """
 
 import asyncio
@@ -10,25 +12,25 @@ import json
 import math
 import os
 import signal
-import stat
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
-from ..protocol.dirfd import Cursor
 from ..protocol.layout import LOCAL
 from ..system import pids
 from ..system.concurrency import Workers
 from ..system.files import filesystem_time, write_atomically
-from ..system.mounts import Layers, unsaved
 from ..system.spawn import Child
 from .activity import Activity
 from .failures import log
+from .usage import measure_usage, release_unwritten
 
 STATE_FILE = f"{LOCAL}/disk"
 MAX_WRITE_SPEED = 2 << 30  # bytes a second, assumed in choosing how often to check
 SLACK = 1 << 20  # a sandbox over its limit may still grow this much, for logs and the journal
 WALK_SECONDS = 300  # walk this often anyway, since space that others free can hide growth
+MAX_OVERSHOOT = 256 << 20  # by writing between two checks; more than this comes from `fallocate`
+BRIEF_WAIT = 0.25
 
 
 class DiskQuota:
@@ -49,6 +51,9 @@ class DiskQuota:
             self._estimate = 1 << 62 if estimate is None else int(estimate)
         except (OSError, ValueError, TypeError):
             self._created_ns, self._estimate = filesystem_time() or time.time_ns(), 0
+        self._known, self._written_before = self._estimate, 0  # the usage and the bytes written at one moment
+        self._preallocated: list[str] = []
+        self._background_walk: asyncio.Task[None] | None = None
         self._save(None)  # so that after a crash the estimate is unknown, which forces a walk
 
     @property
@@ -74,8 +79,7 @@ class DiskQuota:
 
     async def check(self) -> str | None:
         """Return a notice for the user if the sandbox is over its limit. Walks only if it may be over."""
-        if self._may_be_over():
-            await self.measure()
+        await self._measure_if_near(0)
         if not self.is_over:
             return None
         return (
@@ -85,10 +89,9 @@ class DiskQuota:
 
     async def has_room(self, size: int) -> bool:
         """Check whether `size` more bytes fit, and if so, count them as written."""
-        if self._may_be_over(size):
-            await self.measure()
-            if self.limit is not None and self.used + size > self.limit:
-                return False
+        await self._measure_if_near(size)
+        if self.limit is not None and self.used + size > self.limit:
+            return False
         self.note_written(size)
         return True
 
@@ -122,8 +125,9 @@ class DiskQuota:
         """Walk the filesystem, and reset the estimate to the result plus any growth during the walk."""
         async with self._walk_lock:
             self._update_estimate()
-            before, fingerprint = self._estimate, self._activity.fingerprint()
-            self.used = await self._workers.run(_used_bytes, self._created_ns)
+            before, fingerprint, written = self._estimate, self._activity.fingerprint(), pids.bytes_written()
+            self.used, self._preallocated = await self._workers.run(measure_usage, self._created_ns)
+            self._known, self._written_before = self.used, written
             self._estimate = self.used + self._update_estimate() - before
             self._walked_at = time.monotonic()
             self._fingerprint = fingerprint or "busy"  # equals no fingerprint
@@ -132,8 +136,42 @@ class DiskQuota:
         """Whether nothing in the sandbox has run since the last walk."""
         return self._fingerprint is not None and self._fingerprint == self._activity.fingerprint()
 
-    def _may_be_over(self, size: int = 0) -> bool:
-        return self.limit is not None and self._update_estimate() + size > self.limit
+    async def _measure_if_near(self, size: int) -> None:
+        """Walk if `size` more bytes may pass the limit.
+
+        If our writes do not explain that, wait only briefly.
+        """
+        if self.limit is None or self._update_estimate() + size <= self.limit:
+            return
+        if self._may_have_written_past(self.limit - size):
+            await self._measure_and_release()
+        elif not self._background_walk or self._background_walk.done():
+            self._background_walk = asyncio.create_task(self._measure_and_release())
+            await asyncio.wait([self._background_walk], timeout=BRIEF_WAIT)
+
+    def _may_have_written_past(self, size: int) -> bool:
+        """Judge by the sandbox's own write calls. Those miss mmap and `fallocate`, and include pipes."""
+        return self._known + pids.bytes_written() - self._written_before > size
+
+    async def _measure_and_release(self) -> None:
+        await self.measure()
+        if self._must_release():
+            async with self._activity.freeze():
+                await self._release()
+
+    def _must_release(self) -> bool:
+        return bool(self._preallocated) and self.limit is not None and self.used > self.limit + MAX_OVERSHOOT
+
+    async def _release(self) -> None:
+        """Give back the space that files have reserved and not written. Processes must be frozen."""
+        before = self.used
+        await self._workers.run(release_unwritten, self._preallocated)
+        await self.measure()
+        if (freed := before - self.used) > SLACK:
+            self._on_notice(
+                f"Files had reserved {freed >> 20} MB, far more than `disk_mb` allows. "
+                "That space was given back, and their content is unchanged."
+            )
 
     def _update_estimate(self) -> int:
         """Add any fall in free space to the estimate, and return the estimate."""
@@ -163,17 +201,30 @@ class DiskQuota:
                 await self.recent_usage()
 
     async def _enforce(self, allowed: int) -> None:
-        """Measure with processes frozen, and stop the writers if the sandbox has grown past `allowed`."""
+        """Measure, and stop the writers if the sandbox has grown past `allowed`."""
         if self._is_unchanged():  # something outside the sandbox took the space
             self._estimate = self.used
             return
         began = time.monotonic()
-        async with self._activity.freeze():  # or a fast writer would go on writing during the walk
-            await self.measure()
-            if self.is_over and self.used > allowed:
-                self._stop_writers()
-                return
-        await asyncio.sleep(2 * (time.monotonic() - began))  # a busy neighbour must not keep us frozen
+        if await self._seems_over(allowed):
+            async with self._activity.freeze():  # or a fast writer would go on writing during the walk
+                await self.measure()
+                if self._must_release():
+                    await self._release()
+                if self.is_over and self.used > allowed:
+                    self._stop_writers()
+                    return
+        await asyncio.sleep(2 * (time.monotonic() - began))  # a busy neighbour must not keep us walking
+
+    async def _seems_over(self, allowed: int) -> bool:
+        """Walk while processes run, but answer at once when they have written enough to pass `allowed`."""
+        walk: asyncio.Task[None] | None = None
+        while not self._may_have_written_past(allowed):
+            walk = self._background_walk = walk or asyncio.create_task(self.measure())
+            if (await asyncio.wait([walk], timeout=0.05))[0]:
+                walk.result()
+                return self.used > allowed
+        return True
 
     def _stop_writers(self) -> None:
         """End the processes that unpack archives, or all processes if there are none."""
@@ -193,44 +244,3 @@ class DiskQuota:
 def _free_bytes() -> int:
     status = os.statvfs("/")
     return status.f_bfree * status.f_frsize
-
-
-def _lstat_with_blocks(folder: int, name: str, created_ns: int) -> os.stat_result:
-    """Do an lstat whose count of blocks is up to date.
-
-    On FUSE, a file that is being written gets its count of blocks only when someone closes it.
-    """
-    status = os.lstat(name, dir_fd=folder)
-    if status.st_ctime_ns >= created_ns and status.st_size > status.st_blocks * 512 + SLACK:
-        os.close(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder))
-        return os.lstat(name, dir_fd=folder)
-    return status
-
-
-def _used_bytes(created_ns: int) -> int:
-    """Sum the blocks of all entries that changed since `created_ns`, and of deleted open files."""
-    used, linked, folders = 0, dict[tuple[int, int], int](), [""]
-    layers = Layers()
-    with closing(Cursor()) as cursor:
-        while folders:
-            folder = folders.pop()
-            with suppress(OSError):
-                for name in os.listdir(fd := cursor.open(folder)):
-                    if (path := f"{folder}/{name}") in unsaved():
-                        continue
-                    try:
-                        status = _lstat_with_blocks(fd, name, created_ns)
-                        is_old_folder = stat.S_ISDIR(status.st_mode) and status.st_ctime_ns < created_ns
-                        can_skip = is_old_folder and layers.refresh(fd, path, status)
-                        if can_skip and os.lstat(name, dir_fd=fd).st_ctime_ns < created_ns:
-                            continue
-                    except OSError:
-                        continue
-                    size = status.st_blocks * 512 if status.st_ctime_ns >= created_ns else 0
-                    if stat.S_ISDIR(status.st_mode):
-                        folders.append(path)
-                    elif status.st_nlink > 1:
-                        linked[status.st_dev, status.st_ino] = size  # counted once for all its names
-                        continue
-                    used += size
-    return used + sum(linked.values()) + pids.deleted_open_bytes()

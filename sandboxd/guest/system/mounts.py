@@ -55,6 +55,8 @@ class Layers:
 
     def __init__(self) -> None:
         self._is_overlay = mounts().get("/") in OVERLAYS
+        self.hides_links = mounts().get("/", "").startswith("fuse")
+        """Whether a file of the image may report one link, though it has several."""
         self._above_mounts: set[str] = set()  # a write to a volume changes no ctime above it
         self._device = os.stat("/").st_dev
         for path in mounts():

@@ -108,6 +108,21 @@ def _open_files(wanted: Callable[[str], bool]) -> list[os.stat_result]:
     return found
 
 
+def bytes_written() -> int:
+    """Return how much the guest and all processes, also those that have ended, passed to write calls."""
+    total = _written_by(1)
+    for process in user_processes():
+        with suppress(OSError), as_process_owner(process):
+            total += _written_by(process.pid)
+    return total
+
+
+def _written_by(pid: int) -> int:
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/io") as file:  # some kernels do not count
+        return int(file.read().split()[3])
+    return 0
+
+
 def resident_bytes() -> int:
     """Return the memory of the guest and all user processes. Shared pages count once for each process."""
     pages = 0

@@ -10,12 +10,14 @@ import sysconfig
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from ..protocol.layout import PROGRAM
+from ..protocol.layout import PROGRAM, XXHASH
 
 UNUSED = {"__pycache__", "curses", "distutils", "email", "ensurepip", "http", "lib2to3", "multiprocessing"}
 UNUSED |= {"pydoc_data", "test", "unittest", "xml"}
 # Without _ssl and _hashlib, importing asyncio does not load OpenSSL into every container.
 EXTENSIONS = ("_asyncio", "_contextvars", "_ctypes", "_json", "_queue", "_typing", "resource", "termios")
+# glibc loads the first when a thread exits. The second is in every base image, because apt needs it.
+LOADED_LATE = ("libgcc_s.so.1", XXHASH)
 
 
 def main() -> None:
@@ -36,8 +38,9 @@ def main() -> None:
     for library in set(re.findall(r"(/\S+) \(0x", needed)):
         name = os.path.basename(library)
         shutil.copy(library, root / "lib" / ("ld.so" if name.startswith("ld") else name))
-        if name.startswith("libc.so"):  # glibc loads this one late, when a thread exits
-            shutil.copy(Path(library).with_name("libgcc_s.so.1"), root / "lib")
+        if name.startswith("libc.so"):
+            for late in LOADED_LATE:
+                shutil.copy(Path(library).with_name(late), root / "lib")
     os.sync()  # so that no power cut leaves the marker without the files
     (root / "complete").touch()
 

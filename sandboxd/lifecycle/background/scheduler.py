@@ -5,14 +5,14 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from ...snapshots.slots import SLOT_SECONDS
 from ..context import Context
 from ..sessions import Session
 
 TICK = 0.25
 LONGEST_TICK = 1
 SECONDS_PER_SESSION = 0.005  # each tick checks every session, so ticks are longer when there are many
-MAX_CONCURRENT = 4
+MAX_NEW, NEW_SECONDS = 4, 1  # so many actions may have begun so recently; slower ones make way for others
+MAX_CONCURRENT = 32
 
 
 async def run_when_due(
@@ -41,9 +41,8 @@ async def run_when_due(
             raise
 
     def has_room() -> bool:
-        """A slow action stops counting, unless all capture slots are taken: then more would only queue."""
-        since = 0 if ctx.capture_slots.locked() else time.monotonic() - SLOT_SECONDS
-        return sum(began[name] >= since for name in running) < MAX_CONCURRENT
+        since = time.monotonic() - NEW_SECONDS
+        return len(running) < MAX_CONCURRENT and sum(began[name] >= since for name in running) < MAX_NEW
 
     running: dict[str, asyncio.Task[None]] = {}
     began: dict[str, float] = {}

@@ -56,9 +56,7 @@ class Engine:
 def connect(timeout: int) -> docker.APIClient:
     """Connect to the engine that the docker CLI would use: DOCKER_HOST, DOCKER_CONTEXT, current context."""
     api = docker.from_env(timeout=timeout, max_pool_size=32).api
-    if api.base_url.startswith(
-        "http+docker:"
-    ):  # a socket needs no proxy, and the lookup is slow
+    if api.base_url.startswith("http+docker:"):  # a socket needs no proxy, and the lookup is slow
         api.trust_env = False
     # Keep the library from asking every credential helper before a build. Our builds use a local base.
     api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]

@@ -63,3 +63,17 @@ def test_a_full_disk(disk, tmp_path):
         )
     finally:
         daemon.close()
+
+
+@pytest.mark.slow
+def test_a_snapshot_that_cannot_fit_leaves_room_for_small_ones(disk, tmp_path):
+    with Daemon(tmp_path, image=images.busybox(), store_url=str(disk)).serving() as daemon:
+        hog, neighbour = (
+            daemon.client.sandbox(name, snapshot_interval=None) for name in ("hog", "neighbour")
+        )
+        for _ in range(4):  # with new content each time, so that no retry builds on the last
+            run(hog, "head -c 200000000 /dev/urandom > /big")
+            with fails(DiskFullError, "disk_full"):
+                hog.snapshot()
+            run(neighbour, "head -c 2000000 /dev/urandom > /small")
+            assert neighbour.snapshot().stored_bytes > 2_000_000

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support import images
 from tests.support.boxes import run
 from tests.support.daemon import wait_for
 
@@ -73,3 +74,27 @@ def test_a_freeze_leaves_every_process_as_it_was(small):
         run(small, "grep -c stopped /proc/$(cat held)/status /proc/$(cat busy)/status | cut -d: -f2")
         == "1\n0\n"
     )
+
+
+@pytest.mark.slow
+def test_postgresql_under_load_is_intact(daemon, name):
+    tools = "export PATH=$(echo /usr/lib/postgresql/*/bin):$PATH PGHOST=/tmp PGDATABASE=postgres"
+    start = "pg_ctl start -w -D data -l log -o '-k /tmp -c fsync=off -c shared_buffers=2MB'"
+    box = daemon.client.sandbox(name, image=images.toolbox(), snapshot_interval=None, cpus=1)
+    run(box, f"{tools}; initdb --no-sync --wal-segsize=1 -k -D data && {start} && pgbench -iq")
+    box.spawn(f"{tools}; pgbench -c 2 -T 600")
+    wait_for(lambda: run(box, f"{tools}; psql -Atc 'select count(*) from pgbench_history'") != "0\n")
+    sums = ", ".join(
+        f"(select sum({kind[0]}balance) from pgbench_{kind})" for kind in ("accounts", "branches")
+    )
+    query = f"select count(*), sum(delta), {sums} from pgbench_history"
+    counts = []
+    for snapshot in [box.snapshot() for _ in range(3)]:
+        assert snapshot.stats.frozen_seconds > 0
+        copy = daemon.client.sandbox(f"{name}-{snapshot.id}", from_snapshot=snapshot.id)
+        run(copy, f"{tools}; rm data/postmaster.pid /tmp/.s.PGSQL*; {start} && pg_amcheck --install-missing")
+        count, *totals = run(copy, f'{tools}; psql -Atc "{query}"').strip().split("|")
+        assert len(set(totals)) == 1
+        counts.append(int(count))
+        copy.delete()
+    assert counts[0] < counts[-1]

@@ -158,6 +158,19 @@ def test_a_file_that_is_gone_comes_back(daemon, small):
         ("modified", 7),
         ("added", 0),
     ]
+    for url, key, expected in (
+        (
+            f"sandboxes/{small.name}/history?path=/a/b/f&",
+            "snapshot",
+            [v.snapshot for v in (gone, last, first)],
+        ),
+        (f"snapshots/{gone.snapshot}/lineage?", "id", [each.id for each in small.snapshots()]),
+    ):
+        pages = [daemon.http.get(f"{url}limit=1").json()]
+        while cursor := pages[-1]["next_cursor"]:
+            pages.append(daemon.http.get(f"{url}limit=1&cursor={cursor}").json())
+        assert [page["items"][0][key] for page in pages] == expected
+        assert daemon.http.get(f"{url}cursor=unknown").status_code == 422
 
     pid = run(small, "sleep 600 & echo $!")
     assert small.restore(last.snapshot, "/a/b/f").entry.path == "/a/b/f"

@@ -1,5 +1,6 @@
-"""A size limit on a request's line and headers. Uvicorn would buffer any amount, even without a token."""
+"""Limits that uvicorn lacks: on the size of a request's head, and on how long a download may go unread."""
 
+import asyncio
 from http import HTTPStatus
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -7,9 +8,13 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from ...errors import from_problem
 from ...network.streams import MAX_HEAD
 from ..problems import problem
+from ..streaming import MUST_BE_READ
+
+STALL_SECONDS = 60
 
 
 class BoundedHttp(HttpToolsProtocol):
+    _stall_timer: asyncio.TimerHandle | None = None
     _pending = 0
     """Bytes received since the parser last produced headers or a body, so trailers are limited too."""
 
@@ -26,6 +31,16 @@ class BoundedHttp(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._pending = 0
         super().on_body(body)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if self.cycle and self.cycle.scope.get(MUST_BE_READ):
+            self._stall_timer = self.loop.call_later(STALL_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._stall_timer:
+            self._stall_timer.cancel()
 
     def _refuse(self) -> None:
         status = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
