@@ -19,6 +19,7 @@ def tune() -> None:
 
 def freeze_gc() -> None:
     """Exempt the objects loaded so far from Python's collector, which would stall all calls to scan them."""
+    gc.set_threshold(700)  # Python's default, which the command line raises in order to start quickly
     gc.collect()
     gc.freeze()
 

@@ -4,6 +4,8 @@ To start quickly, it imports the daemon's code only inside the commands that nee
 `build-images`, and `store ...` when no daemon runs.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -18,5 +20,8 @@ def main() -> None:
         pass
     os.close(fd)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
+    # Collecting garbage among the imports, and again at the exit, would take a tenth of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     with exit_on_error():
         app(prog_name="sandboxd")

@@ -21,6 +21,7 @@ from .disk import Disks
 from .images import ImageTrees
 from .pool import Pool
 from .sessions import Sessions
+from .turns import Turns
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class Context:
         self.disks = Disks(config, repository.store.folder, runtime)
         self.needs_reconciling = asyncio.Event()
         self.sessions = Sessions(config, self.db, gateway, daemons, self.tasks, self.needs_reconciling.set)
+        self.turns = Turns(lambda: runtime.starts_at_once)
         self.not_ready: SandboxdError | None = UnavailableError(
             "not_ready", "sandboxd is starting. The first start builds the default image.", retry_after=2
         )

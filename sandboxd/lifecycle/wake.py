@@ -45,7 +45,8 @@ async def wake(ctx: Context, row: SandboxRow) -> SandboxRow:
         check_network(ctx.config, settings_of(row))
         try:
             await admit(ctx, row.name)
-            row = await _start_stopped(ctx, row)
+            async with ctx.turns.take(row.name):
+                row = await _start_stopped(ctx, row)
         except Exception:
             ctx.needs_reconciling.set()
             with suppress(SandboxdError, LinkLost):  # undo the start that failed

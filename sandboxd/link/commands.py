@@ -108,10 +108,12 @@ class Execution:
         self.sent = self.accepted = False
         self._follow = follow
         self._transcript = Transcript(self.id, request.encoding, request.max_output)
-        identity = request.model_dump(include={"command", "argv", "cwd", "env", "user", "shell"})
+        identity = {key: getattr(request, key) for key in ("command", "argv", "cwd", "env", "user", "shell")}
         identity["env"] = dict(sorted(request.env.items()))
         identity["stdin"] = base64.b64encode(request.stdin_bytes()).decode()
-        options = request.model_dump(include={"timeout", "max_output", "background", "keep_stdin_open"})
+        options = {
+            key: getattr(request, key) for key in ("timeout", "max_output", "background", "keep_stdin_open")
+        }
         digest = hashlib.sha256(encode(identity)).hexdigest()[:16]
         self._arguments = identity | options | {"id": self.id, "digest": digest}
 

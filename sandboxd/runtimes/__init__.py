@@ -98,6 +98,8 @@ class Runtime(Protocol):
     """Whether containers are meant to get the rules that redirect their connections to the guest."""
     memory_bytes: int
     """The memory of the machine that runs the containers, or of this machine if there are many."""
+    starts_at_once: int
+    """How many containers can start together without slowing each other down."""
     architecture: str
     default_image: str
     folder: Path | None

@@ -48,6 +48,7 @@ async def stream_with_retry(
     If the guest is sealed or the link breaks, `work` runs again on a new link, so it must be safe to repeat.
     """
     session = ctx.sessions.ready(name) or await ensure_running(ctx, name)
+    ctx.repository.captures.note_call()
     failures, stalled = 0, False
     while failures < ATTEMPTS:
         began = time.monotonic()

@@ -1,7 +1,7 @@
 """Creating, listing, pausing, stopping and deleting sandboxes."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from ..db import sandboxes
 from ..db.tables import SandboxRow
@@ -45,7 +45,8 @@ async def get_or_create(
             image = template.image["name"]
         check_image(ctx.config, ctx.runtime.default_image, image)
         peer_ids = await peers.find_ids(caller, settings.network.peers, None)
-        row = await create(ctx, name, lower_to_caps(ctx.config, settings), peer_ids, start=start)
+        async with ctx.turns.take(name) if start else nullcontext():
+            row = await create(ctx, name, lower_to_caps(ctx.config, settings), peer_ids, start=start)
         caller.audit(image=row.image["name"], snapshot=settings.from_snapshot, settings=names_of(settings))
         return describe(ctx, row), True
 

@@ -83,10 +83,10 @@ async def capture(
     to a temporary file in `spool_in`, so that a slow store does not prolong the freeze.
     """
     intake, lanes, began = Intake(repository, base.tree), repository.captures, time.monotonic()
-    sent = taken = 0
+    sent, taken, step_began = 0, 0, began
 
     async def take(message: bytes) -> None:
-        nonlocal taken
+        nonlocal taken, step_began
         if taken <= LARGE_TRANSFER < taken + len(message):
             intake.writer.is_large = True
             await repository.threads(intake.writer.flush)  # so that it holds little memory while it waits
@@ -94,6 +94,9 @@ async def capture(
         taken += len(message)
         await slot.take()
         await repository.threads(intake.take, message)
+        if taken > LARGE_TRANSFER:
+            await lanes.give_way(step_began)
+        step_began = time.monotonic()
 
     async with ExpiringSlot(lanes.small) as slot:
         stat_cache = b""

@@ -1,6 +1,8 @@
 """Fetches the file data for differences between trees, as the records of `guest.protocol.changes`."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 from ..db import index
@@ -9,6 +11,7 @@ from .difference import Difference
 from .trees import Entry, Trees
 
 READ_AHEAD = 8 << 20
+EAGER_BATCHES = 3  # of that size
 RECORD_COST = 512  # bytes that a record adds to its batch, besides its chunk
 
 Step = tuple[list[Any], str | None, int]
@@ -22,13 +25,19 @@ def records(trees: Trees, changes: Iterable[Difference], *, eager: bool = False)
     grow only slowly with what has been consumed, so a reader that stalls holds little memory.
     """
     repository = trees.repository
-    ready: Iterable[Record] = ()
-    for batch in _batches(_steps(trees, changes), growth=3 if eager else 1.0625):
-        reading = repository.read_ahead.submit(repository.read, [chunk for _, chunk, _ in batch if chunk])
-        yield from ready
+    ahead = deque[tuple[list[Step], Future[dict[str, bytes]]]]()
+
+    def oldest_batch() -> Iterator[Record]:
+        batch, reading = ahead.popleft()
         chunks = reading.result()
-        ready = [([*record, len(chunks[id])], chunks[id]) if id else (record, b"") for record, id, _ in batch]
-    yield from ready
+        return (([*record, len(chunks[id])], chunks[id]) if id else (record, b"") for record, id, _ in batch)
+
+    for batch in _batches(_steps(trees, changes), growth=3 if eager else 1.0625):
+        ahead.append((batch, repository.read_ahead.submit(repository.read, [id for _, id, _ in batch if id])))
+        if len(ahead) > (EAGER_BATCHES if eager else 1):
+            yield from oldest_batch()
+    while ahead:
+        yield from oldest_batch()
 
 
 def raise_if_known_damage(trees: Trees, changes: Iterable[Difference]) -> None:

@@ -26,11 +26,13 @@ def differences(
     into_removed: bool = False,
     hide: str | None = None,
     first: str = "",
+    eager: bool = False,
 ) -> Iterator[Difference]:
     """Yield every difference at or below `path`: parents before their children, in order of name.
 
     The path `hide` is left out with everything below it. So are the paths before `first`, except for its
-    parents. The content of a removed directory is listed only with `into_removed`.
+    parents. The content of a removed directory is listed only with `into_removed`. With `eager`, for a caller
+    that will read to the end, added directories are read far ahead.
     """
 
     def children(parent: Difference) -> Iterator[Difference]:
@@ -41,6 +43,7 @@ def differences(
         wanted = (item for item in changed if item.path != hide)
         while batch := list(islice(wanted, BATCH)):
             to_enter = [item for item in batch if item.new or into_removed]
+            trees.prefetch_below(item.new for item in batch if eager and not item.old)
             trees.prefetch(side for item in to_enter for side in (item.old, item.new))
             yield from batch
 

@@ -57,6 +57,17 @@ def compress(data: bytes) -> bytes:
     return _codecs.compressor.compress(data)
 
 
+def compress_all(blobs: dict[str, bytes]) -> dict[str, bytes]:
+    """Compress each blob into a frame.
+
+    One call does all, since waiting for the GIL costs more than a small blob.
+    """
+    if not any(blobs.values()):  # the library refuses that
+        return {blob: compress(data) for blob, data in blobs.items()}
+    frames = _codecs.compressor.multi_compress_to_buffer(list(blobs.values()))
+    return {blob: frames[number].tobytes() for number, blob in enumerate(blobs)}
+
+
 def decompress(frame: bytes, expected_id: str) -> bytes | None:
     """Return the blob in a frame, or None if the frame is damaged or the blob has another id."""
     try:

@@ -27,7 +27,7 @@ async def restore(link: Link, repository: Repository, base: str, tree: str) -> N
         trees.nodes([base, tree])  # both sides in one request
         roots = trees.root(base), trees.root(tree)
         trees.prefetch(roots)
-        return differences(trees, *roots)
+        return differences(trees, *roots, eager=True)
 
     with link.channel("restore", tree=tree) as channel:
         await _send(channel, repository, changes)
@@ -53,7 +53,7 @@ async def put_back(
             elif not existing.is_dir:
                 detail = f"{display_name(parent)} is no longer a directory. Move it away."
                 raise InvalidRequestError("invalid_path", detail, errno="ENOTDIR")
-        yield from differences(trees, None, entry, path)
+        yield from differences(trees, None, entry, path, eager=True)
 
     trees = Trees(repository)
     await repository.threads(raise_if_known_damage, trees, changes(trees))

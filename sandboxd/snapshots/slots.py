@@ -1,6 +1,7 @@
 """Limits on concurrent work that neither a slow guest nor a large transfer can block for long."""
 
 import asyncio
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from typing import Self
 
 SLOT_SECONDS = 5
 LARGE_TRANSFER = 8 << 20
+FEW_CORES = (os.cpu_count() or 1) < 4
+YIELD_SECONDS, MAX_REST = 0.25, 0.05
 
 
 class Lanes:
@@ -18,6 +21,16 @@ class Lanes:
 
     def __init__(self, small: int, large: int) -> None:
         self.small, self.large = asyncio.Semaphore(small), asyncio.Semaphore(large)
+        self._yield_until = 0.0
+
+    def note_call(self) -> None:
+        """Tell that a user is waiting for something else."""
+        self._yield_until = time.monotonic() + YIELD_SECONDS
+
+    async def give_way(self, worked_since: float) -> None:
+        """While users make calls, rest twice as long as the last step took, to leave them a core."""
+        if FEW_CORES and (now := time.monotonic()) < self._yield_until:
+            await asyncio.sleep(min(2 * (now - worked_since), MAX_REST))
 
 
 class ExpiringSlot:

@@ -144,11 +144,25 @@ class Trees:
         """Load several directories into the cache with one read, because they will be needed soon."""
         self.nodes([entry.content for entry in entries if entry and entry.is_dir and entry.content][:1000])
 
+    def prefetch_below(self, entries: Iterable[Entry | None]) -> None:
+        """Load directories with all below them, one read for each level, up to half of the cache."""
+        level = [entry.content for entry in entries if entry and entry.is_dir and entry.content]
+        loaded = 0
+        while loaded < CACHED_ENTRIES // 2 and (
+            level := [id for id in level if id not in self._nodes][:1000]
+        ):
+            nodes = self.nodes(level).values()
+            rows = [row for node in nodes for row in node.get("entries", ())]
+            loaded += len(rows)
+            level = [page for node in nodes for page in node.get("pages", ())]
+            level += [row[6] for row in rows if stat.S_ISDIR(row[1])]
+
     def nodes(self, node_ids: list[str]) -> dict[str, dict[str, Any]]:
         """Return the parsed nodes by id. Those that are not in the cache are fetched with one read."""
         if self._cached > CACHED_ENTRIES:
             self._nodes, self._cached = {}, 0
-        for node_id, data in self.repository.read(set(node_ids) - self._nodes.keys()).items():
+        missing = [node_id for node_id in node_ids if node_id not in self._nodes]
+        for node_id, data in self.repository.read(missing).items() if missing else ():
             self._nodes[node_id] = node = json.loads(data)
             self._cached += 1 + len(node.get("entries") or node.get("pages") or ())
         return {node_id: self._nodes[node_id] for node_id in node_ids}

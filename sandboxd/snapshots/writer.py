@@ -71,7 +71,8 @@ class Writer:
             intact = {location.id for location in repository.check_blobs(locations)}
         else:
             intact = repository.db.run(index.intact, list(batch))
-        frames = {blob: packs.compress(batch.pop(blob)) for blob in list(batch) if blob not in intact}
+        frames = packs.compress_all({blob: data for blob, data in batch.items() if blob not in intact})
+        batch.clear()  # to free its memory during the upload
         if not frames:
             return 0
         check_room(repository.store.folder, sum(map(len, frames.values())), is_large=self.is_large)

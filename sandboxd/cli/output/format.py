@@ -6,8 +6,8 @@ import base64
 import json
 import os
 import shlex
+import shutil
 import stat
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
@@ -25,19 +25,34 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print rows as aligned columns. A header of empty strings is left out."""
-    from rich.console import Console  # imported late, so that `exec` starts faster
+    """Print rows as aligned columns. A header of empty strings is left out. In a pipe, a row is one line."""
+    from rich.cells import cell_len  # imported late, so that `exec` starts faster
+
+    cells = [[sanitize(_format_cell(value)) for value in row] for row in rows]
+    everything = [header, *cells] if any(header) else cells
+    widths = [max(map(cell_len, column)) for column in zip(*everything, strict=True)]
+    lines = [
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in everything
+    ]
+    if lines and os.isatty(STDOUT) and cell_len(lines[0]) > shutil.get_terminal_size().columns:
+        lines = _fold_table(header, cells)
+    print_line("\n".join(line.rstrip() for line in lines))
+
+
+def _fold_table(header: Sequence[str], rows: list[list[str]]) -> list[str]:
+    """Lay out a table that is wider than the terminal."""
+    from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     columns = (Column(title, overflow="fold", no_wrap=title in UNWRAPPED_COLUMNS) for title in header)
-    table = Table(*columns, box=None, pad_edge=False, show_header=any(header))
+    table = Table(*columns, box=None, pad_edge=False, show_header=any(header), header_style="")
     for row in rows:
-        table.add_row(*(Text(sanitize(_format_cell(value))) for value in row))  # Text is never read as markup
-    console = Console(width=None if os.isatty(STDOUT) else sys.maxsize)  # in a pipe, a row is one line
-    with console.capture() as captured:
+        table.add_row(*map(Text, row))  # Text is never read as markup
+    with (console := Console()).capture() as captured:
         console.print(table)
-    print_line("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    return captured.get().splitlines()
 
 
 def write_event(event: Event) -> None:

@@ -23,6 +23,7 @@ OVERHEAD = 64  # charged per message, so that the window also bounds empty ones
 MAX_FAILURES, MAX_FAILURE_LENGTH = 100, 1000  # entries in the guest's log, and characters in each entry
 
 Json = dict[str, Any]
+_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False)
 
 
 class Refusal(Exception):
@@ -47,7 +48,7 @@ class Stalled(LinkLost):
 
 
 def encode(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="surrogatepass")
+    return _ENCODER.encode(value).encode(errors="surrogatepass")
 
 
 class Channel:
@@ -209,7 +210,7 @@ class Peer(asyncio.Protocol):
     def flush(self) -> None:
         frames, self._outbox = self._outbox, []
         if frames and self.transport and not self.transport.is_closing():
-            self.transport.write(b"".join(frames))
+            self.transport.writelines(frames)
 
     def close(self, error: Exception | None = None) -> None:
         if self.lost.done():

@@ -38,6 +38,7 @@ class Host:
     """The engine's data folder, if the engine is on this machine."""
     podman: bool
     memory_bytes: int
+    cpus: int
 
     def is_same_engine(self, info: dict[str, Any]) -> bool:
         """Return whether `info`, a reply to `docker info`, comes from this engine."""
@@ -68,6 +69,7 @@ def describe(api: docker.APIClient) -> Host:
         engine=engine,
         podman=podman,
         memory_bytes=info["MemTotal"],
+        cpus=info["NCPU"],
         folder=Path(root) if api.base_url == "http+docker://localhost" else None,
     )
 

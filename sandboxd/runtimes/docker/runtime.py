@@ -40,6 +40,7 @@ class DockerRuntime:
     shares_guest_volume = True
     unenforced_limits: tuple[str, ...] = ()
     memory_bytes = 0
+    starts_at_once = 1
 
     def __init__(
         self,
@@ -81,7 +82,7 @@ class DockerRuntime:
         self._host = await self._engine(host.describe)
         self.host_id, self.engine, self.folder = self._host.host_id, self._host.engine, self._host.folder
         self.architecture, self.unenforced_limits = self._host.architecture, self._host.unenforced_limits
-        self.memory_bytes = self._host.memory_bytes
+        self.memory_bytes, self.starts_at_once = self._host.memory_bytes, self._host.cpus
 
     async def find_image(self, reference: str) -> Image | None:
         return await self._engine(lambda api: images.find(api, reference))

@@ -36,6 +36,7 @@ class KubernetesRuntime:
     architecture = pods.ARCHITECTURE
     unenforced_limits: tuple[str, ...] = ()
     folder: Path | None = None
+    starts_at_once = 1000
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def __init__(
