@@ -20,7 +20,7 @@ def main() -> None:
         pass
     os.close(fd)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
-    # Collecting garbage among the imports, and again at the exit, would take a tenth of a short command's time.
+    # Collecting garbage during the imports and at the exit would take a tenth of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     with exit_on_error():

@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 import pytest
 
 from sandboxd import models
+from sandboxd.api.middleware import http_limits
 from sandboxd.api.previews import websocket
 from sandboxd.api.v1 import strict_route
 from sandboxd.guest.net import addresses
-from sandboxd.guest.process import terminals
+from sandboxd.guest.process import journal, terminals
 from sandboxd.guest.protocol import changes, wire
 from sandboxd.lifecycle import snapshot
 from sandboxd.link import link
@@ -66,6 +67,9 @@ def test_the_table_is_true():
         "Data in one file": intake.MAX_CHUNKS * changes.CHUNK >> 30 << 30,
         "Extended attributes of one file": intake.MAX_XATTRS,
         "Depth of directories": changes.MAX_DEPTH,
+        "Time that a download from a snapshot goes unread": http_limits.STALL_SECONDS,
+        "Output in the command journal": journal.MAX_WITH_OUTPUT,
+        "The rest of the journal": journal.MAX_WITHOUT_OUTPUT,
         "A frame from a guest": wire.MAX_MESSAGE,
         "Frames from a guest in a second": round(1 / link.FRAME_SECONDS),
         "Bytes that a guest leaves unread": link.MAX_UNSENT,
