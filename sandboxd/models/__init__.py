@@ -97,6 +97,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "__all__":
+            modules = [import_module(f".{module}", __name__) for module in _MODULES]
+            return ["check_name", *{key for module in modules for key in vars(module) if key[0].isupper()}]
         for module in () if name.startswith("_") or name.islower() else _MODULES:
             if name in (names := vars(import_module(f".{module}", __name__))):
                 globals()[name] = names[name]

@@ -10,6 +10,7 @@ from .network import Network, NetworkArguments, SecretArguments, Secrets
 from .programs import Script, ServiceArguments, Services, Source, SourceArguments
 
 ApiState = Literal["starting", "running", "stopping", "stopped"]
+State = ApiState  # its name in version 0.1
 Origin = Literal["created", "restarted", "restored"]
 DEFAULT_PAUSE = 24 * 3600
 Age = Annotated[float, Field(ge=0, le=100 * YEAR)]

@@ -120,10 +120,11 @@ async def ensure_snapshot(
     if not (row.head or ctx.sessions.live(row.name) or await ctx.runtime.find_image(row.image["id"])):
         row = await wake(ctx, row)  # it never ran and its image is gone; a wake takes the one with that name
     when = when if row.head else "always"
+    full = reason != "manual"  # what a fork lacks, or a restore overwrites, no later snapshot can make up for
     if session := ctx.sessions.get(row.name):
         try:
             row = await save(
-                ctx, row, session, reason, when, sealed=False, label=label, keep_until=keep_until
+                ctx, row, session, reason, when, sealed=False, full=full, label=label, keep_until=keep_until
             )
         except (LinkLost, SandboxdError) as error:
             await record_save_error(ctx, session, error)

@@ -8,6 +8,7 @@ from typing import Any
 from ..db import index
 from ..guest.protocol.changes import CHUNK, Record
 from .difference import Difference
+from .slots import LARGE_TRANSFER
 from .trees import Entry, Trees
 
 READ_AHEAD = 8 << 20
@@ -71,15 +72,19 @@ def zeros(count: int) -> Iterator[bytes]:
 def _batches(steps: Iterable[Step], growth: float) -> Iterator[list[Step]]:
     """Group steps into batches, so that neighbouring chunks in a pack take one request.
 
-    The first batches are small, so that the caller gets its first records quickly.
+    The first batches are small, so that the caller gets its first records quickly. They reach their full size
+    only after the point at which a large restore may wait for its turn.
     """
     batch, size, limit = list[Step](), 0, CHUNK
+    total = 0
     for step in steps:
         batch.append(step)
         size += step[2] + RECORD_COST
         if size >= limit:
             yield batch
-            batch, size, limit = [], 0, min(READ_AHEAD, round(growth * limit))
+            total += size
+            largest = READ_AHEAD if total > 3 * LARGE_TRANSFER else READ_AHEAD // 4
+            batch, size, limit = [], 0, min(largest, round(growth * limit))
     if batch:
         yield batch
 

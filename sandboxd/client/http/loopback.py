@@ -89,16 +89,16 @@ class LoopbackHttp:
 def _write(connection: HTTPConnection, target: str, message: Message) -> None:
     """Write a request. If the daemon stops reading it, return, since its response may say why."""
     content = message.content or b""
-    with suppress(ConnectionError):
+    with _translate_errors(), suppress(ConnectionError):
         if isinstance(content, bytes):
             return connection.request(message.method, target, content or None, message.headers)
         connection.request(message.method, target, None, message.headers | {"transfer-encoding": "chunked"})
     for part in cast(Iterable[bytes], () if isinstance(content, bytes) else content):
         try:  # only around the send: an error in reading the content is the caller's
             connection.send(b"%x\r\n%b\r\n" % (len(part), part) if part else b"")
-        except ConnectionError:
+        except OSError:
             return None
-    with suppress(ConnectionError):
+    with suppress(OSError):
         connection.send(b"0\r\n\r\n")
     return None
 

@@ -31,7 +31,9 @@ class Listings:
             count = max(limit + 1, min(1_000_000, (cgroup.memory_limit() or 1 << 40) // MEMORY_PER_NAME))
             names = await self._workers.run(_next_names, fd, after, count)
         page = [names.pop() for _ in range(min(limit, len(names)))]
-        if names and len(self._next_names) < MAX_KEPT:
+        if names:
+            if len(self._next_names) >= MAX_KEPT:
+                del self._next_names[next(iter(self._next_names))]
             self._next_names[key := (status.st_dev, status.st_ino, page[-1])] = names
             asyncio.get_running_loop().call_later(KEEP_SECONDS, self._next_names.pop, key, None)
         return page, page[-1] if names else None

@@ -16,7 +16,6 @@ from .restore import LiveRestorer, Restorer
 from .scan import Scan
 from .stat_cache import StatCache
 from .watches import Suspects, Watches
-from .writers import find_writers
 
 FROZEN_SEND_TIMEOUT = 30  # so that a stalled daemon cannot keep processes frozen
 FULL_SCAN_SECONDS = 600  # the longest that scans rely on watches alone, since those can miss a change
@@ -41,18 +40,18 @@ class Snapshots:
         """
         old = await self._load_base_cache(channel, request)
         fingerprint, processes = self._activity.fingerprint(), request["processes"]
-        is_full = request.get("full") or request["listing_size"] or self._is_full_scan_due()
-        suspects = None if is_full else self._suspects.get(request["base"])
+        full = bool(request.get("full")) or self._is_full_scan_due()
+        suspects = None if request["listing_size"] else self._suspects.get(request["base"])
         async with self._activity.freeze() if processes == "frozen" else nullcontext():
             watches = None if processes == "gone" else self._watches
-            scan = Scan(old, suspects, watches, find_writers(), quiet=processes != "running")
+            scan = Scan(old, suspects, watches, quiet=processes != "running", full=full)
             with closing(scan.records()) as records:
                 messages = pack(records)
                 while message := await self._worker.run(next, messages, None):
                     async with asyncio.timeout(FROZEN_SEND_TIMEOUT if processes == "frozen" else None):
                         await channel.send(message)
         self._last_scan[channel.peer] = scan
-        self._watching_since = None if scan.was_full else self._watching_since or time.monotonic()
+        self._watching_since = None if scan.is_full else self._watching_since or time.monotonic()
         return {
             "pulse": fingerprint if fingerprint == self._activity.fingerprint() else None,
             "entries_visited": scan.entries_visited,

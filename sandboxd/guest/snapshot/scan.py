@@ -16,7 +16,7 @@ from .checksums import Checksums, checksum
 from .stat_cache import StatCache, has_link, signature
 from .walk import VANISHED, Conditions, Route, Walk, distrust, is_saved_type
 from .watches import Suspects, Watches
-from .writers import Writers
+from .writers import Writers, find_writers
 
 ZEROS = bytes(CHUNK)
 
@@ -24,8 +24,8 @@ ZEROS = bytes(CHUNK)
 class Scan:
     """One scan. `records` yields the changes, after which `cache` and `suspects` serve the next scan.
 
-    Given the `suspects` of the cache `old`, it looks only there if it safely can. Without `watches`, it takes
-    no shortcut at all. `quiet` promises that nothing else runs meanwhile.
+    Given the `suspects` of the cache `old`, it looks only there, unless that is unsafe or it is to be `full`.
+    Without `watches`, it takes no shortcut at all. `quiet` promises that nothing else runs meanwhile.
     """
 
     def __init__(
@@ -33,14 +33,14 @@ class Scan:
         old: StatCache,
         suspects: Suspects | None,
         watches: Watches | None,
-        writers: Writers,
         *,
         quiet: bool,
+        full: bool = False,
     ) -> None:
         self.cache, self.suspects = old, Suspects()
-        self.was_full = True
+        self.is_full = full
         self.entries_visited = self.bytes_read = 0
-        self._old_suspects, self._watches, self._writers, self._quiet = suspects, watches, writers, quiet
+        self._old_suspects, self._watches, self._quiet = suspects, watches, quiet
         self._links_read: set[str] = set()
         self._bundles = trust.system_bundles()
 
@@ -63,14 +63,18 @@ class Scan:
 
     def _find_changes(self, cursor: Cursor) -> Walk:
         """Walk once, and a second time if a hard-linked file changed whose other names were not visited."""
-        writers, old = self._writers, self._old_suspects
-        conditions = Conditions(self._begin(), self._quiet, writers.mapped)
+        began, old = filesystem_time(), self._old_suspects
         if self._watches:
             self.suspects = self._watches.begin()
+        writers = find_writers()  # after that, so that a file which is opened later raises an event
+        conditions = Conditions(self._allow_for(writers, began), self._quiet, writers.mapped)
         self.suspects.is_complete = bool(self._watches) and writers.knows_opened
-        if not (old and old.is_complete and self.suspects.is_complete):
-            return self._walk(cursor, conditions, None)
-        self.was_full, written = False, writers.opened | writers.mapped
+        if self.is_full or not (old and old.is_complete and self.suspects.is_complete):
+            self.is_full, walk = True, self._walk(cursor, conditions, None)
+            if old:  # so that what only a full scan finds is found again, if this snapshot fails
+                old.entries.update(walk.changed)
+            return walk
+        written = writers.opened | writers.mapped
         walk = self._walk(cursor, conditions, Route(old, written))
         paths, inodes = walk.missed_names()
         if paths:
@@ -79,15 +83,14 @@ class Scan:
                 self.suspects.is_complete = False
         return walk
 
-    def _begin(self) -> int:
-        """Return the filesystem's time, and make sure that writes through hidden mappings are not missed.
+    def _allow_for(self, writers: Writers, began: int) -> int:
+        """Make sure that writes through hidden mappings are not missed, and return the walk's start time.
 
         Such a write sets a file's ctime only if its page was clean, and a flush cleans all pages. Frozen
         processes should not wait for a flush, so in that case the next scan reads each changed file again
         instead.
         """
-        began = filesystem_time()
-        if self._writers.knows_mapped:
+        if writers.knows_mapped:
             return began
         if self._quiet:
             return 0

@@ -68,7 +68,8 @@ class Route:
 
 class _Visit(NamedTuple):
     folder: str
-    inode: int | None
+    signature: bytes
+    """As the visit of its parent saw it. Empty for the root."""
     same: bool
     """Whether the directory's signature is unchanged, so that it has the same names."""
     watched: bool
@@ -102,7 +103,7 @@ class Walk:
         self._old, self._conditions = old, conditions
         self._watches, self._suspects, self._route = watches, suspects, route
         self._budget, self._layers = MemoryBudget(), Layers()
-        self._to_visit = [_Visit("", None, same=False, watched=bool(route))]
+        self._to_visit = [_Visit("", b"", same=False, watched=bool(route))]
         self._linked: defaultdict[tuple[int, ...], HardLinks] = defaultdict(list)
         self._inodes: set[bytes] = set()  # of files that changed or went, and may have other names
 
@@ -157,14 +158,16 @@ class Walk:
             raise Refusal("scan_failed", f"{folder[:200]}... is more than {MAX_DEPTH} directories deep.")
         try:
             fd = cursor.open(folder)
-            if visit.inode not in (None, os.fstat(fd).st_ino):
+            if folder and signature(os.fstat(fd))[INODE] != visit.signature[INODE]:
                 raise FileNotFoundError(errno.ENOENT, "replaced")
             if route and visit.watched and folder not in route.dirty:
                 found = route.names.get(folder, set()) & old.keys()
                 return fd, found, _without(old, found)
-            if not (self._watches and self._watches.add(fd, folder)):
+            is_watched = self._watches and self._watches.add(fd, folder)
+            has_changed = folder and signature(os.fstat(fd)) != visit.signature  # before it had its watch
+            if has_changed or not is_watched:
                 self._suspects.folders.add(folder)
-            if route or not (visit.same and self._watches):
+            if route or has_changed or not (visit.same and self._watches):
                 return fd, self._list(fd, folder), {}
         except OSError as error:
             if error.errno not in VANISHED:
@@ -215,7 +218,7 @@ class Walk:
         was_here = old[INODE] == current[INODE] and path in self._old
         watched = bool(route and parent.watched and was_here and path not in route.unwatched)
         if not (route and watched) or path in route.names:
-            self._to_visit.append(_Visit(path, status.st_ino, same, watched))
+            self._to_visit.append(_Visit(path, current, same, watched))
         if same:
             return old
         if has_link(old):

@@ -50,9 +50,10 @@ class Watches:
 
     def add(self, fd: int, path: str) -> bool:
         """Watch the open directory `fd`, which is at `path`. Returns False if no watch could be had."""
-        if len(self._paths) >= self._limit:
-            return False
         if (watch := libc.inotify_add_watch(self._fd, b"/proc/self/fd/%d" % fd, MASK)) < 0:
+            return False
+        if watch not in self._paths and len(self._paths) >= self._limit:
+            libc.inotify_rm_watch(self._fd, watch)
             return False
         if (earlier := self._paths.get(watch, path)) != path:  # it has moved, and may move back unnoticed
             self._mark(earlier)

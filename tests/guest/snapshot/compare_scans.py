@@ -19,7 +19,6 @@ from guest.protocol.wire import Refusal
 from guest.snapshot import stat_cache
 from guest.snapshot.scan import Scan
 from guest.snapshot.watches import Watches
-from guest.snapshot.writers import find_writers
 
 MOVABLE = ["/play/d", "/play/d/e", "/play/d/e/f", "/play/g", "/play/g/e"]
 IN_IMAGE = ["/play", "/play/image", "/play/image/deep", "/play/image/deep/er"]
@@ -169,12 +168,12 @@ def apply(base, records):
 def scan(state, quiet=True):
     """Return the new state (a tree, its stat cache and its suspects), and whether the scan was full."""
     tree, cache, suspects = state
-    step = Scan(cache, suspects, watches, find_writers(), quiet=quiet)
-    return (apply(tree, step.records()), step.cache, step.suspects), step.was_full
+    step = Scan(cache, suspects, watches, quiet=quiet)
+    return (apply(tree, step.records()), step.cache, step.suspects), step.is_full
 
 
 def check(state):
-    everything = Scan(stat_cache.StatCache(), None, None, find_writers(), quiet=True)
+    everything = Scan(stat_cache.StatCache(), None, None, quiet=True)
     expected, found = apply({}, everything.records()), state[0].copy()
     for tree, path in itertools.product((expected, found), IN_IMAGE):
         if path in tree:  # an overlay itself changes these times, as when it copies a directory up
@@ -184,6 +183,22 @@ def check(state):
             sys.exit(
                 f"{path}: {[tree.get(path, [None])[0] for tree in (expected, found)]}, after {done[-9:]}"
             )
+
+
+def change_before_the_watch(state):
+    """A file is added when a full scan has seen a folder's entry, but does not watch the folder yet."""
+    global watches
+
+    class Late(Watches):
+        def add(self, fd, path):
+            if path == "/play/late" and not os.path.exists("/play/late/file"):
+                os.mknod("/play/late/file")
+            return super().add(fd, path)
+
+    watches = Late()
+    state, _ = scan((*state[:2], None), quiet=False)
+    check(state := scan(state)[0])
+    return state
 
 
 def overflow(state):
@@ -200,7 +215,7 @@ def overflow(state):
 
 
 sys.setswitchinterval(1e-5)
-watches, first = Watches(), Scan(stat_cache.StatCache(), None, None, find_writers(), quiet=True)
+watches, first = Watches(), Scan(stat_cache.StatCache(), None, None, quiet=True)
 tree = apply({}, first.records())
 head, watched = (tree, stat_cache.load_image(stat_cache.dump_image(first.cache)), None), 0
 for _ in range(int(sys.argv[2])):
@@ -225,7 +240,11 @@ for _ in range(int(sys.argv[2])):
     ):  # otherwise the snapshot was not committed, and the next starts from the old head
         head = state
         newly_linked.clear()
+release("")
+os.mkdir("/play/late")
+while "/play/late" in (head := scan(head)[0])[2].entries:  # until its signature is trusted
+    pass
+head = change_before_the_watch(head)
 if sys.argv[3:]:
-    release("")
-    overflow(scan(scan(head)[0])[0])
+    overflow(head)
 print(watched)
