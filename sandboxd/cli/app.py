@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from .errors import exit_on_error
 from .options import command_group
 from .output.stdio import print_line
 from .parsing import ExecCommand
@@ -79,6 +80,10 @@ class _Root(TyperGroup):
         for flag in self.get_params(ctx):  # Typer would load pydantic to check a default of None
             flag.default = False
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with exit_on_error():  # inside Typer's own handler, which would make exit code 1 of a closed pipe
+            return super().invoke(ctx)
 
 
 app = command_group(

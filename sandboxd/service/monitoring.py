@@ -54,9 +54,7 @@ class _Gauges(Collector):
             yield _gauge("max_paused_bytes", "The budget for that memory.", memory_budget(ctx))
             late = late_sandboxes(ctx).values()
             yield _gauge("late_snapshots", "Sandboxes whose automatic snapshot is overdue.", len(late))
-            yield _gauge(
-                "snapshot_lag_seconds", "How far the latest of those is overdue.", max(late, default=0)
-            )
+            yield _gauge("snapshot_lag_seconds", "The longest delay among those.", max(late, default=0))
             yield _gauge("database_up", "Whether the database answered this scrape.", bool(counts))
         if not counts:
             return

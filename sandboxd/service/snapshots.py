@@ -120,7 +120,8 @@ async def ensure_snapshot(
     if not (row.head or ctx.sessions.live(row.name) or await ctx.runtime.find_image(row.image["id"])):
         row = await wake(ctx, row)  # it never ran and its image is gone; a wake takes the one with that name
     when = when if row.head else "always"
-    full = reason != "manual"  # what a fork lacks, or a restore overwrites, no later snapshot can make up for
+    # No later snapshot makes up for what a fork or a labelled snapshot lacks, or a restore overwrites.
+    full = reason != "manual" or bool(label)
     if session := ctx.sessions.get(row.name):
         try:
             row = await save(

@@ -136,3 +136,10 @@ def test_rollback_fork_template_and_what_outlives_a_sandbox(cli, box, daemon):
     assert daemon.client.snapshot(made.snapshot("kept").id).read_file("/note") == b"good"
     assert cli.text("rm", "--purge", copy) == f"Deleted {copy}.\n"
     assert list(daemon.client.snapshots(sandbox=copy)) == []
+
+
+def test_a_closed_stdout_ends_a_download_quietly(cli, box):
+    process = cli.start("snapshot", "export", box.snapshot().id)
+    assert process.stdout.read(1)
+    process.stdout.close()
+    assert process.wait(60) == 141 and process.stderr.read() == b""

@@ -53,7 +53,7 @@ def test_small_snapshots_pass_large_ones_and_late_ones_are_reported(daemon):
         box.update(snapshot_interval=1)
     wait_for(lambda: gauge(daemon, "late_snapshots") >= 5 and "holding a pack" in daemon.log)
     assert gauge(daemon, "snapshot_lag_seconds") > 0.5
-    wait_for(lambda: "Automatic snapshots are late for" in daemon.log)
+    wait_for(lambda: "Automatic snapshots are late" in daemon.log)
 
     run(small, "echo asked > /file")
     head = small.snapshot().id
@@ -73,4 +73,5 @@ def test_an_export_that_nobody_reads_is_cut_off(daemon):
         connection.sendall(f"GET /v1/snapshots/{snapshot}/export HTTP/1.1\r\n{head}".encode())
         assert connection.recv(12) == b"HTTP/1.1 200"
         wait_for(lambda: gauge(daemon, "requests_in_flight") == 1)  # this request alone
+    assert "A download was cut off" in daemon.log
     assert sum(map(len, daemon.client.snapshot(snapshot).export("/big"))) > 50_000_000

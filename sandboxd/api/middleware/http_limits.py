@@ -1,6 +1,7 @@
 """Limits that uvicorn lacks: on the size of a request's head, and on how long a download may go unread."""
 
 import asyncio
+import logging
 from http import HTTPStatus
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -9,6 +10,8 @@ from ...errors import from_problem
 from ...network.streams import MAX_HEAD
 from ..problems import problem
 from ..streaming import MUST_BE_READ
+
+log = logging.getLogger(__name__)
 
 STALL_SECONDS = 60
 
@@ -35,12 +38,17 @@ class BoundedHttp(HttpToolsProtocol):
     def pause_writing(self) -> None:
         super().pause_writing()
         if self.cycle and self.cycle.scope.get(MUST_BE_READ):
-            self._stall_timer = self.loop.call_later(STALL_SECONDS, self.transport.abort)
+            self._stall_timer = self.loop.call_later(STALL_SECONDS, self._cut_off)
 
     def resume_writing(self) -> None:
         super().resume_writing()
         if self._stall_timer:
             self._stall_timer.cancel()
+
+    def _cut_off(self) -> None:
+        if not self.transport.is_closing():
+            log.warning("A download was cut off, since its client read nothing for %g s.", STALL_SECONDS)
+        self.transport.abort()
 
     def _refuse(self) -> None:
         status = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE

@@ -29,6 +29,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich.cells import cell_len  # imported late, so that `exec` starts faster
 
     cells = [[sanitize(_format_cell(value)) for value in row] for row in rows]
+    cells = [row + [""] * (len(header) - len(row)) for row in cells]
     everything = [header, *cells] if any(header) else cells
     widths = [max(map(cell_len, column)) for column in zip(*everything, strict=True)]
     lines = [

@@ -23,7 +23,7 @@ from ..system.files import filesystem_time, write_atomically
 from ..system.spawn import Child
 from .activity import Activity
 from .failures import log
-from .usage import measure_usage, release_unwritten
+from .usage import LARGE_FILE, measure_usage, release_unwritten
 
 STATE_FILE = f"{LOCAL}/disk"
 MAX_WRITE_SPEED = 2 << 30  # bytes a second, assumed in choosing how often to check
@@ -53,6 +53,7 @@ class DiskQuota:
             self._created_ns, self._estimate = filesystem_time() or time.time_ns(), 0
         self._known, self._written_before = self._estimate, 0  # the usage and the bytes written at one moment
         self._preallocated: list[str] = []
+        self._grew_unwritten = False  # whether the usage has grown by more than was written
         self._background_walk: asyncio.Task[None] | None = None
         self._save(None)  # so that after a crash the estimate is unknown, which forces a walk
 
@@ -127,6 +128,7 @@ class DiskQuota:
             self._update_estimate()
             before, fingerprint, written = self._estimate, self._activity.fingerprint(), pids.bytes_written()
             self.used, self._preallocated = await self._workers.run(measure_usage, self._created_ns)
+            self._grew_unwritten |= self.used - self._known - (written - self._written_before) > LARGE_FILE
             self._known, self._written_before = self.used, written
             self._estimate = self.used + self._update_estimate() - before
             self._walked_at = time.monotonic()
@@ -148,6 +150,8 @@ class DiskQuota:
         elif not self._background_walk or self._background_walk.done():
             self._background_walk = asyncio.create_task(self._measure_and_release())
             await asyncio.wait([self._background_walk], timeout=BRIEF_WAIT)
+        if self._background_walk and self.is_over:  # it may be giving space back
+            await asyncio.wait([self._background_walk])
 
     def _may_have_written_past(self, size: int) -> bool:
         """Judge by the sandbox's own write calls. Those miss mmap and `fallocate`, and include pipes."""
@@ -160,16 +164,18 @@ class DiskQuota:
                 await self._release()
 
     def _must_release(self) -> bool:
-        return bool(self._preallocated) and self.limit is not None and self.used > self.limit + MAX_OVERSHOOT
+        """Whether `fallocate` has taken the sandbox past its limit. Zeros that it really wrote stay."""
+        is_far_over = self.used > (self.limit or 0) + MAX_OVERSHOOT
+        return self.is_over and bool(self._preallocated) and (self._grew_unwritten or is_far_over)
 
     async def _release(self) -> None:
         """Give back the space that files have reserved and not written. Processes must be frozen."""
-        before = self.used
+        before, self._grew_unwritten = self.used, False
         await self._workers.run(release_unwritten, self._preallocated)
         await self.measure()
         if (freed := before - self.used) > SLACK:
             self._on_notice(
-                f"Files had reserved {freed >> 20} MB, far more than `disk_mb` allows. "
+                f"Files had reserved {freed >> 20} MB, more than `disk_mb` allows. "
                 "That space was given back, and their content is unchanged."
             )
 

@@ -42,7 +42,7 @@ async def _warn_when_late(ctx: Context) -> None:
         if late := late_sandboxes(ctx):
             name = max(late, key=late.__getitem__)
             log.warning(
-                "Automatic snapshots are late for %d sandboxes. The latest is %s, by %.0f s.",
+                "Automatic snapshots are late (%d of them). The most overdue is that of %s, by %.0f s.",
                 len(late),
                 name,
                 late[name],

@@ -47,13 +47,19 @@ def test_an_edit_visits_only_its_folders_and_reaches_every_name(daemon, small):
     assert run(small, "stat -c %h /cache/7/140 /cache/9/180") == "2\n1\n"
 
 
-def test_a_pause_and_a_stop_find_the_write_that_raises_no_event(daemon, small):
+def test_a_full_scan_finds_the_write_that_raises_no_event(daemon, small):
     small.update(snapshot_interval=None)
     run(small, "mkdir /here /there; echo old > /here/file")
-    for leave, word in ((small.pause, "paused"), (small.stop, "stopped")):
+    ways = {
+        "labelled": lambda: small.snapshot("label").id,
+        "forked": lambda: small.fork(f"{small.name}-fork").info().snapshot,
+        "paused": lambda: small.pause().snapshot,
+        "stopped": lambda: small.stop().snapshot,
+    }
+    for word, save in ways.items():
         wait_for(lambda: small.snapshot().stats.bytes_read == 0)
         run(small, f"ln /here/file /there/; echo {word} > /there/file; rm /there/file")
-        assert daemon.client.snapshot(leave().snapshot).read_file("/here/file") == f"{word}\n".encode()
+        assert daemon.client.snapshot(save()).read_file("/here/file") == f"{word}\n".encode()
 
 
 def test_only_the_changed_chunks_of_a_large_file_are_sent(daemon, small):
