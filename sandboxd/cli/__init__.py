@@ -23,5 +23,6 @@ def main() -> None:
     # Collecting garbage during the imports and at the exit would take a tenth of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # the search for them is slow
     with exit_on_error():
         app(prog_name="sandboxd")
