@@ -24,6 +24,7 @@ EDIT_OFTEN = "while :; do date >> log; head -c 200000 /dev/urandom > file$((RAND
 
 def loaded(bench: Bench) -> bool:
     box = bench.daemon.client.sandbox("beside", snapshot_interval=None)
+    _remove(bench)  # what earlier parts have left in the store
 
     def command() -> float:
         time.sleep(0.03)

@@ -28,6 +28,7 @@ class Snapshots:
         self._worker = Workers(1)
         self._watches = Watches()
         self._suspects: dict[str, Suspects] = {}  # for each tree whose stat cache this guest has saved
+        self._held: dict[str, StatCache] = {}  # some of those caches, which share most of their memory
         self._last_scan: WeakKeyDictionary[Peer, Scan] = WeakKeyDictionary()
         self._watching_since: float | None = None  # the first scan since the last full scan
 
@@ -100,9 +101,15 @@ class Snapshots:
     def _is_full_scan_due(self) -> bool:
         return bool(self._watching_since and time.monotonic() > self._watching_since + FULL_SCAN_SECONDS)
 
+    def _load(self, tree: str) -> StatCache | None:
+        return self._held.get(tree) or stat_cache.load(tree)
+
     def _save(self, tree: str, scan: Scan, keep: list[str]) -> None:
         kept = {other: self._suspects[other] for other in keep if other in self._suspects and other != tree}
         self._suspects = kept | ({tree: scan.suspects} if stat_cache.save(tree, scan.cache, keep) else {})
+        held = {other: self._held[other] for other in kept if other in self._held} | {tree: scan.cache}
+        is_in_use = not (self._activity.sealed or self._activity.paused)
+        self._held = held if is_in_use and scan.cache.is_worth_holding() else {}
 
     async def _apply(self, channel: Channel, restorer: Restorer) -> None:
         with closing(restorer):
@@ -127,7 +134,7 @@ class Snapshots:
             if request["restored"]:
                 cache = await self._worker.run(stat_cache.apply_patch, request["base"], cache)
         elif request["base"]:
-            cache = await self._worker.run(stat_cache.load, request["base"])
+            cache = await self._worker.run(self._load, request["base"])
         if cache is None:
             raise Refusal("no_listing", "The container has no stat cache for that tree.")
         return cache

@@ -42,7 +42,7 @@ class Scan:
         self.entries_visited = self.bytes_read = 0
         self._old_suspects, self._watches, self._quiet = suspects, watches, quiet
         self._links_read: set[str] = set()
-        self._bundles = trust.system_bundles()
+        self._bundles: set[str] = set()
 
     def records(self) -> Generator[Record, None, None]:
         """Yield a record for each removed entry, and then the records for each changed entry.
@@ -51,8 +51,7 @@ class Scan:
         """
         with closing(Cursor(readable=False)) as cursor:
             walk = self._find_changes(cursor)
-            self.cache = walk.cache
-            self._bundles.update(*(paths for paths in walk.groups if not self._bundles.isdisjoint(paths)))
+            self.cache, self._bundles = walk.cache, walk.bundles
             for path in walk.gone:
                 yield ["gone", path], b""
             for path in sorted(walk.changed, key=lambda path: path.replace("/", "\0")):

@@ -21,9 +21,10 @@ from .checksums import Checksums
 
 LOADED_FACTOR = 5  # a loaded cache takes up to this many times its stored size
 SIGNATURE = struct.Struct("qqIQ")
-INODE = slice(24, 32)  # of a signature
+AFTER_CTIME, INODE = slice(8, None), slice(24, 32)  # of a signature
 AS_IN_IMAGE = b"="  # appended to the signature of a directory that is as in the image
 FEW_INODES = 16  # up to this many, searching the packed directories is quicker than unpacking them
+QUICK_TO_LOAD = 3 << 20
 UNREADABLE = (OSError, EOFError, ValueError, TypeError)
 
 
@@ -98,9 +99,17 @@ class StatCache:
                 self._packed[folder], self._saved_as = packed, None
         return self._packed
 
-    def is_saved_as(self, tree: str) -> bool:
-        """Whether the cache was loaded from that tree's file, and has not changed since."""
-        return bool(self.packed()) and self._saved_as == tree
+    def write(self, tree: str) -> None:
+        """Write the file for that tree, unless it has this content already."""
+        packed = self.packed()
+        if self._saved_as != tree:
+            _write(tree, packed)
+            self._saved_as = tree
+
+    def is_worth_holding(self) -> bool:
+        """Whether the cache is large enough to be slow to load, and still a small share of the memory."""
+        size = sum(map(len, self.packed().values()))
+        return QUICK_TO_LOAD < size < (cgroup.memory_limit() or 1 << 40) // 32
 
     def copy(self) -> "StatCache":
         return StatCache(self.packed().copy(), self._saved_as)
@@ -148,7 +157,7 @@ def signature(status: os.stat_result, link: str | None = None) -> bytes:
 
 def untrusted(entry: bytes) -> bytes:
     """Spoil a signature's ctime, so that the next scan reads the entry again."""
-    return bytes(8) + entry[8:]
+    return bytes(8) + entry[AFTER_CTIME]
 
 
 def has_link(entry: bytes) -> bool:
@@ -225,8 +234,7 @@ def save(tree: str, cache: StatCache, other_trees: list[str]) -> bool:
         for name in os.listdir(STAT_CACHES):
             if name.partition(".")[0] not in (tree, *other_trees):
                 os.unlink(f"{STAT_CACHES}/{name}")
-        if not cache.is_saved_as(tree):
-            _write(tree, cache.packed())
+        cache.write(tree)
     except OSError:
         return False
     return True

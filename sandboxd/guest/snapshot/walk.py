@@ -18,6 +18,7 @@ from ..protocol.wire import Refusal
 from ..state import trust
 from ..system.mounts import Layers, unsaved
 from .stat_cache import (
+    AFTER_CTIME,
     AS_IN_IMAGE,
     INODE,
     SIGNATURE,
@@ -35,7 +36,7 @@ VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # a running process chang
 TEMPORARY_NAME = re.compile(re.escape(UPLOAD_PREFIX) + "[0-9a-f]{16}")
 SECOND = 10**9
 
-HardLinks = list[tuple[str, str, os.stat_result]]  # the folder, name and status of each name of one file
+HardLinks = list[tuple[str, str, bytes]]  # the folder, name and signature of each name of one file
 
 
 class Conditions(NamedTuple):
@@ -96,22 +97,22 @@ class Walk:
         self.changed: dict[str, str | None] = {"": None}
         """The paths to read, each with its hard link id."""
         self.gone: list[str] = []
-        self.groups: list[list[str]] = []
-        """The names of each hard-linked file."""
+        self.bundles = trust.system_bundles()
+        """All names of the bundles of certificates to which the guest adds its own."""
         self.visited = 0
         self.current_path = ""
         self._old, self._conditions = old, conditions
         self._watches, self._suspects, self._route = watches, suspects, route
         self._budget, self._layers = MemoryBudget(), Layers()
         self._to_visit = [_Visit("", b"", same=False, watched=bool(route))]
-        self._linked: defaultdict[tuple[int, ...], HardLinks] = defaultdict(list)
+        self._linked: defaultdict[bytes, HardLinks] = defaultdict(list)
         self._inodes: set[bytes] = set()  # of files that changed or went, and may have other names
 
     def run(self, cursor: Cursor) -> None:
         while self._to_visit:
             self._visit(cursor, self._to_visit.pop())
-        for group in self._linked.values():
-            self._compare_hard_links(group)
+        while self._linked:
+            self._compare_hard_links(self._linked.popitem()[1])
 
     def missed_names(self) -> tuple[set[str], set[bytes]]:
         """Return the other names of the hard-linked files that changed, and the inodes of those files.
@@ -223,7 +224,7 @@ class Walk:
             return old
         if has_link(old):
             self._note_inodes([old])
-        return self._note_change(path, status, None)
+        return self._note_change(path, current, None)
 
     def _compare_file(self, folder: str, name: str, status: os.stat_result, old: bytes) -> bytes:
         """Compare an entry that is no directory, and return its new signature.
@@ -239,11 +240,9 @@ class Walk:
             if status.st_nlink > 1 or self._layers.hides_links:
                 self._inodes.add(current[INODE])
         if status.st_nlink > 1:
-            self._linked[status.st_dev, status.st_ino, status.st_size, status.st_mode].append(
-                (folder, name, status)
-            )
+            self._linked[status.st_dev.to_bytes(8) + current[AFTER_CTIME]].append((folder, name, current))
             return old
-        return old if same and old == current else self._note_change(path, status, None)
+        return old if same and old == current else self._note_change(path, current, None)
 
     def _compare_hard_links(self, group: HardLinks) -> None:
         """Compare all names of one file.
@@ -253,26 +252,28 @@ class Walk:
         """
         paths = sorted(f"{folder}/{name}" for folder, name, _ in group)
         link = blake2b(os.fsencode("\0".join(paths)), digest_size=12).hexdigest() if len(paths) > 1 else None
-        self.groups.append(paths)
+        if not self.bundles.isdisjoint(paths):
+            self.bundles.update(paths)
         if is_mapped := not self._conditions.mapped.isdisjoint(paths):
             self._conditions.mapped.update(paths)
-        for folder, name, status in group:
+        for folder, name, current in group:
             signatures = self.cache.edit(folder).signatures
-            if is_mapped or signatures[name] != signature(status, link):
-                signatures[name] = self._note_change(f"{folder}/{name}", status, link)
+            if is_mapped or signatures[name] != current + (link or "").encode():
+                signatures[name] = self._note_change(f"{folder}/{name}", current, link)
 
-    def _note_change(self, path: str, status: os.stat_result, link: str | None) -> bytes:
+    def _note_change(self, path: str, current: bytes, link: str | None) -> bytes:
         """List an entry as changed, and return the signature to cache.
 
         The signature is not trusted if the file is mapped, or if it changed so recently that a later write
         could get the same ctime, within one tick of the filesystem's clock.
         """
         self.changed[path], (began, quiet, mapped) = link, self._conditions
-        margin = 0 if quiet and status.st_ctime_ns % SECOND else 2 * SECOND
-        if path in mapped or status.st_ctime_ns >= began - margin:
+        ctime, entry = SIGNATURE.unpack(current)[0], current + (link or "").encode()
+        margin = 0 if quiet and ctime % SECOND else 2 * SECOND
+        if path in mapped or ctime >= began - margin:
             self._suspects.entries.add(path)
-            return untrusted(signature(status, link))
-        return signature(status, link)
+            return untrusted(entry)
+        return entry
 
     def _note_inodes(self, signatures: list[bytes]) -> None:
         """Remember the inodes of entries that changed or went, if they may have other names."""
