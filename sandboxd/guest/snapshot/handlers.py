@@ -105,11 +105,20 @@ class Snapshots:
         return self._held.get(tree) or stat_cache.load(tree)
 
     def _save(self, tree: str, scan: Scan, keep: list[str]) -> None:
-        kept = {other: self._suspects[other] for other in keep if other in self._suspects and other != tree}
-        self._suspects = kept | ({tree: scan.suspects} if stat_cache.save(tree, scan.cache, keep) else {})
-        held = {other: self._held[other] for other in kept if other in self._held} | {tree: scan.cache}
-        is_in_use = not (self._activity.sealed or self._activity.paused)
-        self._held = held if is_in_use and scan.cache.is_worth_holding() else {}
+        """Keep a scan's stat cache and suspects for `tree`, and forget all others but those of `keep`.
+
+        A large cache stays in memory, and is written only after a full scan: writing it would take longer
+        than the rest of a snapshot. After a crash, the next snapshot then reads the sandbox's files again.
+        """
+        holds = scan.cache.is_worth_holding() and not (self._activity.sealed or self._activity.paused)
+        others = [other for other in keep if other != tree and (holds or other not in self._held)]
+        self._suspects = {other: self._suspects[other] for other in others if other in self._suspects}
+        self._held = {other: self._held[other] for other in others if other in self._held}
+        is_written = (scan.is_full or not holds) and stat_cache.save(tree, scan.cache, keep)
+        if holds:
+            self._held[tree] = scan.cache
+        if holds or is_written:
+            self._suspects[tree] = scan.suspects
 
     async def _apply(self, channel: Channel, restorer: Restorer) -> None:
         with closing(restorer):

@@ -3,6 +3,8 @@
 import hashlib
 import random
 
+import pytest
+
 from sandboxd.guest.protocol.changes import CHUNK
 from tests.support.boxes import cycle, python, run
 from tests.support.daemon import wait_for
@@ -45,6 +47,34 @@ def test_an_edit_visits_only_its_folders_and_reaches_every_name(daemon, small):
     assert daemon.client.snapshot(snapshot.id).info().stats == snapshot.stats
     cycle(small)
     assert run(small, "stat -c %h /cache/7/140 /cache/9/180") == "2\n1\n"
+
+
+@pytest.mark.slow
+def test_a_stat_cache_that_is_only_in_memory_can_be_lost(daemon, small):
+    small.update(snapshot_interval=None)
+    python(small, "import os\nos.mkdir('/many')\nfor n in range(12_000): os.mknod(f'/many/{n:0250}')")
+    for word, then in (
+        ("first", "snapshot"),
+        ("second", "snapshot"),
+        ("third", "pause"),
+        ("fourth", "snapshot"),
+    ):
+        run(small, f"echo {word} >> /file")
+        getattr(small, then)()
+    head = next(small.snapshots())
+    assert head.stats.entries_visited < 200
+    run(small, "echo last >> /file")
+    daemon.containers(small)[0].kill()
+    wait_for(lambda: small.info().snapshot != head.id)
+    cycle(small)
+    assert run(small, "cat /file; ls /many | wc -l").split() == [
+        "first",
+        "second",
+        "third",
+        "fourth",
+        "last",
+        "12000",
+    ]
 
 
 def test_a_full_scan_finds_the_write_that_raises_no_event(daemon, small):
