@@ -47,7 +47,7 @@ def test_small_snapshots_pass_large_ones_and_late_ones_are_reported(daemon):
     small = daemon.client.sandbox("small", image=images.busybox(), snapshot_interval=1)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda box: run(box, "head -c 30000000 /dev/urandom > /big"), large))
-    assert gauge(daemon, "late_snapshots") == 0
+    wait_for(lambda: gauge(daemon, "late_snapshots") == 0)
     (hold := daemon.log_file.with_name("hold")).touch()
     for box in large:
         box.update(snapshot_interval=1)

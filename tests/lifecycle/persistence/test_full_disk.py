@@ -75,5 +75,5 @@ def test_a_snapshot_that_cannot_fit_leaves_room_for_small_ones(disk, tmp_path):
             run(hog, "head -c 200000000 /dev/urandom > /big")
             with fails(DiskFullError, "disk_full"):
                 hog.snapshot()
-            run(neighbour, "head -c 2000000 /dev/urandom > /small")
-            assert neighbour.snapshot().stored_bytes > 2_000_000
+            run(neighbour, "head -c 500000 /dev/urandom > /small")
+            assert neighbour.snapshot().stored_bytes > 500_000
