@@ -27,7 +27,9 @@ def strays(rig):
     labelled = {volume["Name"] for volume in api.volumes({"label": rig.label})["Volumes"] or []}
     unused = {volume["Name"] for volume in api.volumes({"dangling": True})["Volumes"] or []}
     volumes = (unused & rig.volumes) - labelled | set(sorted(labelled)[1:])
-    return [f"container {name}" for name in names if name not in pool] + [f"volume {v}" for v in volumes]
+    helper = [name for name in names if name.startswith("sandboxd-helper-")][:1]  # a daemon keeps one
+    left = [name for name in names if name not in (*pool, *helper)]
+    return [f"container {name}" for name in left] + [f"volume {v}" for v in volumes]
 
 
 def descriptors(pid):
