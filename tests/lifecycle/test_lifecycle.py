@@ -58,6 +58,8 @@ def test_stop_keeps_the_container_and_can_be_repeated(daemon, small):
 
 def test_an_unchanged_sandbox_gets_no_new_snapshot(daemon, small):
     run(small, "true")
+    small.stop()
+    small.stat("/")  # on fuse-overlayfs, a new file's time can shift a little at the next start
     head = small.stop().snapshot
     small.read_file("/bin/busybox")
     assert small.stop().snapshot == head

@@ -53,6 +53,7 @@ def test_an_edit_visits_only_its_folders_and_reaches_every_name(daemon, small):
 def test_a_stat_cache_that_is_only_in_memory_can_be_lost(daemon, small):
     small.update(snapshot_interval=None)
     python(small, "import os\nos.mkdir('/many')\nfor n in range(12_000): os.mknod(f'/many/{n:0250}')")
+    wait_for(lambda: small.snapshot().stats.entries_visited < 200)
     for word, then in (
         ("first", "snapshot"),
         ("second", "snapshot"),
