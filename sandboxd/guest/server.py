@@ -276,8 +276,7 @@ class Guest:
         if request["proxied"]:
             self._egress.lookups = request.get("lookups", self._egress.lookups)
             self._egress.start()
-        self._disk.limit = request["disk_bytes"]
-        await self._disk.check()  # measure now, or an existing excess would count as growth
+        await self._disk.set_limit(request["disk_bytes"])
         if pids.user_processes():
             self._disk.watch()
         self._services.wanted = request["services"]

@@ -97,7 +97,8 @@ def test_live_figures(small):
 def test_space_that_is_only_reserved_is_given_back(box, flags, size):
     box.update(disk_mb=100)
     run(box, f"echo data > file; touch -d 2001-01-01 file; fallocate {flags} -l {size} file; sleep 1e6 &")
-    wait_for(lambda: int(run(box, "stat -c %b file")) * 512 < 10 * MB)
+    # `stats` measures the disk, in case the space that other tests free has hidden the growth.
+    wait_for(lambda: box.stats() and int(run(box, "stat -c %b file")) * 512 < 10 * MB)
     assert run(box, "head -n 1 file; stat -c %s file") == f"data\n{5 if flags else size}\n"
     assert box.exec("head -c 5000000 /dev/urandom > more").check().notices == []
 

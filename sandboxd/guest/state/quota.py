@@ -61,6 +61,15 @@ class DiskQuota:
     def is_over(self) -> bool:
         return self.limit is not None and self.used > self.limit
 
+    async def set_limit(self, limit: int | None) -> None:
+        """Set the limit, and measure now if it may be passed, or an existing excess would count as growth.
+
+        Space that neighbours free can hide growth from the estimate, so the sandbox's own writes count too.
+        """
+        self.limit = limit
+        if limit is not None and (self._update_estimate() > limit or self._may_have_written_past(limit)):
+            await self._measure_and_release()
+
     def save_estimate(self) -> None:
         """Save the estimate at a stop, so that the container's next guest need not walk."""
         self._save(self._update_estimate())
