@@ -86,6 +86,10 @@ class Session:
     def last_used_at(self) -> datetime:
         return now() - timedelta(seconds=0 if self.calls else time.monotonic() - self.last_used)
 
+    @property
+    def is_paused_and_saved(self) -> bool:
+        return bool(self.pause and self.pause.is_saved)
+
     @contextmanager
     def in_use(self) -> Iterator[Link]:
         """Count a call in progress, which keeps the sandbox awake."""

@@ -111,9 +111,8 @@ class Intake:
             if not (old and old.is_file):
                 raise ValueError("an unchanged chunk belongs to a new file")
             self._old_file = old.size, dict(self._trees.chunks(old))
-            self._metadata_bytes += EXTENT.size * len(
-                self._old_file[1]
-            )  # or a guest could repeat this cheaply
+            # The lookup counts against the limit, or a guest could make us repeat it without end.
+            self._metadata_bytes += EXTENT.size * len(self._old_file[1])
         size, chunks = self._old_file
         self._add_chunk(offset, min(CHUNK, size - offset), lambda: chunks[offset])
 

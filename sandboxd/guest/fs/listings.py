@@ -28,7 +28,7 @@ class Listings:
         status = os.fstat(fd)
         names = self._next_names.pop((status.st_dev, status.st_ino, after), [])
         if len(names) <= limit:
-            count = max(limit + 1, min(1_000_000, (cgroup.memory_limit() or 1 << 40) // MEMORY_PER_NAME))
+            count = max(limit + 1, min(1_000_000, cgroup.memory_share(MEMORY_PER_NAME)))
             names = await self._workers.run(_next_names, fd, after, count)
         page = [names.pop() for _ in range(min(limit, len(names)))]
         if names:

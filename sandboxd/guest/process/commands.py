@@ -176,7 +176,7 @@ class Commands:
             "notices": notices,
         }
         self._journal.write(request["id"], summary)
-        memory_share = (cgroup.memory_limit() or 1 << 40) // 64  # output is kept in the sandbox's memory
+        memory_share = cgroup.memory_share(64)  # output is kept in the sandbox's memory
         command = Command(summary, min(request["max_output"], memory_share))
         try:
             child = self._launcher.start(plan, request)

@@ -32,7 +32,7 @@ class Journal:
         self._fd: int | None = None
         self._size = 0
         self._next_expiry = 0.0
-        self._added = MAX_WITH_OUTPUT  # since the size was last checked, which is therefore due
+        self._added = 0  # bytes since the size was last checked
 
     def ids(self) -> list[str]:
         """List the commands' ids in the order in which they started."""

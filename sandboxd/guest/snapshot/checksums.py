@@ -7,6 +7,7 @@ for all pages that end with their own CRC-32.
 
 import ctypes
 
+from ..protocol.changes import CHUNK
 from ..protocol.layout import PROGRAM, XXHASH
 
 Checksums = dict[int, int]
@@ -16,5 +17,7 @@ _xxh3 = ctypes.CDLL(f"{PROGRAM}/lib/{XXHASH}").XXH3_64bits
 _xxh3.argtypes, _xxh3.restype = (ctypes.c_char_p, ctypes.c_size_t), ctypes.c_uint64
 
 
-def checksum(chunk: bytes) -> int:
-    return int(_xxh3(chunk, len(chunk)))
+def add_checksum(checksums: Checksums, file_size: int, offset: int, chunk: bytes) -> None:
+    """Add a chunk's checksum, unless the file has only one chunk, or this chunk is cut short."""
+    if file_size > CHUNK and len(chunk) == min(CHUNK, file_size - offset):
+        checksums[offset] = _xxh3(chunk, len(chunk))

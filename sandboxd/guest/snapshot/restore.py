@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from ..protocol.changes import CHUNK, Attributes, unpack
+from ..protocol.changes import Attributes, unpack
 from ..protocol.dirfd import Cursor, remove_tree, temporary_name
 from ..protocol.layout import ENGINE_MOUNTS
 from ..protocol.wire import Refusal
 from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import unsaved
 from . import stat_cache
-from .checksums import Checksums, checksum
+from .checksums import Checksums, add_checksum
 from .stat_cache import StatCache, signature
 
 BLOCK = 64 << 10
@@ -120,9 +120,8 @@ class Restorer:
 
     def _write(self, offset: int, data: bytes) -> None:
         assert self._file
-        self._written, size = offset + len(data), self._file[2].size
-        if size > CHUNK and len(data) == min(CHUNK, size - offset):
-            self._checksums[offset] = checksum(data)
+        self._written = offset + len(data)
+        add_checksum(self._checksums, self._file[2].size, offset, data)
         while data:
             data = data[os.pwrite(self._file[0], data, self._written - len(data)) :]
 

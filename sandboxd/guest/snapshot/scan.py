@@ -12,7 +12,7 @@ from ..protocol.wire import Refusal
 from ..state import trust
 from ..system.files import filesystem_time, read_xattrs
 from ..system.mounts import flush
-from .checksums import Checksums, checksum
+from .checksums import Checksums, add_checksum
 from .stat_cache import StatCache, has_link, signature
 from .walk import VANISHED, Conditions, Route, Walk, distrust, is_saved_type
 from .watches import Suspects, Watches
@@ -173,8 +173,7 @@ class Scan:
             self.bytes_read += len(data)
             if ZEROS.startswith(data):
                 continue
-            if status.st_size > CHUNK and len(data) == min(CHUNK, status.st_size - offset):
-                new[offset] = checksum(data)
+            add_checksum(new, status.st_size, offset, data)
             if offset in new and new[offset] == old.get(offset):
                 yield ["same", offset], b""
             else:

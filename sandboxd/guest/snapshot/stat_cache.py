@@ -109,7 +109,7 @@ class StatCache:
     def is_worth_holding(self) -> bool:
         """Whether the cache is large enough to be slow to load, and still a small share of the memory."""
         size = sum(map(len, self.packed().values()))
-        return QUICK_TO_LOAD < size < (cgroup.memory_limit() or 1 << 40) // 32
+        return QUICK_TO_LOAD < size < cgroup.memory_share(32)
 
     def copy(self) -> "StatCache":
         return StatCache(self.packed().copy(), self._saved_as)

@@ -44,7 +44,7 @@ class Watches:
     def begin(self) -> Suspects:
         """Bring all suspects up to date, and return a new set, which collects the events from now on."""
         self._read_events()
-        self._limit = (cgroup.memory_limit() or 1 << 40) // MEMORY_PER_WATCH
+        self._limit = cgroup.memory_share(MEMORY_PER_WATCH)
         self._suspects.add(suspects := Suspects())
         return suspects
 

@@ -53,6 +53,11 @@ def memory_limit() -> int | None:
     return _read("memory.max") or _read("memory/memory.limit_in_bytes")
 
 
+def memory_share(divisor: int) -> int:
+    """Return the memory limit divided by `divisor`. Without a limit, the result is larger than any need."""
+    return (memory_limit() or 1 << 40) // divisor
+
+
 def memory_left() -> int | None:
     """Return the memory left below the limit, counting caches as free, or None if there is no limit."""
     limit = memory_limit()

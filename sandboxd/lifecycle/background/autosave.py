@@ -27,11 +27,7 @@ def late_sandboxes(ctx: Context) -> dict[str, float]:
     """Return the sandboxes whose `snapshot_interval` has passed without a save, and by how many seconds."""
     late = {}
     for session in ctx.sessions:
-        if (
-            (interval := _interval(session))
-            and session.is_owner
-            and not (session.pause and session.pause.is_saved)
-        ):
+        if (interval := _interval(session)) and session.is_owner and not session.is_paused_and_saved:
             late[session.name] = time.monotonic() - session.last_saved - session.save_seconds - interval
     return {name: seconds for name, seconds in late.items() if seconds > GRACE_SECONDS}
 

@@ -11,7 +11,7 @@ from ..sessions import Session
 TICK = 0.25
 LONGEST_TICK = 1
 SECONDS_PER_SESSION = 0.005  # each tick checks every session, so ticks are longer when there are many
-MAX_NEW, NEW_SECONDS = 4, 1  # so many actions may have begun so recently; slower ones make way for others
+MAX_NEW, NEW_SECONDS = 4, 1  # at most 4 running actions may be under a second old; older ones do not count
 MAX_CONCURRENT = 32
 
 
@@ -56,7 +56,7 @@ async def run_when_due(
         running = {name: task for name, task in running.items() if not task.done()}
         began = {name: began[name] for name in running}
         now = time.monotonic()
-        awake = [session for session in sessions if not (session.pause and session.pause.is_saved)]
+        awake = [session for session in sessions if not session.is_paused_and_saved]
         due = sorted((session for session in awake if due_at(session) <= now), key=due_at)
         for session in due:
             name = session.name
