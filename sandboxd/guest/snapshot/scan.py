@@ -66,7 +66,9 @@ class Scan:
         if self._watches:
             self.suspects = self._watches.begin()
         writers = find_writers()  # after that, so that a file which is opened later raises an event
-        conditions = Conditions(self._allow_for(writers, began), self._quiet, writers.mapped)
+        conditions = Conditions(
+            self._allow_for(writers, began), self._quiet, writers.mapped, writers.mapped_inodes
+        )
         self.suspects.is_complete = bool(self._watches) and writers.knows_opened
         if self.is_full or not (old and old.is_complete and self.suspects.is_complete):
             self.is_full, walk = True, self._walk(cursor, conditions, None)

@@ -16,7 +16,7 @@ from ..protocol.dirfd import Cursor
 from ..protocol.layout import UPLOAD_PREFIX
 from ..protocol.wire import Refusal
 from ..state import trust
-from ..system.mounts import Layers, unsaved
+from ..system.mounts import Layers, hides_links, unsaved
 from .stat_cache import (
     AFTER_CTIME,
     AS_IN_IMAGE,
@@ -48,6 +48,7 @@ class Conditions(NamedTuple):
     """Whether nothing else runs."""
     mapped: set[str]
     """The files that must be read whatever their signature."""
+    mapped_inodes: set[int]
 
 
 class Route:
@@ -232,12 +233,14 @@ class Walk:
         Hard links are left for later.
         """
         path, current = f"{folder}/{name}", signature(status)
+        if status.st_ino in self._conditions.mapped_inodes:
+            self._conditions.mapped.add(path)
         same = old.startswith(current) and path not in self._conditions.mapped
         if same and self._route and current[INODE] not in self._route.inodes:
             return old
         if not same:
             self._note_inodes([old, *self.cache.remove_below(path)] if path in self.cache else [old])
-            if status.st_nlink > 1 or self._layers.hides_links:
+            if status.st_nlink > 1 or hides_links():
                 self._inodes.add(current[INODE])
         if status.st_nlink > 1:
             self._linked[status.st_dev.to_bytes(8) + current[AFTER_CTIME]].append((folder, name, current))
@@ -267,7 +270,7 @@ class Walk:
         The signature is not trusted if the file is mapped, or if it changed so recently that a later write
         could get the same ctime, within one tick of the filesystem's clock.
         """
-        self.changed[path], (began, quiet, mapped) = link, self._conditions
+        self.changed[path], (began, quiet, mapped, _) = link, self._conditions
         ctime, entry = SIGNATURE.unpack(current)[0], current + (link or "").encode()
         margin = 0 if quiet and ctime % SECOND else 2 * SECOND
         if path in mapped or ctime >= began - margin:
@@ -278,7 +281,7 @@ class Walk:
     def _note_inodes(self, signatures: list[bytes]) -> None:
         """Remember the inodes of entries that changed or went, if they may have other names."""
         if self._route:
-            hidden = self._layers.hides_links
+            hidden = hides_links()
             self._inodes.update(entry[INODE] for entry in signatures if has_link(entry) or (hidden and entry))
 
 

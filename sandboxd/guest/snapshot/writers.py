@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..system.mounts import hides_links
 from ..system.pids import PROCESS_GONE, Process, as_process_owner, user_processes
 
 # How /proc names shared memory that is no file of the sandbox.
@@ -21,6 +22,8 @@ DELETED = " (deleted)"
 class Writers(NamedTuple):
     mapped: set[str]
     """The files that are mapped as shared, and can be written that way."""
+    mapped_inodes: set[int]
+    """The inodes of those files, which still identify them if they are moved during the scan."""
     knows_mapped: bool
     """False if some process may have mapped a file that is not in `mapped`."""
     opened: set[str]
@@ -29,7 +32,7 @@ class Writers(NamedTuple):
 
 
 def find_writers() -> Writers:
-    mapped, opened, knows_mapped = set[str](), set[str](), True
+    mapped, opened, knows_mapped = set[tuple[str, int]](), set[str](), True
     for process in user_processes():
         try:
             with as_process_owner(process):
@@ -39,16 +42,17 @@ def find_writers() -> Writers:
             continue
         except PermissionError:  # a process that has changed its user hides its maps, even from root
             found = None
-        if found is None or any(path.endswith(DELETED) or "\\012" in path for path in found):
+        if found is None or any(path.endswith(DELETED) or "\\012" in path for path, _ in found):
             knows_mapped = False  # a deleted file may have another name, and an escaped name is ambiguous
         mapped |= found or set()
+    knows_opened = knows_mapped and not any(path.endswith(DELETED) for path in opened)
     return Writers(
-        mapped, knows_mapped, opened, knows_mapped and not any(p.endswith(DELETED) for p in opened)
+        {path for path, _ in mapped}, {inode for _, inode in mapped}, knows_mapped, opened, knows_opened
     )
 
 
 def _opened_files(process: Process) -> Iterator[str]:
-    """Yield the files that the process has open for writing, and that still have a name."""
+    """Yield the files that the process has open for writing, and that may still have a name."""
     for fd in os.listdir(f"/proc/{process.pid}/fd"):
         with suppress(*PROCESS_GONE):
             try:
@@ -58,22 +62,26 @@ def _opened_files(process: Process) -> Iterator[str]:
                     raise
                 path = "/" + DELETED  # its name is as unknown as a deleted file's
             is_file = path.startswith("/") and not path.startswith(NO_FILE)
-            if is_file and os.lstat(link).st_mode & stat.S_IWUSR and os.stat(link).st_nlink:
+            if (
+                is_file
+                and os.lstat(link).st_mode & stat.S_IWUSR
+                and (hides_links() or os.stat(link).st_nlink)
+            ):
                 yield path
 
 
-def _mapped_files(process: Process) -> set[str] | None:
-    """Return the process's writable shared files.
+def _mapped_files(process: Process) -> set[tuple[str, int]] | None:
+    """Return the path and inode of each of the process's writable shared files.
 
     Returns None if its maps are empty, as they are once its first thread has ended.
     """
     with open(f"/proc/{process.pid}/maps", errors="surrogateescape", newline="\n") as maps:
         rows = [line.rstrip("\n").split(maxsplit=5) for line in maps]
     paths = set()
-    for addresses, permissions, *_, path in (row for row in rows if len(row) == 6):
+    for addresses, permissions, *_, inode, path in (row for row in rows if len(row) == 6):
         is_shared_file = permissions.endswith("s") and path.startswith("/") and not path.startswith(NO_FILE)
         if is_shared_file and ("w" in permissions or _open_for_writing(process, addresses)):
-            paths.add(path)
+            paths.add((path, int(inode)))
     return paths if rows else None
 
 

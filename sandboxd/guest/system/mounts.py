@@ -26,6 +26,12 @@ def unsaved() -> frozenset[str]:
     return UNSAVED | (ENGINE_MOUNTS & mounts().keys())
 
 
+@cache
+def hides_links() -> bool:
+    """Whether a file may report fewer names than it has. fuse-overlayfs counts only those in its memory."""
+    return mounts().get("/", "").startswith("fuse")
+
+
 def flush() -> None:
     """Have the kernel write out the changed pages of every filesystem that snapshots read."""
     for path in mounts():
@@ -55,8 +61,6 @@ class Layers:
 
     def __init__(self) -> None:
         self._is_overlay = mounts().get("/") in OVERLAYS
-        self.hides_links = mounts().get("/", "").startswith("fuse")
-        """Whether a file of the image may report one link, though it has several."""
         self._above_mounts: set[str] = set()  # a write to a volume changes no ctime above it
         self._device = os.stat("/").st_dev
         for path in mounts():

@@ -19,6 +19,8 @@ from guest.protocol.wire import Refusal
 from guest.snapshot import stat_cache
 from guest.snapshot.scan import Scan
 from guest.snapshot.watches import Watches
+from guest.system.files import filesystem_time
+from guest.system.mounts import hides_links
 
 MOVABLE = ["/play/d", "/play/d/e", "/play/d/e/f", "/play/g", "/play/g/e"]
 IN_IMAGE = ["/play", "/play/image", "/play/image/deep", "/play/image/deep/er"]
@@ -178,6 +180,10 @@ def check(state):
     for tree, path in itertools.product((expected, found), IN_IMAGE):
         if path in tree:  # an overlay itself changes these times, as when it copies a directory up
             tree[path] = tree[path][0]._replace(mtime_ns=0), {}
+    for tree in (expected, found) if hides_links() else ():  # see the driver's faults in docs/format.md
+        tree.update(
+            {path: (entry._replace(link=None, mtime_ns=0), chunks) for path, (entry, chunks) in tree.items()}
+        )
     for path in {*expected, *found}:
         if path.startswith("/play") and expected.get(path) != found.get(path):
             sys.exit(
@@ -197,6 +203,29 @@ def change_before_the_watch(state):
 
     watches = Late()
     state, _ = scan((*state[:2], None), quiet=False)
+    check(state := scan(state)[0])
+    return state
+
+
+def move_a_mapped_file(state):
+    """A folder with a mapped file is renamed when a scan has listed the mappings, but not the folder."""
+    global watches
+
+    class Moving(Watches):
+        def add(self, fd, path):
+            if os.path.exists("/play/before"):
+                os.rename("/play/before", "/play/after")
+            return super().add(fd, path)
+
+    os.write(fd := open_file("/play/before/file"), b"data")
+    ctypes.memmove(memory := libc.mmap(None, 4, READ_WRITE, SHARED, fd, 0), b"old!", 4)
+    while filesystem_time() <= os.fstat(fd).st_ctime_ns:
+        pass
+    watches = Moving()
+    state, _ = scan((*state[:2], None))
+    ctypes.memmove(memory, b"new!", 4)  # the page is dirty already, so this sets no time
+    libc.munmap(ctypes.c_void_p(memory), 4)
+    os.close(fd)
     check(state := scan(state)[0])
     return state
 
@@ -244,7 +273,7 @@ release("")
 os.mkdir("/play/late")
 while "/play/late" in (head := scan(head)[0])[2].entries:  # until its signature is trusted
     pass
-head = change_before_the_watch(head)
+head = move_a_mapped_file(change_before_the_watch(head))
 if sys.argv[3:]:
     overflow(head)
 print(watched)
