@@ -122,12 +122,18 @@ class Config(BaseSettings):
     """Audit entries to keep per token. Routine calls and other changes each get this many."""
     audit_max_age: int = Field(default=90 * 24 * 3600, ge=1, le=10**9)
     """Seconds for which the audit trail keeps an entry."""
+    events_max_entries: int = Field(default=500_000, ge=1, le=10**9)
+    """The maximum number of events to keep, including those that a webhook has not had yet."""
+    events_max_age: int = Field(default=7 * 24 * 3600, ge=1, le=10**9)
+    """Seconds for which an event is kept."""
     pool_size: int = Field(default=2, ge=0, le=1000)
     """How many warm containers to start in advance for each image in use, so that sandboxes wake quickly."""
     max_kept: int = Field(default=100, ge=0)
     """The maximum number of stopped containers to keep for a quick wake."""
     max_kept_mb: int = Field(default=20_000, ge=0)
     """The maximum total size of those stopped containers, in MB, not counting their images."""
+    template_cache_mb: int = Field(default=20_000, ge=0)
+    """The maximum total size, in MB, of the image layers that let sandboxes of templates start quickly."""
     min_free_mb: int = Field(default=1024, ge=0)
     """Below this many MB of free disk, new sandboxes are refused, and kept containers and garbage removed."""
     cache_mb: int = Field(default=2048, ge=0)

@@ -27,11 +27,15 @@ from .errors import AtCapacityError, ConflictError, DiskFullError, InvalidReques
 from .installation import connect, open_installation
 from .lifecycle import Context
 from .lifecycle.background.autosave import autosave_forever
+from .lifecycle.background.events import prune_events_forever
+from .lifecycle.background.expiry import Expiry
 from .lifecycle.background.gc import collect_forever
 from .lifecycle.background.idle import stop_idle_forever
+from .lifecycle.background.layers import keep_layers_forever
 from .lifecycle.background.paused import PausedWatcher
 from .lifecycle.background.reconcile import Reconciler
 from .lifecycle.background.refill import refill_forever
+from .lifecycle.background.webhooks import deliver_forever
 from .lifecycle.daemons import daemons_for
 from .network.gateway import Gateway
 from .runtimes import Runtime
@@ -186,6 +190,10 @@ async def _run_loops(ctx: Context, url: str, on_ready: Callable[[], None]) -> No
         collect_forever(ctx),
         refill_forever(ctx),
         reconciler.run_forever(),
+        keep_layers_forever(ctx),
+        Expiry(ctx).run_forever(),
+        deliver_forever(ctx),
+        prune_events_forever(ctx),
         ctx.gateway.log.flush_forever(),
         ctx.audit.flush_forever(),
         ctx.tokens.refresh_forever(),

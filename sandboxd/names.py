@@ -1,6 +1,7 @@
-"""The rule for names and ids. The client checks it without loading the models."""
+"""The rules for names, ids and patterns of names. The client checks them without loading the models."""
 
 import re
+from collections.abc import Iterable
 
 from .errors import InvalidRequestError
 
@@ -13,3 +14,12 @@ def check_name(name: str, what: str = "sandbox name") -> str:
     if not re.fullmatch(NAME_REGEX, name):
         raise InvalidRequestError("invalid_name", f"{name[:200]!r} is not a {what}. Use {NAME_RULE}.")
     return name
+
+
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
+    """Return whether a name matches one of the patterns, in which one `*` stands for any text."""
+    for pattern in patterns:
+        start, star, end = pattern.partition("*")
+        if name == pattern or (star and name.startswith(start) and name[len(start) :].endswith(end)):
+            return True
+    return False

@@ -18,7 +18,7 @@ from datetime import datetime, timedelta
 from ..db import Database, tokens
 from ..db.tables import TokenRow, now
 from ..errors import UnauthorizedError, UnavailableError
-from ..models import NewToken, TokenInfo, TokenRequest
+from ..models import NewToken, TokenChanges, TokenInfo, TokenRequest
 
 TOKEN_FORM = re.compile(r"sandboxd_(?P<id>[0-9a-f]{16})_[0-9a-f]{48}")
 REFRESH_SECONDS = 1
@@ -48,12 +48,15 @@ class Tokens:
     async def create(self, request: TokenRequest) -> NewToken:
         token_id = secrets.token_hex(8)
         value = f"sandboxd_{token_id}_{secrets.token_hex(24)}"
-        row = TokenRow(id=token_id, digest=_digest(value), expires_at=_after(request.expires_in))
-        row.name, row.sandboxes, row.read_only = request.name, request.sandboxes, request.read_only
+        rights = request.model_dump(exclude={"expires_in"})
+        row = TokenRow(id=token_id, digest=_digest(value), expires_at=_after(request.expires_in), **rights)
         return NewToken(**dict(describe(await self._db(tokens.add, row))), token=value)
 
-    async def expire(self, name: str, seconds: float | None) -> TokenInfo:
-        row = await self._db(tokens.set_expiry, name, _after(seconds))
+    async def change(self, name: str, changes: TokenChanges) -> TokenInfo:
+        values = changes.given()
+        if "expires_in" in values:
+            values["expires_at"] = _after(values.pop("expires_in"))
+        row = await self._db(tokens.change, name, values)
         async with self._reading:
             self._update_cache(row.id, row)
         return describe(row)
@@ -114,7 +117,7 @@ class Tokens:
         return token
 
     def _update_cache(self, token_id: str, row: TokenRow | None) -> None:
-        if not (token := self._cache.get(token_id)) or (row and row.expires_at == token.info.expires_at):
+        if not (token := self._cache.get(token_id)) or (row and describe(row) == token.info):
             return
         if row:
             token.info = describe(row)

@@ -1,6 +1,7 @@
 """Assembling the FastAPI app. `daemon.run` wraps it in `RequestLog`, and adds the limit on headers."""
 
 from importlib.metadata import version
+from types import ModuleType
 from typing import Any
 
 from fastapi import FastAPI, Response
@@ -13,9 +14,35 @@ from ..web import BrowserAuth
 from . import problems
 from .middleware.auth import AuthMiddleware
 from .previews import PreviewMiddleware
-from .v1 import access, commands, files, network, sandboxes, services, snapshots, stats, store, terminals
+from .v1 import (
+    access,
+    commands,
+    events,
+    files,
+    fleet,
+    network,
+    sandboxes,
+    services,
+    snapshots,
+    stats,
+    store,
+    templates,
+    terminals,
+)
 
-RESOURCES = (commands, files, sandboxes, stats, services, terminals, network, snapshots, store, access)
+RESOURCES: tuple[ModuleType, ...] = (
+    commands,
+    files,
+    sandboxes,
+    stats,
+    services,
+    terminals,
+    network,
+    snapshots,
+    store,
+    access,
+)
+RESOURCES += (templates, fleet, events)
 
 
 def create_app(ctx: Context, token: str, browser_auth: BrowserAuth) -> FastAPI:

@@ -1,6 +1,5 @@
 """Turning every error into an RFC 9457 problem document."""
 
-from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI, Request, Response, WebSocket
@@ -39,10 +38,7 @@ def problem_response(error: Exception) -> Response:
 
 
 def problem(error: Exception) -> Problem:
-    known = _as_sandboxd_error(error)
-    detail = known.detail.encode(errors="backslashreplace").decode()
-    title = HTTPStatus(known.status).phrase
-    return Problem(title=title, status=known.status, code=known.code, detail=detail, errno=known.errno)
+    return Problem.of(_as_sandboxd_error(error))
 
 
 def _as_sandboxd_error(error: Exception) -> SandboxdError:

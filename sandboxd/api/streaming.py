@@ -129,6 +129,31 @@ def ndjson(events: AsyncGenerator[BaseModel | None, None]) -> Streamed:
     return _Lines(lines())
 
 
+def accepts_ndjson(request: Request) -> bool:
+    return NDJSON in request.headers.get("accept", "")
+
+
+async def stream_or_last(request: Request, events: AsyncGenerator[BaseModel, None]) -> Response:
+    """Stream the events if the client accepts NDJSON, or else answer with the last alone.
+
+    The first event is awaited here, so the generator may read the request's body until then.
+    """
+    last = await anext(events)
+
+    async def all_events() -> AsyncGenerator[BaseModel, None]:
+        async with aclosing(events):
+            yield last
+            async for event in events:
+                yield event
+
+    if accepts_ndjson(request):
+        return ndjson(all_events())
+    async with aclosing(events), while_connected(request):
+        async for event in events:
+            last = event
+    return Response(last.model_dump_json(), media_type="application/json")
+
+
 @asynccontextmanager
 async def while_connected(request: Request) -> AsyncIterator[None]:
     """Cancel the block if the client disconnects. The request's body must have been read.

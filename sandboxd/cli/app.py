@@ -31,6 +31,8 @@ COMMANDS = {
     "rm": "sandboxes.remove",
     "fork": "sandboxes.fork",
     "rollback": "snapshot.rollback",
+    "upgrade": "upgrade.upgrade",
+    "events": "events.show_events",
     "forward": "forward.forward",
     "expose": "network.expose",
     "unexpose": "network.unexpose",
@@ -45,6 +47,9 @@ COMMANDS = {
     "service": "service.app",
     "terminal": "terminal.app",
     "token": "token.app",
+    "template": "template.app",
+    "webhook": "events.app",
+    "defaults": "defaults.app",
     "snapshot": "snapshot.app",
     "store": "store.app",
 }

@@ -52,7 +52,10 @@ def report_error(error: SandboxdError | OSError) -> None:
         print_message(first)
         write(STDERR, sanitize(f"{output}\n" if output else "", allowed="\n\t").encode())
         return
-    message = " ".join(str(error).splitlines())
+    text = str(error)
+    if isinstance(error, SandboxdError) and error.code == "build_failed":  # its output has been shown already
+        text = text.partition(" Its last output was:")[0]
+    message = " ".join(text.splitlines())
     if isinstance(error, SandboxdError) and error.code == "invalid_request":
         message = API_FIELD.sub(_field_as_flag, message)
     print_message(message)

@@ -7,6 +7,8 @@ from typer.core import TyperGroup
 
 from .completion import sandbox_names
 
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The sandbox.", autocompletion=sandbox_names)]
 Names = Annotated[
     list[str], typer.Argument(metavar="NAME", help="The sandboxes.", autocompletion=sandbox_names)
@@ -49,8 +51,10 @@ def parse_pairs(items: list[str] | None, flag: str) -> dict[str, str]:
 
 
 def parse_seconds(text: str, flag: str) -> float | None:
-    """Parse a number of seconds, or `never` as None. `flag` is named in the usage error."""
+    """Parse seconds, a duration such as 30m, or `never` as None. `flag` is named in the usage error."""
+    unit = UNITS.get(text[-1:].lower())
     try:
-        return None if text == "never" else float(text)
+        return None if text == "never" else float(text[:-1] if unit else text) * (unit or 1)
     except ValueError:
-        raise typer.BadParameter(f"{text!r} is neither seconds nor `never`.", param_hint=flag) from None
+        problem = f"{text!r} is neither seconds nor `never`, nor a duration such as 30m, 12h or 7d."
+        raise typer.BadParameter(problem, param_hint=flag) from None

@@ -8,6 +8,7 @@ from .callers import calling_as as calling_as
 from .clients import AsyncClient as AsyncClient
 from .clients import Client as Client
 from .clients import IgnoredSettingsWarning as IgnoredSettingsWarning
+from .clients import SandboxNoticeWarning as SandboxNoticeWarning
 from .discovery import data_dir as data_dir
 from .sandbox import AsyncSandbox as AsyncSandbox
 from .sandbox import Sandbox as Sandbox

@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Mapping
-from typing import Self, Unpack
+from typing import Literal, Self, Unpack
 
 from .. import models
 from ..errors import InvalidRequestError
 from ..names import check_name
 from .events import OnProgress, progress_events
-from .methods import AsyncRunner, SyncRunner, json_request, long_running, paged, parse_as
+from .methods import AsyncRunner, SyncRunner, call, json_request, long_running, paged, parse_as
 from .resources.access import AccessMethods
+from .resources.events import EventMethods
+from .resources.fleet import FleetMethods
+from .resources.templates import TemplateMethods
 from .sandbox import AsyncSandbox, Sandbox
 from .snapshot import AsyncSnapshot, Snapshot
 from .transport import AsyncTransport, Call, RawReply, Request, Stream, Transport
@@ -22,7 +25,11 @@ class IgnoredSettingsWarning(UserWarning):
     """Warns that a sandbox already existed, so the settings that differ from its own were ignored."""
 
 
-class _ClientMethods(AccessMethods):
+class SandboxNoticeWarning(UserWarning):
+    """Warns that a new sandbox lacks something of its snapshot or template, such as an allowlist."""
+
+
+class _ClientMethods(AccessMethods, TemplateMethods, FleetMethods, EventMethods):
     """The methods that Client and AsyncClient share."""
 
     @paged
@@ -34,10 +41,15 @@ class _ClientMethods(AccessMethods):
         state: models.ApiState | None = None,
         labels: Mapping[str, str | None] | None = None,
         paused: bool | None = None,
+        image: str | None = None,
+        older_than: float | None = None,
+        unused_for: float | None = None,
+        sort: Literal["created", "last_used"] | None = None,
     ) -> Call[models.Page[models.SandboxInfo]]:
-        """Iterate over the sandboxes that match every filter, newest first.
+        """Iterate over the sandboxes that match every filter, newest or most recently used first.
 
         `search` matches any part of the name. A label whose value is None matches any value.
+        `image` is a name or an id. `older_than` and `unused_for` are in seconds.
         """
         label = [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()]
         params = {
@@ -46,6 +58,10 @@ class _ClientMethods(AccessMethods):
             "state": state,
             "paused": paused,
             "label": label or None,
+            "image": image,
+            "older_than": older_than,
+            "unused_for": unused_for,
+            "sort": sort,
         }
         return Call(Request("GET", "/sandboxes", params), parse_as(models.Page[models.SandboxInfo]))
 
@@ -56,6 +72,12 @@ class _ClientMethods(AccessMethods):
         """Iterate over the snapshots of all sandboxes, including deleted sandboxes, newest first."""
         request = Request("GET", "/snapshots", {"sandbox": sandbox, "label": label, "parent": parent})
         return Call(request, parse_as(models.Page[models.SnapshotInfo]))
+
+    @call
+    def find_snapshot(self, reference: str, *, sandbox: str | None = None) -> Call[models.SnapshotInfo]:
+        """Find a snapshot by its id, a label of `sandbox`, NAME:LABEL, or a sandbox's name for its latest."""
+        request = Request("GET", "/snapshots", {"reference": reference, "sandbox": sandbox})
+        return Call(request, lambda reply: parse_as(models.Page[models.SnapshotInfo])(reply).items[0])
 
     @long_running
     def verify_store(self, *, on_progress: OnProgress = None) -> Stream[models.VerificationReport]:
@@ -176,9 +198,11 @@ def _open_sandbox(name: str, create: bool, wake: bool, settings: models.SettingA
 
 
 def _check_created(response: RawReply) -> bool:
-    """Return whether the request created the sandbox, and warn if the daemon ignored settings."""
+    """Return whether the request created the sandbox, and warn of ignored settings and of notices."""
     info = json.loads(response.content)  # not a model, so that `sandboxd exec` loads none
     if ignored := ", ".join(info.get("ignored_settings") or []):
         message = f"Sandbox {info['name']!r} already exists, and keeps its own {ignored}."
         warnings.warn(message, IgnoredSettingsWarning, stacklevel=3)
+    for notice in info.get("notices") or []:
+        warnings.warn(notice, SandboxNoticeWarning, stacklevel=3)
     return response.status == 201

@@ -10,9 +10,11 @@ from .. import models
 from ..errors import ConnectionFailedError, from_problem
 from .transport import Request, Stream
 
+T = TypeVar("T")
 M = TypeVar("M", bound="models.Reply")
 Event = dict[str, Any]
 OnProgress = Callable[["models.Progress"], object] | None
+OnOutcome = Callable[["models.FleetOutcome"], object] | None
 
 MODELS = {"start": "StartEvent", "stdout": "OutputEvent", "stderr": "OutputEvent", "exit": "ExitEvent"}
 OUTPUT = ("stdout", "stderr")
@@ -92,6 +94,55 @@ def progress_events(request: Request, result: type[M], on_progress: OnProgress) 
                 on_progress(models.Progress.model_validate(event))
 
     return Stream(request, feed)
+
+
+def build_events(
+    request: Request, parse: Callable[[Event], T], on_output: Callable[[str], object] | None
+) -> Stream[T]:
+    """Describe a stream that passes a build's output to `on_output`, and yields only the result."""
+    lines = _JsonLines(request, "result")
+
+    def feed(data: bytes) -> Iterator[T]:
+        for event in lines.feed(data):
+            if event["type"] == "result":
+                yield parse(event)
+            elif event["type"] == "output" and on_output:
+                on_output(event["text"])
+
+    return Stream(request, feed)
+
+
+def outcome_events(request: Request, on_outcome: OnOutcome) -> Stream[list[models.FleetOutcome]]:
+    """Describe a stream that passes each outcome to `on_outcome`, and at its end yields them all."""
+    lines, outcomes = _JsonLines(request, "end"), []
+
+    def feed(data: bytes) -> Iterator[list[models.FleetOutcome]]:
+        for event in lines.feed(data):
+            if event["type"] == "outcome":
+                outcomes.append(models.FleetOutcome.model_validate(event, context=models.FROM_DAEMON))
+                if on_outcome:
+                    on_outcome(outcomes[-1])
+            elif event["type"] == "end":
+                yield outcomes
+
+    return Stream(request, feed)
+
+
+def followed_events(request: Request) -> Stream[models.Event]:
+    """Describe an endless stream of sandboxes' events, which resumes after the last one if it breaks off."""
+    lines = _JsonLines(request)
+
+    def feed(data: bytes) -> Iterator[models.Event]:
+        for event in lines.feed(data):
+            if "id" in event:
+                request.params["after"] = event["id"]
+                yield models.Event.model_validate(event, context=models.FROM_DAEMON)
+
+    def resume() -> Stream[models.Event]:
+        request.survives_restart = True
+        return followed_events(request)
+
+    return Stream(request, feed, resume=resume)
 
 
 class _JsonLines:

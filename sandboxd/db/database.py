@@ -29,6 +29,11 @@ _HERE = Path(__file__).parent
 MIGRATIONS = _HERE / "migrations" if (_HERE / "migrations").is_dir() else _HERE.parents[1] / "migrations"
 
 
+def before_commit(db: Transaction, step: Callable[[], None]) -> None:
+    """Have a step run after all the transaction's other statements."""
+    db.info.setdefault("last_steps", []).append(step)
+
+
 class Database:
     def __init__(self, url: str | URL, lease_seconds: float | None = None) -> None:
         """Give `lease_seconds` to share the database with other daemons."""
@@ -67,6 +72,9 @@ class Database:
             if self.lease:
                 transaction.flush()
                 self.lease.fence(transaction.connection())
+            for step in transaction.info.get("last_steps", ()):
+                transaction.flush()
+                step()
             return result
 
     def run_unfenced(

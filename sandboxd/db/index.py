@@ -3,7 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, select, update
 from sqlalchemy.dialects import postgresql, sqlite
@@ -37,6 +37,10 @@ def installation(db: Transaction) -> InstallationRow:
 
 def mark_paired(db: Transaction) -> None:
     db.execute(update(InstallationRow).values(paired=True))
+
+
+def set_defaults(db: Transaction, settings: dict[str, Any]) -> None:
+    db.execute(update(InstallationRow).values(defaults=settings))
 
 
 def count_collection(db: Transaction) -> int:

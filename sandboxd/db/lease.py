@@ -40,6 +40,7 @@ class Kind(IntEnum):
     MAINTENANCE = 0x5B0006
     RECORDING = 0x5B0007
     SWEEP = 0x5B0008
+    EVENTS = 0x5B0009
 
 
 class LeaseLostError(UnavailableError):

@@ -1,25 +1,24 @@
 """Paging through rows, newest first, with a cursor that stays valid while rows are added and deleted."""
 
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import Select, or_
-from sqlalchemy.orm import InstrumentedAttribute
+from sqlalchemy import Select, SQLColumnExpression, or_
 
 from ..errors import InvalidRequestError
 from .database import Transaction
-from .tables import AuditEntryRow, ConnectionRow, SandboxRow, SessionRow, SnapshotRow, TokenRow
+from .tables import Base
 
-R = TypeVar("R", AuditEntryRow, ConnectionRow, SandboxRow, SessionRow, SnapshotRow, TokenRow)
+R = TypeVar("R", bound=Base)
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 MICROSECOND = timedelta(microseconds=1)
 
 
 def page(
-    db: Transaction, rows: Select[R], time: InstrumentedAttribute[datetime], cursor: str | None, limit: int
+    db: Transaction, rows: Select[R], time: SQLColumnExpression[Any], cursor: str | None, limit: int
 ) -> tuple[list[R], str | None]:
-    key = time.class_.id
+    key = rows.selected_columns.id
     if cursor:
         try:
             micros, last = cursor.split("-")
@@ -27,11 +26,12 @@ def page(
         except (ValueError, OverflowError) as error:
             raise invalid_cursor() from error
         rows = rows.where(time <= moment, or_(time < moment, key < last))
-    found = list(db.scalars(rows.order_by(time.desc(), key.desc()).limit(limit + 1)))
+    ordered = rows.add_columns(time, key).order_by(time.desc(), key.desc())
+    found = db.execute(ordered.limit(limit + 1)).all()
     if len(found) <= limit:
-        return found, None
-    end = found[limit - 1]
-    return found[:limit], f"{(getattr(end, time.key) - EPOCH) // MICROSECOND}-{end.id}"
+        return [row for row, *_ in found], None
+    _, moment, last = found[limit - 1]
+    return [row for row, *_ in found[:limit]], f"{(moment - EPOCH) // MICROSECOND}-{last}"
 
 
 def invalid_cursor() -> InvalidRequestError:

@@ -1,37 +1,37 @@
 """Queries on sandboxes and their sessions."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import ColumnElement, Update, and_, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Update, case, delete, func, literal, or_, select, update
 
 from ..errors import ConflictError, NotFoundError
+from . import events, token_caps
 from .database import Transaction
+from .names import NamePatterns, name_matches
 from .paging import page
-from .tables import SandboxRow, SessionRow, SnapshotRow, now
+from .tables import SandboxRow, SessionRow, SnapshotRow, TemplateRow, UtcTime, now
 
 LIVE = SandboxRow.state != "deleted"
 UNTRACKED = {"synchronize_session": False, "populate_existing": True}
 
-NamePatterns = Sequence[str]
-"""The sandbox names that a token covers. A `*` in a pattern stands for any text."""
-EVERY_NAME: NamePatterns = ("*",)
 
+@dataclass(frozen=True)
+class Filter:
+    """The conditions of a search. A sandbox must meet all of them."""
 
-def name_matches(patterns: NamePatterns) -> ColumnElement[bool]:
-    """The SQL form of `Grant.covers`. It avoids LIKE, which ignores case in SQLite."""
-    length = func.length(SandboxRow.name)
-    wildcards = [pattern.split("*") for pattern in patterns if "*" in pattern]
-    return or_(
-        SandboxRow.name.in_([pattern for pattern in patterns if "*" not in pattern]),
-        *(
-            and_(
-                length >= len(start + end),
-                func.substr(SandboxRow.name, 1, len(start)) == start,
-                func.substr(SandboxRow.name, length - len(end) + 1) == end,
-            )
-            for start, end in wildcards
-        ),
-    )
+    id: str | None = None
+    prefix: str = ""
+    part: str = ""
+    state: str | None = None
+    paused: bool | None = None
+    labels: Sequence[tuple[str, str | None]] = ()
+    """Keys, each with its value, or None for any value."""
+    image: str | None = None
+    older_than: float | None = None
+    unused_for: float | None = None
 
 
 def find(db: Transaction, name: str) -> SandboxRow | None:
@@ -62,14 +62,17 @@ def generations(db: Transaction) -> dict[str, int]:
 
 
 def images_in_use(db: Transaction) -> set[str | None]:
-    rows = db.execute(select(SandboxRow.image["id"].as_string(), SandboxRow.container_image))
-    return {image for row in rows for image in row}
+    """Return the ids of the images that a container runs, or that an upgrade may need to compare with."""
+    columns = [table.image["id"].as_string() for table in (SandboxRow, SnapshotRow, TemplateRow)]
+    return {key for column in (*columns, SandboxRow.container_image) for key in db.scalars(select(column))}
 
 
 def add(db: Transaction, row: SandboxRow, head: SnapshotRow | None) -> SandboxRow:
+    token_caps.check_sandboxes(db, row)
+    events.add(db, row, "sandbox.created", image=row.image["name"], template=row.settings.get("template"))
     if head:
         row.head, row.saved_at = head.id, head.created_at
-        db.add(head)
+        _add_snapshot(db, row, head)
     db.add(row)
     db.flush()
     db.refresh(row)
@@ -101,6 +104,14 @@ def set_caller(db: Transaction, name: str, caller: str) -> bool:
     return bool(db.scalar(other.values(caller=caller, caller_since=now()).returning(SandboxRow.id)))
 
 
+def set_failing_services(
+    db: Transaction, sandbox_id: str, session_id: str, names: list[str]
+) -> SandboxRow | None:
+    """Record what a session's guest reported. Returns None if that session has ended."""
+    own = update(SandboxRow).filter_by(id=sandbox_id, session_id=session_id)
+    return db.scalar(own.values(failing_services=names).returning(SandboxRow))
+
+
 def mark_published(db: Transaction, row: SandboxRow) -> None:
     """Note that the store's record is up to date, unless the row has changed since it was read.
 
@@ -123,8 +134,22 @@ def commit(
     db: Transaction, /, row: SandboxRow, snapshot: SnapshotRow, *others: SnapshotRow, **values: object
 ) -> SandboxRow:
     """Add snapshots, and make `snapshot` the sandbox's head."""
-    db.add_all([snapshot, *others])
+    for added in (*others, snapshot):
+        _add_snapshot(db, row, added)
     return update_row(db, row, head=snapshot.id, published=False, **values)
+
+
+def _add_snapshot(db: Transaction, row: SandboxRow, snapshot: SnapshotRow) -> None:
+    db.add(snapshot)
+    details = {"snapshot": snapshot.id, "reason": snapshot.reason, "label": snapshot.label}
+    events.add(db, row, "snapshot.created", **details)
+
+
+def set_save_error(db: Transaction, row: SandboxRow, error: str) -> SandboxRow:
+    """Record why a sandbox could not be saved. A retry that fails in the same way is no new event."""
+    if error != row.save_error:
+        events.add(db, row, "snapshot.failed", error=error)
+    return update_row(db, row, save_error=error)
 
 
 def drop(db: Transaction, row: SandboxRow) -> None:
@@ -145,33 +170,54 @@ def kept(db: Transaction) -> list[SandboxRow]:
     return list(db.scalars(rows.order_by(SandboxRow.saved_at.desc())))
 
 
+def expiring(db: Transaction) -> list[tuple[str, float, datetime]]:
+    """Return the name and `delete_after` of each sandbox that has one, and since when it seems unused."""
+    seconds = SandboxRow.settings["delete_after"].as_float()
+    columns = select(SandboxRow.name, seconds, SandboxRow.expiry_from, _last_use({}))
+    rows = db.execute(columns.where(LIVE, seconds.is_not(None)))
+    return [(name, limit, max(set_at or used_at, used_at)) for name, limit, set_at, used_at in rows]
+
+
 def search(
     db: Transaction,
     patterns: NamePatterns,
-    prefix: str,
-    part: str,
-    state: str | None,
-    paused: bool | None,
-    labels: list[str],
+    wanted: Filter,
+    live_uses: Mapping[str, datetime],
     cursor: str | None,
     limit: int,
+    *,
+    by_last_use: bool = False,
 ) -> tuple[list[SandboxRow], str | None]:
-    stored_states = ("running", "paused") if state == "running" else (state,)
-    rows = select(SandboxRow).where(SandboxRow.state.in_(stored_states) if state else LIVE)
-    if paused is not None:
-        rows = rows.where(SandboxRow.state == "paused" if paused else SandboxRow.state != "paused")
+    """Return a page of sandboxes. `live_uses` has the last use of those that have a session, by id."""
+    stored_states = ("running", "paused") if wanted.state == "running" else (wanted.state,)
+    rows = select(SandboxRow).where(SandboxRow.state.in_(stored_states) if wanted.state else LIVE)
+    if wanted.id:
+        rows = rows.filter_by(id=wanted.id)
+    if wanted.paused is not None:
+        rows = rows.where(SandboxRow.state == "paused" if wanted.paused else SandboxRow.state != "paused")
     if "*" not in patterns:
-        rows = rows.where(name_matches(patterns))
-    if prefix:
+        rows = rows.where(name_matches(SandboxRow.name, patterns))
+    if prefix := wanted.prefix:
         # Not LIKE, which ignores case in SQLite.
         rows = rows.where(func.substr(SandboxRow.name, 1, len(prefix)) == prefix)
-    if part:
-        rows = rows.where(SandboxRow.name.icontains(part, autoescape=True))
-    for label in labels:
-        key, has_value, value = label.partition("=")
+    if wanted.part:
+        rows = rows.where(SandboxRow.name.icontains(wanted.part, autoescape=True))
+    for key, value in wanted.labels:
         found = SandboxRow.settings["labels"][key].as_string()
-        rows = rows.where(found == value if has_value else found.is_not(None))
-    return page(db, rows, SandboxRow.created_at, cursor, limit)
+        rows = rows.where(found.is_not(None) if value is None else found == value)
+    if wanted.image:
+        rows = rows.where(or_(*(SandboxRow.image[key].as_string() == wanted.image for key in ("name", "id"))))
+    if wanted.older_than is not None:
+        rows = rows.where(SandboxRow.created_at <= now() - timedelta(seconds=wanted.older_than))
+    if wanted.unused_for is not None:
+        rows = rows.where(_last_use(live_uses) <= now() - timedelta(seconds=wanted.unused_for))
+    return page(db, rows, _last_use(live_uses) if by_last_use else SandboxRow.created_at, cursor, limit)
+
+
+def _last_use(live_uses: Mapping[str, datetime]) -> ColumnElement[Any]:
+    stored = func.coalesce(SandboxRow.last_used_at, SandboxRow.created_at)
+    live = {key: literal(moment, UtcTime) for key, moment in live_uses.items()}
+    return case(live, value=SandboxRow.id, else_=stored) if live else stored
 
 
 def sessions(

@@ -7,8 +7,9 @@ from sqlalchemy import Select, delete, literal, select, update
 from ..errors import NotFoundError
 from . import sandboxes
 from .database import Transaction
+from .names import EVERY_NAME, NamePatterns, name_matches
 from .paging import page
-from .sandboxes import EVERY_NAME, LIVE, NamePatterns
+from .sandboxes import LIVE
 from .tables import SandboxRow, SnapshotRow
 
 
@@ -20,7 +21,7 @@ def _within(patterns: NamePatterns) -> Select[SnapshotRow]:
     if "*" in patterns:
         return select(SnapshotRow)
     sandbox = select(SandboxRow.id).where(
-        SandboxRow.id == SnapshotRow.sandbox_id, LIVE, sandboxes.name_matches(patterns)
+        SandboxRow.id == SnapshotRow.sandbox_id, LIVE, name_matches(SandboxRow.name, patterns)
     )
     return select(SnapshotRow).where(sandbox.exists())
 

@@ -46,6 +46,8 @@ class InstallationRow(Base):
     collections: Mapped[int] = mapped_column(default=0)
     """The number of garbage collections. It is raised before the store's count, so a lower number here
     means that the database is an old copy."""
+    defaults: Mapped[dict[str, Any]] = mapped_column(default=dict, server_default="{}")
+    """The operator's default settings for new sandboxes."""
 
 
 class SandboxRow(Base):
@@ -70,7 +72,13 @@ class SandboxRow(Base):
     created_at: Mapped[datetime] = mapped_column(index=True, default=now)
     settings: Mapped[dict[str, Any]]
     image: Mapped[dict[str, Any]]
-    """The image as it was at creation, because its tag may move."""
+    """The image as it was at creation or at the last upgrade, because its tag may move."""
+    template: Mapped[dict[str, Any] | None]
+    """The `id` and `added_bytes` of the template that the sandbox began from, which may be gone by now."""
+    created_by: Mapped[str | None]
+    """The name of the limited token that created the sandbox."""
+    expiry_from: Mapped[datetime | None] = mapped_column(default=now)
+    """When `delete_after` was set. Earlier time without use does not count."""
 
     secrets: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """The encrypted values, by name. They are never written to the store."""
@@ -99,6 +107,8 @@ class SandboxRow(Base):
     """The id of the snapshot that has the same files as the clean container."""
     kept_bytes: Mapped[int] = mapped_column(default=0)
     """How much larger the container's files are than its image."""
+    disk_allowance: Mapped[int] = mapped_column(default=0, server_default="0")
+    """Bytes that are added to `disk_mb`, because a template's files were restored into the container."""
     unsaved_since: Mapped[datetime | None]
 
     last_used_at: Mapped[datetime | None]
@@ -110,6 +120,8 @@ class SandboxRow(Base):
     paused_until: Mapped[datetime | None]
     ending: Mapped[dict[str, Any] | None]
     """How the sandbox's processes last ended. See `lifecycle.endings`."""
+    failing_services: Mapped[list[str]] = mapped_column(JSON, default=list, server_default="[]")
+    """As the session's guest last reported them. Changing this does not raise the generation."""
     owner: Mapped[int | None] = mapped_column("keeper")
     """The id of the daemon that owns the session. None if there is only one daemon."""
 
@@ -133,6 +145,8 @@ class SessionRow(Base):
     lost_since: Mapped[datetime | None]
     cpu_seconds: Mapped[float | None]
     peak_memory_bytes: Mapped[int | None]
+    guest_events: Mapped[int] = mapped_column(default=0, server_default="0")
+    """The number of the guest's last event that is stored."""
 
 
 class ConnectionRow(Base):
@@ -170,6 +184,51 @@ class SnapshotRow(Base):
     stats: Mapped[dict[str, Any] | None]
 
 
+class TemplateRow(Base):
+    """A template. It never changes: replacing it makes a row with another id."""
+
+    __tablename__ = "templates"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(index=True, unique=True)
+    created_at: Mapped[datetime]
+    tree: Mapped[str]
+    base: Mapped[str]
+    image: Mapped[dict[str, Any]]
+    settings: Mapped[dict[str, Any]]
+    size_bytes: Mapped[int]
+    added_bytes: Mapped[int]
+
+
+class EventRow(Base):
+    """An event. It names its sandbox, because it outlives that."""
+
+    __tablename__ = "events"
+    __table_args__ = (Index("ix_events_sandbox", "sandbox", "id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    at: Mapped[datetime]
+    type: Mapped[str]
+    sandbox: Mapped[str]
+    sandbox_id: Mapped[str]
+    data: Mapped[dict[str, Any]]
+
+
+class WebhookRow(Base):
+    """A webhook. Its secret is derived from its id and the daemon's key, and so is not stored."""
+
+    __tablename__ = "webhooks"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(index=True, unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    url: Mapped[str]
+    types: Mapped[list[str]] = mapped_column(JSON)
+    delivered: Mapped[int]
+    """The id of the event up to which everything has been delivered."""
+    last_error: Mapped[str | None]
+
+
 class TokenRow(Base):
     __tablename__ = "tokens"
 
@@ -181,6 +240,9 @@ class TokenRow(Base):
     read_only: Mapped[bool]
     created_at: Mapped[datetime] = mapped_column(index=True, default=now)
     expires_at: Mapped[datetime | None]
+    templates: Mapped[list[str]] = mapped_column(JSON, default=list, server_default="[]")
+    max_sandboxes: Mapped[int | None]
+    max_running: Mapped[int | None]
 
 
 class AuditEntryRow(Base):

@@ -1,6 +1,6 @@
 """Queries on tokens."""
 
-from datetime import datetime
+from collections.abc import Mapping
 
 from sqlalchemy import delete, exc, select, update
 
@@ -36,9 +36,9 @@ def search(db: Transaction, cursor: str | None, limit: int) -> tuple[list[TokenR
     return page(db, select(TokenRow), TokenRow.created_at, cursor, limit)
 
 
-def set_expiry(db: Transaction, name: str, expires_at: datetime | None) -> TokenRow:
-    change = update(TokenRow).where(TokenRow.name == name).values(expires_at=expires_at)
-    return _found(db.scalar(change.returning(TokenRow)), name)
+def change(db: Transaction, name: str, values: Mapping[str, object]) -> TokenRow:
+    statement = update(TokenRow).where(TokenRow.name == name).values(**values)
+    return _found(db.scalar(statement.returning(TokenRow)), name) if values else get(db, name)
 
 
 def drop(db: Transaction, name: str) -> TokenRow:

@@ -28,6 +28,7 @@ from .protocol.wire import PROTOCOL, Channel, Json, LinkLost, Peer, Refusal
 from .snapshot.handlers import Snapshots
 from .state.activity import Activity
 from .state.defaults import Defaults
+from .state.events import Events
 from .state.failures import FailureLog, log, record_crash
 from .state.outcomes import Handler, Outcomes
 from .state.quota import DiskQuota
@@ -60,11 +61,12 @@ class Guest:
         workers, spawner = Workers(2), Spawner()
         disk = self._disk = DiskQuota(activity, workers, lambda notice: self._commands.notify(notice))
         launcher = self._launcher = Launcher(defaults, spawner, disk)
-        self._commands: Commands = Commands(defaults, activity, launcher, disk)
+        events = Events(defaults)
+        self._commands: Commands = Commands(defaults, activity, launcher, disk, events)
         commands, terminals = self._commands, Terminals(launcher)
         snapshots = self._snapshots = Snapshots(activity, disk)
         files = Files(defaults, activity, workers, spawner, disk)
-        services = self._services = Services(launcher, activity, disk)
+        services = self._services = Services(launcher, activity, disk, events)
         egress = self._egress = Egress(workers, commands.notify, defaults.trust.watch)
         self._tasks = TaskSet()
         self._interactive: WeakSet[asyncio.Task[None]] = WeakSet()
@@ -106,6 +108,8 @@ class Guest:
             "list_terminals": terminals.describe,
             "list_services": services.describe,
             "read_failures": failures.read,
+            "read_events": events.read,
+            "sync": self._syncer.sync_now,
             "redirect": egress.redirect,
             "announce": egress.announce,
             "carry": egress.carry,

@@ -18,9 +18,12 @@ from ..tasks import TaskSet, shutting_down
 from ..threads import Check, Threads
 from .daemons import Daemons
 from .disk import Disks
+from .event_feed import EventFeed
 from .images import ImageTrees
+from .layers import Layers
 from .pool import Pool
 from .sessions import Sessions
+from .tags import Tags
 from .turns import Turns
 
 T = TypeVar("T")
@@ -43,6 +46,9 @@ class Context:
         self.audit = AuditTrail(self.db, config.audit_max_entries, config.audit_max_age)
         self.images = ImageTrees(runtime, repository, daemons.tag)
         self.pool = Pool(runtime, gateway, config.pool_size, daemons.tag)
+        self.layers, self.tags = Layers(), Tags(runtime, self.tasks)
+        self.events = EventFeed(self.db)
+        self.webhooks_changed, self.expiry_changed = asyncio.Event(), asyncio.Event()
         self.disks = Disks(config, repository.store.folder, runtime)
         self.needs_reconciling = asyncio.Event()
         self.sessions = Sessions(config, self.db, gateway, daemons, self.tasks, self.needs_reconciling.set)

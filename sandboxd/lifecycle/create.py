@@ -1,19 +1,21 @@
-"""Creating a sandbox, from an image or from a snapshot."""
+"""Creating a sandbox, from an image, a snapshot or a template."""
 
 import asyncio
 import secrets
 from contextlib import suppress
 
-from ..db import sandboxes, snapshots
-from ..db.tables import SandboxRow
-from ..errors import InvalidRequestError, SandboxdError
+from ..db import sandboxes, snapshots, templates
+from ..db.database import Transaction
+from ..db.tables import SandboxRow, SnapshotRow, TemplateRow, now
+from ..errors import SandboxdError
 from ..models import Settings
+from ..snapshots.capture import Captured
 from .context import Context
 from .delete import begin_deletion, finish_deletion
 from .pool import BACKGROUND_DELAY
 from .publish import publish, write_record
 from .settings import check_network, encrypt_secrets
-from .snapshot import copy_snapshot
+from .snapshot import copy_snapshot, write_manifest
 from .wake import wake
 
 
@@ -25,6 +27,8 @@ async def create(
     *,
     start: bool,
     fork_of: SandboxRow | None = None,
+    template: TemplateRow | None = None,
+    created_by: str | None = None,
 ) -> SandboxRow:
     """Add a STOPPED sandbox, and wake it if `start`. A failure leaves nothing behind."""
     await ctx.disks.check_reserve()
@@ -33,12 +37,18 @@ async def create(
     await ctx.ping_store()
     set_up = fork_of.set_up if fork_of else not (settings.source or settings.on_create)
     row = SandboxRow(id=secrets.token_hex(8), name=name, secrets=values, peer_ids=peer_ids, set_up=set_up)
-    if settings.from_snapshot:
+    row.created_by = created_by
+    if template:
+        row.image, row.settings = template.image, settings.model_dump() | {"image": template.image["name"]}
+        row.template = {"id": template.id, "added_bytes": template.added_bytes}
+        with ctx.repository.gc_barrier.job():
+            files = Captured(template.tree, template.size_bytes, 0)
+            head = await write_manifest(ctx, row, files, template.base, "template", now())
+            row = await ctx.db(_add_from_template, row, head.row(None), template.id)
+    elif settings.from_snapshot:
+        row.template = fork_of.template if fork_of else None
         with ctx.repository.gc_barrier.job():
             source = await ctx.db(snapshots.get, settings.from_snapshot)
-            if settings.image not in (None, source.image["name"]):
-                detail = "A snapshot brings its own image. Leave out `image`."
-                raise InvalidRequestError("invalid_request", detail)
             row.image, row.settings = source.image, settings.model_dump() | {"image": source.image["name"]}
             head = await copy_snapshot(ctx, row, source, "fork" if fork_of else "template")
             row = await ctx.db(sandboxes.add, row, head.row(None))
@@ -46,6 +56,8 @@ async def create(
         image = await ctx.runtime.pull_image(settings.image or ctx.config.image or ctx.runtime.default_image)
         row.image, row.settings = image.model_dump(), settings.model_dump() | {"image": image.name}
         row = await ctx.db(sandboxes.add, row, None)
+    if settings.delete_after:
+        ctx.expiry_changed.set()
     try:
         if start and row.set_up:
             return await _wake_and_publish(ctx, row)
@@ -53,9 +65,16 @@ async def create(
         return await wake(ctx, row) if start else row
     except Exception:
         with suppress(SandboxdError):
-            row = await begin_deletion(ctx, await ctx.db(sandboxes.get, name), purge=True)
+            row = await begin_deletion(
+                ctx, await ctx.db(sandboxes.get, name), purge=True, reason="not_created"
+            )
             await finish_deletion(ctx, row)
         raise
+
+
+def _add_from_template(db: Transaction, row: SandboxRow, head: SnapshotRow, template_id: str) -> SandboxRow:
+    templates.get_by_id(db, template_id)  # if it is gone, its files may have been collected
+    return sandboxes.add(db, row, head)
 
 
 async def _wake_and_publish(ctx: Context, row: SandboxRow) -> SandboxRow:

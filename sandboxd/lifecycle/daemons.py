@@ -47,6 +47,10 @@ class Daemons:
         """Return the ids of the other live daemons."""
         return set()
 
+    async def is_leader(self) -> bool:
+        """Whether this daemon does the work that one is enough for. For a moment, two may both say yes."""
+        return all((self.id or 0) < other for other in await self.others())
+
     async def locked_names(self) -> set[int]:
         """Return the `key_of` each name that a daemon has locked with `lock`."""
         return set()

@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 GRACE_SECONDS = 10
 
 
-async def delete(ctx: Context, row: SandboxRow, *, purge: bool = False) -> SandboxRow:
+async def delete(
+    ctx: Context, row: SandboxRow, *, purge: bool = False, reason: str = "requested"
+) -> SandboxRow:
     """Delete a sandbox with its container and snapshots. Labelled snapshots stay, unless `purge`."""
     await ctx.ping_store()
     if row.container and row.runtime != ctx.runtime.name:
@@ -26,7 +28,7 @@ async def delete(ctx: Context, row: SandboxRow, *, purge: bool = False) -> Sandb
         raise ConflictError("other_runtime", detail)
     if row.container:
         await ctx.runtime.ping()
-    row = await begin_deletion(ctx, row, purge)
+    row = await begin_deletion(ctx, row, purge, reason)
     try:
         await finish_deletion(ctx, row)
     except SandboxdError as error:
@@ -35,8 +37,8 @@ async def delete(ctx: Context, row: SandboxRow, *, purge: bool = False) -> Sandb
     return row
 
 
-async def begin_deletion(ctx: Context, row: SandboxRow, purge: bool) -> SandboxRow:
-    row = await ctx.db(states.begin_deletion, row, purge)
+async def begin_deletion(ctx: Context, row: SandboxRow, purge: bool, reason: str) -> SandboxRow:
+    row = await ctx.db(states.begin_deletion, row, purge, reason)
     ctx.sessions.close(row.name, deleted=True)
     log.info("%s: deleted", row.name)
     return row

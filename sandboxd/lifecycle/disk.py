@@ -20,12 +20,12 @@ class Disks:
         self._ballasts = [Check("ballast", partial(update_ballast, folder)) for folder in self._folders]
         self._free_bytes = cache(lambda folder: Check("free-space", partial(free_bytes, folder)))
 
-    async def below_reserve(self) -> Path | None:
-        """Return a folder of ours or of the engine whose disk has too little free space, if there is one."""
+    async def below_reserve(self, less: int = 0) -> Path | None:
+        """Return a folder of ours or of the engine whose disk is low, or would be with `less` bytes less."""
         for folder in filter(None, (*self._folders, self._runtime.folder)):
             with suppress(TimeoutError):
                 free = await self._free_bytes(folder).within(TIMEOUT)
-                if free is not None and free < self._min_free_mb << 20:
+                if free is not None and free - less < self._min_free_mb << 20:
                     return folder
         return None
 

@@ -18,6 +18,7 @@ EXPLANATIONS = {
     "drained": ("its pod was being deleted", FILES_KEPT),
     "crashed": ("its container crashed", FILES_KEPT),
     "rollback": ("it was rolled back", "Its files were rolled back to a snapshot."),
+    "upgrade": ("it was moved to a new image", FILES_KEPT),
     "lost": ("its container was lost", "Its files are those of its last snapshot."),
 }
 

@@ -125,7 +125,7 @@ async def configure(
         proxied=settings.network.mode != "direct",
         lookups=lookup_rules(settings.network, settings.secrets),
         certificates=_certificates(gateway, settings),
-        disk_bytes=settings.disk_mb << 20 if settings.disk_mb else None,
+        disk_bytes=(settings.disk_mb << 20) + row.disk_allowance if settings.disk_mb else None,
         services=settings.model_dump()["services"] if row.set_up else {},
     )
 

@@ -31,11 +31,14 @@ class ImageTrees:
         self._repository = repository
         self._reading: dict[str, asyncio.Task[ImageRecord]] = {}
 
-    async def get(self, image_id: str, beside: str | None = None) -> ImageRecord:
-        """Return an image's record, reading the image if needed. Its stat cache is valid for `beside`."""
+    async def get(self, image_id: str, beside: str | None = None, *, sync: bool = False) -> ImageRecord:
+        """Return an image's record, reading the image if needed. Its stat cache is valid for `beside`.
+
+        With `sync`, an image that is read is also written to disk, so that a power cut cannot truncate it.
+        """
         key = f"{image_id.rpartition(':')[2]}-{await self._runtime.image_copy(image_id, beside)}"
         if key not in self._reading:
-            self._reading[key] = asyncio.create_task(self._load_or_read(key, image_id, beside))
+            self._reading[key] = asyncio.create_task(self._load_or_read(key, image_id, beside, sync))
             self._reading[key].add_done_callback(partial(self._forget, key))
         return await asyncio.shield(self._reading[key])
 
@@ -50,10 +53,18 @@ class ImageTrees:
 
     async def stored(self, image_id: str) -> ImageRecord | None:
         """Return any record of the image in the store. Its stat cache may be for another unpacked copy."""
-        for key in await self._repository.threads(self._repository.ids, ImageRecord):
-            if key.startswith(image_id.rpartition(":")[2]) and (record := await self._load(key)):
+        for key in await self._keys(image_id):
+            if record := await self._load(key):
                 return record
         return None
+
+    async def delete(self, image_id: str) -> None:
+        """Delete the records of an image that is gone for good, so that its files can be collected."""
+        await self._repository.threads(self._repository.delete, ImageRecord, await self._keys(image_id))
+
+    async def _keys(self, image_id: str) -> list[str]:
+        keys = await self._repository.threads(self._repository.ids, ImageRecord)
+        return [key for key in keys if key.startswith(image_id.rpartition(":")[2])]
 
     async def close(self) -> None:
         for task in self._reading.values():
@@ -75,7 +86,7 @@ class ImageTrees:
                     return record
         return None
 
-    async def _load_or_read(self, key: str, image_id: str, beside: str | None) -> ImageRecord:
+    async def _load_or_read(self, key: str, image_id: str, beside: str | None, sync: bool) -> ImageRecord:
         repository = self._repository
         if record := await self._load(key):
             return record
@@ -87,6 +98,8 @@ class ImageTrees:
             await self._runtime.start(name)
             link, _ = await connect(self._runtime, name)
             with closing(link), repository.gc_barrier.job():
+                if sync:
+                    await link.call("sync")
                 tree, size, *_ = await capture(link, repository, Base(None))
                 listing = await store_stat_cache(link, repository)
                 record = ImageRecord(

@@ -7,7 +7,7 @@ the pool's never has a user's files, and even a daemon that has lost its databas
 import asyncio
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 from ..link import Link
@@ -26,6 +26,8 @@ class WarmContainer(NamedTuple):
     image_id: str
     link: Link
     status: GuestStatus
+    tree: str | None
+    """The template's files that were restored into it, if its image is a template's layer."""
 
 
 class Pool:
@@ -48,6 +50,7 @@ class Pool:
 
     def forget(self, image: Image) -> None:
         self._wanted.pop(image.id, None)
+        self.changed.set()
 
     def take(self, image_id: str) -> WarmContainer | None:
         """Take a warm container out of the pool for good. The caller must `release` it afterwards."""
@@ -63,6 +66,10 @@ class Pool:
         if not used:
             warm.link.close()
 
+    def put_back(self, warm: WarmContainer) -> None:
+        """Offer a container again that was taken, and has not been touched."""
+        self._idle.append(warm)
+
     def discard(self, container: str) -> None:
         """Stop offering a container that has died. `prune` removes it."""
         for warm in self._idle:
@@ -75,7 +82,10 @@ class Pool:
             if sum(warm.image_id == image.id for warm in self._idle) < self._size:
                 yield image
 
-    async def add(self, image: Image, limits: Limits) -> None:
+    async def add(
+        self, image: Image, limits: Limits, fill: Callable[[str, Link], Awaitable[str | None]]
+    ) -> None:
+        """Start a warm container. `fill` may restore a tree into it, and returns that tree."""
         name = self._prefix + secrets.token_hex(8)
         self.containers.add(name)
         try:
@@ -83,12 +93,13 @@ class Pool:
             await self._runtime.start(name)
             link, status = await connect(self._runtime, name)
             await redirect(self._runtime, name, link)
+            tree = await fill(name, link)
             env = environment_of(self._gateway, link, image, Settings())
             await link.call("warm", user=image.user, env=env, certificates=self._gateway.dialer.certificates)
         except Exception:
             self.containers.discard(name)  # so reconciliation removes it
             raise
-        self._idle.append(WarmContainer(name, image.id, link, status))
+        self._idle.append(WarmContainer(name, image.id, link, status, tree))
         link.lost.add_done_callback(lambda _: self.changed.set())
 
     async def prune(self, *, everything: bool = False) -> None:

@@ -30,6 +30,8 @@ async def write_record(ctx: Context, row: SandboxRow) -> None:
         ports=row.ports,
         peer_ids=row.peer_ids,
         set_up=row.set_up,
+        template=row.template,
+        created_by=row.created_by,
         snapshot_labels=await ctx.db(snapshots.labels, row.id),
     )
     await ctx.repository.threads(_save_record, ctx, record)

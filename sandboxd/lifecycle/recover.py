@@ -160,7 +160,7 @@ async def _take_over_if_orphaned(ctx: Context, row: SandboxRow, session: Session
         ctx.sessions.reserve(row.name)
         try:
             row = await ctx.db(sandboxes.update_row, row, owner=ctx.daemons.id)
-            ctx.sessions.become_owner(session)
+            ctx.sessions.become_owner(session, row)
         finally:
             ctx.sessions.unreserve(row.name)
     elif session.orphaned:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -20,12 +21,19 @@ from ..network import egress
 from ..network.gateway import Gateway
 from ..network.outbound import Outbound
 from ..tasks import TaskSet, shutting_down
+from . import guest_events
 from .daemons import Daemons
 from .settings import settings_of
 
 T = TypeVar("T")
 
 UNUSED_LINK_SECONDS = 60
+
+
+@lru_cache(maxsize=4096)
+def _wall_time(moment: float) -> datetime:
+    """Convert a time from `time.monotonic`. Without the cache it would jitter, and upset paging."""
+    return now() - timedelta(seconds=time.monotonic() - moment)
 
 
 @dataclass
@@ -84,7 +92,7 @@ class Session:
 
     @property
     def last_used_at(self) -> datetime:
-        return now() - timedelta(seconds=0 if self.calls else time.monotonic() - self.last_used)
+        return now() if self.calls else _wall_time(self.last_used)
 
     @property
     def is_paused_and_saved(self) -> bool:
@@ -190,7 +198,7 @@ class Sessions:
         if session.pause:
             session.pause.is_saved = bool(row.saved_at and row.saved_at > session.pause.paused_at)
         if row.owner == self._daemons.id:
-            self.become_owner(session)
+            self.become_owner(session, row)
 
         def link_lost(_: object) -> None:
             if self.get(row.name) is session:
@@ -199,10 +207,12 @@ class Sessions:
         link.lost.add_done_callback(link_lost)
         return session
 
-    def become_owner(self, session: Session) -> None:
+    def become_owner(self, session: Session, row: SandboxRow) -> None:
         session.is_owner, name = True, session.name
         self._tasks.background(f"run the proxy of {name}", egress.serve(session.link, session.outbound))
         self._tasks.background(f"read the guest's log of {name}", relay_failures(session.link, name))
+        storing = guest_events.store_as_they_come(self._db, session.link, row.id, row.failing_services)
+        self._tasks.background(f"store the events of {name}", storing)
 
     def forget(self, name: str) -> None:
         """Forget a session, and leave its link open."""
@@ -233,6 +243,10 @@ class Sessions:
                 await self._daemons.announce(name)
             if session := self.get(name):
                 session.caller = caller
+
+    def last_uses(self) -> dict[str, datetime]:
+        """Return when each session was last used, by its sandbox's id."""
+        return {session.sandbox_id: session.last_used_at for session in self}
 
     def is_locked(self, name: str) -> bool:
         lock = self._locks.get(name)

@@ -29,7 +29,7 @@ async def run_setup(ctx: Context, row: SandboxRow) -> SandboxRow:
     session = ctx.sessions[row.name]
     for step, script in _steps(session.settings):
         if (failure := await _run_step(session, step, script)) is not None:
-            await delete(ctx, row, purge=True)
+            await delete(ctx, row, purge=True, reason="not_created")
             detail = f"`{step}` did not succeed, so {row.name!r} was not created. {failure}"
             raise InvalidRequestError("setup_failed", detail)
     if session.settings.persistent:  # or a lost container would leave the sandbox without its set-up

@@ -105,8 +105,9 @@ async def record_save_error(ctx: Context, session: Session, error: Exception) ->
     with suppress(SandboxdError):
         row = await ctx.db(sandboxes.get, session.name)
         if row.session_id == session.id:
-            update = states.cancel_stop if row.state == "stopping" else sandboxes.update_row
-            await ctx.db(update, row, save_error=str(error) or repr(error))
+            row = await ctx.db(sandboxes.set_save_error, row, str(error) or repr(error))
+            if row.state == "stopping":
+                await ctx.db(states.cancel_stop, row)
 
 
 async def copy_snapshot(ctx: Context, row: SandboxRow, source: SnapshotRow, reason: str) -> Manifest:
@@ -117,7 +118,8 @@ async def copy_snapshot(ctx: Context, row: SandboxRow, source: SnapshotRow, reas
     """
     own_tree = (await ctx.db(snapshots.get, row.head)).tree if row.head else None
     captured = await ctx.repository.threads(_replace_journal, ctx.repository, source.tree, own_tree)
-    return await write_manifest(ctx, row, captured, source.base, reason, now(), source.id)
+    image = Image.model_validate(source.image)
+    return await write_manifest(ctx, row, captured, source.base, reason, now(), source.id, image=image)
 
 
 async def write_manifest(
@@ -129,8 +131,12 @@ async def write_manifest(
     created_at: datetime,
     source: str | None = None,
     keep_until: datetime | None = None,
+    image: Image | None = None,
 ) -> Manifest:
-    """Store a new snapshot's manifest. `source` is the snapshot that it is a copy of, if any."""
+    """Store a new snapshot's manifest. `source` is the snapshot that it is a copy of, if any.
+
+    Give `image` if the snapshot changes the sandbox's image.
+    """
     manifest = Manifest(
         id=secrets.token_hex(8),
         tree=captured.tree,
@@ -142,7 +148,7 @@ async def write_manifest(
         reason=reason,
         keep_until=keep_until,
         created_at=created_at,
-        image=Image.model_validate(row.image),
+        image=image or Image.model_validate(row.image),
         size_bytes=captured.size_bytes,
         stored_bytes=captured.stored_bytes,
         stats=captured.stats,

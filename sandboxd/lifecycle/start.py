@@ -22,14 +22,19 @@ from .settings import default_limits, limits_of, settings_of
 log = logging.getLogger(__name__)
 
 
-async def start_kept(ctx: Context, row: SandboxRow) -> SandboxRow:
-    return await start_container(ctx, await ctx.db(states.begin_restart, row), "restarted")
+async def start_kept(ctx: Context, row: SandboxRow, *, only_to_save: bool = False) -> SandboxRow:
+    return await start_container(ctx, await ctx.db(states.begin_restart, row, only_to_save), "restarted")
 
 
-async def start_new(ctx: Context, row: SandboxRow, warm: WarmContainer | None) -> SandboxRow:
+async def start_new(
+    ctx: Context, row: SandboxRow, warm: WarmContainer | None, layer: Image | None
+) -> SandboxRow:
     """Give a sandbox without a container the warm container, or else a newly created one."""
     settings, image = settings_of(row), Image.model_validate(row.image)
-    base = image if warm else await ctx.runtime.find_image(image.id)
+    if layer and not (warm or await ctx.runtime.find_image(layer.id)):
+        ctx.layers.note_lost(layer)
+        layer = None
+    base = layer or (image if warm else await ctx.runtime.find_image(image.id))
     if not base and row.head:
         # A snapshot has every file, so any image will do. A similar image leaves less to restore.
         base = await ctx.runtime.find_image(image.name) or await ctx.runtime.empty_image()
@@ -47,6 +52,7 @@ async def start_new(ctx: Context, row: SandboxRow, warm: WarmContainer | None) -
         engine=ctx.runtime.engine,
         container_image=base.id,
         image=image.model_dump(),
+        disk_allowance=row.template["added_bytes"] if row.template and not layer else 0,
         set_up=row.set_up if row.head else not (settings.source or settings.on_create),
     )
     origin: Origin = "restored" if row.head else "created"
@@ -55,8 +61,8 @@ async def start_new(ctx: Context, row: SandboxRow, warm: WarmContainer | None) -
     else:
         await ctx.runtime.create(name, base.id, limits_of(settings), direct=settings.network.mode == "direct")
         row = await start_container(ctx, row, origin)
-    if base.id == image.id and may_use_pool(ctx, settings):
-        ctx.pool.want(image)
+    if (layer or base.id == image.id) and may_use_pool(ctx, settings):
+        ctx.pool.want(layer or image)
     if origin == "created" and settings.persistent:
         ctx.tasks.background(f"read the image {settings.image}", _prefetch_image(ctx, base.id, name))
     return row
@@ -82,7 +88,7 @@ async def _claim_warm(ctx: Context, row: SandboxRow, origin: Origin, warm: WarmC
         await ctx.runtime.set_limits(warm.name, limits)
     claim = ctx.tasks.spawn(ctx.runtime.claim(warm.name, row.container))
     try:
-        return await _begin_session(ctx, row, origin, warm.link, warm.status, claim)
+        return await _begin_session(ctx, row, origin, warm.link, warm.status, claim, warm.tree)
     except Exception:
         await asyncio.wait([claim])  # or the clean-up could look for the container under the wrong name
         raise
@@ -95,6 +101,7 @@ async def _begin_session(
     link: Link,
     status: GuestStatus,
     claim: Awaitable[None] | None = None,
+    present: str | None = None,
 ) -> SandboxRow:
     try:
         if origin == "restarted":
@@ -107,7 +114,7 @@ async def _begin_session(
         token = reboots.new_sync_token(status) if needs_sync else row.sync_token
         if origin == "restored":
             with ctx.repository.gc_barrier.job():
-                await _restore_head(ctx, row, link)
+                await _restore_head(ctx, row, link, present)
         session_id = secrets.token_hex(8)
         await configure(ctx.gateway, link, row, session_id, check_user=origin == "created", sync_token=token)
         if claim:
@@ -123,12 +130,18 @@ async def _begin_session(
     return row
 
 
-async def _restore_head(ctx: Context, row: SandboxRow, link: Link) -> None:
-    assert row.head and row.container_image
-    loading = ctx.db(snapshots.get, row.head), ctx.images.get(row.container_image, row.container)
-    head, image = await asyncio.gather(*loading)
+async def _restore_head(ctx: Context, row: SandboxRow, link: Link, present: str | None) -> None:
+    """Restore the head into a container that has the tree `present`, or else its image's files."""
+
+    async def base_tree() -> str:
+        assert row.container_image
+        return present or (await ctx.images.get(row.container_image, row.container)).tree
+
+    assert row.head
+    head, base = await asyncio.gather(ctx.db(snapshots.get, row.head), base_tree())
     try:
-        await restore(link, ctx.repository, image.tree, head.tree)
+        if head.tree != present:
+            await restore(link, ctx.repository, base, head.tree, again=bool(present))
     except ServerError as error:
         error.detail = f"Snapshot {head.id} of {row.name!r} could not be restored. {error.detail}"
         raise

@@ -21,6 +21,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from sqlalchemy import delete, select, update
 
+from ..db import events, token_caps
 from ..db.database import Transaction
 from ..db.sandboxes import compare_and_set
 from ..db.tables import ConnectionRow, SandboxRow, SessionRow, SnapshotRow, now
@@ -114,11 +115,14 @@ def transition(*sources: State, to: State) -> Callable[[Query[P, Values]], Query
 @transition(State.STOPPED, to=State.RESTORING)
 def begin_restore(db: Transaction, row: SandboxRow, /, **container: object) -> Values:
     """Record a container before it is created, so that a crash cannot leave an unknown container behind."""
+    token_caps.check_running(db, row)
     return container
 
 
 @transition(State.KEPT, to=State.RESTARTING)
-def begin_restart(db: Transaction, row: SandboxRow) -> Values:
+def begin_restart(db: Transaction, row: SandboxRow, only_to_save: bool = False) -> Values:
+    if not only_to_save:
+        token_caps.check_running(db, row)
     return {}
 
 
@@ -131,11 +135,14 @@ def begin_session(
 
 @transition(State.RUNNING, to=State.PAUSED)
 def pause(db: Transaction, row: SandboxRow, seconds: float) -> Values:
+    events.add(db, row, "sandbox.paused", session=row.session_id)
     return {"paused_at": now(), "paused_until": now() + timedelta(seconds=seconds)}
 
 
 @transition(State.PAUSED, to=State.RUNNING)
 def resume(db: Transaction, row: SandboxRow) -> Values:
+    token_caps.check_running(db, row)
+    events.add(db, row, "sandbox.resumed", session=row.session_id)
     return {}
 
 
@@ -145,9 +152,9 @@ def begin_stop(db: Transaction, row: SandboxRow) -> Values:
 
 
 @transition(State.SAVING, to=State.RUNNING)
-def cancel_stop(db: Transaction, row: SandboxRow, /, **values: object) -> Values:
+def cancel_stop(db: Transaction, row: SandboxRow) -> Values:
     """Continue the same session after a stop that failed."""
-    return values
+    return {}
 
 
 @transition(State.RUNNING, State.PAUSED, State.SAVING, to=State.RUNNING)
@@ -156,8 +163,8 @@ def replace_session(db: Transaction, row: SandboxRow, session_id: str, end_reaso
 
     Its origin is `restarted`, as for any session that finds its files in place.
     """
-    _close_session(db, row, end_reason=end_reason)
-    return _open_session(db, row, session_id, "restarted") | {"ending": endings.ended_now(end_reason)}
+    closed = _close_session(db, row, end_reason=end_reason) | {"ending": endings.ended_now(end_reason)}
+    return closed | _open_session(db, row, session_id, "restarted")
 
 
 @transition(State.SAVING, to=State.EXITING)
@@ -178,8 +185,13 @@ def record_crash(db: Transaction, row: SandboxRow) -> Values:
 
 @transition(State.RUNNING, State.PAUSED, State.SAVING, State.CRASHED, to=State.REMOVING)
 def record_loss(db: Transaction, row: SandboxRow) -> Values:
-    """Give up a dirty container that is gone or cannot be trusted. The session records what was lost."""
-    closed = _close_session(db, row, end_reason="lost", lost_since=row.unsaved_since)
+    """Give up a dirty container that is gone or cannot be trusted. The session records what was lost.
+
+    Its last use is lost with it, and so counts as now.
+    """
+    since = row.unsaved_since
+    events.add(db, row, "sandbox.lost", since=since and since.isoformat(), snapshot=row.head)
+    closed = _close_session(db, row, end_reason="lost", lost_since=since) | {"last_used_at": now()}
     return closed | {"state": "stopped", "save_error": None, "ending": endings.ended_now("lost")}
 
 
@@ -195,8 +207,9 @@ def finish_removal(db: Transaction, row: SandboxRow) -> Values:
 
 
 @transition(*(state for state in State if state is not State.DELETED), to=State.DELETED)
-def begin_deletion(db: Transaction, row: SandboxRow, purge: bool) -> Values:
+def begin_deletion(db: Transaction, row: SandboxRow, purge: bool, reason: str = "requested") -> Values:
     """Free the name. With `purge` the snapshots lose their labels, so that all of them are deleted."""
+    events.add(db, row, "sandbox.deleted", reason=reason)
     if purge:
         db.execute(update(SnapshotRow).where(SnapshotRow.sandbox_id == row.id).values(label=None))
     db.execute(delete(ConnectionRow).where(ConnectionRow.sandbox_id == row.id))
@@ -209,7 +222,7 @@ def finish_deletion(db: Transaction, row: SandboxRow) -> Values:
     return _NO_CONTAINER | {"container_state": None, "published": True}
 
 
-_NO_SESSION: Values = {"session_id": None, "session_origin": None}
+_NO_SESSION: Values = {"session_id": None, "session_origin": None, "failing_services": []}
 _CONTAINER_COLUMNS = ("container", "container_image", "engine", "sync_token", "clean_snapshot")
 _NO_CONTAINER: Values = {**dict.fromkeys(_CONTAINER_COLUMNS), "kept_bytes": 0}
 
@@ -217,6 +230,7 @@ _NO_CONTAINER: Values = {**dict.fromkeys(_CONTAINER_COLUMNS), "kept_bytes": 0}
 def _open_session(db: Transaction, row: SandboxRow, session_id: str, origin: Origin) -> Values:
     began = now()
     db.add(SessionRow(id=session_id, sandbox_id=row.id, origin=origin, started_at=began))
+    events.add(db, row, "sandbox.started", session=session_id, origin=origin)
     since = row.unsaved_since if row.container_state == "dirty" else began
     return {"session_id": session_id, "session_origin": origin, "unsaved_since": since, "last_used_at": began}
 
@@ -230,4 +244,6 @@ def _close_session(db: Transaction, row: SandboxRow, /, **ending: object) -> Val
     first_since_wake = own.where(SessionRow.started_at >= row.last_used_at).limit(1)
     if session_id := row.session_id or db.scalar(first_since_wake):
         db.execute(update(SessionRow).where(SessionRow.id == session_id).values(ended_at=now(), **ending))
+    if row.session_id:
+        events.add(db, row, "sandbox.stopped", session=row.session_id, reason=ending.get("end_reason"))
     return _NO_SESSION

@@ -2,14 +2,16 @@
 
 import logging
 from contextlib import closing
+from datetime import timedelta
 
 from pydantic import BaseModel, Field
 
 from ..db import sandboxes
-from ..db.tables import SandboxRow
+from ..db.tables import SandboxRow, now
 from ..errors import SandboxdError
 from ..link import LinkLost, parse
-from . import endings, states
+from ..models.base import YEAR
+from . import endings, guest_events, states
 from .containers import remove_container
 from .context import Context
 from .delete import delete
@@ -41,7 +43,7 @@ async def stop(ctx: Context, row: SandboxRow, reason: str, *, if_idle_for: float
     """
     is_live_pause = state_of(row) is State.PAUSED and ctx.sessions.live(row.name)  # its processes get SIGTERM
     if not settings_of(row).persistent and if_idle_for is None and not is_live_pause:
-        return await delete(ctx, row)
+        return await delete(ctx, row, reason="not_persistent")
     row = await recover(ctx, row, to_stop=if_idle_for is None)
     if not (session := ctx.sessions.get(row.name)):
         return await publish(ctx, await repair_head(ctx, row))
@@ -62,7 +64,7 @@ async def repair_head(ctx: Context, row: SandboxRow) -> SandboxRow:
         return row
     if state_of(row := await sync_with_runtime(ctx, row)) is not State.KEPT:
         return row
-    row = await start_kept(ctx, row)
+    row = await start_kept(ctx, row, only_to_save=True)
     return await _stop_session(ctx, row, ctx.sessions[row.name], "recovered", None)
 
 
@@ -84,8 +86,9 @@ async def _stop_session(
         may_be_sealed = True
         if not await _seal(session, row, if_idle_for):
             return row
+        await guest_events.store_the_rest(ctx.db, session.link, row.id)
         if not session.settings.persistent:
-            return await delete(ctx, row)
+            return await delete(ctx, row, reason="not_persistent")
         row = await ctx.db(states.begin_stop, row)
         row = await save(ctx, row, session, reason, "if_changed", sealed=True)
         status = await read_status(session.link)
@@ -97,7 +100,9 @@ async def _stop_session(
 
     # The seal is not undone if this fails, because the transaction may have been committed all the same.
     summary = {"end_reason": reason, **status.model_dump(include={"cpu_seconds", "peak_memory_bytes"})}
-    token, last_used = new_sync_token(status), session.last_used_at
+    # Only the guest knows of calls through other daemons.
+    last_used = max(session.last_used_at, now() - timedelta(seconds=min(status.unused_for, YEAR)))
+    token = new_sync_token(status)
     ending = endings.after_stop(row, reason, status.had_processes, status.told)
     row = await ctx.db(
         states.end_session, row, summary, sync_token=token, last_used_at=last_used, ending=ending

@@ -8,6 +8,8 @@ In order of preference:
 3. A warm container from the pool is filled from the head snapshot.
 4. A new container is created, and filled from the head snapshot.
 
+In ways 3 and 4, a sandbox of a template begins on that template's layer, if the engine has it.
+
 A resume and the last three ways need `admit`. If the container of way 2 or 3 does not start or answer, it is
 removed and the next way is tried. A kept container is not removed while it may be the only good copy of the
 files.
@@ -19,7 +21,7 @@ from contextlib import suppress
 from .. import metrics
 from ..db import sandboxes
 from ..db.tables import SandboxRow
-from ..errors import ConflictError, SandboxdError, UnavailableError
+from ..errors import AtCapacityError, ConflictError, SandboxdError, UnavailableError
 from ..guest.protocol.wire import LinkLost
 from ..runtimes import Image
 from . import states
@@ -65,6 +67,8 @@ async def _resume(ctx: Context, row: SandboxRow) -> SandboxRow:
             await admit(ctx, row.name)
         try:
             row = await ctx.db(states.resume, row)
+        except AtCapacityError:
+            raise
         except Exception:
             session.link.close()  # it may have been committed, so the next call must read the row again
             raise
@@ -88,18 +92,29 @@ async def _start_stopped(ctx: Context, row: SandboxRow) -> SandboxRow:
             log.warning("%s: its kept container did not start, so it is restored: %s", row.name, error)
             row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
 
+    layer = ctx.layers.image_for(row)
     if row.image["architecture"] != ctx.runtime.architecture:
         await _check_can_emulate(ctx, row)
-    elif may_use_pool(ctx, settings_of(row)) and (warm := ctx.pool.take(row.image["id"])):
+    elif may_use_pool(ctx, settings_of(row)) and (
+        warm := ctx.pool.take(layer.id if layer else row.image["id"])
+    ):
         try:
-            return await start_new(ctx, row, warm)
+            row = await start_new(ctx, row, warm, layer)
+        except AtCapacityError:  # from a token's cap, which is checked before the container is touched
+            ctx.pool.put_back(warm)
+            raise
         except (UnavailableError, LinkLost) as error:
+            ctx.pool.release(warm, used=False)
             log.warning("%s: a container from the pool failed, so a new one is made: %s", row.name, error)
             row = await remove_container(ctx, await ctx.db(sandboxes.get, row.name))
-        finally:
-            ctx.pool.release(warm, used=bool(ctx.sessions.live(row.name)))
+        except BaseException:
+            ctx.pool.release(warm, used=False)
+            raise
+        else:
+            ctx.pool.release(warm, used=True)
+            return row
 
-    return await start_new(ctx, row, None)
+    return await start_new(ctx, row, None, layer)
 
 
 async def _check_can_emulate(ctx: Context, row: SandboxRow) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .access import AuditEntry as AuditEntry
     from .access import Grant as Grant
     from .access import NewToken as NewToken
+    from .access import TokenArguments as TokenArguments
     from .access import TokenChanges as TokenChanges
     from .access import TokenInfo as TokenInfo
     from .access import TokenRequest as TokenRequest
@@ -40,12 +41,30 @@ if TYPE_CHECKING:
     from .commands import OutputEvent as OutputEvent
     from .commands import SignalRequest as SignalRequest
     from .commands import StartEvent as StartEvent
+    from .events import Event as Event
+    from .events import EventId as EventId
+    from .events import EventType as EventType
+    from .events import WebhookInfo as WebhookInfo
+    from .events import WebhookRequest as WebhookRequest
     from .files import OCTAL as OCTAL
     from .files import FileInfo as FileInfo
     from .files import FileType as FileType
     from .files import MkdirRequest as MkdirRequest
     from .files import MoveRequest as MoveRequest
     from .files import WrittenFile as WrittenFile
+    from .fleet import MAX_CONFLICTS as MAX_CONFLICTS
+    from .fleet import Conflict as Conflict
+    from .fleet import Defaults as Defaults
+    from .fleet import FleetDeleteRequest as FleetDeleteRequest
+    from .fleet import FleetOutcome as FleetOutcome
+    from .fleet import FleetStopRequest as FleetStopRequest
+    from .fleet import FleetSummary as FleetSummary
+    from .fleet import FleetUpgradeRequest as FleetUpgradeRequest
+    from .fleet import Resolution as Resolution
+    from .fleet import Selector as Selector
+    from .fleet import SelectorArguments as SelectorArguments
+    from .fleet import UpgradeRequest as UpgradeRequest
+    from .fleet import UpgradeResult as UpgradeResult
     from .network import Connection as Connection
     from .network import ExposeRequest as ExposeRequest
     from .network import Network as Network
@@ -58,11 +77,13 @@ if TYPE_CHECKING:
     from .programs import TerminalInfo as TerminalInfo
     from .programs import TerminalRequest as TerminalRequest
     from .programs import TerminalSize as TerminalSize
+    from .sandboxes import Age as Age
     from .sandboxes import ApiState as ApiState
     from .sandboxes import ChangeArguments as ChangeArguments
     from .sandboxes import Changes as Changes
     from .sandboxes import CurrentSession as CurrentSession
     from .sandboxes import ForkRequest as ForkRequest
+    from .sandboxes import ImageName as ImageName
     from .sandboxes import Origin as Origin
     from .sandboxes import Retention as Retention
     from .sandboxes import RollbackResult as RollbackResult
@@ -70,6 +91,7 @@ if TYPE_CHECKING:
     from .sandboxes import SessionInfo as SessionInfo
     from .sandboxes import SettingArguments as SettingArguments
     from .sandboxes import Settings as Settings
+    from .sandboxes import SnapshotReference as SnapshotReference
     from .sandboxes import Stats as Stats
     from .sandboxes import StopRequest as StopRequest
     from .snapshots import Change as Change
@@ -94,6 +116,12 @@ if TYPE_CHECKING:
     from .store import SandboxUsage as SandboxUsage
     from .store import UsageReport as UsageReport
     from .store import VerificationReport as VerificationReport
+    from .templates import BuildOutput as BuildOutput
+    from .templates import BuildRequest as BuildRequest
+    from .templates import BuiltImage as BuiltImage
+    from .templates import BuiltTemplate as BuiltTemplate
+    from .templates import TemplateInfo as TemplateInfo
+    from .templates import TemplateRequest as TemplateRequest
 else:
 
     def __getattr__(name: str) -> object:
@@ -107,4 +135,15 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-_MODULES = ("base", "network", "programs", "sandboxes", "commands", "files", "snapshots", "access", "store")
+_MODULES: tuple[str, ...] = (
+    "base",
+    "network",
+    "programs",
+    "sandboxes",
+    "commands",
+    "files",
+    "snapshots",
+    "access",
+    "store",
+)
+_MODULES += ("templates", "events", "fleet")

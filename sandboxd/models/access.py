@@ -1,10 +1,11 @@
 """Models for API tokens, what they allow, and the audit trail."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from pydantic import AfterValidator, Field
 
+from ..names import matches_any
 from .base import YEAR, Name, Reply, Request, matching
 
 OPERATOR = "operator"
@@ -12,6 +13,7 @@ OPERATOR = "operator"
 _PATTERN_RULE = "a sandbox's name, or a pattern with one * such as ci-*"
 NamePattern = Annotated[str, matching(r"(?![.-])(?!.*\*.*\*)[A-Za-z0-9._@*-]{1,128}", _PATTERN_RULE)]
 Lifetime = Annotated[float, Field(ge=0, le=100 * YEAR)]
+Cap = Annotated[int, Field(ge=0, le=10**9)]
 
 
 def _not_reserved(name: str) -> str:
@@ -20,7 +22,24 @@ def _not_reserved(name: str) -> str:
     return name
 
 
-class TokenRequest(Request):
+class TokenAllowance(Request):
+    templates: Annotated[list[NamePattern], Field(max_length=100)] = []
+    """The templates that the token may use: names, or patterns with one `*`."""
+    max_sandboxes: Cap | None = None
+    """How many sandboxes the token may have. Null for no cap."""
+    max_running: Cap | None = None
+    """How many of its sandboxes may run at once, not counting paused ones. Null for no cap."""
+
+
+class TokenArguments(TypedDict, total=False):
+    """The fields of `TokenAllowance`, as the Python client takes them."""
+
+    templates: list[str]
+    max_sandboxes: int | None
+    max_running: int | None
+
+
+class TokenRequest(TokenAllowance):
     """Creates a token with limited rights."""
 
     name: Annotated[Name, AfterValidator(_not_reserved)]
@@ -32,10 +51,10 @@ class TokenRequest(Request):
     """Seconds until the token expires, or null for never."""
 
 
-class TokenChanges(Request):
-    """Changes when a token expires."""
+class TokenChanges(TokenAllowance):
+    """Changes a token. What is not given stays as it is."""
 
-    expires_in: Lifetime | None
+    expires_in: Lifetime | None = None
     """Seconds from now until the token expires: 0 for at once, null for never."""
 
 
@@ -50,14 +69,14 @@ class Grant(Reply):
     """The sandboxes that the token may use: names, or patterns with one `*` that matches any text."""
     read_only: bool
     expires_at: datetime | None
+    templates: list[str] = []
+    """The templates that the token may use: names, or patterns with one `*`."""
+    max_sandboxes: int | None = None
+    max_running: int | None = None
 
     def covers(self, name: str) -> bool:
         """Return whether the token may use the sandbox of this name."""
-        for pattern in self.sandboxes:
-            start, star, end = pattern.partition("*")
-            if name == pattern or (star and name.startswith(start) and name[len(start) :].endswith(end)):
-                return True
-        return False
+        return matches_any(name, self.sandboxes)
 
 
 class TokenInfo(Grant):

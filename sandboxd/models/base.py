@@ -1,7 +1,8 @@
 """The base classes and field types that all models are built from."""
 
 import re
-from typing import Annotated, Any, Generic, TypeVar
+from http import HTTPStatus
+from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +14,7 @@ from pydantic import (
     WrapValidator,
 )
 
+from ..errors import SandboxdError
 from ..names import NAME_REGEX, NAME_RULE
 
 T = TypeVar("T")
@@ -106,3 +108,9 @@ class Problem(Reply):
     """What went wrong and what to do about it, for people to read."""
     errno: str | None = Field(default=None, exclude_if=lambda name: name is None)
     """The name of the system's error, such as EISDIR. Present only when a file operation failed."""
+
+    @classmethod
+    def of(cls, error: SandboxdError) -> Self:
+        detail = error.detail.encode(errors="backslashreplace").decode()
+        title = HTTPStatus(error.status).phrase
+        return cls(title=title, status=error.status, code=error.code, detail=detail, errno=error.errno)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import ConfigDict, Field, model_validator
 
-from .base import YEAR, Env, Labels, Name, Open, Reply, Request, Seconds, matching
+from .base import YEAR, Env, Labels, Name, Open, Reply, Request, Seconds, Text, matching
 from .network import Network, NetworkArguments, SecretArguments, Secrets
 from .programs import Script, ServiceArguments, Services, Source, SourceArguments
 
@@ -16,6 +16,8 @@ DEFAULT_PAUSE = 24 * 3600
 Age = Annotated[float, Field(ge=0, le=100 * YEAR)]
 _IMAGE_RULE = "an image's name, such as debian:12"
 ImageName = Annotated[str, matching(r"(?a)(?!.*\.\.)\w[\w.:/@\[\]-]{0,511}", _IMAGE_RULE)]
+SnapshotReference = Annotated[Text, Field(min_length=1, max_length=400)]
+"""A snapshot's id, a sandbox's name for its latest snapshot, or NAME:LABEL."""
 
 
 class Retention(Request):
@@ -48,6 +50,8 @@ class Changes(Request):
     """
     max_unattended: Annotated[float, Field(ge=0, le=YEAR)] = 4 * 3600
     """Seconds after the last use for which background work may keep the sandbox running."""
+    delete_after: Seconds | None = None
+    """Seconds without use after which the sandbox is deleted. Labelled snapshots stay. Null for never."""
     labels: Labels = {}
     """Your own keys and values, by which lists of sandboxes can be filtered."""
     snapshot_interval: Annotated[float, Field(ge=1, le=YEAR)] | None = 60
@@ -78,8 +82,10 @@ class Settings(Changes):
     """The name of any Linux container image. Null for the daemon's default image."""
     persistent: bool = True
     """If false, the sandbox is deleted when it stops."""
-    from_snapshot: Name | None = None
-    """The id of a snapshot whose files and image the sandbox starts with."""
+    from_snapshot: SnapshotReference | None = None
+    """The snapshot whose files and image the sandbox starts with: an id, a sandbox's name, or NAME:LABEL."""
+    template: Name | None = None
+    """The template whose files and settings the sandbox starts with. Settings that are given override its."""
     source: Source | None = None
     on_create: Script | None = None
     """A bash script that runs once, after `source` is downloaded. If it fails, the sandbox is not created."""
@@ -94,6 +100,7 @@ class ChangeArguments(TypedDict, total=False):
     idle_timeout: float | None
     pause_for: float
     max_unattended: float
+    delete_after: float | None
     labels: dict[str, str]
     snapshot_interval: float | None
     retention: dict[str, float]
@@ -109,6 +116,7 @@ class SettingArguments(ChangeArguments, total=False):
     image: str | None
     persistent: bool
     from_snapshot: str | None
+    template: str | None
     source: SourceArguments | None
     on_create: str | None
 
@@ -144,10 +152,18 @@ class SandboxInfo(Reply, Settings):
     """The `Sandboxd-Caller` header of the last call that could change files."""
     caller_since: datetime
     """When `caller` last changed. Every call since then that could change files had the same header."""
+    image_id: str | None = None
+    """The id of the image that the sandbox's files are based on."""
+    image_outdated: bool | None = None
+    """Whether the name in `image` now stands for another image. It is checked only in the reply to a GET."""
+    failing_services: list[str] = []
+    """The services that keep crashing."""
     unenforced_limits: list[str] = []
     """The limits that the container engine cannot enforce, among `memory_mb`, `cpus` and `pids_limit`."""
     ignored_settings: list[str] = []
     """In the reply to PUT: the given settings that differ from the existing sandbox's and were ignored."""
+    notices: list[str] = []
+    """In the reply to a PUT that created the sandbox: what it did not get from its snapshot or template."""
 
 
 class SessionInfo(CurrentSession):
@@ -158,8 +174,8 @@ class SessionInfo(CurrentSession):
     end_reason: str | None
     """Why the session ended.
 
-    One of `stopped`, `idle`, `capacity`, `memory`, `ran_while_paused`, `rollback`, `drained`, `recovered`,
-    `crashed` or `lost`.
+    One of `stopped`, `idle`, `capacity`, `memory`, `ran_while_paused`, `rollback`, `upgrade`, `expired`,
+    `drained`, `recovered`, `crashed` or `lost`.
     """
     lost_since: datetime | None
     """For a `lost` session: the changes from this time until `ended_at` are in no snapshot."""

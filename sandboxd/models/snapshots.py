@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .base import Name, Open, Path, Reply, Request, Seconds, Text
+from .base import Open, Path, Reply, Request, Seconds, Text
+from .sandboxes import SnapshotReference
 
 SnapshotLabel = Annotated[Text, Field(min_length=1, max_length=256)]
 EntryType = Literal["file", "directory", "symlink", "fifo"]
@@ -74,15 +75,15 @@ class SnapshotChanges(Request):
 class RollbackRequest(Request):
     """Stops a sandbox, and returns all its files to those of a snapshot."""
 
-    snapshot: Name
-    """The id of the snapshot to roll back to."""
+    snapshot: SnapshotReference
+    """The snapshot to roll back to: an id, a label of this sandbox, a sandbox's name, or NAME:LABEL."""
 
 
 class RestoreRequest(Request):
     """Copies one file or directory from a snapshot back into a sandbox."""
 
-    snapshot: Name
-    """The id of the snapshot to copy from."""
+    snapshot: SnapshotReference
+    """The snapshot to copy from: an id, a label of this sandbox, a sandbox's name, or NAME:LABEL."""
     path: Path
 
 

@@ -54,6 +54,8 @@ class Damage(Reply):
     snapshots: list[DamagedSnapshot]
     images: list[str] = []
     """The ids of the images whose stored files need the object. Each is stored again at its next use."""
+    templates: list[str] = []
+    """The names of the templates that need the object. Replace or delete them."""
 
 
 class VerificationReport(_Result):
@@ -91,7 +93,7 @@ class UsageReport(_Result):
     stored_bytes: int
     """The space that they really take, after deduplication and compression."""
     shared_bytes: int
-    """The size of the stored data that images, or more than one sandbox, need."""
+    """The size of the stored data that images, templates, or more than one sandbox, need."""
     complete: bool
     """False if some directories in snapshots cannot be read, so that their content is not counted."""
     sandboxes: list[SandboxUsage]
@@ -103,6 +105,7 @@ class RecoveryReport(_Result):
     sandboxes: list[str]
     """The names of the recovered sandboxes."""
     snapshots: int
+    templates: list[str] = []
     supply_again: list[str]
     """What the store does not hold and must be supplied again, such as the values of secrets."""
     warnings: list[str]

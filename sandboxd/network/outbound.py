@@ -21,8 +21,8 @@ from .dialer import Unreachable
 from .gateway import Gateway
 from .http_relay import Headers, explain
 from .policy import Destination, Policy, Refused, Target
+from .routing import dial_allowed
 
-MAX_TARGETS = 4  # how many of a name's addresses are tried
 MAX_LOOKUPS = 4  # at once per sandbox, since all sandboxes share the threads and a lookup can be slow
 
 
@@ -140,7 +140,9 @@ class Outbound:
         self, destination: Destination, plain_http: bool
     ) -> AsyncIterator[tuple[ByteStream, bool]]:
         with self.report_failure(destination):
-            stream, target = await self._dial(destination, plain_http)
+            stream, target = await dial_allowed(
+                self.dialer, self._policy, destination, plain_http=plain_http, lookups=self._lookups
+            )
         async with stream:
             with self.report_failure(destination):
                 rule = self._policy.check(destination, target)  # the policy may have changed meanwhile
@@ -164,37 +166,6 @@ class Outbound:
             self._log(destination, outcome, str(error), None, [])
             self.on_notice(f"A connection to {explain(destination, error)}")
             raise
-
-    async def _dial(self, destination: Destination, plain_http: bool) -> tuple[ByteStream, Target | None]:
-        """Resolve the name, and connect to the upstream proxy or the first allowed address that answers."""
-        dialer = self.dialer
-        tunnel_to = None if plain_http else dialer.apply_hosts(destination)
-        self._policy.check_before_lookup(destination)
-        try:
-            async with self._lookups:
-                targets = await dialer.resolve(destination)
-        except Unreachable:
-            self._policy.check(destination, None)
-            if dialer.uses_proxy(destination, None):  # on some networks only the proxy has DNS
-                return await dialer.dial_proxy(tunnel_to), None
-            raise
-        allowed, failures = [], list[Refused | Unreachable]()
-        for target in targets:
-            try:
-                self._policy.check(destination, target)
-                allowed.append(target)
-            except Refused as error:
-                failures.append(error)
-        if dialer.uses_proxy(destination, targets[0]):
-            if failures:  # the proxy picks the address itself, so all of them must be allowed
-                raise failures[0]
-            return await dialer.dial_proxy(tunnel_to), targets[0]
-        for target in allowed[:MAX_TARGETS]:
-            try:
-                return await dialer.dial(target), target
-            except Unreachable as error:
-                failures.append(error)
-        raise failures[-1] if allowed else failures[0]
 
     def _log(
         self, destination: Destination, outcome: str, reason: str, target: Target | None, secrets: list[str]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from pydantic import BaseModel, Field
 
@@ -13,6 +13,7 @@ from ..guest.protocol.redirect import Outcome
 POOL_PREFIX = "sandboxd-pool-"
 INSTALLATION = "sandboxd.installation"  # a label
 HOSTNAME = "sandbox"
+OWN_IMAGES = "sandboxd-template-"  # begins the name of each image that holds a template's files
 # docs/security.md says what needs each of these, and why others are left out.
 CAPABILITIES = [
     "AUDIT_WRITE",
@@ -69,6 +70,26 @@ class Container:
     abandoned: bool = False  # its node has been silent past the deadline
 
 
+@dataclass(frozen=True)
+class Layer:
+    key: str
+    image_id: str
+    size_bytes: int
+
+
+class LayerStore(Protocol):
+    """Images that each add one layer to another image. They are a cache, which anyone may remove."""
+
+    async def add(self, key: str, base_id: str, archive: IO[bytes], size_bytes: int) -> str:
+        """Put a tar archive on top of an image, and return the new image's id."""
+
+    async def list(self) -> list[Layer]:
+        """List this installation's layers."""
+
+    async def remove(self, key: str) -> bool:
+        """Remove a layer, or return False if a container has it."""
+
+
 class Runtime(Protocol):
     """Starts containers, and opens a stream to the guest in each. A runtime promises that:
 
@@ -94,6 +115,8 @@ class Runtime(Protocol):
     """Whether `set_limits` is quick enough to fit a warm container to any sandbox during a wake."""
     shares_guest_volume: bool
     """Whether `prepare` fills one volume for all daemons, which must therefore take turns."""
+    layers: LayerStore | None
+    """Where templates are cached, if this runtime can do that."""
     redirects: bool
     """Whether containers are meant to get the rules that redirect their connections to the guest."""
     memory_bytes: int
@@ -119,6 +142,14 @@ class Runtime(Protocol):
 
     async def pull_image(self, reference: str) -> Image:
         """Return the image, after pulling it if it is absent."""
+
+    async def known_image_id(self, reference: str) -> str | None:
+        """Return the id that a name stands for, if that can be told quickly and without a pull."""
+
+    async def build_image(
+        self, template: str, context: IO[bytes], dockerfile: str, on_output: Callable[[str], None]
+    ) -> Image:
+        """Build a template's image from a tar archive. `on_output` runs in a thread, and may raise."""
 
     async def empty_image(self) -> Image:
         """Return an image that is always available, to restore into when a sandbox's own image is gone."""

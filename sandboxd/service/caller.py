@@ -5,6 +5,7 @@ from ..db.tables import SnapshotRow
 from ..errors import PermissionDeniedError
 from ..lifecycle import Context
 from ..models import Grant, check_name
+from ..names import matches_any
 
 
 class Caller:
@@ -18,6 +19,11 @@ class Caller:
         self.audit_details: dict[str, str] = {}
         self.audit_sandbox: str | None = None
         self.audit_as_routine = False
+
+    @property
+    def token_name(self) -> str | None:
+        """The name of the caller's limited token, against whose caps its new sandboxes count."""
+        return None if self.grant.operator else self.grant.name
 
     def audit(self, **details: str | None) -> None:
         """Add ids, paths or names of settings to the audit entry, but never values, which may be secret."""
@@ -55,6 +61,13 @@ class Caller:
     def authorize_search(self) -> tuple[Context, list[str]]:
         """Permit any token. The function must then show only the sandboxes that match the patterns."""
         return self._ctx, self.grant.sandboxes
+
+    def authorize_template(self, template: str) -> Context:
+        """Permit reading a template, and creating sandboxes from it."""
+        if not matches_any(template, self.grant.templates):
+            detail = f"The template {template!r} has not been granted to the token {self.grant.name!r}."
+            raise PermissionDeniedError("template_not_allowed", detail)
+        return self._ctx
 
     def authorize_operator(self) -> Context:
         if not self.grant.operator:

@@ -67,6 +67,8 @@ class _Gauges(Collector):
         age = max(0, (now() - counts.unsaved_since).total_seconds()) if counts.unsaved_since else 0
         yield _gauge("unsaved_sandboxes", "Sandboxes whose last attempt to save failed.", counts.unsaved)
         yield _gauge("unsaved_seconds", "The longest time since such a sandbox was last saved.", age)
+        yield _gauge("failing_services", "Services that keep crashing.", counts.failing_services)
+        yield _gauge("failing_webhooks", "Webhooks whose last delivery failed.", counts.failing_webhooks)
         yield _gauge("kept_containers", "Stopped containers that are kept for a quick wake.", counts.kept)
         yield _gauge("store_bytes", "The size of the store's packs.", counts.stored_bytes)
 

@@ -4,19 +4,20 @@ import asyncio
 from contextlib import nullcontext, suppress
 
 from ..db import sandboxes
+from ..db.sandboxes import Filter as Filter
 from ..db.tables import SandboxRow
-from ..errors import CommandInterruptedError, ConflictError
+from ..errors import CommandInterruptedError, ConflictError, NotFoundError
 from ..lifecycle import Context
 from ..lifecycle.create import create
 from ..lifecycle.delete import abort_calls, delete
 from ..lifecycle.pause import pause
-from ..lifecycle.settings import check_caps, check_image, lower_to_caps, settings_of
+from ..lifecycle.settings import settings_of
 from ..lifecycle.setup import kill_setup
 from ..lifecycle.stop import evict, stop
 from ..lifecycle.wake import wake
 from ..link import LinkLost, Sealed
 from ..models import Changes, CurrentSession, Page, SandboxInfo, SessionInfo, Settings
-from . import peers
+from . import new_sandboxes, peers, references
 from .caller import Caller
 from .dispatch import not_repeatable
 from .paging import Cursor
@@ -28,57 +29,54 @@ async def get_or_create(
     """Return the sandbox, and whether it was created. `settings` apply only to a new sandbox."""
     ctx = caller.authorize_use(name)
 
-    def existing(row: SandboxRow) -> tuple[SandboxInfo, bool]:
+    async def existing(row: SandboxRow) -> tuple[SandboxInfo, bool]:
         caller.audit_as_routine = True
-        ignored = _ignored_settings(ctx, row, settings)
+        requested = settings
+        if settings.from_snapshot:
+            with suppress(NotFoundError, ConflictError):
+                source = await references.resolve(caller, settings.from_snapshot)
+                requested = settings.model_copy(update={"from_snapshot": source.id})
+        ignored = _ignored_settings(ctx, row, requested)
         return describe(ctx, row).model_copy(update={"ignored_settings": ignored}), False
 
     async def work() -> tuple[SandboxInfo, bool]:
         if row := await ctx.db(sandboxes.find, name):
             if only_new:
                 raise name_taken(name)
-            return existing(await wake(ctx, row) if start else row)
-        check_caps(ctx.config, settings)
-        image = settings.image
-        if settings.from_snapshot:
-            _, template = await caller.load_snapshot(settings.from_snapshot)
-            image = template.image["name"]
-        check_image(ctx.config, ctx.runtime.default_image, image)
-        peer_ids = await peers.find_ids(caller, settings.network.peers, None)
+            return await existing(await wake(ctx, row) if start else row)
+        final, template, notices = await new_sandboxes.plan(caller, ctx, settings)
+        peer_ids = await peers.find_ids(caller, final.network.peers, None)
         async with ctx.turns.take(name) if start else nullcontext():
-            row = await create(ctx, name, lower_to_caps(ctx.config, settings), peer_ids, start=start)
-        caller.audit(image=row.image["name"], snapshot=settings.from_snapshot, settings=names_of(settings))
-        return describe(ctx, row), True
+            row = await create(
+                ctx, name, final, peer_ids, start=start, template=template, created_by=caller.token_name
+            )
+        caller.audit(image=row.image["name"], snapshot=final.from_snapshot, template=final.template)
+        caller.audit(settings=names_of(settings))
+        return describe(ctx, row).model_copy(update={"notices": notices}), True
 
     # A running sandbox is answered without the lock, which a snapshot may hold for long.
     if start and not only_new and (session := ctx.sessions.ready(name)):
         with suppress(LinkLost, Sealed, CommandInterruptedError), session.in_use() as link:
             await link.call("use")
             if row := await ctx.db(sandboxes.find, name):
-                return existing(row)
+                return await existing(row)
     return await ctx.sessions.with_lock(name, work)
 
 
 async def get(caller: Caller, name: str) -> SandboxInfo:
     ctx = caller.authorize_read(name)
-    return describe(ctx, await ctx.db(sandboxes.get, name))
+    return (await _describe_with_images(ctx, [await ctx.db(sandboxes.get, name)]))[0]
 
 
 async def search(
-    caller: Caller,
-    prefix: str,
-    part: str,
-    state: str | None,
-    paused: bool | None,
-    labels: list[str],
-    cursor: Cursor,
-    limit: int,
+    caller: Caller, wanted: Filter, cursor: Cursor, limit: int, *, by_last_use: bool = False
 ) -> Page[SandboxInfo]:
     ctx, patterns = caller.authorize_search()
+    uses = ctx.sessions.last_uses() if by_last_use or wanted.unused_for is not None else {}
     rows, next_cursor = await ctx.db(
-        sandboxes.search, patterns, prefix, part, state, paused, labels, cursor, limit
+        sandboxes.search, patterns, wanted, uses, cursor, limit, by_last_use=by_last_use
     )
-    return Page(items=[describe(ctx, row) for row in rows], next_cursor=next_cursor)
+    return Page(items=await _describe_with_images(ctx, rows), next_cursor=next_cursor)
 
 
 async def list_sessions(caller: Caller, name: str, cursor: Cursor, limit: int) -> Page[SessionInfo]:
@@ -150,9 +148,21 @@ def describe(ctx: Context, row: SandboxRow) -> SandboxInfo:
         session=CurrentSession(id=row.session_id, origin=origin) if row.session_id and origin else None,
         caller=row.caller or None,
         caller_since=row.caller_since,
+        image_id=row.image["id"],
+        failing_services=row.failing_services,
         unenforced_limits=list(ctx.runtime.unenforced_limits),
         **row.settings,
     )
+
+
+async def _describe_with_images(ctx: Context, rows: list[SandboxRow]) -> list[SandboxInfo]:
+    """Describe sandboxes, with whether each is behind its image's tag if the engine tells that in time."""
+    current = await ctx.tags.current_ids({row.image["name"] for row in rows})
+    items = [describe(ctx, row) for row in rows]
+    for info in items:
+        if (name := info.image or "") in current:
+            info.image_outdated = current[name] not in (None, info.image_id)
+    return items
 
 
 def names_of(settings: Changes) -> str:
@@ -165,8 +175,12 @@ def name_taken(name: str) -> ConflictError:
 
 def _ignored_settings(ctx: Context, row: SandboxRow, requested: Settings) -> list[str]:
     """List the requested settings that differ from those of the existing sandbox."""
-    current, creation_only = settings_of(row).model_dump(), ("image", "from_snapshot", "source", "on_create")
+    current = settings_of(row).model_dump()
+    creation_only = ("image", "from_snapshot", "template", "source", "on_create")
     given = requested.model_dump(include=requested.model_fields_set)
+    for key in new_sandboxes.MERGED_BY_KEY:  # the defaults or a template may have added more
+        if given.get(key):
+            given[key] = current[key] | given[key]
     differing = {key: value for key, value in given.items() if value != current[key]}
     ignored = [key for key, value in differing.items() if value or key not in creation_only]
     new_secret_value = any(

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from ..db import sandboxes
-from ..db.tables import SandboxRow
+from ..db.tables import SandboxRow, now
 from ..errors import ConflictError, InvalidRequestError, NotFoundError
 from ..guest.protocol.wire import LinkLost
 from ..lifecycle import Context
@@ -45,7 +45,12 @@ async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
         columns: dict[str, object] = {"secrets": values, "peer_ids": peer_ids}
         if row.paused_at and "pause_for" in changes.model_fields_set:  # an implied 0 ends no pause
             columns["paused_until"] = row.paused_at + timedelta(seconds=new.pause_for)
-        return await _apply(ctx, row, new, **columns)
+        if new.delete_after != settings_of(row).delete_after:
+            columns["expiry_from"] = now()
+        row = await _apply(ctx, row, new, **columns)
+        if new.delete_after:
+            ctx.expiry_changed.set()
+        return row
 
     return describe(ctx, await ctx.sessions.with_lock(name, work))
 

@@ -18,6 +18,7 @@ from ..lifecycle.wake import wake
 from ..models import Page, SnapshotInfo, SnapshotRequest
 from ..snapshots.capture import Captured
 from ..snapshots.records import Manifest
+from . import references
 from .caller import Caller
 from .dispatch import not_repeatable
 from .paging import Cursor, first_page
@@ -57,6 +58,11 @@ async def search(
     search = partial(snapshots.search, parent=parent, patterns=patterns)
     rows, next_cursor = await ctx.db(search, name, label, cursor, limit)
     return Page(items=await _describe(caller, rows), next_cursor=next_cursor)
+
+
+async def find(caller: Caller, reference: str, sandbox: str | None) -> Page[SnapshotInfo]:
+    row = await references.resolve(caller, reference, sandbox)
+    return Page(items=await _describe(caller, [row]), next_cursor=None)
 
 
 async def lineage(caller: Caller, snapshot_id: str, cursor: Cursor, limit: int) -> Page[SnapshotInfo]:
@@ -110,6 +116,8 @@ async def ensure_snapshot(
     when: When,
     label: str | None = None,
     keep_until: datetime | None = None,
+    *,
+    full: bool = False,
 ) -> SnapshotRow:
     """Take a snapshot if `when` asks for one, whether the sandbox runs or not, and return the head.
 
@@ -121,7 +129,7 @@ async def ensure_snapshot(
         row = await wake(ctx, row)  # it never ran and its image is gone; a wake takes the one with that name
     when = when if row.head else "always"
     # No later snapshot makes up for what a fork or a labelled snapshot lacks, or a restore overwrites.
-    full = reason != "manual" or bool(label)
+    full = full or reason != "manual" or bool(label)
     if session := ctx.sessions.get(row.name):
         try:
             row = await save(

@@ -12,12 +12,13 @@ from ..lifecycle.recover import sync_with_runtime
 from ..lifecycle.settings import check_caps, check_image, lower_to_caps, settings_of, with_secrets
 from ..lifecycle.snapshot import copy_snapshot
 from ..lifecycle.stop import stop
+from ..lifecycle.upgrade import image_columns
 from ..lifecycle.wake import wake
 from ..models import ForkRequest, RestoreResult, RollbackResult, SandboxInfo, Settings
 from ..snapshots import browse
 from ..snapshots.restore import put_back
 from ..snapshots.trees import Trees
-from . import peers
+from . import peers, references
 from .caller import Caller
 from .dispatch import not_repeatable
 from .sandboxes import describe, name_taken, names_of
@@ -39,7 +40,8 @@ async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
         await check_name_is_free()
         await ctx.disks.check_reserve()
         check_caps(ctx.config, request)
-        check_image(ctx.config, ctx.runtime.default_image, row.image["name"])
+        if not row.template:  # the operator chose a template's image
+            check_image(ctx.config, ctx.runtime.default_image, row.image["name"])
         head = await ensure_snapshot(ctx, row, "fork", "if_files_changed")
         fixed = {"from_snapshot": head.id, "image": None, "persistent": True}
         secrets = (settings_of(row).secrets if request.inherit_secrets else {}) | request.secrets
@@ -51,7 +53,9 @@ async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
         for peer in settings.network.peers.values():  # also those that the fork inherits
             caller.authorize_use(peer)
         peer_ids = await peers.find_ids(caller, settings.network.peers, original)
-        return await create(ctx, request.name, settings, peer_ids, start=False, fork_of=original)
+        return await create(
+            ctx, request.name, settings, peer_ids, start=False, fork_of=original, created_by=caller.token_name
+        )
 
     # One lock at a time, or two sandboxes that fork to each other's names would deadlock.
     original, settings = await ctx.sessions.with_lock(name, snapshot_original)
@@ -59,9 +63,9 @@ async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
 
 
 @not_repeatable
-async def roll_back(caller: Caller, name: str, snapshot_id: str) -> RollbackResult:
+async def roll_back(caller: Caller, name: str, reference: str) -> RollbackResult:
     """Stop the sandbox, and make a copy of the snapshot its head. The replaced head stays as its parent."""
-    await caller.authorize_snapshot(snapshot_id)
+    snapshot_id = (await references.resolve(caller, reference, name)).id
     caller.audit(snapshot=snapshot_id)
     ctx = await caller.authorize_file_change(name)
 
@@ -72,12 +76,17 @@ async def roll_back(caller: Caller, name: str, snapshot_id: str) -> RollbackResu
             if not settings_of(row).persistent:
                 detail = f"{name!r} is not persistent, so it cannot be rolled back."
                 raise ConflictError("not_persistent", detail)
-            if target.image["id"] != row.image["id"]:
+            if target.image["id"] != row.image["id"] and target.sandbox_id != row.id:
                 detail = f"Snapshot {target.id} began from another image. Create a sandbox from it instead."
                 raise ConflictError("other_image", detail)
             before = await stop(ctx, row, "rollback")
             manifest = await copy_snapshot(ctx, before, target, "rollback")
-            values = {"saved_at": manifest.created_at, "ending": endings.after_rollback(before)}
+            values: dict[str, object] = {
+                "saved_at": manifest.created_at,
+                "ending": endings.after_rollback(before),
+            }
+            if target.image["id"] != row.image["id"]:  # this undoes an upgrade
+                values |= image_columns(before, target.image)
             row = await ctx.db(sandboxes.commit, before, manifest.row(None), **values)
         row = await sync_with_runtime(ctx, await publish(ctx, row))  # removes the outdated kept container
         return RollbackResult(**dict(describe(ctx, row)), replaced_snapshot=before.head)
@@ -86,9 +95,9 @@ async def roll_back(caller: Caller, name: str, snapshot_id: str) -> RollbackResu
 
 
 @not_repeatable
-async def restore_path(caller: Caller, name: str, snapshot_id: str, path: str) -> RestoreResult:
+async def restore_path(caller: Caller, name: str, reference: str, path: str) -> RestoreResult:
     """Wake the sandbox, take a snapshot for undoing, and write one path of the given snapshot into it."""
-    await caller.authorize_snapshot(snapshot_id)
+    snapshot_id = (await references.resolve(caller, reference, name)).id
     caller.audit(snapshot=snapshot_id, path=path)
     ctx = await caller.authorize_file_change(name)
 

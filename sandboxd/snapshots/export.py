@@ -2,12 +2,13 @@
 
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
 
 from ..guest.protocol.changes import Attributes
 from ..guest.protocol.layout import HOME
 from .contents import raise_if_known_damage, records, zeros
-from .difference import differences
+from .difference import Difference, differences
 from .trees import Entry, Trees
 
 TYPES = {
@@ -26,7 +27,8 @@ def export(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
     """
     raise_if_known_damage(trees, differences(trees, None, entry, path, hide=HOME))
     buffer = bytearray()
-    for piece in _pieces(trees, path, entry):
+    members = differences(trees, None, entry, path, hide=HOME)
+    for piece in tar_pieces(trees, members, len(path.rpartition("/")[0]) + 1):
         buffer += piece
         if len(buffer) >= PART_BYTES:
             yield bytes(buffer)
@@ -34,18 +36,26 @@ def export(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
     yield bytes(buffer)
 
 
-def _pieces(trees: Trees, path: str, entry: Entry) -> Iterator[bytes]:
-    prefix_length = len(path.rpartition("/")[0]) + 1
+def tar_pieces(
+    trees: Trees, members: Iterable[Difference], prefix_length: int, *, exact_times: bool = False
+) -> Iterator[bytes]:
+    """Yield a tar archive of added entries. Names lose their first `prefix_length` characters."""
     first_names: dict[str, str] = {}
     position = end = 0  # within the member that is being written
-    for record, data in records(trees, differences(trees, None, entry, path, hide=HOME)):
+    for record, data in records(trees, members):
         if record[0] == "data":
             yield from zeros(record[1] - position)
             yield data
             position = record[1] + len(data)
         else:
             yield from zeros(end - position)
-            member = _member(record[1][prefix_length:] or ".", Attributes(*record[2:]), first_names)
+            attributes = Attributes(*record[2:])
+            member = _member(record[1][prefix_length:] or ".", attributes, first_names)
+            if exact_times:
+                member.pax_headers = {
+                    **member.pax_headers,
+                    "mtime": f"{Decimal(attributes.mtime_ns).scaleb(-9):f}",
+                }
             yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
             position, end = 0, member.size + -member.size % tarfile.BLOCKSIZE
     yield from zeros(end - position + 2 * tarfile.BLOCKSIZE)

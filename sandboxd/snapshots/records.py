@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from ..db.tables import SnapshotRow
+from ..db.tables import SnapshotRow, TemplateRow
 from ..models import SnapshotStats
 from ..runtimes import Image
 
@@ -54,6 +54,12 @@ class CollectionsRecord(Stored):
     count: int = 0
     database: str = ""
     """The id of the database that ran the last collection."""
+
+
+class DefaultsRecord(Stored):
+    """The operator's default settings for new sandboxes."""
+
+    settings: dict[str, Any] = {}
 
 
 class StoreRecord(Stored):
@@ -118,7 +124,31 @@ class SandboxRecord(StoreRecord):
     ports: dict[str, dict[str, Any]] = {}
     peer_ids: dict[str, str] = {}
     set_up: bool = True
+    template: dict[str, Any] | None = None
+    created_by: str | None = None
     snapshot_labels: dict[str, str]
+
+
+class TemplateRecord(StoreRecord):
+    """A template. It never changes. After a crash there may be two of one name, and the newer one counts."""
+
+    folder = "templates"
+
+    name: str
+    created_at: datetime
+    tree: str
+    base: str
+    image: Image
+    settings: dict[str, Any]
+    size_bytes: int
+    added_bytes: int
+    """The size of the files that differ from the image's."""
+
+    def trees(self) -> list[str]:
+        return [self.tree, self.base]
+
+    def row(self) -> TemplateRow:
+        return TemplateRow(**self.model_dump(exclude={"format"}))
 
 
 class ImageRecord(StoreRecord):

@@ -15,7 +15,15 @@ from ..threads import Executor, Threads
 from . import packs
 from .cache import PackCache
 from .gc_barrier import GcBarrier
-from .records import FORMAT, CollectionsRecord, InstallationRecord, Stored, StoreRecord, checksum_matches
+from .records import (
+    FORMAT,
+    CollectionsRecord,
+    DefaultsRecord,
+    InstallationRecord,
+    Stored,
+    StoreRecord,
+    checksum_matches,
+)
 from .shared_gc_barrier import SharedGcBarrier
 from .slots import Lanes
 from .stores import Store
@@ -25,6 +33,7 @@ M = TypeVar("M", bound=Stored)
 
 INSTALLATION = "installation"
 COLLECTIONS = "collections"
+DEFAULTS = "defaults"
 RECLAIM_ADVICE = "If that was a mistake, stop this daemon, run `sandboxd store reclaim`, and start it again."
 MAX_GAP = 256 << 10  # reading this many unneeded bytes is cheaper than another request
 
@@ -69,6 +78,12 @@ class Repository:
         """Increase the count of garbage collections, first in the database and then in the store."""
         record = CollectionsRecord(count=self.db.run(index.count_collection), database=self.identity.database)
         self.store.put(COLLECTIONS, record.encode())
+
+    def read_defaults(self) -> DefaultsRecord:
+        return self._read_json(DEFAULTS, DefaultsRecord) or DefaultsRecord()
+
+    def write_defaults(self, record: DefaultsRecord) -> None:
+        self.store.put(DEFAULTS, record.encode())
 
     def ping(self) -> None:
         """Raise UnavailableError unless the store answers and still belongs to this database."""

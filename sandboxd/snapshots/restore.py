@@ -17,9 +17,10 @@ from .slots import LARGE_TRANSFER, ExpiringSlot
 from .trees import Entry, Trees
 
 
-async def restore(link: Link, repository: Repository, base: str, tree: str) -> None:
+async def restore(link: Link, repository: Repository, base: str, tree: str, *, again: bool = False) -> None:
     """Change the files of a container that holds the tree `base`, so that it holds `tree`.
 
+    With `again`, `base` is not the image's tree, but what an earlier restore left.
     No process may be running in it. After a failure, the container holds a mix of the two trees.
     """
 
@@ -29,7 +30,7 @@ async def restore(link: Link, repository: Repository, base: str, tree: str) -> N
         trees.prefetch(roots)
         return differences(trees, *roots, eager=True)
 
-    with link.channel("restore", tree=tree) as channel:
+    with link.channel("restore", tree=tree, earlier=base if again else None) as channel:
         await _send(channel, repository, changes)
 
 

@@ -183,5 +183,8 @@ def remove_all(installation, api=None):
             api.remove_container(container["Id"], force=True, v=True)
         for volume in api.volumes(ours)["Volumes"] or []:
             api.remove_volume(volume["Name"])
+        for tag in (tag for image in api.images() for tag in image["RepoTags"] or []):
+            if "sandboxd-template-" in tag and installation in tag:
+                api.remove_image(tag, force=True)
         return True
     return False

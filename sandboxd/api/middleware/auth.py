@@ -20,7 +20,13 @@ OPEN_PATHS = {"/healthz", "/livez", "/openapi.json", "/", "/sign-in", "/sign-out
 OPEN_FOLDER = "/static/"
 
 OPERATOR_GRANT = Grant(
-    id=OPERATOR, name=OPERATOR, operator=True, sandboxes=["*"], read_only=False, expires_at=None
+    id=OPERATOR,
+    name=OPERATOR,
+    operator=True,
+    sandboxes=["*"],
+    templates=["*"],
+    read_only=False,
+    expires_at=None,
 )
 
 

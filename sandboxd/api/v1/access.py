@@ -45,8 +45,8 @@ async def read_token(caller: ApiCaller, name: Name) -> TokenInfo:
 @router.patch("/tokens/{name}")
 @administers
 async def expire_token(caller: ApiCaller, name: Name, body: TokenChanges) -> TokenInfo:
-    """Set when a token expires. This also renews a token that has expired."""
-    return await admin.expire_token(caller, name, body.expires_in)
+    """Change a token's expiry, templates or caps. This can also renew a token that has expired."""
+    return await admin.change_token(caller, name, body)
 
 
 @router.delete("/tokens/{name}", status_code=204)

@@ -20,7 +20,7 @@ from ...models import (
 )
 from ...service import commands
 from ..middleware.permissions import reads, uses
-from ..streaming import NDJSON, ndjson, while_connected
+from ..streaming import NDJSON, accepts_ndjson, ndjson, while_connected
 from .parameters import BYTES, ApiCaller, Cursor, Limit, Offset, SandboxName, Wake, caller_of
 from .strict_route import StrictRoute
 
@@ -48,7 +48,7 @@ Rejoin = Annotated[
 async def exec_command(name: SandboxName, body: ExecRequest, request: Request) -> Response:
     """Run a command. The status is 200 whatever its exit code. `Accept: application/x-ndjson` streams it."""
     caller = await caller_of(request)  # as a dependency, this would cost each command 10% more of our time
-    if NDJSON in request.headers.get("accept", "") and not body.background:
+    if accepts_ndjson(request) and not body.background:
         return ndjson(_events(commands.execute(caller, name, body, follow=True)))
     events = await commands.start(caller, name, body)  # it starts even if the client disconnects
     request.state.audit.close(202 if body.background else 200)  # now, since the command may run for hours

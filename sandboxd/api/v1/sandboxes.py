@@ -6,9 +6,11 @@ from fastapi import APIRouter, Header, Query, Response
 from pydantic import StringConstraints
 
 from ...models import (
+    Age,
     ApiState,
     Changes,
     ForkRequest,
+    ImageName,
     Page,
     RestoreRequest,
     RestoreResult,
@@ -19,8 +21,10 @@ from ...models import (
     Settings,
     StopRequest,
     Text,
+    UpgradeRequest,
+    UpgradeResult,
 )
-from ...service import sandboxes, timeline
+from ...service import sandboxes, timeline, upgrades
 from ...service.settings import change as change_settings
 from ..middleware.permissions import changes, filters, reads
 from .parameters import ApiCaller, Cursor, Limit, SandboxName
@@ -40,11 +44,19 @@ async def list_sandboxes(
     search: Annotated[Text, Query(description="Part of the name, in upper or lower case.")] = "",
     state: ApiState | None = None,
     paused: bool | None = None,
+    image: Annotated[ImageName | None, Query(description="The name or id of the sandbox's image.")] = None,
+    older_than: Annotated[Age | None, Query(description="The least seconds since its creation.")] = None,
+    unused_for: Annotated[Age | None, Query(description="The least seconds since its last use.")] = None,
+    sort: Literal["created", "last_used"] = "created",
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[SandboxInfo]:
-    """List sandboxes, newest first. Does not wake any."""
-    return await sandboxes.search(caller, prefix, search, state, paused, label, cursor, limit)
+    """List sandboxes, newest or most recently used first. Does not wake any."""
+    labels = [
+        (key, value if equals else None) for key, equals, value in (item.partition("=") for item in label)
+    ]
+    wanted = sandboxes.Filter(None, prefix, search, state, paused, labels, image, older_than, unused_for)
+    return await sandboxes.search(caller, wanted, cursor, limit, by_last_use=sort == "last_used")
 
 
 @router.put("/{name}", responses={201: {"model": SandboxInfo, "description": "Created"}})
@@ -113,6 +125,15 @@ async def fork_sandbox(caller: ApiCaller, name: SandboxName, body: ForkRequest) 
 async def roll_back(caller: ApiCaller, name: SandboxName, body: RollbackRequest) -> RollbackResult:
     """Return all files to a snapshot. The sandbox is stopped first, which saves the files that it had."""
     return await timeline.roll_back(caller, name, body.snapshot)
+
+
+@router.post("/{name}/upgrade")
+@changes
+async def upgrade_sandbox(
+    caller: ApiCaller, name: SandboxName, body: UpgradeRequest | None = None
+) -> UpgradeResult:
+    """Lay the sandbox's changes over a new image. Its processes end, and a rollback undoes the upgrade."""
+    return await upgrades.upgrade_sandbox(caller, name, body or UpgradeRequest())
 
 
 @router.post("/{name}/restore")

@@ -13,6 +13,7 @@ from ...models import (
     SnapshotChanges,
     SnapshotInfo,
     SnapshotLabel,
+    SnapshotReference,
     SnapshotRequest,
     TreeEntry,
 )
@@ -23,6 +24,10 @@ from .parameters import BYTES, TAR, ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
+
+REFERENCE = (
+    "List only the snapshot that this names: an id, a label of `sandbox`, a sandbox's name, or NAME:LABEL."
+)
 
 
 @router.post("/sandboxes/{name}/snapshots", status_code=201)
@@ -66,10 +71,13 @@ async def list_snapshots(
     sandbox: Name | None = None,
     parent: Name | None = None,
     label: SnapshotLabel | None = None,
+    reference: Annotated[SnapshotReference | None, Query(description=REFERENCE)] = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[SnapshotInfo]:
     """List the snapshots of all sandboxes, including deleted sandboxes, newest first."""
+    if reference:
+        return await snapshots.find(caller, reference, sandbox)
     return await snapshots.search(caller, sandbox, parent, label, cursor, limit)
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from ...models import CollectionReport, CollectionRequest, Progress, UsageReport, VerificationReport
 from ...service import admin
 from ..middleware.permissions import administers
-from ..streaming import NDJSON, ndjson
+from ..streaming import NDJSON, accepts_ndjson, ndjson
 from .parameters import ApiCaller
 from .strict_route import StrictRoute
 
@@ -48,7 +48,7 @@ async def store_usage(caller: ApiCaller, request: Request) -> BaseModel | Respon
 
 
 async def _respond(request: Request, job: Job) -> BaseModel | Response:
-    if NDJSON in request.headers.get("accept", ""):
+    if accepts_ndjson(request):
         return ndjson(_events(job))
     return await job(lambda progress: None)
 

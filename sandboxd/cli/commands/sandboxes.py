@@ -5,8 +5,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
@@ -26,6 +28,18 @@ from ..output.format import (
     suggest_command,
 )
 from ..output.stdio import print_line, sanitize
+from ..selection import (
+    DryRun,
+    OlderThan,
+    Prefix,
+    SomeNames,
+    UnusedFor,
+    WithLabel,
+    check_one_way,
+    exit_after,
+    parse_selector,
+    print_outcome,
+)
 from .settings import NetworkMode
 
 MAX_SESSIONS_SHOWN = 10
@@ -33,28 +47,32 @@ STATES = ("starting", "running", "stopping", "stopped", "paused")
 
 
 def list_sandboxes(
-    prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Filter by name prefix.")] = None,
-    state: Annotated[str | None, typer.Option(metavar="|".join(STATES), help="Filter by state.")] = None,
-    label: Annotated[
-        list[str] | None,
-        typer.Option("--label", "-l", metavar="KEY[=VALUE]", help="Filter by label. Repeatable."),
+    prefix: Prefix = None,
+    state: Annotated[str | None, typer.Option(metavar="|".join(STATES), help="Only in this state.")] = None,
+    label: WithLabel = None,
+    image: Annotated[
+        str | None, typer.Option("--image", metavar="IMAGE", help="Only with this image.")
     ] = None,
+    older_than: OlderThan = None,
+    unused_for: UnusedFor = None,
+    sort: Annotated[
+        str, typer.Option(metavar="created|last-used", help="Put the latest of this first.")
+    ] = "created",
     as_json: Json = False,
 ) -> None:
     """List sandboxes, newest first."""
     if state not in (None, *STATES):  # checked here, because Typer's own message is pydantic jargon
         raise typer.BadParameter(f"{state!r} is not one of {', '.join(STATES)}.", param_hint="--state")
-    filters = (item.partition("=") for item in label or [])
-    labels = {key: value if equals else None for key, equals, value in filters}
-    api_state, paused = ("running", True) if state == "paused" else (state, None)
-    sandboxes = list(
-        Client().sandboxes(
-            prefix=prefix, state=cast("models.ApiState | None", api_state), paused=paused, labels=labels
-        )
-    )
+    if (order := sort.replace("-", "_")) not in ("created", "last_used"):
+        raise typer.BadParameter(f"{sort!r} is neither created nor last-used.", param_hint="--sort")
+    filters: dict[str, Any] = {"state": "running", "paused": True} if state == "paused" else {"state": state}
+    filters |= {"sort": order, **parse_selector(label, prefix, older_than, unused_for, image)}
+    sandboxes = list(Client().sandboxes(**filters))
     if as_json:
         return print_json(sandboxes)
-    return print_table(("NAME", "STATE", "IMAGE", "SAVED", "LABELS"), map(_sandbox_row, sandboxes))
+    return print_table(
+        ("NAME", "STATE", "IMAGE", "SAVED", "LAST USE", "LABELS"), map(_sandbox_row, sandboxes)
+    )
 
 
 def show_sandbox(name: Name, as_json: Json = False) -> None:
@@ -62,14 +80,18 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
     box = Client().sandbox(name, create=False)
     info = box.info()
     if as_json:
-        return print_json(info.model_dump(exclude={"ignored_settings"}) | {"sessions": list(box.sessions())})
+        return print_json(
+            info.model_dump(exclude={"ignored_settings", "notices"}) | {"sessions": list(box.sessions())}
+        )
     fields = {"name": name, "state": info.state} | info.model_dump(
-        exclude={"ignored_settings", "session", "paused"}
+        exclude={"ignored_settings", "notices", "image_outdated", "session", "paused"}
     )
     fields |= {
         "state": _state(info),
         "pause_for": format_duration(info.pause_for),
-        "image": info.image or "default",
+        "image": _image(info),
+        "failing_services": " ".join(info.failing_services) or None,
+        "delete_after": format_duration(info.delete_after) if info.delete_after else "never",
         "idle_timeout": format_duration(info.idle_timeout) if info.idle_timeout else "never",
         "max_unattended": format_duration(info.max_unattended),
         "snapshot_interval": format_duration(info.snapshot_interval) if info.snapshot_interval else "never",
@@ -122,10 +144,19 @@ def pause(names: Names) -> None:
 
 
 def stop(
-    names: Names, evict: Annotated[bool, typer.Option("--evict", help="Also remove the container.")] = False
+    names: SomeNames = None,
+    evict: Annotated[bool, typer.Option("--evict", help="Also remove the container.")] = False,
+    label: WithLabel = None,
+    prefix: Prefix = None,
+    older_than: OlderThan = None,
+    unused_for: UnusedFor = None,
+    dry_run: DryRun = False,
 ) -> None:
-    """Snapshot and stop sandboxes. Any use wakes them again."""
-    client = Client()
+    """Snapshot and stop sandboxes, by name or by conditions. Any use wakes them again."""
+    check_one_way(names, selector := parse_selector(label, prefix, older_than, unused_for))
+    client, report = Client(), print_outcome("Stopped", "stop", dry_run)
+    if not names:
+        return exit_after(client.stop_sandboxes(evict=evict, dry_run=dry_run, on_outcome=report, **selector))
 
     def stop_one(name: str) -> None:
         if client.sandbox(name, create=False).stop(evict=evict).persistent:
@@ -133,15 +164,25 @@ def stop(
         else:
             print_line(f"Stopped and deleted {name}, which was not persistent.")
 
-    run_for_each(names, stop_one)
+    return run_for_each(names, partial(_pretend, client, report) if dry_run else stop_one)
 
 
 def remove(
-    names: Names,
+    names: SomeNames = None,
     purge: Annotated[bool, typer.Option("--purge", help="Delete their labelled snapshots too.")] = False,
+    label: WithLabel = None,
+    prefix: Prefix = None,
+    older_than: OlderThan = None,
+    unused_for: UnusedFor = None,
+    dry_run: DryRun = False,
 ) -> None:
-    """Delete sandboxes, with their files and unlabelled snapshots."""
-    client = Client()
+    """Delete sandboxes, by name or by conditions, with their files and unlabelled snapshots."""
+    check_one_way(names, selector := parse_selector(label, prefix, older_than, unused_for))
+    client, report = Client(), print_outcome("Deleted", "delete", dry_run)
+    if not names:
+        return exit_after(
+            client.delete_sandboxes(purge=purge, dry_run=dry_run, on_outcome=report, **selector)
+        )
 
     def remove_one(name: str) -> None:
         # List these before the lookup, so that none belongs to a new sandbox that reuses the name.
@@ -162,7 +203,7 @@ def remove(
             suggest_command(sanitize(intro), "rm", "--purge", name)
         return None
 
-    run_for_each(names, remove_one)
+    return run_for_each(names, partial(_pretend, client, report) if dry_run else remove_one)
 
 
 def fork(
@@ -179,13 +220,24 @@ def fork(
     return print_json(box.info()) if as_json else print_line(f"Forked {name} as {new}.")
 
 
+def _pretend(client: Client, report: Callable[[models.FleetOutcome], None], name: str) -> None:
+    report(
+        models.FleetOutcome(name=name, last_used_at=client.sandbox(name, create=False).info().last_used_at)
+    )
+
+
+def _image(info: models.SandboxInfo) -> str:
+    return (info.image or "default") + (" (outdated)" if info.image_outdated else "")
+
+
 def _state(info: models.SandboxInfo) -> str:
     return "paused" if info.paused else info.state
 
 
 def _sandbox_row(info: models.SandboxInfo) -> tuple[object, ...]:
     saved = "failed" if info.save_error else info.saved_at
-    return info.name, _state(info), info.image or "default", saved, info.labels
+    failing = f" ({', '.join(info.failing_services)} failing)" if info.failing_services else ""
+    return info.name, _state(info) + failing, _image(info), saved, info.last_used_at, info.labels
 
 
 def _session_row(session: models.SessionInfo) -> tuple[object, ...]:

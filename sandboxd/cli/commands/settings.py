@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from ... import models
-from ...client import Client, IgnoredSettingsWarning
+from ...client import Client
 from ..options import Env, Json, Name, parse_pairs, parse_seconds
-from ..output.format import (
-    print_json,
-)
+from ..output.format import print_json
 from ..output.stdio import print_line, print_message
-from ..references import REFERENCE_FORMS, resolve_snapshot
+from ..references import REFERENCE_FORMS
 from .secret import secrets_from_environment
 
 Cpus = Annotated[float | None, typer.Option(metavar="N", help="Limit it to this many CPU cores.")]
@@ -61,12 +61,17 @@ Labels = Annotated[
 ]
 
 
-def create(
-    name: Name,
-    image: Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="Use this image.")] = None,
-    from_snapshot: Annotated[
-        str | None, typer.Option(metavar="SNAPSHOT", help=f"Start from this snapshot: {REFERENCE_FORMS}.")
-    ] = None,
+DeleteAfter = Annotated[
+    str | None,
+    typer.Option(metavar="DURATION|never", help="Delete it after this long without use, such as 30d."),
+]
+Secrets = Annotated[
+    list[str] | None,
+    typer.Option(metavar="DOMAIN[,HEADER]=VARIABLE", help="Add a secret from a variable. Repeatable."),
+]
+
+
+def _parse_settings(
     env: Env = None,
     label: Labels = None,
     cpus: Cpus = None,
@@ -74,6 +79,7 @@ def create(
     idle_timeout: IdleTimeout = None,
     pause_for: PauseFor = None,
     max_unattended: MaxUnattended = None,
+    delete_after: DeleteAfter = None,
     snapshot_interval: SnapshotInterval = None,
     retention_all: RetentionAll = None,
     retention_hourly: RetentionHourly = None,
@@ -82,10 +88,53 @@ def create(
     network: NetworkMode = None,
     allow: Allow = None,
     peer: Peers = None,
-    secret: Annotated[
-        list[str] | None,
-        typer.Option(metavar="DOMAIN[,HEADER]=VARIABLE", help="Add a secret from a variable. Repeatable."),
+    service: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=COMMAND", help="Keep this command running. Repeatable.")
     ] = None,
+) -> dict[str, Any]:
+    return _build_settings(
+        idle_timeout,
+        snapshot_interval,
+        delete_after,
+        disk_mb,
+        network=_drop_none(mode=network, allow=allow, peers=parse_pairs(peer, "--peer") or None) or None,
+        services={key: {"command": text} for key, text in parse_pairs(service, "--service").items()} or None,
+        env=parse_pairs(env, "--env") or None,
+        labels=parse_pairs(label, "--label") or None,
+        cpus=cpus,
+        memory_mb=memory_mb,
+        pause_for=pause_for,
+        max_unattended=max_unattended,
+        retention=_drop_none(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
+    )
+
+
+def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options of `_parse_settings` to a command, which gets their result as its `**settings`."""
+    *own, _ = inspect.signature(command, eval_str=True).parameters.values()
+    shared = inspect.signature(_parse_settings, eval_str=True).parameters
+
+    def with_settings(**arguments: Any) -> None:
+        settings = _parse_settings(**{name: arguments.pop(name) for name in shared})
+        command(**arguments, **settings)
+
+    with_settings.__doc__, parameters = command.__doc__, [*own, *shared.values()]
+    with_settings.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    with_settings.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return with_settings
+
+
+@takes_settings
+def create(
+    name: Name,
+    image: Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="Use this image.")] = None,
+    template: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Start with this template's files and settings.")
+    ] = None,
+    from_snapshot: Annotated[
+        str | None, typer.Option(metavar="SNAPSHOT", help=f"Start from this snapshot: {REFERENCE_FORMS}.")
+    ] = None,
+    secret: Secrets = None,
     source: Annotated[str | None, typer.Option(metavar="URL", help="Clone this git repository.")] = None,
     revision: Annotated[
         str | None, typer.Option(metavar="NAME", help="Use this branch, tag or commit.")
@@ -99,43 +148,23 @@ def create(
     on_create: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="Run this once, when the source is in place.")
     ] = None,
-    service: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=COMMAND", help="Keep this command running. Repeatable.")
-    ] = None,
     persistent: Annotated[bool | None, typer.Option(help="Keep its files when it stops.")] = None,
     wake: Annotated[bool, typer.Option(help="Start it now.")] = True,
     as_json: Json = False,
+    **settings: Any,
 ) -> None:
     """Create a sandbox, unless it exists, and wake it."""
     origin = _drop_none(revision=revision, depth=depth, strip_components=strip_components, path=source_path)
     if (source and tarball) or (origin and not (source or tarball)):
         raise typer.BadParameter("give either --source or --tarball, with the options that go with it.")
     origin |= _drop_none(url=source or tarball, type=tarball and "tarball")
-    settings = _build_settings(
-        idle_timeout,
-        snapshot_interval,
-        disk_mb,
-        network=_drop_none(mode=network, allow=allow, peers=parse_pairs(peer, "--peer") or None) or None,
-        secrets=secrets_from_environment(secret or []) or None,
-        source=origin or None,
-        on_create=on_create,
-        services={key: {"command": text} for key, text in parse_pairs(service, "--service").items()} or None,
-        image=image,
-        env=parse_pairs(env, "--env") or None,
-        labels=parse_pairs(label, "--label") or None,
-        cpus=cpus,
-        memory_mb=memory_mb,
-        pause_for=pause_for,
-        max_unattended=max_unattended,
-        retention=_drop_none(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
-        persistent=persistent,
+    settings |= _drop_none(image=image, template=template, from_snapshot=from_snapshot, persistent=persistent)
+    settings |= _drop_none(
+        secrets=secrets_from_environment(secret or []) or None, source=origin or None, on_create=on_create
     )
-    client = Client()
-    if from_snapshot is not None:
-        settings["from_snapshot"] = resolve_snapshot(client, from_snapshot)
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", IgnoredSettingsWarning)
-        box = client.sandbox(name, wake=wake, **settings)
+        warnings.simplefilter("always", UserWarning)
+        box = Client().sandbox(name, wake=wake, **settings)
     for warning in caught:
         print_message(str(warning.message))
     if as_json:
@@ -155,6 +184,7 @@ def update(
     idle_timeout: IdleTimeout = None,
     pause_for: PauseFor = None,
     max_unattended: MaxUnattended = None,
+    delete_after: DeleteAfter = None,
     snapshot_interval: SnapshotInterval = None,
     retention_all: RetentionAll = None,
     retention_hourly: RetentionHourly = None,
@@ -178,6 +208,7 @@ def update(
     changes = _build_settings(
         idle_timeout,
         snapshot_interval,
+        delete_after,
         disk_mb,
         network=_edit_network(before.network, network, allow or [], disallow or [], peers),
         env=_edit_mapping(before.env, parse_pairs(env, "--env"), unset_env or []),
@@ -197,11 +228,15 @@ def update(
 
 
 def _build_settings(
-    idle_timeout: str | None, snapshot_interval: str | None, disk_mb: str | None, **others: object
+    idle_timeout: str | None,
+    snapshot_interval: str | None,
+    delete_after: str | None,
+    disk_mb: str | None,
+    **others: object,
 ) -> dict[str, Any]:
     """Return the settings that the user gave, for the API.
 
-    Options that are None were not given, and are left out. The three named options also accept `never` or
+    Options that are None were not given, and are left out. The four named options also accept `never` or
     `none`, which must be sent as null.
     """
     settings = _drop_none(**others)
@@ -209,6 +244,8 @@ def _build_settings(
         settings["idle_timeout"] = parse_seconds(idle_timeout, "--idle-timeout")
     if snapshot_interval is not None:
         settings["snapshot_interval"] = parse_seconds(snapshot_interval, "--snapshot-interval")
+    if delete_after is not None:
+        settings["delete_after"] = parse_seconds(delete_after, "--delete-after")
     if disk_mb is not None:
         settings["disk_mb"] = None if disk_mb == "none" else disk_mb
     return settings

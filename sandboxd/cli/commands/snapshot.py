@@ -29,7 +29,7 @@ from ..output.format import (
     suggest_command,
 )
 from ..output.stdio import STDOUT, print_content, print_line, print_message, sanitize, write_download
-from ..references import REFERENCE_FORMS, Reference, open_snapshot, resolve_snapshot
+from ..references import REFERENCE_FORMS, Reference, open_snapshot
 
 app = command_group("Take snapshots, look inside them, and restore files.")
 
@@ -121,7 +121,7 @@ def remove(references: References) -> None:
     client = Client()
 
     def remove_one(reference: str) -> None:
-        snapshot = client.snapshot(resolve_snapshot(client, reference))
+        snapshot = client.snapshot(client.find_snapshot(reference).id)
         snapshot.delete()
         print_line(f"Deleted snapshot {snapshot.id}.")
 
@@ -157,8 +157,8 @@ def diff(
 ) -> None:
     """Show what changed in a snapshot."""
     client = Client()
-    new = client.snapshot(resolve_snapshot(client, reference))
-    old = None if against is None else resolve_snapshot(client, against)
+    new = client.snapshot(client.find_snapshot(reference).id)
+    old = None if against is None else client.find_snapshot(against).id
     changes = new.diff(old, path=path, patch=patch, internal=internal)
     if as_json:
         print_json(list(changes))
@@ -194,7 +194,11 @@ def restore(name: Name, path: SandboxPath, source: RestoreSource = None, as_json
     """Restore one file or directory. Processes keep running."""
     client = Client()
     box = client.sandbox(name, create=False)
-    snapshot = _find_newest(client, box, path) if source is None else resolve_snapshot(client, source, box)
+    snapshot = (
+        _find_newest(client, box, path)
+        if source is None
+        else client.find_snapshot(source, sandbox=box.name).id
+    )
     result = box.restore(snapshot, path)
     if as_json:
         return print_json(result)
@@ -219,7 +223,7 @@ def rollback(
     """Stop a sandbox, and restore all files from a snapshot. This can be undone."""
     client = Client()
     box = client.sandbox(name, create=False)
-    target = resolve_snapshot(client, reference, box)
+    target = client.find_snapshot(reference, sandbox=box.name).id
     result = box.rollback(target)
     if as_json:
         return print_json(result)

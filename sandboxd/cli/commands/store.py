@@ -144,10 +144,13 @@ def _print_verification(result: models.VerificationReport) -> None:
     for damage in result.damage:
         affected = plural(len(damage.snapshots), "snapshot")
         affected += f" and {plural(len(damage.images), 'image')}" if damage.images else ""
-        affected += ":" if damage.snapshots or damage.images else "."
+        affected += f" and {plural(len(damage.templates), 'template')}" if damage.templates else ""
+        affected += ":" if damage.snapshots or damage.images or damage.templates else "."
         print_line(sanitize(f"{damage.fault.capitalize()}: {damage.object}, which affects {affected}"))
         for snapshot in damage.snapshots:
             print_line(sanitize(f"  {snapshot.id} of {snapshot.sandbox}"))
+        for template in damage.templates:
+            print_line(f"  template {template}, which must be replaced or deleted")
         for image in damage.images:
             print_line(sanitize(f"  image {image:.19}, which is read again when it is next used"))
     checked = f"{plural(result.snapshots, 'snapshot')} in {plural(result.packs, 'pack')}"
@@ -191,6 +194,7 @@ def _print_recovery(result: models.RecoveryReport) -> None:
     print_line(f"Recovered {boxes} and {plural(result.snapshots, 'snapshot')}.")
     sections = {
         "Sandboxes": result.sandboxes,
+        "Templates": result.templates,
         "Warnings": result.warnings,
         "Supply again": result.supply_again,
         "Note": result.notes,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +18,11 @@ from ..output.stdio import print_line, print_message
 app = command_group("Manage tokens limited to some sandboxes, or to reading.")
 
 TokenName = Annotated[str, typer.Argument(metavar="TOKEN", help="The token's name.")]
+Templates = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Let it use this template, or a pattern. Repeatable.")
+]
+MaxSandboxes = Annotated[str | None, typer.Option(metavar="N|none", help="Cap the number of its sandboxes.")]
+MaxRunning = Annotated[str | None, typer.Option(metavar="N|none", help="Cap how many of them run at once.")]
 
 
 @app.command("create")
@@ -29,11 +34,20 @@ def create_token(
     ] = None,
     read_only: Annotated[bool, typer.Option("--read-only", help="Forbid changes and wakes.")] = False,
     expires_in: Annotated[str, typer.Option(metavar="SECONDS|never", help="Set its lifetime.")] = "never",
+    template: Templates = None,
+    max_sandboxes: MaxSandboxes = None,
+    max_running: MaxRunning = None,
     as_json: Json = False,
 ) -> None:
     """Create a token, and print its value. The value is never shown again."""
     lifetime = parse_seconds(expires_in, "--expires-in")
-    new = Client().create_token(name, sandboxes=sandbox or ["*"], read_only=read_only, expires_in=lifetime)
+    new = Client().create_token(
+        name,
+        sandboxes=sandbox or ["*"],
+        read_only=read_only,
+        expires_in=lifetime,
+        **_allowance(template, max_sandboxes, max_running),
+    )
     if as_json:
         return print_json(new)
     print_message(f"{_summary(new)} Keep it now, since only its hash is stored.")
@@ -58,6 +72,34 @@ def show_token(
     """Show what a token grants."""
     grant = Client().whoami() if name is None else Client().token(name)
     return print_json(grant) if as_json else print_line(_summary(grant))
+
+
+@app.command("update")
+def update_token(
+    name: TokenName,
+    template: Templates = None,
+    unset_template: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Take a template away.")
+    ] = None,
+    max_sandboxes: MaxSandboxes = None,
+    max_running: MaxRunning = None,
+    as_json: Json = False,
+) -> None:
+    """Change the templates that a token may use, or its caps."""
+    client, changes = Client(), _allowance(None, max_sandboxes, max_running)
+    if template or unset_template:
+        granted = client.token(name).templates
+        if unknown := set(unset_template or ()) - set(granted):
+            raise typer.BadParameter(
+                f"{min(unknown)!r} is not one of its templates.", param_hint="--unset-template"
+            )
+        changes["templates"] = [
+            t for t in dict.fromkeys(granted + (template or [])) if t not in (unset_template or ())
+        ]
+    if not changes:
+        raise typer.BadParameter("name at least one thing to change.")
+    info = client.update_token(name, **changes)
+    return print_json(info) if as_json else print_line(_summary(info))
 
 
 @app.command("expire")
@@ -101,11 +143,22 @@ def audit(
         print_message("There are older entries. Raise --limit to see them.")
 
 
+def _allowance(
+    templates: list[str] | None, max_sandboxes: str | None, max_running: str | None
+) -> dict[str, Any]:
+    caps = {"max_sandboxes": max_sandboxes, "max_running": max_running}
+    given = {key: None if cap == "none" else cap for key, cap in caps.items() if cap is not None}
+    return {**given, **({"templates": templates} if templates else {})}
+
+
 def _summary(grant: models.Grant) -> str:
     if grant.operator:
         return "This is the daemon's own token, which may do everything."
     names = "every sandbox" if "*" in grant.sandboxes else ", ".join(grant.sandboxes)
-    return f"{grant.name} {'reads' if grant.read_only else 'uses'} {names}. Expires: {_expiry(grant)}."
+    parts = [f"{grant.name} {'reads' if grant.read_only else 'uses'} {names}.", f"Expires: {_expiry(grant)}."]
+    parts += [f"Templates: {', '.join(grant.templates)}."] if grant.templates else []
+    caps = {"Sandboxes": grant.max_sandboxes, "Running": grant.max_running}
+    return " ".join(parts + [f"{what}: at most {cap}." for what, cap in caps.items() if cap is not None])
 
 
 def _expiry(grant: models.Grant) -> str:

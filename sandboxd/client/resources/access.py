@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Unpack
 
 from ... import models
 from ...names import check_name
@@ -25,13 +26,17 @@ class AccessMethods:
         sandboxes: Sequence[str] = ("*",),
         read_only: bool = False,
         expires_in: float | None = None,
+        **allowance: Unpack[models.TokenArguments],
     ) -> Call[models.NewToken]:
         """Create a limited token. Its value is in the result's `token`, and is never shown again.
 
         `sandboxes` are names, or patterns such as `ci-*`. `expires_in` is in seconds, and None means never.
         """
         body = {"name": name, "sandboxes": sandboxes, "read_only": read_only, "expires_in": expires_in}
-        return Call(json_request("POST", "/tokens", body, idempotent=False), parse_as(models.NewToken))
+        return Call(
+            json_request("POST", "/tokens", {**body, **allowance}, idempotent=False),
+            parse_as(models.NewToken),
+        )
 
     @paged
     def tokens(self) -> Call[models.Page[models.TokenInfo]]:
@@ -52,6 +57,11 @@ class AccessMethods:
         return Call(
             json_request("PATCH", _token_path(name), {"expires_in": expires_in}), parse_as(models.TokenInfo)
         )
+
+    @call
+    def update_token(self, name: str, **allowance: Unpack[models.TokenArguments]) -> Call[models.TokenInfo]:
+        """Change the templates that a token may use, or its caps."""
+        return Call(json_request("PATCH", _token_path(name), allowance), parse_as(models.TokenInfo))
 
     @call
     def revoke_token(self, name: str) -> Call[None]:

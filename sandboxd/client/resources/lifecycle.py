@@ -64,12 +64,24 @@ class LifecycleMethods:
 
     @call
     def rollback(self, snapshot: str) -> Call[models.RollbackResult]:
-        """Stop the sandbox, and restore all of its files from the snapshot with this id.
+        """Stop the sandbox, and restore all of its files from a snapshot: an id, a label, or NAME:LABEL.
 
         To undo that, roll back to the result's `replaced_snapshot`.
         """
         request = json_request("POST", f"{self._path}/rollback", {"snapshot": snapshot}, idempotent=False)
         return Call(request, parse_as(models.RollbackResult))
+
+    @call
+    def upgrade(
+        self, image: str | None = None, *, dry_run: bool = False, force: bool = False
+    ) -> Call[models.UpgradeResult]:
+        """Lay the sandbox's changes over a new image, by default the one that its own tag now stands for.
+
+        Its processes end. To undo that, roll back to the result's `replaced_snapshot`.
+        """
+        body = {"image": image, "dry_run": dry_run, "force": force}
+        request = json_request("POST", f"{self._path}/upgrade", body, idempotent=False)
+        return Call(request, parse_as(models.UpgradeResult))
 
     @paged
     def history(self, path: str) -> Call[models.Page[models.PathVersion]]:
@@ -80,7 +92,7 @@ class LifecycleMethods:
 
     @call
     def restore(self, snapshot: str, path: str) -> Call[models.RestoreResult]:
-        """Restore one file or directory from the snapshot with this id. Processes keep running."""
+        """Restore one file or directory from a snapshot, named as for `rollback`. Processes keep running."""
         body = {"snapshot": snapshot, "path": path}
         request = json_request("POST", f"{self._path}/restore", body, idempotent=False)
         return Call(request, parse_as(models.RestoreResult))

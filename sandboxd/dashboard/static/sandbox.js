@@ -5,7 +5,7 @@ import { badge, h, toast } from "./dom.js";
 import { ago, bytes, count } from "./format.js";
 import { networkTab, previewsTab } from "./network.js";
 import { action, api, facts, go, heading, live, stateBadge, tabs } from "./parts.js";
-import { cpu } from "./sandboxes.js";
+import { cpu, problemBadges } from "./sandboxes.js";
 import { servicesTab } from "./services.js";
 import { timelineTab } from "./timeline.js";
 
@@ -48,7 +48,7 @@ export async function sandboxView({ id: name, tab, signal }) {
     const now = running && sampled.id === sandbox.id ? sampled : {};
     const labels = Object.entries(sandbox.labels).map(([key, value]) => badge(`${key}=${value}`));
     return [
-      heading(name, [stateBadge(sandbox), labels], action("", "Snapshot", name, snapshot), sandboxActions(sandbox, "", changed)),
+      heading(name, [stateBadge(sandbox), problemBadges(sandbox), labels], action("", "Snapshot", name, snapshot), sandboxActions(sandbox, "", changed)),
       sandbox.save_error && h("p.problem", `Its newest files are not saved. ${sandbox.save_error}`),
       facts({
         "Last use": ago(sandbox.last_used_at),

@@ -8,6 +8,11 @@ const COLUMNS = ["Name.wide", "State", "Last use", "CPU.figure.optional", "Memor
 
 export const cpu = (cores) => (cores == null ? "–" : `${Math.round(cores * 100)}%`);
 
+export const problemBadges = (sandbox) => [
+  sandbox.failing_services.map((service) => badge(`${service} failing`, "bad")),
+  sandbox.image_outdated && badge("image outdated"),
+];
+
 export async function sandboxesView({ query, signal }) {
   const search = h("input.grow", { type: "search", placeholder: "Search by name", "aria-label": "Search by name", value: query.search });
   const states = { "": "Any state", running: "Running", paused: "Paused", stopped: "Stopped" };
@@ -35,7 +40,7 @@ export async function sandboxesView({ query, signal }) {
     const now = (sandbox.state === "running" && stats[sandbox.name]) || {};
     const labels = Object.entries(sandbox.labels).slice(0, 3).map(([key, value]) => badge(`${key}=${value}`.slice(0, 60)));
     return [
-      [link(`sandboxes/${sandbox.name}`, {}, sandbox.name), sandbox.save_error && badge("not saved", "bad"), labels],
+      [link(`sandboxes/${sandbox.name}`, {}, sandbox.name), sandbox.save_error && badge("not saved", "bad"), problemBadges(sandbox), labels],
       stateBadge(sandbox),
       ago(sandbox.last_used_at),
       cpu(now.cpu),

@@ -8,6 +8,7 @@ import os
 from functools import cache
 
 from ..protocol.layout import LOCAL
+from ..protocol.wire import Channel, Json
 from ..state.failures import log
 from ..system.concurrency import Workers
 from ..system.mounts import sync_to_disk
@@ -32,6 +33,10 @@ class Syncer:
             if self._task:
                 self._task.cancel()
             self._task = asyncio.create_task(self._sync(token))
+
+    async def sync_now(self, channel: Channel, request: Json) -> Json:
+        await self._worker.run(sync_to_disk)
+        return {}
 
     async def _sync(self, token: str) -> None:
         await asyncio.sleep(DELAY_SECONDS)

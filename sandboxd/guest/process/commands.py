@@ -10,6 +10,7 @@ from contextlib import suppress
 from ..protocol.wire import Channel, Json, Refusal
 from ..state.activity import Activity
 from ..state.defaults import Defaults
+from ..state.events import Events
 from ..state.quota import DiskQuota
 from ..system import cgroup
 from ..system.concurrency import TaskSet
@@ -26,7 +27,10 @@ QUICK_SECONDS = 0.02  # a command that ends within this time is accepted and ans
 
 
 class Commands:
-    def __init__(self, defaults: Defaults, activity: Activity, launcher: Launcher, disk: DiskQuota) -> None:
+    def __init__(
+        self, defaults: Defaults, activity: Activity, launcher: Launcher, disk: DiskQuota, events: Events
+    ) -> None:
+        self._events = events
         self._defaults, self._activity, self._launcher, self._disk = defaults, activity, launcher, disk
         self.ending_notice = EndingNotice()
         self._journal = Journal()
@@ -207,6 +211,10 @@ class Commands:
             command.interrupt()
             self._activity.running_commands -= 1
             self._activity.note_work()
+            if command.summary["background"]:
+                outcome = {key: command.summary.get(key) for key in ("state", "exit_code", "duration")}
+                timed_out = bool(command.summary.get("timed_out"))
+                self._events.add("command.finished", id=command_id, timed_out=timed_out, **outcome)
             await asyncio.sleep(0)  # let the reply go out before the journal is written
             self._journal.write(command_id, command.to_journal())
             self._cache_result(command_id, self._running.pop(command_id))

@@ -9,6 +9,7 @@ from ..protocol.layout import SERVICES
 from ..protocol.output import Output
 from ..protocol.wire import Json, Refusal
 from ..state.activity import Activity
+from ..state.events import Events
 from ..state.failures import describe, log
 from ..state.quota import DiskQuota
 from ..system import pids
@@ -33,7 +34,10 @@ EXEC_DEFAULTS = {"argv": None, "shell": None, "stdin": "", "keep_stdin_open": Fa
 
 
 class Service:
-    def __init__(self, name: str, launcher: Launcher, activity: Activity, disk: DiskQuota) -> None:
+    def __init__(
+        self, name: str, launcher: Launcher, activity: Activity, disk: DiskQuota, events: Events
+    ) -> None:
+        self._events = events
         self._clock = activity.clock
         self.spec: Json = {}
         self.summary: Json = {"name": name, "state": "stopped", "restarts": 0, "ready": False}
@@ -139,6 +143,9 @@ class Service:
             self.crashes += 1
             if was_stable:
                 self.since, self.crashes = self._clock.now(), 0
+            elif self.crashes == CRASH_LOOP:
+                name, code = self.summary["name"], self.summary.get("exit_code")
+                self._events.add("service.failing", service=name, exit_code=code)
             delay = FIRST_DELAY if was_stable else min(2 * delay, LONGEST_DELAY)
             await asyncio.sleep(delay)
             self.summary["restarts"] += 1

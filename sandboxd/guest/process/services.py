@@ -4,6 +4,7 @@ import asyncio
 
 from ..protocol.wire import Channel, Json, Refusal
 from ..state.activity import Activity
+from ..state.events import Events
 from ..state.quota import DiskQuota
 from ..system import pids
 from .launch import Launcher
@@ -11,13 +12,14 @@ from .service import Service
 
 
 class Services:
-    def __init__(self, launcher: Launcher, activity: Activity, disk: DiskQuota) -> None:
+    def __init__(self, launcher: Launcher, activity: Activity, disk: DiskQuota, events: Events) -> None:
         self.wanted: dict[str, Json] = {}
-        self._parts = launcher, activity, disk
+        self._parts = launcher, activity, disk, events
         self._activity = activity
         self._services: dict[str, Service] = {}
         self._lock = asyncio.Lock()
         activity.service_pids = self._pids
+        events.failing_services = self._failing
 
     async def apply(self) -> None:
         """Start and stop services to match `wanted`. A service with unchanged settings is left alone.
@@ -89,6 +91,9 @@ class Services:
         if name not in self._services:
             raise Refusal("service_not_found", f"The sandbox has no service {name!r}.")
         return self._services[name]
+
+    def _failing(self) -> list[str]:
+        return sorted(name for name, service in self._services.items() if service.keeps_crashing)
 
     def _pids(self) -> set[int]:
         children = [child for s in self._services.values() for child in (s.child, s.check_child) if child]

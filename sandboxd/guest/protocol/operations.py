@@ -89,6 +89,8 @@ OPERATIONS: dict[str, Operation] = {
     "seal": _internal("Refuse new work and end all processes."),
     "unseal": _internal("Accept work again, and restart the services."),
     "read_failures": _internal("Stream the guest's log of its own errors.", has_timeout=False),
+    "read_events": _internal("Get the events that the daemon has not stored yet.", has_timeout=False),
+    "sync": _internal("Write all files to disk."),
     "capture": _internal("Stream the changes to the filesystem since a given tree."),
     "pulse": _internal("Get the activity fingerprint."),
     "file_listing": _internal("Save the last capture's stat cache under its tree's id."),

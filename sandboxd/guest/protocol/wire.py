@@ -21,6 +21,8 @@ MAX_MESSAGE = 4 << 20
 WINDOW = 2 << 20  # unless the request names another
 OVERHEAD = 64  # charged per message, so that the window also bounds empty ones
 MAX_FAILURES, MAX_FAILURE_LENGTH = 100, 1000  # entries in the guest's log, and characters in each entry
+MAX_HELD_EVENTS = 1000  # a guest drops its oldest events beyond this
+EVENTS_AT_ONCE = 100
 
 Json = dict[str, Any]
 _ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False)

@@ -86,8 +86,15 @@ class Snapshots:
         return {}
 
     async def restore(self, channel: Channel, request: Json) -> Json:
-        """Apply the changes that turn the image's tree into `tree`, and save their stat cache patch."""
+        """Apply the changes that turn the image's tree into `tree`, and save their stat cache patch.
+
+        With `earlier`, the changes start from that tree, which a restore in the pool has left.
+        """
         restorer = Restorer()
+        if earlier := request.get("earlier"):
+            patch = await self._worker.run(stat_cache.load_patch, earlier)
+            restorer.removed, restorer.cache = patch or ([], StatCache())
+            restorer.cache_is_complete = bool(patch)
         await self._apply(channel, restorer)
         if restorer.cache_is_complete:
             await self._worker.run(stat_cache.save_patch, request["tree"], restorer.removed, restorer.cache)

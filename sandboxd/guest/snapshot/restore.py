@@ -152,6 +152,7 @@ class Restorer:
             if error.errno != errno.EBUSY:  # an image's VOLUME can only be emptied
                 raise
         self.removed.append(path)
+        self.cache.remove(path)
 
     def _finish(self) -> None:
         """Set the folders' attributes, cache the hard links, and wait for the filesystem's clock to tick.

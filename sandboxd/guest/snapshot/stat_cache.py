@@ -211,16 +211,22 @@ def save_patch(tree: str, removed: list[str], added: StatCache) -> None:
         _write(f"{tree}.patch", (removed, added.packed()))
 
 
-def apply_patch(tree: str, cache: StatCache) -> StatCache | None:
-    """Turn the image's cache into that of the restored `tree`, or return None if its patch is unusable."""
+def load_patch(tree: str) -> tuple[list[str], StatCache] | None:
     try:
         removed, packed = _read(f"{tree}.patch")
     except UNREADABLE:
         return None
+    return removed, StatCache(packed)
+
+
+def apply_patch(tree: str, cache: StatCache) -> StatCache | None:
+    """Turn the image's cache into that of the restored `tree`, or return None if its patch is unusable."""
+    if not (patch := load_patch(tree)):
+        return None
+    removed, added = patch
     for path in removed:
         cache.remove(path)
-    added = StatCache(packed)
-    for folder in packed:
+    for folder in list(added.packed()):
         old, new = cache.edit(folder), added.read(folder)
         old.signatures.update(new.signatures)
         old.checksums.update(new.checksums)

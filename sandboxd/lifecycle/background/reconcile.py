@@ -162,7 +162,7 @@ async def _reconcile_one(ctx: Context, sandbox_id: str) -> None:
     except (SandboxdError, LinkLost) as error:
         row = await ctx.db(sandboxes.get, row.name)
         if row.container_state == "dirty" and row.save_error != str(error):
-            await ctx.db(sandboxes.update_row, row, save_error=str(error))
+            await ctx.db(sandboxes.set_save_error, row, str(error))
         raise
     settings = settings_of(row)
     restarted = row.session_id not in (None, old_session)

@@ -9,8 +9,9 @@ import subprocess
 import tarfile
 import tempfile
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import IO
 
 import docker
 from docker.credentials import StoreError
@@ -128,6 +129,21 @@ def ensure_default(api: docker.APIClient, base: str) -> Image:
             last_lines.append(line[:300])
             log.info("  %s", line[:120])
     return _must_find(api, name)
+
+
+def build(
+    api: docker.APIClient, tag: str, context: IO[bytes], dockerfile: str, on_output: Callable[[str], None]
+) -> Image:
+    """Build a user's Dockerfile."""
+    options = {"custom_context": True, "forcerm": True, "decode": True}
+    try:
+        for event in api.build(fileobj=context, dockerfile=dockerfile, tag=tag, **options):  # type: ignore[arg-type]
+            if "error" in event:
+                raise InvalidRequestError("build_failed", f"The Dockerfile failed: {event['error'].strip()}")
+            on_output(event.get("stream", ""))
+    except APIError as error:
+        raise InvalidRequestError("build_failed", f"The Dockerfile failed: {error.explanation}") from error
+    return _must_find(api, tag)
 
 
 def _base_id(api: docker.APIClient, base: str) -> str:

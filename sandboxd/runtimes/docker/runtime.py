@@ -4,9 +4,10 @@ import asyncio
 import hashlib
 import json
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import docker
 from docker.errors import APIError, NotFound
@@ -14,9 +15,22 @@ from docker.types import LogConfig
 
 from ...errors import ConflictError, UnavailableError
 from ...guest.protocol.layout import NO_CGROUP, command_line
-from .. import HOSTNAME, INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, Limits, Usage, capabilities
+from .. import (
+    HOSTNAME,
+    INSTALLATION,
+    OWN_IMAGES,
+    POOL_PREFIX,
+    AskGuest,
+    Container,
+    Image,
+    LayerStore,
+    Limits,
+    Usage,
+    capabilities,
+)
 from . import guest_volume, helper, host, images
 from .engine import GUEST, SCRATCH, Engine
+from .layers import DockerLayers
 from .stream import Demultiplexer, open_exec
 
 log = logging.getLogger(__name__)
@@ -61,12 +75,13 @@ class DockerRuntime:
         self._pids_limit = pids_limit
         self._engine = Engine()
         self.folder: Path | None = None
+        self.layers: LayerStore | None = None
         self._build_lock, self._empty_lock = asyncio.Lock(), asyncio.Lock()
         self._helpers = helper.Helpers(self._engine, daemon_tag, self.empty_image)
         self._installation = self.host_id = self.engine = self._volume = self.architecture = ""
 
     async def prepare(self, installation: str) -> None:
-        self._installation = installation
+        self._installation, self.layers = installation, DockerLayers(self._engine, installation)
         await self.identify()
         log.info("The engine is %s.", self._host)
         if self.unenforced_limits:
@@ -94,6 +109,17 @@ class DockerRuntime:
             return await self._engine(lambda api: images.pull(api, reference), slow=True)
         async with self._build_lock:
             return await self._engine(lambda api: images.ensure_default(api, self._base_image), slow=True)
+
+    async def known_image_id(self, reference: str) -> str | None:
+        return image.id if (image := await self.find_image(reference)) else None
+
+    async def build_image(
+        self, template: str, context: IO[bytes], dockerfile: str, on_output: Callable[[str], None]
+    ) -> Image:
+        tag = f"{OWN_IMAGES}{self._installation}:{template.replace('@', '_at_')[:128]}"
+        return await self._engine(
+            lambda api: images.build(api, tag, context, dockerfile, on_output), slow=True
+        )
 
     async def empty_image(self) -> Image:
         async with self._empty_lock:

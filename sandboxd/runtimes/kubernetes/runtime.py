@@ -5,13 +5,15 @@ import hashlib
 import logging
 import os
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from typing import IO
 
 from ...errors import ConflictError, InvalidRequestError, UnavailableError
 from ...guest.protocol.layout import command_line
-from .. import INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, Limits, Usage
+from .. import INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, LayerStore, Limits, Usage
 from ..docker.guest_image import GUEST_IMAGE
 from ..docker.images import DEFAULT_BASE, default_name
 from . import pods, probes
@@ -36,6 +38,7 @@ class KubernetesRuntime:
     architecture = pods.ARCHITECTURE
     unenforced_limits: tuple[str, ...] = ()
     folder: Path | None = None
+    layers: LayerStore | None = None
     starts_at_once = 1000
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
@@ -52,6 +55,7 @@ class KubernetesRuntime:
         self._options, self._allow_ptrace = options, allow_ptrace
         self._cluster = Cluster(options.namespace)
         self._images: dict[str, tuple[asyncio.Task[Image], float]] = {}
+        self._last_ids: dict[str, str] = {}
 
     async def prepare(self, installation: str) -> None:
         self._pods = Pods(
@@ -91,7 +95,18 @@ class KubernetesRuntime:
             self._images.pop(reference, None)
             raise
         self._images[image.id] = task, now + ID_SECONDS
+        self._last_ids[reference] = image.id
         return image
+
+    async def known_image_id(self, reference: str) -> str | None:
+        """Return what the name stood for when this daemon last probed it."""
+        return self._last_ids.get(reference)
+
+    async def build_image(
+        self, template: str, context: IO[bytes], dockerfile: str, on_output: Callable[[str], None]
+    ) -> Image:
+        detail = "A Dockerfile cannot be built on Kubernetes. Build and push the image, and give its name."
+        raise ConflictError("cannot_build", detail)
 
     async def empty_image(self) -> Image:
         return await self.pull_image(GUEST_IMAGE)

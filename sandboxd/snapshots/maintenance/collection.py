@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-from ...db import index, sandboxes, snapshots
+from ...db import index, sandboxes, snapshots, templates
 from ...db.tables import now
 from ...errors import UnavailableError
 from ...models import CollectionReport, Progress
 from ...threads import Executor
 from .. import packs
 from ..pairing import check_not_behind
-from ..records import ImageRecord, Manifest, SandboxRecord
+from ..records import ImageRecord, Manifest, SandboxRecord, TemplateRecord
 from ..repository import Repository
 from ..stores.folder import TEMPORARY_SUFFIX
 from . import ProgressCallback, counted, retention
@@ -31,6 +31,7 @@ class Plan:
 
     live: set[str]  # the ids of the blobs that are in use
     stray_manifests: set[str]
+    stray_templates: set[str]
     tombstones: set[str]
     unused_images: list[str]
     damaged_images: list[str]
@@ -71,6 +72,7 @@ def _carry_out(repository: Repository, report: ProgressCallback, plan: Plan) -> 
         with suppress(UnavailableError):  # a full store must still be collected
             repository.count_collection()
     repository.delete(Manifest, plan.stray_manifests)
+    repository.delete(TemplateRecord, plan.stray_templates)
     repository.delete(SandboxRecord, plan.tombstones)
     repository.delete(ImageRecord, plan.damaged_images)
     list(repository.transfers.map(repository.store.delete, plan.temporary_files))
@@ -96,12 +98,13 @@ def _plan(repository: Repository, report: ProgressCallback, expired: set[str]) -
     indexed = db.run(index.packs)
     manifests, stored = repository.ids(Manifest), repository.stored_packs()
     temporary_files = [key for key, _ in repository.store.list("drafts") if key.endswith(TEMPORARY_SUFFIX)]
-    trees = db.run(snapshots.trees, expired)
+    template_ids = repository.ids(TemplateRecord)
+    trees = db.run(templates.trees) | db.run(snapshots.trees, expired)
     jobs = repository.gc_barrier.jobs()
     for job in counted(report, "Waiting for snapshots in progress", jobs, len(jobs)):
         while not job.wait(1):
             report(Progress(step="Waiting for snapshots in progress", done=0, total=len(jobs)))
-    trees |= db.run(snapshots.trees, expired)
+    trees |= db.run(templates.trees) | db.run(snapshots.trees, expired)
     claimed = repository.gc_barrier.claimed_trees()
     images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
     in_use, cutoff = db.run(sandboxes.images_in_use), now() - UNUSED_IMAGE_LIFE
@@ -137,6 +140,7 @@ def _plan(repository: Repository, report: ProgressCallback, expired: set[str]) -
     return Plan(
         live=live,
         stray_manifests=stray_manifests,
+        stray_templates=template_ids - {row.id for row in db.run(templates.everything)},
         tombstones=tombstones,
         unused_images=[key for key, image in unused.items() if image.created_at < cutoff],
         damaged_images=damaged,

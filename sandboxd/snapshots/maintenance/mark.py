@@ -36,7 +36,7 @@ def mark(
         while batch := list(islice(roots, BATCH)):  # together, so that their packs are read concurrently
             walk(repository, batch, visit)
     except DamageError as error:
-        error.detail += " Nothing can be collected until the snapshots that it names are repaired or deleted."
+        error.detail += " Nothing can be collected until what it names is repaired or deleted."
         raise
     walk(repository, in_use, visit, skip_damage=True)
     needed = live.intersection(repository.db.run(index.damaged))

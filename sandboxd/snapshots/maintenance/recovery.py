@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from ...db import index
 from ...db.database import Transaction
 from ...db.index import BlobLocation
-from ...db.tables import InstallationRow, SandboxRow, SnapshotRow
+from ...db.tables import InstallationRow, SandboxRow, SnapshotRow, TemplateRow
 from ...errors import ConflictError, NotFoundError
 from ...models import RecoveryReport, Settings
 from .. import packs
-from ..records import InstallationRecord, Manifest, SandboxRecord
-from ..repository import COLLECTIONS, INSTALLATION, DamageError, Repository
+from ..records import InstallationRecord, Manifest, SandboxRecord, TemplateRecord
+from ..repository import COLLECTIONS, DEFAULTS, INSTALLATION, DamageError, Repository
 from . import ProgressCallback, counted, spares
 
 SHUT_OUT = (
@@ -58,6 +58,7 @@ def recover(repository: Repository, report: ProgressCallback) -> RecoveryReport:
         records += [record] if record else _guess_record(key, lineages[key], warnings)
 
     sandbox_rows, snapshot_rows = _rows(records, lineages, warnings)
+    template_rows = _templates(repository, warnings)
     # A new database id, so that the old database is refused from now on, should it turn up.
     identity = InstallationRecord(
         id=old.id if old else secrets.token_hex(6),
@@ -69,15 +70,28 @@ def recover(repository: Repository, report: ProgressCallback) -> RecoveryReport:
     count = collections.count if collections else 0
     repository.write_identity(identity)
     installation = InstallationRow(id=identity.id, database=identity.database, paired=True, collections=count)
-    db.run(_fill, [*sandbox_rows, *snapshot_rows, installation])
+    try:
+        installation.defaults = repository.read_defaults().settings
+    except DamageError:
+        warnings.append(f"The object `{DEFAULTS}` is damaged. Set the default settings again.")
+    db.run(_fill, [*sandbox_rows, *snapshot_rows, *template_rows, installation])
     live = [row for row in sandbox_rows if row.state != "deleted"]
     return RecoveryReport(
         sandboxes=sorted(row.name for row in live),
         snapshots=len(snapshot_rows),
+        templates=sorted(row.name for row in template_rows),
         supply_again=list(_to_supply(live)),
         warnings=warnings,
         notes=[SHUT_OUT] if old else [],
     )
+
+
+def _templates(repository: Repository, warnings: list[str]) -> list[TemplateRow]:
+    loaded = dict(repository.load_all(TemplateRecord, repository.ids(TemplateRecord)))
+    damaged = [TemplateRecord.key(key) for key, record in loaded.items() if not record]
+    warnings += [f"{key} is damaged, so that template is lost." for key in damaged]
+    oldest_first = sorted(filter(None, loaded.values()), key=lambda record: record.created_at)
+    return list({record.name: record.row() for record in oldest_first}.values())
 
 
 def _to_supply(live: list[SandboxRow]) -> Iterator[str]:
@@ -177,6 +191,8 @@ def _rows(
                 include={"id", "created_at", "settings", "image", "ports", "peer_ids", "set_up"}
             ),
             name=name,
+            template=record.template,
+            created_by=record.created_by,
             generation=record.generation + 1,
             state="deleted" if deleted else "stopped",
             head=head_id,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ...db import index, sandboxes, snapshots
+from ...db import index, sandboxes, snapshots, templates
 from ...models import SandboxUsage, UsageReport
 from ..records import ImageRecord
 from ..repository import Repository
@@ -32,7 +32,7 @@ def usage(repository: Repository, report: ProgressCallback) -> UsageReport:
 
     for _, image in repository.load_all(ImageRecord, repository.ids(ImageRecord)):
         attribute(image_refs(image) if image else [], SHARED)
-    complete = True
+    complete = attribute(tree_refs(row.tree for row in repository.db.run(templates.everything)), SHARED)
     for row in counted(report, "Following trees", sorted(rows, key=lambda row: not row.label), len(rows)):
         complete &= attribute(tree_refs([row.tree]), (row.sandbox_id, bool(row.label)))
         attribute(tree_refs([row.base]), (row.sandbox_id, bool(row.label)))

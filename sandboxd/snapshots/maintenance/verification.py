@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...db import index, sandboxes, snapshots
+from ...db import index, sandboxes, snapshots, templates
 from ...db.index import BlobLocation
-from ...db.tables import SandboxRow, SnapshotRow
+from ...db.tables import SandboxRow, SnapshotRow, TemplateRow
 from ...models import Damage, DamagedSnapshot, VerificationReport
 from .. import packs
-from ..records import ImageRecord, Manifest, SandboxRecord
+from ..records import ImageRecord, Manifest, SandboxRecord, TemplateRecord
 from ..repository import COLLECTIONS, Repository
 from . import ProgressCallback, counted, spares
 from .references import Ref, image_refs, tree_refs, walk
@@ -33,6 +33,7 @@ def verify(repository: Repository, report: ProgressCallback) -> VerificationRepo
     repository.ping()
     # Read in this order, so that a snapshot that is saved meanwhile is either left out or complete.
     rows = repository.db.run(snapshots.everything)
+    template_rows = repository.db.run(templates.everything)
     images = dict(repository.load_all(ImageRecord, repository.ids(ImageRecord)))
     sizes = repository.db.run(index.packs)
 
@@ -49,7 +50,7 @@ def verify(repository: Repository, report: ProgressCallback) -> VerificationRepo
     good |= spares.adopt(repository, [location for location in spare if location.id in bad])
 
     valid_images = [image for image in images.values() if image]
-    roots = tree_refs({row.tree for row in rows})
+    roots = tree_refs({row.tree for row in rows} | {row.tree for row in template_rows})
     roots += [ref for image in valid_images for ref in image_refs(image)]
     affected = _trace(repository, report, roots, good, bad)
     faults |= {key: "missing" for key in affected if key not in faults}
@@ -59,6 +60,7 @@ def verify(repository: Repository, report: ProgressCallback) -> VerificationRepo
             fault=fault,
             snapshots=[_damaged_snapshot(row) for row in rows if row.tree in affected[key]],
             images=sorted({i.image_id for i in valid_images if affected[key] & {i.tree, i.listing}}),
+            templates=[row.name for row in template_rows if row.tree in affected[key]],
         )
         for key, fault in sorted(faults.items())
     ]
@@ -66,6 +68,7 @@ def verify(repository: Repository, report: ProgressCallback) -> VerificationRepo
     if not repository.read_collections():
         damage.append(_damage(repository, COLLECTIONS))
     damage += _check_manifests(repository, report, rows)
+    damage += _check_templates(repository, template_rows)
     damage += _check_records(repository, report, repository.db.run(sandboxes.everything))
     return VerificationReport(
         ok=not damage, snapshots=len(rows), packs=len(sizes), read_bytes=sum(sizes.values()), damage=damage
@@ -130,6 +133,13 @@ def _check_manifests(
         agrees = manifest and (manifest.tree, manifest.base, manifest.sandbox_id) == expected
         if not agrees and repository.db.run(snapshots.find, row.id):  # unless it was deleted meanwhile
             yield _damage(repository, Manifest.key(row.id), row)
+
+
+def _check_templates(repository: Repository, rows: list[TemplateRow]) -> Iterator[Damage]:
+    """Report each template whose record is lost."""
+    for key, record in repository.load_all(TemplateRecord, [row.id for row in rows]):
+        if not record and (row := repository.db.run(templates.by_id, key)):  # unless it was deleted meanwhile
+            yield _damage(repository, TemplateRecord.key(key)).model_copy(update={"templates": [row.name]})
 
 
 def _check_records(

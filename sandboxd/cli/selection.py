@@ -1,0 +1,86 @@
+"""The options that select many sandboxes, and the report of what was done to each."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from .. import models
+from .completion import sandbox_names
+from .options import parse_seconds
+from .output.format import format_time
+from .output.stdio import print_line, print_message, sanitize
+
+SomeNames = Annotated[
+    list[str] | None, typer.Argument(metavar="[NAME]", help="The sandboxes.", autocompletion=sandbox_names)
+]
+WithLabel = Annotated[
+    list[str] | None,
+    typer.Option("--label", "-l", metavar="KEY[=VALUE]", help="Only with this label. Repeatable."),
+]
+Prefix = Annotated[str | None, typer.Option(metavar="TEXT", help="Only if the name begins with this.")]
+OlderThan = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Only if created this long ago, such as 30d.")
+]
+UnusedFor = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Only if unused this long, such as 7d.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
+
+
+def parse_selector(
+    label: list[str] | None,
+    prefix: str | None,
+    older_than: str | None,
+    unused_for: str | None,
+    image: str | None = None,
+) -> models.SelectorArguments:
+    """Return the conditions that were given."""
+    selector: models.SelectorArguments = {}
+    if label:
+        selector["labels"] = {
+            key: value if equals else None for key, equals, value in (i.partition("=") for i in label)
+        }
+    if prefix is not None:
+        selector["prefix"] = prefix
+    if image is not None:
+        selector["image"] = image
+    if older_than is not None:
+        selector["older_than"] = _duration(older_than, "--older-than")
+    if unused_for is not None:
+        selector["unused_for"] = _duration(unused_for, "--unused-for")
+    return selector
+
+
+def check_one_way(names: list[str] | None, selector: models.SelectorArguments) -> None:
+    if bool(names) == bool(selector):
+        raise typer.BadParameter("give either names, or conditions such as --label.")
+
+
+def print_outcome(done: str, would: str, dry_run: bool) -> Callable[[models.FleetOutcome], None]:
+    """Make a callback that prints a line for each sandbox, with the verb `done` or `would`."""
+
+    def report(outcome: models.FleetOutcome) -> None:
+        used = f"last used {format_time(outcome.last_used_at)}" if outcome.last_used_at else "never used"
+        if outcome.error:
+            print_message(sanitize(f"{outcome.name}: {outcome.error.detail}"))
+        else:
+            print_line(f"Would {would} {outcome.name}, {used}." if dry_run else f"{done} {outcome.name}.")
+
+    return report
+
+
+def exit_after(outcomes: list[models.FleetOutcome]) -> None:
+    """Exit, with 1 if any sandbox failed."""
+    if not outcomes:
+        print_message("No sandbox needs that and meets the conditions.")
+    sys.exit(int(any(outcome.error for outcome in outcomes)))
+
+
+def _duration(text: str, flag: str) -> float:
+    if (seconds := parse_seconds(text, flag)) is None:
+        raise typer.BadParameter("give a duration, such as 7d.", param_hint=flag)
+    return seconds

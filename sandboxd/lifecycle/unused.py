@@ -1,0 +1,37 @@
+"""Stopping or deleting a sandbox only if it has not been used for a given time.
+
+Only the guest of a running sandbox knows its last use for certain, so it is asked, and sealed in that step.
+"""
+
+from ..db import sandboxes
+from ..db.tables import SandboxRow, now
+from ..link import parse
+from .context import Context
+from .delete import delete
+from .recover import recover
+from .stop import SealReply, stop
+
+
+async def delete_if_unused(
+    ctx: Context, row: SandboxRow, seconds: float, reason: str, *, purge: bool = False
+) -> float:
+    """Delete the sandbox and return 0, or return the seconds after which it may have been unused."""
+    await ctx.ping_store()  # so that no process is killed for a deletion that must fail
+    row = await recover(ctx, row) if row.container_state == "dirty" else row
+    if session := ctx.sessions.live(row.name):
+        row = await ctx.db(sandboxes.bump_generation, row)
+        limits = [seconds, session.settings.max_unattended]
+        reply = parse(SealReply, await session.link.call("seal", if_idle=limits, generation=row.generation))
+        if not reply.sealed:
+            return reply.ask_again_in or seconds
+    elif (left := seconds - (now() - (row.last_used_at or row.created_at)).total_seconds()) > 0:
+        return left
+    await delete(ctx, row, purge=purge, reason=reason)
+    return 0
+
+
+async def stop_if_unused(ctx: Context, row: SandboxRow, seconds: float) -> SandboxRow:
+    row = await stop(ctx, row, "stopped", if_idle_for=seconds)
+    if session := ctx.sessions.get(row.name):
+        session.ask_again_in(0)  # the guest's answer was about `seconds`, and not about its `idle_timeout`
+    return row
