@@ -2,7 +2,8 @@
 BIN := .venv/bin
 MARKS := not slow
 ENGINES := overlay2,containerd,podman,rootless
-ENGINE_TESTS := tests/engines tests/lifecycle tests/guest/test_limits.py tests/guest/snapshot tests/service/test_peek.py tests/runtimes/test_contract.py \
+ENGINE_TESTS := tests/engines tests/lifecycle tests/guest/test_limits.py tests/guest/snapshot tests/service/test_peek.py tests/service/fleet/test_templates.py \
+	tests/runtimes/test_contract.py \
 	tests/network/test_programs.py tests/network/test_redirect.py tests/network/test_helper.py
 TOOLBOX_IMAGE = --image "$$($(BIN)/python -c 'from tests.support import images; print(images.toolbox())')"
 # With ENGINE=overlay2, `soak` and `bench` run on that engine. It has no network, so their images are copied to it.

@@ -51,13 +51,15 @@ class Bench:
         return settled(daemon)
 
 
-def settled(daemon: Daemon) -> Daemon:
-    """Once its pool is full, and so nothing goes on in the background."""
+def settled(daemon: Daemon, pools: int = 1) -> Daemon:
+    """Once the pools of that many images are full, and so nothing goes on in the background."""
 
     def is_full() -> bool:
         waiting = [each for each in _named(daemon, "pool") if each["State"] == "running"]
         tops = [images.engine().api.top(each["Id"])["Processes"] for each in waiting]
-        return sum(len(processes) == 3 for processes in tops) >= daemon.settings["pool_size"]  # with a bash
+        return (
+            sum(len(processes) == 3 for processes in tops) >= pools * daemon.settings["pool_size"]
+        )  # with a bash
 
     wait_for(is_full)
     return daemon

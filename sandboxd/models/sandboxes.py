@@ -174,8 +174,8 @@ class SessionInfo(CurrentSession):
     end_reason: str | None
     """Why the session ended.
 
-    One of `stopped`, `idle`, `capacity`, `memory`, `ran_while_paused`, `rollback`, `upgrade`, `expired`,
-    `drained`, `recovered`, `crashed` or `lost`.
+    One of `stopped`, `idle`, `capacity`, `memory`, `ran_while_paused`, `rollback`, `upgrade`, `drained`,
+    `recovered`, `crashed` or `lost`.
     """
     lost_since: datetime | None
     """For a `lost` session: the changes from this time until `ended_at` are in no snapshot."""

@@ -64,7 +64,8 @@ def call(daemon, holder, route, box):
     query = {
         key: value for key, value in {"path": "/private", "sandbox": box.name}.items() if key in route.query
     }
-    return holder.http.request(route.method, url, params=query)
+    body = {"select": {"prefix": box.name}} if "/fleet/" in route.path else None
+    return holder.http.request(route.method, url, params=query, json=body)
 
 
 def state_of(box):
@@ -117,7 +118,7 @@ def test_a_token_for_other_names_gets_nothing(daemon, routes, issue, theirs):
         elif route.path == "/v1/whoami":
             assert answer.json()["name"] == stranger.name
         elif answer.status_code not in (401, 403):
-            assert (route.method, answer.status_code) == ("GET", 200), route
+            assert answer.status_code == 200 and (route.method == "GET" or "/fleet/" in route.path), route
             assert not answer.json().get("items", answer.json()), route
     assert state_of(theirs) == before
 
@@ -127,7 +128,9 @@ def test_a_reading_token_neither_changes_nor_wakes(daemon, routes, issue, theirs
     reader, before = issue("*", read_only=True), state_of(theirs)
     for route in routes:
         answer = call(daemon, reader, route, theirs)
-        if route.rule in ("READS", "FILTERS"):
+        if route.path == "/v1/templates/{name}" and route.method == "GET":
+            assert answer.json()["code"] == "template_not_allowed"
+        elif route.rule in ("READS", "FILTERS") and "/fleet/" not in route.path:
             assert (route.method, answer.status_code) == ("GET", 200), (route, answer.text)
         else:
             assert answer.status_code in (401, 403), route
@@ -139,7 +142,11 @@ def test_a_reading_token_neither_changes_nor_wakes(daemon, routes, issue, theirs
 
 def test_only_the_operator_administers(daemon, routes, issue, theirs):
     almost = issue("*")
-    closed = [route for route in routes if route.path.startswith(("/v1/tokens", "/v1/audit", "/v1/store"))]
+    closed = [
+        route
+        for route in routes
+        if route.path.startswith(("/v1/tokens", "/v1/audit", "/v1/store", "/v1/webhooks"))
+    ]
     assert len(closed) >= 9
     for route in closed:
         assert call(daemon, almost, route, theirs).json()["code"] == "operator_only", route

@@ -14,6 +14,7 @@ from sandboxd import models
 from sandboxd.api.middleware import http_limits
 from sandboxd.api.previews import websocket
 from sandboxd.api.v1 import strict_route
+from sandboxd.db import events, webhooks
 from sandboxd.guest.net import addresses
 from sandboxd.guest.process import journal, terminals
 from sandboxd.guest.protocol import changes, wire
@@ -21,8 +22,9 @@ from sandboxd.lifecycle import snapshot
 from sandboxd.link import link
 from sandboxd.models import base
 from sandboxd.network import egress, streams
-from sandboxd.service import network
+from sandboxd.service import network, templates
 from sandboxd.snapshots import intake
+from sandboxd.snapshots.upgrade import merge
 from tests.support.boxes import run
 from tests.support.daemon import wait_for
 
@@ -61,6 +63,11 @@ def test_the_table_is_true():
         "Open connections out": egress.MAX_CONNECTIONS,
         "Terminals": terminals.MAX_TERMINALS,
         "Exposed ports": network.MAX_PORTS,
+        "Webhooks, for the whole daemon": webhooks.LIMIT,
+        "Events of one name": events.MAX_PER_SANDBOX,
+        "Events that a sandbox holds for the daemon": wire.MAX_HELD_EVENTS,
+        "A Dockerfile's context": templates.MAX_CONTEXT,
+        "A package database or account file in an upgrade": merge.MAX_TEXT,
         "Changed paths in one snapshot": intake.MAX_CHANGES,
         "Their names and attributes": intake.MAX_METADATA,
         "Their bytes, beyond `disk_mb`": snapshot.MAX_EXCESS_MB << 20,

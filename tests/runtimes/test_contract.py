@@ -100,3 +100,12 @@ def test_an_idle_sandbox_stops_and_one_that_is_not_persistent_goes(daemon, name)
 def test_shared_memory_and_chroot(box):
     assert run(box, "head -c 200000000 /dev/zero > /dev/shm/big; wc -c < /dev/shm/big") == "200000000\n"
     assert run(box, "mkdir /jail; cp /bin/busybox /jail; chroot /jail /busybox ls /") == "busybox\n"
+
+
+def test_a_template_gives_its_files_and_settings(daemon, box, name):
+    box.write_file("note", "prepared")
+    daemon.client.put_template(name, sandbox=box.name, env={"A": "1"})
+    box.delete()
+    copy = daemon.client.sandbox(f"{name}-copy", template=name)
+    daemon.client.delete_template(name)
+    assert run(copy, "cat note; echo $A") == "prepared1\n"

@@ -3,6 +3,7 @@ import tarfile
 import pytest
 from playwright.sync_api import expect
 
+from tests.support import images
 from tests.support.boxes import run
 from tests.support.browser import MARKUP, look_at, press, printed_link
 from tests.support.daemon import wait_for
@@ -192,3 +193,15 @@ def test_snapshots(page, daemon, small, name):
     press(page, "Roll back")
     expect(page.get_by_text("Stopped for a rollback")).to_be_visible()
     assert small.read_file(file) == b"same\n--old\n"
+
+
+def test_failing_services_and_outdated_images_are_marked(page, daemon, name, request):
+    api, tag = images.engine().api, f"sandboxd-test-moving:{name}"
+    api.tag(images.busybox(), *tag.split(":"))
+    request.addfinalizer(lambda: api.remove_image(tag, force=True))
+    daemon.client.sandbox(name, image=tag, services={"web": {"command": "exit 1"}})
+    visit(page, "Sandboxes")
+    expect(row := page.get_by_role("row", name=name)).to_contain_text("web failing", timeout=60_000)
+    expect(row).not_to_contain_text("outdated")
+    api.tag(images.default(), *tag.split(":"), force=True)
+    expect(row).to_contain_text("image outdated")
