@@ -74,11 +74,10 @@ async def build(
     caller.audit(image=request.settings.image)
     settings, parent, _ = await new_sandboxes.plan(caller, ctx, request.settings)
     peer_ids = await peers.find_ids(caller, settings.network.peers, None)
+    own_settings = settings.model_copy(update=BUILDER | {"disk_mb": ctx.config.max_disk_mb})
 
     async def start() -> SandboxRow:
-        return await create(
-            ctx, builder, settings.model_copy(update=BUILDER), peer_ids, start=True, template=parent
-        )
+        return await create(ctx, builder, own_settings, peer_ids, start=True, template=parent)
 
     async def finish() -> SnapshotRow:
         row = await stop(ctx, await ctx.db(sandboxes.get, builder), "stopped")
