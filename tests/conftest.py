@@ -28,7 +28,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.path.relative_to(config.rootpath / "tests").as_posix().startswith(INVARIANTS):
+        path = item.path.relative_to(config.rootpath / "tests").as_posix()
+        if path.startswith(INVARIANTS) and not item.get_closest_marker("longer"):
             item.add_marker(pytest.mark.invariant)
 
 

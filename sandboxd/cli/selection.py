@@ -60,15 +60,17 @@ def check_one_way(names: list[str] | None, selector: models.SelectorArguments) -
         raise typer.BadParameter("give either names, or conditions such as --label.")
 
 
-def print_outcome(done: str, would: str, dry_run: bool) -> Callable[[models.FleetOutcome], None]:
-    """Make a callback that prints a line for each sandbox, with the verb `done` or `would`."""
+def print_outcome(dry_run: bool, *, stops: bool) -> Callable[[models.FleetOutcome], None]:
+    """Make a callback that prints a line for each sandbox that is stopped or deleted."""
 
     def report(outcome: models.FleetOutcome) -> None:
         used = f"last used {format_time(outcome.last_used_at)}" if outcome.last_used_at else "never used"
+        would, done = ("stop", "Stopped") if stops and outcome.persistent else ("delete", "Deleted")
+        name = outcome.name + (" (not persistent)" if stops and not outcome.persistent else "")
         if outcome.error:
             print_message(sanitize(f"{outcome.name}: {outcome.error.detail}"))
         else:
-            print_line(f"Would {would} {outcome.name}, {used}." if dry_run else f"{done} {outcome.name}.")
+            print_line(f"Would {would} {name}, {used}." if dry_run else f"{done} {name}.")
 
     return report
 

@@ -69,7 +69,7 @@ def images_in_use(db: Transaction) -> set[str | None]:
 
 def add(db: Transaction, row: SandboxRow, head: SnapshotRow | None) -> SandboxRow:
     token_caps.check_sandboxes(db, row)
-    events.add(db, row, "sandbox.created", image=row.image["name"], template=row.settings.get("template"))
+    events.add(db, row, "sandbox.created", **{key: row.settings.get(key) for key in ("image", "template")})
     if head:
         row.head, row.saved_at = head.id, head.created_at
         _add_snapshot(db, row, head)

@@ -74,14 +74,15 @@ async def store_the_rest(db: Database, link: Link, sandbox_id: str) -> None:
 
 
 def _store(db: Transaction, sandbox_id: str, batch: _Batch) -> int:
-    """Store the new events, and return the number of the batch's last.
+    """Store the new events, and return the number of the last that is stored, or 0 if the session has ended.
 
     The first update also locks the sandbox, against a second reader of the same events.
     """
-    if row := sandboxes.set_failing_services(db, sandbox_id, batch.session, batch.failing):
-        session = db.get_one(SessionRow, batch.session)
-        for event in batch.events:
-            if event.number > session.guest_events:
-                events.add(db, row, event.data.type, **event.data.model_dump(exclude={"type"}))
-                session.guest_events = event.number
-    return batch.events[-1].number if batch.events else 0
+    if not (row := sandboxes.set_failing_services(db, sandbox_id, batch.session, batch.failing)):
+        return 0
+    session = db.get_one(SessionRow, batch.session)
+    for event in batch.events:
+        if event.number > session.guest_events:
+            events.add(db, row, event.data.type, **event.data.model_dump(exclude={"type"}))
+            session.guest_events = event.number
+    return session.guest_events

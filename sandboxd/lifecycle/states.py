@@ -164,7 +164,8 @@ def replace_session(db: Transaction, row: SandboxRow, session_id: str, end_reaso
     Its origin is `restarted`, as for any session that finds its files in place.
     """
     closed = _close_session(db, row, end_reason=end_reason) | {"ending": endings.ended_now(end_reason)}
-    return closed | _open_session(db, row, session_id, "restarted")
+    stored = db.scalar(select(SessionRow.guest_events).filter_by(id=row.session_id))  # the guest counts on
+    return closed | _open_session(db, row, session_id, "restarted", stored or 0)
 
 
 @transition(State.SAVING, to=State.EXITING)
@@ -227,9 +228,15 @@ _CONTAINER_COLUMNS = ("container", "container_image", "engine", "sync_token", "c
 _NO_CONTAINER: Values = {**dict.fromkeys(_CONTAINER_COLUMNS), "kept_bytes": 0}
 
 
-def _open_session(db: Transaction, row: SandboxRow, session_id: str, origin: Origin) -> Values:
+def _open_session(
+    db: Transaction, row: SandboxRow, session_id: str, origin: Origin, guest_events: int = 0
+) -> Values:
     began = now()
-    db.add(SessionRow(id=session_id, sandbox_id=row.id, origin=origin, started_at=began))
+    db.add(
+        SessionRow(
+            id=session_id, sandbox_id=row.id, origin=origin, started_at=began, guest_events=guest_events
+        )
+    )
     events.add(db, row, "sandbox.started", session=session_id, origin=origin)
     since = row.unsaved_since if row.container_state == "dirty" else began
     return {"session_id": session_id, "session_origin": origin, "unsaved_since": since, "last_used_at": began}

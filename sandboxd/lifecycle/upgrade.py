@@ -1,7 +1,6 @@
 """Moving a sandbox onto another image, with its changes."""
 
 import logging
-from contextlib import suppress
 
 from ..db import events, sandboxes, snapshots
 from ..db.database import Transaction
@@ -45,10 +44,12 @@ async def plan(ctx: Context, head: SnapshotRow, image: Image, *, force: bool) ->
     )
 
 
-async def upgrade(ctx: Context, row: SandboxRow, image: Image, *, force: bool) -> tuple[Upgraded, str]:
-    """Stop the sandbox, and make the merge its head. Also returns the id of the replaced head.
+async def upgrade(
+    ctx: Context, row: SandboxRow, image: Image, *, force: bool
+) -> tuple[Upgraded, str, str | None]:
+    """Stop the sandbox, and make the merge its head. If it was running, start it again, for its services.
 
-    A sandbox that was running is started again, so that its services are.
+    Also returns the id of the replaced head, and why the start failed if it did.
     """
     was_running = state_of(row) is State.RUNNING
     row = await stop(ctx, row, "upgrade")
@@ -62,10 +63,17 @@ async def upgrade(ctx: Context, row: SandboxRow, image: Image, *, force: bool) -
         log.info("%s: upgraded to %s, with %d conflicts", row.name, image.name, len(merged.conflicts))
         await sync_with_runtime(ctx, await publish(ctx, row))  # removes the outdated kept container
     finally:
-        if was_running:
-            with suppress(SandboxdError, LinkLost):  # its next use wakes it, or says why it cannot
-                await wake(ctx, await ctx.db(sandboxes.get, row.name))
-    return merged, replaced.id
+        start_error = await _start_again(ctx, row.name) if was_running else None
+    return merged, replaced.id, start_error
+
+
+async def _start_again(ctx: Context, name: str) -> str | None:
+    try:
+        await wake(ctx, await ctx.db(sandboxes.get, name))
+    except (SandboxdError, LinkLost) as error:
+        log.warning("%s: could not be started again after its upgrade: %s", name, error)
+        return str(error)
+    return None
 
 
 def image_columns(row: SandboxRow, image: dict[str, object]) -> dict[str, object]:

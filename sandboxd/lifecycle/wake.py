@@ -19,7 +19,7 @@ import logging
 from contextlib import suppress
 
 from .. import metrics
-from ..db import sandboxes
+from ..db import sandboxes, token_caps
 from ..db.tables import SandboxRow
 from ..errors import AtCapacityError, ConflictError, SandboxdError, UnavailableError
 from ..guest.protocol.wire import LinkLost
@@ -46,7 +46,7 @@ async def wake(ctx: Context, row: SandboxRow) -> SandboxRow:
     elif not ctx.sessions.live(row.name):
         check_network(ctx.config, settings_of(row))
         try:
-            await admit(ctx, row.name)
+            await _admit(ctx, row)
             async with ctx.turns.take(row.name):
                 row = await _start_stopped(ctx, row)
         except Exception:
@@ -59,12 +59,18 @@ async def wake(ctx: Context, row: SandboxRow) -> SandboxRow:
     return row if row.set_up else await run_setup(ctx, row)
 
 
+async def _admit(ctx: Context, row: SandboxRow) -> None:
+    if ctx.sessions.is_full():  # so that nobody makes room for a wake that a token's cap then refuses
+        await ctx.db(token_caps.check_running, row)
+    await admit(ctx, row.name)
+
+
 async def _resume(ctx: Context, row: SandboxRow) -> SandboxRow:
     """Let a paused sandbox run. If another daemon owns it, it counts against that daemon's cap afterwards."""
     session = ctx.sessions[row.name]
     try:
         if session.is_owner:
-            await admit(ctx, row.name)
+            await _admit(ctx, row)
         try:
             row = await ctx.db(states.resume, row)
         except AtCapacityError:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypedDict
 from pydantic import AfterValidator, Field, model_validator
 
 from .base import LabelKey, Open, Problem, Reply, Request, Text
-from .sandboxes import Age, Changes, ImageName
+from .sandboxes import Age, Changes, ImageName, SandboxInfo
 
 MAX_CONFLICTS = 10_000
 
@@ -45,9 +45,11 @@ class UpgradeResult(Reply):
     """The first 10,000 paths that both sides changed."""
     conflict_count: int = 0
     held_back: list[str] = []
-    """The packages that do not get the image's version, because of the user's own packages."""
+    """The Debian packages that do not get the image's update, because of the user's own packages."""
     replaced_snapshot: str | None = None
     """The id of the snapshot from just before the upgrade. Roll back to it to undo the upgrade."""
+    start_error: str | None = None
+    """Why a sandbox that was running could not be started again. It is upgraded all the same."""
 
 
 class Selector(Request):
@@ -115,9 +117,15 @@ class FleetOutcome(Reply):
     type: Literal["outcome"] = "outcome"
     name: str
     last_used_at: datetime | None
+    persistent: bool = True
+    """If false, stopping the sandbox deletes it."""
     error: Problem | None = None
     """Why it failed for this sandbox. The others go on."""
     upgrade: UpgradeResult | None = None
+
+    @classmethod
+    def of(cls, sandbox: SandboxInfo) -> Self:
+        return cls(name=sandbox.name, last_used_at=sandbox.last_used_at, persistent=sandbox.persistent)
 
 
 class FleetSummary(Reply):

@@ -13,7 +13,6 @@ from ..guest.protocol.redirect import Outcome
 POOL_PREFIX = "sandboxd-pool-"
 INSTALLATION = "sandboxd.installation"  # a label
 HOSTNAME = "sandbox"
-OWN_IMAGES = "sandboxd-template-"  # begins the name of each image that holds a template's files
 # docs/security.md says what needs each of these, and why others are left out.
 CAPABILITIES = [
     "AUDIT_WRITE",
@@ -46,6 +45,8 @@ class Image(BaseModel, frozen=True):
     user: str = ""
     cwd: str = "/"
     env: dict[str, str] = {}
+    is_template: bool = Field(default=False, exclude=True)
+    """Whether the engine has it as a template's layer or Dockerfile. This is not stored."""
 
 
 class Usage(BaseModel, allow_inf_nan=False):

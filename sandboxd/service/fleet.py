@@ -84,7 +84,7 @@ async def _for_each(
         return await act(ctx, found[0])
 
     async def run(row: SandboxRow) -> FleetOutcome:
-        outcome = FleetOutcome(name=row.name, last_used_at=describe(ctx, row).last_used_at)
+        outcome = FleetOutcome.of(describe(ctx, row))
         try:
             if act:
                 async with slots:

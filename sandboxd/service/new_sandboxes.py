@@ -13,7 +13,6 @@ from ..errors import ConflictError, InvalidRequestError, PermissionDeniedError
 from ..lifecycle import Context
 from ..lifecycle.settings import check_caps, check_image, lower_to_caps, settings_of, with_secrets
 from ..models import Settings
-from ..runtimes import OWN_IMAGES
 from . import references
 from .caller import Caller
 
@@ -48,7 +47,7 @@ async def plan(caller: Caller, ctx: Context, given: Settings) -> Plan:
         if "network" not in given.model_fields_set:
             notices += await _network_notices(ctx, source, settings)
     elif given.image:
-        check_may_use_image(caller, ctx, given.image)
+        await check_may_use_image(caller, ctx, given.image)
     return Plan(settings, template, notices)
 
 
@@ -63,12 +62,13 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def check_may_use_image(caller: Caller, ctx: Context, image: str) -> None:
-    if OWN_IMAGES in image and not caller.grant.operator:
+async def check_may_use_image(caller: Caller, ctx: Context, reference: str) -> None:
+    """Check the operator's list of images, and that the image is no way round the grants of templates."""
+    check_image(ctx.config, ctx.runtime.default_image, reference)
+    if not caller.grant.operator and (await ctx.runtime.pull_image(reference)).is_template:
         raise PermissionDeniedError(
             "image_not_allowed", "That image is a template's. Use the template instead."
         )
-    check_image(ctx.config, ctx.runtime.default_image, image)
 
 
 def _lower_layers(db: Transaction, template: str | None) -> tuple[dict[str, Any], TemplateRow | None]:

@@ -32,7 +32,7 @@ async def upgrade_locked(caller: Caller, row: SandboxRow, request: UpgradeReques
     if not settings_of(row).persistent:
         raise ConflictError("not_persistent", f"{row.name!r} is not persistent, so it cannot be upgraded.")
     if wanted != row.image["name"]:
-        check_may_use_image(caller, ctx, wanted)
+        await check_may_use_image(caller, ctx, wanted)
     image = await ctx.runtime.pull_image(wanted)
     ids = {"image_id": image.id, "previous_image_id": row.image["id"]}
     result = UpgradeResult(name=row.name, dry_run=request.dry_run, image=image.name, **ids)
@@ -46,7 +46,9 @@ async def upgrade_locked(caller: Caller, row: SandboxRow, request: UpgradeReques
     if not request.dry_run:
         await caller.authorize_file_change(row.name)
         row = await ctx.db(sandboxes.get, row.name)
-        merged, result.replaced_snapshot = await upgrade(ctx, row, image, force=request.force)
+        merged, result.replaced_snapshot, result.start_error = await upgrade(
+            ctx, row, image, force=request.force
+        )
     first = sorted(merged.conflicts.items())[:MAX_CONFLICTS]
     result.conflicts = [Conflict(path=display_name(path), resolution=how) for path, how in first]
     result.conflict_count, result.held_back = len(merged.conflicts), list(map(display_name, merged.held_back))

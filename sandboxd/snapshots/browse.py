@@ -33,7 +33,8 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
     links = 0
     while todo:
         if (name := todo.pop()) == "..":
-            walked = walked[:-1] or walked
+            if len(walked) > 1:
+                walked.pop()
         elif name not in ("", "."):
             entry = trees.child(walked[-1][1], name)
             if entry and (target := entry.attributes.target) and (todo or follow):
@@ -43,8 +44,8 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
                 todo += target.split("/")[::-1]
                 walked = walked[:1] if target.startswith("/") else walked
             else:
-                walked.append((f"{walked[-1][0]}/{name}", entry))
-    return walked[-1]
+                walked.append((name, entry))
+    return "/".join(name for name, _ in walked), walked[-1][1]
 
 
 def get(trees: Trees, snapshot: SnapshotRow, path: str, *, follow: bool) -> tuple[str, Entry]:

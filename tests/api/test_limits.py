@@ -68,6 +68,7 @@ def test_the_table_is_true():
         "Events that a sandbox holds for the daemon": wire.MAX_HELD_EVENTS,
         "A Dockerfile's context": templates.MAX_CONTEXT,
         "A package database or account file in an upgrade": merge.MAX_TEXT,
+        "Time for the merge in an upgrade": merge.MAX_SECONDS,
         "Changed paths in one snapshot": intake.MAX_CHANGES,
         "Their names and attributes": intake.MAX_METADATA,
         "Their bytes, beyond `disk_mb`": snapshot.MAX_EXCESS_MB << 20,

@@ -75,9 +75,11 @@ def test_many_sandboxes_and_their_events(cli):
     assert cli.text("rm", "-l", "team", "--dry-run").count("Would delete") == 2
     assert cli.text("rm", "many-b", "--dry-run") == "Would delete many-b, never used.\n"
     assert cli.text("rm", "--unused-for", "1d") == ""
-    assert cli.text("stop", "-l", "team=x") == "Stopped many-a.\n"
+    cli("create", "many-c", "--no-persistent")
+    assert "Would delete many-c (not persistent)" in cli.text("stop", "-l", "team=x", "--dry-run")
+    assert cli.text("stop", "-l", "team=x") == "Stopped many-a.\nDeleted many-c (not persistent).\n"
     assert b"either names" in cli("rm", "many-a", "-l", "team", code=2).stderr
     assert cli.text("rm", "--older-than", "0") == "Deleted many-a.\nDeleted many-b.\n"
     assert json.loads(following.stdout.readline())["type"] == "sandbox.deleted"
     assert "service=web exit_code=1" in cli.text("events", "--sandbox", "many-a", "--type", "service.failing")
-    assert cli.json("webhook", "list")[0]["pending"] == 2
+    assert cli.json("webhook", "list")[0]["pending"] == 3

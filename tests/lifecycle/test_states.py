@@ -30,9 +30,7 @@ def db(tmp_path_factory):
 
 
 def add(db, **columns):
-    row = SandboxRow(
-        id=(key := uuid.uuid4().hex), name=key, settings={}, image={"name": "image"}, head="head", **columns
-    )
+    row = SandboxRow(id=(key := uuid.uuid4().hex), name=key, settings={}, image={}, head="head", **columns)
     return db.run(sandboxes.add, row, None)
 
 

@@ -13,16 +13,21 @@ import pytest
 from sandboxd import Grant, SandboxdError, service
 from sandboxd.db import Database, sandboxes
 from sandboxd.db.tables import SandboxRow, SnapshotRow, now
+from sandboxd.lifecycle.tags import Tags
 from sandboxd.service import Caller
 
 # These take no Caller. They serve other service functions, or requests that need no token.
-HELPER_MODULES = {"dispatch", "paging", "previews", "monitoring"}
+HELPER_MODULES = {"dispatch", "paging", "previews", "monitoring", "new_sandboxes"}
 HELPERS = {"commands.as_result", "commands.as_exit_event", "commands.finish", "snapshots.ensure_snapshot"}
 HELPERS |= {"sandboxes.describe", "sandboxes.name_taken", "sandboxes.names_of", "peers.connect"}
-SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many"}
+SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many", "templates.search", "events.search"}
+SEARCHES |= {"admin.get_defaults"}
+# These are checked on a real daemon, in fleet/.
+STREAMS = {"events.follow", "fleet.stop_many", "fleet.delete_many", "fleet.upgrade_many"}
 READS = {"commands.get", "commands.search", "network.list_connections", "network.list_ports", "stats.get"}
 READS |= {"sandboxes.get", "sandboxes.list_sessions", "services.list_all", "services.read_log"}
 READS |= {"snapshots.get", "snapshots.lineage", "snapshots.list_of_sandbox", "terminals.list_all"}
+READS |= {"snapshots.find", "references.resolve", "templates.get"}
 
 
 def public_functions():
@@ -30,7 +35,7 @@ def public_functions():
         module = importlib.import_module(f"sandboxd.service.{info.name}")
         for name, function in inspect.getmembers(module, inspect.isfunction):
             key = f"{info.name}.{name}"
-            is_helper = info.name in HELPER_MODULES or key in HELPERS
+            is_helper = info.name in HELPER_MODULES or key in HELPERS | STREAMS
             if function.__module__ == module.__name__ and not name.startswith("_") and not is_helper:
                 yield key, function
 
@@ -40,7 +45,7 @@ FUNCTIONS = dict(public_functions())
 
 @pytest.fixture(scope="module")
 def ctx(tmp_path_factory):
-    """It has only a database, so a call that gets past its check and touches anything else fails."""
+    """It has little but a database, so a call that gets past its check and touches anything else fails."""
     db = Database(f"sqlite:///{tmp_path_factory.mktemp('service')}/db")
     db.migrate()
     head = SnapshotRow(
@@ -48,7 +53,7 @@ def ctx(tmp_path_factory):
     )
     head.created_at, head.size_bytes, head.stored_bytes = now(), 0, 0
     db.run(sandboxes.add, SandboxRow(id="1", name="theirs", settings={}, image={}), head)
-    return SimpleNamespace(db=db)
+    return SimpleNamespace(db=db, tags=Tags(None, None))
 
 
 def call(function, ctx, *patterns, read_only=False):
@@ -58,6 +63,13 @@ def call(function, ctx, *patterns, read_only=False):
         "limit": 9,
         "peers": {"db": "theirs"},
         "before": None,
+        "reference": "head",
+        "sandbox": None,
+        "types": [],
+        "after": None,
+        "wanted": sandboxes.Filter(),
+        "by_last_use": False,
+        "row": SandboxRow(name="theirs"),
     }
     parameters = inspect.signature(function).parameters.values()
     arguments = {p.name: known.get(p.name, mock.Mock()) for p in parameters if p.kind is not p.VAR_KEYWORD}
@@ -71,6 +83,10 @@ def call(function, ctx, *patterns, read_only=False):
     return asyncio.run(run())
 
 
+def is_for_operators(name):
+    return name.startswith(("admin.", "events.", "templates.")) and name not in READS
+
+
 def test_the_walk_finds_the_service_layer():
     assert len(FUNCTIONS) > 55 and FUNCTIONS.keys() >= SEARCHES | READS
 
@@ -79,8 +95,8 @@ def test_the_walk_finds_the_service_layer():
 def test_a_token_for_other_names_is_refused(ctx, name):
     with pytest.raises(SandboxdError) as refusal:
         call(FUNCTIONS[name], ctx, "mine-*")
-    codes = {"operator_only"} if name.startswith("admin.") else {"sandbox_not_allowed", "snapshot_not_found"}
-    assert refusal.value.code in codes
+    codes = {"sandbox_not_allowed", "snapshot_not_found", "template_not_allowed"}
+    assert refusal.value.code in ({"operator_only"} if is_for_operators(name) else codes)
 
 
 @pytest.mark.parametrize("name", sorted(SEARCHES))
@@ -94,4 +110,4 @@ def test_a_search_leaves_out_other_names(ctx, name):
 def test_a_read_only_token_may_only_read(ctx, name):
     with pytest.raises(SandboxdError) as refusal:
         call(FUNCTIONS[name], ctx, "*", read_only=True)
-    assert refusal.value.code == ("operator_only" if name.startswith("admin.") else "read_only_token")
+    assert refusal.value.code == ("operator_only" if is_for_operators(name) else "read_only_token")

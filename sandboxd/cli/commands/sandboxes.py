@@ -154,7 +154,7 @@ def stop(
 ) -> None:
     """Snapshot and stop sandboxes, by name or by conditions. Any use wakes them again."""
     check_one_way(names, selector := parse_selector(label, prefix, older_than, unused_for))
-    client, report = Client(), print_outcome("Stopped", "stop", dry_run)
+    client, report = Client(), print_outcome(dry_run, stops=True)
     if not names:
         return exit_after(client.stop_sandboxes(evict=evict, dry_run=dry_run, on_outcome=report, **selector))
 
@@ -178,7 +178,7 @@ def remove(
 ) -> None:
     """Delete sandboxes, by name or by conditions, with their files and unlabelled snapshots."""
     check_one_way(names, selector := parse_selector(label, prefix, older_than, unused_for))
-    client, report = Client(), print_outcome("Deleted", "delete", dry_run)
+    client, report = Client(), print_outcome(dry_run, stops=False)
     if not names:
         return exit_after(
             client.delete_sandboxes(purge=purge, dry_run=dry_run, on_outcome=report, **selector)
@@ -221,9 +221,7 @@ def fork(
 
 
 def _pretend(client: Client, report: Callable[[models.FleetOutcome], None], name: str) -> None:
-    report(
-        models.FleetOutcome(name=name, last_used_at=client.sandbox(name, create=False).info().last_used_at)
-    )
+    report(models.FleetOutcome.of(client.sandbox(name, create=False).info()))
 
 
 def _image(info: models.SandboxInfo) -> str:

@@ -81,6 +81,8 @@ def _print_result(result: models.UpgradeResult) -> None:
     if result.held_back:
         advice = "`apt-get upgrade` in the sandbox updates them together with its own."
         print_line(sanitize(f"These packages are held back: {', '.join(result.held_back)}. {advice}"))
+    if result.start_error:
+        print_message(sanitize(f"{result.name} could not be started again: {result.start_error}"))
     if result.replaced_snapshot:
         suggest_command("To undo:", "rollback", result.name, result.replaced_snapshot)
     return None

@@ -55,24 +55,27 @@ class _Delivery:
         self._saved_at = time.monotonic()
 
     async def run_forever(self) -> None:
-        ctx, webhook = self._ctx, self._webhook
         while True:
             try:
-                await ctx.events.wait_past(self._position)
+                await self._ctx.events.wait_past(self._position)
                 await self._deliver_batch()
-                continue
             except UnavailableError:
                 await asyncio.sleep(RECHECK_SECONDS)
-                continue
             except (Refused, Unreachable) as error:
-                if self._delay == FIRST_DELAY:
-                    log.warning(
-                        "Deliveries to the webhook %s fail, and are retried: %s.", webhook.name, error
-                    )
-                with suppress(UnavailableError):
-                    await ctx.db(webhooks.record_failure, webhook.id, f"The last delivery failed: {error}.")
-            await asyncio.sleep(self._delay)
-            self._delay = min(2 * self._delay, LONGEST_DELAY)
+                await self._back_off(str(error))
+            except Exception:
+                log.exception("Could not deliver to the webhook %s", self._webhook.name)
+                await self._back_off("sandboxd failed unexpectedly, and its log has the cause")
+
+    async def _back_off(self, cause: str) -> None:
+        if self._delay == FIRST_DELAY:
+            log.warning("Deliveries to the webhook %s fail, and are retried: %s.", self._webhook.name, cause)
+        with suppress(UnavailableError):
+            await self._ctx.db(
+                webhooks.record_failure, self._webhook.id, f"The last delivery failed: {cause}."
+            )
+        await asyncio.sleep(self._delay)
+        self._delay = min(2 * self._delay, LONGEST_DELAY)
 
     async def _deliver_batch(self) -> None:
         ctx, webhook = self._ctx, self._webhook

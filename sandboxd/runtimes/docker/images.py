@@ -32,6 +32,10 @@ DOCKERFILE = Path(__file__).with_name("default.Dockerfile").read_text()
 DOCKERFILE = DOCKERFILE.replace("@PACKAGES@", PACKAGES).replace("@SUDO_RULE@", SUDO_RULE)
 NODE_AND_UV = Path(__file__).with_name("node_and_uv.sh").read_text()
 EMPTY_IMAGE = "sandboxd-empty:1"
+TEMPLATE_PREFIX, TEMPLATE_LABEL = (
+    "sandboxd-template-",
+    "sandboxd.template",
+)  # of images with a template's files
 BOOTSTRAP = "bootstrap"
 DEBIAN = "trixie"
 DEFAULT_BASE = f"debian:{DEBIAN}-slim"
@@ -73,6 +77,7 @@ def find(api: docker.APIClient, reference: str) -> Image | None:
         user=config.get("User") or "",
         cwd=config.get("WorkingDir") or "/",
         env=dict(item.partition("=")[::2] for item in config.get("Env") or []),
+        is_template=TEMPLATE_LABEL in (config.get("Labels") or {}),
     )
 
 
@@ -135,7 +140,7 @@ def build(
     api: docker.APIClient, tag: str, context: IO[bytes], dockerfile: str, on_output: Callable[[str], None]
 ) -> Image:
     """Build a user's Dockerfile."""
-    options = {"custom_context": True, "forcerm": True, "decode": True}
+    options = {"custom_context": True, "forcerm": True, "decode": True, "labels": {TEMPLATE_LABEL: "image"}}
     try:
         for event in api.build(fileobj=context, dockerfile=dockerfile, tag=tag, **options):  # type: ignore[arg-type]
             if "error" in event:

@@ -12,9 +12,9 @@ import docker
 from docker.errors import APIError
 
 from ...errors import UnavailableError
-from .. import OWN_IMAGES, Layer
+from .. import Layer
 from .engine import Engine
-from .images import tar_of
+from .images import TEMPLATE_LABEL, TEMPLATE_PREFIX, tar_of
 
 OWNER, SIZE = "sandboxd.layer.installation", "sandboxd.layer.bytes"  # labels
 BLOCK = 1 << 20
@@ -25,7 +25,7 @@ class DockerLayers:
 
     def __init__(self, engine: Engine, installation: str) -> None:
         self._engine, self._installation = engine, installation
-        self._repository = f"{OWN_IMAGES}cache-{installation}"
+        self._repository = f"{TEMPLATE_PREFIX}cache-{installation}"
 
     async def add(self, key: str, base_id: str, archive: IO[bytes], size_bytes: int) -> str:
         def load(api: docker.APIClient) -> str:
@@ -33,7 +33,7 @@ class DockerLayers:
             archive.seek(0)
             digest = hashlib.file_digest(archive, "sha256").hexdigest()  # type: ignore[call-overload]
             layers = [*base["RootFS"].get("Layers", []), f"sha256:{digest}"]
-            labels = {OWNER: self._installation, SIZE: str(size_bytes)}
+            labels = {OWNER: self._installation, SIZE: str(size_bytes), TEMPLATE_LABEL: key}
             config = {
                 "architecture": base["Architecture"],
                 "os": "linux",

@@ -18,7 +18,6 @@ from ...guest.protocol.layout import NO_CGROUP, command_line
 from .. import (
     HOSTNAME,
     INSTALLATION,
-    OWN_IMAGES,
     POOL_PREFIX,
     AskGuest,
     Container,
@@ -116,7 +115,7 @@ class DockerRuntime:
     async def build_image(
         self, template: str, context: IO[bytes], dockerfile: str, on_output: Callable[[str], None]
     ) -> Image:
-        tag = f"{OWN_IMAGES}{self._installation}:{template.replace('@', '_at_')[:128]}"
+        tag = f"{images.TEMPLATE_PREFIX}{self._installation}:{template.replace('@', '_at_')[:128]}"
         return await self._engine(
             lambda api: images.build(api, tag, context, dockerfile, on_output), slow=True
         )

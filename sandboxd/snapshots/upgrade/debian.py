@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -77,7 +77,7 @@ def parse_status(text: str) -> Packages:
     return {p.name if p.architecture in native else f"{p.name}:{p.architecture}": p for p in packages}
 
 
-def violations(packages: Packages) -> Iterator[tuple[str, frozenset[str]]]:
+def violations(packages: Packages, check_time: Callable[[], None]) -> Iterator[tuple[str, frozenset[str]]]:
     """Yield each broken relation: the key of the package that has it, and the names that it is about."""
     installed = {key: package for key, package in packages.items() if package.is_installed}
     providers = defaultdict(list)
@@ -86,6 +86,7 @@ def violations(packages: Packages) -> Iterator[tuple[str, frozenset[str]]]:
             providers[name].append(package)
 
     def matching(relation: Relation) -> Iterator[Package]:
+        check_time()
         return (other for other in providers[relation.name] if relation.accepts(other.names[relation.name]))
 
     for key, package in installed.items():

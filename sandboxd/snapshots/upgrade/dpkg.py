@@ -8,7 +8,6 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Literal
 
 from ..contents import file_bytes
 from .debian import Package, Packages, compare_versions, parse_status, violations
@@ -32,39 +31,43 @@ FORMATS: dict[str, Callable[[str], Records]] = {
 
 
 def merge_packages(merge: Merge) -> list[str]:
-    """Returns the names of the packages that are held back."""
+    """Returns the names of the packages that do not get the image's version."""
     merge.apply()
     for path in merge.conflicts:
         for parse in (parse for start, parse in FORMATS.items() if path.startswith(start)):
             records = merge_records(*(parse(merge.text(side, path)) for side in SIDES))
             merge.write_text(path, "".join(records.values()))
-    if STATUS not in merge.conflicts:
+    if merge.find("user", STATUS) == merge.find("base", STATUS):
         return []
     base, user, image = (parse_status(merge.text(side, STATUS)) for side in SIDES)
     changed = [key for key in {**base, **image} if image.get(key) not in (base.get(key), user.get(key))]
     updates = {
-        key for key in changed if user.get(key) == base.get(key) or _is_newer(image.get(key), user.get(key))
+        key for key in changed if user.get(key) == base.get(key) or _replaces(image.get(key), user.get(key))
     }
-    held_back = _hold_back(user, image, updates)
-    info_files = _info_files(merge)
+    held_back = _hold_back(merge, user, image, updates)
+    info_files, result = _info_files(merge), _updated(user, image, updates)
     for key in changed:
-        if key not in updates or user.get(key) != base.get(
-            key
-        ):  # otherwise its files are the image's already
-            versions: dict[Side, Package | None] = {"user": user.get(key), "image": image.get(key)}
-            _take_package(merge, "image" if key in updates else "user", versions, info_files)
-    merge.write_text(
-        STATUS, "".join(package.text for _, package in sorted(_updated(user, image, updates).items()))
-    )
-    on_hold = {key for key in changed if key in user and key in image and user[key].is_on_hold}
-    return sorted(held_back.intersection(user) | on_hold)
+        if key not in updates:
+            _keep_user_package(merge, user.get(key), image.get(key), info_files)
+        elif key in user and user[key] != base.get(key):
+            _replace_user_package(merge, user[key], image[key], info_files)
+        else:
+            _add_new_files(merge, base.get(key), image.get(key))
+    if changed:
+        merge.write_text(STATUS, "".join(package.text for _, package in sorted(result.items())))
+    behind = {key for key, package in result.items() if _is_newer(image.get(key), package)}
+    return sorted(held_back.intersection(user) | behind)
 
 
 def _is_newer(image: Package | None, user: Package | None) -> bool:
-    """Whether the image's version replaces one that the user installed."""
-    if not (image and user and user.is_installed and image.is_installed) or user.is_on_hold:
+    if not (image and user and user.is_installed and image.is_installed):
         return False
     return compare_versions(image.version, user.version) > 0
+
+
+def _replaces(image: Package | None, user: Package | None) -> bool:
+    """Whether the image's version replaces one that the user installed."""
+    return bool(user and not user.is_on_hold and _is_newer(image, user))
 
 
 def _updated(user: Packages, image: Packages, updates: set[str]) -> Packages:
@@ -72,16 +75,16 @@ def _updated(user: Packages, image: Packages, updates: set[str]) -> Packages:
     return unchanged | {key: image[key] for key in updates if key in image}
 
 
-def _hold_back(user: Packages, image: Packages, updates: set[str]) -> set[str]:
+def _hold_back(merge: Merge, user: Packages, image: Packages, updates: set[str]) -> set[str]:
     """Remove updates until they break nothing that was intact, and return those that were removed."""
     held_back: set[str] = set()
-    broken_before = set(violations(user))
+    broken_before = set(violations(user, merge.check_time))
     names = {
         key: {name for side in (user, image) if key in side for name in side[key].names} for key in updates
     }
     while True:
         culprits = set()
-        for key, others in set(violations(_updated(user, image, updates))) - broken_before:
+        for key, others in set(violations(_updated(user, image, updates), merge.check_time)) - broken_before:
             culprits |= {key} & updates or {other for other in updates if names[other] & others}
         if not culprits:
             return held_back
@@ -97,22 +100,36 @@ def _info_files(merge: Merge) -> dict[str, set[str]]:
     return found
 
 
-def _take_package(
-    merge: Merge,
-    winner: Literal["user", "image"],
-    versions: dict[Side, Package | None],
-    info_files: dict[str, set[str]],
+def _listed(merge: Merge, side: Side, package: Package | None) -> set[str]:
+    return set(lines(merge.text(side, f"{INFO}/{package.info_name}.list"))) if package else set()
+
+
+def _keep_user_package(
+    merge: Merge, user: Package | None, image: Package | None, info: dict[str, set[str]]
 ) -> None:
-    """Give the result one side's files of a package. A file that the user edited by hand stays."""
-    paths: set[str] = set()
-    for side, package in versions.items():
-        if package:
-            paths |= info_files.get(package.info_name, set())
-            paths.update(lines(merge.text(side, f"{INFO}/{package.info_name}.list")))
-    if winner == "image" and (own := versions["user"]):
-        paths -= _edited_files(merge, own)
-    for path in sorted(paths):
-        merge.take(winner, path)
+    records = (path for package in (user, image) if package for path in info.get(package.info_name, ()))
+    for path in sorted({*records, *_listed(merge, "user", user), *_listed(merge, "image", image)}):
+        merge.take("user", path)
+
+
+def _replace_user_package(merge: Merge, user: Package, image: Package, info: dict[str, set[str]]) -> None:
+    """Take the image's files in place of those that the user installed, except what the user made by hand."""
+    own, new = _listed(merge, "user", user), _listed(merge, "image", image)
+    by_hand = _edited_files(merge, user)
+    for path in own | new:
+        _, entry = merge.find("user", path)
+        is_setting = entry and entry.attributes.target and path.startswith("/etc/")  # a link has no checksum
+        if entry and (path not in own or is_setting) and entry != merge.find("base", path)[1]:
+            by_hand.add(path)
+    for path in sorted({*info.get(user.info_name, ()), *info.get(image.info_name, ()), *own, *new} - by_hand):
+        merge.take("image", path)
+
+
+def _add_new_files(merge: Merge, base: Package | None, image: Package | None) -> None:
+    """Add the files that are new in a package, even where the user deleted a file or a directory."""
+    for path in sorted(_listed(merge, "image", image) - _listed(merge, "base", base)):
+        if not merge.find("result", path)[1]:
+            merge.take("image", path)
 
 
 def _edited_files(merge: Merge, package: Package) -> set[str]:
@@ -125,8 +142,9 @@ def _edited_files(merge: Merge, package: Package) -> set[str]:
     edited = set()
     for path, checksum in recorded.items():
         digest, (_, entry) = hashlib.md5(usedforsecurity=False), merge.find("user", path)
-        if entry and entry.is_file and entry.size < 1 << 30:
+        if entry and entry.is_file:
             for piece in file_bytes(merge.trees, entry):
+                merge.check_time()
                 digest.update(piece)
         if digest.hexdigest() != checksum:
             edited.add(path)

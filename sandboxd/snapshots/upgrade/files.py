@@ -15,6 +15,7 @@ def merge_all(merge: Merge) -> None:
     base, user, image = (merge.trees.root(merge.sides[side]) for side in SIDES)
     todo: list[Versions] = [("", base, user, image)]
     while todo:
+        merge.check_time()
         todo += _merge_entry(merge, *todo.pop())
     merge.apply()
 

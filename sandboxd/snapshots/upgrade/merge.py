@@ -19,6 +19,8 @@ Side = Literal["base", "user", "image", "result"]
 SIDES: tuple[Side, Side, Side] = ("base", "user", "image")
 
 MAX_TEXT = 32 << 20
+MAX_PATH = 4096
+MAX_SECONDS = 300  # a sandbox can fill its package database with anything, and collection waits for a merge
 
 
 class Merge:
@@ -31,8 +33,20 @@ class Merge:
         self.added_or_removed: list[str] = []
         """The directories that the user added to or removed from a directory that the image also changed."""
         self._writer = Writer(repository)
+        self._deadline = time.monotonic() + MAX_SECONDS
+
+    def check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            detail = (
+                f"Merging the sandbox's files with the image took over {MAX_SECONDS} s, and was given up."
+            )
+            raise ConflictError("cannot_merge", detail)
 
     def find(self, side: Side, path: str, *, follow: bool = False) -> tuple[str, Entry | None]:
+        """Resolve a path, which may come from a file of the sandbox. One that is too long is absent."""
+        self.check_time()
+        if len(path) > MAX_PATH:
+            return path, None
         return find(self.trees, self.sides[side], "/", path, follow=follow)
 
     def names(self, side: Side, folder: str) -> list[str]:
@@ -68,6 +82,9 @@ class Merge:
         where, present = self.find("result", path)
         if not whole_directory and any(each and each.is_dir for each in (entry, present)):
             return
+        if entry and present and entry.is_file and present.is_file and path.startswith("/etc/"):
+            own = self.find("user", path)[1] or entry  # as dpkg does, keep who may read a configuration file
+            entry = entry._replace(mode=own.mode if own.is_file else entry.mode, uid=own.uid, gid=own.gid)
         if entry != present and where == path:
             for parent in list(accumulate(path.split("/"), lambda above, name: f"{above}/{name}"))[1:-1]:
                 if entry and not self.find("result", parent)[1] and (folder := self.find(side, parent)[1]):

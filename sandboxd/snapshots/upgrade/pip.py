@@ -1,6 +1,7 @@
 """Keeps a Python package whole if both sides changed its version. The user's version wins."""
 
 import re
+from collections import defaultdict
 
 from .merge import SIDES, Merge, Side
 
@@ -8,10 +9,14 @@ SUFFIX = ".dist-info"
 
 
 def keep_user_versions(merge: Merge) -> None:
-    changed = [path.rpartition("/") for path in merge.added_or_removed if path.endswith(SUFFIX)]
-    for folder in {folder for folder, _, _ in changed}:
+    changed = defaultdict(set)
+    for folder, _, entry in (
+        path.rpartition("/") for path in merge.added_or_removed if path.endswith(SUFFIX)
+    ):
+        changed[folder].add(_project(entry))
+    for folder, projects in changed.items():
         base, user, image = (_installed(merge, side, folder) for side in SIDES)
-        for project in {_project(name) for parent, _, name in changed if parent == folder}:
+        for project in projects:
             if (name := image.get(project)) in (base.get(project), user.get(project)):
                 continue
             versions: dict[Side, str | None] = {"user": user.get(project), "image": name}

@@ -39,7 +39,7 @@ def test_changes_to_the_images_own_files(box):
     assert survey(box, "/etc/apt", "/etc/default") == before
 
 
-@pytest.mark.parametrize("cycles", [10, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cycles", [10, pytest.param(150, marks=pytest.mark.longer)])
 @pytest.mark.slow
 def test_many_cycles_make_no_chain(daemon, small, cycles):
     for n in range(cycles):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandboxd import AtCapacityError, InvalidRequestError, PermissionDeniedError
+from sandboxd import AtCapacityError, Client, InvalidRequestError, PermissionDeniedError
 from tests.support.boxes import fails, run
 from tests.support.daemon import wait_for
 
@@ -136,3 +136,11 @@ def test_defaults_apply_only_to_new_sandboxes(client, limited):
         user.set_defaults()
     with fails(InvalidRequestError, "invalid_request", "cannot have defaults"):
         client.set_defaults(network={"peers": {"db": "before"}})
+
+
+def test_nobody_makes_room_for_a_token_at_its_cap(tampered):
+    others = [tampered.client.sandbox(name) for name in "abc"]
+    user = Client(tampered.url, tampered.client.create_token("none-running", max_running=0).token)
+    with fails(AtCapacityError, "token_at_capacity"):
+        user.sandbox("refused")
+    assert not any(box.info().paused for box in others)

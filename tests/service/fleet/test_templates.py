@@ -147,8 +147,9 @@ def test_a_token_uses_only_the_templates_that_it_was_granted(fleet, client, limi
     with fails(PermissionDeniedError, "operator_only"):
         user.put_template("team-a", sandbox="a")
     wait_until_cached(client, "private")
-    with fails(PermissionDeniedError, "image_not_allowed"):
-        user.sandbox("b", image=layers_of(fleet)[0])
+    for image in (layer := layers_of(fleet)[0], images.engine().api.inspect_image(layer)["Id"][7:19]):
+        with fails(PermissionDeniedError, "image_not_allowed"):
+            user.sandbox("b", image=image)
     client.update_token("user", templates=["private"])
     assert user.sandbox("b", template="private").created
 

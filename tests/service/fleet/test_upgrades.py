@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 
 from sandboxd import ConflictError
-from sandboxd.snapshots.upgrade.debian import compare_versions
+from sandboxd.snapshots.upgrade.debian import compare_versions, parse_status
 from tests.support import images
 from tests.support.boxes import cycle, fails, run
 from tests.support.daemon import wait_for
@@ -174,29 +174,64 @@ DEB = """
         dpkg-deb -Znone -b $d $d.deb >/dev/null; dpkg -i $d.deb >/dev/null; rm -r $d $d.deb
     }
 """
+# The same for busybox, whose images are far quicker to build.
+IMITATION = """
+    D=/var/lib/dpkg; mkdir -p $D/info /etc; touch $D/status
+    dpkg() {
+        shift; for p; do
+            rm -rf /usr/share/$p /etc/$p.conf $D/info/$p.*; sed -i "/^Package: $p$/,/^$/d" $D/status
+        done
+    }
+    deb() {
+        dpkg -P $1; mkdir -p /usr/share/$1; files="/usr/share/$1/version /usr/share/$1/only$2"
+        echo $2 | tee $files /etc/$1.conf >/dev/null; ls $files /etc/$1.conf > $D/info/$1.list
+        md5sum $files | sed 's| /| |' > $D/info/$1.md5sums; sum=$(md5sum < /etc/$1.conf | cut -c-32)
+        printf "Package: $1\\nStatus: install ok installed\\nVersion: $2\\nArchitecture: all\\n$3" >> $D/status
+        printf "Conffiles:\\n /etc/$1.conf $sum\\n\\n" >> $D/status
+    }
+"""
 CONSISTENT = "set -e; dpkg --audit; apt-get -qq check; pwck -qr; grpck -r"
 
 
-def test_packages_come_whole_from_one_side(daemon, name):
-    old = DEB + "for name in plain pinned older newer removed dropped needed; do deb t-$name 1; done\n"
+@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_packages_come_whole_from_one_side(client, real):
+    functions, base = (DEB, images.default()) if real else (IMITATION, images.busybox())
+    old = functions + "for name in plain pinned older newer removed dropped needed; do deb t-$name 1; done\n"
     patch = """
-        for name in plain pinned older newer removed; do deb t-$name 3; done; dpkg -P t-dropped t-needed
+        for name in plain pinned older newer removed private; do deb t-$name 3; done
+        dpkg -P t-dropped t-needed
+        echo stock > /etc/t-older.new; echo /etc/t-older.new >> /var/lib/dpkg/info/t-older.list
+        echo /usr/share/t-removed/version >> /var/lib/dpkg/info/t-plain.list  # a file has moved here
         deb t-added 3; deb t-plugin 3 'Depends: t-pinned (>= 3)\\n'
     """
     work = """
         deb t-mine 2 'Depends: t-pinned (= 1), t-needed\\n'; deb t-older 2; deb t-newer 4; dpkg -P t-removed
-        echo edited > /etc/t-older.conf
+        deb t-private 2
+        echo edited > /etc/t-older.conf; echo mine > /etc/t-older.new; chmod 600 /etc/t-private.conf
     """
-    old_image, new_image = (image_with(script, images.default()) for script in (old, old + patch))
-    box = daemon.client.sandbox(name, image=old_image, snapshot_interval=None)
-    run(box, DEB + work)
+    old_image, new_image = (image_with(script, base) for script in (old, old + patch))
+    box = client.sandbox("a", image=old_image, snapshot_interval=None)
+    run(box, functions + work)
     assert box.upgrade(new_image).held_back == ["t-needed", "t-pinned"]
-    versions = {"added": 3, "mine": 2, "needed": 1, "newer": 4, "older": 3, "pinned": 1, "plain": 3}
-    assert run(box, "dpkg-query -W 't-*'") == "".join(f"t-{key}\t{v}\n" for key, v in versions.items())
+    versions = {
+        "added": 3,
+        "mine": 2,
+        "needed": 1,
+        "newer": 4,
+        "older": 3,
+        "pinned": 1,
+        "plain": 3,
+        "private": 3,
+    }
+    status = parse_status(box.read_file("/var/lib/dpkg/status").decode())
+    assert {p.name[2:]: int(p.version) for p in status.values() if p.name.startswith("t-")} == versions
     files = [f"t-{key}/{file}:{v}" for key, v in versions.items() for file in (f"only{v}", "version")]
-    assert run(box, "cd /usr/share; grep -r . t-* | sort").split() == files
-    verified = run(box, f"{CONSISTENT}; dpkg --verify $(dpkg-query -Wf '${{Package}} ' 't-*')")
-    assert verified == "??5?????? c /etc/t-older.conf\n"
+    assert run(box, "cd /usr/share; grep -r . t-* | sort").split() == [*files, "t-removed/version:3"]
+    assert run(box, "cd /etc; cat t-older.new t-private.conf; stat -c %a t-private.conf") == "mine\n3\n600\n"
+    assert box.read_file("/etc/t-older.conf") == b"edited\n"
+    if real:
+        verified = run(box, f"{CONSISTENT}; dpkg --verify $(dpkg-query -Wf '${{Package}} ' 't-*')")
+        assert verified == "??5?????? c /etc/t-older.conf\n"
 
 
 @pytest.mark.slow
