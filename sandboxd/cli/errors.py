@@ -10,7 +10,7 @@ from ..errors import ConnectionFailedError, SandboxdError, UnauthorizedError
 from .output.stdio import STDERR, print_message, sanitize, write
 
 SANDBOXD_FAILED = 125  # as for env, timeout and docker run: unlike 1, hardly any command exits with it
-API_FIELD = re.compile(r"`(?:(env|label)s?\.([^`]*)|([a-z_.]+))`")
+API_FIELD = re.compile(r"`(?:select\.|settings\.)?(?:(env|label)s?\.([^`]*)|([a-z_.]+?)(?:s?\.\d+)?)`")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -40,10 +41,12 @@ def parse_selector(
 ) -> models.SelectorArguments:
     """Return the conditions that were given."""
     selector: models.SelectorArguments = {}
-    if label:
-        selector["labels"] = {
-            key: value if equals else None for key, equals, value in (i.partition("=") for i in label)
-        }
+    for key, equals, value in (item.partition("=") for item in label or []):
+        if key in selector.setdefault("labels", {}):
+            raise typer.BadParameter(
+                f"{key!r} is given twice, but a label has one value.", param_hint="--label"
+            )
+        selector["labels"][key] = value if equals else None
     if prefix is not None:
         selector["prefix"] = prefix
     if image is not None:
@@ -78,11 +81,14 @@ def print_outcome(dry_run: bool, *, stops: bool) -> Callable[[models.FleetOutcom
 def exit_after(outcomes: list[models.FleetOutcome]) -> None:
     """Exit, with 1 if any sandbox failed."""
     if not outcomes:
-        print_message("No sandbox needs that and meets the conditions.")
+        print_message("There is nothing to do: no sandbox was selected.")
     sys.exit(int(any(outcome.error for outcome in outcomes)))
 
 
 def _duration(text: str, flag: str) -> float:
-    if (seconds := parse_seconds(text, flag)) is None:
-        raise typer.BadParameter("give a duration, such as 7d.", param_hint=flag)
-    return seconds
+    with suppress(typer.BadParameter):
+        if (seconds := parse_seconds(text, flag)) is not None and seconds >= 0:
+            return seconds
+    raise typer.BadParameter(
+        f"{text!r} is neither seconds nor a duration such as 12h or 7d.", param_hint=flag
+    )

@@ -1,5 +1,6 @@
 """Queries on sandboxes and their sessions."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -23,7 +24,7 @@ class Filter:
     """The conditions of a search. A sandbox must meet all of them."""
 
     id: str | None = None
-    prefix: str = ""
+    prefix: str | None = None
     part: str = ""
     state: str | None = None
     paused: bool | None = None
@@ -206,12 +207,24 @@ def search(
         found = SandboxRow.settings["labels"][key].as_string()
         rows = rows.where(found.is_not(None) if value is None else found == value)
     if wanted.image:
-        rows = rows.where(or_(*(SandboxRow.image[key].as_string() == wanted.image for key in ("name", "id"))))
+        rows = rows.where(_has_image(wanted.image))
     if wanted.older_than is not None:
         rows = rows.where(SandboxRow.created_at <= now() - timedelta(seconds=wanted.older_than))
     if wanted.unused_for is not None:
         rows = rows.where(_last_use(live_uses) <= now() - timedelta(seconds=wanted.unused_for))
     return page(db, rows, _last_use(live_uses) if by_last_use else SandboxRow.created_at, cursor, limit)
+
+
+def _has_image(reference: str) -> ColumnElement[bool]:
+    """Match an image as Docker would: a name with or without `:latest`, or an id that may be shortened."""
+    name, image_id = (SandboxRow.image[key].as_string() for key in ("name", "id"))
+    plain, digits = reference.removesuffix(":latest"), reference.removeprefix("sha256:")
+    by_id = (
+        image_id.contains(f"sha256:{digits}")
+        if re.fullmatch("[0-9a-f]{12,64}", digits)
+        else image_id == reference
+    )
+    return or_(name.in_([plain, f"{plain}:latest"]), by_id)
 
 
 def _last_use(live_uses: Mapping[str, datetime]) -> ColumnElement[Any]:

@@ -10,7 +10,7 @@ from .base import YEAR, Name, Reply, Request, matching
 
 OPERATOR = "operator"
 
-_PATTERN_RULE = "a sandbox's name, or a pattern with one * such as ci-*"
+_PATTERN_RULE = "a name, or a pattern with one * such as ci-*"
 NamePattern = Annotated[str, matching(r"(?![.-])(?!.*\*.*\*)[A-Za-z0-9._@*-]{1,128}", _PATTERN_RULE)]
 Lifetime = Annotated[float, Field(ge=0, le=100 * YEAR)]
 Cap = Annotated[int, Field(ge=0, le=10**9)]

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self, TypedDict
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, Strict, model_validator
 
 from .base import LabelKey, Open, Problem, Reply, Request, Text
 from .sandboxes import Age, Changes, ImageName, SandboxInfo
@@ -57,13 +57,13 @@ class Selector(Request):
 
     labels: Annotated[dict[LabelKey, Text | None], Field(max_length=64)] = {}
     """The labels that a sandbox must have. Null matches any value."""
-    prefix: Text = ""
+    prefix: Annotated[Text, Field(min_length=1)] | None = None
     """The start of its name."""
     image: ImageName | None = None
-    """The name or id of its current image."""
-    older_than: Age | None = None
+    """The name of its current image, or that image's id or its first 12 digits."""
+    older_than: Annotated[Age, Strict()] | None = None
     """The least number of seconds since it was created."""
-    unused_for: Age | None = None
+    unused_for: Annotated[Age, Strict()] | None = None
     """The least number of seconds since it was last used."""
 
     @model_validator(mode="after")

@@ -152,6 +152,12 @@ class Runtime(Protocol):
     ) -> Image:
         """Build a template's image from a tar archive. `on_output` runs in a thread, and may raise."""
 
+    async def release_image(self, image: Image) -> Image:
+        """Give an image from `build_image` its lasting name, which the template's earlier image had.
+
+        Any other image is returned as it is.
+        """
+
     async def empty_image(self) -> Image:
         """Return an image that is always available, to restore into when a sandbox's own image is gone."""
 

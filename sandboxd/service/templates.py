@@ -201,7 +201,7 @@ async def _save(
                 created_at=now(),
                 tree=tree,
                 base=source.base,
-                image=Image.model_validate(source.image),
+                image=await ctx.runtime.release_image(Image.model_validate(source.image)),
                 settings=settings,
                 size_bytes=size,
                 added_bytes=added,

@@ -78,6 +78,8 @@ def test_many_sandboxes_and_their_events(cli):
     cli("create", "many-c", "--no-persistent")
     assert "Would delete many-c (not persistent)" in cli.text("stop", "-l", "team=x", "--dry-run")
     assert cli.text("stop", "-l", "team=x") == "Stopped many-a.\nDeleted many-c (not persistent).\n"
+    assert b"given twice" in cli("rm", "-l", "team=y", "-l", "team=x", code=2).stderr
+    assert b"--type: " in cli("events", "--type", "nonsense", code=1).stderr
     assert b"either names" in cli("rm", "many-a", "-l", "team", code=2).stderr
     assert cli.text("rm", "--older-than", "0") == "Deleted many-a.\nDeleted many-b.\n"
     assert json.loads(following.stdout.readline())["type"] == "sandbox.deleted"

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from ...errors import InvalidRequestError
 from ...models import Event, EventId, EventType, Name, Page, WebhookInfo, WebhookRequest
 from ...service import events
 from ..middleware.permissions import administers, filters
@@ -29,6 +30,10 @@ async def list_events(
     limit: Limit = 100,
 ) -> Page[Event] | Response:
     """List the events of the sandboxes that the token covers, oldest first."""
+    if follow and newest_first:
+        raise InvalidRequestError(
+            "invalid_request", "`follow` sends the oldest first. Leave out `newest_first`."
+        )
     if follow:
         return ndjson(events.follow(caller, sandbox, type, cursor or after))
     return await events.search(caller, sandbox, type, after, cursor, limit, newest_first=newest_first)

@@ -22,11 +22,13 @@ def show_defaults(as_json: Json = False) -> None:
 @app.command("set")
 @takes_settings
 def set_defaults(as_json: Json = False, **settings: Any) -> None:
-    """Set defaults for new sandboxes. Each named setting is replaced whole, and the others stay."""
+    """Set defaults for new sandboxes. Other settings, variables and labels stay as they are."""
     if not settings:
         raise typer.BadParameter("name at least one setting.")
-    client = Client()
-    _print(client.set_defaults(**client.defaults() | settings), as_json)
+    current = (client := Client()).defaults()
+    for key in {"env", "labels"} & settings.keys() & current.keys():
+        settings[key] = current[key] | settings[key]
+    _print(client.set_defaults(**current | settings), as_json)
 
 
 @app.command("unset")
@@ -37,7 +39,9 @@ def unset_defaults(
     """Return settings to their built-in defaults."""
     client, keys = Client(), {name.replace("-", "_") for name in names}
     if unknown := keys - (current := client.defaults()).keys():
-        raise typer.BadParameter(f"{min(unknown)!r} has no default. See `sandboxd defaults show`.")
+        raise typer.BadParameter(
+            f"{min(unknown)!r} has no default. These have one: {', '.join(current) or 'none'}."
+        )
     _print(client.set_defaults(**{key: value for key, value in current.items() if key not in keys}), as_json)
 
 

@@ -60,8 +60,8 @@ def list_tokens(as_json: Json = False) -> None:
     tokens = list(Client().tokens())
     if as_json:
         return print_json(tokens)
-    rows = [(t.name, " ".join(t.sandboxes), t.read_only, t.created_at, _expiry(t)) for t in tokens]
-    return print_table(("NAME", "SANDBOXES", "READ ONLY", "CREATED", "EXPIRES"), rows)
+    header = "NAME", "SANDBOXES", "READ ONLY", "CREATED", "EXPIRES", "TEMPLATES", "MAX", "MAX RUNNING"
+    return print_table(header, map(_token_row, tokens))
 
 
 @app.command("show")
@@ -141,6 +141,11 @@ def audit(
         print_table(("TIME", "TOKEN", "ACTION", "SANDBOX", "STATUS", "DETAILS"), rows)
     if any(all_entries):
         print_message("There are older entries. Raise --limit to see them.")
+
+
+def _token_row(token: models.TokenInfo) -> tuple[object, ...]:
+    basics = token.name, " ".join(token.sandboxes), token.read_only, token.created_at, _expiry(token)
+    return *basics, " ".join(token.templates) or None, token.max_sandboxes, token.max_running
 
 
 def _allowance(

@@ -89,6 +89,8 @@ class _Keeper:
             image_id = layer.image_id if layer else await self._build(row)
             await ctx.images.get(image_id, sync=True)
         except (SandboxdError, LinkLost) as error:
+            if not await ctx.db(templates.by_id, row.id):
+                return
             await ctx.runtime.ping()  # after an outage, the next pass tries again
             await ctx.ping_store()
             self._retry_at[row.id] = time.monotonic() + RETRY_SECONDS

@@ -147,7 +147,9 @@ def build(
                 raise InvalidRequestError("build_failed", f"The Dockerfile failed: {event['error'].strip()}")
             on_output(event.get("stream", ""))
     except APIError as error:
-        raise InvalidRequestError("build_failed", f"The Dockerfile failed: {error.explanation}") from error
+        cause = str(error.explanation).replace(f" ({dockerfile})", "")
+        hint = " The context must be a tar archive." if "EOF" in cause or "tar header" in cause else ""
+        raise InvalidRequestError("build_failed", f"The Dockerfile failed: {cause}.{hint}") from error
     return _must_find(api, tag)
 
 

@@ -115,10 +115,18 @@ class DockerRuntime:
     async def build_image(
         self, template: str, context: IO[bytes], dockerfile: str, on_output: Callable[[str], None]
     ) -> Image:
-        tag = f"{images.TEMPLATE_PREFIX}{self._installation}:{template.replace('@', '_at_')[:128]}"
+        tag = f"{images.TEMPLATE_PREFIX}draft-{self._installation}:{template.replace('@', '_at_')[:128]}"
         return await self._engine(
             lambda api: images.build(api, tag, context, dockerfile, on_output), slow=True
         )
+
+    async def release_image(self, image: Image) -> Image:
+        draft, _, tag = image.name.partition(":")
+        if draft != f"{images.TEMPLATE_PREFIX}draft-{self._installation}":
+            return image
+        repository = images.TEMPLATE_PREFIX + self._installation
+        await self._engine(lambda api: api.tag(image.id, repository, tag, force=True))
+        return image.model_copy(update={"name": f"{repository}:{tag}"})
 
     async def empty_image(self) -> Image:
         async with self._empty_lock:

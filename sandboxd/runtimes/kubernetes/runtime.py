@@ -108,6 +108,9 @@ class KubernetesRuntime:
         detail = "A Dockerfile cannot be built on Kubernetes. Build and push the image, and give its name."
         raise ConflictError("cannot_build", detail)
 
+    async def release_image(self, image: Image) -> Image:
+        return image
+
     async def empty_image(self) -> Image:
         return await self.pull_image(GUEST_IMAGE)
 

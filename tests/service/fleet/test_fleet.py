@@ -55,6 +55,7 @@ def test_listing_by_last_use(fleet, client):
     page = fleet.http.get("/sandboxes?sort=last_used&limit=1").json()
     rest = fleet.http.get("/sandboxes", params={"sort": "last_used", "cursor": page["next_cursor"]}).json()
     assert [item["name"] for item in rest["items"]] == ["second", "old"]
+    assert len(list(client.sandboxes(image=first.info().image_id[7:19]))) == 3
     assert names(client.sandboxes(unused_for=3600)) == ["old"]
     assert sorted(names(client.sandboxes(older_than=3600))) == ["first", "old"]
 
@@ -69,8 +70,8 @@ def test_stopping_and_deleting_by_label_or_age(fleet, client, limited):
     assert names(client.stop_sandboxes(prefix="a")) == ["a2"]
     with fails(PermissionDeniedError, "read_only_token"):
         limited("reader", read_only=True).delete_sandboxes(prefix="a")
-    for nothing in ({}, {"labels": {}}, {"prefix": ""}):
-        with fails(InvalidRequestError, "invalid_request", "at least one"):
+    for nothing in ({}, {"labels": {}}, {"prefix": "", "older_than": 0}, {"older_than": False}):
+        with fails(InvalidRequestError, "invalid_request"):
             client.delete_sandboxes(**nothing)
 
     age(fleet, "a2", "last_used_at")

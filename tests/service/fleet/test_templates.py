@@ -179,6 +179,11 @@ def test_building(client, tmp_path):
         "exit code 1, so the template was not made. Its last output was:\nwhy",
     ):
         client.build_template("App@1", "echo why\nfalse\necho goes on")
+    (tmp_path / "kept").write_text("changed")
+    draft = client.build_template_image("App@1", tmp_path / "Dockerfile")
+    with fails(InvalidRequestError, "build_failed"):
+        client.build_template("App@1", "false", image=draft)
+    assert box.info().image_outdated is False
     (tmp_path / "Dockerfile").write_text("NONSENSE")
     with fails(InvalidRequestError, "build_failed", "The Dockerfile failed"):
         client.build_template_image("App@1", tmp_path / "Dockerfile")

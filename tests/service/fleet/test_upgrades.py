@@ -186,7 +186,8 @@ IMITATION = """
         dpkg -P $1; mkdir -p /usr/share/$1; files="/usr/share/$1/version /usr/share/$1/only$2"
         echo $2 | tee $files /etc/$1.conf >/dev/null; ls $files /etc/$1.conf > $D/info/$1.list
         md5sum $files | sed 's| /| |' > $D/info/$1.md5sums; sum=$(md5sum < /etc/$1.conf | cut -c-32)
-        printf "Package: $1\\nStatus: install ok installed\\nVersion: $2\\nArchitecture: all\\n$3" >> $D/status
+        printf "Package: $1\\nStatus: install ok installed\\nVersion: $2\\nArchitecture: all\\n$3" \\
+            >> $D/status
         printf "Conffiles:\\n /etc/$1.conf $sum\\n\\n" >> $D/status
     }
 """
