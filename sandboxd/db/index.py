@@ -17,6 +17,7 @@ LOCATIONS = select(BlobRow.id, BlobRow.pack, BlobRow.start, BlobRow.length).wher
 # Built once, since every read and write of the store begins with one of these queries.
 AMONG = BlobRow.id.in_(bindparam("ids", expanding=True))
 LOCATIONS_AMONG, INTACT_AMONG = LOCATIONS.where(AMONG), select(BlobRow.id).where(~BlobRow.damaged, AMONG)
+DEFAULTS = select(InstallationRow.defaults)
 
 
 class BlobLocation(NamedTuple):
@@ -37,6 +38,10 @@ def installation(db: Transaction) -> InstallationRow:
 
 def mark_paired(db: Transaction) -> None:
     db.execute(update(InstallationRow).values(paired=True))
+
+
+def defaults(db: Transaction) -> dict[str, Any]:
+    return db.connection().scalar(DEFAULTS) or {}
 
 
 def set_defaults(db: Transaction, settings: dict[str, Any]) -> None:

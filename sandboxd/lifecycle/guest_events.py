@@ -18,6 +18,7 @@ from ..link import Link, LinkLost, parse
 from ..models import Name
 
 SECONDS_PER_EVENT = 0.02  # so that no guest can flood the database
+FIRST_DELAY = 0.25  # so that a new session's first call goes first
 RETRY_SECONDS = 5
 
 ExitCode = Annotated[int, Field(ge=-1000, le=1000)]
@@ -51,6 +52,7 @@ class _Batch(BaseModel):
 
 async def store_as_they_come(db: Database, link: Link, sandbox_id: str, failing: list[str]) -> None:
     """Store events until the link ends. A guest that predates events refuses the call, which is ignored."""
+    await asyncio.sleep(FIRST_DELAY)
     stored = 0
     with suppress(LinkLost, SandboxdError):
         while True:

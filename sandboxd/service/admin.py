@@ -52,7 +52,7 @@ async def revoke_token(caller: Caller, name: str) -> None:
 
 async def get_defaults(caller: Caller) -> dict[str, Any]:
     """Any token may read the defaults, since its new sandboxes show them anyway."""
-    return (await caller.authorize_search()[0].db(index.installation)).defaults
+    return await caller.authorize_search()[0].db(index.defaults)
 
 
 async def set_defaults(caller: Caller, defaults: Changes) -> dict[str, Any]:

@@ -72,7 +72,7 @@ async def check_may_use_image(caller: Caller, ctx: Context, reference: str) -> N
 
 
 def _lower_layers(db: Transaction, template: str | None) -> tuple[dict[str, Any], TemplateRow | None]:
-    return index.installation(db).defaults, templates.get(db, template) if template else None
+    return index.defaults(db), templates.get(db, template) if template else None
 
 
 async def _check_same_image(ctx: Context, given: str | None, image: dict[str, Any], source: str) -> None:

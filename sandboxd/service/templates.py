@@ -184,7 +184,7 @@ async def _save(
 ) -> tuple[TemplateInfo, bool]:
     """Store a snapshot's files as a template: first its record, then its row. The old record goes last."""
     repository = ctx.repository
-    kept = _worth_keeping(inherited, (await ctx.db(index.installation)).defaults)
+    kept = _worth_keeping(inherited, await ctx.db(index.defaults))
     settings = new_sandboxes.layered(
         kept, {k: v for k, v in given.given().items() if k in Changes.model_fields}
     )
