@@ -3,7 +3,9 @@
 import json
 import sys
 import warnings
+from contextlib import suppress
 
+import docker
 import pytest
 
 from sandboxd import (
@@ -48,8 +50,14 @@ def wait_until_cached(client, name):
 
 
 def layers_of(daemon):
-    tags = [tag for image in images.engine().api.images() for tag in image["RepoTags"] or []]
-    return [tag for tag in tags if f"cache-{daemon.installation}" in tag]
+    own = {"label": f"sandboxd.layer.installation={daemon.installation}"}
+    while True:
+        with suppress(
+            docker.errors.NotFound
+        ):  # the containerd store's answer while an image is being removed
+            return [
+                tag for image in images.engine().api.images(filters=own) for tag in image["RepoTags"] or []
+            ]
 
 
 def is_on_layer(daemon, box):
