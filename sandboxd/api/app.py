@@ -1,7 +1,6 @@
 """Assembling the FastAPI app. `daemon.run` wraps it in `RequestLog`, and adds the limit on headers."""
 
 from importlib.metadata import version
-from types import ModuleType
 from typing import Any
 
 from fastapi import FastAPI, Response
@@ -30,7 +29,7 @@ from .v1 import (
     terminals,
 )
 
-RESOURCES: tuple[ModuleType, ...] = (
+RESOURCES = (
     commands,
     files,
     sandboxes,
@@ -41,8 +40,10 @@ RESOURCES: tuple[ModuleType, ...] = (
     snapshots,
     store,
     access,
+    templates,
+    fleet,
+    events,
 )
-RESOURCES += (templates, fleet, events)
 
 
 def create_app(ctx: Context, token: str, browser_auth: BrowserAuth) -> FastAPI:

@@ -9,12 +9,8 @@ from .paging import page
 from .tables import TemplateRow
 
 
-def find(db: Transaction, name: str) -> TemplateRow | None:
-    return db.scalar(select(TemplateRow).filter_by(name=name))
-
-
 def get(db: Transaction, name: str) -> TemplateRow:
-    if row := find(db, name):
+    if row := db.scalar(select(TemplateRow).filter_by(name=name)):
         return row
     raise NotFoundError("template_not_found", f"There is no template named {name!r}.")
 

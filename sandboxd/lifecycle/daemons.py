@@ -48,7 +48,7 @@ class Daemons:
         return set()
 
     async def is_leader(self) -> bool:
-        """Whether this daemon does the work that one is enough for. For a moment, two may both say yes."""
+        """Whether this daemon delivers webhooks and prunes events. Two daemons may briefly both do so."""
         return all((self.id or 0) < other for other in await self.others())
 
     async def locked_names(self) -> set[int]:

@@ -164,7 +164,8 @@ def replace_session(db: Transaction, row: SandboxRow, session_id: str, end_reaso
     Its origin is `restarted`, as for any session that finds its files in place.
     """
     closed = _close_session(db, row, end_reason=end_reason) | {"ending": endings.ended_now(end_reason)}
-    stored = db.scalar(select(SessionRow.guest_events).filter_by(id=row.session_id))  # the guest counts on
+    # It is the same guest, so its events keep their numbers.
+    stored = db.scalar(select(SessionRow.guest_events).filter_by(id=row.session_id))
     return closed | _open_session(db, row, session_id, "restarted", stored or 0)
 
 

@@ -63,7 +63,7 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 async def check_may_use_image(caller: Caller, ctx: Context, reference: str) -> None:
-    """Check the operator's list of images, and that the image is no way round the grants of templates."""
+    """Check the operator's list of allowed images. A limited token also may not name a template's image."""
     check_image(ctx.config, ctx.runtime.default_image, reference)
     if not caller.grant.operator and (await ctx.runtime.pull_image(reference)).is_template:
         raise PermissionDeniedError(

@@ -4,6 +4,7 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import accumulate
 
 from ..db.tables import SnapshotRow
 from ..errors import InvalidRequestError, NotFoundError
@@ -46,6 +47,11 @@ def find(trees: Trees, tree: str, cwd: str, path: str, *, follow: bool) -> tuple
             else:
                 walked.append((name, entry))
     return "/".join(name for name, _ in walked), walked[-1][1]
+
+
+def parents(path: str) -> list[str]:
+    """Return the directories above a resolved path, top down, without the root."""
+    return list(accumulate(path.split("/"), lambda above, name: f"{above}/{name}"))[1:-1]
 
 
 def get(trees: Trees, snapshot: SnapshotRow, path: str, *, follow: bool) -> tuple[str, Entry]:

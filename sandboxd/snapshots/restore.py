@@ -3,13 +3,12 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
 
 from ..errors import InvalidRequestError, ServerError
 from ..guest.protocol.changes import Record, pack
 from ..guest.protocol.wire import Channel
 from ..link import Link
-from .browse import display_name, find
+from .browse import display_name, find, parents
 from .contents import raise_if_known_damage, records
 from .difference import Difference, differences
 from .repository import Repository
@@ -47,7 +46,7 @@ async def put_back(
     """
 
     def changes(trees: Trees) -> Iterator[Difference]:
-        for parent in list(accumulate(path.split("/"), lambda above, name: f"{above}/{name}"))[1:-1]:
+        for parent in parents(path):
             _, existing = find(trees, present, "/", parent, follow=False)
             if not existing:
                 yield Difference(parent, None, find(trees, tree, "/", parent, follow=False)[1])

@@ -21,16 +21,13 @@ from ...models import (
 )
 from ...service import admin, fleet
 from ..middleware.permissions import administers, filters
-from ..streaming import NDJSON, accepts_ndjson, ndjson
+from ..streaming import STREAMS, accepts_ndjson, ndjson
 from .parameters import ApiCaller
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["fleet"], route_class=StrictRoute)
 
-OUTCOMES: dict[str, Any] = {
-    "response_model": Page[FleetOutcome],
-    "responses": {200: {"content": {NDJSON: {}}}},
-}
+OUTCOMES: dict[str, Any] = {"response_model": Page[FleetOutcome], "responses": STREAMS}
 
 
 @router.post("/fleet/stop", **OUTCOMES)

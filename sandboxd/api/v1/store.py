@@ -11,13 +11,12 @@ from pydantic import BaseModel
 from ...models import CollectionReport, CollectionRequest, Progress, UsageReport, VerificationReport
 from ...service import admin
 from ..middleware.permissions import administers
-from ..streaming import NDJSON, accepts_ndjson, ndjson
+from ..streaming import STREAMS, accepts_ndjson, ndjson
 from .parameters import ApiCaller
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/store", tags=["store"], route_class=StrictRoute)
 
-STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {NDJSON: {}}}}
 PROGRESS_SECONDS = 0.2
 
 Job = Callable[[Callable[[Progress], None]], Coroutine[Any, Any, BaseModel]]

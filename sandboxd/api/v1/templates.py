@@ -1,19 +1,17 @@
 """Routes for templates."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from ...models import BuildRequest, BuiltImage, BuiltTemplate, Name, Page, Path, TemplateInfo, TemplateRequest
 from ...service import templates
 from ..middleware.permissions import administers, filters
-from ..streaming import NDJSON, stream_or_last
+from ..streaming import STREAMS, stream_or_last
 from .parameters import TAR, ApiCaller, Cursor, Limit
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/templates", tags=["templates"], route_class=StrictRoute)
-
-STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {NDJSON: {}}}}
 
 
 @router.get("")

@@ -9,7 +9,7 @@ from ...db.tables import now
 from ...errors import UnavailableError
 from ..context import Context
 
-PASSES = 6  # of reconciliation between two runs
+PASSES = 6  # events are pruned once in this many reconcile intervals
 
 
 async def prune_events_forever(ctx: Context) -> None:

@@ -10,6 +10,7 @@ from ...db import sandboxes
 from ...db.tables import now
 from ...errors import UnavailableError
 from ...snapshots.slots import ExpiringSlot
+from ...tasks import wait_at_most
 from ..context import Context
 from ..settings import settings_of
 from ..unused import delete_if_unused
@@ -22,7 +23,7 @@ MAX_CONCURRENT = 4
 class Expiry:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._deleting: dict[str, asyncio.Task[None]] = {}
+        self._deleting: set[str] = set()
         self._not_before: dict[tuple[str, float], float] = {}  # by name and `delete_after`
         self._slots = asyncio.Semaphore(MAX_CONCURRENT)
 
@@ -34,20 +35,18 @@ class Expiry:
             with suppress(UnavailableError):
                 wait = await self._start_deletions()
             await asyncio.sleep(SHORTEST_WAIT)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), wait - SHORTEST_WAIT)
+            await wait_at_most(changed, wait - SHORTEST_WAIT)
 
     async def _start_deletions(self) -> float:
         """Begin to delete the sandboxes that are due, and return the seconds until the next is."""
-        self._deleting = {name: task for name, task in self._deleting.items() if not task.done()}
         self._not_before = {key: at for key, at in self._not_before.items() if at > time.monotonic()}
         wait = float(LONGEST_WAIT)
         for name, seconds, unused_since in await self._ctx.db(sandboxes.expiring):
             if (left := self._time_left(name, seconds, unused_since)) > 0:
                 wait = min(wait, left)
             elif name not in self._deleting:
-                work = self._delete(name, seconds)
-                self._deleting[name] = self._ctx.tasks.background(f"delete the expired sandbox {name}", work)
+                self._deleting.add(name)
+                self._ctx.tasks.background(f"delete the expired sandbox {name}", self._delete(name, seconds))
         return wait
 
     def _time_left(self, name: str, seconds: float, unused_since: datetime) -> float:
@@ -64,7 +63,7 @@ class Expiry:
                     wait = await self._ctx.sessions.with_lock(name, partial(_delete_if_due, self._ctx, name))
         finally:
             self._not_before[name, seconds] = time.monotonic() + wait
-            self._deleting.pop(name, None)
+            self._deleting.discard(name)
             if wait:
                 self._ctx.expiry_changed.set()
 

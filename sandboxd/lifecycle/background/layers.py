@@ -1,10 +1,8 @@
 """Keeping the most recently used templates in the engine as image layers, within a budget."""
 
-import asyncio
 import logging
 import tempfile
 import time
-from contextlib import suppress
 
 from ...db import templates
 from ...db.tables import TemplateRow
@@ -12,6 +10,7 @@ from ...errors import SandboxdError
 from ...link import LinkLost
 from ...runtimes import Image, Layer, LayerStore
 from ...snapshots.layer import write_layer
+from ...tasks import wait_at_most
 from ..context import Context
 
 log = logging.getLogger(__name__)
@@ -27,8 +26,7 @@ async def keep_layers_forever(ctx: Context) -> None:
     while True:
         ctx.layers.changed.clear()
         await ctx.tasks.background("update the cache of templates", keeper.run())
-        with suppress(TimeoutError):
-            await asyncio.wait_for(ctx.layers.changed.wait(), ctx.config.reconcile_interval)
+        await wait_at_most(ctx.layers.changed, ctx.config.reconcile_interval)
 
 
 class _Keeper:

@@ -5,7 +5,6 @@ A pass runs when the daemon starts, every SANDBOXD_RECONCILE_INTERVAL, and on `c
 
 import asyncio
 import logging
-from contextlib import suppress
 from functools import partial
 
 from ...db import sandboxes
@@ -15,6 +14,7 @@ from ...errors import AtCapacityError, SandboxdError
 from ...guest.protocol.wire import LinkLost
 from ...runtimes import Container
 from ...snapshots.slots import ExpiringSlot
+from ...tasks import wait_at_most
 from ..admission import admit, pause_excess
 from ..containers import other_engine, was_made_elsewhere
 from ..context import Context
@@ -47,8 +47,7 @@ class Reconciler:
     async def run_forever(self) -> None:
         ctx = self._ctx
         while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(ctx.needs_reconciling.wait(), ctx.config.reconcile_interval)
+            await wait_at_most(ctx.needs_reconciling, ctx.config.reconcile_interval)
             await asyncio.sleep(0.5)  # one pass serves a burst of events
             ctx.needs_reconciling.clear()
             await ctx.tasks.background("reconcile", self.run())

@@ -10,6 +10,7 @@ from ...errors import SandboxdError
 from ...guest.protocol.wire import LinkLost
 from ...link import Link
 from ...snapshots.restore import restore
+from ...tasks import wait_at_most
 from ..context import Context
 from ..pool import BACKGROUND_DELAY
 from ..settings import default_limits
@@ -23,8 +24,7 @@ RETRY_SECONDS = 10
 async def refill_forever(ctx: Context) -> None:
     pool, deferred = ctx.pool, 0.0
     while True:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(pool.changed.wait(), RETRY_SECONDS)
+        await wait_at_most(pool.changed, RETRY_SECONDS)
         pool.changed.clear()
         await asyncio.sleep(BACKGROUND_DELAY)
         disk_is_low = bool(await ctx.disks.below_reserve())

@@ -15,6 +15,7 @@ from ...errors import UnavailableError
 from ...network.dialer import Unreachable
 from ...network.policy import Refused
 from ...network.webhooks import Receiver
+from ...tasks import wait_at_most
 from ..context import Context
 
 log = logging.getLogger(__name__)
@@ -43,8 +44,7 @@ async def deliver_forever(ctx: Context) -> None:
             for key in wanted.keys() - tasks.keys():
                 action = f"deliver to the webhook {wanted[key].name}"
                 tasks[key] = ctx.tasks.background(action, _Delivery(ctx, wanted[key]).run_forever())
-        with suppress(TimeoutError):
-            await asyncio.wait_for(ctx.webhooks_changed.wait(), RECHECK_SECONDS if recheck else None)
+        await wait_at_most(ctx.webhooks_changed, RECHECK_SECONDS if recheck else None)
 
 
 class _Delivery:

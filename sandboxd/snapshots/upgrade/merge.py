@@ -1,13 +1,12 @@
 """The state of one merge: its three sides, the result so far, and the conflicts."""
 
 import time
-from itertools import accumulate
 from typing import Literal
 
 from ...errors import ConflictError
 from ...guest.protocol.changes import CHUNK
 from ...models import Resolution
-from ..browse import display_name, find
+from ..browse import display_name, find, parents
 from ..capture import Captured
 from ..contents import file_bytes
 from ..edit import Edits
@@ -86,7 +85,7 @@ class Merge:
             own = self.find("user", path)[1] or entry  # as dpkg does, keep who may read a configuration file
             entry = entry._replace(mode=own.mode if own.is_file else entry.mode, uid=own.uid, gid=own.gid)
         if entry != present and where == path:
-            for parent in list(accumulate(path.split("/"), lambda above, name: f"{above}/{name}"))[1:-1]:
+            for parent in parents(path):
                 if entry and not self.find("result", parent)[1] and (folder := self.find(side, parent)[1]):
                     self.edits.put(parent, folder._replace(content=None))
             self.set(path, entry)
