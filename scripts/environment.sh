@@ -41,7 +41,7 @@ usable() {
 }
 
 usable || make_venv
-pwd -P > $FOLDER
+[ -f $FOLDER ] || pwd -P > $FOLDER # never rewritten: another make may be reading it
 
 wanted=$(cat pyproject.toml requirements.lock | cksum)
 if [ -f $STAMP ] && [ "$(cat $STAMP)" = "$wanted" ]; then exit 0; fi
