@@ -27,6 +27,7 @@ from .errors import AtCapacityError, ConflictError, DiskFullError, InvalidReques
 from .installation import connect, open_installation
 from .lifecycle import Context
 from .lifecycle.background.autosave import autosave_forever
+from .lifecycle.background.deadlines import enforce_deadlines_forever
 from .lifecycle.background.events import prune_events_forever
 from .lifecycle.background.expiry import Expiry
 from .lifecycle.background.gc import collect_forever
@@ -185,6 +186,7 @@ async def _run_loops(ctx: Context, url: str, on_ready: Callable[[], None]) -> No
     ctx.tasks.background("read the default image", _read_default_image(ctx))
     await asyncio.gather(
         stop_idle_forever(ctx),
+        enforce_deadlines_forever(ctx),
         PausedWatcher(ctx).run_forever(),
         autosave_forever(ctx),
         collect_forever(ctx),

@@ -196,3 +196,11 @@ def test_the_lock_pins_every_dependency_by_version():
         return {re.match(r"[\w.-]+", text)[0].lower().replace("_", "-") for text in requirements}
 
     assert names(project["dependencies"] + project["optional-dependencies"]["dev"]) <= names(lines)
+
+
+def test_an_environment_that_is_up_to_date_is_not_written_to(machine):
+    """Another make may be reading it."""
+    machine.make("environment")
+    before = {path: path.stat().st_mtime_ns for path in (machine.checkout / ".venv").iterdir()}
+    machine.make("environment")
+    assert {path: path.stat().st_mtime_ns for path in (machine.checkout / ".venv").iterdir()} == before

@@ -18,11 +18,21 @@ from datetime import datetime, timedelta
 from ..db import Database, tokens
 from ..db.tables import TokenRow, now
 from ..errors import UnauthorizedError, UnavailableError
-from ..models import NewToken, TokenChanges, TokenInfo, TokenRequest
+from ..models import OPERATOR, Grant, NewToken, TokenChanges, TokenInfo, TokenRequest
 
 TOKEN_FORM = re.compile(r"sandboxd_(?P<id>[0-9a-f]{16})_[0-9a-f]{48}")
 REFRESH_SECONDS = 1
 UNUSED_SECONDS = 60
+
+OPERATOR_GRANT = Grant(
+    id=OPERATOR,
+    name=OPERATOR,
+    operator=True,
+    sandboxes=["*"],
+    templates=["*"],
+    read_only=False,
+    expires_at=None,
+)
 
 
 @dataclass
@@ -80,6 +90,9 @@ class Tokens:
     @asynccontextmanager
     async def while_valid(self, token_id: str) -> AsyncIterator[None]:
         """Cancel the block and raise UnauthorizedError if the token expires or is revoked."""
+        if token_id == OPERATOR:
+            yield
+            return
         token = _require_valid(await self._find(token_id))
         try:
             async with asyncio.timeout_at(token.deadline()) as call:

@@ -9,12 +9,15 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from ..lifecycle import Context
 from ..models import Problem
 from ..service import monitoring
+from ..service.sandbox_keys import SandboxKeys
 from ..web import BrowserAuth
 from . import problems
+from .dialects import DialectMiddleware
 from .middleware.auth import AuthMiddleware
 from .previews import PreviewMiddleware
 from .v1 import (
     access,
+    code,
     commands,
     events,
     files,
@@ -36,6 +39,7 @@ RESOURCES = (
     stats,
     services,
     terminals,
+    code,
     network,
     snapshots,
     store,
@@ -76,7 +80,9 @@ def create_app(ctx: Context, token: str, browser_auth: BrowserAuth) -> FastAPI:
         return Response(await monitoring.metrics_text(ctx), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.add_middleware(AuthMiddleware, ctx=ctx, browser_auth=browser_auth)
-    app.add_middleware(PreviewMiddleware, ctx=ctx, token=token)  # added last, so it runs first
+    keys = SandboxKeys(ctx, token)
+    app.add_middleware(PreviewMiddleware, ctx=ctx, token=token, keys=keys)
+    app.add_middleware(DialectMiddleware, ctx=ctx, token=token, keys=keys)  # added last, so it runs first
     problems.install(app)
 
     generate = app.openapi

@@ -28,7 +28,7 @@ def install(app: FastAPI) -> None:
 
 
 def problem_response(error: Exception) -> Response:
-    known = _as_sandboxd_error(error)
+    known = as_sandboxd_error(error)
     headers = dict(getattr(error, "headers", None) or {})
     if known.retry_after is not None:
         headers["retry-after"] = str(round(known.retry_after))
@@ -38,10 +38,10 @@ def problem_response(error: Exception) -> Response:
 
 
 def problem(error: Exception) -> Problem:
-    return Problem.of(_as_sandboxd_error(error))
+    return Problem.of(as_sandboxd_error(error))
 
 
-def _as_sandboxd_error(error: Exception) -> SandboxdError:
+def as_sandboxd_error(error: Exception) -> SandboxdError:
     match error:
         case SandboxdError():
             return error
@@ -62,7 +62,8 @@ def _as_sandboxd_error(error: Exception) -> SandboxdError:
 
 def _explain(error: dict[str, Any]) -> str:
     if error["type"] == "json_invalid":
-        return f"The body is not valid JSON: {error['ctx']['error']} at character {error['loc'][-1]}."
+        place = f" at character {error['loc'][1]}" if len(error["loc"]) > 1 else ""
+        return f"The body is not valid JSON: {error['ctx']['error']}{place}."
     field = ".".join(str(part)[:100] for part in error["loc"][1:] if part != "[key]")
     if error["type"] == "extra_forbidden":
         return f"`{field}` is not a field of this call."

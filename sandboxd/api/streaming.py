@@ -81,17 +81,20 @@ class StoreDownload(Streamed):
         await super().__call__(scope, receive, send)
 
 
-class _Lines(Streamed):
-    """An NDJSON response. It sends a `ping` line whenever it has been silent for a while.
+class KeptAlive(Streamed):
+    """A stream that sends `ping` whenever it has been silent for a while."""
 
-    An error after the first line becomes the last line.
-    """
-
-    def __init__(self, parts: AsyncGenerator[bytes, None]) -> None:
-        super().__init__(parts, NDJSON)
-        self._started = False
+    def __init__(
+        self, parts: AsyncGenerator[bytes, None], media_type: str, ping: bytes, first_ping_after: float
+    ) -> None:
+        super().__init__(parts, media_type)
+        self._ping_message, self.started = ping, False
         self._writing = asyncio.Lock()
-        self._ping_at = time.monotonic() + FIRST_PING_SECONDS
+        self._ping_at = time.monotonic() + first_ping_after
+
+    def last_part(self, error: Exception) -> bytes:
+        """Return the part that reports an expected error, or raise it."""
+        raise error
 
     async def _send(self, send: Send) -> None:
         pinging = asyncio.create_task(self._ping(send))
@@ -99,9 +102,7 @@ class _Lines(Streamed):
             async for part in self._parts:
                 await self._write(send, part)
         except EXPECTED_ERRORS as error:
-            if not self._started:
-                raise
-            await self._write(send, _line({"type": "error", **problem(error).model_dump()}))
+            await self._write(send, self.last_part(error))
         finally:
             pinging.cancel()
         await self._write(send, b"", more=False)
@@ -110,15 +111,27 @@ class _Lines(Streamed):
         while True:
             await asyncio.sleep(min(PING_SECONDS, self._ping_at - time.monotonic()))
             if time.monotonic() >= self._ping_at:
-                await self._write(send, _line({"type": "ping"}))
+                await self._write(send, self._ping_message)
 
     async def _write(self, send: Send, body: bytes, *, more: bool = True) -> None:
         async with self._writing:
-            if not self._started:
-                self._started = True
+            if not self.started:
+                self.started = True
                 await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             await send({"type": "http.response.body", "body": body, "more_body": more})
             self._ping_at = time.monotonic() + PING_SECONDS
+
+
+class _Lines(KeptAlive):
+    """An NDJSON response. An error after the first line becomes the last line."""
+
+    def __init__(self, parts: AsyncGenerator[bytes, None]) -> None:
+        super().__init__(parts, NDJSON, _line({"type": "ping"}), FIRST_PING_SECONDS)
+
+    def last_part(self, error: Exception) -> bytes:
+        if not self.started:
+            raise error
+        return _line({"type": "error", **problem(error).model_dump()})
 
 
 def ndjson(events: AsyncGenerator[BaseModel | None, None]) -> Streamed:

@@ -17,6 +17,8 @@ OnProgress = Callable[["models.Progress"], object] | None
 OnOutcome = Callable[["models.FleetOutcome"], object] | None
 
 MODELS = {"start": "StartEvent", "stdout": "OutputEvent", "stderr": "OutputEvent", "exit": "ExitEvent"}
+CODE_MODELS = {"start": "CodeStart", "stdout": "CodeOutput", "stderr": "CodeOutput"}
+CODE_MODELS |= {"result": "CodeDisplay", "end": "CodeEnd"}
 OUTPUT = ("stdout", "stderr")
 
 
@@ -80,6 +82,32 @@ def log_events(request: Request) -> Stream[Event]:
                 yield event
 
     return Stream(request, feed, resume=lambda: log_events(request))
+
+
+def code_events(request: Request) -> Stream[models.CodeEvent]:
+    """Describe a stream of a cell's events. It is not resumed, since a break interrupts the cell."""
+    lines = _JsonLines(request, "end")
+
+    def feed(data: bytes) -> Iterator[models.CodeEvent]:
+        for event in lines.feed(data):
+            if model := CODE_MODELS.get(event["type"]):
+                yield getattr(models, model).model_validate(event)
+
+    return Stream(request, feed)
+
+
+def change_events(request: Request, on_start: Callable[[], object] | None) -> Stream[models.FileChange]:
+    """Describe an endless stream of a directory's changes. It is not resumed, which would miss changes."""
+    lines = _JsonLines(request)
+
+    def feed(data: bytes) -> Iterator[models.FileChange]:
+        for event in lines.feed(data):
+            if "path" in event:
+                yield models.FileChange.model_validate(event, context=models.FROM_DAEMON)
+            elif event["type"] == "start" and on_start:
+                on_start()
+
+    return Stream(request, feed)
 
 
 def progress_events(request: Request, result: type[M], on_progress: OnProgress) -> Stream[M]:

@@ -11,6 +11,7 @@ from ..names import check_name
 from . import folders
 from .folders import LocalPath, OnBytes
 from .methods import AsyncRunner, SyncRunner
+from .resources.code import CodeMethods
 from .resources.commands import CommandMethods
 from .resources.files import FileMethods
 from .resources.lifecycle import LifecycleMethods
@@ -21,7 +22,9 @@ from .transport import AsyncTransport, Transport
 from .tunnel import AsyncTunnel, Tunnel
 
 
-class _SandboxMethods(LifecycleMethods, CommandMethods, FileMethods, NetworkMethods, ProgramMethods):
+class _SandboxMethods(
+    LifecycleMethods, CommandMethods, CodeMethods, FileMethods, NetworkMethods, ProgramMethods
+):
     """The methods that Sandbox and AsyncSandbox share."""
 
     def __init__(self, name: str, created: bool) -> None:

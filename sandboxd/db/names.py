@@ -10,6 +10,14 @@ NamePatterns = Sequence[str]
 EVERY_NAME: NamePatterns = ("*",)
 
 
+class CreatorsPatterns(list[str]):
+    """Patterns that also match the deleted sandboxes which the token named `creator` created."""
+
+    def __init__(self, patterns: NamePatterns, creator: str) -> None:
+        super().__init__(patterns)
+        self.creator = creator
+
+
 def name_matches(name: InstrumentedAttribute[str], patterns: NamePatterns) -> ColumnElement[bool]:
     """The SQL form of `names.matches_any`. It avoids LIKE, which ignores case in SQLite."""
     length = func.length(name)

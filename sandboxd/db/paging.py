@@ -1,4 +1,4 @@
-"""Paging through rows, newest first, with a cursor that stays valid while rows are added and deleted."""
+"""Paging through rows by time, with a cursor that stays valid while rows are added and deleted."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -16,7 +16,13 @@ MICROSECOND = timedelta(microseconds=1)
 
 
 def page(
-    db: Transaction, rows: Select[R], time: SQLColumnExpression[Any], cursor: str | None, limit: int
+    db: Transaction,
+    rows: Select[R],
+    time: SQLColumnExpression[Any],
+    cursor: str | None,
+    limit: int,
+    *,
+    oldest_first: bool = False,
 ) -> tuple[list[R], str | None]:
     key = rows.selected_columns.id
     if cursor:
@@ -25,8 +31,13 @@ def page(
             moment = EPOCH + int(micros) * MICROSECOND
         except (ValueError, OverflowError) as error:
             raise invalid_cursor() from error
-        rows = rows.where(time <= moment, or_(time < moment, key < last))
-    ordered = rows.add_columns(time, key).order_by(time.desc(), key.desc())
+        if oldest_first:
+            rows = rows.where(time >= moment, or_(time > moment, key > last))
+        else:
+            rows = rows.where(time <= moment, or_(time < moment, key < last))
+    ordered = rows.add_columns(time, key).order_by(
+        *((time, key) if oldest_first else (time.desc(), key.desc()))
+    )
     found = db.execute(ordered.limit(limit + 1)).all()
     if len(found) <= limit:
         return [row for row, *_ in found], None

@@ -33,6 +33,10 @@ class Filter:
     image: str | None = None
     older_than: float | None = None
     unused_for: float | None = None
+    awake: bool | None = None
+    """Whether the sandbox is neither paused nor stopped."""
+    templates: Sequence[str] = ()
+    created_after: datetime | None = None
 
 
 def find(db: Transaction, name: str) -> SandboxRow | None:
@@ -171,6 +175,12 @@ def kept(db: Transaction) -> list[SandboxRow]:
     return list(db.scalars(rows.order_by(SandboxRow.saved_at.desc())))
 
 
+def with_sessions(db: Transaction) -> list[tuple[str, str]]:
+    """Return the id and name of each sandbox that is running or paused."""
+    columns = select(SandboxRow.id, SandboxRow.name).where(SandboxRow.state.in_(["running", "paused"]))
+    return [(key, name) for key, name in db.execute(columns)]
+
+
 def expiring(db: Transaction) -> list[tuple[str, float, datetime]]:
     """Return the name and `delete_after` of each sandbox that has one, and since when it seems unused."""
     seconds = SandboxRow.settings["delete_after"].as_float()
@@ -188,6 +198,7 @@ def search(
     limit: int,
     *,
     by_last_use: bool = False,
+    oldest_first: bool = False,
 ) -> tuple[list[SandboxRow], str | None]:
     """Return a page of sandboxes. `live_uses` has the last use of those that have a session, by id."""
     stored_states = ("running", "paused") if wanted.state == "running" else (wanted.state,)
@@ -196,6 +207,13 @@ def search(
         rows = rows.filter_by(id=wanted.id)
     if wanted.paused is not None:
         rows = rows.where(SandboxRow.state == "paused" if wanted.paused else SandboxRow.state != "paused")
+    if wanted.awake is not None:
+        is_awake = SandboxRow.state.in_(["starting", "running"])
+        rows = rows.where(is_awake if wanted.awake else ~is_awake)
+    if wanted.templates:
+        rows = rows.where(SandboxRow.settings["template"].as_string().in_(wanted.templates))
+    if wanted.created_after:
+        rows = rows.where(SandboxRow.created_at >= wanted.created_after)
     if "*" not in patterns:
         rows = rows.where(name_matches(SandboxRow.name, patterns))
     if prefix := wanted.prefix:
@@ -212,7 +230,8 @@ def search(
         rows = rows.where(SandboxRow.created_at <= now() - timedelta(seconds=wanted.older_than))
     if wanted.unused_for is not None:
         rows = rows.where(_last_use(live_uses) <= now() - timedelta(seconds=wanted.unused_for))
-    return page(db, rows, _last_use(live_uses) if by_last_use else SandboxRow.created_at, cursor, limit)
+    time = _last_use(live_uses) if by_last_use else SandboxRow.created_at
+    return page(db, rows, time, cursor, limit, oldest_first=oldest_first)
 
 
 def _has_image(reference: str) -> ColumnElement[bool]:

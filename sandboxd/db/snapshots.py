@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Select, delete, literal, select, update
+from sqlalchemy import Select, delete, literal, or_, select, update
 
 from ..errors import NotFoundError
 from . import sandboxes
 from .database import Transaction
-from .names import EVERY_NAME, NamePatterns, name_matches
+from .names import EVERY_NAME, CreatorsPatterns, NamePatterns, name_matches
 from .paging import page
 from .sandboxes import LIVE
 from .tables import SandboxRow, SnapshotRow
@@ -16,12 +16,17 @@ from .tables import SandboxRow, SnapshotRow
 def _within(patterns: NamePatterns) -> Select[SnapshotRow]:
     """Select the snapshots of the sandboxes whose names match.
 
-    Only `*` matches those of a deleted sandbox, so the next user of its name cannot read them.
+    Only `*` and the creator match those of a deleted sandbox, so the next user of its name cannot read them.
     """
     if "*" in patterns:
         return select(SnapshotRow)
+    owned = (
+        or_(LIVE, SandboxRow.created_by == patterns.creator)
+        if isinstance(patterns, CreatorsPatterns)
+        else LIVE
+    )
     sandbox = select(SandboxRow.id).where(
-        SandboxRow.id == SnapshotRow.sandbox_id, LIVE, name_matches(SandboxRow.name, patterns)
+        SandboxRow.id == SnapshotRow.sandbox_id, owned, name_matches(SandboxRow.name, patterns)
     )
     return select(SnapshotRow).where(sandbox.exists())
 
@@ -75,6 +80,7 @@ def search(
     limit: int,
     *,
     live_only: bool = False,
+    labelled: bool = False,
     parent: str | None = None,
     patterns: NamePatterns = EVERY_NAME,
 ) -> tuple[list[SnapshotRow], str | None]:
@@ -86,6 +92,8 @@ def search(
         rows = rows.where(SnapshotRow.sandbox == name)
     if label:
         rows = rows.where(SnapshotRow.label == label)
+    if labelled:
+        rows = rows.where(SnapshotRow.label.is_not(None))
     if parent:
         rows = rows.where(SnapshotRow.parent == parent)
     return page(db, rows, SnapshotRow.created_at, cursor, limit)

@@ -78,7 +78,9 @@ class SandboxRow(Base):
     created_by: Mapped[str | None]
     """The name of the limited token that created the sandbox."""
     expiry_from: Mapped[datetime | None] = mapped_column(default=now)
-    """When `delete_after` was set. Earlier time without use does not count."""
+    """When `delete_after` was set, or a later deadline. Earlier time without use does not count."""
+    deadline: Mapped[dict[str, Any] | None]
+    """A `Deadline`. It is not a setting, so that no fork or template inherits it."""
 
     secrets: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """The encrypted values, by name. They are never written to the store."""

@@ -9,8 +9,12 @@ from .paging import page
 from .tables import TemplateRow
 
 
+def find(db: Transaction, name: str) -> TemplateRow | None:
+    return db.scalar(select(TemplateRow).filter_by(name=name))
+
+
 def get(db: Transaction, name: str) -> TemplateRow:
-    if row := db.scalar(select(TemplateRow).filter_by(name=name)):
+    if row := find(db, name):
         return row
     raise NotFoundError("template_not_found", f"There is no template named {name!r}.")
 

@@ -32,6 +32,10 @@ def by_ids(db: Transaction, ids: list[str]) -> dict[str, TokenRow]:
     return {row.id: row for row in rows}
 
 
+def everything(db: Transaction) -> list[TokenRow]:
+    return list(db.scalars(select(TokenRow)))
+
+
 def search(db: Transaction, cursor: str | None, limit: int) -> tuple[list[TokenRow], str | None]:
     return page(db, select(TokenRow), TokenRow.created_at, cursor, limit)
 

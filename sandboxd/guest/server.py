@@ -18,7 +18,9 @@ from .fs.sync import Syncer, boot_id
 from .net.egress import Egress
 from .net.ingress import Ingress
 from .process.commands import Commands
+from .process.contexts import Contexts
 from .process.launch import Launcher
+from .process.processes import Processes
 from .process.services import Services
 from .process.ssh import Ssh
 from .process.terminals import Terminals
@@ -64,6 +66,7 @@ class Guest:
         events = Events(defaults)
         self._commands: Commands = Commands(defaults, activity, launcher, disk, events)
         commands, terminals = self._commands, Terminals(launcher)
+        contexts = Contexts(launcher, activity)
         snapshots = self._snapshots = Snapshots(activity, disk)
         files = Files(defaults, activity, workers, spawner, disk)
         services = self._services = Services(launcher, activity, disk, events)
@@ -93,8 +96,18 @@ class Guest:
             "move": files.move,
             "read_archive": files.pack,
             "write_archive": files.unpack,
+            "open_watch": files.open_watch,
+            "read_watch": files.read_watch,
+            "close_watch": files.close_watch,
+            "run_code": contexts.run,
+            "open_context": contexts.open,
+            "restart_context": contexts.restart,
+            "close_context": contexts.close,
+            "list_contexts": contexts.describe,
+            "list_processes": Processes(commands.processes, terminals.processes).describe,
             "open_terminal": terminals.open,
             "attach_terminal": terminals.attach,
+            "write_terminal": terminals.write,
             "close_terminal": terminals.close,
             "restart_service": services.restart,
             "read_service_log": services.read_log,

@@ -16,6 +16,7 @@ from ..snapshots.maintenance import ProgressCallback
 from ..snapshots.repository import Repository
 from ..tasks import TaskSet, shutting_down
 from ..threads import Check, Threads
+from .built_ins import BuiltIns
 from .daemons import Daemons
 from .disk import Disks
 from .event_feed import EventFeed
@@ -47,6 +48,7 @@ class Context:
         self.images = ImageTrees(runtime, repository, daemons.tag)
         self.pool = Pool(runtime, gateway, config.pool_size, daemons.tag)
         self.layers, self.tags = Layers(), Tags(runtime, self.tasks)
+        self.built_ins = BuiltIns(runtime, self.tasks)
         self.events = EventFeed(self.db)
         self.webhooks_changed, self.expiry_changed = asyncio.Event(), asyncio.Event()
         self.disks = Disks(config, repository.store.folder, runtime)

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Mapping
 from contextlib import suppress
 
 from ..db import sandboxes, snapshots, templates
@@ -28,16 +29,16 @@ async def create(
     start: bool,
     fork_of: SandboxRow | None = None,
     template: TemplateRow | None = None,
-    created_by: str | None = None,
+    columns: Mapping[str, object] | None = None,
 ) -> SandboxRow:
-    """Add a STOPPED sandbox, and wake it if `start`. A failure leaves nothing behind."""
+    """Add a STOPPED sandbox with these other `columns`, and wake it if `start`. A failure leaves nothing."""
     await ctx.disks.check_reserve()
     check_network(ctx.config, settings)
     values = encrypt_secrets(ctx.gateway.keys, settings.secrets, fork_of.secrets if fork_of else {})
     await ctx.ping_store()
     set_up = fork_of.set_up if fork_of else not (settings.source or settings.on_create)
-    row = SandboxRow(id=secrets.token_hex(8), name=name, secrets=values, peer_ids=peer_ids, set_up=set_up)
-    row.created_by = created_by
+    columns = {**(columns or {}), "secrets": values, "peer_ids": peer_ids, "set_up": set_up}
+    row = SandboxRow(id=secrets.token_hex(8), name=name, **columns)
     if template:
         row.image, row.settings = template.image, settings.model_dump() | {"image": template.image["name"]}
         row.template = {"id": template.id, "added_bytes": template.added_bytes}

@@ -12,6 +12,7 @@ FILES_KEPT = "Its files were kept."
 EXPLANATIONS = {
     "stopped": ("it was stopped", FILES_KEPT),
     "idle": ("it was idle for too long", FILES_KEPT),
+    "deadline": ("it reached its deadline", FILES_KEPT),
     "capacity": ("it was stopped to make room for another sandbox", FILES_KEPT),
     "memory": ("it was stopped while paused, to free memory", FILES_KEPT),
     "ran_while_paused": ("it kept using CPU while it was paused", FILES_KEPT),

@@ -32,6 +32,7 @@ async def write_record(ctx: Context, row: SandboxRow) -> None:
         set_up=row.set_up,
         template=row.template,
         created_by=row.created_by,
+        deadline=row.deadline,
         snapshot_labels=await ctx.db(snapshots.labels, row.id),
     )
     await ctx.repository.threads(_save_record, ctx, record)

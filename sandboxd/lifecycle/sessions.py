@@ -23,6 +23,7 @@ from ..network.outbound import Outbound
 from ..tasks import TaskSet, shutting_down
 from . import guest_events
 from .daemons import Daemons
+from .deadlines import running_until
 from .settings import settings_of
 
 T = TypeVar("T")
@@ -68,6 +69,8 @@ class Session:
     ports: dict[str, Any] = field(default_factory=dict)
     set_up: bool = False
     pause: Pause | None = None
+    running_until: datetime | None = None
+    """The sandbox's deadline, unless it is paused."""
     generation: int = -1
     is_owner: bool = False
     """Whether this daemon proxies the sandbox's connections, saves it, and stops it when it is idle."""
@@ -113,6 +116,7 @@ class Session:
     def update_from(self, row: SandboxRow) -> None:
         self.generation = row.generation
         self.settings, self.ports, self.set_up = settings_of(row), row.ports, row.set_up
+        self.running_until = running_until(row)
         self.outbound.update(self.settings.network, self.settings.secrets, row.secrets, row.peer_ids)
         if row.state != "paused" or not (row.paused_at and row.paused_until):
             if self.pause:  # a use has resumed it, perhaps through another daemon

@@ -15,7 +15,7 @@ from ..db.tables import SandboxRow
 from ..errors import InvalidRequestError, PermissionDeniedError
 from ..models import Changes, Secret, Settings
 from ..network.keys import Keys
-from ..runtimes import Limits
+from ..runtimes import BUILT_IN_PREFIX, Limits
 
 # A single `*` stops at a slash, or `debian:*` would allow the registry in `debian:5000/other`.
 WILDCARDS = {"**": ".*", "*": "[^/]*"}
@@ -49,7 +49,7 @@ def check_image(config: Config, built_in_image: str, image: str | None) -> None:
         return
     # The built-in image gets a new tag when its Dockerfile changes, and older sandboxes must still fork.
     default = config.image or built_in_image.rpartition(":")[0] + ":*"
-    if not any(_matches(pattern, image) for pattern in (default, *allowed)):
+    if not any(_matches(pattern, image) for pattern in (default, f"{BUILT_IN_PREFIX}*", *allowed)):
         raise PermissionDeniedError(
             "image_not_allowed",
             f"The image {image!r} is not allowed here. Besides its default, the daemon's "

@@ -27,7 +27,7 @@ from ..db.sandboxes import compare_and_set
 from ..db.tables import ConnectionRow, SandboxRow, SessionRow, SnapshotRow, now
 from ..errors import ServerError
 from ..models import Origin
-from . import endings
+from . import deadlines, endings
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ def begin_restart(db: Transaction, row: SandboxRow, only_to_save: bool = False) 
 def begin_session(
     db: Transaction, row: SandboxRow, /, session_id: str, origin: Origin, **values: object
 ) -> Values:
-    return _open_session(db, row, session_id, origin) | values
+    return _open_session(db, row, session_id, origin) | deadlines.at_wake(row) | values
 
 
 @transition(State.RUNNING, to=State.PAUSED)
@@ -143,7 +143,7 @@ def pause(db: Transaction, row: SandboxRow, seconds: float) -> Values:
 def resume(db: Transaction, row: SandboxRow) -> Values:
     token_caps.check_running(db, row)
     events.add(db, row, "sandbox.resumed", session=row.session_id)
-    return {}
+    return deadlines.at_wake(row)
 
 
 @transition(State.RUNNING, State.PAUSED, State.SAVING, to=State.SAVING)

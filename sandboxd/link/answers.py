@@ -15,10 +15,11 @@ MAX_ERRORS_READ = 100  # a hostile reply can have millions, and listing them wou
 # The error codes that a guest may use, by HTTP status. Any other code becomes `guest_failed`.
 _CODES = {
     403: "permission_denied",
-    404: "command_not_found file_not_found service_not_found terminal_not_found",
+    404: "command_not_found context_not_found file_not_found service_not_found terminal_not_found "
+    "watch_not_found",
     409: "directory_not_empty file_exists guest_outdated id_conflict interrupted out_of_memory "
-    "stdin_closed stdin_gap too_many_terminals",
-    422: "invalid_archive invalid_path no_shell not_a_file unknown_user",
+    "stdin_closed stdin_gap too_many_contexts too_many_terminals too_many_watches watch_failed",
+    422: "invalid_archive invalid_path no_kernel no_shell not_a_file unknown_user",
     500: "no_listing restore_failed scan_failed",
     502: "connection_reset port_closed ssh_failed",
     507: "disk_full",

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import AsyncGenerator, Sequence
 
 from ..errors import ServerError
-from ..guest.protocol.output import PIECE, Output
+from ..guest.protocol.output import PID, PIECE, Output
 from ..guest.protocol.wire import Channel, Json, encode
 from ..models import MAX_OUTPUT, CommandInfo, Encoding, ExecRequest, OutputEvent, StartEvent
 from .answers import parse
@@ -90,14 +90,18 @@ class Transcript:
         return parse(CommandInfo, unfinished | summary | from_daemon | {"notices": notices})
 
     def _render(self, output: Output) -> str:
-        """Encode one stream. In text, mark any cut, and leave no half character on either side of it."""
         if self._encoding == "base64":
             return base64.b64encode(output.head + output.tail).decode()
-        if not output.omitted:
-            return (output.head + output.tail).decode(errors="replace")
-        head = _decoder("replace").decode(output.head)
-        tail = (output.tail[:3].lstrip(CONTINUATION_BYTES) + output.tail[3:]).decode(errors="replace")
-        return f"{head}\n[... {output.omitted} bytes omitted ...]\n{tail}"
+        return render_text(output)
+
+
+def render_text(output: Output) -> str:
+    """Decode one stream. Mark any cut, and leave no half character on either side of it."""
+    if not output.omitted:
+        return (output.head + output.tail).decode(errors="replace")
+    head = _decoder("replace").decode(output.head)
+    tail = (output.tail[:3].lstrip(CONTINUATION_BYTES) + output.tail[3:]).decode(errors="replace")
+    return f"{head}\n[... {output.omitted} bytes omitted ...]\n{tail}"
 
 
 class Execution:
@@ -128,10 +132,10 @@ class Execution:
         arguments = self._arguments | {"follow": self._follow, "since": since, "join_only": self.accepted}
         with link.channel("exec", **arguments) as channel:
             self.sent = True
-            await channel.receive()
+            pid = int.from_bytes((await channel.receive() or b"")[: PID.size])  # an older guest sends none
             if not self.accepted:
                 self.accepted = True
-                yield StartEvent(id=self.id)
+                yield StartEvent(id=self.id, pid=pid or None)
             if self._follow:
                 async for event in transcript.events(channel):
                     yield event

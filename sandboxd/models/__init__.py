@@ -28,6 +28,16 @@ if TYPE_CHECKING:
     from .base import Reply as Reply
     from .base import Text as Text
     from .base import User as User
+    from .code import CodeDisplay as CodeDisplay
+    from .code import CodeEnd as CodeEnd
+    from .code import CodeError as CodeError
+    from .code import CodeEvent as CodeEvent
+    from .code import CodeOutput as CodeOutput
+    from .code import CodeRequest as CodeRequest
+    from .code import CodeResult as CodeResult
+    from .code import CodeStart as CodeStart
+    from .code import ContextInfo as ContextInfo
+    from .code import ContextRequest as ContextRequest
     from .commands import MAX_OUTPUT as MAX_OUTPUT
     from .commands import CommandInfo as CommandInfo
     from .commands import CommandState as CommandState
@@ -47,10 +57,12 @@ if TYPE_CHECKING:
     from .events import WebhookInfo as WebhookInfo
     from .events import WebhookRequest as WebhookRequest
     from .files import OCTAL as OCTAL
+    from .files import FileChange as FileChange
     from .files import FileInfo as FileInfo
     from .files import FileType as FileType
     from .files import MkdirRequest as MkdirRequest
     from .files import MoveRequest as MoveRequest
+    from .files import WatchStarted as WatchStarted
     from .files import WrittenFile as WrittenFile
     from .fleet import MAX_CONFLICTS as MAX_CONFLICTS
     from .fleet import Conflict as Conflict
@@ -82,6 +94,9 @@ if TYPE_CHECKING:
     from .sandboxes import ChangeArguments as ChangeArguments
     from .sandboxes import Changes as Changes
     from .sandboxes import CurrentSession as CurrentSession
+    from .sandboxes import Deadline as Deadline
+    from .sandboxes import DeadlineAction as DeadlineAction
+    from .sandboxes import DeadlineRequest as DeadlineRequest
     from .sandboxes import ForkRequest as ForkRequest
     from .sandboxes import ImageName as ImageName
     from .sandboxes import Origin as Origin
@@ -146,4 +161,4 @@ _MODULES: tuple[str, ...] = (
     "access",
     "store",
 )
-_MODULES += ("templates", "events", "fleet")
+_MODULES += ("templates", "events", "fleet", "code")

@@ -68,7 +68,8 @@ Path = Annotated[Text, Field(min_length=1, max_length=4096)]
 User = Annotated[Text, Field(min_length=1, max_length=256)]
 Variable = Annotated[Argument, matching(r"[^=]+", "a variable's name, without =")]
 Env = Annotated[dict[Variable, Argument], Field(max_length=MAX_VARIABLES), AfterValidator(_check_env_size)]
-LabelKey = Annotated[str, matching(r"[A-Za-z0-9._/@-]{1,128}", "1 to 128 of A-Z a-z 0-9 . _ - @ /")]
+LABEL_KEY = r"[A-Za-z0-9._/@-]{1,128}"
+LabelKey = Annotated[str, matching(LABEL_KEY, "1 to 128 of A-Z a-z 0-9 . _ - @ /")]
 Labels = Annotated[dict[LabelKey, Annotated[Text, Field(max_length=1024)]], Field(max_length=64)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR)]
 

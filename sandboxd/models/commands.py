@@ -23,7 +23,7 @@ class ExecRequest(Request):
     argv: Annotated[list[Argument], Field(min_length=1)] | None = None
     """A program and its arguments, to run without a shell."""
     cwd: Path | None = None
-    """The working directory. By default the image's, or that of the named `shell`."""
+    """The working directory. By default the image's or the named `shell`'s. `~/` is the user's home."""
     env: Env = {}
     """Extra environment variables, for this command only."""
     user: User | None = None
@@ -117,6 +117,8 @@ class CommandSummary(Reply):
     command: Text = ""
     """The first 500 characters of the command."""
     background: bool = False
+    pid: int | None = None
+    """The id of the command's first process, as programs in the sandbox see it."""
     state: Open[CommandState]
     """`interrupted` means that the sandbox's session ended before the command did."""
     started_at: datetime
@@ -134,6 +136,8 @@ class StartEvent(Reply):
 
     type: Literal["start"] = "start"
     id: str
+    pid: int | None = Field(default=None, exclude_if=lambda pid: pid is None)
+    """The id of the command's first process. Only the stream that starts a command has it."""
 
 
 class OutputEvent(Reply):

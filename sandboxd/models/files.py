@@ -35,6 +35,29 @@ class FileInfo(Reply):
     modified_at: datetime
     target: str | None
     """For a symbolic link, the path that it points to."""
+    target_type: Open[FileType] | None = None
+    """For a symbolic link, the type of what it points to, if that exists."""
+    owner: str | None = None
+    """The name of `uid` in the sandbox, if it has one."""
+    group: str | None = None
+    metadata: dict[str, str] = {}
+    """The file's extended attributes whose names begin with `user.sandboxd.`, without that prefix."""
+
+
+class FileChange(Reply):
+    """A change in a watched directory."""
+
+    type: Open[Literal["create", "write", "remove", "rename", "chmod"]]
+    """A moved entry has `rename` for its old path, and `create` for its new path."""
+    name: str
+    """The entry's path, relative to the watched directory."""
+    path: str
+
+
+class WatchStarted(Reply):
+    """The first event of a watch. Every later change is reported."""
+
+    type: Literal["start"] = "start"
 
 
 class MkdirRequest(Request):

@@ -158,9 +158,17 @@ class TerminalRequest(TerminalSize):
 
     command: Argument | None = None
     """A script to run with bash. By default, an interactive shell."""
+    argv: Annotated[list[Argument], Field(min_length=1)] | None = None
+    """A program and its arguments, to run in place of `command`."""
     cwd: Path | None = None
     env: Env = {}
     user: User | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.command and self.argv:
+            raise ValueError("give either `command` or `argv`")
+        return self
 
 
 class TerminalInfo(Reply):
@@ -169,6 +177,8 @@ class TerminalInfo(Reply):
     id: Name
     state: Open[Literal["running", "finished"]]
     command: Text | None
+    pid: int | None = None
+    """The id of the terminal's first process, as programs in the sandbox see it."""
     cols: int
     rows: int
     attached: int

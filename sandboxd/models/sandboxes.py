@@ -12,6 +12,7 @@ from .programs import Script, ServiceArguments, Services, Source, SourceArgument
 ApiState = Literal["starting", "running", "stopping", "stopped"]
 State = ApiState  # its name in version 0.1
 Origin = Literal["created", "restarted", "restored"]
+DeadlineAction = Literal["pause", "stop", "delete"]
 DEFAULT_PAUSE = 24 * 3600
 Age = Annotated[float, Field(ge=0, le=100 * YEAR)]
 _IMAGE_RULE = "an image's name, such as debian:12"
@@ -129,6 +130,26 @@ class CurrentSession(Reply):
     """How the container began: `created` new, `restarted` with its files, or `restored` from a snapshot."""
 
 
+class DeadlineRequest(Request):
+    """Limits how long a sandbox runs, whether it is in use or not."""
+
+    seconds: Annotated[float, Field(ge=0, le=YEAR)]
+    """Seconds until the deadline, from now if the sandbox runs, and otherwise from its next wake."""
+    action: Open[DeadlineAction] = "pause"
+    """What happens to the sandbox at the deadline."""
+
+
+class Deadline(Reply, DeadlineRequest):
+    """A sandbox's deadline. Each wake starts it again, with the same `seconds`."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    at: datetime | None = None
+    """When it passes, or last passed. It counts only while the sandbox runs."""
+    renewed: bool = False
+    """Whether a wake started it again. It then pauses the sandbox where `action` is `delete`."""
+
+
 class SandboxInfo(Reply, Settings):
     """A sandbox, with its settings and its current state."""
 
@@ -156,6 +177,7 @@ class SandboxInfo(Reply, Settings):
     """The id of the image that the sandbox's files are based on."""
     image_outdated: bool | None = None
     """Whether the name in `image` now stands for another image. It is checked only in the reply to a GET."""
+    deadline: Deadline | None = None
     failing_services: list[str] = []
     """The services that keep crashing."""
     unenforced_limits: list[str] = []
@@ -175,7 +197,7 @@ class SessionInfo(CurrentSession):
     """Why the session ended.
 
     One of `stopped`, `idle`, `capacity`, `memory`, `ran_while_paused`, `rollback`, `upgrade`, `drained`,
-    `recovered`, `crashed` or `lost`.
+    `deadline`, `recovered`, `crashed` or `lost`.
     """
     lost_since: datetime | None
     """For a `lost` session: the changes from this time until `ended_at` are in no snapshot."""

@@ -62,9 +62,11 @@ class TemplateInfo(Reply):
     id: str
     """This changes when the template is replaced."""
     name: str
-    created_at: datetime
+    created_at: datetime | None
+    """Null for a built-in template."""
     image: str
-    image_id: str
+    image_id: str | None
+    """Null for a built-in template that has not been built yet."""
     settings: dict[str, Any]
     """The settings that the template gives. A sandbox gets the defaults for the others."""
     size_bytes: int

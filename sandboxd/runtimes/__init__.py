@@ -31,6 +31,8 @@ CAPABILITIES = [
 AskGuest = Callable[[float], Awaitable[Outcome]]
 """Has a guest ask the shared network helper for its rules, giving that helper some seconds to start."""
 
+BUILT_IN_PREFIX = "sandboxd-builtin-"  # of the images of the built-in templates
+
 
 def capabilities(allow_ptrace: bool) -> list[str]:
     return [*CAPABILITIES, "SYS_PTRACE"] if allow_ptrace else CAPABILITIES
@@ -126,6 +128,8 @@ class Runtime(Protocol):
     """How many containers can start together without slowing each other down."""
     architecture: str
     default_image: str
+    built_in_images: dict[str, str]
+    """The name of each built-in template's image."""
     folder: Path | None
     """Where containers' files are, if they are on this machine."""
 
@@ -143,6 +147,9 @@ class Runtime(Protocol):
 
     async def pull_image(self, reference: str) -> Image:
         """Return the image, after pulling it if it is absent."""
+
+    async def build_built_in(self, template: str, on_line: Callable[[str], object]) -> Image:
+        """Build the image of a built-in template. `on_line` is called from another thread."""
 
     async def known_image_id(self, reference: str) -> str | None:
         """Return the id that a name stands for, if that can be told quickly and without a pull."""

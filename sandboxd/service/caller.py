@@ -1,6 +1,7 @@
 """Who is making a call, and what their token permits."""
 
 from ..db import snapshots
+from ..db.names import CreatorsPatterns
 from ..db.tables import SnapshotRow
 from ..errors import PermissionDeniedError
 from ..lifecycle import Context
@@ -12,10 +13,12 @@ class Caller:
     """A service function gets the `Context` from one of the `authorize` methods, which checks the token.
 
     `name` is what the client calls itself, if anything. A sandbox shows it as its latest `caller`.
+    With `keeps_snapshots`, a limited token still reaches the snapshots of deleted sandboxes that it created.
     """
 
-    def __init__(self, ctx: Context, grant: Grant, name: str = "") -> None:
+    def __init__(self, ctx: Context, grant: Grant, name: str = "", *, keeps_snapshots: bool = False) -> None:
         self._ctx, self.grant, self._name = ctx, grant, name
+        self._patterns = CreatorsPatterns(grant.sandboxes, grant.name) if keeps_snapshots else grant.sandboxes
         self.audit_details: dict[str, str] = {}
         self.audit_sandbox: str | None = None
         self.audit_as_routine = False
@@ -56,11 +59,11 @@ class Caller:
 
     async def load_snapshot(self, snapshot_id: str) -> tuple[Context, SnapshotRow]:
         """Like `authorize_snapshot`, but also return the snapshot."""
-        return self._ctx, await self._ctx.db(snapshots.get, snapshot_id, self.grant.sandboxes)
+        return self._ctx, await self._ctx.db(snapshots.get, snapshot_id, self._patterns)
 
     def authorize_search(self) -> tuple[Context, list[str]]:
         """Permit any token. The function must then show only the sandboxes that match the patterns."""
-        return self._ctx, self.grant.sandboxes
+        return self._ctx, self._patterns
 
     def authorize_template(self, template: str) -> Context:
         """Permit reading a template, and creating sandboxes from it."""

@@ -9,9 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from ..errors import InvalidRequestError
+from ..guest.protocol.layout import MAX_METADATA
 from ..lifecycle import Context
 from ..link import Link, parse
-from ..models import FileInfo, FileType, MkdirRequest, MoveRequest, Page, WrittenFile
+from ..models import FileInfo, FileType, MkdirRequest, MoveRequest, Page, Text, WrittenFile
 from .caller import Caller
 from .dispatch import call_and_read, call_guest, no_retry, stream_with_retry, upload
 from .paging import Cursor, from_cursor, to_cursor
@@ -36,6 +38,10 @@ class _Status(_Written, allow_inf_nan=False):
     gid: int
     mtime: float
     target: Any
+    target_mode: int | None = Field(None, ge=0, lt=1 << 16)
+    owner: Any = None
+    group: Any = None
+    metadata: dict[Text, Text] = {}
 
 
 class _DirectoryPage(BaseModel):
@@ -52,13 +58,24 @@ def read_archive(caller: Caller, name: str, path: str, user: str | None) -> Asyn
 
 
 async def write(
-    caller: Caller, name: str, path: str, data: AsyncIterable[bytes], mode: str | None, user: str | None
+    caller: Caller,
+    name: str,
+    path: str,
+    data: AsyncIterable[bytes],
+    mode: str | None,
+    user: str | None,
+    metadata: dict[str, str] | None = None,
 ) -> WrittenFile:
+    """Create or replace a file. `metadata`, if given, replaces the file's own."""
     ctx = await caller.authorize_file_change(name)
     caller.audit(path=path)
-    arguments, send = {"path": path, "mode": _octal(mode), "user": user}, partial(upload, data=data)
-    written = parse(_Written, await call_and_read(ctx, name, "write_file", arguments, send))
-    return WrittenFile(path=_printable(written.path), size=written.size, mode=f"{written.mode:04o}")
+    if metadata and sum(len(key + value) for key, value in metadata.items()) > MAX_METADATA:
+        raise InvalidRequestError("invalid_request", f"A file's metadata may have {MAX_METADATA} characters.")
+    arguments = {"path": path, "mode": _octal(mode), "user": user, "metadata": metadata}
+    written = parse(
+        _Written, await call_and_read(ctx, name, "write_file", arguments, partial(upload, data=data))
+    )
+    return WrittenFile(path=printable(written.path), size=written.size, mode=f"{written.mode:04o}")
 
 
 async def write_archive(
@@ -121,22 +138,30 @@ def _octal(mode: str | None) -> int | None:
     return int(mode, 8) if mode else None
 
 
+def _type(mode: int) -> FileType:
+    return TYPES.get(stat.S_IFMT(mode), "device")
+
+
 def _describe(status: _Status) -> FileInfo:
-    path = posixpath.normpath(_printable(status.path))
+    path = posixpath.normpath(printable(status.path))
     return FileInfo(
         name=posixpath.basename(path),
         path=path,
-        type=TYPES.get(stat.S_IFMT(status.mode), "device"),
+        type=_type(status.mode),
         size=status.size,
         mode=f"{stat.S_IMODE(status.mode):04o}",
         uid=status.uid,
         gid=status.gid,
         modified_at=datetime.fromtimestamp(max(-(2**35), min(2**37, status.mtime)), UTC),
-        target=_printable(status.target) if status.target else None,
+        target=printable(status.target) if status.target else None,
+        target_type=None if status.target_mode is None else _type(status.target_mode),
+        owner=printable(status.owner) if status.owner else None,
+        group=printable(status.group) if status.group else None,
+        metadata=status.metadata,
     )
 
 
-def _printable(name: object) -> str:
+def printable(name: object) -> str:
     """Write each byte that is not valid UTF-8 as \\xNN, since JSON cannot hold it."""
     try:
         return str(name).encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -1,6 +1,5 @@
 """A sandbox's ports, which can be exposed or connected to, and the log of its own connections."""
 
-import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
@@ -15,7 +14,7 @@ from ..lifecycle.publish import publish
 from ..link.streams import ChannelStream
 from ..models import Connection, ExposeRequest, Page, Preview
 from ..models.network import SshRequest
-from ..network.previews import PreviewOrigin
+from ..network.previews import EVERY_PORT, PreviewOrigin, new_exposure
 from .caller import Caller
 from .dispatch import TunnelTarget, not_repeatable, open_tunnel, to_port
 
@@ -44,11 +43,17 @@ async def list_ports(caller: Caller, name: str) -> Page[Preview]:
     return Page(items=previews, next_cursor=None)
 
 
+async def get_every_port(caller: Caller, name: str) -> ExposeRequest | None:
+    """Return how all of the sandbox's ports are exposed, or None if they are not."""
+    exposed = (await caller.authorize_read(name).db(sandboxes.get, name)).ports.get(str(EVERY_PORT))
+    return ExposeRequest(public=exposed["public"], host=exposed["host"]) if exposed else None
+
+
 async def expose_port(caller: Caller, name: str, port: int, request: ExposeRequest) -> Preview:
     def add(ports: Ports) -> Ports:
         if len(ports.keys() | {str(port)}) > MAX_PORTS:
             raise ConflictError("too_many_ports", f"{name!r} has {MAX_PORTS} exposed ports. Close one.")
-        current = ports.get(str(port), {"nonce": secrets.token_hex(8), "same_site": True})
+        current = ports.get(str(port), new_exposure())
         return ports | {str(port): current | request.model_dump()}
 
     ctx = caller.authorize_use(name)

@@ -10,9 +10,10 @@ from ..db import index, snapshots, templates
 from ..db.database import Transaction
 from ..db.tables import SnapshotRow, TemplateRow
 from ..errors import ConflictError, InvalidRequestError, PermissionDeniedError
-from ..lifecycle import Context
+from ..lifecycle import Context, deadlines
 from ..lifecycle.settings import check_caps, check_image, lower_to_caps, settings_of, with_secrets
-from ..models import Settings
+from ..models import DeadlineRequest, ExposeRequest, Settings
+from ..network.previews import EVERY_PORT, new_exposure
 from . import references
 from .caller import Caller
 
@@ -25,17 +26,42 @@ class Plan(NamedTuple):
     notices: list[str]
 
 
+class Extras(NamedTuple):
+    """What a new sandbox gets besides its settings. Unlike those, forks and templates do not inherit it."""
+
+    deadline: DeadlineRequest | None = None
+    every_port: ExposeRequest | None = None
+    """Exposes all ports at once."""
+
+    def columns(self, caller: Caller) -> dict[str, object]:
+        columns: dict[str, object] = {"created_by": caller.token_name}
+        if self.every_port:
+            columns["ports"] = {str(EVERY_PORT): new_exposure() | self.every_port.model_dump()}
+        return columns | (deadlines.waiting(self.deadline) if self.deadline else {})
+
+
+NO_EXTRAS = Extras()
+
+
 async def plan(caller: Caller, ctx: Context, given: Settings) -> Plan:
     """Check a request for a new sandbox, and complete its settings."""
     if given.template and given.from_snapshot:
         raise InvalidRequestError("invalid_request", "Give either `template` or `from_snapshot`.")
     check_caps(ctx.config, given)
-    if given.template:
-        caller.authorize_template(given.template)
     defaults, template = await ctx.db(_lower_layers, given.template)
+    is_built_in = not template and given.template in ctx.runtime.built_in_images
+    if given.template and not is_built_in:
+        caller.authorize_template(given.template)
+        template = template or await ctx.db(templates.get, given.template)
     layers = layered(defaults, template.settings if template else {}, given.given())
     settings, notices = lower_to_caps(ctx.config, with_secrets(layers, given.secrets)), []
-    if template:
+    if given.template and is_built_in:
+        if given.image:
+            raise InvalidRequestError(
+                "invalid_request", "A template brings its own image. Leave out `image`."
+            )
+        settings = settings.model_copy(update={"image": (await ctx.built_ins.get(given.template)).name})
+    elif template:
         await _check_same_image(ctx, given.image, template.image, "template")
         if missing := ", ".join(sorted(template.settings.get("secrets", {}).keys() - given.secrets.keys())):
             notices.append(f"A template holds no values of secrets, so the sandbox lacks these: {missing}.")
@@ -72,7 +98,7 @@ async def check_may_use_image(caller: Caller, ctx: Context, reference: str) -> N
 
 
 def _lower_layers(db: Transaction, template: str | None) -> tuple[dict[str, Any], TemplateRow | None]:
-    return index.defaults(db), templates.get(db, template) if template else None
+    return index.defaults(db), templates.find(db, template) if template else None
 
 
 async def _check_same_image(ctx: Context, given: str | None, image: dict[str, Any], source: str) -> None:

@@ -1,6 +1,7 @@
 """Creating, listing, pausing, stopping and deleting sandboxes."""
 
 import asyncio
+import re
 from contextlib import nullcontext, suppress
 
 from ..db import sandboxes
@@ -9,6 +10,7 @@ from ..db.tables import SandboxRow
 from ..errors import CommandInterruptedError, ConflictError, NotFoundError
 from ..lifecycle import Context
 from ..lifecycle.create import create
+from ..lifecycle.deadlines import deadline_of
 from ..lifecycle.delete import abort_calls, delete
 from ..lifecycle.pause import pause
 from ..lifecycle.settings import settings_of
@@ -19,14 +21,15 @@ from ..link import LinkLost, Sealed
 from ..models import Changes, CurrentSession, Page, SandboxInfo, SessionInfo, Settings
 from . import new_sandboxes, peers, references
 from .caller import Caller
-from .dispatch import not_repeatable
+from .dispatch import call_guest, not_repeatable
+from .new_sandboxes import NO_EXTRAS, Extras
 from .paging import Cursor
 
 
 async def get_or_create(
-    caller: Caller, name: str, settings: Settings, *, start: bool, only_new: bool
+    caller: Caller, name: str, settings: Settings, *, start: bool, only_new: bool, extras: Extras = NO_EXTRAS
 ) -> tuple[SandboxInfo, bool]:
-    """Return the sandbox, and whether it was created. `settings` apply only to a new sandbox."""
+    """Return the sandbox, and whether it was created. `settings` and `extras` apply only to a new sandbox."""
     ctx = caller.authorize_use(name)
 
     async def existing(row: SandboxRow) -> tuple[SandboxInfo, bool]:
@@ -47,9 +50,8 @@ async def get_or_create(
         final, template, notices = await new_sandboxes.plan(caller, ctx, settings)
         peer_ids = await peers.find_ids(caller, final.network.peers, None)
         async with ctx.turns.take(name) if start else nullcontext():
-            row = await create(
-                ctx, name, final, peer_ids, start=start, template=template, created_by=caller.token_name
-            )
+            columns = extras.columns(caller)
+            row = await create(ctx, name, final, peer_ids, start=start, template=template, columns=columns)
         caller.audit(image=row.image["name"], snapshot=final.from_snapshot, template=final.template)
         caller.audit(settings=names_of(settings))
         return describe(ctx, row).model_copy(update={"notices": notices}), True
@@ -68,13 +70,38 @@ async def get(caller: Caller, name: str) -> SandboxInfo:
     return (await _describe_with_images(ctx, [await ctx.db(sandboxes.get, name)]))[0]
 
 
+async def name_of(caller: Caller, reference: str) -> str:
+    """Return the name of the sandbox that has this id or name.
+
+    The id comes first, so that nobody can take over the calls to a sandbox by using its id as a name.
+    """
+    ctx, _ = caller.authorize_search()
+    row = await ctx.db(sandboxes.by_id, reference) if re.fullmatch("[0-9a-f]{16}", reference) else None
+    name = row.name if row and row.state != "deleted" and caller.grant.covers(row.name) else reference
+    caller.authorize_read(name)
+    return name
+
+
 async def search(
-    caller: Caller, wanted: Filter, cursor: Cursor, limit: int, *, by_last_use: bool = False
+    caller: Caller,
+    wanted: Filter,
+    cursor: Cursor,
+    limit: int,
+    *,
+    by_last_use: bool = False,
+    oldest_first: bool = False,
 ) -> Page[SandboxInfo]:
     ctx, patterns = caller.authorize_search()
     uses = ctx.sessions.last_uses() if by_last_use or wanted.unused_for is not None else {}
     rows, next_cursor = await ctx.db(
-        sandboxes.search, patterns, wanted, uses, cursor, limit, by_last_use=by_last_use
+        sandboxes.search,
+        patterns,
+        wanted,
+        uses,
+        cursor,
+        limit,
+        by_last_use=by_last_use,
+        oldest_first=oldest_first,
     )
     return Page(items=await _describe_with_images(ctx, rows), next_cursor=next_cursor)
 
@@ -83,6 +110,11 @@ async def list_sessions(caller: Caller, name: str, cursor: Cursor, limit: int) -
     rows, next_cursor = await caller.authorize_read(name).db(sandboxes.sessions, name, cursor, limit)
     items = [SessionInfo.model_validate(row, from_attributes=True) for row in rows]
     return Page(items=items, next_cursor=next_cursor)
+
+
+async def wake_sandbox(caller: Caller, name: str) -> None:
+    """Wake a sandbox that exists."""
+    await call_guest(caller.authorize_use(name), name, "use")
 
 
 async def pause_sandbox(caller: Caller, name: str) -> SandboxInfo:
@@ -149,6 +181,7 @@ def describe(ctx: Context, row: SandboxRow) -> SandboxInfo:
         caller=row.caller or None,
         caller_since=row.caller_since,
         image_id=row.image["id"],
+        deadline=deadline_of(row),
         failing_services=row.failing_services,
         unenforced_limits=list(ctx.runtime.unenforced_limits),
         **row.settings,

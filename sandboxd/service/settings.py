@@ -7,7 +7,7 @@ from ..db import sandboxes
 from ..db.tables import SandboxRow, now
 from ..errors import ConflictError, InvalidRequestError, NotFoundError
 from ..guest.protocol.wire import LinkLost
-from ..lifecycle import Context
+from ..lifecycle import Context, deadlines
 from ..lifecycle.containers import remove_container
 from ..lifecycle.handshake import configure, read_status
 from ..lifecycle.publish import publish
@@ -20,7 +20,7 @@ from ..lifecycle.settings import (
     settings_of,
     with_secrets,
 )
-from ..models import Changes, SandboxInfo, Secret, Settings
+from ..models import Changes, DeadlineRequest, SandboxInfo, Secret, Settings
 from ..runtimes import Limits
 from . import peers
 from .caller import Caller
@@ -46,11 +46,30 @@ async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
         if row.paused_at and "pause_for" in changes.model_fields_set:  # an implied 0 ends no pause
             columns["paused_until"] = row.paused_at + timedelta(seconds=new.pause_for)
         if new.delete_after != settings_of(row).delete_after:
-            columns["expiry_from"] = now()
+            columns["expiry_from"] = max(now(), deadlines.running_until(row) or now())
         row = await _apply(ctx, row, new, **columns)
         if new.delete_after:
             ctx.expiry_changed.set()
         return row
+
+    return describe(ctx, await ctx.sessions.with_lock(name, work))
+
+
+async def set_deadline(caller: Caller, name: str, request: DeadlineRequest | None) -> SandboxInfo:
+    """Set or move the sandbox's deadline, or with None remove it."""
+    ctx = caller.authorize_use(name)
+    caller.audit(action=request.action if request else None)
+
+    async def work() -> SandboxRow:
+        row = await ctx.db(sandboxes.get, name)
+        begin = deadlines.started if row.state == "running" else deadlines.waiting
+        columns = begin(request) if request else {"deadline": None, "expiry_from": now()}
+        await ctx.ping_store()
+        row = await ctx.db(sandboxes.update_row, row, published=False, **columns)
+        if session := ctx.sessions.get(name):
+            session.update_from(row)
+        ctx.expiry_changed.set()
+        return await publish(ctx, row)
 
     return describe(ctx, await ctx.sessions.with_lock(name, work))
 

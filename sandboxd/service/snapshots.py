@@ -52,10 +52,17 @@ async def list_of_sandbox(
 
 
 async def search(
-    caller: Caller, name: str | None, parent: str | None, label: str | None, cursor: Cursor, limit: int
+    caller: Caller,
+    name: str | None,
+    parent: str | None,
+    label: str | None,
+    cursor: Cursor,
+    limit: int,
+    *,
+    labelled: bool = False,
 ) -> Page[SnapshotInfo]:
     ctx, patterns = caller.authorize_search()
-    search = partial(snapshots.search, parent=parent, patterns=patterns)
+    search = partial(snapshots.search, parent=parent, labelled=labelled, patterns=patterns)
     rows, next_cursor = await ctx.db(search, name, label, cursor, limit)
     return Page(items=await _describe(caller, rows), next_cursor=next_cursor)
 

@@ -146,8 +146,26 @@ async def build_image(
 
 
 async def get(caller: Caller, name: str) -> TemplateInfo:
-    ctx = caller.authorize_template(name)
-    return _describe(ctx, await ctx.db(templates.get, name))
+    ctx, _ = caller.authorize_search()
+    if await _is_built_in(ctx, name):
+        reference = ctx.runtime.built_in_images[name]
+        return _describe_built_in(name, reference, await ctx.runtime.known_image_id(reference))
+    return _describe(ctx, await caller.authorize_template(name).db(templates.get, name))
+
+
+async def prepare(caller: Caller, name: str) -> AsyncGenerator[BuildOutput | BuiltTemplate, None]:
+    """Build a built-in template now if it needs that. Yields any output, and then the template."""
+    caller.refuse_read_only()
+    ctx, _ = caller.authorize_search()
+    if not await _is_built_in(ctx, name):
+        yield BuiltTemplate(**dict(await get(caller, name)))
+        return
+    async with aclosing(ctx.built_ins.follow(name)) as items:
+        async for item in items:
+            if isinstance(item, str):
+                yield BuildOutput(text=f"{item}\n")
+            else:
+                yield BuiltTemplate(**dict(_describe_built_in(name, item.name, item.id)))
 
 
 async def search(caller: Caller, cursor: Cursor, limit: int) -> Page[TemplateInfo]:
@@ -225,6 +243,18 @@ def _worth_keeping(settings: Settings, defaults: dict[str, Any]) -> dict[str, An
 async def _forget(ctx: Context, template_ids: list[str]) -> None:
     ctx.layers.changed.set()
     await ctx.repository.threads(ctx.repository.delete, TemplateRecord, template_ids)
+
+
+async def _is_built_in(ctx: Context, name: str) -> bool:
+    """An operator's template of the same name takes the place of a built-in template."""
+    return name in ctx.runtime.built_in_images and not await ctx.db(templates.find, name)
+
+
+def _describe_built_in(name: str, image: str, image_id: str | None) -> TemplateInfo:
+    facts: dict[str, Any] = {"image": image, "image_id": image_id, "cached": bool(image_id)}
+    return TemplateInfo(
+        id=image.rpartition(":")[2], name=name, created_at=None, settings={}, size_bytes=0, **facts
+    )
 
 
 def _describe(ctx: Context, row: TemplateRow) -> TemplateInfo:

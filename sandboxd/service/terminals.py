@@ -11,7 +11,9 @@ from ..link.commands import Transcript
 from ..models import Page, TerminalInfo, TerminalRequest, TerminalSize
 from ..tasks import cancel_and_wait
 from .caller import Caller
-from .dispatch import call_guest, peek, stream_with_retry
+from .dispatch import call_and_read, call_guest, no_retry, peek, stream_with_retry
+
+BLOCK = 32 << 10
 
 Input = bytes | TerminalSize
 Output = AsyncGenerator[tuple[int, bytes] | TerminalInfo, None]
@@ -32,17 +34,35 @@ async def close(caller: Caller, name: str, terminal_id: str) -> None:
     await call_guest(await caller.authorize_file_change(name), name, "close_terminal", id=terminal_id)
 
 
+async def write(caller: Caller, name: str, terminal_id: str, item: Input) -> None:
+    """Type into a terminal, or resize it, without attaching."""
+
+    async def send(channel: Channel) -> None:
+        await channel.receive()
+        with no_retry():
+            for message in _messages(item):
+                await channel.send(message)
+            channel.end()
+            await channel.result()
+
+    ctx = await caller.authorize_file_change(name)
+    await call_and_read(ctx, name, "write_terminal", {"id": terminal_id}, send)
+
+
 async def attach(
-    caller: Caller, name: str, terminal_id: str, offset: int, next_input: Callable[[], Awaitable[Input]]
+    caller: Caller,
+    name: str,
+    terminal_id: str,
+    offset: int,
+    next_input: Callable[[], Awaitable[Input]] | None,
 ) -> Output:
     """Yield (bytes skipped, output), and last the ended terminal. The first item is empty."""
     transcript = Transcript.streaming(terminal_id, "base64", [offset, 0])
 
     async def forward_input(channel: Channel) -> None:
-        while True:
-            item = await next_input()
-            message = KEYS + item if isinstance(item, bytes) else RESIZE + SIZE.pack(item.cols, item.rows)
-            await channel.send(message)
+        while next_input:
+            for message in _messages(await next_input()):
+                await channel.send(message)
 
     async def work(link: Link) -> Output:
         since = transcript.offsets()[:1]
@@ -61,3 +81,9 @@ async def attach(
     async with aclosing(stream_with_retry(await caller.authorize_file_change(name), name, work)) as items:
         async for item in items:
             yield item
+
+
+def _messages(item: Input) -> list[bytes]:
+    if isinstance(item, TerminalSize):
+        return [RESIZE + SIZE.pack(item.cols, item.rows)]
+    return [KEYS + item[start : start + BLOCK] for start in range(0, len(item), BLOCK)]

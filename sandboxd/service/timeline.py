@@ -21,12 +21,13 @@ from ..snapshots.trees import Trees
 from . import peers, references
 from .caller import Caller
 from .dispatch import not_repeatable
+from .new_sandboxes import NO_EXTRAS, Extras
 from .sandboxes import describe, name_taken, names_of
 from .snapshots import ensure_snapshot
 
 
 @not_repeatable
-async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
+async def fork(caller: Caller, name: str, request: ForkRequest, extras: Extras = NO_EXTRAS) -> SandboxInfo:
     ctx = caller.authorize_use(name)
     caller.authorize_use(request.name)
     caller.audit(to=request.name, settings=names_of(request))
@@ -53,8 +54,9 @@ async def fork(caller: Caller, name: str, request: ForkRequest) -> SandboxInfo:
         for peer in settings.network.peers.values():  # also those that the fork inherits
             caller.authorize_use(peer)
         peer_ids = await peers.find_ids(caller, settings.network.peers, original)
+        columns = extras.columns(caller)
         return await create(
-            ctx, request.name, settings, peer_ids, start=False, fork_of=original, created_by=caller.token_name
+            ctx, request.name, settings, peer_ids, start=False, fork_of=original, columns=columns
         )
 
     # One lock at a time, or two sandboxes that fork to each other's names would deadlock.

@@ -126,6 +126,7 @@ class SandboxRecord(StoreRecord):
     set_up: bool = True
     template: dict[str, Any] | None = None
     created_by: str | None = None
+    deadline: dict[str, Any] | None = None
     snapshot_labels: dict[str, str]
 
 

@@ -130,7 +130,7 @@ def test_a_reading_token_neither_changes_nor_wakes(daemon, routes, issue, theirs
         answer = call(daemon, reader, route, theirs)
         if route.path == "/v1/templates/{name}" and route.method == "GET":
             assert answer.json()["code"] == "template_not_allowed"
-        elif route.rule in ("READS", "FILTERS") and "/fleet/" not in route.path:
+        elif route.rule in ("READS", "FILTERS") and route.method != "POST":
             assert (route.method, answer.status_code) == ("GET", 200), (route, answer.text)
         else:
             assert answer.status_code in (401, 403), route

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from sandboxd import models
+from sandboxd.api import bodies
 from sandboxd.api.middleware import http_limits
 from sandboxd.api.previews import websocket
-from sandboxd.api.v1 import strict_route
 from sandboxd.db import events, webhooks
 from sandboxd.guest.net import addresses
 from sandboxd.guest.process import journal, terminals
@@ -42,8 +42,8 @@ def test_the_table_is_true():
     rows = re.findall(r"^\| ([^|]+) \| ([\d,]+) ?(\w*) \|", page, re.MULTILINE)
     assert {what: int(number.replace(",", "")) * UNITS.get(unit, 1) for what, number, unit in rows} == {
         "A request's line and headers": streams.MAX_HEAD,
-        "A JSON body, and so a `command` with its `stdin`": strict_route.MAX_JSON,
-        "Values in a JSON body": strict_route.MAX_VALUES,
+        "A JSON body, and so a `command` with its `stdin`": bodies.MAX_JSON,
+        "Values in a JSON body": bodies.MAX_VALUES,
         "One item of `argv`, or a terminal's `command`": most(models.ExecRequest, "argv"),
         "One variable with its name": base.MAX_ARGUMENT,
         "One `env` in all": base.MAX_ENV,
@@ -103,7 +103,7 @@ def problem_on(connection):
 
 
 def test_a_request_is_refused_before_all_of_it_has_come(daemon):
-    length = f"content-length: {strict_route.MAX_JSON + 1}\r\n\r\n"
+    length = f"content-length: {bodies.MAX_JSON + 1}\r\n\r\n"
     assert problem_on(send_head(daemon, "POST /v1/sandboxes/a/exec", length))["code"] == "body_too_large"
     endless = "x: " + "a" * (streams.MAX_HEAD - 40)
     assert problem_on(send_head(daemon, "GET /v1/sandboxes", endless))["code"] == "headers_too_large"
@@ -119,9 +119,9 @@ def test_bodies_and_environments(daemon, small):
     refused("16 MiB", 413, content=(b" " * (1 << 20) for _ in range(17)))
     refused("nested deeper", content='{"env":' * 5000)
     for encoding in ("utf-8", "utf-16"):
-        body = json.dumps({"id": '\\"\u2200', "argv": [0] * strict_route.MAX_VALUES}, ensure_ascii=False)
+        body = json.dumps({"id": '\\"\u2200', "argv": [0] * bodies.MAX_VALUES}, ensure_ascii=False)
         refused("100,000 values", 413, content=body.encode(encoding))
-    assert run(small, "wc -c", stdin='\\",[{' * strict_route.MAX_VALUES) == f"{5 * strict_route.MAX_VALUES}\n"
+    assert run(small, "wc -c", stdin='\\",[{' * bodies.MAX_VALUES) == f"{5 * bodies.MAX_VALUES}\n"
 
     longest = "v" * (base.MAX_ARGUMENT - len("A=") - 1)
     fullest = dict.fromkeys("ABCDEFGH", longest)

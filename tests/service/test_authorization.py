@@ -17,9 +17,15 @@ from sandboxd.lifecycle.tags import Tags
 from sandboxd.service import Caller
 
 # These take no Caller. They serve other service functions, or requests that need no token.
-HELPER_MODULES = {"dispatch", "paging", "previews", "monitoring", "new_sandboxes"}
+HELPER_MODULES = {"dispatch", "paging", "previews", "monitoring", "new_sandboxes", "sandbox_keys"}
 HELPERS = {"commands.as_result", "commands.as_exit_event", "commands.finish", "snapshots.ensure_snapshot"}
-HELPERS |= {"sandboxes.describe", "sandboxes.name_taken", "sandboxes.names_of", "peers.connect"}
+HELPERS |= {
+    "sandboxes.describe",
+    "sandboxes.name_taken",
+    "sandboxes.names_of",
+    "peers.connect",
+    "files.printable",
+}
 SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many", "templates.search", "events.search"}
 SEARCHES |= {"admin.get_defaults"}
 # These are checked on a real daemon, in fleet/.
@@ -27,7 +33,8 @@ STREAMS = {"events.follow", "fleet.stop_many", "fleet.delete_many", "fleet.upgra
 READS = {"commands.get", "commands.search", "network.list_connections", "network.list_ports", "stats.get"}
 READS |= {"sandboxes.get", "sandboxes.list_sessions", "services.list_all", "services.read_log"}
 READS |= {"snapshots.get", "snapshots.lineage", "snapshots.list_of_sandbox", "terminals.list_all"}
-READS |= {"snapshots.find", "references.resolve", "templates.get"}
+READS |= {"snapshots.find", "references.resolve", "templates.get", "sandboxes.name_of"}
+READS |= {"network.get_every_port"}
 
 
 def public_functions():
@@ -53,7 +60,7 @@ def ctx(tmp_path_factory):
     )
     head.created_at, head.size_bytes, head.stored_bytes = now(), 0, 0
     db.run(sandboxes.add, SandboxRow(id="1", name="theirs", settings={}, image={}), head)
-    return SimpleNamespace(db=db, tags=Tags(None, None))
+    return SimpleNamespace(db=db, tags=Tags(None, None), runtime=SimpleNamespace(built_in_images={}))
 
 
 def call(function, ctx, *patterns, read_only=False):
@@ -71,6 +78,7 @@ def call(function, ctx, *patterns, read_only=False):
         "by_last_use": False,
         "row": SandboxRow(name="theirs"),
     }
+    known |= {"reference": "theirs"} if function.__name__ == "name_of" else {}
     parameters = inspect.signature(function).parameters.values()
     arguments = {p.name: known.get(p.name, mock.Mock()) for p in parameters if p.kind is not p.VAR_KEYWORD}
 
@@ -84,7 +92,7 @@ def call(function, ctx, *patterns, read_only=False):
 
 
 def is_for_operators(name):
-    return name.startswith(("admin.", "events.", "templates.")) and name not in READS
+    return name.startswith(("admin.", "events.", "templates.")) and name not in {*READS, "templates.prepare"}
 
 
 def test_the_walk_finds_the_service_layer():

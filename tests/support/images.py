@@ -11,7 +11,7 @@ from pathlib import Path
 
 import docker
 
-from sandboxd.runtimes.docker import images
+from sandboxd.runtimes.docker import built_ins, images
 
 # Where Debian's packages can make the base, tests need no image registry.
 BASE_IMAGE = images.BOOTSTRAP if shutil.which("mmdebstrap") else images.DEFAULT_BASE
@@ -66,6 +66,13 @@ def busybox():
         RUN ["/bin/busybox", "sh", "-c", "/bin/busybox --install -s /bin && mkdir -m 1777 /tmp"]
     """
     return build(recipe, {"busybox": Path(program).read_bytes()})
+
+
+@cache
+def built_in(template):
+    """The image of a built-in template. Building `python` needs PyPI or a mirror of it."""
+    name = built_ins.image_names(default())[template]
+    return _once(name, lambda: built_ins.ensure(engine().api, template, BASE_IMAGE, print))
 
 
 def with_packages(*packages):

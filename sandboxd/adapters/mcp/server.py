@@ -41,6 +41,7 @@ def build(tools: Tools) -> MCPServer:
     server = _Server("sandboxd", version=version("sandboxd"), instructions=instructions, log_level="WARNING")
     for tool, hints in (
         (tools.bash, OPEN_WORLD),
+        (tools.run_code, OPEN_WORLD),
         (tools.read_file, READ_ONLY),
         (tools.write_file, DESTRUCTIVE),
         (tools.edit_file, DESTRUCTIVE),

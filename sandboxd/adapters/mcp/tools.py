@@ -14,7 +14,7 @@ from pydantic import Field
 from ...client import AsyncClient, AsyncSandbox
 from ...errors import NotFoundError, SandboxdError
 from ..commands import join_lines, result_notes, run_cancellable
-from . import files
+from . import cells, files
 
 MAX_OUTPUT = 16 << 10  # of each stream
 MAX_TIMEOUT = 24 * 3600
@@ -32,7 +32,7 @@ Label = Annotated[
 
 
 class Tools:
-    """The tools for the sandbox `name`. Commands run in the named shell `shell`."""
+    """The tools for the sandbox `name`. `shell` names both the shell of commands and the context of code."""
 
     def __init__(self, name: str, shell: str) -> None:
         self.name = name
@@ -62,6 +62,22 @@ class Tools:
         status = " ".join([f"Exit code {result.exit_code}.", *result_notes(result)])
         text = join_lines(result.stdout, result.stderr and f"[stderr]\n{result.stderr}", f"[{status}]")
         return CallToolResult(content=[TextContent(type="text", text=text)], is_error=result.exit_code != 0)
+
+    async def run_code(
+        self,
+        code: Annotated[str, Field(min_length=1, description="The Python code to run.")],
+        context: Context,
+        timeout: Timeout = 300,
+    ) -> CallToolResult:
+        """Run Python in the sandbox as a notebook cell, and get its output, its last value and its charts.
+
+        - Variables and imports carry over to later calls.
+        - After `timeout` the cell is interrupted, and the variables stay.
+        - It needs ipykernel. If that is missing, install it with pip.
+        """
+        async with self._sandbox() as box, self._track_command(context):
+            result = await box.run_code(code, context=self._shell, timeout=timeout)
+        return cells.for_model(result, MAX_OUTPUT)
 
     async def read_file(
         self,

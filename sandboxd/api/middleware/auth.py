@@ -4,10 +4,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...access import TOKEN_FORM
+from ...access import OPERATOR_GRANT, TOKEN_FORM
 from ...errors import SandboxdError, UnauthorizedError
 from ...lifecycle import Context
-from ...models import OPERATOR, Grant
+from ...models import Grant
 from ...service import Caller
 from ...web import BrowserAuth, bearer
 from ..problems import problem_response
@@ -18,16 +18,6 @@ from .token_expiry import until_token_ends
 # The probes, the schema and the console's own pages. None of them shows anything of a sandbox.
 OPEN_PATHS = {"/healthz", "/livez", "/openapi.json", "/", "/sign-in", "/sign-out"}
 OPEN_FOLDER = "/static/"
-
-OPERATOR_GRANT = Grant(
-    id=OPERATOR,
-    name=OPERATOR,
-    operator=True,
-    sandboxes=["*"],
-    templates=["*"],
-    read_only=False,
-    expires_at=None,
-)
 
 
 class AuthMiddleware:

@@ -10,6 +10,7 @@ from ...models import Grant
 from ...network.previews import PreviewOrigin
 from ...network.streams import IO_ERRORS
 from ...service import Caller, previews
+from ...service.sandbox_keys import SandboxKeys
 from ..middleware.token_expiry import until_token_ends
 from ..problems import EXPECTED_ERRORS, problem
 from .auth import Visit
@@ -18,8 +19,8 @@ from .websocket import proxy_websocket
 
 
 class PreviewMiddleware:
-    def __init__(self, app: ASGIApp, ctx: Context, token: str) -> None:
-        self._app, self._ctx, self._token = app, ctx, token
+    def __init__(self, app: ASGIApp, ctx: Context, token: str, keys: SandboxKeys) -> None:
+        self._app, self._ctx, self._token, self._keys = app, ctx, token, keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not (origin := self._ctx.gateway.previews.origin_of(Headers(scope=scope).get("host", ""))):
@@ -42,14 +43,17 @@ class PreviewMiddleware:
     async def _serve(self, origin: PreviewOrigin, scope: Scope, receive: Receive, send: Send) -> None:
         ctx = self._ctx
         ctx.check_ready()
-        name, exposed = await previews.find(ctx, origin)
+        name, origin, exposed = await previews.find(ctx, origin)
         visit = Visit(scope, ctx.gateway.previews, origin, exposed, self._token)
         try:
             own_response = visit.admit()
         except (UnauthorizedError, PermissionDeniedError):
-            if not visit.limited_token:
+            if visit.sandbox_key:
+                grant = (await self._keys.verify(visit.sandbox_key, "visit", origin.sandbox_id)).grant
+            elif visit.limited_token:
+                grant = await self._check_token(visit.limited_token, name)
+            else:
                 raise
-            grant = await self._check_token(visit.limited_token, name)
             async with until_token_ends(ctx.tokens, grant.id, send, explain=False) as watched:
                 await self._proxy(name, visit, receive, watched)
         else:

@@ -11,7 +11,9 @@ from starlette.types import Scope
 
 from ...access import TOKEN_FORM
 from ...errors import PermissionDeniedError, UnauthorizedError
+from ...names import from_e2b_key
 from ...network.previews import KEY_NAME, PreviewOrigin, Previews
+from ...service.sandbox_keys import KEY_FORM
 
 KEY_HEADER = b"sandboxd-key"
 COOKIE_SECONDS = 365 * 24 * 3600
@@ -30,6 +32,8 @@ class Visit:
         self._has_token = False
         self.limited_token: str | None = None
         """A value in the Authorization header that has the form of a limited token, valid or not."""
+        self.sandbox_key: str | None = None
+        """A value in any header that has the form of a sandbox's key, as E2B's traffic access token has."""
         self._header_keys: list[bytes] = []
         self._cookie_keys: list[bytes] = []
         query, self._query_keys = _extract_keys(scope["query_string"], b"&")
@@ -47,6 +51,10 @@ class Visit:
                 self._has_token = True
             elif name == b"authorization" and (form := TOKEN_FORM.search(value.decode("latin-1"))):
                 self.limited_token = form[0]
+            elif KEY_FORM.fullmatch(text := value.decode("latin-1")):
+                self.sandbox_key = text
+            elif name == b"x-api-key" and _is_token(from_e2b_key(text), token):
+                continue
             elif value or name != b"cookie":
                 self.headers.append((name, value))
         if host := exposed.get("host"):
@@ -134,6 +142,10 @@ class Visit:
         page = self._received.get("origin") or self._received.get("referer", "")
         sender = self._previews.origin_of(page.partition("://")[2].partition("/")[0])
         return bool(sender and sender.sandbox_id == self.origin.sandbox_id)
+
+
+def _is_token(text: str, operator_token: str) -> bool:
+    return bool(TOKEN_FORM.fullmatch(text)) or hmac.compare_digest(text.encode(), operator_token.encode())
 
 
 def _replace_origin(url: bytes, old: str, new: str) -> bytes:

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from ...models import OCTAL, FileInfo, MkdirRequest, MoveRequest, Page, Path, User, WrittenFile
-from ...service import files
+from ...service import files, watches
 from ..middleware.permissions import uses
-from ..streaming import Streamed
+from ..streaming import STREAMS, Streamed, ndjson
 from .parameters import BYTES, TAR, ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
@@ -71,6 +71,15 @@ async def stat_file(
 ) -> FileInfo:
     """Show the type, size, owner and permissions of a path."""
     return await files.get(caller, name, path, user, follow=follow)
+
+
+@router.get("/watch", response_class=Response, responses=STREAMS)
+@uses
+async def watch_files(
+    caller: ApiCaller, name: SandboxName, path: Path = ".", recursive: bool = False, user: User | None = None
+) -> Response:
+    """Stream the changes in a directory, after a `start` event. The sandbox stays awake meanwhile."""
+    return ndjson(watches.follow(caller, name, path, user, recursive=recursive))
 
 
 @router.post("/mkdir")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, WebSocket
+from fastapi import APIRouter, Path, Query, WebSocket
 
 from ...models import Connection, ExposeRequest, Name, Page, Port, Preview, Secret
 from ...models.network import SshRequest
@@ -60,8 +60,13 @@ async def expose_port(
 
 @router.delete("/ports/{port}", status_code=204)
 @changes
-async def close_port(caller: ApiCaller, name: SandboxName, port: Port) -> None:
-    """Stop exposing a port. If it is exposed again, it gets the same URL and a new key."""
+async def close_port(
+    caller: ApiCaller, name: SandboxName, port: Annotated[int, Path(ge=0, le=65535)]
+) -> None:
+    """Stop exposing a port. If it is exposed again, it gets the same URL and a new key.
+
+    Port 0 stands for all ports of a sandbox that E2B's SDK created.
+    """
     await network.close_port(caller, name, port)
 
 

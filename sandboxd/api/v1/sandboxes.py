@@ -9,6 +9,7 @@ from ...models import (
     Age,
     ApiState,
     Changes,
+    DeadlineRequest,
     ForkRequest,
     ImageName,
     Page,
@@ -26,6 +27,7 @@ from ...models import (
 )
 from ...service import sandboxes, timeline, upgrades
 from ...service.settings import change as change_settings
+from ...service.settings import set_deadline as change_deadline
 from ..middleware.permissions import changes, filters, reads
 from .parameters import ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
@@ -95,6 +97,20 @@ async def change_sandbox(caller: ApiCaller, name: SandboxName, body: Changes) ->
 async def delete_sandbox(caller: ApiCaller, name: SandboxName, purge: bool = False) -> None:
     """Delete a sandbox and its snapshots. Labelled snapshots stay, unless `purge` is true."""
     await sandboxes.delete_sandbox(caller, name, purge=purge)
+
+
+@router.put("/{name}/deadline")
+@changes
+async def set_deadline(caller: ApiCaller, name: SandboxName, body: DeadlineRequest) -> SandboxInfo:
+    """Have a sandbox paused, stopped or deleted after a time, even if it is in use. Does not wake it."""
+    return await change_deadline(caller, name, body)
+
+
+@router.delete("/{name}/deadline")
+@changes
+async def clear_deadline(caller: ApiCaller, name: SandboxName) -> SandboxInfo:
+    """Remove a sandbox's deadline, if it has one."""
+    return await change_deadline(caller, name, None)
 
 
 @router.post("/{name}/pause")

@@ -8,11 +8,8 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
-from ...errors import InvalidRequestError, TooLargeError
-
-MAX_JSON = 16 << 20
-MAX_VALUES = 100_000  # a parsed value costs far more memory and time than its few bytes of JSON
-ADVICE = "Send large input as a file, or to stdin."
+from ...errors import InvalidRequestError
+from ..bodies import read_json
 
 
 class StrictRoute(APIRoute):
@@ -40,27 +37,8 @@ def _check_query(query: bytes, known: set[str]) -> None:
 
 
 async def _with_json(request: Request) -> Request:
-    _check_size(int(request.headers.get("content-length", 0)))
-    body = bytearray()
-    async for part in request.stream():
-        body += part
-        _check_size(len(body))
-    if len(body) > MAX_VALUES and _has_too_many_values(body):
-        raise TooLargeError("body_too_large", f"A JSON body may have {MAX_VALUES:,} values. {ADVICE}")
+    body = await read_json(request)
     MutableHeaders(scope=request.scope)["content-type"] = "application/json"  # `curl -d` says it is a form
     request = Request(request.scope, request.receive)
-    request._body = bytes(body)
+    request._body = body
     return request
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_JSON:
-        raise TooLargeError("body_too_large", f"A JSON body may have {MAX_JSON >> 20} MiB. {ADVICE}")
-
-
-def _has_too_many_values(body: bytearray) -> bool:
-    """Count without parsing: outside strings, each value but the first follows a comma or a bracket."""
-    if b"\0" not in body:  # else it may be UTF-16, in which other characters hold a quote's byte
-        parts = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_VALUES)
-        body = bytearray().join(parts[::2])
-    return sum(map(body.count, b",[{")) > MAX_VALUES

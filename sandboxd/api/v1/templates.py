@@ -46,6 +46,13 @@ async def delete_template(caller: ApiCaller, name: Name) -> None:
     await templates.delete(caller, name)
 
 
+@router.post("/{name}/prepare", response_model=BuiltTemplate, responses=STREAMS)
+@filters
+async def prepare_template(caller: ApiCaller, name: Name, request: Request) -> Response:
+    """Build a built-in template now, and not at its first use. With NDJSON, the output comes first."""
+    return await stream_or_last(request, templates.prepare(caller, name))
+
+
 @router.post("/{name}/build", response_model=BuiltTemplate, responses=STREAMS)
 @administers
 async def build_template(caller: ApiCaller, name: Name, body: BuildRequest, request: Request) -> Response:

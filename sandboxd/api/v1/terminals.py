@@ -18,7 +18,6 @@ from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes/{name}/terminals", tags=["terminals"], route_class=StrictRoute)
 
-BLOCK = 32 << 10
 PROBE_SECONDS = 0.5
 
 
@@ -93,8 +92,8 @@ async def _send_output(socket: WebSocket, output: terminals.Output) -> None:
 async def _receive_input(socket: WebSocket, typed: asyncio.Queue[terminals.Input]) -> None:
     while (message := await socket.receive())["type"] == "websocket.receive":
         if (keys := message.get("bytes")) is not None:
-            for start in range(0, len(keys), BLOCK):
-                await _enqueue(socket, typed, keys[start : start + BLOCK])
+            for start in range(0, len(keys), terminals.BLOCK):
+                await _enqueue(socket, typed, keys[start : start + terminals.BLOCK])
             continue
         try:
             size = _Resize.model_validate_json(message["text"])

@@ -8,7 +8,7 @@ import typer
 from ...errors import InvalidRequestError, UnavailableError
 from ..options import DatabaseUrl, DataDir, Json, StoreUrl
 from ..output.format import print_json
-from ..output.stdio import print_line, sanitize
+from ..output.stdio import print_line, print_message, sanitize
 
 
 def doctor(
@@ -50,6 +50,9 @@ def build_images(
     registry: Annotated[
         str | None, typer.Option(help="Push the images to this registry, such as registry.example.com/team.")
     ] = None,
+    templates: Annotated[
+        bool, typer.Option("--templates", help="Also build the images of the built-in templates.")
+    ] = False,
 ) -> None:
     """Build the images that a Kubernetes cluster needs.
 
@@ -57,6 +60,7 @@ def build_images(
     """
     import asyncio
 
+    from ...runtimes.docker import built_ins
     from ...runtimes.docker.engine import Engine
     from ...runtimes.docker.guest_image import GUEST_IMAGE, ensure_guest_image
     from ...runtimes.docker.images import default_name
@@ -65,7 +69,9 @@ def build_images(
     def build(api: Any) -> None:
         base = load_config().base_image
         ensure_guest_image(api, base)
-        for local_name in (default_name(base), GUEST_IMAGE):
+        wanted = built_ins.RECIPES if templates else ()
+        others = [built_ins.ensure(api, template, base, print_message).name for template in wanted]
+        for local_name in (default_name(base), GUEST_IMAGE, *others):
             name = f"{registry.rstrip('/')}/{local_name}" if registry else local_name
             if registry:
                 api.tag(local_name, name)

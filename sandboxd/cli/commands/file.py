@@ -1,11 +1,13 @@
 """`file ...` and `cp`: work on the files of a live sandbox."""
 
+import json
 import os
 import posixpath
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import typer
@@ -16,9 +18,9 @@ from ...errors import InvalidRequestError, NotFoundError
 from ..options import Json, User, command_group
 from ..output.format import print_files, print_json, print_table
 from ..output.progress import show_transfer_progress
-from ..output.stdio import BLOCK, STDOUT, read_stdin, write_download
+from ..output.stdio import BLOCK, STDOUT, print_line, print_message, read_stdin, sanitize, write_download
 
-app = command_group("List, inspect, create, move and delete a sandbox's files.")
+app = command_group("List, inspect, create, move, delete and watch a sandbox's files.")
 
 RemoteArgument = Annotated[str, typer.Argument(metavar="NAME:PATH", help="A sandbox, and a path in it.")]
 CopyArgument = Annotated[str, typer.Argument(help="A local path, NAME:PATH, or - for stdin or stdout.")]
@@ -62,6 +64,22 @@ def stat_file(place: RemoteArgument, user: User = None, as_json: Json = False) -
     box, path = _open(place)
     entry = box.stat(path, user=user)
     return print_json(entry) if as_json else print_table(("", ""), entry)
+
+
+@app.command("watch")
+def watch_files(
+    place: RemoteArgument,
+    recursive: Annotated[
+        bool, typer.Option("--recursive", "-r", help="Also watch its subdirectories.")
+    ] = False,
+    user: User = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each change.")] = False,
+) -> None:
+    """Print each change in a directory, until interrupted."""
+    box, path = _open(place)
+    started = partial(print_message, f"Watching {path}.")
+    for change in box.watch(path, recursive=recursive, user=user, on_start=started):
+        print_line(json.dumps(change.model_dump()) if as_json else sanitize(f"{change.type} {change.name}"))
 
 
 @app.command("mkdir")

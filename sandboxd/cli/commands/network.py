@@ -28,7 +28,10 @@ def expose(
     return print_json(preview) if as_json else print_line(preview.link)
 
 
-def unexpose(name: Name, port: Port) -> None:
+def unexpose(
+    name: Name,
+    port: Annotated[int, typer.Argument(metavar="PORT", min=0, max=65535, help="A port that `ports` lists.")],
+) -> None:
     """Stop exposing a port. Its link stops working permanently."""
     Client().sandbox(name, create=False).unexpose(port)
 

@@ -1,4 +1,4 @@
-"""`ls`, `show`, `stats`, `pause`, `stop`, `rm` and `fork`: work on whole sandboxes.
+"""`ls`, `show`, `stats`, `pause`, `deadline`, `stop`, `rm` and `fork`: work on whole sandboxes.
 
 `ls`, `show` and `stats` never wake a sandbox.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,7 +17,7 @@ from ...client import Client
 from ...errors import NotFoundError
 from ...names import check_name
 from ..errors import run_for_each
-from ..options import Json, Name, Names
+from ..options import Json, Name, Names, parse_seconds
 from ..output.format import (
     format_duration,
     format_size,
@@ -90,6 +90,7 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
         "state": _state(info),
         "pause_for": format_duration(info.pause_for),
         "image": _image(info),
+        "deadline": _deadline(info),
         "failing_services": " ".join(info.failing_services) or None,
         "delete_after": format_duration(info.delete_after) if info.delete_after else "never",
         "idle_timeout": format_duration(info.idle_timeout) if info.idle_timeout else "never",
@@ -141,6 +142,30 @@ def pause(names: Names) -> None:
         )
 
     run_for_each(names, pause_one)
+
+
+def deadline(
+    name: Name,
+    duration: Annotated[
+        str, typer.Argument(metavar="DURATION|never", help="How long it may run, such as 30m.")
+    ],
+    action: Annotated[Literal["pause", "stop", "delete"], typer.Option(help="What happens then.")] = "pause",
+) -> None:
+    """Have a sandbox paused, stopped or deleted after a time, even if it is in use."""
+    box, seconds = Client().sandbox(name, create=False), parse_seconds(duration, "DURATION")
+    info = box.clear_deadline() if seconds is None else box.set_deadline(seconds, action)
+    print_line(f"Deadline of {name}: {_deadline(info) or 'none'}.")
+
+
+def _deadline(info: models.SandboxInfo) -> str | None:
+    if not (limit := info.deadline):
+        return None
+    is_counting = info.state == "running" and not info.paused
+    will_be_renewed = limit.renewed or (limit.at and not is_counting)
+    action = "pause" if limit.action == "delete" and will_be_renewed else limit.action
+    if is_counting and limit.at:
+        return f"{action} at {format_time(limit.at)}"
+    return f"{action} {format_duration(limit.seconds)} after its next wake"
 
 
 def stop(

@@ -5,15 +5,17 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
 from ... import models
 from ...client import Client
+from ...errors import NotFoundError, PermissionDeniedError
 from ..options import Env, Json, Name, parse_pairs, parse_seconds
 from ..output.format import print_json
-from ..output.stdio import print_line, print_message
+from ..output.stdio import print_build_output, print_line, print_message
 from ..references import REFERENCE_FORMS
 from .secret import secrets_from_environment
 
@@ -162,9 +164,13 @@ def create(
     settings |= _drop_none(
         secrets=secrets_from_environment(secret or []) or None, source=origin or None, on_create=on_create
     )
+    client = Client()
+    if template:
+        with suppress(NotFoundError, PermissionDeniedError):  # an existing sandbox needs no template
+            client.prepare_template(template, on_output=print_build_output)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        box = Client().sandbox(name, wake=wake, **settings)
+        box = client.sandbox(name, wake=wake, **settings)
     for warning in caught:
         print_message(str(warning.message))
     if as_json:

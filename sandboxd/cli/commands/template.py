@@ -12,7 +12,7 @@ from ...client import Client
 from ..errors import run_for_each
 from ..options import Json, command_group
 from ..output.format import format_size, print_json, print_table, suggest_command
-from ..output.stdio import STDERR, print_line, sanitize, write
+from ..output.stdio import print_build_output, print_line
 from ..references import REFERENCE_FORMS
 from .secret import secrets_from_environment
 from .settings import Secrets, takes_settings
@@ -76,11 +76,20 @@ def build_template(
     settings |= {"secrets": secrets_from_environment(secret)} if secret else {}
     client = Client()
     if dockerfile:
-        image = client.build_template_image(name, dockerfile, context=context, on_output=_show)
+        image = client.build_template_image(name, dockerfile, context=context, on_output=print_build_output)
     _report(
-        client.build_template(name, "\n".join(steps) or None, image=image, on_output=_show, **settings),
+        client.build_template(
+            name, "\n".join(steps) or None, image=image, on_output=print_build_output, **settings
+        ),
         as_json,
     )
+
+
+@app.command("prepare")
+def prepare_template(name: TemplateName) -> None:
+    """Build the built-in template `base` or `python` now, and not at its first use."""
+    Client().prepare_template(name, on_output=print_build_output)
+    print_line(f"The template {name} is ready.")
 
 
 @app.command("list")
@@ -115,10 +124,6 @@ def remove_templates(
         print_line(f"Deleted the template {name}.")
 
     run_for_each(names, remove_one)
-
-
-def _show(text: str) -> None:
-    write(STDERR, sanitize(text.replace("\r\n", "\n").replace("\r", "\n"), allowed="\n\t").encode())
 
 
 def _report(info: models.TemplateInfo, as_json: bool) -> None:

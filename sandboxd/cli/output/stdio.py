@@ -68,6 +68,10 @@ def print_message(message: str) -> None:
         write(STDERR, f"sandboxd: {sanitize(message)}\n".encode())
 
 
+def print_build_output(text: str) -> None:
+    write(STDERR, sanitize(text.replace("\r\n", "\n").replace("\r", "\n"), allowed="\n\t").encode())
+
+
 def sanitize(text: str, allowed: str = "") -> str:
     """Escape the characters that could control a terminal, such as ESC, except those in `allowed`."""
     unsafe = {character for character in text if unicodedata.category(character) in CONTROL_CATEGORIES}

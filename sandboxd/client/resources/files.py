@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ... import models
 from ...errors import InvalidRequestError
+from ..events import change_events
 from ..methods import Data, as_content, call, json_request, no_content, paged, parse_as, raw_parts, streamed
 from ..transport import Call, Request, Stream
 
@@ -65,6 +68,22 @@ class FileMethods:
         body = {"path": path, "to": to, "replace": replace, "user": user}
         request = json_request("POST", f"{self._path}/files/move", body, idempotent=False)
         return Call(request, parse_as(models.FileInfo))
+
+    @streamed
+    def watch(
+        self,
+        path: str = ".",
+        *,
+        recursive: bool = False,
+        user: str | None = None,
+        on_start: Callable[[], object] | None = None,
+    ) -> Stream[models.FileChange]:
+        """Iterate over the changes in a directory, for ever.
+
+        The watch begins with the iteration. `on_start` is called once every later change will be reported.
+        """
+        request = self._file_request("GET", "/watch", path=path, recursive=recursive, user=user)
+        return change_events(request, on_start)
 
     @streamed
     def stream_archive(self, path: str, *, user: str | None = None) -> Stream[bytes]:

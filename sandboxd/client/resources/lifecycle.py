@@ -23,6 +23,19 @@ class LifecycleMethods:
         return Call(json_request("PATCH", self._path, changes), parse_as(models.SandboxInfo))
 
     @call
+    def set_deadline(
+        self, seconds: float, action: models.DeadlineAction = "pause"
+    ) -> Call[models.SandboxInfo]:
+        """Have the sandbox paused, stopped or deleted after `seconds` of running, even if it is in use."""
+        request = json_request("PUT", f"{self._path}/deadline", {"seconds": seconds, "action": action})
+        return Call(request, parse_as(models.SandboxInfo))
+
+    @call
+    def clear_deadline(self) -> Call[models.SandboxInfo]:
+        """Remove the sandbox's deadline, if it has one."""
+        return Call(Request("DELETE", f"{self._path}/deadline"), parse_as(models.SandboxInfo))
+
+    @call
     def pause(self) -> Call[models.SandboxInfo]:
         """Snapshot the sandbox and freeze its processes. Any later use resumes it in the same session."""
         return Call(Request("POST", f"{self._path}/pause"), parse_as(models.SandboxInfo))

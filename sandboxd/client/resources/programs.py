@@ -14,6 +14,7 @@ from ..transport import Call, Request, Stream
 
 class TerminalOptions(TypedDict, total=False):
     command: str | None
+    argv: list[str] | None
     cwd: str | None
     env: dict[str, str]
     user: str | None
@@ -67,7 +68,9 @@ class ProgramMethods:
         """
         path = self._terminal_path(id or os.urandom(16).hex()[:8])
         # Not idempotent with a command: if that had already ended, a retry would run it again.
-        request = json_request("PUT", path, options, idempotent=not options.get("command"))
+        request = json_request(
+            "PUT", path, options, idempotent=not (options.get("command") or options.get("argv"))
+        )
         return Call(request, parse_as(models.TerminalInfo))
 
     @call

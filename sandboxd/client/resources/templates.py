@@ -70,6 +70,12 @@ class TemplateMethods:
         )
         return build_events(request, lambda event: str(event["image"]), on_output)
 
+    @long_running
+    def prepare_template(self, name: str, *, on_output: OnOutput = None) -> Stream[models.TemplateInfo]:
+        """Build a built-in template now, unless it is built. Any other template is just returned."""
+        request = Request("POST", f"{_path(name)}/prepare")
+        return build_events(request, models.TemplateInfo.model_validate, on_output)
+
     @paged
     def templates(self) -> Call[models.Page[models.TemplateInfo]]:
         """Iterate over the templates that this token may use, newest first."""

@@ -20,9 +20,11 @@ from ..system import pids
 from ..system.concurrency import Workers
 from ..system.pipes import Input, drain, read
 from ..system.spawn import Child, Spawner
-from ..system.users import User, acting_as, file_identity
+from ..system.users import User, acting_as, file_identity, name_of
+from . import metadata
 from .listings import Listings
 from .upload import BLOCK, Upload, check_regular
+from .watch import Watch
 
 CODES = {
     errno.ENOENT: "file_not_found",
@@ -38,6 +40,8 @@ CODES = {
     errno.EDQUOT: "disk_full",
 }
 ADVICE = {errno.EACCES: " Try it as root.", errno.EPERM: " Try it as root."}
+MAX_WATCHES = 64
+ABANDONED_SECONDS = 600  # a watch that was not read for this long makes room for a new one
 
 
 class Files:
@@ -47,6 +51,7 @@ class Files:
         self._defaults, self._activity, self._workers = defaults, activity, workers
         self._spawner, self._disk = spawner, disk
         self._listings = Listings(workers)
+        self._watches: dict[str, Watch] = {}
 
     async def read(self, channel: Channel, request: Json) -> Json:
         with self._file_call("read", request) as (path, user), ExitStack() as stack:
@@ -68,7 +73,7 @@ class Files:
                     raise _quota_error()
                 await self._workers.run(upload.add, data)
             async with self._activity.file_lock:
-                return await upload.finish(request["mode"], self._workers)
+                return await upload.finish(request["mode"], request.get("metadata"), self._workers)
 
     async def delete(self, channel: Channel, request: Json) -> Json:
         with self._file_call("delete", request) as (path, user):
@@ -151,6 +156,33 @@ class Files:
                     await stdin.write(data)
         return {}
 
+    async def open_watch(self, channel: Channel, request: Json) -> Json:
+        """Start watching a directory. A watch that has this id already goes on."""
+        if request["id"] in self._watches:
+            return {}
+        for key, other in [*self._watches.items()]:
+            if len(self._watches) >= MAX_WATCHES and other.unread_for > ABANDONED_SECONDS:
+                self._watches.pop(key).close()
+        if len(self._watches) >= MAX_WATCHES:
+            raise Refusal("too_many_watches", f"The sandbox has {MAX_WATCHES} watches. Close one.")
+        with self._file_call("watch", request) as (path, user):
+            await (watch := Watch(path, user, request["recursive"])).start()
+        self._watches[request["id"]] = watch
+        return {}
+
+    async def read_watch(self, channel: Channel, request: Json) -> Json:
+        return await self._get_watch(request["id"]).read(request["after"], request["wait"])
+
+    async def close_watch(self, channel: Channel, request: Json) -> Json:
+        self._get_watch(request["id"]).close()
+        del self._watches[request["id"]]
+        return {}
+
+    def _get_watch(self, watch_id: str) -> Watch:
+        if watch_id not in self._watches:
+            raise Refusal("watch_not_found", "There is no such watch. Watches end when the sandbox stops.")
+        return self._watches[watch_id]
+
     @contextmanager
     def _file_call(self, verb: str, request: Json) -> Iterator[tuple[str, User]]:
         """Yield the request's absolute path and its user, and turn an OSError in the block into a Refusal."""
@@ -174,9 +206,7 @@ class Files:
 
     def _resolve(self, path: str, user: User) -> str:
         """Expand `~/`, and make a relative path absolute from the default directory."""
-        if path.startswith("~/"):
-            path = user.home + path[1:]
-        path = os.path.join(self._defaults.directory(), path)
+        path = os.path.join(self._defaults.directory(), user.expand_home(path))
         if path.count("/") >= MAX_DEPTH:
             raise OSError(errno.ENAMETOOLONG, f"it is too long, with over {MAX_DEPTH} directories")
         return path
@@ -219,9 +249,15 @@ def _describe_all(fd: int, folder: str, names: list[str]) -> list[Json]:
 
 
 def _describe(path: str, status: os.stat_result) -> Json:
-    link = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
-    owner = {"mode": status.st_mode, "uid": status.st_uid, "gid": status.st_gid}
-    return owner | {"path": path, "size": status.st_size, "mtime": status.st_mtime, "target": link}
+    facts: Json = {"mode": status.st_mode, "uid": status.st_uid, "gid": status.st_gid, "target": None}
+    facts |= {"owner": name_of("/etc/passwd", status.st_uid), "group": name_of("/etc/group", status.st_gid)}
+    if stat.S_ISLNK(status.st_mode):
+        facts["target"] = os.readlink(path)
+        with suppress(OSError):
+            facts["target_mode"] = os.stat(path).st_mode
+    elif stat.S_ISREG(status.st_mode):
+        facts["metadata"] = metadata.read(path)
+    return facts | {"path": path, "size": status.st_size, "mtime": status.st_mtime}
 
 
 def _quota_error() -> OSError:

@@ -10,6 +10,7 @@ from ..protocol.wire import Json
 from ..system.concurrency import Workers
 from ..system.files import read_xattrs
 from ..system.users import User, acting_as
+from . import metadata
 
 BLOCK = 512 << 10
 
@@ -39,7 +40,7 @@ class Upload:
     def add(self, data: bytes) -> None:
         _write_all(self._fd, data)
 
-    async def finish(self, mode: int | None, workers: Workers) -> Json:
+    async def finish(self, mode: int | None, new_metadata: dict[str, str] | None, workers: Workers) -> Json:
         """Put the upload in place. The target is checked again, since it may have been moved or replaced.
 
         A target that has hard links or is a mount point is overwritten by copying, since a rename would
@@ -51,15 +52,15 @@ class Upload:
                 fd = os.open(self._name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self._folder)
             try:
                 await workers.run(_copy, self._fd, fd)
-                return self._set_mode(fd, mode)
+                return self._set_properties(fd, mode, new_metadata)
             finally:
                 os.close(fd)
         if old:
             self._copy_attributes(old)
-            result = self._set_mode(self._fd, mode)
+            result = self._set_properties(self._fd, mode, new_metadata)
             self._rename()
             return result
-        result = self._set_mode(self._fd, mode)
+        result = self._set_properties(self._fd, mode, new_metadata)
         with acting_as(self._user):
             self._rename()
         return result
@@ -112,7 +113,9 @@ class Upload:
         finally:
             os.close(fd)
 
-    def _set_mode(self, fd: int, mode: int | None) -> Json:
+    def _set_properties(self, fd: int, mode: int | None, new_metadata: dict[str, str] | None) -> Json:
+        if new_metadata is not None:
+            metadata.replace(fd, new_metadata)
         if mode is not None and mode != stat.S_IMODE(os.fstat(fd).st_mode):
             with acting_as(self._user):
                 os.fchmod(fd, mode)

@@ -28,6 +28,7 @@ class Command:
         self.log = OutputLog(Output(max_output), Output(max_output))
         self.outputs, self.ended = self.log.outputs, self.log.ended
         self.stdin: Input | None = None
+        self.launch: Json = {}  # the request's argv, cwd and env, which are never written to the journal
         self._child: Child | None = None
         self._followers: dict[Channel, deque[bytes]] = {}  # each with its unsent messages
 
@@ -77,6 +78,7 @@ class Command:
     def attach(self, child: Child, stdin: bytes, keep_stdin_open: bool) -> None:
         """Take over the started process, and begin writing its standard input."""
         self._child = child
+        self.summary["pid"] = child.pid if child.pid > 0 else None
         child.exit_code.add_done_callback(self.log.notify)
         self.stdin = Input(child.stdin, stdin, keep_stdin_open)
 

@@ -7,6 +7,7 @@ import time
 from binascii import a2b_base64
 from contextlib import suppress
 
+from ..protocol.output import PID
 from ..protocol.wire import Channel, Json, Refusal
 from ..state.activity import Activity
 from ..state.defaults import Defaults
@@ -19,6 +20,7 @@ from .command import Command
 from .endings import EndingNotice
 from .journal import Journal
 from .launch import Launcher, Plan
+from .processes import launch_of
 
 RECENT_COMMANDS = 64
 RECENT_BYTES = 4 << 20
@@ -41,7 +43,7 @@ class Commands:
     async def exec(self, channel: Channel, request: Json) -> Json:
         """Start the command, or join the one that already has its id, and send its output.
 
-        The first message is empty, and means that the command was accepted. With `join_only`, the daemon
+        The first message means that the command was accepted, and has its pid. With `join_only`, the daemon
         knows that the command started, so an unknown id means that it was lost and must not run again.
         """
         if self._disk.is_over:  # measure again, since freed space lifts the limit on file size
@@ -58,7 +60,7 @@ class Commands:
             with suppress(TimeoutError):
                 async with asyncio.timeout(QUICK_SECONDS):
                     await command.ended.wait()
-        await channel.send(b"")  # accepted
+        await channel.send(PID.pack(command.summary.get("pid") or 0))  # accepted
         if request["background"]:
             await command.log.send(channel, request["since"])
             return command.summary
@@ -116,6 +118,15 @@ class Commands:
                     return {"items": found, "last": found[-1]["id"]}
                 found.append(command.summary | {"id": command_id, "notices": []})
         return {"items": found, "last": None}
+
+    def processes(self) -> list[Json]:
+        """Describe the running commands for `list_processes`."""
+        return [
+            {"kind": "command", "id": key, "pid": pid, "offsets": [out.total for out in command.outputs]}
+            | command.launch
+            for key, command in self._running.items()
+            if (pid := command.summary.get("pid")) and not command.ended.is_set()
+        ]
 
     def notify(self, text: str) -> None:
         """Add a notice to every running command, since any of them may be the cause."""
@@ -189,6 +200,7 @@ class Commands:
             self._cache_result(request["id"], command)
             command.fail(error)
             raise
+        command.launch = launch_of(request)
         self._running[request["id"]] = command
         self._activity.running_commands += 1
         self._tasks.start(self._finish(request["id"], command, plan, request["timeout"]))

@@ -93,13 +93,14 @@ class Launcher:
         return self._spawner.spawn_on(stdio, argv, plan.user, plan.cwd, plan.env | {"PWD": plan.cwd})
 
     def start_on_terminal(self, request: Json, tty: int) -> Child:
-        """Start a shell on `tty`.
+        """Start the request's `argv`, or else a shell, on `tty`.
 
-        It is not a login shell, since Debian's profile would replace the image's PATH.
+        The shell is not a login shell, since Debian's profile would replace the image's PATH.
         """
         plan = self.plan(request | {"shell": None, "argv": None}, [])
         assert plan.program
-        argv = [plan.program, "-c", request["command"]] if request["command"] else [plan.program, "-i"]
+        shell = [plan.program, "-c", request["command"]] if request["command"] else [plan.program, "-i"]
+        argv = request.get("argv") or shell
         env = {"TERM": "xterm-256color", "SHELL": plan.program} | plan.env | {"PWD": plan.cwd}
         self._disk.watch()
         return self._spawner.spawn_on_terminal(argv, plan.user, plan.cwd, env, tty)
@@ -165,7 +166,7 @@ class Launcher:
             start = "/" if _why_unusable(start, user) else start
             notices.append(f"The directory {unusable} {reason}, so this command starts in {start}.")
             shell.update({"cwd": ""})
-        cwd = os.path.join(start, requested) if requested else start
+        cwd = os.path.join(start, user.expand_home(requested)) if requested else start
         if requested and (reason := _why_unusable(cwd, user)):
             raise Refusal("invalid_path", f"`cwd` is {cwd}, which {reason}.")
         return cwd

@@ -17,6 +17,7 @@ from ..system import pids
 from ..system.pipes import Input, readable
 from .launch import Launcher
 from .logs import OutputLog
+from .processes import launch_of
 
 MAX_TERMINALS = 64
 IUTF8 = 0o40000  # Backspace erases a whole character, and not only its last byte
@@ -37,6 +38,8 @@ class Terminal:
             raise
         finally:
             os.close(slave)
+        self.summary["pid"] = self.child.pid if self.child.pid > 0 else None
+        self.launch = launch_of(request)
         self.keys = Input(os.dup(self._master), b"", keep_open=True)
         self.child.exit_code.add_done_callback(self.log.notify)
         self._reader = asyncio.create_task(self._read())
@@ -49,6 +52,14 @@ class Terminal:
         if not self.log.ended.is_set():
             self.summary |= {"cols": cols, "rows": rows}
             fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, 0, 0))
+
+    async def take_input(self, channel: Channel) -> None:
+        """Apply the keys and resizes that the channel brings."""
+        while (message := await channel.receive()) is not None:
+            if message[:1] == RESIZE:
+                self.resize(*SIZE.unpack(message[1:]))
+            else:
+                await self.keys.write(message[1:])
 
     async def _read(self) -> None:
         try:
@@ -119,21 +130,29 @@ class Terminals:
     async def attach(self, channel: Channel, request: Json) -> Json:
         """Stream the terminal's output, and apply the keys and resizes that the channel brings."""
         terminal = self._get(request["id"])
-
-        async def receive_input() -> None:
-            while (message := await channel.receive()) is not None:
-                if message[:1] == RESIZE:
-                    terminal.resize(*SIZE.unpack(message[1:]))
-                else:
-                    await terminal.keys.write(message[1:])
-
         await channel.send(b"")
-        receiver = asyncio.create_task(receive_input())
+        receiver = asyncio.create_task(terminal.take_input(channel))
         try:
             await terminal.log.send(channel, request["since"], follow=True)
         finally:
             receiver.cancel()
         return terminal.describe()
+
+    async def write(self, channel: Channel, request: Json) -> Json:
+        """Take input as `attach` does, but send no output."""
+        terminal = self._get(request["id"])
+        await channel.send(b"")
+        await terminal.take_input(channel)
+        return {}
+
+    def processes(self) -> list[Json]:
+        """Describe the running terminals for `list_processes`."""
+        return [
+            {"kind": "terminal", "id": key, "pid": pid, "offsets": [terminal.log.outputs[0].total]}
+            | terminal.launch
+            for key, terminal in self._terminals.items()
+            if (pid := terminal.summary["pid"]) and not terminal.log.ended.is_set()
+        ]
 
     def _get(self, terminal_id: str) -> Terminal:
         if terminal_id not in self._terminals:

@@ -5,6 +5,7 @@ PROGRAM = f"{HOME}/guest"  # a read-only volume
 COMMANDS = f"{HOME}/commands"
 SHELLS = f"{HOME}/shells"
 SERVICES = f"{HOME}/services"
+CONTEXTS = f"{HOME}/contexts"
 LOCAL = f"{HOME}/local"  # belongs to one container, and is in no snapshot
 STAT_CACHES = f"{LOCAL}/listings"
 
@@ -22,6 +23,7 @@ OWN_ADDRESS = "198.18.0.1"  # the source of redirected connections
 HELPER_SOCKET = f"{PROGRAM}/helper.sock"
 SOCKET = "\0sandboxd"
 UPLOAD_PREFIX = ".sandboxd-upload-"
+MAX_METADATA = 1024  # characters in the keys and values of one file
 
 UNSAVED = frozenset({"/proc", "/sys", "/dev", SUDOERS, PROGRAM, LOCAL})
 """The paths that no snapshot reads or writes, since the kernel, the guest or the engine owns them."""

@@ -61,10 +61,22 @@ OPERATIONS: dict[str, Operation] = {
     "move": Operation("Move or rename a path.", at_most_once=True),
     "read_archive": Operation("Stream a directory as a tar archive."),
     "write_archive": Operation("Unpack a streamed tar archive into a directory."),
+    "open_watch": Operation("Start queueing a directory's changes, unless the watch's id exists."),
+    "read_watch": Operation("Get a watch's changes, waiting for one if asked.", has_timeout=False),
+    "close_watch": Operation("End a watch.", stream_limit=SHORT, at_most_once=True),
+    "run_code": Operation("Run a cell in a context's kernel, and stream its events.", has_timeout=False),
+    "open_context": Operation("Create a context and start its kernel, unless it exists.", has_timeout=False),
+    "restart_context": Operation("Replace a context's kernel with a new one.", at_most_once=True),
+    "close_context": Operation(
+        "Kill a context's kernel and forget it.", stream_limit=SHORT, at_most_once=True
+    ),
+    "list_contexts": Operation("List the contexts."),
+    "list_processes": Operation("List the running commands and terminals by pid.", counts_as_use=False),
     "open_terminal": Operation("Start a terminal, unless its id is running.", at_most_once=True),
     "attach_terminal": Operation(
         "Stream a terminal's output, and take its input.", has_timeout=False, is_interactive=True
     ),
+    "write_terminal": Operation("Send input to a terminal.", has_timeout=False, is_interactive=True),
     "close_terminal": Operation("End a terminal and forget it.", stream_limit=SHORT, at_most_once=True),
     "list_terminals": Operation("List the terminals.", counts_as_use=False),
     "restart_service": Operation("Stop a service and start it again.", at_most_once=True),

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 
 PIECE = struct.Struct("!BQ")  # stream (0 is stdout, 1 stderr) and offset; the bytes follow
+PID = struct.Struct("!I")  # the first message of `exec`. It is 0 if no process could be started
 
 
 class Output:

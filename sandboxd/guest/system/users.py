@@ -14,6 +14,7 @@ from ..protocol.wire import Refusal
 
 # System call numbers. The C library's wrappers change every thread, but the raw calls change only the caller.
 SETRESUID_SETRESGID = {"x86_64": (117, 119), "aarch64": (147, 149)}
+COLUMNS = {"/etc/passwd": 6, "/etc/group": 4}  # that a valid row has at least
 
 libc = ctypes.CDLL(None, use_errno=True)
 _table_cache: dict[str, tuple[tuple[int, int], list[list[str]]]] = {}
@@ -26,13 +27,16 @@ class User(NamedTuple):
     groups: list[int]
     home: str
 
+    def expand_home(self, path: str) -> str:
+        return self.home + path[1:] if path.startswith("~/") else path
+
 
 def find_user(spec: str) -> User:
     """Look up a user given as in Docker: a name or number, optionally followed by `:group`."""
     user_part, _, group = spec.partition(":")
     user_part = user_part or "root"
-    groups = _read_table("/etc/group", 4)
-    account = next((row for row in _read_table("/etc/passwd", 6) if user_part in (row[0], row[2])), None)
+    groups = _read_table("/etc/group")
+    account = next((row for row in _read_table("/etc/passwd") if user_part in (row[0], row[2])), None)
     if account and account[3].isdecimal():
         name, uid, gid, home = account[0], int(account[2]), int(account[3]), account[5]
     elif user_part == "root" or _is_id(user_part):
@@ -47,6 +51,12 @@ def find_user(spec: str) -> User:
     if not _is_id(number):
         raise Refusal("unknown_user", f"There is no group {group!r} in the sandbox's /etc/group.")
     return User(name, uid, int(number), [int(number)], home)
+
+
+def name_of(table: str, number: int) -> str | None:
+    """Return the name of a uid in /etc/passwd, or of a gid in /etc/group."""
+    digits = str(number)
+    return next((row[0][:64] for row in _read_table(table) if row[2] == digits), None)
 
 
 @contextmanager
@@ -103,7 +113,7 @@ def _is_id(text: str) -> bool:
     return text.isdecimal() and int(text) < 2**31
 
 
-def _read_table(path: str, columns: int) -> list[list[str]]:
+def _read_table(path: str) -> list[list[str]]:
     """Return the valid rows of a colon-separated file, cached until the file changes."""
     try:
         status = os.stat(path)
@@ -111,7 +121,8 @@ def _read_table(path: str, columns: int) -> list[list[str]]:
         if path not in _table_cache or _table_cache[path][0] != version:
             with open(path, errors="surrogateescape") as file:
                 rows = [line.split(":") for line in file.read(status.st_size).splitlines()]
-            _table_cache[path] = version, [row for row in rows if len(row) >= columns and row[2].isdecimal()]
+            valid = [row for row in rows if len(row) >= COLUMNS[path] and row[2].isdecimal()]
+            _table_cache[path] = version, valid
     except OSError:
         return []
     return _table_cache[path][1]

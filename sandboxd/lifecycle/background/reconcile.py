@@ -165,13 +165,14 @@ async def _reconcile_one(ctx: Context, sandbox_id: str) -> None:
         raise
     settings = settings_of(row)
     restarted = row.session_id not in (None, old_session)
+    runs_for_ever = settings.idle_timeout is None and not row.deadline
     if await _is_being_drained(ctx, row):
         row = await stop(ctx, row, "drained")
-    elif settings.persistent and (was_stopping or (restarted and settings.idle_timeout is not None)):
+    elif settings.persistent and (was_stopping or (restarted and not runs_for_ever)):
         row = await stop(ctx, row, "recovered")
     elif was_orphaned and _is_orphaned(ctx, row):  # a daemon that has room would have taken it by now
         row = await _make_room_and_take_over(ctx, row)
-    always_on = settings.persistent and settings.idle_timeout is None and row.set_up
+    always_on = settings.persistent and runs_for_ever and row.set_up
     lost_session = old_session and not was_stopping and not row.session_id
     if always_on and lost_session and not ctx.runtime.keeps_stopped_files:
         await wake(ctx, row)  # on other runtimes, `recover` has restarted the crashed container

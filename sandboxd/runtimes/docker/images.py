@@ -3,6 +3,7 @@
 import hashlib
 import io
 import logging
+import re
 import shutil
 import ssl
 import subprocess
@@ -39,6 +40,11 @@ TEMPLATE_PREFIX, TEMPLATE_LABEL = (
 BOOTSTRAP = "bootstrap"
 DEBIAN = "trixie"
 DEFAULT_BASE = f"debian:{DEBIAN}-slim"
+COLOUR = re.compile(r"\x1b\[\d*m")  # the builder shows a step's stderr in red
+
+
+class BuildError(Exception):
+    """A build failed. The message has its last output."""
 
 
 def default_name(base: str) -> str:
@@ -119,21 +125,32 @@ def ensure_default(api: docker.APIClient, base: str) -> Image:
     if image := find(api, name):
         return image
     log.info("Building the default image, %s. This happens once, and takes a few minutes.", name)
-    trusted = ssl.get_default_verify_paths().cafile
     files = {
-        "Dockerfile": DOCKERFILE.replace("@BASE@", _base_id(api, base)).encode(),
-        "build/node_and_uv.sh": NODE_AND_UV.encode(),
-        "build/certificates.pem": Path(trusted).read_bytes() + b"\n" if trusted else b"",
+        "Dockerfile": DOCKERFILE.replace("@BASE@", _base_id(api, base)),
+        "build/node_and_uv.sh": NODE_AND_UV,
     }
-    context = io.BytesIO(tar_of(files))
+    try:
+        return build_own(api, name, files, lambda line: log.info("  %s", line[:120]))
+    except BuildError as error:
+        raise _build_failed(str(error)) from error
+
+
+def build_own(
+    api: docker.APIClient, tag: str, files: Mapping[str, str], on_line: Callable[[str], object]
+) -> Image:
+    """Build a Dockerfile of ours. `build/certificates.pem` has the authorities that this machine trusts."""
+    trusted = ssl.get_default_verify_paths().cafile
+    contents = {name: text.encode() for name, text in files.items()}
+    contents["build/certificates.pem"] = Path(trusted).read_bytes() + b"\n" if trusted else b""
+    context = io.BytesIO(tar_of(contents))
     last_lines: deque[str] = deque(maxlen=5)
-    for event in api.build(fileobj=context, custom_context=True, tag=name, forcerm=True, decode=True):
+    for event in api.build(fileobj=context, custom_context=True, tag=tag, forcerm=True, decode=True):
         if "error" in event:  # the error quotes the whole instruction, and ends with the exit code
-            raise _build_failed(" ".join([*last_lines, f"(...{event['error'].strip()[-100:]})"]))
-        for line in filter(None, map(str.strip, event.get("stream", "").splitlines())):
+            raise BuildError(" ".join([*last_lines, f"(...{event['error'].strip()[-100:]})"]))
+        for line in filter(None, map(str.strip, COLOUR.sub("", event.get("stream", "")).splitlines())):
             last_lines.append(line[:300])
-            log.info("  %s", line[:120])
-    return _must_find(api, name)
+            on_line(line)
+    return _must_find(api, tag)
 
 
 def build(

@@ -27,7 +27,7 @@ from .. import (
     Usage,
     capabilities,
 )
-from . import guest_volume, helper, host, images
+from . import built_ins, guest_volume, helper, host, images
 from .engine import GUEST, SCRATCH, Engine
 from .layers import DockerLayers
 from .stream import Demultiplexer, open_exec
@@ -66,6 +66,7 @@ class DockerRuntime:
     ) -> None:
         self.redirects = redirects
         self.default_image = images.default_name(base_image)
+        self.built_in_images = built_ins.image_names(self.default_image)
         self._daemon_tag = daemon_tag
         self._direct_network = direct_network
         self._sysctls = SYSCTLS
@@ -108,6 +109,12 @@ class DockerRuntime:
             return await self._engine(lambda api: images.pull(api, reference), slow=True)
         async with self._build_lock:
             return await self._engine(lambda api: images.ensure_default(api, self._base_image), slow=True)
+
+    async def build_built_in(self, template: str, on_line: Callable[[str], object]) -> Image:
+        async with self._build_lock:
+            return await self._engine(
+                lambda api: built_ins.ensure(api, template, self._base_image, on_line), slow=True
+            )
 
     async def known_image_id(self, reference: str) -> str | None:
         return image.id if (image := await self.find_image(reference)) else None

@@ -13,7 +13,18 @@ from typing import IO
 
 from ...errors import ConflictError, InvalidRequestError, UnavailableError
 from ...guest.protocol.layout import command_line
-from .. import INSTALLATION, POOL_PREFIX, AskGuest, Container, Image, LayerStore, Limits, Usage
+from .. import (
+    BUILT_IN_PREFIX,
+    INSTALLATION,
+    POOL_PREFIX,
+    AskGuest,
+    Container,
+    Image,
+    LayerStore,
+    Limits,
+    Usage,
+)
+from ..docker import built_ins
 from ..docker.guest_image import GUEST_IMAGE
 from ..docker.images import DEFAULT_BASE, default_name
 from . import pods, probes
@@ -51,6 +62,7 @@ class KubernetesRuntime:
     ) -> None:
         self.redirects = redirects
         self.default_image = default_name(base_image)
+        self.built_in_images = built_ins.image_names(self.default_image)
         self.host_id = self.engine = ""
         self._options, self._allow_ptrace = options, allow_ptrace
         self._cluster = Cluster(options.namespace)
@@ -97,6 +109,13 @@ class KubernetesRuntime:
         self._images[image.id] = task, now + ID_SECONDS
         self._last_ids[reference] = image.id
         return image
+
+    async def build_built_in(self, template: str, on_line: Callable[[str], object]) -> Image:
+        detail = (
+            f"The cluster lacks the image of the built-in template `{template}`, and cannot build it. "
+            "Run `sandboxd build-images --templates`."
+        )
+        raise ConflictError("cannot_build", detail)
 
     async def known_image_id(self, reference: str) -> str | None:
         """Return what the name stood for when this daemon last probed it."""
@@ -196,8 +215,9 @@ class KubernetesRuntime:
         """Do nothing, since a deleted pod leaves nothing behind."""
 
     def _reference(self, name: str) -> str:
-        """Prefix the default image and the guest's image with the configured registry, if there is one."""
-        in_registry = self._options.registry and name.startswith(("sandboxd-default:", "sandboxd-guest:"))
+        """Prefix the images of `sandboxd build-images` with the configured registry, if there is one."""
+        is_ours = name.startswith(("sandboxd-default:", "sandboxd-guest:", BUILT_IN_PREFIX))
+        in_registry = self._options.registry and is_ours
         return f"{self._options.registry}/{name}" if in_registry else name
 
     async def _node(self, name: str | None) -> str | None:

@@ -193,6 +193,8 @@ def _rows(
             name=name,
             template=record.template,
             created_by=record.created_by,
+            deadline=record.deadline
+            and record.deadline | {"at": record.created_at.isoformat()},  # as if it had passed
             generation=record.generation + 1,
             state="deleted" if deleted else "stopped",
             head=head_id,

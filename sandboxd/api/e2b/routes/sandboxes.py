@@ -1,0 +1,298 @@
+"""Creating, finding, pausing, forking and killing sandboxes."""
+
+import asyncio
+import math
+import secrets
+from contextlib import aclosing, suppress
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl, unquote
+
+from pydantic import AwareDatetime, Field, TypeAdapter
+from starlette.responses import Response
+
+from ....errors import ConflictError, NotFoundError, PermissionDeniedError, UnavailableError
+from ....models import BuildOutput, Changes, DeadlineRequest, ForkRequest, SandboxInfo, Settings, Text
+from ....names import check_name, is_name
+from ....service import network, sandboxes, stats, templates, timeline
+from ....service.new_sandboxes import Extras
+from ....service.settings import change, set_deadline
+from ...middleware.permissions import Rule
+from ...problems import EXPECTED_ERRORS, problem
+from .. import settings
+from ..calls import Body, Call, Router, Style, json_reply, no_content
+from ..settings import (
+    ALIASES,
+    DEFAULT_TIMEOUT,
+    NetworkUpdate,
+    NewSandbox,
+    Retention,
+    Sizes,
+    Timeout,
+    is_awake,
+)
+from .snapshots import find_snapshot
+
+# The SDK retries only if the wait fits into its request timeout. So at the default of 60 s it shows our
+# message, and with a longer timeout it waits on.
+BUILD_WAIT, BUILD_RETRY = 50, 10
+
+router = Router()
+_METADATA = TypeAdapter(Annotated[dict[Text, Text], Field(max_length=64)])
+
+
+class _Connect(Sizes):
+    timeout: Timeout = DEFAULT_TIMEOUT
+    memory: bool = True
+
+
+class _NewTimeout(Body):
+    timeout: Timeout
+
+
+class _NewRetention(Body):
+    paused_retention_seconds: Retention | None
+
+
+class _Pause(Body):
+    memory: bool = True
+    require_healthy_guest: bool = False  # every pause does
+
+
+class _Fork(Body):
+    timeout: Timeout = DEFAULT_TIMEOUT
+    count: Annotated[int, Field(ge=1, le=20)] = 1
+
+
+class _Search(Body):
+    metadata: Text = ""
+    state: Literal["running", "paused", "running,paused", "paused,running"] | None = None
+    order: Literal["asc", "desc"] = "desc"
+    started_after: AwareDatetime | None = None
+    template: Text | None = None
+    next_token: Text | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+
+
+class _Period(Body):
+    start: int = 0
+    end: int | None = None
+
+
+@router.add("POST", "/sandboxes", Style.API, Rule.CHANGES)
+@router.add("POST", "/v2/sandboxes", Style.API, Rule.CHANGES)
+async def create_sandbox(call: Call) -> Response:
+    body = await call.body(NewSandbox)
+    name = call.caller.audit_sandbox = _new_name(call, "create")
+    wanted, extras = body.settings(), body.extras()
+    Settings.model_validate(wanted)  # before a build is waited for
+    complete = Settings.model_validate(wanted | await _find_source(call, body.template_id))
+    info, _ = await sandboxes.get_or_create(
+        call.caller, name, complete, start=True, only_new=False, extras=extras
+    )
+    return json_reply(_connection(call, info), 201)
+
+
+@router.add("POST", "/sandboxes/{sandbox}/connect", Style.API)
+@router.add("POST", "/v2/sandboxes/{sandbox}/connect", Style.API)
+async def connect_sandbox(call: Call) -> Response:
+    """Wake the sandbox. A deadline is only extended, and a sandbox that has none gets none."""
+    body, caller, name = await call.body(_Connect), call.caller, call.name
+    info = await sandboxes.get(caller, name)
+    if not (was_awake := is_awake(info)):
+        if not body.memory:
+            await sandboxes.stop_sandbox(caller, name, and_evict=False)
+        if limits := body.limits():
+            info = await change(caller, name, Changes.model_validate(limits))
+    await sandboxes.wake_sandbox(caller, name)
+    if deadline := info.deadline:
+        wanted = datetime.now(UTC) + timedelta(seconds=body.timeout)
+        if not (was_awake and deadline.at and deadline.at >= wanted):
+            await set_deadline(caller, name, DeadlineRequest(seconds=body.timeout, action=deadline.action))
+    return json_reply(_connection(call, info), 200 if was_awake else 201)
+
+
+@router.add("GET", "/v2/sandboxes", Style.API, Rule.FILTERS)
+async def list_sandboxes(call: Call) -> Response:
+    query = call.query(_Search)
+    pairs = parse_qsl(query.metadata, keep_blank_values=True)  # the SDK quotes each key and value twice
+    metadata = _METADATA.validate_python({unquote(key): unquote(value) for key, value in pairs})
+    wanted = sandboxes.Filter(
+        labels=[(settings.label_key(key), value) for key, value in metadata.items()],
+        awake={"running": True, "paused": False}.get(query.state or ""),
+        templates=[query.template, ALIASES.get(query.template, query.template)] if query.template else [],
+        created_after=query.started_after,
+    )
+    page = await sandboxes.search(
+        call.caller, wanted, query.next_token, query.limit, oldest_first=query.order == "asc"
+    )
+    return json_reply([settings.describe(info) for info in page.items], next_token=page.next_cursor)
+
+
+@router.add("GET", "/sandboxes/{sandbox}", Style.API, Rule.READS)
+async def read_sandbox(call: Call) -> Response:
+    info = await sandboxes.get(call.caller, call.name)
+    policies = settings.describe_policies(info, await network.get_every_port(call.caller, call.name))
+    return json_reply(settings.describe(info) | policies | {"domain": call.domain})
+
+
+@router.add("GET", "/health", Style.HTTP, Rule.READS)
+async def check_health(call: Call) -> Response:
+    await _get_awake(call)
+    return no_content()
+
+
+@router.add("DELETE", "/sandboxes/{sandbox}", Style.API, Rule.CHANGES)
+async def kill_sandbox(call: Call) -> Response:
+    await sandboxes.delete_sandbox(call.caller, call.name, purge=False)
+    return no_content()
+
+
+@router.add("POST", "/sandboxes/{sandbox}/timeout", Style.API)
+async def set_timeout(call: Call) -> Response:
+    """Move the deadline. A sandbox that had none is paused at this one, so that it keeps its files."""
+    body, deadline = await call.body(_NewTimeout), (await _get_awake(call)).deadline
+    request = DeadlineRequest(seconds=body.timeout, action=deadline.action if deadline else "pause")
+    await set_deadline(call.caller, call.name, request)
+    return no_content()
+
+
+@router.add("PUT", "/sandboxes/{sandbox}/paused-retention", Style.API, Rule.CHANGES)
+async def set_paused_retention(call: Call) -> Response:
+    body = await call.body(_NewRetention)
+    await change(call.caller, call.name, Changes(delete_after=body.paused_retention_seconds))
+    return no_content()
+
+
+@router.add("POST", "/sandboxes/{sandbox}/pause", Style.API, Rule.CHANGES)
+async def pause_sandbox(call: Call) -> Response:
+    body = await call.body(_Pause)
+    if not is_awake(await sandboxes.get(call.caller, call.name)):
+        raise ConflictError("already_paused", "The sandbox is paused already.")
+    if body.memory:
+        await sandboxes.pause_sandbox(call.caller, call.name)
+    else:
+        await sandboxes.stop_sandbox(call.caller, call.name, and_evict=False)
+    return no_content()
+
+
+@router.add("POST", "/sandboxes/{sandbox}/fork", Style.API, Rule.CHANGES)
+async def fork_sandbox(call: Call) -> Response:
+    """Fork and start each copy. Each has an outcome of its own."""
+    body, caller = await call.body(_Fork), call.caller
+    original = (await sandboxes.get(caller, call.name)).deadline
+    deadline = DeadlineRequest(seconds=body.timeout, action=original.action if original else "delete")
+    extras = Extras(deadline, await network.get_every_port(caller, call.name))
+
+    async def fork(name: str) -> dict[str, Any]:
+        request = ForkRequest(name=name, inherit_secrets=True, **settings.NEVER_IDLE)
+        try:
+            try:
+                await timeline.fork(caller, call.name, request, extras)
+            except ConflictError as error:
+                if error.code != "name_taken":  # which it is if the call is repeated with its idempotency key
+                    raise
+            try:
+                await sandboxes.wake_sandbox(caller, name)
+            except EXPECTED_ERRORS:
+                with suppress(*EXPECTED_ERRORS):
+                    await sandboxes.delete_sandbox(caller, name, purge=True)
+                raise
+            return {"sandbox": _connection(call, await sandboxes.get(caller, name))}
+        except EXPECTED_ERRORS as error:
+            return {"error": {"code": problem(error).status, "message": problem(error).detail}}
+
+    names = [_new_name(call, f"fork {call.name} {number}") for number in range(body.count)]
+    return json_reply(await asyncio.gather(*map(fork, names)), 201)
+
+
+@router.add("PUT", "/sandboxes/{sandbox}/network", Style.API, Rule.CHANGES)
+async def update_network(call: Call) -> Response:
+    """Replace the policy and the rules. Peers, and secrets that no rule made, stay."""
+    body, info = await call.body(NetworkUpdate), await sandboxes.get(call.caller, call.name)
+    policy = (body.network(body.allow_internet_access) or {"mode": "public"}) | {"peers": info.network.peers}
+    others = {key: secret for key, secret in info.secrets.items() if not key.startswith(settings.RULE_SECRET)}
+    await change(
+        call.caller,
+        call.name,
+        Changes.model_validate({"network": policy, "secrets": others | body.secrets()}),
+    )
+    return no_content()
+
+
+@router.add("GET", "/sandboxes/{sandbox}/metrics", Style.API, Rule.READS)
+async def read_metrics(call: Call) -> Response:
+    """Answer with one sample of the present, since no history is kept."""
+    period, now = call.query(_Period), datetime.now(UTC)
+    info, seconds = await sandboxes.get(call.caller, call.name), int(now.timestamp())
+    in_period = period.start <= seconds and (period.end is None or seconds <= period.end + 5)
+    if not (in_period and is_awake(info)):
+        return json_reply([])
+    used = await stats.get(call.caller, call.name)
+    sample = {
+        "timestamp": now,
+        "timestampUnix": seconds,
+        "cpuCount": math.ceil(info.cpus),
+        "cpuUsedPct": min(100, 100 * (used.cpu or 0) / info.cpus),
+        "memUsed": used.memory_bytes or 0,
+        "memTotal": info.memory_mb << 20,
+        "memCache": 0,
+        "diskUsed": used.disk_bytes or 0,
+        "diskTotal": (info.disk_mb or 0) << 20,
+    }
+    return json_reply([sample])
+
+
+async def _get_awake(call: Call) -> SandboxInfo:
+    if not is_awake(info := await sandboxes.get(call.caller, call.name)):
+        raise NotFoundError("sandbox_not_found", "It is paused. Connect to it first.")
+    return info
+
+
+def _new_name(call: Call, purpose: str) -> str:
+    """Make up a name that the token covers. A retry with the same idempotency key gets the same name."""
+    grant, key = call.caller.grant, call.request.headers.get("idempotency-key")
+    if not (pattern := next((pattern for pattern in grant.sandboxes if "*" in pattern), None)):
+        detail = f"New sandboxes get random names, so the token {grant.name!r} needs a pattern such as e2b-*."
+        raise PermissionDeniedError("sandbox_not_allowed", detail)
+    random = call.keys.unguessable(grant.id, purpose, key) if key else secrets.token_hex(10)
+    return check_name(("e2b-*" if pattern == "*" else pattern).replace("*", random))
+
+
+async def _find_source(call: Call, reference: str) -> dict[str, str]:
+    """Return the setting that names the template or the snapshot. A template of that name comes first."""
+    name, failures = reference.removesuffix(":default").removesuffix(":latest"), []
+    for template in dict.fromkeys([name, ALIASES.get(name, name)]) if is_name(name) else ():
+        try:
+            await _prepare(call, template)
+            return {"template": template}
+        except (NotFoundError, PermissionDeniedError) as error:
+            failures.append(error)
+    if snapshot := await find_snapshot(call, name):
+        return {"from_snapshot": snapshot.id}
+    raise failures[-1] if failures else NotFoundError("template_not_found", f"There is no template {name!r}.")
+
+
+async def _prepare(call: Call, template: str) -> None:
+    """Wait for a built-in template's first build, but answer before the SDK gives up."""
+    progress = ""
+    try:
+        async with asyncio.timeout(BUILD_WAIT), aclosing(templates.prepare(call.caller, template)) as events:
+            async for event in events:
+                progress = event.text.strip()[:200] if isinstance(event, BuildOutput) else progress
+    except TimeoutError:
+        detail = (
+            f"The template `{template}` is being built, which happens once. Try again in a minute, or wait "
+            f"for it with `sandboxd template prepare {template}`. Its last output: {progress}"
+        )
+        raise UnavailableError("template_building", detail, retry_after=BUILD_RETRY) from None
+
+
+def _connection(call: Call, info: SandboxInfo) -> dict[str, Any]:
+    """Return what the SDK needs to call into a sandbox."""
+    token_id = call.caller.grant.id
+    return settings.describe(info) | {
+        "domain": call.domain,
+        "envdAccessToken": call.keys.issue(token_id, info.id, "use"),
+        "trafficAccessToken": call.keys.issue(token_id, info.id, "visit"),
+    }

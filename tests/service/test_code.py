@@ -1,0 +1,145 @@
+"""Running code in a real IPython kernel."""
+
+import base64
+import uuid
+from contextlib import closing
+
+import pytest
+
+from sandboxd import CodeEnd, CodeOutput, InvalidRequestError, NotFoundError
+from tests.support import images
+from tests.support.boxes import cycle, fails, run
+from tests.support.daemon import wait_for
+
+
+@pytest.fixture(scope="module")
+def lab(daemon):
+    images.built_in("python")
+    box = daemon.client.sandbox(
+        f"lab-{uuid.uuid4().hex[:8]}", template="python", network={"mode": "none"}, memory_mb=512
+    )
+    yield box
+    box.delete()
+
+
+def value(box, code, **options):
+    result = box.run_code(code, **options)
+    assert result.error is None, result
+    return result.results[-1]["text/plain"]
+
+
+def test_output_values_and_errors(lab):
+    lab.write_file("json.py", "raise SystemExit('this shadows the standard library')")
+    lab.restart_context(lab.open_context("default").id)
+    lab.delete_file("json.py")
+    result = lab.run_code(
+        "import os, sys\nx = 6\nprint('é\\0')\nprint('b', file=sys.stderr)\n!echo shell\nx * 7"
+    )
+    assert (result.stdout.split(), result.stderr, result.results) == (
+        ["é\0", "shell"],
+        "b\n",
+        [{"text/plain": "42"}],
+    )
+    assert (result.execution_count, result.kernel_lost, result.notices) == (1, False, [])
+    error = lab.run_code("def f():\n    return x / 0\nf()").error
+    assert (error.name, error.value) == ("ZeroDivisionError", "division by zero")
+    assert "return x / 0" in error.traceback and "\x1b" not in error.traceback
+    assert lab.run_code("x +").error.name == "SyntaxError"
+    assert lab.run_code("input()").error.name == "StdinNotImplementedError"
+    assert value(lab, "os.environ['HOME']", env={"HOME": "'\"\\"}) == repr("'\"\\")
+    assert value(lab, "os.environ['HOME'], x") == "('/home/user', 6)"
+
+
+def test_a_csv_becomes_a_table_and_a_chart(lab):
+    lab.write_file("sales.csv", "month,sales\njan,3\nfeb,5\n")
+    table, chart = lab.run_code("import pandas; d = pandas.read_csv('sales.csv'); d.plot(); d").results
+    assert "<td>feb</td>" in table["text/html"] and base64.b64decode(chart["image/png"])[:4] == b"\x89PNG"
+    [data] = lab.run_code("from IPython.display import JSON; JSON({'a': [1]})").results
+    assert data["application/json"] == {"a": [1]}
+
+
+def test_output_streams_and_leaving_interrupts_the_cell(lab):
+    code = "import time; step = 1; print('begun', flush=True); time.sleep(1234); step = 2"
+    with closing(lab.stream_code(code)) as events:
+        assert next(event for event in events if isinstance(event, CodeOutput)).data == "begun\n"
+        assert {context.id: context.state for context in lab.contexts()}["default"] == "busy"
+    assert value(lab, "step") == "1"
+
+
+def test_a_timeout_interrupts_the_cell_and_keeps_the_kernel(lab):
+    lab.run_code("kept = 1")
+    result = lab.run_code("while True: pass", timeout=1)
+    assert (result.timed_out, result.kernel_lost, result.error.name) == (True, False, "KeyboardInterrupt")
+    assert value(lab, "kept") == "1"
+
+
+@pytest.mark.slow
+def test_a_cell_that_ignores_interrupts_loses_its_kernel(lab):
+    result = lab.run_code(
+        "import signal, time; signal.signal(2, signal.SIG_IGN); time.sleep(1234)", timeout=1
+    )
+    assert (result.timed_out, result.kernel_lost) == (
+        True,
+        True,
+    ) and "ignored interrupts" in result.error.value
+
+
+def test_large_output_is_bounded(lab):
+    result = lab.run_code(
+        "print('a' * 3_000_000); display({'text/plain': 'b' * 17_000_000}, raw=True); 'end'"
+    )
+    assert result.truncated and "bytes omitted" in result.stdout and len(result.stdout) < 1_100_000
+    assert result.results == [{"text/plain": "'end'"}] and "left out" in result.notices[0]
+    events = list(lab.stream_code("for n in range(1500): print(n, flush=True)"))
+    assert "".join(event.data for event in events if isinstance(event, CodeOutput)).split()[-2:] == [
+        "1498",
+        "1499",
+    ]
+    assert isinstance(events[-1], CodeEnd) and not events[-1].truncated
+
+
+def test_contexts_are_separate(lab):
+    lab.run_code("where = 'default'")
+    assert lab.open_context("admin", cwd="/etc", user="root").cwd == "/etc"
+    assert (
+        value(lab, "import os; os.getuid(), os.getcwd(), 'where' in dir()", context="admin")
+        == "(0, '/etc', False)"
+    )
+    with closing(lab.stream_code("!sleep 1234", context="admin")) as events:
+        wait_for(lambda: next(events) and run(lab, "until pgrep -x sleep; do :; done"))
+        assert value(lab, "where") == "'default'"
+        lab.delete_context("admin")
+        assert list(events)[-1].error.name == "KernelDied"
+    assert [context.id for context in lab.contexts()] == ["default"] and lab.exec(
+        "pgrep -x sleep"
+    ).exit_code == 1
+    with fails(NotFoundError, "context_not_found", "admin"):
+        lab.restart_context("admin")
+    with fails(InvalidRequestError, "invalid_path", "/nowhere"):
+        lab.open_context("lost", cwd="/nowhere")
+
+
+def test_the_caller_is_told_once_of_a_lost_kernel(lab):
+    def told():
+        result = lab.run_code("1")
+        assert result.kernel_lost == bool(result.notices) and result.error is None
+        return "".join(result.notices)
+
+    died = lab.run_code("hog = b'x' * (900 << 20)")
+    assert died.kernel_lost and died.error.name == "KernelDied" and "out of memory" in died.error.value
+    assert not told()
+    lab.run_code("kept = 3")
+    lab.pause()
+    assert value(lab, "kept") == "3"
+    run(lab, "pkill -9 -f '[-]m ipykernel_launcher'")
+    wait_for(lambda: lab.contexts()[0].state == "stopped")
+    assert "signal 9" in told() and not told()
+    cycle(lab)
+    assert "stopped" in told() and not told()
+
+
+def test_a_sandbox_without_ipykernel_is_told_what_to_do(box, small):
+    for each in (box, small):
+        with fails(InvalidRequestError, "no_kernel", "pip install ipykernel"):
+            each.run_code("1")
+        assert each.contexts() == []
