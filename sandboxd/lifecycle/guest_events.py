@@ -56,7 +56,9 @@ async def store_as_they_come(db: Database, link: Link, sandbox_id: str, failing:
     stored = 0
     with suppress(LinkLost, SandboxdError):
         while True:
-            batch = parse(_Batch, await link.call("read_events", stored=stored, failing=failing, wait=True))
+            # Not `link.call`, whose timeout would close the link when there is no event for a while.
+            with link.channel("read_events", stored=stored, failing=failing, wait=True) as channel:
+                batch = parse(_Batch, await channel.result())
             try:
                 stored, failing = await db(_store, sandbox_id, batch), batch.failing
             except UnavailableError:
