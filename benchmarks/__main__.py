@@ -13,6 +13,7 @@ from . import (
     chart,
     cluster,
     command_line,
+    e2b,
     fleet,
     growth,
     latency,
@@ -30,6 +31,7 @@ from .bench import Bench
 
 BENCHMARKS = {
     "latency": latency.run,
+    "e2b": e2b.run,
     "cli": command_line.run,
     "memory": lambda bench: memory.run(bench.daemon),
     "network": lambda bench: network.run(bench.daemon),

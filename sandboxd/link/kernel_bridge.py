@@ -1,11 +1,11 @@
 """Starts an IPython kernel, and translates between it and the guest.
 
 The sandbox's own `python3` runs this file, since only that has ipykernel. It may be as old as Python 3.9.
-The daemon sends the file's text, because the guest's volume holds only bytecode, and `guest/process/kernel.py`
-loads it from the first line of stdin.
+The daemon sends the file's text, because the guest's volume holds only bytecode.
 
-Each further line on stdin is a cell, as JSON with `code` and `env`. Each line on stdout is an event, as JSON. A NUL
-byte says that the kernel is ready for a cell. SIGINT interrupts the cell. This process ends with the kernel.
+After that text, each line on stdin is a cell, as JSON with `code` and `env`. Each line on stdout is an event,
+as JSON. A NUL byte says that the kernel is ready for a cell. SIGINT interrupts the cell. This process ends
+with the kernel.
 """
 
 import json

@@ -53,6 +53,7 @@ async def test_tools_are_described(client):
     tools = {tool.name: tool for tool in (await client.list_tools()).tools}
     assert {name: list(tool.input_schema["properties"]) for name, tool in tools.items()} == {
         "bash": ["command", "timeout"],
+        "run_code": ["code", "timeout"],
         "read_file": ["path", "start_line", "max_lines"],
         "write_file": ["path", "content"],
         "edit_file": ["path", "old_text", "new_text", "replace_all"],

@@ -12,17 +12,19 @@ import pytest
 
 from sandboxd import models
 from sandboxd.api import bodies
+from sandboxd.api.e2b.routes import files
 from sandboxd.api.middleware import http_limits
 from sandboxd.api.previews import websocket
 from sandboxd.db import events, webhooks
+from sandboxd.guest.fs import handlers, watch
 from sandboxd.guest.net import addresses
-from sandboxd.guest.process import journal, terminals
+from sandboxd.guest.process import contexts, journal, terminals
 from sandboxd.guest.protocol import changes, wire
 from sandboxd.lifecycle import snapshot
-from sandboxd.link import link
+from sandboxd.link import cells, link
 from sandboxd.models import base
 from sandboxd.network import egress, streams
-from sandboxd.service import network, templates
+from sandboxd.service import code, network, templates
 from sandboxd.snapshots import intake
 from sandboxd.snapshots.upgrade import merge
 from tests.support.boxes import run
@@ -62,6 +64,14 @@ def test_the_table_is_true():
         "A preview's WebSocket message": websocket.MAX_MESSAGE,
         "Open connections out": egress.MAX_CONNECTIONS,
         "Terminals": terminals.MAX_TERMINALS,
+        "Code contexts": contexts.MAX_CONTEXTS,
+        "A cell of code": most(models.CodeRequest, "code"),
+        "One result of a cell": cells.MAX_EVENT,
+        "All results of a cell, unless streamed": code.MAX_RESULTS,
+        "Watches": handlers.MAX_WATCHES,
+        "Unread changes of a watch": watch.MAX_QUEUED,
+        "A message in E2B's RPCs": bodies.MAX_JSON,
+        "Entries in one list of E2B's SDK": files.MAX_LISTED,
         "Exposed ports": network.MAX_PORTS,
         "Webhooks, for the whole daemon": webhooks.LIMIT,
         "Events of one name": events.MAX_PER_SANDBOX,

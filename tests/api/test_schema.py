@@ -92,6 +92,7 @@ def test_no_input_gets_a_server_error(new_daemon, examples):
         call()
 
     operations = [result.ok() for result in schema.get_all_operations()]
+    operations = [operation for operation in operations if not operation.path.endswith("/watch")]  # endless
     real = prepare(daemon.http)
     for operation in sorted(operations, key=lambda operation: (operation.method != "get", operation.path)):
         check(operation, real)

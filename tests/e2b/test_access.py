@@ -134,7 +134,8 @@ def test_keys_end_with_their_token_or_sandbox(daemon, http, mine):
     headers = {"e2b-sandbox-id": name, "x-access-token": mine.use, "content-type": MEDIA_TYPE}
     start = frame({"process": {"cmd": "sleep", "args": ["1234"]}})
     with http.stream("POST", "/e2b/process.Process/Start", content=start, headers=headers) as reply:
-        assert b'"pid"' in next(parts := reply.iter_raw())
+        parts = reply.iter_raw()
+        assert b'"pid"' in next(parts)
         daemon.client.revoke_token(mine.token.name)
         with pytest.raises(httpx2.RemoteProtocolError):
             list(parts)

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.support.boxes import run
+from tests.support.boxes import RELAY_PIDS, run
 
 PROGRAM = """
 from sandboxd.cli import main
@@ -14,5 +14,5 @@ main()
 
 def test_a_link_outlasts_its_timeouts(new_daemon):
     box = new_daemon().start([sys.executable, "-c", PROGRAM, "serve"]).client.sandbox("quiet")
-    before, after = run(box, "pgrep -f 'guest.[r]elay'; echo; sleep 7; pgrep -f 'guest.[r]elay'").split("\n\n")
-    assert before == after.strip()
+    before, after = run(box, f"echo $({RELAY_PIDS}); sleep 7; echo $({RELAY_PIDS})").splitlines()
+    assert before and before == after

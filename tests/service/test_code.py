@@ -1,13 +1,16 @@
 """Running code in a real IPython kernel."""
 
 import base64
+import json
+import sys
 import uuid
 from contextlib import closing
 
 import pytest
 
 from sandboxd import CodeEnd, CodeOutput, InvalidRequestError, NotFoundError
-from tests.support import images
+from tests.cli.conftest import cli  # noqa: F401
+from tests.support import images, launcher
 from tests.support.boxes import cycle, fails, run
 from tests.support.daemon import wait_for
 
@@ -143,3 +146,36 @@ def test_a_sandbox_without_ipykernel_is_told_what_to_do(box, small):
         with fails(InvalidRequestError, "no_kernel", "pip install ipykernel"):
             each.run_code("1")
         assert each.contexts() == []
+
+
+def test_the_mcp_tool_gives_text_and_charts(daemon, lab):
+    program = f"""
+import asyncio, json, mcp, os, sys
+async def main():
+    server = mcp.StdioServerParameters(
+        command=sys.executable, args=["-m", "sandboxd", "mcp", {lab.name!r}], env=dict(os.environ)
+    )
+    async with mcp.Client(server) as client:
+        for code in ("import matplotlib.pyplot as plt; n = 6; plt.plot([n]); print('drawn')", "n / 0"):
+            result = await client.call_tool("run_code", {{"code": code}})
+            kinds = [part.type for part in result.content]
+            print(json.dumps([result.is_error, kinds, result.content[0].text]))
+asyncio.run(main())
+"""
+    done = launcher.run([sys.executable, "-c", program], env=daemon.env)
+    drawn, failed = map(json.loads, done.stdout.splitlines())
+    assert drawn[:2] == [False, ["text", "image"]] and drawn[2].startswith("drawn\n")
+    assert failed[0] and "ZeroDivisionError" in failed[2]
+    lab.delete_context("mcp")
+
+
+def test_the_command_line(cli, lab, tmp_path):  # noqa: F811
+    assert (
+        cli.text("code", lab.name, "-", "--context", "cli", input="\ufeffn = 6\r\nn * 7\r\n".encode())
+        == "42\n"
+    )
+    assert b"ZeroDivisionError" in cli("code", lab.name, "n / 0", "--context", "cli", code=1).stderr
+    cli("code", lab.name, "import matplotlib.pyplot as plt; plt.plot([1]);", "--images", "charts")
+    assert (tmp_path / "charts/1.png").read_bytes()[:4] == b"\x89PNG"
+    assert "cli" in cli.text("context", "list", lab.name)
+    cli("context", "rm", lab.name, "cli")

@@ -10,6 +10,8 @@ from sandboxd.guest.protocol.layout import command_line
 
 from .daemon import wait_for
 
+RELAY_PIDS = "ps | awk '/guest.[r]elay/ {print $1}'"  # for busybox: the processes that carry the link
+
 
 def run(box, command, **options):
     """The stdout of a command that must succeed."""

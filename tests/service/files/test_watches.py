@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from sandboxd import ConflictError, InvalidRequestError, NotFoundError, PermissionDeniedError
 from sandboxd.guest.fs.watch import MAX_QUEUED
-from tests.support.boxes import fails, run
+from tests.support.boxes import RELAY_PIDS, fails, run
 
 
 def changes(box, act, **options):
@@ -46,7 +46,7 @@ def test_a_watch_outlasts_a_pause_and_a_broken_link(small):
     def act():
         run(small, "echo > /w/a")
         small.pause()
-        run(small, "echo > /w/b; pkill -f 'guest.[r]elay'; echo > /w/c")
+        run(small, f"set -e; echo > /w/b; kill $({RELAY_PIDS}); echo > /w/c")
 
     assert [change for change in changes(small, act) if "create" in change] == [
         "create a",
