@@ -11,9 +11,7 @@ def test_deadline(cli, small):
     assert "stop at " in cli.text("deadline", small.name, "30m", "--action", "stop")
     assert small.info().deadline.seconds == 1800
     small.stop()
-    assert "stop 30m after its next wake" in " ".join(cli.text("show", small.name).split()).replace(
-        "30 min", "30m"
-    )
+    assert "stop 30 minutes after its next wake" in cli.text("show", small.name)
     assert "none" in cli.text("deadline", small.name, "never") and small.info().deadline is None
 
 

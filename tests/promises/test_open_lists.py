@@ -69,7 +69,10 @@ def test_every_list_in_a_reply_is_open():
         except ValidationError as error:
             closed |= {f"{model.__name__}.{field}" for each in error.errors() if each["loc"][:1] == (field,)}
     # The client chooses the encoding itself, and skips events of a type that it does not know.
-    assert {name for name in closed if not name.endswith(".encoding")} == {"OutputEvent.type"}
+    assert {name for name in closed if not name.endswith(".encoding")} == {
+        "OutputEvent.type",
+        "CodeOutput.type",
+    }
 
 
 def test_the_daemon_still_refuses_them_from_callers_and_guests(small):

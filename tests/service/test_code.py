@@ -174,7 +174,8 @@ def test_the_command_line(cli, lab, tmp_path):  # noqa: F811
         cli.text("code", lab.name, "-", "--context", "cli", input="\ufeffn = 6\r\nn * 7\r\n".encode())
         == "42\n"
     )
-    assert b"ZeroDivisionError" in cli("code", lab.name, "n / 0", "--context", "cli", code=1).stderr
+    failing = cli.start("code", lab.name, "n / 0", "--context", "cli")
+    assert b"ZeroDivisionError" in failing.communicate()[1] and failing.returncode == 1
     cli("code", lab.name, "import matplotlib.pyplot as plt; plt.plot([1]);", "--images", "charts")
     assert (tmp_path / "charts/1.png").read_bytes()[:4] == b"\x89PNG"
     assert "cli" in cli.text("context", "list", lab.name)
