@@ -9,7 +9,8 @@ from ..lifecycle import Context
 from ..names import E2B_PREFIX
 from ..service.sandbox_keys import SandboxKeys
 
-INNER_HOSTS = (b"49983-", b"49999-")  # E2B's ports for commands and files, and for code
+API_PATHS = ("/v2/", "/v3/", "/sandboxes", "/snapshots", "/templates", "/volumes", "/secrets")
+INNER_PORTS = (49983, 49999)  # E2B's ports for commands and files, and for code
 
 
 class DialectMiddleware:
@@ -27,16 +28,16 @@ class DialectMiddleware:
         return E2b(self._ctx, self._token, self._keys)
 
     def _is_e2b(self, scope: Scope) -> bool:
-        """E2B's SDKs use either /e2b, or hosts of their own in the previews' domain.
+        """E2B's SDKs use /e2b, or no prefix and hosts of their own in the previews' domain.
 
-        On those hosts only a request with E2B's credentials is theirs, so previews and /v1 still work there.
+        Without the prefix, only a request with E2B's credentials is theirs, so those hosts have previews too.
         """
-        host = next((value for name, value in scope["headers"] if name == b"host"), b"")
-        has_prefix = scope["path"].startswith(f"{E2B_PREFIX}/")
-        is_signed = scope["path"] == "/files" and b"signature=" in scope["query_string"]
-        if not (has_prefix or is_signed or host.startswith((b"api.", *INNER_HOSTS))):
+        if (path := scope["path"]).startswith("/v1/"):
             return False
         headers = Headers(scope=scope)
-        if self._ctx.gateway.previews.origin_of(headers.get("host", "")):
-            return host.startswith(INNER_HOSTS) and (is_signed or "e2b-sandbox-id" in headers)
-        return has_prefix or is_signed or ("x-api-key" in headers and not scope["path"].startswith("/v1/"))
+        is_signed = path == "/files" and b"signature=" in scope["query_string"]
+        is_inner = is_signed or "e2b-sandbox-id" in headers
+        if origin := self._ctx.gateway.previews.origin_of(headers.get("host", "")):
+            return is_inner and origin.port in INNER_PORTS
+        is_api = "x-api-key" in headers and path.startswith(API_PATHS)
+        return is_inner or is_api or path.startswith(f"{E2B_PREFIX}/")

@@ -99,6 +99,16 @@ def search(
     return page(db, rows, SnapshotRow.created_at, cursor, limit)
 
 
+def newest_labelled(
+    db: Transaction, label: str, patterns: NamePatterns, creator: str | None
+) -> SnapshotRow | None:
+    """Find the newest snapshot with a label, among the sandboxes that the operator or `creator` created."""
+    made_by = or_(SandboxRow.created_by.is_(None), SandboxRow.created_by == creator)
+    trusted = select(SandboxRow.id).where(made_by)
+    rows = _within(patterns).where(SnapshotRow.label == label, SnapshotRow.sandbox_id.in_(trusted))
+    return db.scalar(rows.order_by(SnapshotRow.created_at.desc()).limit(1))
+
+
 def lineage(db: Transaction, snapshot_id: str, patterns: NamePatterns, limit: int) -> list[SnapshotRow]:
     """Return the snapshot and its ancestors, across forks, up to the first that the patterns do not cover.
 

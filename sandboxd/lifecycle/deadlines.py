@@ -27,9 +27,14 @@ def started(request: DeadlineRequest, *, renewed: bool = False) -> dict[str, obj
     return {"deadline": deadline.model_dump(mode="json"), "expiry_from": at}
 
 
-def at_wake(row: SandboxRow) -> dict[str, object]:
-    """Return the columns that a wake changes.
+def at_rest(row: SandboxRow) -> dict[str, object]:
+    """Return the columns that a pause or a stop changes. From now on the deadline will not delete.
 
-    Anyone who looks into a sandbox wakes it, so a deadline that begins again is marked, and will not delete.
+    Whatever brings the sandbox back, such as a visit or a stop that fails, must not cost its files.
     """
+    return {"deadline": row.deadline | {"renewed": True}} if row.deadline and row.deadline["at"] else {}
+
+
+def at_wake(row: SandboxRow) -> dict[str, object]:
+    """Return the columns that a wake changes: the deadline begins, or begins again."""
     return started(deadline, renewed=deadline.at is not None) if (deadline := deadline_of(row)) else {}

@@ -30,19 +30,25 @@ class _PauseReply(IdleReply):
 
 
 async def pause_or_stop(ctx: Context, session: Session, reason: str, if_idle_for: float) -> None:
-    """Pause an idle sandbox, or else stop it.
+    """Pause an idle sandbox, or stop it if its `pause_for` is 0 or it cannot be paused."""
+    row = await ctx.db(sandboxes.get, session.name)
+    if not (session.settings.pause_for and await try_to_pause(ctx, row, reason, if_idle_for)):
+        await stop(ctx, await ctx.db(sandboxes.get, session.name), reason, if_idle_for=if_idle_for)
 
-    It is stopped if its `pause_for` is 0, if its guest is too old to pause, or if only ending its processes
-    frees the memory that a snapshot needs.
+
+async def try_to_pause(ctx: Context, row: SandboxRow, reason: str, if_idle_for: float | None = None) -> bool:
+    """Do as `pause` does, but return False where only a stop can work.
+
+    That is so if the guest is too old to pause, or if only ending its processes frees the memory that a
+    snapshot needs.
     """
-    if session.settings.pause_for:
-        try:
-            await pause(ctx, await ctx.db(sandboxes.get, session.name), reason, if_idle_for=if_idle_for)
-            return
-        except SandboxdError as error:
-            if error.code not in ("guest_outdated", "out_of_memory"):
-                raise
-    await stop(ctx, await ctx.db(sandboxes.get, session.name), reason, if_idle_for=if_idle_for)
+    try:
+        await pause(ctx, row, reason, if_idle_for=if_idle_for)
+    except SandboxdError as error:
+        if error.code not in ("guest_outdated", "out_of_memory"):
+            raise
+        return False
+    return True
 
 
 async def pause(

@@ -136,7 +136,7 @@ def begin_session(
 @transition(State.RUNNING, to=State.PAUSED)
 def pause(db: Transaction, row: SandboxRow, seconds: float) -> Values:
     events.add(db, row, "sandbox.paused", session=row.session_id)
-    return {"paused_at": now(), "paused_until": now() + timedelta(seconds=seconds)}
+    return {"paused_at": now(), "paused_until": now() + timedelta(seconds=seconds)} | deadlines.at_rest(row)
 
 
 @transition(State.PAUSED, to=State.RUNNING)
@@ -148,7 +148,7 @@ def resume(db: Transaction, row: SandboxRow) -> Values:
 
 @transition(State.RUNNING, State.PAUSED, State.SAVING, to=State.SAVING)
 def begin_stop(db: Transaction, row: SandboxRow) -> Values:
-    return {}
+    return deadlines.at_rest(row)
 
 
 @transition(State.SAVING, to=State.RUNNING)

@@ -13,13 +13,17 @@ import os
 import re
 import shutil
 import signal
+import site
 import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
+# Not `-m ipykernel_launcher`, which a file of that name in the working directory would replace.
+LAUNCHER = "import sys; del sys.path[0]; from ipykernel import kernelapp; kernelapp.launch_new_instance()"
 NO_IPYKERNEL = 127  # the exit code, which is also a shell's for a missing python3
 TEXT_PER_EVENT = 64 << 10
 ESCAPE = re.compile(r"\x1b\[[0-9;]*m")
@@ -38,11 +42,13 @@ def start_kernel() -> Any:
     import zmq
     from jupyter_client import BlockingKernelClient, write_connection_file
 
+    with suppress(OSError):  # pip installs there, and Python searches it only if it exists at the start
+        os.makedirs(site.getusersitepackages(), exist_ok=True)
     folder = tempfile.mkdtemp(prefix="kernel-", dir="/dev/shm")
     file = f"{folder}/connection.json"
     write_connection_file(file, ip=f"{folder}/socket", transport="ipc", key=os.urandom(16).hex().encode())
     kernel = subprocess.Popen(
-        [sys.executable, "-m", "ipykernel_launcher", "-f", file, "--HistoryManager.enabled=False"],
+        [sys.executable, "-c", LAUNCHER, "-f", file, "--HistoryManager.enabled=False"],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         env=os.environ | {"JPY_PARENT_PID": str(os.getpid())},
@@ -51,7 +57,6 @@ def start_kernel() -> Any:
 
     def exit_with_kernel() -> None:
         code = kernel.wait()
-        shutil.rmtree(folder, ignore_errors=True)
         os._exit(code if code >= 0 else 128 - code)
 
     threading.Thread(target=exit_with_kernel, daemon=True).start()
@@ -63,6 +68,7 @@ def start_kernel() -> Any:
     client.load_connection_file()
     client.start_channels(stdin=False, hb=False, control=False)
     client.wait_for_ready()
+    shutil.rmtree(folder)  # the connections stay open
     return client
 
 

@@ -147,7 +147,7 @@ class Deadline(Reply, DeadlineRequest):
     at: datetime | None = None
     """When it passes, or last passed. It counts only while the sandbox runs."""
     renewed: bool = False
-    """Whether a wake started it again. It then pauses the sandbox where `action` is `delete`."""
+    """Whether the sandbox has paused or stopped since this was set. `delete` then only pauses it."""
 
 
 class SandboxInfo(Reply, Settings):

@@ -64,6 +64,9 @@ async def expose_port(caller: Caller, name: str, port: int, request: ExposeReque
 @not_repeatable
 async def close_port(caller: Caller, name: str, port: int) -> None:
     def drop(ports: Ports) -> Ports:
+        if port != EVERY_PORT and str(EVERY_PORT) in ports:
+            detail = f"All ports of {name!r} are exposed, so port {port} would stay open. Close port 0 first."
+            raise ConflictError("all_ports_exposed", detail)
         if str(port) not in ports:
             raise NotFoundError("port_not_found", f"Port {port} of {name!r} is not exposed.")
         return {key: exposed for key, exposed in ports.items() if key != str(port)}

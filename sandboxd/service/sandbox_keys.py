@@ -13,13 +13,14 @@ from typing import Literal, NamedTuple
 from ..access import OPERATOR_GRANT
 from ..access.tokens import describe
 from ..db import sandboxes, tokens
-from ..errors import NotFoundError, UnauthorizedError
+from ..errors import AtCapacityError, NotFoundError, UnauthorizedError
 from ..lifecycle import Context
 from ..models import OPERATOR, Grant
 
 Purpose = Literal["use", "visit"]
 """A key to `use` a sandbox runs commands and reads files. A key to `visit` opens its previews."""
 
+MAX_SEARCHES = 256
 KEY_FORM = re.compile(
     rf"sandboxkey_(?P<token>[0-9a-f]{{16}}|{OPERATOR})_(?P<sandbox>[0-9a-f]{{16}})_[0-9a-f]{{48}}"
 )
@@ -37,7 +38,7 @@ class KeyHolder(NamedTuple):
 class SandboxKeys:
     def __init__(self, ctx: Context, operator_token: str) -> None:
         self._ctx, self._operator_token = ctx, operator_token
-        self._searching = asyncio.Lock()
+        self._searching, self._searches = asyncio.Lock(), 0
 
     def issue(self, token_id: str, sandbox_id: str, purpose: Purpose) -> str:
         secret = self._operator_token if token_id == OPERATOR else ""
@@ -69,12 +70,17 @@ class SandboxKeys:
     async def find(self, has_signed: Callable[[str], bool]) -> str | None:
         """Find the key to `use` a running or paused sandbox that made a signature, by trying each.
 
-        Anyone may ask for this, so searches take turns in one thread.
+        Anyone may ask for this, so searches take turns in one thread, and only a few may wait.
         """
-        async with self._searching:
-            grants = [OPERATOR_GRANT, *map(describe, await self._ctx.db(tokens.everything))]
-            active = await self._ctx.db(sandboxes.with_sessions)
-            pairs = ((grant.id, key) for grant in grants for key, name in active if grant.covers(name))
-            return await asyncio.to_thread(
-                next, filter(has_signed, (self.issue(*pair, "use") for pair in pairs)), None
-            )
+        if self._searches >= MAX_SEARCHES:
+            raise AtCapacityError("at_capacity", "Too many signed URLs are being checked.", retry_after=1)
+        self._searches += 1
+        try:
+            async with self._searching:
+                grants = [OPERATOR_GRANT, *map(describe, await self._ctx.db(tokens.everything))]
+                active = await self._ctx.db(sandboxes.with_sessions)
+                pairs = ((grant.id, key) for grant in grants for key, name in active if grant.covers(name))
+                keys = (self.issue(*pair, "use") for pair in pairs)
+                return await asyncio.to_thread(next, filter(has_signed, keys), None)
+        finally:
+            self._searches -= 1

@@ -72,6 +72,13 @@ async def find(caller: Caller, reference: str, sandbox: str | None) -> Page[Snap
     return Page(items=await _describe(caller, [row]), next_cursor=None)
 
 
+async def find_by_label(caller: Caller, label: str) -> Page[SnapshotInfo]:
+    """Find the newest snapshot with this label. Other tokens cannot supply it from sandboxes they created."""
+    ctx, patterns = caller.authorize_search()
+    row = await ctx.db(snapshots.newest_labelled, label, patterns, caller.token_name)
+    return Page(items=await _describe(caller, [row] if row else []), next_cursor=None)
+
+
 async def lineage(caller: Caller, snapshot_id: str, cursor: Cursor, limit: int) -> Page[SnapshotInfo]:
     ctx, patterns = caller.authorize_search()
     await caller.authorize_snapshot(snapshot_id)

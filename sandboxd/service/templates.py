@@ -165,6 +165,7 @@ async def prepare(caller: Caller, name: str) -> AsyncGenerator[BuildOutput | Bui
             if isinstance(item, str):
                 yield BuildOutput(text=f"{item}\n")
             else:
+                ctx.tasks.background(f"read the image {item.name}", ctx.images.get(item.id))  # for snapshots
                 yield BuiltTemplate(**dict(_describe_built_in(name, item.name, item.id)))
 
 

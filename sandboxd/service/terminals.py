@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
+from ..errors import ConflictError
 from ..guest.protocol.terminal import KEYS, RESIZE, SIZE, TERMINAL_WINDOW
 from ..guest.protocol.wire import Channel
 from ..link import Link, parse
@@ -27,6 +28,10 @@ async def list_all(caller: Caller, name: str) -> Page[TerminalInfo]:
 async def start(caller: Caller, name: str, terminal_id: str, request: TerminalRequest) -> TerminalInfo:
     ctx = await caller.authorize_file_change(name)
     reply = await call_guest(ctx, name, "open_terminal", id=terminal_id, **request.model_dump())
+    if request.argv and "pid" not in reply:  # a guest of version 0.1 has started a shell instead
+        if reply.get("created"):
+            await close(caller, name, terminal_id)
+        raise ConflictError("guest_outdated", "This session began before an upgrade. Stop the sandbox once.")
     return parse(TerminalInfo, reply)
 
 

@@ -3,17 +3,17 @@
 import posixpath
 import uuid
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from ..errors import SandboxdError
-from ..lifecycle import Context
-from ..link import LinkLost, parse
+from ..guest.protocol.wire import Json
+from ..link import Link, LinkLost, parse
 from ..models import FileChange, WatchStarted
 from .caller import Caller
-from .dispatch import call_guest, peek
+from .dispatch import call_guest, peek, stream_with_retry
 from .files import printable
 
 
@@ -37,7 +37,8 @@ async def start(caller: Caller, name: str, path: str, user: str | None, *, recur
 
 async def poll(caller: Caller, name: str, watch_id: str) -> list[FileChange]:
     """Return the next changes that no earlier call has returned, without waiting."""
-    return (await _read(caller.authorize_use(name), name, watch_id, None, wait=False))[0]
+    ctx = caller.authorize_use(name)
+    return _parse(await call_guest(ctx, name, "read_watch", id=watch_id, after=None, wait=False))[0]
 
 
 async def close(caller: Caller, name: str, watch_id: str) -> None:
@@ -55,20 +56,25 @@ async def follow(
         with suppress(SandboxdError, LinkLost):
             await peek(ctx, name, "close_watch", id=watch_id)
 
+    async def work(link: Link) -> AsyncGenerator[FileChange, None]:
+        nonlocal after
+        while True:
+            with link.channel("read_watch", id=watch_id, after=after, wait=True) as channel:
+                changes, after = _parse(await channel.result())
+            for change in changes:
+                yield change
+
     try:
         yield WatchStarted()
-        while True:
-            changes, after = await _read(ctx, name, watch_id, after, wait=True)
-            for change in changes:
+        async with aclosing(stream_with_retry(ctx, name, work)) as changes:
+            async for change in changes:
                 yield change
     finally:
         ctx.tasks.background(f"close a watch in {name}", clean_up())
 
 
-async def _read(
-    ctx: Context, name: str, watch_id: str, after: int | None, *, wait: bool
-) -> tuple[list[FileChange], int]:
-    batch = parse(_Batch, await call_guest(ctx, name, "read_watch", id=watch_id, after=after, wait=wait))
+def _parse(reply: Json) -> tuple[list[FileChange], int]:
+    batch = parse(_Batch, reply)
     root, changes = printable(batch.root)[:4096], []
     for change in batch.items[:1000]:
         relative = printable(change.name)

@@ -16,7 +16,7 @@ import e2b
 import httpx
 from e2b import FileType, PtySize, SandboxQuery, SandboxState
 
-from sandboxd import Client, NotFoundError
+from sandboxd import Client, ConflictError, NotFoundError
 from tests.support.sites import GIT_LOGIN, GIT_PASSWORD
 
 current_only = pytest.mark.skipif(not IS_CURRENT, reason="older SDKs lack it")
@@ -121,7 +121,7 @@ def test_a_background_command_is_listed_fed_and_rejoined(shared):
 
 def test_kill_ends_a_command(shared):
     handle = shared.commands.run("sleep 1234 & sleep 1234", background=True)
-    with pytest.raises(e2b.SandboxException, match="stdin"):
+    with pytest.raises(e2b.SandboxException, match="stdin=True"):
         shared.commands.send_stdin(handle.pid, "x")
     assert shared.commands.kill(handle.pid)
     with pytest.raises(e2b.CommandExitException):
@@ -213,6 +213,18 @@ def test_reading_and_writing(shared, folder):
     assert files.write("own", "x", user="root").path == "/root/own"
 
 
+def test_files_can_be_anywhere_and_belong_to_the_user(shared):
+    shared.files.write("/app/src/main.py", "")
+    shared.files.make_dir("/srv/made/")
+    shared.files.write("/app/roots/file", "", user="root")
+    owners = out(
+        shared, "stat -c %U /app /app/src /app/src/main.py /srv /srv/made /app/roots /app/roots/file"
+    )
+    assert owners.split() == ["user", "user", "user", "root", "user", "root", "root"]
+    shared.files.remove("/app")
+    assert "root:" in shared.files.read("/etc/shadow") and not shared.files.exists("/app")
+
+
 def test_errors_of_files(shared, folder):
     files = shared.files
     for call in (files.read, files.get_info, files.list, lambda path: files.rename(path, "b")):
@@ -226,8 +238,8 @@ def test_errors_of_files(shared, folder):
     ):
         with pytest.raises(e2b.InvalidArgumentException):
             call()
-    with pytest.raises(e2b.SandboxException, match="Permission denied"):
-        files.write("/etc/passwd", "")
+    with pytest.raises(e2b.SandboxException, match="Read-only"):
+        files.write("/.sandboxd/guest/file", "")
     assert not files.exists(f"{folder}/file/below")
 
 
@@ -374,6 +386,7 @@ def test_pause_connect_snapshot_fork_and_list(sdk, create):
             items(sdk.list(SandboxQuery(metadata=tag, template="base"), limit=1, order="asc")) == both[::-1]
         )
         assert items(sdk.list(SandboxQuery(metadata=tag, started_after=both[0].started_at))) == both[:1]
+    assert out(fork, "echo $E2B_SANDBOX $E2B_SANDBOX_ID") == f"true {fork.sandbox_id}\n"
     assert fork.kill()
 
     named, plain = box.create_snapshot(label := uuid.uuid4().hex), box.create_snapshot()
@@ -432,6 +445,8 @@ def test_get_host(shared, create):
     shared.commands.run(SERVER, background=True, cwd="/etc").disconnect()
     assert "passwd" in visit(shared, 3000).text
     assert visit(shared, 7449).status_code == 404  # the sandbox's own proxy
+    with pytest.raises(ConflictError, match="port 0"):
+        native(shared).unexpose(3000)
     out(shared, "pkill -f 'python3 -m [h]ttp.server'")
     private = create(network={"allow_public_traffic": False, "mask_request_host": "localhost:${PORT}"})
     private.commands.run("printf 'HTTP/1.0 200 OK\\r\\n\\r\\n' | nc -lN 3000 > request", background=True)
@@ -440,6 +455,8 @@ def test_get_host(shared, create):
     assert (
         visit(private, 3000, **{"e2b-traffic-access-token": private.traffic_access_token}).status_code == 200
     )
+    native(private).unexpose(0)
+    assert visit(private, 3000).status_code == 404
     request = eventually(lambda: private.files.read("request"))
     assert "host: localhost:3000" in request and private.traffic_access_token not in request
 

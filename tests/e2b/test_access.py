@@ -119,6 +119,14 @@ def test_anothers_snapshots_and_templates_are_out_of_reach(daemon, http, mine, n
         daemon.client.snapshot(snapshot).delete()
 
 
+def test_a_limited_token_cannot_supply_a_snapshot_under_anothers_name(daemon, http, mine, name):
+    planted = mine.token.client.sandbox(f"{name}-planted", image=images.busybox(), wake=False)
+    planted.snapshot(name)
+    reply = http.post("/e2b/v2/sandboxes", json={"templateID": name}, headers={"x-api-key": daemon.token})
+    planted.delete(purge=True)
+    assert reply.status_code == 404
+
+
 def test_each_key_has_one_purpose(http, mine):
     assert read(http, mine.box.name, mine.use).text == "mine"
     for key in (mine.visit, mine.token.value):
@@ -201,4 +209,11 @@ def test_a_name_does_not_open_a_public_port_and_apps_never_see_our_keys(daemon, 
     seen = http.get("/cgi-bin/env", headers=by_name | secrets).raise_for_status().text
     assert "REQUEST_METHOD" in seen and not any(value in seen for value in secrets.values())
     assert "the app's own" in http.get("/cgi-bin/env", headers=by_id | {"x-api-key": "the app's own"}).text
+    cookie = {"cookie": f"sandboxd_key={mine.box.expose(8000).key}"}
+    for page, status in ((by_name["host"], 200), ("8000-another.localhost", 403)):
+        assert (
+            http.get("/cgi-bin/env", headers=by_name | cookie | {"origin": f"http://{page}"}).status_code
+            == status
+        )
+    mine.box.expose(8000, public=True)
     assert "sandboxd-error" not in http.get("/e2b/health", headers=by_id).headers

@@ -117,3 +117,9 @@ def test_gzip_is_inflated_in_bounded_parts(damage, fails):
     content = bytes(20 * BLOCK)
     files, failed, largest = upload(gzip.compress(content)[damage], {"content-encoding": "gzip"}, 1 << 20)
     assert (files, failed) == ([] if fails else [("", content)], fails) and largest <= BLOCK
+
+
+def test_a_form_of_endless_other_fields_is_refused():
+    field = b'--edge\r\nContent-Disposition: form-data; name="x"\r\n\r\n\r\n'
+    headers = {"content-type": "multipart/form-data; boundary=edge"}
+    assert [upload(field * count + b"--edge--", headers, 1 << 20)[1] for count in (100, 101)] == [False, True]

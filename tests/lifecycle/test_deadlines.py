@@ -2,8 +2,8 @@
 
 import pytest
 
-from sandboxd import CommandInterruptedError, NotFoundError
-from tests.support.boxes import end_reasons, run, wait_until_paused, wait_until_stopped
+from sandboxd import CommandInterruptedError, NotFoundError, ServerError
+from tests.support.boxes import end_reasons, refusing_writes, run, wait_until_paused, wait_until_stopped
 from tests.support.daemon import wait_for
 
 
@@ -69,3 +69,16 @@ def test_a_deadline_outlasts_the_daemon_and_a_crash_deletes_nothing(new_daemon):
     daemon.start()
     for box in (due, crashed):
         wait_until_stopped(daemon.client.sandbox(box.name, create=False))
+
+
+def test_a_failed_stop_of_a_paused_sandbox_does_not_bring_back_its_deletion(new_daemon):
+    daemon = new_daemon().start()
+    box = daemon.client.sandbox("kept")
+    box.spawn("trap 'echo last > /words' TERM; sleep 1234 & wait")
+    box.set_deadline(600, "delete")
+    passed = box.pause().deadline.model_copy(update={"at": box.info().created_at})
+    daemon.sql("UPDATE sandboxes SET deadline = :it", it=passed.model_dump_json())
+    with refusing_writes(daemon.store), pytest.raises(ServerError):
+        box.stop()
+    wait_until_paused(box)
+    assert end_reasons(box) == [None, "stopped"] and run(box, "cat /words") == "last\n"

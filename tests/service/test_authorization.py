@@ -27,7 +27,7 @@ HELPERS |= {
     "files.printable",
 }
 SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many", "templates.search", "events.search"}
-SEARCHES |= {"admin.get_defaults"}
+SEARCHES |= {"admin.get_defaults", "snapshots.find_by_label"}
 # These are checked on a real daemon, in fleet/.
 STREAMS = {"events.follow", "fleet.stop_many", "fleet.delete_many", "fleet.upgrade_many"}
 READS = {"commands.get", "commands.search", "network.list_connections", "network.list_ports", "stats.get"}

@@ -4,13 +4,14 @@ import base64
 import json
 import sys
 import uuid
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
 
-from sandboxd import CodeEnd, CodeOutput, InvalidRequestError, NotFoundError
+from sandboxd import CodeEnd, CodeOutput, CommandInterruptedError, InvalidRequestError, NotFoundError
 from tests.cli.conftest import cli  # noqa: F401
-from tests.support import images, launcher
+from tests.support import images, launcher, packages
 from tests.support.boxes import cycle, fails, run
 from tests.support.daemon import wait_for
 
@@ -32,9 +33,9 @@ def value(box, code, **options):
 
 
 def test_output_values_and_errors(lab):
-    lab.write_file("json.py", "raise SystemExit('this shadows the standard library')")
+    run(lab, "echo 'raise SystemExit(9)' | tee json.py ipykernel_launcher.py ipykernel.py")
     lab.restart_context(lab.open_context("default").id)
-    lab.delete_file("json.py")
+    run(lab, "rm *.py")
     result = lab.run_code(
         "import os, sys\nx = 6\nprint('é\\0')\nprint('b', file=sys.stderr)\n!echo shell\nx * 7"
     )
@@ -59,6 +60,23 @@ def test_a_csv_becomes_a_table_and_a_chart(lab):
     assert "<td>feb</td>" in table["text/html"] and base64.b64decode(chart["image/png"])[:4] == b"\x89PNG"
     [data] = lab.run_code("from IPython.display import JSON; JSON({'a': [1]})").results
     assert data["application/json"] == {"a": [1]}
+
+
+def test_a_package_can_be_imported_as_soon_as_it_is_installed(lab):
+    lab.write_file("/tmp/greeting-1-py3-none-any.whl", packages.wheel())
+    lab.run_code("%pip install --no-index /tmp/greeting-1-py3-none-any.whl")
+    assert value(lab, "import greeting; greeting.TEXT") == "'hello from pip'"
+
+
+def test_a_restart_ends_the_cell_and_those_that_wait(lab):
+    with closing(lab.stream_code("import time; time.sleep(1234)")) as running, ThreadPoolExecutor() as pool:
+        next(running)
+        waiting = pool.submit(lab.run_code, "1")
+        lab.restart_context()
+        assert list(running)[-1].error.name == "KernelDied"
+        with suppress(CommandInterruptedError):  # unless it arrived after the restart
+            assert waiting.result().execution_count == 1
+    assert not lab.run_code("1").kernel_lost
 
 
 def test_output_streams_and_leaving_interrupts_the_cell(lab):
@@ -134,7 +152,7 @@ def test_the_caller_is_told_once_of_a_lost_kernel(lab):
     lab.run_code("kept = 3")
     lab.pause()
     assert value(lab, "kept") == "3"
-    run(lab, "pkill -9 -f '[-]m ipykernel_launcher'")
+    run(lab, "pkill -9 -f 'kernelapp.[l]aunch'")
     wait_for(lambda: lab.contexts()[0].state == "stopped")
     assert "signal 9" in told() and not told()
     cycle(lab)

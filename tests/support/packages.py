@@ -18,17 +18,21 @@ def tar(files, mode="w:gz"):
     return buffer.getvalue()
 
 
-def for_pip(sites):
-    """The URL of an index with `greeting`."""
-    wheel = io.BytesIO()
-    with zipfile.ZipFile(wheel, "w") as archive:
+def wheel():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("greeting.py", "TEXT = 'hello from pip'")
         archive.writestr(
             "greeting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n"
         )
         archive.writestr("greeting-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr("greeting-1.dist-info/RECORD", "")
-    sites.publish("simple/greeting/greeting-1-py3-none-any.whl", wheel.getvalue())
+    return buffer.getvalue()
+
+
+def for_pip(sites):
+    """The URL of an index with `greeting`."""
+    sites.publish("simple/greeting/greeting-1-py3-none-any.whl", wheel())
     return "https://site.test/simple/"
 
 

@@ -61,5 +61,6 @@ class Credentials:
         if key := await self._keys.find(has_signed):
             return key
         raise UnauthorizedError(
-            "unauthorized", "The URL's signature is wrong, or its sandbox is stopped or deleted."
+            "unauthorized",
+            "The URL's signature is wrong, its API key has ended, or its sandbox is stopped or deleted.",
         )

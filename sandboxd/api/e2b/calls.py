@@ -130,6 +130,11 @@ def no_content() -> Response:
     return Response(status_code=204)
 
 
+def as_root_for(user: str | None) -> str:
+    """Return the user for a call on files. On E2B it has root's rights, and the user owns what it makes."""
+    return f"+{user or ''}"
+
+
 def from_home(path: str, user: str | None) -> str:
     """Translate a path. As on E2B, `~` is the home, and so is the start of a named user's relative paths."""
     if path == "~" or (user and not path):

@@ -1,5 +1,7 @@
 """Our errors in the forms from which E2B's SDKs choose their exceptions."""
 
+import re
+
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.responses import Response
@@ -61,6 +63,8 @@ def _translate(error: SandboxdError, style: Style) -> tuple[int, str]:
         return status, message
     if error.code == "sandbox_not_found":  # the SDK looks for these words
         message = f"The sandbox was not found. {message}"
+    message = message.replace("`keep_stdin_open`", "`stdin=True`")
+    message = re.sub(r"repeat it with the id \w+ to join it", "`commands.connect(pid)` joins it", message)
     return INNER_STATUSES.get(error.code, status), message
 
 

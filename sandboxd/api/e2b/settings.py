@@ -31,7 +31,9 @@ NEVER_IDLE: dict[str, Any] = {"idle_timeout": None, "pause_for": DEFAULT_PAUSE}
 
 def _refuse(value: object) -> None:
     if value:
-        raise ValueError("is not supported by sandboxd")
+        raise ValueError(
+            'sandboxd does not support this. Its page "Moving from E2B" says what to use instead'
+        )
 
 
 Refused = Annotated[Any, AfterValidator(_refuse)]
@@ -114,11 +116,11 @@ class NewSandbox(Sizes):
     iam: Refused = None
     volume_mounts: Refused = None
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, name: str) -> dict[str, Any]:
         """Return the settings that these options decide. A template or the defaults give the others."""
         labels = {label_key(key): value for key, value in self.metadata.items()}
         optional = {
-            "env": self.env_vars,
+            "env": own_variables(name) | self.env_vars,
             "labels": labels if self.auto_resume.enabled else labels | {NO_AUTO_RESUME: "true"},
             "network": self.network.network(self.allow_internet_access),
             "secrets": self.network.secrets(),
@@ -133,6 +135,11 @@ class NewSandbox(Sizes):
         host = self.network.mask_request_host and self.network.mask_request_host.removesuffix(":${PORT}")
         ports = ExposeRequest(public=self.network.allow_public_traffic, host=host)
         return Extras(DeadlineRequest(seconds=self.timeout, action=action), ports)
+
+
+def own_variables(name: str) -> dict[str, str]:
+    """Return the variables from which a program learns that it is in a sandbox, and in which."""
+    return {"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": name}
 
 
 def label_key(key: str) -> str:

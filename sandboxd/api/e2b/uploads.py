@@ -1,5 +1,7 @@
 """Streaming the files out of an upload, which is raw or multipart, and perhaps compressed."""
 
+import asyncio
+import itertools
 import zlib
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -12,6 +14,8 @@ from starlette.requests import Request
 from ...errors import InvalidRequestError
 
 BLOCK = 512 << 10
+PARSED_AT_ONCE = 64 << 10  # some forms take the parser a microsecond for each byte
+MAX_OTHER_FIELDS = 100
 
 Content = AsyncIterator[bytes]
 
@@ -29,7 +33,7 @@ async def read_uploads(request: Request) -> AsyncGenerator[tuple[str, Content], 
     if media_type != b"multipart/form-data":
         yield "", parts
         return
-    form = _Form(parts, options.get(b"boundary", b""))
+    form = _Form(_in_turns(parts), options.get(b"boundary", b""))
     while (event := await form.next_event()) is not None:
         if isinstance(event, str):
             yield event, form.content()
@@ -50,6 +54,14 @@ async def _gunzip(parts: Content) -> AsyncGenerator[bytes, None]:
         raise _invalid("ends inside its gzip stream")
 
 
+async def _in_turns(parts: Content) -> AsyncGenerator[bytes, None]:
+    """Cut a body into small parts, and let other requests run between them."""
+    async for part in parts:
+        for start in range(0, len(part), PARSED_AT_ONCE):
+            yield part[start : start + PARSED_AT_ONCE]
+            await asyncio.sleep(0)
+
+
 class _Form:
     """A multipart body as events: a file's name, then its bytes, and False at the end of each part."""
 
@@ -58,6 +70,7 @@ class _Form:
         self._events: deque[str | bytes | bool] = deque()
         self._header, self._value = bytearray(), bytearray()
         self._file_name: str | None = None
+        self._other_fields = itertools.count()
         if not 0 < len(boundary) <= 200:
             raise _invalid("needs a `boundary` of 1 to 200 characters in its Content-Type")
         self._parser = MultipartParser(
@@ -98,6 +111,8 @@ class _Form:
     def _begin_content(self) -> None:
         if self._file_name is not None:
             self._events.append(self._file_name)
+        elif next(self._other_fields) >= MAX_OTHER_FIELDS:
+            raise _invalid(f"has over {MAX_OTHER_FIELDS} fields that are not named `file`")
         self._file_name = None
 
 

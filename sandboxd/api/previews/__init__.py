@@ -44,7 +44,7 @@ class PreviewMiddleware:
         ctx = self._ctx
         ctx.check_ready()
         name, origin, exposed = await previews.find(ctx, origin)
-        visit = Visit(scope, ctx.gateway.previews, origin, exposed, self._token)
+        visit = Visit(scope, ctx.gateway.previews, name, origin, exposed, self._token)
         try:
             own_response = visit.admit()
         except (UnauthorizedError, PermissionDeniedError):

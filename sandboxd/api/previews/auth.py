@@ -24,9 +24,15 @@ class Visit:
     """A request to a preview. `target` and `headers` are what the sandbox gets."""
 
     def __init__(
-        self, scope: Scope, previews: Previews, origin: PreviewOrigin, exposed: dict[str, Any], token: str
+        self,
+        scope: Scope,
+        previews: Previews,
+        sandbox: str,
+        origin: PreviewOrigin,
+        exposed: dict[str, Any],
+        token: str,
     ) -> None:
-        self.scope, self.origin = scope, origin
+        self.scope, self.origin, self._sandbox = scope, origin, sandbox
         self.read_only = scope.get("method", "GET") in ("GET", "HEAD", "OPTIONS")
         self._previews, self.exposed, self._received = previews, exposed, Headers(scope=scope)
         self._has_token = False
@@ -141,7 +147,9 @@ class Visit:
     def _is_from_own_sandbox(self) -> bool:
         page = self._received.get("origin") or self._received.get("referer", "")
         sender = self._previews.origin_of(page.partition("://")[2].partition("/")[0])
-        return bool(sender and sender.sandbox_id == self.origin.sandbox_id)
+        if not sender or re.fullmatch("[0-9a-f]{16}", sender.sandbox_id):  # a name can look like another's id
+            return bool(sender and sender.sandbox_id == self.origin.sandbox_id)
+        return sender.sandbox_id == self._sandbox
 
 
 def _is_token(text: str, operator_token: str) -> bool:

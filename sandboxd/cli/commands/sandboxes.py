@@ -161,8 +161,7 @@ def _deadline(info: models.SandboxInfo) -> str | None:
     if not (limit := info.deadline):
         return None
     is_counting = info.state == "running" and not info.paused
-    will_be_renewed = limit.renewed or (limit.at and not is_counting)
-    action = "pause" if limit.action == "delete" and will_be_renewed else limit.action
+    action = "pause" if limit.action == "delete" and limit.renewed else limit.action
     if is_counting and limit.at:
         return f"{action} at {format_time(limit.at)}"
     return f"{action} {format_duration(limit.seconds)} after its next wake"

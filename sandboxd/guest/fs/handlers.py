@@ -23,7 +23,7 @@ from ..system.spawn import Child, Spawner
 from ..system.users import User, acting_as, file_identity, name_of
 from . import metadata
 from .listings import Listings
-from .upload import BLOCK, Upload, check_regular
+from .upload import BLOCK, Upload, check_regular, make_folders
 from .watch import Watch
 
 CODES = {
@@ -108,7 +108,7 @@ class Files:
 
     async def make(self, channel: Channel, request: Json) -> Json:
         with self._file_call("make", request) as (path, user), acting_as(user):
-            os.makedirs(path, exist_ok=True)
+            make_folders(path, user)
             if request["mode"] is not None:
                 os.chmod(path, request["mode"])
             return _describe(path, os.stat(path))
@@ -127,7 +127,7 @@ class Files:
                     raise OSError(errno.EALREADY, f"{destination[-300:]} exists. Ask to replace it")
                 if is_folder and os.path.realpath(destination).startswith(os.path.realpath(path) + "/"):
                     raise OSError(errno.EINVAL, "a directory cannot go into itself")
-                os.makedirs(os.path.dirname(destination), exist_ok=True)
+                make_folders(os.path.dirname(destination), user)
                 try:
                     os.rename(path, destination)
                     return _describe(destination, os.lstat(destination))
@@ -157,26 +157,44 @@ class Files:
         return {}
 
     async def open_watch(self, channel: Channel, request: Json) -> Json:
-        """Start watching a directory. A watch that has this id already goes on."""
-        if request["id"] in self._watches:
-            return {}
+        """Start watching a directory. A retry replaces the watch of its first attempt."""
         for key, other in [*self._watches.items()]:
-            if len(self._watches) >= MAX_WATCHES and other.unread_for > ABANDONED_SECONDS:
+            is_abandoned = len(self._watches) >= MAX_WATCHES and other.unread_for > ABANDONED_SECONDS
+            if key == request["id"] or is_abandoned:
                 self._watches.pop(key).close()
         if len(self._watches) >= MAX_WATCHES:
             raise Refusal("too_many_watches", f"The sandbox has {MAX_WATCHES} watches. Close one.")
         with self._file_call("watch", request) as (path, user):
-            await (watch := Watch(path, user, request["recursive"])).start()
-        self._watches[request["id"]] = watch
+            watch = self._watches[request["id"]] = Watch(
+                path, user, request["recursive"], self._watched_folders
+            )
+            try:
+                await watch.start()
+            except BaseException:
+                if self._watches.get(request["id"]) is watch:
+                    del self._watches[request["id"]]
+                raise
         return {}
 
     async def read_watch(self, channel: Channel, request: Json) -> Json:
-        return await self._get_watch(request["id"]).read(request["after"], request["wait"])
+        """Return a watch's next changes. A reader that waits for them also waits out a pause.
+
+        Refusing that reader would make the daemon wake the sandbox.
+        """
+        if request["wait"]:
+            await self._activity.wait_until_running()
+            if self._activity.sealed:
+                raise Refusal("interrupted", "The watch ended because the sandbox was stopped.")
+        async with self._activity.track_call():
+            return await self._get_watch(request["id"]).read(request["after"], request["wait"])
 
     async def close_watch(self, channel: Channel, request: Json) -> Json:
         self._get_watch(request["id"]).close()
         del self._watches[request["id"]]
         return {}
+
+    def _watched_folders(self) -> int:
+        return sum(watch.folders for watch in self._watches.values())
 
     def _get_watch(self, watch_id: str) -> Watch:
         if watch_id not in self._watches:
@@ -185,8 +203,13 @@ class Files:
 
     @contextmanager
     def _file_call(self, verb: str, request: Json) -> Iterator[tuple[str, User]]:
-        """Yield the request's absolute path and its user, and turn an OSError in the block into a Refusal."""
-        user, path = self._defaults.find_user(request["user"]), request["path"]
+        """Yield the request's absolute path and its user, and turn an OSError in the block into a Refusal.
+
+        A `+` before the user asks for root's rights.
+        """
+        spec, path = request["user"] or "", request["path"]
+        user = self._defaults.find_user(spec.removeprefix("+"))
+        user = user.with_roots_rights() if spec.startswith("+") else user
         try:
             path = self._resolve(path, user)
             yield path, user

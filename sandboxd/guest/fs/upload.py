@@ -24,7 +24,7 @@ class Upload:
         with acting_as(user):
             self._path = os.path.realpath(path)
             folder, self._name = os.path.split(self._path)
-            os.makedirs(folder, exist_ok=True)
+            make_folders(folder, user)
             self._folder = os.open(folder, os.O_PATH)
         try:
             if self._stat_target():  # the user may write the file, though perhaps not its folder
@@ -33,6 +33,8 @@ class Upload:
             else:
                 with acting_as(user):
                     self._fd = self._create(0o644)
+                if user.creates_for:
+                    os.fchown(self._fd, *user.creates_for)
         except OSError:
             os.close(self._folder)
             raise
@@ -121,6 +123,18 @@ class Upload:
                 os.fchmod(fd, mode)
         status = os.fstat(fd)
         return {"path": self._path, "size": status.st_size, "mode": stat.S_IMODE(status.st_mode)}
+
+
+def make_folders(path: str, user: User) -> None:
+    """Create a directory and its missing parents. The caller must be acting as `user`."""
+    missing, parent = [], os.path.realpath(path)
+    while not os.path.lexists(parent):
+        missing.append(parent)
+        parent = os.path.dirname(parent)
+    os.makedirs(path, exist_ok=True)
+    if user.creates_for:
+        for folder in missing:
+            os.chown(folder, *user.creates_for, follow_symlinks=False)
 
 
 def check_regular(status: os.stat_result) -> None:

@@ -6,6 +6,7 @@ import errno
 import os
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
@@ -33,7 +34,9 @@ ENTRIES_PER_TURN = 500  # of the event loop
 
 
 class Watch:
-    def __init__(self, root: str, user: User, recursive: bool) -> None:
+    def __init__(self, root: str, user: User, recursive: bool, total_folders: Callable[[], int]) -> None:
+        """`total_folders` counts the directories of all watches, which share one limit."""
+        self._total_folders = total_folders
         self._root, self._user, self._recursive = os.path.realpath(root), user, recursive
         self._folders: dict[int, str] = {}  # by watch number, relative to the root
         self._queue: deque[tuple[str, str]] = deque()
@@ -46,6 +49,10 @@ class Watch:
         self._readers, self._last_read = 0, time.monotonic()
 
     @property
+    def folders(self) -> int:
+        return len(self._folders)
+
+    @property
     def unread_for(self) -> float:
         return 0 if self._readers else time.monotonic() - self._last_read
 
@@ -56,11 +63,13 @@ class Watch:
         self._fd = fd
         try:
             await self._add_tree("", report=False)
+            if self._failure:  # it was closed meanwhile
+                raise self._failure
         except BaseException:
-            os.close(fd)
+            self._release()
             raise
         self._task = asyncio.create_task(self._collect())
-        self._task.add_done_callback(lambda _: os.close(fd))
+        self._task.add_done_callback(lambda _: self._release())
 
     def close(self) -> None:
         self._end(Refusal("watch_not_found", "The watch was closed."))
@@ -125,13 +134,16 @@ class Watch:
                     await self._add_tree(path, report=bool(event.mask & inotify.CREATE))
                 elif kind == "rename":
                     self._remove_tree(path)
+                    await asyncio.sleep(0)
 
     async def _add_tree(self, top: str, report: bool) -> None:
         pending, limit = [top], cgroup.memory_share(inotify.MEMORY_PER_WATCH)
         while pending:
             folder = pending.pop()
-            if len(self._folders) >= limit:
-                detail = f"it has over {limit} directories. Watch a smaller tree, or raise `memory_mb`"
+            if self._total_folders() >= limit:
+                detail = (
+                    f"all watches together may cover {limit} directories. Watch less, or raise `memory_mb`"
+                )
                 raise OSError(errno.E2BIG, detail)
             try:
                 self._add(folder)
@@ -163,10 +175,12 @@ class Watch:
         return found
 
     def _remove_tree(self, top: str) -> None:
-        for watch, folder in list(self._folders.items()):
-            if f"{folder}/".startswith(f"{top}/"):
-                libc.inotify_rm_watch(self._fd, watch)
-                del self._folders[watch]
+        below = f"{top}/"
+        for watch in [
+            key for key, folder in self._folders.items() if folder == top or folder.startswith(below)
+        ]:
+            libc.inotify_rm_watch(self._fd, watch)
+            del self._folders[watch]
 
     def _report(self, kind: str, path: str) -> None:
         is_unsent = self._first + len(self._queue) > self._delivered
@@ -176,6 +190,10 @@ class Watch:
             raise self._overflow()
         self._queue.append((kind, path))
         self._changed.set()
+
+    def _release(self) -> None:
+        os.close(self._fd)
+        self._folders.clear()
 
     def _overflow(self) -> Refusal:
         detail = f"The watch on {self._root} ended, because changes came faster than they were read."

@@ -234,7 +234,7 @@ class Commands:
 
     def _cache_result(self, command_id: str, command: Command) -> None:
         """Keep the latest results whole in memory, so a retry gets more than the journal's excerpt."""
-        self._recent[command_id] = command
+        self._recent[command_id], command.launch = command, {}
         size = 0
         for count, (key, older) in enumerate(reversed(list(self._recent.items()))):
             size += sum(output.total - output.omitted for output in older.outputs)

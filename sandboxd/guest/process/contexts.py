@@ -7,8 +7,9 @@ lost, for example in a stop, and the next cell is told so.
 import asyncio
 import json
 import os
-from collections import defaultdict
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 from ..protocol.layout import CONTEXTS
 from ..protocol.wire import Channel, Json, Refusal
@@ -20,11 +21,18 @@ from .launch import Launcher
 MAX_CONTEXTS = 64
 
 
+class _Turns(asyncio.Lock):
+    """The lock on a context. `resets` counts its restarts and deletions, which cancel the cells that wait."""
+
+    resets = 0
+
+
 class Contexts:
     def __init__(self, launcher: Launcher, activity: Activity) -> None:
         self._launcher, self._activity = launcher, activity
         self._kernels: dict[str, Kernel] = {}
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns: WeakValueDictionary[str, _Turns] = WeakValueDictionary()
+        self._losses: dict[str, str] = {}  # why a context's kernel was lost, until a caller has been told
 
     async def run(self, channel: Channel, request: Json) -> Json:
         """Run a cell, after any that runs in its context. A caller that leaves interrupts its cell.
@@ -32,30 +40,29 @@ class Contexts:
         The first message says that the cell begins. If the kernel was lost, it has the cause.
         """
         abandoned = asyncio.get_running_loop().create_future()
+        running = self._activity.start_tracked(self._run(channel, request, abandoned))
+        running.add_done_callback(lambda _: running.cancelled() or running.exception())  # if nobody waits
         try:
-            return dict(
-                await asyncio.shield(self._activity.start_tracked(self._run(channel, request, abandoned)))
-            )
+            return dict(await asyncio.shield(running))
         finally:
             abandoned.set_result(None)
 
     async def open(self, channel: Channel, request: Json) -> Json:
         """Create a context and start its kernel, unless the context exists."""
-        async with self._locks[key := request["id"]]:
-            if not (saved := _load(key)):
-                saved = await self._start(key, request, request["bridge"])
+        if not (saved := _load(key := request["id"])):
+            async with self._turns_of(key):
+                saved = _load(key) or await self._start(key, request, request["bridge"])
         return self._describe(key, saved)
 
     async def restart(self, channel: Channel, request: Json) -> Json:
         saved = _get(key := request["id"])
-        await self._kill(key)
-        async with self._locks[key]:
-            return self._describe(key, await self._start(key, saved, request["bridge"]))
+        async with self._reset(key):
+            saved = await self._start(key, saved, request["bridge"])
+        return self._describe(key, saved)
 
     async def close(self, channel: Channel, request: Json) -> Json:
         _get(key := request["id"])
-        await self._kill(key)
-        async with self._locks[key]:
+        async with self._reset(key):
             await self._discard(key)
             with suppress(FileNotFoundError):
                 os.unlink(f"{CONTEXTS}/{key}")
@@ -65,23 +72,33 @@ class Contexts:
         return {"items": [self._describe(key, saved) for key in _ids() if (saved := _load(key))]}
 
     async def _run(self, channel: Channel, request: Json, abandoned: asyncio.Future[None]) -> Json:
-        key, lost = request["id"], ""
-        if request["must_exist"]:
-            _get(key)
-        async with self._locks[key]:
-            if abandoned.done():
-                return {}
+        key = request["id"]
+        turns = self._turns_of(key)
+        resets = turns.resets
+
+        def check_still_wanted() -> None:
+            if abandoned.done() or turns.resets != resets:
+                raise Refusal("interrupted", "The context was restarted or deleted before the cell began.")
+
+        async with turns:
+            check_still_wanted()
+            saved = _get(key) if request["must_exist"] else _load(key) or {}
             if not (kernel := self._kernels.get(key)) or not kernel.is_alive:
-                saved = _load(key) or {"cwd": None, "user": None}
                 if saved.get("has_variables"):
-                    lost = kernel.cause_of_death() if kernel else "the sandbox was stopped, or is a copy"
+                    self._losses[key] = (
+                        kernel.cause_of_death() if kernel else "the sandbox was stopped, or is a copy"
+                    )
                 await self._start(key, saved, request["bridge"], has_variables=True)
-            elif not (saved := _load(key) or {}).get("has_variables"):
+                check_still_wanted()
+            elif not saved.get("has_variables"):
                 _save(key, saved | {"has_variables": True})
-            await channel.send(lost.encode())
+            await channel.send(self._losses.get(key, "").encode())
+            self._losses.pop(key, None)
             cell = {"code": request["code"], "env": request["env"]}
             result = await self._kernels[key].run(cell, request["timeout"], channel.send, abandoned)
-            if result["died"] and not abandoned.done():  # this caller is told, so the next need not be
+            if result["died"] and abandoned.done():
+                self._losses[key] = result["died"]
+            if result["died"]:  # the next cell has nothing more to find out
                 _save(key, (_load(key) or {}) | {"has_variables": False})
             return result
 
@@ -109,10 +126,19 @@ class Contexts:
         _save(key, saved)
         return saved
 
-    async def _kill(self, key: str) -> None:
-        """Kill a context's kernel without its lock, so that a running cell ends and frees the lock."""
+    def _turns_of(self, key: str) -> _Turns:
+        return self._turns.setdefault(key, _Turns())
+
+    @asynccontextmanager
+    async def _reset(self, key: str) -> AsyncIterator[None]:
+        """Take a context's lock, after ending the cell that holds it and those that wait for it."""
+        turns = self._turns_of(key)
+        turns.resets += 1
         if kernel := self._kernels.get(key):
             await kernel.kill()
+        async with turns:
+            self._losses.pop(key, None)
+            yield
 
     async def _discard(self, key: str) -> None:
         if kernel := self._kernels.pop(key, None):
@@ -120,7 +146,7 @@ class Contexts:
 
     def _describe(self, key: str, saved: Json) -> Json:
         is_alive = key in self._kernels and self._kernels[key].is_alive
-        state = "stopped" if not is_alive else "busy" if self._locks[key].locked() else "idle"
+        state = "stopped" if not is_alive else "busy" if self._turns_of(key).locked() else "idle"
         return {"id": key, "cwd": saved.get("cwd") or "", "user": saved.get("user"), "state": state}
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from ..protocol.wire import Channel, Json, encode
 
+MAX_SCRIPT = 4096
 MAX_DETAILS = 1 << 20  # bytes of arguments and variables in one reply
 
 
 def launch_of(request: Json) -> Json:
     """Return how a command or a terminal was asked to start."""
-    argv = request.get("argv") or (
-        ["bash", "-c", request["command"]] if request["command"] else ["bash", "-i"]
-    )
+    script = (request["command"] or "")[:MAX_SCRIPT]
+    argv = request.get("argv") or (["bash", "-c", script] if script else ["bash", "-i"])
     return {"argv": argv, "cwd": request["cwd"], "env": request["env"]}
 
 

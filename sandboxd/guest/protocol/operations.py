@@ -61,8 +61,10 @@ OPERATIONS: dict[str, Operation] = {
     "move": Operation("Move or rename a path.", at_most_once=True),
     "read_archive": Operation("Stream a directory as a tar archive."),
     "write_archive": Operation("Unpack a streamed tar archive into a directory."),
-    "open_watch": Operation("Start queueing a directory's changes, unless the watch's id exists."),
-    "read_watch": Operation("Get a watch's changes, waiting for one if asked.", has_timeout=False),
+    "open_watch": Operation("Start queueing a directory's changes."),
+    "read_watch": Operation(
+        "Get a watch's changes. Its handler counts the use.", counts_as_use=False, has_timeout=False
+    ),
     "close_watch": Operation("End a watch.", stream_limit=SHORT, at_most_once=True),
     "run_code": Operation("Run a cell in a context's kernel, and stream its events.", has_timeout=False),
     "open_context": Operation("Create a context and start its kernel, unless it exists.", has_timeout=False),

@@ -26,6 +26,11 @@ class User(NamedTuple):
     gid: int
     groups: list[int]
     home: str
+    creates_for: tuple[int, int] | None = None
+    """The uid and gid that new files get, if root acts for another user."""
+
+    def with_roots_rights(self) -> "User":
+        return User("root", 0, 0, [0], self.home, (self.uid, self.gid))
 
     def expand_home(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path

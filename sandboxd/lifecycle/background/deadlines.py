@@ -7,7 +7,7 @@ from ...db.tables import now
 from ..context import Context
 from ..deadlines import deadline_of, running_until
 from ..delete import delete
-from ..pause import pause
+from ..pause import try_to_pause
 from ..sessions import Session
 from ..stop import stop
 from .scheduler import run_when_due
@@ -29,7 +29,7 @@ async def _enforce(ctx: Context, session: Session) -> None:
         return
     if deadline.action == "delete" and not deadline.renewed:
         await delete(ctx, row, reason="deadline")
-    elif deadline.action == "stop":
+    elif deadline.action == "stop" or not await try_to_pause(ctx, row, "deadline"):
+        await stop(ctx, await ctx.db(sandboxes.get, row.name), "deadline")
+    elif running_until(row := await ctx.db(sandboxes.get, row.name)):  # its guest declined to pause
         await stop(ctx, row, "deadline")
-    else:
-        await pause(ctx, row, "deadline")

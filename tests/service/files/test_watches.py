@@ -1,8 +1,17 @@
 """Watching a directory."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import takewhile
 
-from sandboxd import ConflictError, InvalidRequestError, NotFoundError, PermissionDeniedError
+from sandboxd import (
+    Client,
+    CommandInterruptedError,
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+    PermissionDeniedError,
+)
 from sandboxd.guest.fs.watch import MAX_QUEUED
 from tests.support.boxes import RELAY_PIDS, fails, run
 
@@ -82,3 +91,18 @@ def test_changes_that_are_never_read_are_bounded(daemon, small):
     while events := (reply := call("GetWatcherEvents", **watcher)).get("events"):
         count += len(events)
     assert count == MAX_QUEUED and "faster than they were read" in reply["message"]
+
+
+def test_a_busy_watch_does_not_undo_a_pause(small):
+    small.spawn("while :; do mkdir /tmp/a; rmdir /tmp/a; sleep 0.01; done")
+    with closing(small.watch("/tmp")) as watch, ThreadPoolExecutor() as pool:
+        next(watch)
+        reading = pool.submit(list, watch)
+        for _ in range(3):
+            run(small, "true")
+            small.pause()
+        small.stop()
+        with fails(CommandInterruptedError, "interrupted", "stopped"):
+            reading.result()
+    assert small.info().state == "stopped"
+    assert len(list(Client.of(small).events(sandbox=small.name, types=["sandbox.resumed"]))) == 2

@@ -3,13 +3,14 @@
 import json
 import time
 import uuid
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel
 from starlette.responses import Response
 
+from ....errors import UnavailableError
 from ....models import (
     CodeDisplay,
     CodeEnd,
@@ -71,21 +72,8 @@ async def run_code(call: Call) -> Response:
     context = body.context_id or DEFAULT_CONTEXT
     request = CodeRequest(code=body.code, context=context, env=body.env_vars or {}, timeout=None)
 
-    async def lines() -> AsyncGenerator[bytes, None]:
-        told = 0
-        must_exist = context != DEFAULT_CONTEXT
-        async with aclosing(code.stream(call.caller, call.name, request, must_exist=must_exist)) as events:
-            async for event in events:
-                messages = list(_translate(event))
-                if isinstance(event, CodeStart | CodeEnd):
-                    messages[:0] = [
-                        _output("stderr", f"sandboxd: {notice}\n") for notice in event.notices[told:]
-                    ]
-                    told = len(event.notices)
-                # As ASCII, since the SDK also ends lines at characters such as U+2028.
-                yield b"".join(json.dumps(message).encode() + b"\n" for message in messages)
-
-    return Streamed(lines(), NDJSON)
+    events = code.stream(call.caller, call.name, request, must_exist=context != DEFAULT_CONTEXT)
+    return Streamed(_lines(events), NDJSON)
 
 
 @router.add("POST", "/contexts", Style.CONTEXTS)
@@ -110,6 +98,27 @@ async def restart_context(call: Call) -> Response:
 async def delete_context(call: Call) -> Response:
     await code.delete_context(call.caller, call.name, check_name(call.values["context"], "context id"))
     return no_content()
+
+
+async def _lines(events: code.Events) -> AsyncGenerator[bytes, None]:
+    """Translate a cell's events. Notices go to stderr, since E2B has no other place for them."""
+    told: int | None = None
+    try:
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, CodeStart | CodeEnd):
+                    yield _encode(_output("stderr", f"sandboxd: {text}\n") for text in event.notices[told:])
+                    told = len(event.notices)
+                yield _encode(_translate(event))
+    except UnavailableError as error:
+        if told is None:
+            raise
+        yield _encode([{"type": "error", "name": "CellInterrupted", "value": error.detail, "traceback": ""}])
+
+
+def _encode(messages: Iterable[dict[str, Any]]) -> bytes:
+    """Write lines of ASCII, since the SDK also ends lines at characters such as U+2028."""
+    return "".join(f"{json.dumps(message)}\n" for message in messages).encode()
 
 
 def _translate(event: CodeEvent) -> Iterator[dict[str, Any]]:

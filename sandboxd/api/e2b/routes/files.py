@@ -4,6 +4,7 @@ import posixpath
 import stat
 from contextlib import aclosing, suppress
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from pydantic import Field, TypeAdapter
 from starlette.responses import Response
@@ -12,11 +13,11 @@ from ....errors import ConflictError, InvalidRequestError, NotFoundError, Sandbo
 from ....models import FileInfo, MkdirRequest, MoveRequest, Path, Text, User
 from ....service import files
 from ...streaming import Streamed
-from ..calls import Body, Call, Router, Style, from_home, json_reply
+from ..calls import Body, Call, Router, Style, as_root_for, from_home, json_reply
 from ..uploads import read_uploads
 
 METADATA_HEADER = "x-metadata-"
-MAX_LISTED = 100_000
+MAX_LISTED, MAX_LISTED_BYTES = 100_000, 48 << 20
 PAGE = 500
 TYPE_BITS = {
     "directory": stat.S_IFDIR,
@@ -53,8 +54,13 @@ class _Move(Body):
 @router.add("GET", "/files", Style.HTTP)
 async def read_file(call: Call) -> Response:
     query = call.query(_Transfer)
-    parts = files.read(call.caller, call.name, from_home(query.path, query.username), query.username)
-    return _for_any_page(Streamed(parts, "application/octet-stream"), query)
+    parts = files.read(
+        call.caller, call.name, from_home(query.path, query.username), as_root_for(query.username)
+    )
+    response = Streamed(parts, "application/octet-stream")
+    file_name = quote(posixpath.basename(query.path), safe="")
+    response.headers["content-disposition"] = f"attachment; filename*=utf-8''{file_name}"
+    return _for_any_page(response, query)
 
 
 @router.add("POST", "/files", Style.HTTP)
@@ -71,7 +77,9 @@ async def write_files(call: Call) -> Response:
                 raise InvalidRequestError("invalid_request", "Give the file's `path` in the query.")
             path = from_home(_PATH.validate_python(query.path or file_name), query.username)
             path = (
-                await files.write(call.caller, call.name, path, content, None, query.username, metadata)
+                await files.write(
+                    call.caller, call.name, path, content, None, as_root_for(query.username), metadata
+                )
             ).path
             written.append(
                 {"name": posixpath.basename(path), "type": "file", "path": path, "metadata": metadata}
@@ -86,7 +94,11 @@ async def stat_file(call: Call) -> Response:
     path = from_home((await call.body(Place)).path, call.user)
     try:
         return json_reply(
-            {"entry": describe(await files.get(call.caller, call.name, path, call.user, follow=False))}
+            {
+                "entry": describe(
+                    await files.get(call.caller, call.name, path, as_root_for(call.user), follow=False)
+                )
+            }
         )
     except SandboxdError as error:
         if error.errno == "ENOTDIR":  # so that `exists` is false below a file
@@ -98,9 +110,13 @@ async def stat_file(call: Call) -> Response:
 async def make_directory(call: Call) -> Response:
     path = from_home((await call.body(Place)).path, call.user)
     with suppress(NotFoundError):
-        if (await files.get(call.caller, call.name, path, call.user, follow=True)).type == "directory":
+        if (
+            await files.get(call.caller, call.name, path, as_root_for(call.user), follow=True)
+        ).type == "directory":
             raise ConflictError("file_exists", f"The directory {path} exists already.")
-    made = await files.make_directory(call.caller, call.name, MkdirRequest(path=path, user=call.user))
+    made = await files.make_directory(
+        call.caller, call.name, MkdirRequest(path=path, user=as_root_for(call.user))
+    )
     return json_reply({"entry": describe(made)})
 
 
@@ -108,7 +124,10 @@ async def make_directory(call: Call) -> Response:
 async def move_file(call: Call) -> Response:
     body, user = await call.body(_Move), call.user
     request = MoveRequest(
-        path=from_home(body.source, user), to=from_home(body.destination, user), replace=True, user=user
+        path=from_home(body.source, user),
+        to=from_home(body.destination, user),
+        replace=True,
+        user=as_root_for(user),
     )
     return json_reply({"entry": describe(await files.move(call.caller, call.name, request))})
 
@@ -118,7 +137,7 @@ async def remove_file(call: Call) -> Response:
     """Remove a file or a tree. As on E2B, a path that does not exist is no error."""
     path = from_home(_PATH.validate_python((await call.body(Place)).path), call.user)
     try:
-        await files.delete(call.caller, call.name, path, call.user, recursive=True)
+        await files.delete(call.caller, call.name, path, as_root_for(call.user), recursive=True)
     except NotFoundError as error:
         if error.code != "file_not_found":
             raise
@@ -130,17 +149,25 @@ async def list_directory(call: Call) -> Response:
     body, user = await call.body(_List), call.user
     entries: list[dict[str, Any]] = []
     pending: list[tuple[str, int, str | None]] = [(from_home(body.path, user), 1, None)]
+    characters = 0
     while pending:
         folder, depth, cursor = pending.pop()
-        page = await files.list_directory(call.caller, call.name, folder, cursor, PAGE, user)
+        try:
+            page = await files.list_directory(call.caller, call.name, folder, cursor, PAGE, as_root_for(user))
+        except SandboxdError as error:
+            if depth > 1 and error.errno:  # a subdirectory that has just gone
+                continue
+            raise
         entries += map(describe, page.items)
-        if len(entries) > MAX_LISTED:
-            raise TooLargeError("too_many_entries", f"A list may have {MAX_LISTED:,} entries. Lower `depth`.")
+        characters += len(page.model_dump_json())
+        if len(entries) > MAX_LISTED or characters > MAX_LISTED_BYTES:
+            limits = f"{MAX_LISTED:,} entries and {MAX_LISTED_BYTES >> 20} MiB"
+            raise TooLargeError("too_many_entries", f"A list may have {limits}. Lower `depth`.")
         if page.next_cursor and page.items:
             pending.append((folder, depth, page.next_cursor))
         if depth < body.depth:
             pending += [(info.path, depth + 1, None) for info in page.items if info.type == "directory"]
-    return json_reply({"entries": sorted(entries, key=lambda entry: entry["path"].split("/"))})
+    return json_reply({"entries": sorted(entries, key=lambda entry: entry["path"].replace("/", "\0"))})
 
 
 def describe(info: FileInfo) -> dict[str, Any]:

@@ -84,7 +84,7 @@ class _Period(Body):
 async def create_sandbox(call: Call) -> Response:
     body = await call.body(NewSandbox)
     name = call.caller.audit_sandbox = _new_name(call, "create")
-    wanted, extras = body.settings(), body.extras()
+    wanted, extras = body.settings(name), body.extras()
     Settings.model_validate(wanted)  # before a build is waited for
     complete = Settings.model_validate(wanted | await _find_source(call, body.template_id))
     info, _ = await sandboxes.get_or_create(
@@ -180,24 +180,15 @@ async def pause_sandbox(call: Call) -> Response:
 async def fork_sandbox(call: Call) -> Response:
     """Fork and start each copy. Each has an outcome of its own."""
     body, caller = await call.body(_Fork), call.caller
-    original = (await sandboxes.get(caller, call.name)).deadline
-    deadline = DeadlineRequest(seconds=body.timeout, action=original.action if original else "delete")
+    original = await sandboxes.get(caller, call.name)
+    deadline = DeadlineRequest(
+        seconds=body.timeout, action=original.deadline.action if original.deadline else "delete"
+    )
     extras = Extras(deadline, await network.get_every_port(caller, call.name))
 
     async def fork(name: str) -> dict[str, Any]:
-        request = ForkRequest(name=name, inherit_secrets=True, **settings.NEVER_IDLE)
         try:
-            try:
-                await timeline.fork(caller, call.name, request, extras)
-            except ConflictError as error:
-                if error.code != "name_taken":  # which it is if the call is repeated with its idempotency key
-                    raise
-            try:
-                await sandboxes.wake_sandbox(caller, name)
-            except EXPECTED_ERRORS:
-                with suppress(*EXPECTED_ERRORS):
-                    await sandboxes.delete_sandbox(caller, name, purge=True)
-                raise
+            await _fork_and_start(call, name, original.env, extras)
             return {"sandbox": _connection(call, await sandboxes.get(caller, name))}
         except EXPECTED_ERRORS as error:
             return {"error": {"code": problem(error).status, "message": problem(error).detail}}
@@ -241,6 +232,25 @@ async def read_metrics(call: Call) -> Response:
         "diskTotal": (info.disk_mb or 0) << 20,
     }
     return json_reply([sample])
+
+
+async def _fork_and_start(call: Call, name: str, env: dict[str, str], extras: Extras) -> None:
+    """Make a fork, and delete it again if it cannot start. A call that is repeated finds its earlier fork."""
+    request = ForkRequest(
+        name=name, env=env | settings.own_variables(name), inherit_secrets=True, **settings.NEVER_IDLE
+    )
+    try:
+        await timeline.fork(call.caller, call.name, request, extras)
+    except ConflictError as error:
+        if error.code != "name_taken":
+            raise
+        return
+    try:
+        await sandboxes.wake_sandbox(call.caller, name)
+    except EXPECTED_ERRORS:
+        with suppress(*EXPECTED_ERRORS):
+            await sandboxes.delete_sandbox(call.caller, name, purge=True)
+        raise
 
 
 async def _get_awake(call: Call) -> SandboxInfo:

@@ -74,7 +74,7 @@ async def find_snapshot(call: Call, reference: str) -> SnapshotInfo | None:
     """Find a labelled snapshot by its id, or the newest with this name."""
     if (found := await _by_id(call, reference)) or reference == UNNAMED:
         return found
-    return next(iter((await snapshots.search(call.caller, None, None, reference, None, 1)).items), None)
+    return next(iter((await snapshots.find_by_label(call.caller, reference)).items), None)
 
 
 async def _by_id(call: Call, reference: str) -> SnapshotInfo | None:

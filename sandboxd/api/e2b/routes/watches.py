@@ -9,7 +9,7 @@ from starlette.responses import Response
 from ....errors import InvalidRequestError, NotFoundError, PermissionDeniedError
 from ....models import FileChange
 from ....service import files, watches
-from ..calls import Body, Call, Router, Style, from_home, json_reply
+from ..calls import Body, Call, Router, Style, as_root_for, from_home, json_reply
 from ..rpc import Messages, StreamReply, read_message
 from .files import Place, describe
 
@@ -35,7 +35,7 @@ async def watch_directory(call: Call) -> Response:
     async def messages() -> Messages:
         path = from_home(body.path, user)
         async with aclosing(
-            watches.follow(call.caller, call.name, path, user, recursive=body.recursive)
+            watches.follow(call.caller, call.name, path, as_root_for(user), recursive=body.recursive)
         ) as events:
             async for event in events:
                 if isinstance(event, FileChange):
@@ -50,7 +50,7 @@ async def watch_directory(call: Call) -> Response:
 async def create_watcher(call: Call) -> Response:
     body, user = await call.body(_Watch), call.user
     watch_id = await watches.start(
-        call.caller, call.name, from_home(body.path, user), user, recursive=body.recursive
+        call.caller, call.name, from_home(body.path, user), as_root_for(user), recursive=body.recursive
     )
     return json_reply({"watcherId": watch_id + WITH_ENTRIES * body.include_entry})
 
@@ -76,6 +76,6 @@ async def _describe(call: Call, change: FileChange, with_entry: bool) -> dict[st
     if with_entry and change.type not in ("remove", "rename"):
         with suppress(NotFoundError, PermissionDeniedError, InvalidRequestError):  # it may have changed again
             event["entry"] = describe(
-                await files.get(call.caller, call.name, change.path, call.user, follow=False)
+                await files.get(call.caller, call.name, change.path, as_root_for(call.user), follow=False)
             )
     return event
