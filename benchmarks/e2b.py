@@ -16,7 +16,7 @@ ROUNDS = 100
 def run(bench: Bench) -> bool:
     daemon, docker = bench.daemon, Docker()
     os.environ.update(sdks.e2b_variables(daemon.url, daemon.token))
-    sys.path.insert(0, str(sdks.install("current")))
+    sys.path.insert(0, str(sdks.install("e2b")))
     from e2b import Sandbox
 
     daemon.client.sandbox("e2b", snapshot_interval=None)

@@ -7,7 +7,7 @@ from .errors import InvalidRequestError
 
 NAME_REGEX = r"[A-Za-z0-9_@][A-Za-z0-9._@-]{0,127}"
 NAME_RULE = "1 to 128 of A-Z a-z 0-9 . _ - @, not starting with a dot or a dash"
-E2B_PREFIX = "/e2b"
+E2B_PREFIX, VERCEL_PREFIX = "/e2b", "/vercel"
 HOST_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,55}[a-z0-9])?"  # the names that fit into a preview's host, PORT-NAME
 
 

@@ -1,12 +1,23 @@
 """Queries on sandboxes and their sessions."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Update, case, delete, func, literal, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    SQLColumnExpression,
+    Update,
+    case,
+    delete,
+    func,
+    literal,
+    or_,
+    select,
+    update,
+)
 
 from ..errors import ConflictError, NotFoundError
 from . import events, token_caps
@@ -14,6 +25,8 @@ from .database import Transaction
 from .names import NamePatterns, name_matches
 from .paging import page
 from .tables import SandboxRow, SessionRow, SnapshotRow, TemplateRow, UtcTime, now
+
+Order = Literal["created", "last_used", "name", "snapshot"]
 
 LIVE = SandboxRow.state != "deleted"
 UNTRACKED = {"synchronize_session": False, "populate_existing": True}
@@ -51,6 +64,11 @@ def get(db: Transaction, name: str) -> SandboxRow:
 
 def by_id(db: Transaction, sandbox_id: str) -> SandboxRow | None:
     return db.get(SandboxRow, sandbox_id)
+
+
+def by_ids(db: Transaction, ids: Collection[str]) -> dict[str, SandboxRow]:
+    """Return those of these sandboxes that have not been deleted."""
+    return {row.id: row for row in db.scalars(select(SandboxRow).where(SandboxRow.id.in_(ids), LIVE))}
 
 
 def everything(db: Transaction) -> list[SandboxRow]:
@@ -146,6 +164,8 @@ def commit(
 
 def _add_snapshot(db: Transaction, row: SandboxRow, snapshot: SnapshotRow) -> None:
     db.add(snapshot)
+    if snapshot.source and (source := db.get(SnapshotRow, snapshot.source)) and source.expires_after:
+        source.start_expiry(source.expires_after)
     details = {"snapshot": snapshot.id, "reason": snapshot.reason, "label": snapshot.label}
     events.add(db, row, "snapshot.created", **details)
 
@@ -197,8 +217,8 @@ def search(
     cursor: str | None,
     limit: int,
     *,
-    by_last_use: bool = False,
-    oldest_first: bool = False,
+    order: Order = "created",
+    ascending: bool = False,
 ) -> tuple[list[SandboxRow], str | None]:
     """Return a page of sandboxes. `live_uses` has the last use of those that have a session, by id."""
     stored_states = ("running", "paused") if wanted.state == "running" else (wanted.state,)
@@ -230,8 +250,13 @@ def search(
         rows = rows.where(SandboxRow.created_at <= now() - timedelta(seconds=wanted.older_than))
     if wanted.unused_for is not None:
         rows = rows.where(_last_use(live_uses) <= now() - timedelta(seconds=wanted.unused_for))
-    time = _last_use(live_uses) if by_last_use else SandboxRow.created_at
-    return page(db, rows, time, cursor, limit, oldest_first=oldest_first)
+    columns: dict[Order, SQLColumnExpression[Any]] = {
+        "created": SandboxRow.created_at,
+        "last_used": _last_use(live_uses),
+        "name": SandboxRow.name,
+        "snapshot": func.coalesce(SandboxRow.head, ""),
+    }
+    return page(db, rows, columns[order], cursor, limit, ascending=ascending)
 
 
 def _has_image(reference: str) -> ColumnElement[bool]:
@@ -250,10 +275,3 @@ def _last_use(live_uses: Mapping[str, datetime]) -> ColumnElement[Any]:
     stored = func.coalesce(SandboxRow.last_used_at, SandboxRow.created_at)
     live = {key: literal(moment, UtcTime) for key, moment in live_uses.items()}
     return case(live, value=SandboxRow.id, else_=stored) if live else stored
-
-
-def sessions(
-    db: Transaction, name: str, cursor: str | None, limit: int
-) -> tuple[list[SessionRow], str | None]:
-    rows = select(SessionRow).where(SessionRow.sandbox_id == get(db, name).id)
-    return page(db, rows, SessionRow.started_at, cursor, limit)

@@ -10,7 +10,7 @@ from .database import Transaction
 from .names import EVERY_NAME, CreatorsPatterns, NamePatterns, name_matches
 from .paging import page
 from .sandboxes import LIVE
-from .tables import SandboxRow, SnapshotRow
+from .tables import SandboxRow, SnapshotRow, now
 
 
 def _within(patterns: NamePatterns) -> Select[SnapshotRow]:
@@ -83,6 +83,7 @@ def search(
     labelled: bool = False,
     parent: str | None = None,
     patterns: NamePatterns = EVERY_NAME,
+    ascending: bool = False,
 ) -> tuple[list[SnapshotRow], str | None]:
     """Return a page of snapshots. Unless `live_only`, `name` also matches deleted sandboxes."""
     rows = _within(patterns)
@@ -96,7 +97,7 @@ def search(
         rows = rows.where(SnapshotRow.label.is_not(None))
     if parent:
         rows = rows.where(SnapshotRow.parent == parent)
-    return page(db, rows, SnapshotRow.created_at, cursor, limit)
+    return page(db, rows, SnapshotRow.created_at, cursor, limit, ascending=ascending)
 
 
 def newest_labelled(
@@ -132,8 +133,25 @@ def labels(db: Transaction, sandbox_id: str) -> dict[str, str]:
     return {snapshot_id: label for snapshot_id, label in rows if label}
 
 
+def expiries(db: Transaction, sandbox_id: str) -> dict[str, float]:
+    rows = db.execute(select(SnapshotRow.id, SnapshotRow.expires_after).filter_by(sandbox_id=sandbox_id))
+    return {snapshot_id: seconds for snapshot_id, seconds in rows if seconds}
+
+
+def past_expiry(db: Transaction) -> list[SnapshotRow]:
+    return list(db.scalars(select(SnapshotRow).where(SnapshotRow.expires_at <= now())))
+
+
+def set_expiry(db: Transaction, sandbox: SandboxRow, snapshot_id: str, seconds: float) -> SandboxRow:
+    get(db, snapshot_id).start_expiry(seconds)
+    return sandboxes.update_row(db, sandbox, published=False)
+
+
 def relabel(db: Transaction, sandbox: SandboxRow, snapshot_id: str, label: str | None) -> SandboxRow:
-    change = update(SnapshotRow).where(SnapshotRow.id == snapshot_id).values(label=label)
+    """Set or remove a snapshot's label, which also cancels its expiry."""
+    change = (
+        update(SnapshotRow).filter_by(id=snapshot_id).values(label=label, expires_after=None, expires_at=None)
+    )
     if not db.scalar(change.returning(SnapshotRow.id)):
         get(db, snapshot_id)  # raises NotFoundError
     return sandboxes.update_row(db, sandbox, published=False)

@@ -1,9 +1,20 @@
 """The database's tables. The Alembic revisions in `migrations` create them."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Literal
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, MetaData, String, TypeDecorator, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Float,
+    Index,
+    MetaData,
+    String,
+    TypeDecorator,
+    text,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from ..models import ApiState, Origin
@@ -178,12 +189,18 @@ class SnapshotRow(Base):
     base: Mapped[str]
     image: Mapped[dict[str, Any]]
     label: Mapped[str | None]
+    expires_after: Mapped[float | None] = mapped_column(Float)
+    """Seconds without use after which a labelled snapshot is deleted. Each use moves `expires_at`."""
+    expires_at: Mapped[datetime | None]
     keep_until: Mapped[datetime | None]
     reason: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(index=True)
     size_bytes: Mapped[int]
     stored_bytes: Mapped[int]
     stats: Mapped[dict[str, Any] | None]
+
+    def start_expiry(self, seconds: float | None) -> None:
+        self.expires_after, self.expires_at = seconds, now() + timedelta(seconds=seconds) if seconds else None
 
 
 class TemplateRow(Base):

@@ -58,6 +58,8 @@ class Context:
         self.not_ready: SandboxdError | None = UnavailableError(
             "not_ready", "sandboxd is starting. The first start builds the default image.", retry_after=2
         )
+        self.only_session: str | None = None
+        """Set in the copy that a call gets if it is bound to a session. See `Caller.bind_to_session`."""
         self._maintenance = Threads("maintenance", 1)
         self._store_check = Check("store-check", repository.ping)
 

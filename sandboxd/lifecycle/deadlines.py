@@ -20,11 +20,14 @@ def waiting(request: DeadlineRequest) -> dict[str, object]:
     return {"deadline": Deadline(**dict(request)).model_dump(mode="json")}
 
 
-def started(request: DeadlineRequest, *, renewed: bool = False) -> dict[str, object]:
-    """Return the columns for a deadline that begins now. `delete_after` counts only from its end."""
-    at = now() + timedelta(seconds=request.seconds)
-    deadline = Deadline(seconds=request.seconds, action=request.action, at=at, renewed=renewed)
-    return {"deadline": deadline.model_dump(mode="json"), "expiry_from": at}
+def started(request: DeadlineRequest) -> dict[str, object]:
+    """Return the columns for a deadline that begins now."""
+    return ending_at(Deadline(**dict(request)), now() + timedelta(seconds=request.seconds))
+
+
+def ending_at(deadline: Deadline, at: datetime) -> dict[str, object]:
+    """Return the columns for a deadline that passes at this time. `delete_after` counts only from then."""
+    return {"deadline": deadline.model_copy(update={"at": at}).model_dump(mode="json"), "expiry_from": at}
 
 
 def at_rest(row: SandboxRow) -> dict[str, object]:
@@ -35,6 +38,9 @@ def at_rest(row: SandboxRow) -> dict[str, object]:
     return {"deadline": row.deadline | {"renewed": True}} if row.deadline and row.deadline["at"] else {}
 
 
-def at_wake(row: SandboxRow) -> dict[str, object]:
+def at_wake(row: SandboxRow, began: datetime) -> dict[str, object]:
     """Return the columns that a wake changes: the deadline begins, or begins again."""
-    return started(deadline, renewed=deadline.at is not None) if (deadline := deadline_of(row)) else {}
+    if not (deadline := deadline_of(row)):
+        return {}
+    deadline.renewed = deadline.at is not None
+    return ending_at(deadline, began + timedelta(seconds=deadline.seconds))

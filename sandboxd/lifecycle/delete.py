@@ -1,4 +1,7 @@
-"""Deleting a sandbox. Its row is marked first, so that reconciliation can finish the job after a crash."""
+"""Deleting a sandbox or a snapshot.
+
+A sandbox's row is marked first, so that reconciliation can finish the job after a crash.
+"""
 
 import asyncio
 import logging
@@ -11,7 +14,7 @@ from . import states
 from .containers import is_elsewhere
 from .context import Context
 from .handshake import links_to
-from .publish import write_record
+from .publish import publish, write_record
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,20 @@ async def finish_deletion(ctx: Context, row: SandboxRow) -> None:
         await ctx.db(states.finish_deletion, row)
     else:
         await ctx.db(sandboxes.drop, row)
+
+
+async def delete_snapshot(ctx: Context, row: SandboxRow, snapshot_id: str) -> None:
+    """Delete one of a sandbox's snapshots. The head holds its files, and so only loses its label."""
+    if row.head == snapshot_id:
+        return await publish_labels(ctx, await ctx.db(snapshots.relabel, row, snapshot_id, None))
+    if row.state != "deleted":
+        row = await publish(ctx, row)  # the store's record may still name this snapshot as the head
+    await publish_labels(ctx, await ctx.db(snapshots.drop, row, snapshot_id))
+    return await ctx.repository.threads(ctx.repository.delete, Manifest, [snapshot_id])
+
+
+async def publish_labels(ctx: Context, row: SandboxRow) -> None:
+    await (finish_deletion if row.state == "deleted" else publish)(ctx, row)
 
 
 async def abort_calls(ctx: Context, name: str) -> None:

@@ -17,6 +17,7 @@ async def publish(ctx: Context, row: SandboxRow) -> SandboxRow:
 
 
 async def write_record(ctx: Context, row: SandboxRow) -> None:
+    labels = await ctx.db(snapshots.labels, row.id)
     record = SandboxRecord(
         id=row.id,
         name=row.name,
@@ -33,7 +34,8 @@ async def write_record(ctx: Context, row: SandboxRow) -> None:
         template=row.template,
         created_by=row.created_by,
         deadline=row.deadline,
-        snapshot_labels=await ctx.db(snapshots.labels, row.id),
+        snapshot_labels=labels,
+        snapshot_expiries=await ctx.db(snapshots.expiries, row.id) if labels else {},
     )
     await ctx.repository.threads(_save_record, ctx, record)
 

@@ -15,7 +15,7 @@ it runs as `row = await ctx.db(states.begin_stop, row)`. docs/architecture.md ha
 import functools
 import logging
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import Enum, unique
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -130,7 +130,8 @@ def begin_restart(db: Transaction, row: SandboxRow, only_to_save: bool = False) 
 def begin_session(
     db: Transaction, row: SandboxRow, /, session_id: str, origin: Origin, **values: object
 ) -> Values:
-    return _open_session(db, row, session_id, origin) | deadlines.at_wake(row) | values
+    began = now()
+    return _open_session(db, row, session_id, origin, began) | deadlines.at_wake(row, began) | values
 
 
 @transition(State.RUNNING, to=State.PAUSED)
@@ -143,7 +144,7 @@ def pause(db: Transaction, row: SandboxRow, seconds: float) -> Values:
 def resume(db: Transaction, row: SandboxRow) -> Values:
     token_caps.check_running(db, row)
     events.add(db, row, "sandbox.resumed", session=row.session_id)
-    return deadlines.at_wake(row)
+    return deadlines.at_wake(row, now())
 
 
 @transition(State.RUNNING, State.PAUSED, State.SAVING, to=State.SAVING)
@@ -166,7 +167,7 @@ def replace_session(db: Transaction, row: SandboxRow, session_id: str, end_reaso
     closed = _close_session(db, row, end_reason=end_reason) | {"ending": endings.ended_now(end_reason)}
     # It is the same guest, so its events keep their numbers.
     stored = db.scalar(select(SessionRow.guest_events).filter_by(id=row.session_id))
-    return closed | _open_session(db, row, session_id, "restarted", stored or 0)
+    return closed | _open_session(db, row, session_id, "restarted", now(), stored or 0)
 
 
 @transition(State.SAVING, to=State.EXITING)
@@ -230,9 +231,8 @@ _NO_CONTAINER: Values = {**dict.fromkeys(_CONTAINER_COLUMNS), "kept_bytes": 0}
 
 
 def _open_session(
-    db: Transaction, row: SandboxRow, session_id: str, origin: Origin, guest_events: int = 0
+    db: Transaction, row: SandboxRow, session_id: str, origin: Origin, began: datetime, guest_events: int = 0
 ) -> Values:
-    began = now()
     db.add(
         SessionRow(
             id=session_id, sandbox_id=row.id, origin=origin, started_at=began, guest_events=guest_events

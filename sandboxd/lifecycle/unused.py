@@ -1,13 +1,17 @@
-"""Stopping or deleting a sandbox only if it has not been used for a given time.
+"""Stopping or deleting a sandbox, or deleting a snapshot, only if it has not been used for a given time.
 
 Only the guest of a running sandbox knows its last use for certain, so it is asked, and sealed in that step.
 """
 
-from ..db import sandboxes
+from contextlib import suppress
+from functools import partial
+
+from ..db import sandboxes, snapshots
 from ..db.tables import SandboxRow, now
+from ..errors import NotFoundError
 from ..link import parse
 from .context import Context
-from .delete import delete
+from .delete import delete, delete_snapshot
 from .recover import recover
 from .stop import SealReply, stop
 
@@ -35,3 +39,17 @@ async def stop_if_unused(ctx: Context, row: SandboxRow, seconds: float) -> Sandb
     if session := ctx.sessions.get(row.name):
         session.ask_again_in(0)  # the guest's answer was about `seconds`, and not about its `idle_timeout`
     return row
+
+
+async def delete_expired_snapshots(ctx: Context) -> None:
+    """Delete the labelled snapshots that have not been used for their `expires_after`."""
+
+    async def delete_if_due(snapshot_id: str) -> None:
+        if (at := (await ctx.db(snapshots.get, snapshot_id)).expires_at) and at <= now():
+            await delete_snapshot(ctx, await ctx.db(snapshots.sandbox_of, snapshot_id), snapshot_id)
+
+    for snapshot in await ctx.db(snapshots.past_expiry):
+        await ctx.ping_store()
+        with suppress(NotFoundError):
+            row = await ctx.db(snapshots.sandbox_of, snapshot.id)
+            await ctx.sessions.with_lock(row.name, partial(delete_if_due, snapshot.id))

@@ -116,6 +116,10 @@ class CommandSummary(Reply):
     id: Text
     command: Text = ""
     """The first 500 characters of the command."""
+    cwd: Text | None = None
+    """The directory in which the command started."""
+    session: Name | None = None
+    """The id of the session in which the command ran."""
     background: bool = False
     pid: int | None = None
     """The id of the command's first process, as programs in the sandbox see it."""

@@ -30,6 +30,10 @@ class Retention(Request):
     """Retain the last snapshot of each hour up to this age, in seconds."""
     daily: Age = 30 * 24 * 3600
     """Retain the last snapshot of each day (UTC) up to this age, in seconds."""
+    count: Annotated[int, Field(ge=1, le=10**6)] | None = Field(
+        default=None, exclude_if=lambda count: not count
+    )
+    """Of the snapshots that these rules retain, keep only this many of the newest. Null for no limit."""
 
 
 class Changes(Request):

@@ -1,11 +1,11 @@
 """Models for snapshots and the files in them."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from .base import Open, Path, Reply, Request, Seconds, Text
+from .base import YEAR, Open, Path, Reply, Request, Seconds, Text
 from .sandboxes import SnapshotReference
 
 SnapshotLabel = Annotated[Text, Field(min_length=1, max_length=256)]
@@ -40,7 +40,9 @@ class SnapshotInfo(Reply):
     source: str | None
     """The id of the snapshot that this one copies, if a rollback, a fork or `from_snapshot` made it."""
     label: str | None
-    """A labelled snapshot never expires, and outlives its sandbox."""
+    """A labelled snapshot outlives its sandbox, and does not expire unless it has `expires_at`."""
+    expires_at: datetime | None = None
+    """When a labelled snapshot is deleted, unless a sandbox is made from it before then."""
     keep_until: datetime | None
     """The snapshot does not expire before this time."""
     reason: str
@@ -60,16 +62,24 @@ class SnapshotRequest(Request):
     """Takes a snapshot of a sandbox."""
 
     label: SnapshotLabel | None = None
-    """A labelled snapshot never expires, and outlives its sandbox."""
+    """A labelled snapshot outlives its sandbox, and does not expire unless it has `expires_after`."""
+    expires_after: Annotated[float, Field(gt=0, le=100 * YEAR)] | None = None
+    """Seconds after which a labelled snapshot is deleted. They begin again when a sandbox is made from it."""
     keep_for: Seconds | None = None
     """Seconds for which the snapshot does not expire. Unlike a label, this ends with the sandbox."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.expires_after and not self.label:
+            raise ValueError("`expires_after` is for a snapshot with a `label`. Without one, give `keep_for`")
+        return self
 
 
 class SnapshotChanges(Request):
     """Changes a snapshot's label."""
 
     label: SnapshotLabel | None
-    """The new label, or null to remove the label."""
+    """The new label, or null to remove the label. Either cancels `expires_at`."""
 
 
 class RollbackRequest(Request):

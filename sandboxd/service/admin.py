@@ -7,6 +7,7 @@ from typing import Any
 from ..access.tokens import describe
 from ..db import index, tokens
 from ..lifecycle.settings import check_caps, check_network
+from ..lifecycle.unused import delete_expired_snapshots
 from ..models import (
     AuditEntry,
     Changes,
@@ -82,7 +83,10 @@ async def verify_store(caller: Caller, report: ProgressCallback) -> Verification
 
 
 async def collect_garbage(caller: Caller, report: ProgressCallback, *, dry_run: bool) -> CollectionReport:
-    return await caller.authorize_operator().maintain(partial(collection.collect, dry_run=dry_run), report)
+    ctx = caller.authorize_operator()
+    if not dry_run:
+        await delete_expired_snapshots(ctx)
+    return await ctx.maintain(partial(collection.collect, dry_run=dry_run), report)
 
 
 async def store_usage(caller: Caller, report: ProgressCallback) -> UsageReport:

@@ -1,5 +1,7 @@
 """Who is making a call, and what their token permits."""
 
+from copy import copy
+
 from ..db import snapshots
 from ..db.names import CreatorsPatterns
 from ..db.tables import SnapshotRow
@@ -31,6 +33,11 @@ class Caller:
     def audit(self, **details: str | None) -> None:
         """Add ids, paths or names of settings to the audit entry, but never values, which may be secret."""
         self.audit_details |= {key: text for key, text in details.items() if text}
+
+    def bind_to_session(self, session_id: str) -> None:
+        """Make later calls fail with `session_ended` once that session is over, and not wake the sandbox."""
+        self._ctx = copy(self._ctx)
+        self._ctx.only_session = session_id
 
     def authorize_read(self, sandbox: str) -> Context:
         """Permit a call that neither changes nor wakes a sandbox. A refusal does not tell if it exists."""

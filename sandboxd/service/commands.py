@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing, suppress
 from functools import partial
 
+from pydantic import BaseModel, Field
+
 from ..db import snapshots
 from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, ServerError, UnavailableError
 from ..guest.protocol.output import PIECE
@@ -40,6 +42,10 @@ from .dispatch import (
 )
 
 Events = AsyncGenerator[StartEvent | OutputEvent | EndEvent | CommandInfo, None]
+
+
+class _Stdin(BaseModel):
+    received: int | None = Field(None, ge=0, lt=2**63)
 
 
 async def execute(caller: Caller, name: str, request: ExecRequest, *, follow: bool) -> Events:
@@ -129,25 +135,30 @@ async def search(
     return Page(items=found, next_cursor=None)
 
 
-async def signal(caller: Caller, name: str, command_id: str, signal: str) -> CommandInfo:
+async def signal(
+    caller: Caller, name: str, command_id: str, signal: str, *, group_only: bool = False
+) -> CommandInfo:
+    """Signal all that the command has started, or only its process group."""
     ctx = await caller.authorize_file_change(name)
     read = partial(read_command, command_id=command_id, encoding="utf-8")
-    return await call_and_read(ctx, name, "signal", {"id": command_id, "signal": signal}, read)
+    arguments = {"id": command_id, "signal": signal, "group_only": group_only}
+    return await call_and_read(ctx, name, "signal", arguments, read)
 
 
 async def write_stdin(
     caller: Caller, name: str, command_id: str, data: AsyncIterable[bytes], offset: int | None, close: bool
-) -> None:
+) -> int | None:
+    """Returns how many bytes the command has been sent in all, unless its guest is from version 0.1."""
     ctx, sent = await caller.authorize_file_change(name), False
 
-    async def work(link: Link) -> None:
+    async def work(link: Link) -> Json:
         nonlocal sent
         with link.channel("write_stdin", id=command_id, offset=offset, close=close) as channel:
             sent = True
-            await upload(channel, data)
+            return await upload(channel, data)
 
     try:
-        await run_with_retry(ctx, name, work)
+        return parse(_Stdin, await run_with_retry(ctx, name, work)).received
     except UnavailableError as error:
         if not sent:
             raise

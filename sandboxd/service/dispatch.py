@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, aclosing, asynccontextmanager, co
 from typing import ParamSpec, TypeVar
 
 from ..db import sandboxes
-from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, UnavailableError
+from ..db.tables import SandboxRow
+from ..errors import AtCapacityError, CommandInterruptedError, NotFoundError, UnavailableError, from_problem
 from ..guest.protocol.operations import OPERATIONS
 from ..guest.protocol.tunnel import TUNNEL_WINDOW
 from ..guest.protocol.wire import Channel, Json, LinkLost, Stalled
@@ -34,20 +35,40 @@ async def ensure_running(ctx: Context, name: str) -> Session:
     """Wake the sandbox under its lock. This waits for a stop or a snapshot that is in progress."""
 
     async def wake_by_name() -> Session:
-        await wake(ctx, await ctx.db(sandboxes.get, name))
+        row = await wake(ctx, await get_row(ctx, name))
+        check_session(ctx, row.session_id)  # a container that had crashed has begun a new one
         return ctx.sessions[name]
 
     return await ctx.sessions.with_lock(name, wake_by_name)
 
 
+async def ready_session(ctx: Context, name: str) -> Session:
+    """Return a session that accepts calls. A running sandbox needs no lock and no query."""
+    session = ctx.sessions.ready(name) or await ensure_running(ctx, name)
+    check_session(ctx, session.id)
+    return session
+
+
+async def get_row(ctx: Context, name: str) -> SandboxRow:
+    """Read a sandbox's row for a call that may be bound to a session."""
+    row = await ctx.db(sandboxes.get, name)
+    check_session(ctx, row.session_id)
+    return row
+
+
+def check_session(ctx: Context, current: str | None) -> None:
+    if ctx.only_session not in (None, current):
+        raise from_problem(410, "session_ended", f"The session {ctx.only_session} has ended.")
+
+
 async def stream_with_retry(
     ctx: Context, name: str, work: Callable[[Link], AsyncGenerator[T, None]]
 ) -> AsyncGenerator[T, None]:
-    """Run `work` on the sandbox's link, and yield its items. A running sandbox needs no lock and no query.
+    """Run `work` on the sandbox's link, and yield its items.
 
     If the guest is sealed or the link breaks, `work` runs again on a new link, so it must be safe to repeat.
     """
-    session = ctx.sessions.ready(name) or await ensure_running(ctx, name)
+    session = await ready_session(ctx, name)
     ctx.repository.captures.note_call()
     failures, stalled = 0, False
     while failures < ATTEMPTS:
@@ -156,7 +177,7 @@ async def open_tunnel(
     link is retried only if it is `idempotent`. `check` may refuse each attempt, and `track` encloses it.
     """
     for _ in range(ATTEMPTS):
-        session = ctx.sessions.ready(name) or await ensure_running(ctx, name)
+        session = await ready_session(ctx, name)
         check(session)
         (operation, arguments), connected = target(session), False
         try:

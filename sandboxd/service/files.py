@@ -79,11 +79,19 @@ async def write(
 
 
 async def write_archive(
-    caller: Caller, name: str, path: str, data: AsyncIterable[bytes], user: str | None
+    caller: Caller,
+    name: str,
+    path: str,
+    data: AsyncIterable[bytes],
+    user: str | None,
+    *,
+    as_writes: bool = False,
 ) -> None:
+    """Unpack a tar archive. With `as_writes`, its files land as `write` would put them, with a new time."""
     ctx = await caller.authorize_file_change(name)
     caller.audit(path=path)
-    await call_and_read(ctx, name, "write_archive", {"path": path, "user": user}, partial(upload, data=data))
+    arguments = {"path": path, "user": user, "as_writes": as_writes}
+    await call_and_read(ctx, name, "write_archive", arguments, partial(upload, data=data))
 
 
 async def list_directory(

@@ -1,6 +1,6 @@
 """A sandbox's ports, which can be exposed or connected to, and the log of its own connections."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
@@ -14,7 +14,8 @@ from ..lifecycle.publish import publish
 from ..link.streams import ChannelStream
 from ..models import Connection, ExposeRequest, Page, Preview
 from ..models.network import SshRequest
-from ..network.previews import EVERY_PORT, PreviewOrigin, new_exposure
+from ..network.previews import EVERY_PORT as EVERY_PORT
+from ..network.previews import PreviewOrigin, new_exposure
 from .caller import Caller
 from .dispatch import TunnelTarget, not_repeatable, open_tunnel, to_port
 
@@ -43,22 +44,27 @@ async def list_ports(caller: Caller, name: str) -> Page[Preview]:
     return Page(items=previews, next_cursor=None)
 
 
-async def get_every_port(caller: Caller, name: str) -> ExposeRequest | None:
-    """Return how all of the sandbox's ports are exposed, or None if they are not."""
-    exposed = (await caller.authorize_read(name).db(sandboxes.get, name)).ports.get(str(EVERY_PORT))
-    return ExposeRequest(public=exposed["public"], host=exposed["host"]) if exposed else None
-
-
 async def expose_port(caller: Caller, name: str, port: int, request: ExposeRequest) -> Preview:
     def add(ports: Ports) -> Ports:
-        if len(ports.keys() | {str(port)}) > MAX_PORTS:
-            raise ConflictError("too_many_ports", f"{name!r} has {MAX_PORTS} exposed ports. Close one.")
         current = ports.get(str(port), new_exposure())
         return ports | {str(port): current | request.model_dump()}
 
     ctx = caller.authorize_use(name)
     caller.audit(public="true" if request.public else None)
     return _describe(ctx, await _change_ports(ctx, name, add), port)
+
+
+async def set_public_ports(caller: Caller, name: str, numbers: Collection[int]) -> None:
+    """Make these ports public, and close the other public ones. Private ports and port 0 stay as they are."""
+
+    def replace(ports: Ports) -> Ports:
+        kept = {key: how for key, how in ports.items() if not how["public"] or int(key) == EVERY_PORT}
+        default = ExposeRequest().model_dump()
+        return kept | {
+            key: ports.get(key, new_exposure() | default) | {"public": True} for key in map(str, numbers)
+        }
+
+    await _change_ports(caller.authorize_use(name), name, replace)
 
 
 @not_repeatable
@@ -100,6 +106,8 @@ async def _change_ports(ctx: Context, name: str, edit: Callable[[Ports], Ports])
     async def work() -> SandboxRow:
         row = await ctx.db(sandboxes.get, name)
         before, after = row.ports, edit(row.ports)
+        if len(after) > MAX_PORTS:
+            raise ConflictError("too_many_ports", f"{name!r} may have {MAX_PORTS} exposed ports. Close one.")
         if after != before:
             await ctx.ping_store()
             row = await ctx.db(sandboxes.update_row, row, ports=after, published=False)

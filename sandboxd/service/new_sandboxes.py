@@ -13,7 +13,7 @@ from ..errors import ConflictError, InvalidRequestError, PermissionDeniedError
 from ..lifecycle import Context, deadlines
 from ..lifecycle.settings import check_caps, check_image, lower_to_caps, settings_of, with_secrets
 from ..models import DeadlineRequest, ExposeRequest, Settings
-from ..network.previews import EVERY_PORT, new_exposure
+from ..network.previews import new_exposure
 from . import references
 from .caller import Caller
 
@@ -30,13 +30,15 @@ class Extras(NamedTuple):
     """What a new sandbox gets besides its settings. Unlike those, forks and templates do not inherit it."""
 
     deadline: DeadlineRequest | None = None
-    every_port: ExposeRequest | None = None
-    """Exposes all ports at once."""
+    ports: Mapping[int, ExposeRequest] | None = None
+    """The ports to expose. Port 0 stands for all."""
 
     def columns(self, caller: Caller) -> dict[str, object]:
         columns: dict[str, object] = {"created_by": caller.token_name}
-        if self.every_port:
-            columns["ports"] = {str(EVERY_PORT): new_exposure() | self.every_port.model_dump()}
+        if self.ports:
+            columns["ports"] = {
+                str(port): new_exposure() | how.model_dump() for port, how in self.ports.items()
+            }
         return columns | (deadlines.waiting(self.deadline) if self.deadline else {})
 
 

@@ -17,8 +17,11 @@ from ..errors import AtCapacityError, NotFoundError, UnauthorizedError
 from ..lifecycle import Context
 from ..models import OPERATOR, Grant
 
-Purpose = Literal["use", "visit"]
-"""A key to `use` a sandbox runs commands and reads files. A key to `visit` opens its previews."""
+Purpose = Literal["use", "visit"] | tuple[Literal["terminal"], str]
+"""A key to `use` a sandbox runs commands and reads files. A key to `visit` opens its previews.
+
+A key for a `terminal` opens terminals in the session with the given id.
+"""
 
 MAX_SEARCHES = 256
 KEY_FORM = re.compile(
@@ -42,7 +45,7 @@ class SandboxKeys:
 
     def issue(self, token_id: str, sandbox_id: str, purpose: Purpose) -> str:
         secret = self._operator_token if token_id == OPERATOR else ""
-        digest = self._ctx.gateway.keys.derive("sandbox key", purpose, token_id, secret, sandbox_id)
+        digest = self._ctx.gateway.keys.derive("sandbox key", str(purpose), token_id, secret, sandbox_id)
         return f"sandboxkey_{token_id}_{sandbox_id}_{digest[:24].hex()}"
 
     def unguessable(self, *parts: str) -> str:

@@ -4,8 +4,9 @@ import asyncio
 import re
 from contextlib import nullcontext, suppress
 
-from ..db import sandboxes
+from ..db import sandboxes, sessions
 from ..db.sandboxes import Filter as Filter
+from ..db.sandboxes import Order as Order
 from ..db.tables import SandboxRow
 from ..errors import CommandInterruptedError, ConflictError, NotFoundError
 from ..lifecycle import Context
@@ -21,7 +22,7 @@ from ..link import LinkLost, Sealed
 from ..models import Changes, CurrentSession, Page, SandboxInfo, SessionInfo, Settings
 from . import new_sandboxes, peers, references
 from .caller import Caller
-from .dispatch import call_guest, not_repeatable
+from .dispatch import call_guest, get_row, not_repeatable
 from .new_sandboxes import NO_EXTRAS, Extras
 from .paging import Cursor
 
@@ -88,26 +89,19 @@ async def search(
     cursor: Cursor,
     limit: int,
     *,
-    by_last_use: bool = False,
-    oldest_first: bool = False,
+    order: Order = "created",
+    ascending: bool = False,
 ) -> Page[SandboxInfo]:
     ctx, patterns = caller.authorize_search()
-    uses = ctx.sessions.last_uses() if by_last_use or wanted.unused_for is not None else {}
+    uses = ctx.sessions.last_uses() if order == "last_used" or wanted.unused_for is not None else {}
     rows, next_cursor = await ctx.db(
-        sandboxes.search,
-        patterns,
-        wanted,
-        uses,
-        cursor,
-        limit,
-        by_last_use=by_last_use,
-        oldest_first=oldest_first,
+        sandboxes.search, patterns, wanted, uses, cursor, limit, order=order, ascending=ascending
     )
     return Page(items=await _describe_with_images(ctx, rows), next_cursor=next_cursor)
 
 
 async def list_sessions(caller: Caller, name: str, cursor: Cursor, limit: int) -> Page[SessionInfo]:
-    rows, next_cursor = await caller.authorize_read(name).db(sandboxes.sessions, name, cursor, limit)
+    rows, next_cursor = await caller.authorize_read(name).db(sessions.search, [name], name, cursor, limit)
     items = [SessionInfo.model_validate(row, from_attributes=True) for row in rows]
     return Page(items=items, next_cursor=next_cursor)
 
@@ -130,7 +124,7 @@ async def stop_sandbox(caller: Caller, name: str, *, and_evict: bool) -> Sandbox
     ctx = caller.authorize_use(name)
 
     async def work() -> SandboxRow:
-        row = await stop(ctx, await ctx.db(sandboxes.get, name), "stopped")
+        row = await stop(ctx, await get_row(ctx, name), "stopped")
         return await evict(ctx, row) if and_evict and row.state == "stopped" else row
 
     return describe(ctx, await ctx.sessions.with_lock(name, work))

@@ -1,5 +1,6 @@
 """Changing the settings and secrets of an existing sandbox. A change takes effect at once."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -21,10 +22,11 @@ from ..lifecycle.settings import (
     with_secrets,
 )
 from ..models import Changes, DeadlineRequest, SandboxInfo, Secret, Settings
+from ..models.base import YEAR
 from ..runtimes import Limits
 from . import peers
 from .caller import Caller
-from .dispatch import not_repeatable
+from .dispatch import get_row, not_repeatable
 from .sandboxes import describe, names_of
 
 MEMORY_MARGIN = 8 << 20  # for the kernel's own structures
@@ -35,7 +37,7 @@ async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
     caller.audit(settings=names_of(changes))
 
     async def work() -> SandboxRow:
-        row = await ctx.db(sandboxes.get, name)
+        row = await get_row(ctx, name)
         check_caps(ctx.config, changes)
         values = row.secrets
         if "secrets" in changes.model_fields_set:
@@ -57,21 +59,36 @@ async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
 
 async def set_deadline(caller: Caller, name: str, request: DeadlineRequest | None) -> SandboxInfo:
     """Set or move the sandbox's deadline, or with None remove it."""
+
+    def columns(row: SandboxRow) -> dict[str, object]:
+        return _begin_deadline(row, request) if request else {"deadline": None, "expiry_from": now()}
+
     ctx = caller.authorize_use(name)
     caller.audit(action=request.action if request else None)
+    return await _change_deadline(ctx, name, columns)
 
-    async def work() -> SandboxRow:
-        row = await ctx.db(sandboxes.get, name)
-        begin = deadlines.started if row.state == "running" else deadlines.waiting
-        columns = begin(request) if request else {"deadline": None, "expiry_from": now()}
-        await ctx.ping_store()
-        row = await ctx.db(sandboxes.update_row, row, published=False, **columns)
-        if session := ctx.sessions.get(name):
-            session.update_from(row)
-        ctx.expiry_changed.set()
-        return await publish(ctx, row)
 
-    return describe(ctx, await ctx.sessions.with_lock(name, work))
+async def set_deadline_length(caller: Caller, name: str, request: DeadlineRequest) -> SandboxInfo:
+    """Set how long later runs last. The present run keeps its deadline, or gets this one if it has none."""
+
+    def columns(row: SandboxRow) -> dict[str, object]:
+        if row.deadline:
+            return {"deadline": row.deadline | {"seconds": request.seconds}}
+        return _begin_deadline(row, request)
+
+    return await _change_deadline(caller.authorize_use(name), name, columns)
+
+
+async def extend_deadline(caller: Caller, name: str, seconds: float) -> SandboxInfo:
+    """Put off the present run's deadline, if any, up to a year from now. Later runs keep their length."""
+
+    def columns(row: SandboxRow) -> dict[str, object]:
+        if not ((deadline := deadlines.deadline_of(row)) and deadline.at):
+            return {}
+        latest = now() + timedelta(seconds=YEAR)
+        return deadlines.ending_at(deadline, min(latest, deadline.at + timedelta(seconds=seconds)))
+
+    return await _change_deadline(caller.authorize_use(name), name, columns)
 
 
 async def set_secret(caller: Caller, name: str, key: str, secret: Secret | None) -> None:
@@ -95,6 +112,25 @@ async def set_secret(caller: Caller, name: str, key: str, secret: Secret | None)
 @not_repeatable
 async def delete_secret(caller: Caller, name: str, key: str) -> None:
     await set_secret(caller, name, key, None)
+
+
+def _begin_deadline(row: SandboxRow, request: DeadlineRequest) -> dict[str, object]:
+    return deadlines.started(request) if row.state == "running" else deadlines.waiting(request)
+
+
+async def _change_deadline(
+    ctx: Context, name: str, columns: Callable[[SandboxRow], dict[str, object]]
+) -> SandboxInfo:
+    async def work() -> SandboxRow:
+        row = await get_row(ctx, name)
+        await ctx.ping_store()
+        row = await ctx.db(sandboxes.update_row, row, published=False, **columns(row))
+        if session := ctx.sessions.get(name):
+            session.update_from(row)
+        ctx.expiry_changed.set()
+        return await publish(ctx, row)
+
+    return describe(ctx, await ctx.sessions.with_lock(name, work))
 
 
 async def _apply(ctx: Context, row: SandboxRow, new: Settings, **columns: object) -> SandboxRow:

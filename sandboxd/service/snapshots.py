@@ -9,29 +9,41 @@ from ..db.tables import SandboxRow, SnapshotRow, now
 from ..errors import ConflictError, SandboxdError
 from ..guest.protocol.wire import LinkLost
 from ..lifecycle import Context
-from ..lifecycle.delete import finish_deletion
+from ..lifecycle.delete import delete_snapshot, publish_labels
 from ..lifecycle.publish import publish
 from ..lifecycle.recover import recover
+from ..lifecycle.settings import settings_of
 from ..lifecycle.snapshot import When, record_save_error, save, write_manifest
-from ..lifecycle.stop import repair_head
+from ..lifecycle.stop import repair_head, stop
 from ..lifecycle.wake import wake
 from ..models import Page, SnapshotInfo, SnapshotRequest
 from ..snapshots.capture import Captured
-from ..snapshots.records import Manifest
 from . import references
 from .caller import Caller
-from .dispatch import not_repeatable
+from .dispatch import get_row, not_repeatable
 from .paging import Cursor, first_page
 
 
 @not_repeatable
-async def take(caller: Caller, name: str, request: SnapshotRequest) -> SnapshotInfo:
+async def take(
+    caller: Caller, name: str, request: SnapshotRequest, *, and_stop: bool = False
+) -> SnapshotInfo:
+    """Take a snapshot. With `and_stop` the sandbox stops first, or last if a stop deletes it."""
     ctx = caller.authorize_use(name)
 
     async def work() -> SnapshotRow:
         keep_until = now() + timedelta(seconds=request.keep_for) if request.keep_for else None
+        row = await get_row(ctx, name)
+        persistent = settings_of(row).persistent
+        if and_stop and persistent:
+            row = await stop(ctx, row, "stopped")
+        snapshot = await ensure_snapshot(ctx, row, "manual", "always", request.label, keep_until)
         row = await ctx.db(sandboxes.get, name)
-        return await ensure_snapshot(ctx, row, "manual", "always", request.label, keep_until)
+        if seconds := request.expires_after:
+            row = await publish(ctx, await ctx.db(snapshots.set_expiry, row, snapshot.id, seconds))
+        if and_stop and not persistent:
+            await stop(ctx, row, "stopped")
+        return await ctx.db(snapshots.get, snapshot.id) if request.label else snapshot
 
     snapshot = await ctx.sessions.with_lock(name, work)
     caller.audit(snapshot=snapshot.id)
@@ -60,9 +72,12 @@ async def search(
     limit: int,
     *,
     labelled: bool = False,
+    ascending: bool = False,
 ) -> Page[SnapshotInfo]:
     ctx, patterns = caller.authorize_search()
-    search = partial(snapshots.search, parent=parent, labelled=labelled, patterns=patterns)
+    search = partial(
+        snapshots.search, parent=parent, labelled=labelled, patterns=patterns, ascending=ascending
+    )
     rows, next_cursor = await ctx.db(search, name, label, cursor, limit)
     return Page(items=await _describe(caller, rows), next_cursor=next_cursor)
 
@@ -97,7 +112,7 @@ async def relabel(caller: Caller, snapshot_id: str, label: str | None) -> Snapsh
         if row.state == "deleted" and not label:
             detail = "Its sandbox is deleted, so only the label keeps this snapshot. Delete it instead."
             raise ConflictError("label_needed", detail)
-        await _publish_labels(ctx, await ctx.db(snapshots.relabel, row, snapshot_id, label))
+        await publish_labels(ctx, await ctx.db(snapshots.relabel, row, snapshot_id, label))
         return await ctx.db(snapshots.get, snapshot_id)
 
     snapshot = await ctx.sessions.with_lock((await _sandbox_of(ctx, snapshot_id)).name, work)
@@ -106,19 +121,17 @@ async def relabel(caller: Caller, snapshot_id: str, label: str | None) -> Snapsh
 
 
 @not_repeatable
-async def delete(caller: Caller, snapshot_id: str) -> None:
+async def delete(caller: Caller, snapshot_id: str, *, even_head: bool = False) -> None:
+    """Delete a snapshot. With `even_head`, a sandbox's head loses its label, and so expires later."""
     caller.refuse_read_only()
     ctx, snapshot = await caller.load_snapshot(snapshot_id)
     caller.audit_sandbox = snapshot.sandbox
 
     async def work() -> None:
         row = await _sandbox_of(ctx, snapshot_id)
-        if row.head == snapshot_id:
+        if row.head == snapshot_id and not even_head:
             raise ConflictError("snapshot_is_head", f"Snapshot {snapshot_id} is the head of {row.name!r}.")
-        if row.state != "deleted":
-            row = await publish(ctx, row)  # the store's record may still name this snapshot as the head
-        await _publish_labels(ctx, await ctx.db(snapshots.drop, row, snapshot_id))
-        await ctx.repository.threads(ctx.repository.delete, Manifest, [snapshot_id])
+        await delete_snapshot(ctx, row, snapshot_id)
 
     await ctx.sessions.with_lock((await _sandbox_of(ctx, snapshot_id)).name, work)
 
@@ -171,10 +184,6 @@ async def ensure_snapshot(
 async def _sandbox_of(ctx: Context, snapshot_id: str) -> SandboxRow:
     await ctx.ping_store()
     return await ctx.db(snapshots.sandbox_of, snapshot_id)
-
-
-async def _publish_labels(ctx: Context, row: SandboxRow) -> None:
-    await (finish_deletion if row.state == "deleted" else publish)(ctx, row)
 
 
 async def _describe(caller: Caller, rows: list[SnapshotRow]) -> list[SnapshotInfo]:

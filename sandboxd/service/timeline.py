@@ -27,7 +27,10 @@ from .snapshots import ensure_snapshot
 
 
 @not_repeatable
-async def fork(caller: Caller, name: str, request: ForkRequest, extras: Extras = NO_EXTRAS) -> SandboxInfo:
+async def fork(
+    caller: Caller, name: str, request: ForkRequest, extras: Extras = NO_EXTRAS, *, start: bool = False
+) -> SandboxInfo:
+    """Copy a sandbox. With `start` the copy is woken, and deleted again if that fails."""
     ctx = caller.authorize_use(name)
     caller.authorize_use(request.name)
     caller.audit(to=request.name, settings=names_of(request))
@@ -56,7 +59,7 @@ async def fork(caller: Caller, name: str, request: ForkRequest, extras: Extras =
         peer_ids = await peers.find_ids(caller, settings.network.peers, original)
         columns = extras.columns(caller)
         return await create(
-            ctx, request.name, settings, peer_ids, start=False, fork_of=original, columns=columns
+            ctx, request.name, settings, peer_ids, start=start, fork_of=original, columns=columns
         )
 
     # One lock at a time, or two sandboxes that fork to each other's names would deadlock.

@@ -128,6 +128,8 @@ class SandboxRecord(StoreRecord):
     created_by: str | None = None
     deadline: dict[str, Any] | None = None
     snapshot_labels: dict[str, str]
+    snapshot_expiries: dict[str, float] = {}
+    """The `expires_after` of those labelled snapshots that have one."""
 
 
 class TemplateRecord(StoreRecord):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2b import flavours  # noqa: F401
+from tests.e2b import local  # noqa: F401
 
 # isort: split
 from agents.extensions.sandbox import E2BSandboxClient, E2BSandboxClientOptions

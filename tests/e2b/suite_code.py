@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from tests.e2b.flavours import CALLED, Blocking
+from tests.support.flavours import CALLED, Blocking
 
 # isort: split
 import e2b

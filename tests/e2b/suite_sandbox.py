@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.e2b.flavours import CALLED, IS_CURRENT, Blocking, eventually, finish, uncalled
+from tests.e2b.local import IS_CURRENT
+from tests.support.flavours import CALLED, Blocking, eventually, finish, uncalled
 
 # isort: split
 import e2b

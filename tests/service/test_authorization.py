@@ -28,13 +28,14 @@ HELPERS |= {
 }
 SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many", "templates.search", "events.search"}
 SEARCHES |= {"admin.get_defaults", "snapshots.find_by_label"}
-# These are checked on a real daemon, in fleet/.
+# These are checked on a real daemon, in fleet/ and ../vercel/.
 STREAMS = {"events.follow", "fleet.stop_many", "fleet.delete_many", "fleet.upgrade_many"}
+STREAMS |= {"sessions.latest_of", "sessions.sources_of"}
 READS = {"commands.get", "commands.search", "network.list_connections", "network.list_ports", "stats.get"}
 READS |= {"sandboxes.get", "sandboxes.list_sessions", "services.list_all", "services.read_log"}
 READS |= {"snapshots.get", "snapshots.lineage", "snapshots.list_of_sandbox", "terminals.list_all"}
 READS |= {"snapshots.find", "references.resolve", "templates.get", "sandboxes.name_of"}
-READS |= {"network.get_every_port"}
+READS |= {"sessions.get", "sessions.get_latest", "sessions.search"}
 
 
 def public_functions():
@@ -75,7 +76,9 @@ def call(function, ctx, *patterns, read_only=False):
         "types": [],
         "after": None,
         "wanted": sandboxes.Filter(),
-        "by_last_use": False,
+        "order": "created",
+        "ascending": False,
+        "session_id": "1",
         "row": SandboxRow(name="theirs"),
     }
     known |= {"reference": "theirs"} if function.__name__ == "name_of" else {}
@@ -103,7 +106,7 @@ def test_the_walk_finds_the_service_layer():
 def test_a_token_for_other_names_is_refused(ctx, name):
     with pytest.raises(SandboxdError) as refusal:
         call(FUNCTIONS[name], ctx, "mine-*")
-    codes = {"sandbox_not_allowed", "snapshot_not_found", "template_not_allowed"}
+    codes = {"sandbox_not_allowed", "snapshot_not_found", "template_not_allowed", "session_not_found"}
     assert refusal.value.code in ({"operator_only"} if is_for_operators(name) else codes)
 
 

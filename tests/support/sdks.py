@@ -8,14 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from sandboxd.names import to_e2b_key
 
 ROOT = Path(__file__).parents[2]
 
 
 def install(name):
-    """Return a folder for PYTHONPATH with the packages in tests/e2b/sdks/NAME.lock, installing them once."""
-    pins = ROOT / f"tests/e2b/sdks/{name}.lock"
+    """Return a folder for PYTHONPATH with the packages in sdk_locks/NAME.lock, installing them once."""
+    pins = Path(__file__).with_name("sdk_locks") / f"{name}.lock"
     digest = hashlib.sha256(pins.read_bytes() + sys.version.encode()).hexdigest()[:12]
     folder = ROOT / f".tools/sdks/{name}-{digest}"
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -36,8 +38,27 @@ def e2b_variables(url, token):
     return urls | {"E2B_API_KEY": to_e2b_key(token), "E2B_DOMAIN": "localhost"}
 
 
-def environment(name, url, token):
+def vercel_variables(token):
+    """The SDK has no variable for its URL. `tests.vercel.local` sets that before any call."""
+    ids = dict.fromkeys(("VERCEL_TEAM_ID", "VERCEL_PROJECT_ID"), "any")
+    return ids | {"VERCEL_TOKEN": token, "VERCEL_TELEMETRY_DISABLED": "1"}
+
+
+def environment(name, daemon, token):
     """The environment of a Python process that has the SDK `name`, and reaches only this daemon with it."""
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("E2B_", "OPENAI_"))}
-    path = os.pathsep.join(map(str, (install(name), ROOT)))
-    return inherited | e2b_variables(url, token) | {"PYTHONPATH": path, "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    env = {
+        key: value for key, value in os.environ.items() if not key.startswith(("E2B_", "OPENAI_", "VERCEL_"))
+    }
+    env |= e2b_variables(daemon.url, token) | vercel_variables(token) | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    env |= {"SANDBOXD_URL": daemon.url, "SANDBOXD_TOKEN": daemon.token, "NO_PROXY": "*", "no_proxy": "*"}
+    return env | {"PYTHONPATH": os.pathsep.join(map(str, (install(name), ROOT)))}
+
+
+def run_suites(env, *files):
+    """Run test files in a pytest of their own, which has the packages in `env`."""
+    command = [sys.executable, "-m", "pytest", *map(str, files), "--noconftest", "-o", "addopts=", "-q"]
+    command += ["--disable-plugin-autoload", "-p", "timeout", "-p", "no:cacheprovider"]
+    command += ["--import-mode=importlib", "--tb=short"]
+    done = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True)
+    if done.returncode:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)

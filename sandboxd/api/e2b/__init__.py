@@ -4,82 +4,61 @@ E2B has three servers: its API, `envd` in each sandbox for commands and files, a
 do not collide, so one table of routes serves all three.
 """
 
-import logging
+import hmac
+import re
 
-from pydantic import ValidationError
-from starlette.requests import ClientDisconnect, Request
-from starlette.types import Message, Receive, Scope, Send
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
 
-from ...errors import NotFoundError
-from ...lifecycle import Context
-from ...names import E2B_PREFIX
+from ...errors import NotFoundError, UnauthorizedError
+from ...names import E2B_PREFIX, from_e2b_key
 from ...service import Caller, sandboxes
-from ...service.sandbox_keys import SandboxKeys
-from ..middleware.audit import AuditRecord
-from ..middleware.permissions import MatchedRoute, Rule
-from ..middleware.token_expiry import until_token_ends
-from ..problems import EXPECTED_ERRORS
-from .auth import Credentials
-from .calls import Call, Route, Style, find_route
-from .errors import as_known, error_response
+from ..translation.calls import unsupported
+from ..translation.server import Dialect
+from .auth import find_key_holder
+from .calls import Call, Route, Style
+from .errors import error_response
 from .routes import ROUTES
 from .settings import resumes_by_itself
 
-log = logging.getLogger(__name__)
+UNSUPPORTED = {
+    "templates": "E2B's template builds are not supported. Use `sandboxd template build`.",
+    "volumes": "E2B's volumes are not supported. To share files between sandboxes, use a template.",
+    "secrets": "E2B's secrets are not supported. Use `network.rules`, or `sandboxd secret set`.",
+}
 
 
-class E2b:
-    def __init__(self, ctx: Context, token: str, keys: SandboxKeys) -> None:
-        self._ctx, self._keys, self._credentials = ctx, keys, Credentials(ctx, token, keys)
+class E2b(Dialect[Call, Style]):
+    name = "e2b"
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        style, status = Style.API, None
-        record: AuditRecord | None = None
+    def find_route(self, method: str, path: str) -> tuple[Route, dict[str, str]]:
+        if found := ROUTES.find(method, path := path.removeprefix(E2B_PREFIX)):
+            return found
+        surface = re.sub(r"^/(v\d+/)?", "", path).partition("/")[0]
+        unknown = f"sandboxd does not support E2B's call {method} {path[:200]}."
+        raise unsupported(UNSUPPORTED.get(surface, unknown))
 
-        async def watched(message: Message) -> None:
-            nonlocal status
-            if status is None:
-                status = message["status"]
-                if record:
-                    record.close(status)
-            await send(message)
+    async def authenticate(self, connection: HTTPConnection, route: Route, values: dict[str, str]) -> Call:
+        previews = self._ctx.gateway.previews
+        if route.style is not Style.API:
+            origin = previews.origin_of(connection.headers.get("host", ""))
+            sandbox = origin.sandbox_id if origin else connection.headers.get("e2b-sandbox-id")
+            grant, name, _, is_awake = await find_key_holder(self._keys, connection, route, sandbox)
+        elif key := connection.headers.get("x-api-key", "").strip():
+            token = key if hmac.compare_digest(key.encode(), self._token) else from_e2b_key(key)
+            grant, name, is_awake = await self.verify_token(token), values.pop("sandbox", ""), False
+        else:
+            raise UnauthorizedError("unauthorized", "Send a token of sandboxd in the header X-API-KEY.")
+        caller = Caller(self._ctx, grant, keeps_snapshots=True)
+        return Call(connection, caller, name, values, self._keys, previews.domain, is_awake)
 
-        try:
-            route, values = find_route(ROUTES, scope["method"], scope["path"].removeprefix(E2B_PREFIX))
-            scope["route"], style = route, route.style  # the former for RequestLog
-            self._ctx.check_ready()
-            request = Request(scope, receive)
-            grant, holder = await self._credentials.check(request, route)
-            caller = Caller(self._ctx, grant, keeps_snapshots=True)
-            name = holder.name if holder else values.pop("sandbox", "")
-            action = f"e2b_{route.handler.__name__}"
-            record = AuditRecord(
-                self._ctx.audit, scope, caller, MatchedRoute(action, route.rule, name, None, values)
-            )
-            call = Call(request, caller, name, values, self._keys, self._ctx.gateway.previews.domain)
-            async with until_token_ends(self._ctx.tokens, grant.id, watched, explain=False) as guarded:
-                await _check(call, route, is_awake=bool(holder and holder.is_awake))
-                await (await route.handler(call))(scope, receive, guarded)
-        except Exception as error:
-            if not isinstance(error, (*EXPECTED_ERRORS, ValidationError, ClientDisconnect)):
-                log.exception("A request of E2B's SDK failed")
-            if record:
-                record.close(as_known(error).status)  # an error in a stream is sent with the status 200
-            if status is None:
-                await error_response(error, style)(scope, receive, watched)
-        finally:
-            if record:
-                record.close(500)
+    async def find_sandbox(self, call: Call, route: Route) -> None:
+        if route.style is Style.API:
+            if call.name:
+                call.name = call.caller.audit_sandbox = await sandboxes.name_of(call.caller, call.name)
+        elif not call.is_known_awake and not resumes_by_itself(await sandboxes.get(call.caller, call.name)):
+            detail = "It is paused, and has `auto_resume` off. Connect to it first."
+            raise NotFoundError("sandbox_not_found", detail)
 
-
-async def _check(call: Call, route: Route, *, is_awake: bool) -> None:
-    """Refuse what can be refused before the body is read, and find the name of a sandbox given by its id."""
-    if route.rule not in (Rule.READS, Rule.FILTERS):
-        call.caller.refuse_read_only()
-    if route.style is Style.API:
-        if call.name:
-            call.name = call.caller.audit_sandbox = await sandboxes.name_of(call.caller, call.name)
-    elif not is_awake and not resumes_by_itself(await sandboxes.get(call.caller, call.name)):
-        raise NotFoundError(
-            "sandbox_not_found", "It is paused, and has `auto_resume` off. Connect to it first."
-        )
+    def error_response(self, error: Exception, route: Route | None) -> Response:
+        return error_response(error, route.style if route else Style.API)

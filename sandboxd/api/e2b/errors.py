@@ -2,14 +2,13 @@
 
 import re
 
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
 from starlette.responses import Response
 
 from ...errors import SandboxdError
 from ...models import Problem
-from ..problems import as_sandboxd_error
-from .calls import Style, json_reply
+from ..translation.calls import json_reply
+from ..translation.server import as_known
+from .calls import Style
 from .frames import END_OF_STREAM, MEDIA_TYPE, frame
 
 # The statuses of calls into a sandbox, where they differ from ours.
@@ -27,13 +26,6 @@ RPC_CODES = {
     503: "unavailable",
     504: "deadline_exceeded",
 }
-
-
-def as_known(error: Exception) -> SandboxdError:
-    if isinstance(error, ValidationError):
-        faults = error.errors(include_url=False)[:10]
-        error = RequestValidationError([fault | {"loc": ("body", *fault["loc"])} for fault in faults])
-    return as_sandboxd_error(error)
 
 
 def error_response(error: Exception, style: Style) -> Response:

@@ -6,7 +6,8 @@ from contextlib import aclosing
 
 from ...errors import InvalidRequestError
 from ..streaming import KeptAlive
-from .calls import Call, M
+from ..translation.calls import M
+from .calls import Call
 from .errors import last_frame
 from .frames import END_OF_STREAM, MEDIA_TYPE, frame, read_frames
 

@@ -1,48 +1,30 @@
 """Translating between E2B's options for a sandbox and our settings."""
 
-import base64
 import math
 import re
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from ...errors import InvalidRequestError
 from ...models import DeadlineAction, DeadlineRequest, ExposeRequest, SandboxInfo, Text
-from ...models.base import LABEL_KEY, YEAR
-from ...models.sandboxes import DEFAULT_PAUSE
+from ...models.base import YEAR
 from ...names import HOST_LABEL
+from ...service.network import EVERY_PORT
 from ...service.new_sandboxes import Extras
-from .calls import Body
+from ..translation.calls import Body, Refused
+from ..translation.options import NEVER_IDLE, OWN_LABEL, Transform, from_labels, header_secrets, to_labels
 
 ENVD_VERSION = "0.6.4"  # tells the SDK which features it may use
 DEFAULT_TIMEOUT = 300
 NO_END = datetime(2200, 1, 1, tzinfo=UTC)
 ALL_TRAFFIC = "0.0.0.0/0"
 ALIASES = {"code-interpreter-v1": "python", "code-interpreter": "python"}
-NO_AUTO_RESUME = "e2b/no-auto-resume"  # a label
-ENCODED_KEY = "e2b/base64/"  # begins the label of a key that no label may have
-RULE_SECRET = "e2b-rule-"
-# An E2B sandbox runs until its deadline, even if it is idle.
-NEVER_IDLE: dict[str, Any] = {"idle_timeout": None, "pause_for": DEFAULT_PAUSE}
+NO_AUTO_RESUME = f"{OWN_LABEL}no-auto-resume"
 
-
-def _refuse(value: object) -> None:
-    if value:
-        raise ValueError(
-            'sandboxd does not support this. Its page "Moving from E2B" says what to use instead'
-        )
-
-
-Refused = Annotated[Any, AfterValidator(_refuse)]
 Timeout = Annotated[int, Field(ge=0, le=YEAR)]
 Retention = Annotated[int, Field(ge=1, le=YEAR)]
-
-
-class Transform(Body):
-    headers: dict[str, str] = {}
 
 
 class HeaderRule(Body):
@@ -66,14 +48,7 @@ class Egress(Body):
         return {"mode": "allowlist", "allow": self.allow_out} if self.allow_out else {"mode": "none"}
 
     def secrets(self) -> dict[str, Any]:
-        """Turn each header that a rule adds into a secret. Of two rules for one header, the later wins."""
-        found = {
-            (host, header.lower()): {"domain": host, "header": header, "value": value}
-            for host, rules in self.rules.items()
-            for rule in rules
-            for header, value in rule.transform.headers.items()
-        }
-        return {f"{RULE_SECRET}{number}": secret for number, secret in enumerate(found.values(), 1)}
+        return header_secrets((host, rule.transform) for host, rules in self.rules.items() for rule in rules)
 
 
 class NetworkUpdate(Egress):
@@ -118,7 +93,7 @@ class NewSandbox(Sizes):
 
     def settings(self, name: str) -> dict[str, Any]:
         """Return the settings that these options decide. A template or the defaults give the others."""
-        labels = {label_key(key): value for key, value in self.metadata.items()}
+        labels = to_labels(self.metadata)
         optional = {
             "env": own_variables(name) | self.env_vars,
             "labels": labels if self.auto_resume.enabled else labels | {NO_AUTO_RESUME: "true"},
@@ -134,32 +109,12 @@ class NewSandbox(Sizes):
         )
         host = self.network.mask_request_host and self.network.mask_request_host.removesuffix(":${PORT}")
         ports = ExposeRequest(public=self.network.allow_public_traffic, host=host)
-        return Extras(DeadlineRequest(seconds=self.timeout, action=action), ports)
+        return Extras(DeadlineRequest(seconds=self.timeout, action=action), {EVERY_PORT: ports})
 
 
 def own_variables(name: str) -> dict[str, str]:
     """Return the variables from which a program learns that it is in a sandbox, and in which."""
     return {"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": name}
-
-
-def label_key(key: str) -> str:
-    if re.fullmatch(LABEL_KEY, key) and not key.startswith("e2b/"):
-        return key
-    label = ENCODED_KEY + base64.urlsafe_b64encode(key.encode()).decode().rstrip("=")
-    if not re.fullmatch(LABEL_KEY, label):
-        raise InvalidRequestError("invalid_request", f"The metadata key {key[:100]!r} is too long.")
-    return label
-
-
-def metadata_of(info: SandboxInfo) -> dict[str, str]:
-    metadata = {}
-    for key, value in info.labels.items():
-        if key.startswith(ENCODED_KEY):
-            with suppress(ValueError):
-                metadata[base64.urlsafe_b64decode(key.removeprefix(ENCODED_KEY) + "==").decode()] = value
-        elif key != NO_AUTO_RESUME:
-            metadata[key] = value
-    return metadata
 
 
 def is_awake(info: SandboxInfo) -> bool:
@@ -193,7 +148,7 @@ def describe(info: SandboxInfo) -> dict[str, Any]:
         "cpuCount": math.ceil(info.cpus),
         "memoryMB": info.memory_mb,
         "diskSizeMB": info.disk_mb or 0,
-        "metadata": metadata_of(info),
+        "metadata": from_labels(info),
         "pausedRetentionSeconds": info.delete_after and round(info.delete_after),
         "expiresAt": expiry,
     }

@@ -58,7 +58,7 @@ async def list_sandboxes(
         (key, value if equals else None) for key, equals, value in (item.partition("=") for item in label)
     ]
     wanted = sandboxes.Filter(None, prefix, search, state, paused, labels, image, older_than, unused_for)
-    return await sandboxes.search(caller, wanted, cursor, limit, by_last_use=sort == "last_used")
+    return await sandboxes.search(caller, wanted, cursor, limit, order=sort)
 
 
 @router.put("/{name}", responses={201: {"model": SandboxInfo, "description": "Created"}})

@@ -96,7 +96,10 @@ def show_sandbox(name: Name, as_json: Json = False) -> None:
         "idle_timeout": format_duration(info.idle_timeout) if info.idle_timeout else "never",
         "max_unattended": format_duration(info.max_unattended),
         "snapshot_interval": format_duration(info.snapshot_interval) if info.snapshot_interval else "never",
-        "retention": ", ".join(f"{tier} for {format_duration(age)}" for tier, age in info.retention),
+        "retention": ", ".join(
+            f"at most {value}" if rule == "count" else f"{rule} for {format_duration(value)}"
+            for rule, value in info.retention.model_dump().items()
+        ),
         "network": " ".join([info.network.mode, *info.network.allow]),
         "peers": " ".join(f"{host}={peer}" for host, peer in info.network.peers.items()) or None,
         "secrets": {key: secret.domain for key, secret in info.secrets.items()},

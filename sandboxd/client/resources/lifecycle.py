@@ -57,13 +57,16 @@ class LifecycleMethods:
 
     @call
     def snapshot(
-        self, label: str | None = None, *, keep_for: float | None = None
+        self, label: str | None = None, *, keep_for: float | None = None, expires_after: float | None = None
     ) -> Call[models.SnapshotInfo]:
         """Take a snapshot, and return once it is durable. This neither stops nor wakes the sandbox.
 
         Retention spares a snapshot that has a `label`, and one with `keep_for` for that many seconds.
+        With `expires_after`, a labelled snapshot is deleted after that many seconds without use.
         """
-        body = {"label": label, "keep_for": keep_for}
+        body = {"label": label, "keep_for": keep_for} | (
+            {"expires_after": expires_after} if expires_after else {}
+        )
         request = json_request("POST", f"{self._path}/snapshots", body, idempotent=False)
         return Call(request, parse_as(models.SnapshotInfo))
 

@@ -147,7 +147,8 @@ class Files:
 
     async def unpack(self, channel: Channel, request: Json) -> Json:
         with self._file_call("write", request) as (path, user):
-            async with self._run_archiver(user, "unpack", path) as (child, stdin):
+            verb = "write" if request.get("as_writes") else "unpack"
+            async with self._run_archiver(user, verb, path) as (child, stdin):
                 self._disk.note_unpacker(child)
                 await channel.send(b"")
                 while not stdin.closed and (data := await channel.receive()) is not None:

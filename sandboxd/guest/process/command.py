@@ -71,8 +71,13 @@ class Command:
         if text not in self.summary["notices"] and len(self.summary["notices"]) < MAX_NOTICES:
             self.summary["notices"].append(text)
 
-    def signal(self, number: int) -> None:
-        if self._child and not self.ended.is_set():
+    def signal(self, number: int, group_only: bool) -> None:
+        """Signal all that the command has started, or only its process group."""
+        if not self._child or self._child.pid <= 0 or self.ended.is_set():
+            return
+        if group_only:
+            pids.send_to(-self._child.pid, number)
+        else:
             pids.send(pids.command_tree(self._child.pid, self._child.mark), number)
 
     def attach(self, child: Child, stdin: bytes, keep_stdin_open: bool) -> None:

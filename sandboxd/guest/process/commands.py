@@ -135,7 +135,7 @@ class Commands:
                 command.notice(text)
 
     async def signal(self, channel: Channel, request: Json) -> Json:
-        self._get(request["id"]).signal(signal.Signals[request["signal"]])
+        self._get(request["id"]).signal(signal.Signals[request["signal"]], request.get("group_only", False))
         return {}
 
     async def write_stdin(self, channel: Channel, request: Json) -> Json:
@@ -154,7 +154,7 @@ class Commands:
             await stdin.write(data[duplicate:])
         if request["close"]:
             stdin.end()
-        return {}
+        return {"received": stdin.received}
 
     def interrupt_all(self) -> None:
         for command in self._running.values():
@@ -186,6 +186,7 @@ class Commands:
             "session": self._defaults.session,
             "digest": request["digest"],
             "command": (request["command"] or shlex.join(request["argv"] or []))[:MAX_SHOWN_COMMAND],
+            "cwd": plan.cwd.encode(errors="replace").decode()[:MAX_SHOWN_COMMAND],
             "background": request["background"],
             "started_at": time.time(),
             "notices": notices,

@@ -8,7 +8,7 @@ import itertools
 import os
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import IO, Self
 
@@ -67,10 +67,11 @@ def pack(folder: str) -> Iterator[bytes]:
     yield bytes(buffer) + bytes(2 * tarfile.BLOCKSIZE)
 
 
-def unpack(source: IO[bytes], folder: str) -> None:
+def unpack(source: IO[bytes], folder: str, edit: Callable[[tarfile.TarInfo], None] = lambda _: None) -> None:
     """Extract an archive into `folder`, adding to what is there.
 
     Each file is renamed into place only when it is complete. The archive's owners are ignored.
+    `edit` may change each member first.
     """
     is_new = not os.path.lexists(folder)
     os.makedirs(folder, exist_ok=True)
@@ -80,8 +81,9 @@ def unpack(source: IO[bytes], folder: str) -> None:
             with tarfile.open(fileobj=source, mode="r|*", bufsize=1 << 16, tarinfo=_Member) as archive:
                 while member := archive.next():
                     archive.members.clear()  # type: ignore[attr-defined]  # or the list grows for ever
+                    edit(member)
                     if path := _safe_path(member.name):
-                        with _errors_about(folder + path):
+                        with _errors_about(folder.rstrip("/") + path):
                             _extract(cursor, folder, path, member, archive)
                         if member.isdir():
                             folders.append((path, member.mode, member.mtime))

@@ -6,6 +6,7 @@ import time
 
 from ...snapshots.maintenance.collection import collect
 from ..context import Context
+from ..unused import delete_expired_snapshots
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ async def collect_forever(ctx: Context) -> None:
 
 
 async def _collect(ctx: Context) -> None:
+    await delete_expired_snapshots(ctx)
     report = await ctx.maintain(collect)
     if (expired := len(report.expired_snapshots)) or report.freed_bytes:
         log.info("Collected %d snapshots and %.1f MB", expired, report.freed_bytes / 1e6)

@@ -26,6 +26,10 @@ RUN sudo sh -ec 'cd /tmp/build; cat /etc/ssl/certs/ca-certificates.crt >> certif
         --root-user-action ignore ipykernel matplotlib numpy pandas; rm -r /tmp/build' \\
     && python3 -c 'import matplotlib.pyplot'
 """
+VERCEL = """\
+RUN sudo install -d -o sandbox -g sandbox /vercel /vercel/sandbox
+WORKDIR /vercel/sandbox
+"""
 
 
 class Recipe(NamedTuple):
@@ -34,7 +38,7 @@ class Recipe(NamedTuple):
     instructions: str
 
 
-RECIPES = {"base": Recipe(None, BASE), "python": Recipe("base", PYTHON)}
+RECIPES = {"base": Recipe(None, BASE), "python": Recipe("base", PYTHON), "vercel": Recipe(None, VERCEL)}
 
 
 def image_names(default_image: str) -> dict[str, str]:

@@ -204,6 +204,7 @@ def _rows(
         sandbox_rows.append(row)
         for manifest in retained.values():
             snapshot_rows.append(manifest.row(record.snapshot_labels.get(manifest.id)))
+            snapshot_rows[-1].start_expiry(record.snapshot_expiries.get(manifest.id))  # its last use is lost
 
     known, last = {snapshot.id for snapshot in snapshot_rows}, dict[str, str]()
     for snapshot in snapshot_rows:  # a manifest still names its parent after that has been deleted

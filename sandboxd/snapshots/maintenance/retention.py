@@ -1,5 +1,6 @@
 """Decides which snapshots have expired under their sandbox's `retention` setting."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
@@ -34,13 +35,15 @@ def expired_of(rows: Iterable[SnapshotRow], head: str | None, rule: Retention, m
     expired_ids: set[str] = set()
     covered: set[tuple[int, float]] = set()
     max_ages = {HOUR: rule.hourly, DAY: rule.daily}  # by the length of the period
-    replaced_at = moment
+    replaced_at, room = moment, rule.count or math.inf
     for row in sorted(rows, key=lambda row: row.created_at, reverse=True):
         age, time = (moment - replaced_at).total_seconds(), row.created_at.timestamp()
         periods = {(length, time // length) for length, max_age in max_ages.items() if age < max_age}
         pinned = row.id == head or row.label or (row.keep_until and moment < row.keep_until)
-        if not (pinned or age < rule.all or periods - covered):
+        if not (pinned or (room > 0 and (age < rule.all or periods - covered))):
             expired_ids.add(row.id)
+        elif not row.label:
+            room -= 1
         covered |= periods
         replaced_at = row.created_at
     return expired_ids

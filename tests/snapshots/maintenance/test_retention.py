@@ -28,6 +28,12 @@ def test_the_head_and_labelled_ones_stay_for_ever():
     assert expired_of(rows, 10**6, Retention(), NOW) == {10**6 + 2}
 
 
+def test_a_count_keeps_the_newest_and_spares_labelled_ones():
+    rows = [minutes_ago(1), minutes_ago(2, "kept"), minutes_ago(3), minutes_ago(4), minutes_ago(5, "kept")]
+    assert expired_of(rows, 1, Retention(count=2), NOW) == {4}
+    assert expired_of(rows, 4, Retention(count=1), NOW) == {3}
+
+
 def test_collecting_often_keeps_what_collecting_once_would():
     rule, rows = Retention(hourly=6 * 3600, daily=3 * 86400), [minutes_ago(m) for m in range(6000, 0, -25)]
     left = []

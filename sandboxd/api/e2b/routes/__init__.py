@@ -1,12 +1,6 @@
 """The routes of E2B's three servers. Each function only parses, calls the service layer, and renders."""
 
+from ..calls import new_router
 from . import code, files, processes, sandboxes, snapshots, watches
 
-ROUTES = [
-    *processes.router,
-    *files.router,
-    *watches.router,
-    *code.router,
-    *sandboxes.router,
-    *snapshots.router,
-]
+ROUTES = new_router(*(part.router for part in (processes, files, watches, code, sandboxes, snapshots)))

@@ -25,7 +25,8 @@ from ....models.code import DEFAULT_CONTEXT
 from ....names import check_name
 from ....service import code
 from ...streaming import NDJSON, Streamed
-from ..calls import Call, Router, Style, from_home, json_reply, no_content
+from ...translation.calls import json_reply
+from ..calls import Call, Style, from_home, new_router, no_content
 
 FORMATS = {
     "text/plain": "text",
@@ -40,7 +41,7 @@ FORMATS = {
     "application/javascript": "javascript",
 }
 
-router = Router()
+router = new_router()
 
 
 def _only_python(language: str) -> str:

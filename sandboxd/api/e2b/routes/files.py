@@ -13,7 +13,8 @@ from ....errors import ConflictError, InvalidRequestError, NotFoundError, Sandbo
 from ....models import FileInfo, MkdirRequest, MoveRequest, Path, Text, User
 from ....service import files
 from ...streaming import Streamed
-from ..calls import Body, Call, Router, Style, as_root_for, from_home, json_reply
+from ...translation.calls import Body, json_reply
+from ..calls import Call, Style, as_root_for, from_home, new_router
 from ..uploads import read_uploads
 
 METADATA_HEADER = "x-metadata-"
@@ -26,7 +27,7 @@ TYPE_BITS = {
     "socket": stat.S_IFSOCK,
 }
 
-router = Router()
+router = new_router()
 PathText = Annotated[Text, Field(max_length=4096)]
 _PATH = TypeAdapter(Path)
 

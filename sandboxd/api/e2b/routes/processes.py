@@ -21,14 +21,14 @@ from ....models import (
 )
 from ....service import commands, processes, terminals
 from ....service.processes import Process
-from ..calls import Body, Call, Router, Style, from_home, json_reply
+from ...translation.calls import Body, Refused, json_reply
+from ..calls import Call, Style, from_home, new_router
 from ..rpc import Messages, StreamReply, read_message, read_messages
-from ..settings import Refused
 
 KEEP_ALIVE: object = {"event": {"keepalive": {}}}
 SIGNALS = {"SIGNAL_SIGTERM": "SIGTERM", "SIGNAL_SIGKILL": "SIGKILL"}
 
-router = Router()
+router = new_router()
 _MILLISECONDS = TypeAdapter(Annotated[int, Field(ge=0)])
 
 

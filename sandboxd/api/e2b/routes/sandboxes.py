@@ -2,8 +2,6 @@
 
 import asyncio
 import math
-import secrets
-from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, unquote
@@ -11,16 +9,27 @@ from urllib.parse import parse_qsl, unquote
 from pydantic import AwareDatetime, Field, TypeAdapter
 from starlette.responses import Response
 
-from ....errors import ConflictError, NotFoundError, PermissionDeniedError, UnavailableError
-from ....models import BuildOutput, Changes, DeadlineRequest, ForkRequest, SandboxInfo, Settings, Text
-from ....names import check_name, is_name
-from ....service import network, sandboxes, stats, templates, timeline
+from ....errors import ConflictError, NotFoundError, PermissionDeniedError
+from ....models import (
+    Changes,
+    DeadlineRequest,
+    ExposeRequest,
+    ForkRequest,
+    SandboxInfo,
+    Settings,
+    Text,
+)
+from ....names import is_name
+from ....service import network, sandboxes, stats, timeline
+from ....service.network import EVERY_PORT
 from ....service.new_sandboxes import Extras
 from ....service.settings import change, set_deadline
 from ...middleware.permissions import Rule
 from ...problems import EXPECTED_ERRORS, problem
+from ...translation.calls import Body, json_reply
+from ...translation.options import NEVER_IDLE, first_template, new_name, replace_policy, to_labels
 from .. import settings
-from ..calls import Body, Call, Router, Style, json_reply, no_content
+from ..calls import Call, Style, new_router, no_content
 from ..settings import (
     ALIASES,
     DEFAULT_TIMEOUT,
@@ -33,11 +42,7 @@ from ..settings import (
 )
 from .snapshots import find_snapshot
 
-# The SDK retries only if the wait fits into its request timeout. So at the default of 60 s it shows our
-# message, and with a longer timeout it waits on.
-BUILD_WAIT, BUILD_RETRY = 50, 10
-
-router = Router()
+router = new_router()
 _METADATA = TypeAdapter(Annotated[dict[Text, Text], Field(max_length=64)])
 
 
@@ -83,7 +88,7 @@ class _Period(Body):
 @router.add("POST", "/v2/sandboxes", Style.API, Rule.CHANGES)
 async def create_sandbox(call: Call) -> Response:
     body = await call.body(NewSandbox)
-    name = call.caller.audit_sandbox = _new_name(call, "create")
+    name = call.caller.audit_sandbox = new_name(call, "e2b")
     wanted, extras = body.settings(name), body.extras()
     Settings.model_validate(wanted)  # before a build is waited for
     complete = Settings.model_validate(wanted | await _find_source(call, body.template_id))
@@ -118,13 +123,13 @@ async def list_sandboxes(call: Call) -> Response:
     pairs = parse_qsl(query.metadata, keep_blank_values=True)  # the SDK quotes each key and value twice
     metadata = _METADATA.validate_python({unquote(key): unquote(value) for key, value in pairs})
     wanted = sandboxes.Filter(
-        labels=[(settings.label_key(key), value) for key, value in metadata.items()],
+        labels=list(to_labels(metadata).items()),
         awake={"running": True, "paused": False}.get(query.state or ""),
         templates=[query.template, ALIASES.get(query.template, query.template)] if query.template else [],
         created_after=query.started_after,
     )
     page = await sandboxes.search(
-        call.caller, wanted, query.next_token, query.limit, oldest_first=query.order == "asc"
+        call.caller, wanted, query.next_token, query.limit, ascending=query.order == "asc"
     )
     return json_reply([settings.describe(info) for info in page.items], next_token=page.next_cursor)
 
@@ -132,7 +137,7 @@ async def list_sandboxes(call: Call) -> Response:
 @router.add("GET", "/sandboxes/{sandbox}", Style.API, Rule.READS)
 async def read_sandbox(call: Call) -> Response:
     info = await sandboxes.get(call.caller, call.name)
-    policies = settings.describe_policies(info, await network.get_every_port(call.caller, call.name))
+    policies = settings.describe_policies(info, await _every_port(call))
     return json_reply(settings.describe(info) | policies | {"domain": call.domain})
 
 
@@ -184,7 +189,7 @@ async def fork_sandbox(call: Call) -> Response:
     deadline = DeadlineRequest(
         seconds=body.timeout, action=original.deadline.action if original.deadline else "delete"
     )
-    extras = Extras(deadline, await network.get_every_port(caller, call.name))
+    extras = Extras(deadline, {EVERY_PORT: exposed} if (exposed := await _every_port(call)) else None)
 
     async def fork(name: str) -> dict[str, Any]:
         try:
@@ -193,21 +198,15 @@ async def fork_sandbox(call: Call) -> Response:
         except EXPECTED_ERRORS as error:
             return {"error": {"code": problem(error).status, "message": problem(error).detail}}
 
-    names = [_new_name(call, f"fork {call.name} {number}") for number in range(body.count)]
+    names = [new_name(call, "e2b", f"fork {call.name} {number}") for number in range(body.count)]
     return json_reply(await asyncio.gather(*map(fork, names)), 201)
 
 
 @router.add("PUT", "/sandboxes/{sandbox}/network", Style.API, Rule.CHANGES)
 async def update_network(call: Call) -> Response:
-    """Replace the policy and the rules. Peers, and secrets that no rule made, stay."""
     body, info = await call.body(NetworkUpdate), await sandboxes.get(call.caller, call.name)
-    policy = (body.network(body.allow_internet_access) or {"mode": "public"}) | {"peers": info.network.peers}
-    others = {key: secret for key, secret in info.secrets.items() if not key.startswith(settings.RULE_SECRET)}
-    await change(
-        call.caller,
-        call.name,
-        Changes.model_validate({"network": policy, "secrets": others | body.secrets()}),
-    )
+    policy = body.network(body.allow_internet_access) or {"mode": "public"}
+    await change(call.caller, call.name, Changes.model_validate(replace_policy(info, policy, body.secrets())))
     return no_content()
 
 
@@ -235,22 +234,21 @@ async def read_metrics(call: Call) -> Response:
 
 
 async def _fork_and_start(call: Call, name: str, env: dict[str, str], extras: Extras) -> None:
-    """Make a fork, and delete it again if it cannot start. A call that is repeated finds its earlier fork."""
+    """Make a fork. A call that is repeated finds its earlier fork."""
     request = ForkRequest(
-        name=name, env=env | settings.own_variables(name), inherit_secrets=True, **settings.NEVER_IDLE
+        name=name, env=env | settings.own_variables(name), inherit_secrets=True, **NEVER_IDLE
     )
     try:
-        await timeline.fork(call.caller, call.name, request, extras)
+        await timeline.fork(call.caller, call.name, request, extras, start=True)
     except ConflictError as error:
         if error.code != "name_taken":
             raise
-        return
-    try:
-        await sandboxes.wake_sandbox(call.caller, name)
-    except EXPECTED_ERRORS:
-        with suppress(*EXPECTED_ERRORS):
-            await sandboxes.delete_sandbox(call.caller, name, purge=True)
-        raise
+
+
+async def _every_port(call: Call) -> ExposeRequest | None:
+    """Return how all of the sandbox's ports are exposed, or None if they are not."""
+    exposed = (await network.list_ports(call.caller, call.name)).items
+    return next((ExposeRequest(public=p.public, host=p.host) for p in exposed if p.port == EVERY_PORT), None)
 
 
 async def _get_awake(call: Call) -> SandboxInfo:
@@ -259,43 +257,17 @@ async def _get_awake(call: Call) -> SandboxInfo:
     return info
 
 
-def _new_name(call: Call, purpose: str) -> str:
-    """Make up a name that the token covers. A retry with the same idempotency key gets the same name."""
-    grant, key = call.caller.grant, call.request.headers.get("idempotency-key")
-    if not (pattern := next((pattern for pattern in grant.sandboxes if "*" in pattern), None)):
-        detail = f"New sandboxes get random names, so the token {grant.name!r} needs a pattern such as e2b-*."
-        raise PermissionDeniedError("sandbox_not_allowed", detail)
-    random = call.keys.unguessable(grant.id, purpose, key) if key else secrets.token_hex(10)
-    return check_name(("e2b-*" if pattern == "*" else pattern).replace("*", random))
-
-
 async def _find_source(call: Call, reference: str) -> dict[str, str]:
     """Return the setting that names the template or the snapshot. A template of that name comes first."""
-    name, failures = reference.removesuffix(":default").removesuffix(":latest"), []
-    for template in dict.fromkeys([name, ALIASES.get(name, name)]) if is_name(name) else ():
-        try:
-            await _prepare(call, template)
-            return {"template": template}
-        except (NotFoundError, PermissionDeniedError) as error:
-            failures.append(error)
-    if snapshot := await find_snapshot(call, name):
-        return {"from_snapshot": snapshot.id}
-    raise failures[-1] if failures else NotFoundError("template_not_found", f"There is no template {name!r}.")
-
-
-async def _prepare(call: Call, template: str) -> None:
-    """Wait for a built-in template's first build, but answer before the SDK gives up."""
-    progress = ""
+    name = reference.removesuffix(":default").removesuffix(":latest")
     try:
-        async with asyncio.timeout(BUILD_WAIT), aclosing(templates.prepare(call.caller, template)) as events:
-            async for event in events:
-                progress = event.text.strip()[:200] if isinstance(event, BuildOutput) else progress
-    except TimeoutError:
-        detail = (
-            f"The template `{template}` is being built, which happens once. Try again in a minute, or wait "
-            f"for it with `sandboxd template prepare {template}`. Its last output: {progress}"
-        )
-        raise UnavailableError("template_building", detail, retry_after=BUILD_RETRY) from None
+        if not is_name(name):
+            raise NotFoundError("template_not_found", f"There is no template {name!r}.")
+        return {"template": await first_template(call, [name, ALIASES[name]] if name in ALIASES else [name])}
+    except (NotFoundError, PermissionDeniedError):
+        if snapshot := await find_snapshot(call, name):
+            return {"from_snapshot": snapshot.id}
+        raise
 
 
 def _connection(call: Call, info: SandboxInfo) -> dict[str, Any]:

@@ -6,15 +6,16 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, TypeAdapter
 from starlette.responses import Response
 
-from ....errors import ConflictError, NotFoundError
+from ....errors import NotFoundError
 from ....models import SnapshotInfo, SnapshotLabel, SnapshotRequest, Text
 from ....service import sandboxes, snapshots
 from ...middleware.permissions import Rule
-from ..calls import Body, Call, Router, Style, json_reply, no_content
+from ...translation.calls import Body, json_reply
+from ..calls import Call, Style, new_router, no_content
 
 UNNAMED = "e2b"  # the label of a snapshot that has no name
 
-router = Router()
+router = new_router()
 _REFERENCE = TypeAdapter(SnapshotLabel)
 
 
@@ -61,12 +62,7 @@ async def delete_snapshot(call: Call) -> Response:
     reference = _REFERENCE.validate_python(call.values["reference"])
     if not (found := await find_snapshot(call, reference)):
         raise NotFoundError("snapshot_not_found", f"There is no snapshot {reference!r}.")
-    try:
-        await snapshots.delete(call.caller, found.id)
-    except ConflictError as error:
-        if error.code != "snapshot_is_head":
-            raise
-        await snapshots.relabel(call.caller, found.id, None)  # its sandbox needs it, until the next snapshot
+    await snapshots.delete(call.caller, found.id, even_head=True)
     return no_content()
 
 

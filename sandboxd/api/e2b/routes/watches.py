@@ -9,13 +9,14 @@ from starlette.responses import Response
 from ....errors import InvalidRequestError, NotFoundError, PermissionDeniedError
 from ....models import FileChange
 from ....service import files, watches
-from ..calls import Body, Call, Router, Style, as_root_for, from_home, json_reply
+from ...translation.calls import Body, json_reply
+from ..calls import Call, Style, as_root_for, from_home, new_router
 from ..rpc import Messages, StreamReply, read_message
 from .files import Place, describe
 
 WITH_ENTRIES = "-entries"  # ends the id of a watcher whose events describe their entries
 
-router = Router()
+router = new_router()
 
 
 class _Watch(Place):

@@ -3,15 +3,9 @@
 import asyncio
 import functools
 import inspect
-import os
 import threading
 import time
-from importlib.metadata import version
 
-assert os.environ["E2B_API_URL"].startswith("http://127.0.0.1:"), "run the suites through test_sdks.py"
-
-VERSION = tuple(map(int, version("e2b").split(".")[:2]))
-IS_CURRENT = VERSION >= (2, 68)
 CALLED = set()
 
 _loop = asyncio.new_event_loop()
@@ -26,10 +20,20 @@ def finish(value):
             return await awaitable
 
         value = asyncio.run_coroutine_threadsafe(wait(), _loop).result()
+    if inspect.isasyncgen(value):
+
+        async def collect(items=value):
+            return [item async for item in items]
+
+        return finish(collect())
+    if type(value) is tuple:
+        return tuple(map(finish, value))
     if isinstance(value, list):
         return list(map(finish, value))
     module = type(value).__module__
-    is_handle = module.startswith("e2b") and ("_sync" in module or "_async" in module)
+    is_handle = module.startswith(("e2b", "vercel")) and any(
+        part in module for part in ("sync", ".user", "reader")
+    )
     return Blocking(value) if is_handle else value
 
 
@@ -37,7 +41,7 @@ class Blocking:
     def __init__(self, target):
         self.target = target
         self.kind = target if isinstance(target, type) else type(target)
-        self.is_async = "_async" in self.kind.__module__
+        self.is_async = "async" in self.kind.__module__
 
     def __getattr__(self, name):
         if not callable(member := getattr(self.target, name)):
