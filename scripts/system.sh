@@ -122,6 +122,7 @@ ensure_test_services() {
     fi
     have minio || [ -x .tools/minio-server/bin/minio ] || conda_install minio-server "MinIO's server"
     have garage || [ -x .tools/garage/bin/garage ] || conda_install garage "Garage"
+    have tsc || [ -x .tools/typescript/bin/tsc ] || conda_install typescript "TypeScript with Node"
     ensure_compose
 }
 

@@ -29,7 +29,7 @@ def examples():
     for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", (ROOT / "README.md").read_text()):
         if language == "python":
             yield [sys.executable, "-c", block]
-        else:
+        elif language == "sh":  # tests/typescript runs the other
             yield from (shlex.split(line, comments=True) for line in block.splitlines())
 
 

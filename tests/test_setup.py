@@ -36,7 +36,9 @@ FAKES = {
             "-m pip"*) [ ! -e "$STATE/offline" ] ;;
         esac""",
     "micromamba": """
-        [ ! -e "$STATE/offline" ] && mkdir -p "$4/bin" && cp "$STATE/fakes/${8%-server}" "$4/bin" """,
+        [ ! -e "$STATE/offline" ] && mkdir -p "$4/bin" || exit 1
+        if [ "$8" = typescript ]; then program=tsc; else program=${8%-server}; fi
+        cp "$STATE/fakes/$program" "$4/bin" """,
     "docker-compose": '[ -e "$STATE/version-1" ] && [ "${0%%/*}" != .tools ] || echo --wait',
     "systemctl": 'touch "$STATE/engine"',
     "service": 'touch "$STATE/engine"',
@@ -44,6 +46,7 @@ FAKES = {
     "setsid": '"$@"',
     "pgbouncer": "",
     "garage": "",
+    "tsc": "",
     "rsync": "",
     "ssh": "",
     **dict.fromkeys(

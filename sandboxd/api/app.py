@@ -1,7 +1,7 @@
 """Assembling the FastAPI app. `daemon.run` wraps it in `RequestLog`, and adds the limit on headers."""
 
+from functools import cache
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -11,7 +11,7 @@ from ..models import Problem
 from ..service import monitoring
 from ..service.sandbox_keys import SandboxKeys
 from ..web import BrowserAuth
-from . import problems
+from . import problems, schema
 from .dialects import DialectMiddleware
 from .middleware.auth import AuthMiddleware
 from .previews import PreviewMiddleware
@@ -86,11 +86,5 @@ def create_app(ctx: Context, token: str, browser_auth: BrowserAuth) -> FastAPI:
     problems.install(app)
 
     generate = app.openapi
-
-    def openapi() -> dict[str, Any]:
-        schema = generate()
-        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        return schema | {"security": [{"token": []}]}
-
-    app.openapi = openapi  # type: ignore[method-assign]
+    app.openapi = cache(lambda: schema.complete(generate()))  # type: ignore[method-assign]
     return app

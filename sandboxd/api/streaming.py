@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from typing import Any
 
 from fastapi import Request, Response
 from pydantic import BaseModel
@@ -18,8 +17,6 @@ from .problems import EXPECTED_ERRORS, problem
 log = logging.getLogger(__name__)
 
 NDJSON = "application/x-ndjson"
-STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {NDJSON: {}}}}
-"""The `responses` of a route that can also answer with NDJSON."""
 QUICK_SECONDS = 1  # most calls end sooner, and so avoid the cost of watching for a disconnect
 PING_SECONDS = 15
 # The first line commits us to status 200, so the first ping is late. Node waits 300 s for the headers.

@@ -2,17 +2,29 @@
 
 from fastapi import APIRouter, Request, Response
 
-from ...models import CodeRequest, CodeResult, ContextInfo, ContextRequest, Name, Page
+from ...models import (
+    CodeDisplay,
+    CodeEnd,
+    CodeOutput,
+    CodeRequest,
+    CodeResult,
+    CodeStart,
+    ContextInfo,
+    ContextRequest,
+    Name,
+    Page,
+)
 from ...service import code
 from ..middleware.permissions import uses
-from ..streaming import STREAMS, accepts_ndjson, ndjson, while_connected
+from ..schema import streams
+from ..streaming import accepts_ndjson, ndjson, while_connected
 from .parameters import ApiCaller, SandboxName
 from .strict_route import StrictRoute
 
 router = APIRouter(prefix="/sandboxes/{name}/code", tags=["code"], route_class=StrictRoute)
 
 
-@router.post("", response_model=CodeResult, responses=STREAMS)
+@router.post("", response_model=CodeResult, responses=streams(CodeStart, CodeOutput, CodeDisplay, CodeEnd))
 @uses
 async def run_code(caller: ApiCaller, name: SandboxName, body: CodeRequest, request: Request) -> Response:
     """Run Python code. The status is 200 even if it raises. `Accept: application/x-ndjson` streams it.

@@ -12,15 +12,20 @@ from ...models import (
     CommandState,
     CommandSummary,
     Encoding,
+    EndEvent,
     ExecRequest,
     ExecResult,
+    ExitEvent,
     Name,
+    OutputEvent,
     Page,
     SignalRequest,
+    StartEvent,
 )
 from ...service import commands
 from ..middleware.permissions import reads, uses
-from ..streaming import NDJSON, accepts_ndjson, ndjson, while_connected
+from ..schema import streams
+from ..streaming import accepts_ndjson, ndjson, while_connected
 from .parameters import BYTES, ApiCaller, Cursor, Limit, Offset, SandboxName, Wake, caller_of
 from .strict_route import StrictRoute
 
@@ -40,7 +45,7 @@ Rejoin = Annotated[
     "/exec",
     response_model=ExecResult,
     responses={
-        200: {"content": {NDJSON: {}}},
+        **streams(StartEvent, OutputEvent, ExitEvent),
         202: {"model": CommandInfo, "description": "Started in the background"},
     },
 )
@@ -98,7 +103,11 @@ async def wait_for_command(
         return await commands.wait(caller, name, id, encoding, timeout)
 
 
-@router.get("/commands/{id}/output", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
+@router.get(
+    "/commands/{id}/output",
+    response_class=Response,
+    responses=streams(StartEvent, OutputEvent, ExitEvent, EndEvent),
+)
 @uses
 async def read_output(
     caller: ApiCaller,

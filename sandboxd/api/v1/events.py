@@ -8,14 +8,15 @@ from ...errors import InvalidRequestError
 from ...models import Event, EventId, EventType, Name, Page, WebhookInfo, WebhookRequest
 from ...service import events
 from ..middleware.permissions import administers, filters
-from ..streaming import STREAMS, ndjson
+from ..schema import streams
+from ..streaming import ndjson
 from .parameters import ApiCaller, Limit
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["events"], route_class=StrictRoute)
 
 
-@router.get("/events", response_model=Page[Event], responses=STREAMS)
+@router.get("/events", response_model=Page[Event], responses=streams(Event))
 @filters
 async def list_events(
     caller: ApiCaller,

@@ -4,10 +4,22 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ...models import OCTAL, FileInfo, MkdirRequest, MoveRequest, Page, Path, User, WrittenFile
+from ...models import (
+    OCTAL,
+    FileChange,
+    FileInfo,
+    MkdirRequest,
+    MoveRequest,
+    Page,
+    Path,
+    User,
+    WatchStarted,
+    WrittenFile,
+)
 from ...service import files, watches
 from ..middleware.permissions import uses
-from ..streaming import STREAMS, Streamed, ndjson
+from ..schema import streams
+from ..streaming import Streamed, ndjson
 from .parameters import BYTES, TAR, ApiCaller, Cursor, Limit, SandboxName
 from .strict_route import StrictRoute
 
@@ -73,7 +85,7 @@ async def stat_file(
     return await files.get(caller, name, path, user, follow=follow)
 
 
-@router.get("/watch", response_class=Response, responses=STREAMS)
+@router.get("/watch", response_class=Response, responses=streams(WatchStarted, FileChange))
 @uses
 async def watch_files(
     caller: ApiCaller, name: SandboxName, path: Path = ".", recursive: bool = False, user: User | None = None

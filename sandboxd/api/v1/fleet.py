@@ -21,13 +21,17 @@ from ...models import (
 )
 from ...service import admin, fleet
 from ..middleware.permissions import administers, filters
-from ..streaming import STREAMS, accepts_ndjson, ndjson
+from ..schema import streams
+from ..streaming import accepts_ndjson, ndjson
 from .parameters import ApiCaller
 from .strict_route import StrictRoute
 
 router = APIRouter(tags=["fleet"], route_class=StrictRoute)
 
-OUTCOMES: dict[str, Any] = {"response_model": Page[FleetOutcome], "responses": STREAMS}
+OUTCOMES: dict[str, Any] = {
+    "response_model": Page[FleetOutcome],
+    "responses": streams(FleetOutcome, FleetSummary),
+}
 
 
 @router.post("/fleet/stop", **OUTCOMES)

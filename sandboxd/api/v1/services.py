@@ -4,10 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from ...models import Encoding, Name, Page, ServiceInfo
+from ...models import Encoding, EndEvent, Name, OutputEvent, Page, ServiceInfo
 from ...service import services
 from ..middleware.permissions import reads, uses
-from ..streaming import NDJSON, ndjson
+from ..schema import streams
+from ..streaming import ndjson
 from .parameters import ApiCaller, Offset, SandboxName, Wake
 from .strict_route import StrictRoute
 
@@ -28,7 +29,7 @@ async def restart_service(caller: ApiCaller, name: SandboxName, service: Name) -
     return await services.restart(caller, name, service)
 
 
-@router.get("/{service}/logs", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
+@router.get("/{service}/logs", response_class=Response, responses=streams(OutputEvent, EndEvent))
 @reads
 async def read_service_log(
     caller: ApiCaller,

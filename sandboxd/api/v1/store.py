@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from ...models import CollectionReport, CollectionRequest, Progress, UsageReport, VerificationReport
 from ...service import admin
 from ..middleware.permissions import administers
-from ..streaming import STREAMS, accepts_ndjson, ndjson
+from ..schema import streams
+from ..streaming import accepts_ndjson, ndjson
 from .parameters import ApiCaller
 from .strict_route import StrictRoute
 
@@ -22,14 +23,14 @@ PROGRESS_SECONDS = 0.2
 Job = Callable[[Callable[[Progress], None]], Coroutine[Any, Any, BaseModel]]
 
 
-@router.post("/verify", response_model=VerificationReport, responses=STREAMS)
+@router.post("/verify", response_model=VerificationReport, responses=streams(Progress, VerificationReport))
 @administers
 async def verify_store(caller: ApiCaller, request: Request) -> BaseModel | Response:
     """Read every object in the store, and list those that are missing or damaged, with their snapshots."""
     return await _respond(request, partial(admin.verify_store, caller))
 
 
-@router.post("/gc", response_model=CollectionReport, responses=STREAMS)
+@router.post("/gc", response_model=CollectionReport, responses=streams(Progress, CollectionReport))
 @administers
 async def collect_garbage(
     caller: ApiCaller, request: Request, body: CollectionRequest | None = None
@@ -39,7 +40,7 @@ async def collect_garbage(
     return await _respond(request, partial(admin.collect_garbage, caller, dry_run=dry_run))
 
 
-@router.get("/usage", response_model=UsageReport, responses=STREAMS)
+@router.get("/usage", response_model=UsageReport, responses=streams(Progress, UsageReport))
 @administers
 async def store_usage(caller: ApiCaller, request: Request) -> BaseModel | Response:
     """Show the store's size, and list sandboxes by how much space deleting them would free."""

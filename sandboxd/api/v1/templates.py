@@ -4,10 +4,21 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ...models import BuildRequest, BuiltImage, BuiltTemplate, Name, Page, Path, TemplateInfo, TemplateRequest
+from ...models import (
+    BuildOutput,
+    BuildRequest,
+    BuiltImage,
+    BuiltTemplate,
+    Name,
+    Page,
+    Path,
+    TemplateInfo,
+    TemplateRequest,
+)
 from ...service import templates
 from ..middleware.permissions import administers, filters
-from ..streaming import STREAMS, stream_or_last
+from ..schema import streams
+from ..streaming import stream_or_last
 from .parameters import TAR, ApiCaller, Cursor, Limit
 from .strict_route import StrictRoute
 
@@ -46,14 +57,14 @@ async def delete_template(caller: ApiCaller, name: Name) -> None:
     await templates.delete(caller, name)
 
 
-@router.post("/{name}/prepare", response_model=BuiltTemplate, responses=STREAMS)
+@router.post("/{name}/prepare", response_model=BuiltTemplate, responses=streams(BuildOutput, BuiltTemplate))
 @filters
 async def prepare_template(caller: ApiCaller, name: Name, request: Request) -> Response:
     """Build a built-in template now, and not at its first use. With NDJSON, the output comes first."""
     return await stream_or_last(request, templates.prepare(caller, name))
 
 
-@router.post("/{name}/build", response_model=BuiltTemplate, responses=STREAMS)
+@router.post("/{name}/build", response_model=BuiltTemplate, responses=streams(BuildOutput, BuiltTemplate))
 @administers
 async def build_template(caller: ApiCaller, name: Name, body: BuildRequest, request: Request) -> Response:
     """Make a template by running a script. With `Accept: application/x-ndjson`, its output comes first."""
@@ -63,7 +74,7 @@ async def build_template(caller: ApiCaller, name: Name, body: BuildRequest, requ
 @router.post(
     "/{name}/image",
     response_model=BuiltImage,
-    responses=STREAMS,
+    responses=streams(BuildOutput, BuiltImage),
     openapi_extra={"requestBody": {"content": {TAR: {"schema": {"type": "string", "format": "binary"}}}}},
 )
 @administers
