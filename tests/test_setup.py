@@ -53,7 +53,7 @@ FAKES = {
         ("git", "openssl", "tmux", "chromium", "ldd", "busybox", "mmdebstrap", "initdb", "minio"), ""
     ),
 }
-SERVICES = ("initdb", "minio", "garage", "docker-compose")
+SERVICES = ("initdb", "minio", "garage", "tsc", "docker-compose")
 
 
 class Machine:
@@ -103,7 +103,7 @@ def test_root_on_a_bare_debian_gets_everything_once(machine):
     said = machine.has("apt-get", "systemctl", "micromamba", "no-venv").make("test", root=True)
     for package in ("python3-venv", "docker.io", "mmdebstrap", "busybox-static", "postgresql", "pgbouncer"):
         assert f"Installing {package}" in said and f"apt-get install -qq -y {package}" in machine.calls
-    for package in ("minio-server", "garage", "docker-compose"):
+    for package in ("minio-server", "garage", "typescript", "docker-compose"):
         assert f".tools/{package} --override-channels -c conda-forge {package}" in machine.calls
     assert "Starting the Docker engine" in said and "pytest -n" in machine.calls
 
@@ -137,7 +137,7 @@ def test_the_engine_is_started_without_systemd(machine, program, call):
         ("apt-get docker engine", {}, "sudo apt-get install postgresql"),
         ("apt-get docker engine initdb micromamba", {}, "-c conda-forge minio-server"),
         ("apt-get docker engine initdb mmdebstrap busybox", {"root": True}, "get micromamba"),
-        ("apt-get docker engine initdb minio garage docker-compose version-1", {}, "Compose 2 or newer"),
+        ("apt-get docker engine initdb minio garage tsc docker-compose version-1", {}, "Compose 2 or newer"),
         ("", {"SYSTEM": "Darwin"}, "brew install colima docker"),
         ("docker", {"SYSTEM": "Darwin", "DOCKER_CONTEXT": "desktop-linux"}, "open -a Docker"),
         ("", {"PYTHON": "python2"}, "not Python 3.11"),

@@ -15,9 +15,10 @@ HEADER = "// Written by write_types.py from the OpenAPI schema. Do not edit.\n"
 # The models that the client names. Those that they refer to are added.
 ROOTS = """
     BuildOutput Change Changes CodeDisplay CodeEnd CodeOutput CodeRequest CodeResult CodeStart CommandInfo
-    CommandSummary ContextInfo ContextRequest DeadlineRequest Event ExecRequest ExecResult ExitEvent ExposeRequest
-    FileChange FileInfo ForkRequest OutputEvent PathVersion Preview RestoreResult RollbackResult SandboxInfo
-    ServiceInfo SessionInfo Settings SignalRequest SnapshotInfo StartEvent Stats TemplateInfo TreeEntry WrittenFile
+    CommandSummary ContextInfo ContextRequest DeadlineRequest Event ExecRequest ExecResult ExitEvent
+    ExposeRequest FileChange FileInfo ForkRequest OutputEvent PathVersion Preview RestoreResult
+    RollbackResult SandboxInfo ServiceInfo SessionInfo Settings SignalRequest SnapshotInfo StartEvent
+    Stats TemplateInfo TreeEntry WrittenFile
 """
 RENAMED = {"Event": "SandboxEvent", "Secret-Input": "Secret", "Secret-Output": "SecretInfo"}
 SOMETIMES_ABSENT = {("StartEvent", "pid")}

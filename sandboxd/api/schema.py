@@ -29,7 +29,8 @@ class StreamError(Problem):
 
 def streams(*events: type[BaseModel]) -> Responses:
     """Return the `responses` of a route that can answer with NDJSON. The schema describes one line."""
-    _streamed.update(lines := (*events, Ping, StreamError))
+    lines: list[type[BaseModel]] = [*events, Ping, StreamError]
+    _streamed.update(lines)
     references = [{"$ref": REFERENCE.format(model=model.__name__)} for model in lines]
     return {200: {"content": {NDJSON: {"schema": {"anyOf": references}}}}}
 

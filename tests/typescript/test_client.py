@@ -13,12 +13,14 @@ from tests.support import images
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "clients/typescript"
-PATH = os.pathsep.join([str(ROOT / ".tools/typescript/bin"), os.environ["PATH"]])
+CONDA = ROOT / ".tools/typescript"  # where `make test` installs Node and TypeScript if the machine lacks them
+TOOLS = {"PATH": os.pathsep.join([str(CONDA / "bin"), os.environ["PATH"]])}
+TOOLS |= {"CONDA_PREFIX": str(CONDA)} if CONDA.exists() else {}
 OFFLINE = {"npm_config_offline": "true", "npm_config_audit": "false", "npm_config_update_notifier": "false"}
 
 
 def run(folder, *command, **env):
-    env = os.environ | OFFLINE | {"PATH": PATH, "npm_config_cache": str(folder / ".cache")} | env
+    env = os.environ | OFFLINE | TOOLS | {"npm_config_cache": str(folder / ".cache")} | env
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if done.returncode:
         pytest.fail(done.stdout + done.stderr, pytrace=False)
@@ -67,9 +69,8 @@ def test_the_types_are_those_of_the_schema():
 
     # Renaming must leave alone every field whose keys are the user's.
     listed = re.findall(r"(?:VERBATIM|NAMED) = new Set\((.*)\)", (SOURCE / "src/names.ts").read_text())
-    maps = set(re.findall(r"(\w+)\??: (?:Array<)?Record<", types)) - {
-        "settings"
-    }  # a template's, which are ours
+    maps = set(re.findall(r"(\w+)\??: (?:Array<)?Record<", types))
+    maps.remove("settings")  # a template's, whose keys are ours
     assert maps == set(re.findall(r"\w+", " ".join(listed)))
 
 

@@ -34,7 +34,10 @@ interface EventFilter {
   after?: string;
 }
 
+type Opening = api.Settings & Abortable & { create?: boolean; wake?: boolean };
+type Templating = api.Changes & { sandbox?: string; snapshot?: string };
 type Building = Abortable & { onOutput?(text: string): void };
+type Scripting = api.Settings & Building;
 
 export class Client {
   readonly #transport: Transport;
@@ -48,7 +51,9 @@ export class Client {
       const advice = "Set SANDBOXD_TOKEN, or pass `token`. `sandboxd token create NAME` makes one.";
       throw new UnauthorizedError("no_token", `There is no token. ${advice}`);
     }
-    if (!/^[ -~]+$/.test(token)) throw new InvalidRequestError("invalid_token", "The token must be one line of ASCII text.");
+    if (!/^[ -~]+$/.test(token)) {
+      throw new InvalidRequestError("invalid_token", "The token must be one line of ASCII text.");
+    }
     if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) {
       throw new InvalidRequestError("invalid_url", `${JSON.stringify(url)} is not an http:// or https:// URL.`);
     }
@@ -63,7 +68,7 @@ export class Client {
    */
   async sandbox(
     name: string,
-    { create = true, wake = true, signal, ...settings }: api.Settings & { create?: boolean; wake?: boolean } & Abortable = {},
+    { create = true, wake = true, signal, ...settings }: Opening = {},
   ): Promise<Sandbox> {
     if (!create && Object.keys(settings).length) {
       throw new InvalidRequestError("invalid_request", "Settings apply at creation. To change them, use update().");
@@ -101,13 +106,13 @@ export class Client {
   }
 
   /** Make or replace a template, from either a sandbox or a snapshot. */
-  async putTemplate(name: string, { sandbox, snapshot, ...settings }: api.Changes & { sandbox?: string; snapshot?: string }) {
+  async putTemplate(name: string, { sandbox, snapshot, ...settings }: Templating) {
     const json = { sandbox, snapshot, settings };
     return this.#transport.json<api.TemplateInfo>({ method: "PUT", path: templatePath(name), json });
   }
 
   /** Make or replace a template by running a bash script in a temporary sandbox with these settings. */
-  async buildTemplate(name: string, script: string | null, { onOutput, signal, ...settings }: api.Settings & Building = {}) {
+  async buildTemplate(name: string, script: string | null, { onOutput, signal, ...settings }: Scripting = {}) {
     const json = { script, settings };
     return this.#build({ method: "POST", path: `${templatePath(name)}/build`, json, once: true, signal }, onOutput);
   }

@@ -18,6 +18,7 @@ const LONGEST_WAIT = 120; // seconds for one request, since Node's `fetch` gives
 type AsUser = Abortable & { user?: string };
 type Encoding = Pick<api.ExecRequest, "encoding">;
 type Wake = { wake?: boolean };
+type LogOptions = Encoding & Wake & Abortable & { offset?: number; follow?: boolean };
 
 /** A handle on one sandbox. It holds only the name, so it stays valid across stops and restarts. */
 export class Sandbox {
@@ -131,7 +132,8 @@ export class Sandbox {
 
   /** Send a signal to a command and all that it started. */
   async signal(id: string, signal: api.SignalRequest["signal"] = "SIGTERM") {
-    return this.#call<api.CommandInfo>({ method: "POST", path: `${commandPath(id)}/signal`, json: { signal }, once: true });
+    const path = `${commandPath(id)}/signal`;
+    return this.#call<api.CommandInfo>({ method: "POST", path, json: { signal }, once: true });
   }
 
   /** Send input to a command that has `keepStdinOpen`. With the `offset` of `data`, a retry is safe. */
@@ -173,7 +175,8 @@ export class Sandbox {
   }
 
   move(path: string, to: string, options: { replace?: boolean; user?: string } = {}) {
-    return this.#call<api.FileInfo>({ method: "POST", path: "/files/move", json: { ...options, path, to }, once: true });
+    const json = { ...options, path, to };
+    return this.#call<api.FileInfo>({ method: "POST", path: "/files/move", json, once: true });
   }
 
   /** Return a tar of a directory's content. */
@@ -231,7 +234,7 @@ export class Sandbox {
   }
 
   /** Yield a service's stored output from the byte `offset` on. `follow` waits for more. */
-  async *serviceLogs(name: string, { signal, ...query }: { offset?: number; follow?: boolean } & Encoding & Wake & Abortable = {}) {
+  async *serviceLogs(name: string, { signal, ...query }: LogOptions = {}) {
     const request = this.#own({ path: `${servicePath(name)}/logs`, query, signal });
     for await (const event of this.#transport.events<ExecEvent>(request, ["end"], () => request)) {
       if (event.type !== "stdout") continue;
@@ -253,9 +256,10 @@ export class Sandbox {
     return this.#list<api.Preview>("/ports");
   }
 
-  /** Take a snapshot. One with a label never expires. */
-  snapshot(label?: string, options: { keepFor?: number } = {}) {
-    return this.#call<api.SnapshotInfo>({ method: "POST", path: "/snapshots", json: { ...options, label }, once: true });
+  /** Take a snapshot. A labelled one outlives the sandbox, and expires only with `expiresAfter`. */
+  snapshot(label?: string, options: { keepFor?: number; expiresAfter?: number } = {}) {
+    const json = { ...options, label };
+    return this.#call<api.SnapshotInfo>({ method: "POST", path: "/snapshots", json, once: true });
   }
 
   snapshots(filter: { label?: string } = {}) {

@@ -141,10 +141,12 @@ export class Transport {
         error = this.#connectionFailed(cause);
       }
       const isUnsent = NOT_CONNECTED.has(systemCode(error.cause));
-      const isSafe = error instanceof ConnectionFailedError ? isUnsent || !request.once : error.retryAfter !== undefined;
+      const isSafe =
+        error instanceof ConnectionFailedError ? isUnsent || !request.once : error.retryAfter !== undefined;
       if (!isSafe || !this.retries || request.body instanceof ReadableStream) throw error;
       if (attempt >= (survivesRestart ? RESTART_RETRIES : this.retries)) throw error;
-      await sleep(survivesRestart ? 1 : Math.min(MAX_DELAY, error.retryAfter || FIRST_DELAY * 2 ** attempt), request.signal);
+      const delay = Math.min(MAX_DELAY, error.retryAfter || FIRST_DELAY * 2 ** attempt);
+      await sleep(survivesRestart ? 1 : delay, request.signal);
     }
   }
 
@@ -153,7 +155,8 @@ export class Transport {
     const { status, headers } = response;
     const text = await response.text();
     const isProblem = headers.get("content-type") === "application/problem+json";
-    const problem = isProblem ? JSON.parse(text) : { code: "http_error", detail: `${this.url} answered ${status}: ${text.slice(0, 200)}` };
+    const detail = `${this.url} answered ${status}: ${text.slice(0, 200)}`;
+    const problem = isProblem ? JSON.parse(text) : { code: "http_error", detail };
     const wait = headers.get("retry-after") ?? "";
     return fromProblem({ ...problem, status }, /^\d+$/.test(wait) ? Number(wait) : undefined);
   }

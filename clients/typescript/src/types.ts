@@ -126,6 +126,10 @@ export interface CommandInfo {
   id: string;
   /** The first 500 characters of the command. */
   command: string;
+  /** The directory in which the command started. */
+  cwd: string | null;
+  /** The id of the session in which the command ran. If it has changed, all earlier processes are gone. */
+  session: string | null;
   background: boolean;
   /** The id of the command's first process, as programs in the sandbox see it. */
   pid: number | null;
@@ -135,8 +139,6 @@ export interface CommandInfo {
   exitCode: number | null;
   /** How long the command ran, in seconds. */
   duration: number | null;
-  /** The id of the session in which the command ran. If it has changed, all earlier processes are gone. */
-  session: string | null;
   stdout: string;
   stderr: string;
   encoding: "utf-8" | "base64";
@@ -154,6 +156,10 @@ export interface CommandSummary {
   id: string;
   /** The first 500 characters of the command. */
   command: string;
+  /** The directory in which the command started. */
+  cwd: string | null;
+  /** The id of the session in which the command ran. */
+  session: string | null;
   background: boolean;
   /** The id of the command's first process, as programs in the sandbox see it. */
   pid: number | null;
@@ -436,6 +442,8 @@ export interface Retention {
   hourly?: number;
   /** Retain the last snapshot of each day (UTC) up to this age, in seconds. */
   daily?: number;
+  /** Of the snapshots that these rules retain, keep only this many of the newest. Null for no limit. */
+  count?: number | null;
 }
 
 /** A sandbox after a rollback. */
@@ -697,8 +705,10 @@ export interface SnapshotInfo {
   parent: string | null;
   /** The id of the snapshot that this one copies, if a rollback, a fork or `fromSnapshot` made it. */
   source: string | null;
-  /** A labelled snapshot never expires, and outlives its sandbox. */
+  /** A labelled snapshot outlives its sandbox, and does not expire unless it has `expiresAt`. */
   label: string | null;
+  /** When a labelled snapshot is deleted, unless a sandbox is made from it before then. */
+  expiresAt: string | null;
   /** The snapshot does not expire before this time. */
   keepUntil: string | null;
   /** Why the snapshot was taken, such as `auto`, `manual` or `stopped`. */

@@ -5,7 +5,8 @@ import { test } from "node:test";
 import * as sandboxd from "../dist/index.js";
 import { all, client, faultyProxy, newBox, SANDBOXD_URL, TEST_BUSYBOX, TEST_SANDBOX, text } from "./support.js";
 
-const box = await newBox("main", { env: { snake_case: "1", camelCase: "2" }, labels: { my_team: "a=b" }, memoryMb: 256 });
+const env = { snake_case: "1", camelCase: "2" };
+const box = await newBox("main", { env, labels: { my_team: "a=b" }, memoryMb: 256 });
 const out = async (command, options) => (await box.exec(command, options)).check().stdout;
 
 test("settings are in camelCase, and the user's own keys stay as they are", async () => {

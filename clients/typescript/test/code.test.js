@@ -10,7 +10,9 @@ test("code keeps its variables, and an abort interrupts the cell", async () => {
   const control = new AbortController();
   await assert.rejects(async () => {
     const code = "import time; n = 2; print(flush=True); time.sleep(1234)";
-    for await (const event of box.streamCode(code, { signal: control.signal })) if (event.type === "stdout") control.abort();
+    for await (const event of box.streamCode(code, { signal: control.signal })) {
+      if (event.type === "stdout") control.abort();
+    }
   }, { name: "AbortError" });
   assert.equal((await box.runCode("n / 0")).error.name, "ZeroDivisionError");
   assert.equal((await box.restartContext()).id, (await box.contexts())[0].id);

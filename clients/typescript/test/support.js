@@ -7,7 +7,8 @@ import { Client } from "../dist/index.js";
 export const { SANDBOXD_URL, TEST_SANDBOX, TEST_BUSYBOX } = process.env;
 export const client = new Client();
 
-export const newBox = (suffix, settings) => client.sandbox(`${TEST_SANDBOX}-${suffix}`, { image: TEST_BUSYBOX, ...settings });
+export const newBox = (suffix, settings) =>
+  client.sandbox(`${TEST_SANDBOX}-${suffix}`, { image: TEST_BUSYBOX, ...settings });
 export const text = (bytes) => new TextDecoder().decode(bytes);
 
 export async function all(items) {
