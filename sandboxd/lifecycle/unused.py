@@ -3,17 +3,19 @@
 Only the guest of a running sandbox knows its last use for certain, so it is asked, and sealed in that step.
 """
 
-from contextlib import suppress
+import logging
 from functools import partial
 
 from ..db import sandboxes, snapshots
 from ..db.tables import SandboxRow, now
-from ..errors import NotFoundError
+from ..errors import SandboxdError
 from ..link import parse
 from .context import Context
 from .delete import delete, delete_snapshot
 from .recover import recover
 from .stop import SealReply, stop
+
+log = logging.getLogger(__name__)
 
 
 async def delete_if_unused(
@@ -42,14 +44,21 @@ async def stop_if_unused(ctx: Context, row: SandboxRow, seconds: float) -> Sandb
 
 
 async def delete_expired_snapshots(ctx: Context) -> None:
-    """Delete the labelled snapshots that have not been used for their `expires_after`."""
+    """Delete the labelled snapshots that have not been used for their `expires_after`.
+
+    A collection waits for this, so a sandbox that is busy or fails is left for the next one.
+    """
 
     async def delete_if_due(snapshot_id: str) -> None:
         if (at := (await ctx.db(snapshots.get, snapshot_id)).expires_at) and at <= now():
             await delete_snapshot(ctx, await ctx.db(snapshots.sandbox_of, snapshot_id), snapshot_id)
 
     for snapshot in await ctx.db(snapshots.past_expiry):
+        if ctx.sessions.is_locked(snapshot.sandbox):
+            continue
         await ctx.ping_store()
-        with suppress(NotFoundError):
+        try:
             row = await ctx.db(snapshots.sandbox_of, snapshot.id)
             await ctx.sessions.with_lock(row.name, partial(delete_if_due, snapshot.id))
+        except SandboxdError as error:
+            log.warning("%s: the expired snapshot %s stays for now: %s", snapshot.sandbox, snapshot.id, error)

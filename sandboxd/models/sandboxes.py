@@ -201,7 +201,7 @@ class SessionInfo(CurrentSession):
     """Why the session ended.
 
     One of `stopped`, `idle`, `capacity`, `memory`, `ran_while_paused`, `rollback`, `upgrade`, `drained`,
-    `deadline`, `recovered`, `crashed` or `lost`.
+    `deadline`, `snapshot`, `recovered`, `crashed` or `lost`.
     """
     lost_since: datetime | None
     """For a `lost` session: the changes from this time until `ended_at` are in no snapshot."""

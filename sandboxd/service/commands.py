@@ -31,6 +31,7 @@ from ..snapshots import guest_files
 from ..snapshots.trees import Trees
 from .caller import Caller
 from .dispatch import (
+    OutcomeUnknownError,
     call_and_read,
     call_guest,
     outcome_unknown,
@@ -65,7 +66,7 @@ async def execute(caller: Caller, name: str, request: ExecRequest, *, follow: bo
         detail = f"{cause} The command may be running: repeat it with the id {execution.id} to join it."
         code = getattr(error, "code", "link_lost")
         retry_after = getattr(error, "retry_after", 1) if request.id else None  # without an id it would rerun
-        raise UnavailableError(code, detail, retry_after=retry_after) from error
+        raise OutcomeUnknownError(code, detail, retry_after=retry_after) from error
 
 
 async def start(caller: Caller, name: str, request: ExecRequest) -> Events:

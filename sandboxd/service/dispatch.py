@@ -31,6 +31,10 @@ BLOCK = 512 << 10
 UNKNOWN = "The call may have taken effect. Check before you repeat it."
 
 
+class OutcomeUnknownError(UnavailableError):
+    """An outage cut off a call that may have taken effect."""
+
+
 async def ensure_running(ctx: Context, name: str) -> Session:
     """Wake the sandbox under its lock. This waits for a stop or a snapshot that is in progress."""
 
@@ -211,7 +215,9 @@ async def running_session(ctx: Context, name: str) -> Session | None:
 
     if not ctx.sessions.live(name) and (await ctx.db(sandboxes.get, name)).state in HAS_SESSION:
         await ctx.sessions.with_lock(name, reconnect)
-    return ctx.sessions.live(name)
+    session = ctx.sessions.live(name)
+    check_session(ctx, session.id if session else None)
+    return session
 
 
 async def peek(ctx: Context, name: str, op: str, **arguments: object) -> Json | None:
@@ -260,8 +266,8 @@ def not_repeatable(function: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable
 def outcome_unknown(error: UnavailableError | AtCapacityError | LinkLost) -> UnavailableError:
     """Reword an error for a call that may have run. It has no `retry_after`, so clients do not retry."""
     if isinstance(error, LinkLost):
-        return UnavailableError("link_lost", f"The link to the sandbox broke: {error}. {UNKNOWN}")
-    return UnavailableError(error.code, f"{error.detail.removesuffix(' Try again.')} {UNKNOWN}")
+        return OutcomeUnknownError("link_lost", f"The link to the sandbox broke: {error}. {UNKNOWN}")
+    return OutcomeUnknownError(error.code, f"{error.detail.removesuffix(' Try again.')} {UNKNOWN}")
 
 
 def link_keeps_breaking() -> UnavailableError:

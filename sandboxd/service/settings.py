@@ -33,11 +33,17 @@ MEMORY_MARGIN = 8 << 20  # for the kernel's own structures
 
 
 async def change(caller: Caller, name: str, changes: Changes) -> SandboxInfo:
+    return await edit(caller, name, lambda _: changes)
+
+
+async def edit(caller: Caller, name: str, decide: Callable[[SandboxInfo], Changes]) -> SandboxInfo:
+    """Make changes that depend on the present settings. `decide` runs under the lock."""
     ctx = caller.authorize_use(name)
-    caller.audit(settings=names_of(changes))
 
     async def work() -> SandboxRow:
         row = await get_row(ctx, name)
+        changes = decide(describe(ctx, row))
+        caller.audit(settings=names_of(changes))
         check_caps(ctx.config, changes)
         values = row.secrets
         if "secrets" in changes.model_fields_set:
@@ -69,11 +75,11 @@ async def set_deadline(caller: Caller, name: str, request: DeadlineRequest | Non
 
 
 async def set_deadline_length(caller: Caller, name: str, request: DeadlineRequest) -> SandboxInfo:
-    """Set how long later runs last. The present run keeps its deadline, or gets this one if it has none."""
+    """Set the deadline of later runs. The present run keeps its time, or gets this one if it has none."""
 
     def columns(row: SandboxRow) -> dict[str, object]:
         if row.deadline:
-            return {"deadline": row.deadline | {"seconds": request.seconds}}
+            return {"deadline": row.deadline | dict(request)}
         return _begin_deadline(row, request)
 
     return await _change_deadline(caller.authorize_use(name), name, columns)

@@ -36,13 +36,13 @@ async def take(
         row = await get_row(ctx, name)
         persistent = settings_of(row).persistent
         if and_stop and persistent:
-            row = await stop(ctx, row, "stopped")
+            row = await stop(ctx, row, "snapshot")
         snapshot = await ensure_snapshot(ctx, row, "manual", "always", request.label, keep_until)
         row = await ctx.db(sandboxes.get, name)
         if seconds := request.expires_after:
             row = await publish(ctx, await ctx.db(snapshots.set_expiry, row, snapshot.id, seconds))
         if and_stop and not persistent:
-            await stop(ctx, row, "stopped")
+            await stop(ctx, row, "snapshot")
         return await ctx.db(snapshots.get, snapshot.id) if request.label else snapshot
 
     snapshot = await ctx.sessions.with_lock(name, work)

@@ -39,10 +39,12 @@ def test_mcp(suite):
     assert suite("suite_mcp.py")
 
 
+@pytest.mark.slow
 def test_inspect(suite):
     assert sum("test_self_check" in test for test in suite("suite_inspect.py")) >= 50
 
 
+@pytest.mark.slow
 def test_deepagents(suite):
     assert sum("TestConformance" in test for test in suite("suite_deepagents.py")) >= 78
 

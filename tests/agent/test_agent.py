@@ -160,6 +160,7 @@ def use(plain: RunContext, shop: Shop) -> None:
 """
 
 
+@pytest.mark.slow
 def test_mypy_checks_the_context_from_agent_to_tool(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", tmp_path / "typed.py"]

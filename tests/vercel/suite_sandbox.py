@@ -84,6 +84,9 @@ def test_detached_commands(shared):
     assert again.communicate("fed") == ("it began\nfed", "") and process.wait() == 4
     assert shared.get_process(process.id).stdout.read() == "it began\nfed"
     assert refusal(shared.get_process, "unknown").status_code == 404
+    several = [shared.create_process("head", ["-c", "2000000", "/dev/zero"]) for _ in range(3)]
+    assert [each.wait() for each in several] == [0] * 3
+    assert [len(each.stdout.read()) for each in several] == [2_000_000] * 3
 
     long = shared.create_process("echo", ["first", "a b" * 400])
     assert long.wait() == 0 and long.args[0] == "first"
@@ -210,11 +213,14 @@ def test_a_sandbox_that_is_not_persistent(name):
     box, _ = sync.get_or_create_sandbox(**options)
     box.fs.write_text("note", "x")
     box.update(tags={"a": "b"})
-    box.snapshot()
+    snapshot = box.snapshot()
+    assert box.fs.exists("note")
+    box.stop().update(current_snapshot_id=snapshot.id)
     assert box.fs.exists("note")
     box.stop()
     box, created = sync.get_or_create_sandbox(**options)
     assert created and not box.fs.exists("note")
+    native(box).update(labels={})
     box.update(persistent=True)
     assert box.stop().session().status == "running" and native(box).info().delete_after is None
 
@@ -230,7 +236,7 @@ def test_a_native_sandbox_that_never_ran(name):
 
 
 def test_snapshots(sdk, name):
-    retention = v.SnapshotRetention(count=2)
+    retention = v.SnapshotRetention(count=2, expiration=DAY)
     box = sdk.create_sandbox(
         name=name, image=BUSYBOX, snapshot_expiration=7 * DAY, snapshot_retention=retention
     )

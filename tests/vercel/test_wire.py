@@ -136,6 +136,30 @@ def test_every_reply_has_what_javascript_requires(api, name):
     assert set(called) == set(HTTP_ROUTES)
 
 
+def test_bad_input_is_refused_in_vercels_words(api, small):
+    new = {"name": f"{small.name}-new", "image": images.busybox()}
+    cases = {
+        "`resources.vcpus`": {"resources": {"vcpus": 1e308}},
+        "`resources.memory`": {"resources": {"memory": 1}},
+        "`runtime`": {"runtime": "node24"},
+        "subnets.allow": {"networkPolicy": {"subnets": {"allow": ["*"]}}},
+        "`networkPolicy`": {"networkPolicy": {"allow": ["a b"]}},
+        "`source.url`: must": {"networkPolicy": {"mode": "deny-all"}, "source": {"type": "git", "url": "x"}},
+    }
+    for words, options in cases.items():
+        reply = api("POST", "", json=new | options)
+        assert reply.status_code == 400 and words in reply.json()["error"]["message"]
+    unknown = f"/sessions/{small.info().session.id}/cmd/unknown"
+    assert api("GET", f"{unknown}/logs").status_code == 404
+    assert api("POST", f"{unknown}/stdin", json={"data": "!!!"}).status_code == 400
+
+
+def test_a_time_limit_never_deletes(api, small):
+    small.set_deadline(600, action="delete")
+    api("PATCH", f"/{small.name}", json={"timeout": 900_000}).raise_for_status()
+    assert (small.info().deadline.seconds, small.info().deadline.action) == (900, "stop")
+
+
 def test_no_route_is_open(api, theirs):  # noqa: F811
     for route in HTTP_ROUTES:
         for token in ("", "wrong"):

@@ -1,5 +1,6 @@
 """A table of routes, and what a route's function is given."""
 
+import base64
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ def _refuse(value: object) -> None:
 
 
 Refused = Annotated[Any, AfterValidator(_refuse)]
+Base64 = Annotated[bytes, AfterValidator(lambda text: base64.b64decode(text, validate=True))]
+"""Pydantic's own type would drop the characters that are not base64."""
 
 
 @dataclass

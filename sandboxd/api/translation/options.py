@@ -9,11 +9,12 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from ...errors import InvalidRequestError, NotFoundError, PermissionDeniedError, UnavailableError
-from ...models import BuildOutput, SandboxInfo
+from ...models import BuildOutput, Changes, SandboxInfo
 from ...models.base import LABEL_KEY
 from ...models.sandboxes import DEFAULT_PAUSE
 from ...names import check_name
 from ...service import templates
+from ...service.settings import edit
 from .calls import Body, Call
 
 OWN_LABEL = "sdk/"  # begins the labels that hold an SDK's options, and not the user's keys
@@ -82,6 +83,12 @@ def replace_policy(info: SandboxInfo, network: dict[str, Any], rules: dict[str, 
     """Return the changes that replace a policy and its rules. Peers, and secrets that no rule made, stay."""
     others = {key: secret for key, secret in info.secrets.items() if not key.startswith(RULE_SECRET)}
     return {"network": network | {"peers": info.network.peers}, "secrets": others | rules}
+
+
+async def set_policy(call: Call, network: dict[str, Any], rules: dict[str, Any]) -> None:
+    await edit(
+        call.caller, call.name, lambda info: Changes.model_validate(replace_policy(info, network, rules))
+    )
 
 
 def _label_key(key: str) -> str:

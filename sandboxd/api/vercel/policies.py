@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, IPvAnyNetwork, field_validator, model_validator
 
 from ...models import SandboxInfo
 from ...models.destinations import Rule
@@ -26,7 +26,7 @@ class _Injection(Transform):
 
 
 class _Subnets(Body):
-    allow: list[str] = []
+    allow: list[IPvAnyNetwork] = []
     deny: Refused = None
 
 
@@ -37,7 +37,7 @@ class Policy(Body):
     allow: dict[str, list[_Rule]] = {}
     subnets: _Subnets = _Subnets()
     allowed_domains: list[str] = []
-    allowed_cidrs: list[str] = Field([], alias="allowedCIDRs")
+    allowed_cidrs: list[IPvAnyNetwork] = Field([], alias="allowedCIDRs")
     denied_cidrs: Refused = Field(None, alias="deniedCIDRs")
     injection_rules: list[_Injection] = []
 
@@ -65,7 +65,7 @@ class Policy(Body):
 
     def _allowed(self) -> list[str]:
         domains = [*self.allow, *self.allowed_domains, *(rule.domain for rule in self.injection_rules)]
-        return list(dict.fromkeys([*domains, *self.subnets.allow, *self.allowed_cidrs]))
+        return list(dict.fromkeys([*domains, *map(str, self.subnets.allow + self.allowed_cidrs)]))
 
 
 def describe_policy(info: SandboxInfo) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from ...service.sessions import SessionView
 from ..translation.calls import json_reply
 from ..translation.options import from_labels
 from .policies import describe_policy
-from .settings import FOR_EVER, is_persistent
+from .settings import FOR_EVER, is_persistent, snapshot_expiration
 
 REGION = "local"
 STATUSES = {"starting": "pending"}  # the others have the same name
@@ -40,7 +40,7 @@ def describe_sandbox(view: SessionView) -> Json:
         timeout=round(info.deadline.seconds * 1000) if info.deadline else None,
         currentSessionId=view.session.id,
         currentSnapshotId=info.snapshot,
-        snapshotExpiration=expiration,
+        snapshotExpiration=snapshot_expiration(info),
         keepLastSnapshots=retention.count
         and {"count": retention.count, "expiration": expiration, "deleteEvicted": True},
         tags=from_labels(info),

@@ -1,10 +1,13 @@
 """Translating Vercel's options for a sandbox into our settings."""
 
+import math
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from ...errors import InvalidRequestError
 from ...models import (
     Changes,
     DeadlineRequest,
@@ -27,13 +30,11 @@ DEFAULT_TIMEOUT = 300
 MEMORY_PER_CPU = 2048
 FOR_EVER = 100 * YEAR
 ROUTE_NAMES = ("sessions", "snapshots", "drives")
-NOT_PERSISTENT = f"{OWN_LABEL}not-persistent"
+DEFAULT_EXPIRATION = 30 * 24 * 3600 * 1000
+NOT_PERSISTENT, EXPIRATION = f"{OWN_LABEL}not-persistent", f"{OWN_LABEL}snapshot-expiration"  # labels
 # Our own `persistent` deletes a sandbox as it stops, but the SDKs go on to read and delete it. So a sandbox
 # that is not persistent is one that takes no snapshots while it runs, and expires an hour after its deadline.
-PERSISTENCE: dict[bool, dict[str, Any]] = {
-    True: {"snapshot_interval": Changes().snapshot_interval, "delete_after": None},
-    False: {"snapshot_interval": None, "delete_after": 3600},
-}
+NOT_SAVED: dict[str, Any] = {"snapshot_interval": None, "delete_after": 3600}
 
 Duration = Annotated[float, Field(gt=0, le=1000 * YEAR)]
 Expiration = Annotated[float, Field(ge=0, le=1000 * FOR_EVER)]
@@ -47,7 +48,7 @@ def _not_a_route(name: str) -> str:
 
 
 class _Resources(Body):
-    vcpus: float | None = None
+    vcpus: Annotated[float, Field(gt=0, le=1024)] | None = None
     memory: int | None = None
 
     def limits(self) -> dict[str, Any]:
@@ -80,7 +81,12 @@ class Options(Body):
 
     def changes(self, before: SandboxInfo | None) -> dict[str, Any]:
         """Return the settings that these options change in a sandbox, or set in a new one."""
-        changes = self.resources.limits() | self._labels_and_persistence(before) | self._retention(before)
+        changes = (
+            self.resources.limits()
+            | self._labels(before)
+            | self._persistence(before)
+            | self._retention(before)
+        )
         if self.env is not None:
             changes["env"] = self.env
         if policy := self.network_policy:
@@ -99,15 +105,28 @@ class Options(Body):
             DeadlineRequest(seconds=seconds, action="stop"), dict.fromkeys(ports, ExposeRequest(public=True))
         )
 
-    def _labels_and_persistence(self, before: SandboxInfo | None) -> dict[str, Any]:
-        labels, changes = dict(before.labels if before else {}), {}
-        if self.tags is not None:
-            changes["labels"] = labels = to_labels(self.tags) | option_labels(labels)
-        if self.persistent is not None and self.persistent != (not before or is_persistent(before)):
+    def _labels(self, before: SandboxInfo | None) -> dict[str, Any]:
+        old = before.labels if before else {}
+        labels = dict(old) if self.tags is None else to_labels(self.tags) | option_labels(old)
+        if self.persistent:
             labels.pop(NOT_PERSISTENT, None)
-            marker = {} if self.persistent else {NOT_PERSISTENT: "true"}
-            changes |= PERSISTENCE[self.persistent] | {"labels": labels | marker}
-        return changes
+        elif self.persistent is False:
+            labels[NOT_PERSISTENT] = "true"
+        if self.snapshot_expiration is not None:
+            labels[EXPIRATION] = str(math.ceil(self.snapshot_expiration))
+        return {} if labels == old else {"labels": labels}
+
+    def _persistence(self, before: SandboxInfo | None) -> dict[str, Any]:
+        """`persistent=True` undoes `persistent=False`, but keeps an expiry that was set in another way."""
+        if not self.persistent:
+            return NOT_SAVED if self.persistent is False else {}
+        if before and not before.persistent:
+            detail = f"{before.name!r} was created to be deleted when it stops. Fork it to keep it."
+            raise InvalidRequestError("invalid_request", detail)
+        is_off = before and (
+            not is_persistent(before) or before.model_dump(include=set(NOT_SAVED)) == NOT_SAVED
+        )
+        return Changes().model_dump(include=set(NOT_SAVED)) if is_off else {}
 
     def _retention(self, before: SandboxInfo | None) -> dict[str, Any]:
         """An expiration becomes the age up to which daily snapshots are retained, and caps the other ages."""
@@ -139,3 +158,9 @@ class Update(Options):
 
 def is_persistent(info: SandboxInfo) -> bool:
     return info.persistent and not (NOT_PERSISTENT in info.labels and info.delete_after)
+
+
+def snapshot_expiration(info: SandboxInfo) -> int:
+    """Return how many milliseconds the snapshots from `snapshot()` last by default, or 0 for ever."""
+    text = info.labels.get(EXPIRATION, "")
+    return int(text) if re.fullmatch("[0-9]{1,15}", text) else DEFAULT_EXPIRATION

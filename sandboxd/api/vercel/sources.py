@@ -5,10 +5,11 @@ from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
 from ...errors import InvalidRequestError
-from ...models import Name, Text
+from ...models import Name, Settings, Text
 from ..translation.calls import Body
+from ..translation.options import RULE_SECRET
 
-LOGIN_SECRET = "sdk-source"
+LOGIN_SECRET = f"{RULE_SECRET}source"  # so a later change of the policy also removes it
 
 
 class SnapshotSource(Body):
@@ -36,6 +37,7 @@ class Download(Body):
         host = parts.netloc.rpartition("@")[2]
         source = self.model_dump(include={"type", "depth", "revision"})
         added: dict[str, Any] = {"source": source | {"url": parts._replace(netloc=host).geturl()}}
+        Settings.model_validate(added)  # so that a bad URL is not reported as a bad host
         if (network := settings.get("network")) and network["mode"] != "public":
             added["network"] = {"allow": [*network.get("allow", ()), host]}
         user, password = self.username or unquote(parts.username or ""), unquote(parts.password or "")

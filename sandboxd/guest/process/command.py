@@ -29,6 +29,7 @@ class Command:
         self.outputs, self.ended = self.log.outputs, self.log.ended
         self.stdin: Input | None = None
         self.launch: Json = {}  # the request's argv, cwd and env, which are never written to the journal
+        self.cached_at = 0.0  # when it joined the cache of recent results
         self._child: Child | None = None
         self._followers: dict[Channel, deque[bytes]] = {}  # each with its unsent messages
 

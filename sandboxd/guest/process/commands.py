@@ -24,6 +24,7 @@ from .processes import launch_of
 
 RECENT_COMMANDS = 64
 RECENT_BYTES = 4 << 20
+FETCH_SECONDS = 60
 MAX_SHOWN_COMMAND = 500
 QUICK_SECONDS = 0.02  # a command that ends within this time is accepted and answered in one write
 
@@ -38,6 +39,7 @@ class Commands:
         self._journal = Journal()
         self._running: dict[str, Command] = {}
         self._recent: dict[str, Command] = {}
+        self._next_trim: asyncio.TimerHandle | None = None
         self._tasks = TaskSet()
 
     async def exec(self, channel: Channel, request: Json) -> Json:
@@ -236,11 +238,25 @@ class Commands:
     def _cache_result(self, command_id: str, command: Command) -> None:
         """Keep the latest results whole in memory, so a retry gets more than the journal's excerpt."""
         self._recent[command_id], command.launch = command, {}
-        size = 0
+        command.cached_at = time.monotonic()
+        self._trim_cache()
+
+    def _trim_cache(self) -> None:
+        """Drop the older results. A background command's output gets more room for a while, to be fetched."""
+        size, is_over = 0, False
         for count, (key, older) in enumerate(reversed(list(self._recent.items()))):
             size += sum(output.total - output.omitted for output in older.outputs)
             if count > 0 and (size > RECENT_BYTES or count >= RECENT_COMMANDS):
-                del self._recent[key]
+                is_new = older.summary["background"] and time.monotonic() - older.cached_at < FETCH_SECONDS
+                if is_new and count < RECENT_COMMANDS and size <= cgroup.memory_share(16):
+                    is_over = True
+                else:
+                    del self._recent[key]
+        if self._next_trim:
+            self._next_trim.cancel()
+        self._next_trim = (
+            asyncio.get_running_loop().call_later(FETCH_SECONDS, self._trim_cache) if is_over else None
+        )
 
 
 def _interrupted(command_id: str) -> Refusal:

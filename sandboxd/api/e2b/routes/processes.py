@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
-from pydantic import Base64Bytes, Field, TypeAdapter
+from pydantic import Field, TypeAdapter
 from starlette.responses import Response
 
 from ....errors import InvalidRequestError, from_problem
@@ -21,7 +21,7 @@ from ....models import (
 )
 from ....service import commands, processes, terminals
 from ....service.processes import Process
-from ...translation.calls import Body, Refused, json_reply
+from ...translation.calls import Base64, Body, Refused, json_reply
 from ..calls import Call, Style, from_home, new_router
 from ..rpc import Messages, StreamReply, read_message, read_messages
 
@@ -68,8 +68,8 @@ class _Signal(_Selection):
 
 
 class _Input(Body):
-    stdin: Base64Bytes | None = None
-    pty: Base64Bytes | None = None
+    stdin: Base64 | None = None
+    pty: Base64 | None = None
 
 
 class _Data(Body):

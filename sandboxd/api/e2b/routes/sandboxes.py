@@ -27,7 +27,7 @@ from ....service.settings import change, set_deadline
 from ...middleware.permissions import Rule
 from ...problems import EXPECTED_ERRORS, problem
 from ...translation.calls import Body, json_reply
-from ...translation.options import NEVER_IDLE, first_template, new_name, replace_policy, to_labels
+from ...translation.options import NEVER_IDLE, first_template, new_name, set_policy, to_labels
 from .. import settings
 from ..calls import Call, Style, new_router, no_content
 from ..settings import (
@@ -204,9 +204,8 @@ async def fork_sandbox(call: Call) -> Response:
 
 @router.add("PUT", "/sandboxes/{sandbox}/network", Style.API, Rule.CHANGES)
 async def update_network(call: Call) -> Response:
-    body, info = await call.body(NetworkUpdate), await sandboxes.get(call.caller, call.name)
-    policy = body.network(body.allow_internet_access) or {"mode": "public"}
-    await change(call.caller, call.name, Changes.model_validate(replace_policy(info, policy, body.secrets())))
+    body = await call.body(NetworkUpdate)
+    await set_policy(call, body.network(body.allow_internet_access) or {"mode": "public"}, body.secrets())
     return no_content()
 
 

@@ -7,16 +7,16 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
-from pydantic import Base64Bytes, Field
+from pydantic import Field
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from ....errors import CommandInterruptedError, ConflictError, from_problem
+from ....errors import CommandInterruptedError, ConflictError, NotFoundError, from_problem
 from ....models import MAX_OUTPUT, CommandInfo, CommandSummary, ExecRequest, OutputEvent, Path, StartEvent
 from ....service import commands
 from ...middleware.permissions import Rule
 from ...streaming import FIRST_PING_SECONDS, NDJSON, KeptAlive, while_connected
-from ...translation.calls import Body, json_reply
+from ...translation.calls import Base64, Body, json_reply
 from ...translation.server import as_known
 from ..calls import SESSION, Call, Query, Target, new_router
 from ..errors import describe_error
@@ -26,39 +26,10 @@ from ..settings import Duration
 COMMAND = f"{SESSION}/cmd/{{command}}"
 MAX_LISTED = 1000
 # Linux's signals in the order of their numbers, which differ on other systems that the daemon runs on.
-SIGNALS = [
-    "HUP",
-    "INT",
-    "QUIT",
-    "ILL",
-    "TRAP",
-    "ABRT",
-    "BUS",
-    "FPE",
-    "KILL",
-    "USR1",
-    "SEGV",
-    "USR2",
-    "PIPE",
-    "ALRM",
-    "TERM",
-    "STKFLT",
-    "CHLD",
-    "CONT",
-    "STOP",
-    "TSTP",
-    "TTIN",
-    "TTOU",
-    "URG",
-    "XCPU",
-    "XFSZ",
-    "VTALRM",
-    "PROF",
-    "WINCH",
-    "IO",
-    "PWR",
-    "SYS",
-]
+SIGNALS = """
+    HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN TTOU
+    URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS
+""".split()  # noqa: SIM905
 
 Lines = AsyncGenerator[bytes, None]
 
@@ -86,7 +57,7 @@ class _Signal(Body):
 
 
 class _Input(Body):
-    data: Base64Bytes = b""
+    data: Base64 = b""
     offset: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     close: bool = False
 
@@ -171,9 +142,12 @@ async def read_logs(call: Call) -> Response:
         events = commands.read_output(
             call.caller, call.name, call.values["command"], [0, 0], "utf-8", follow=True, rejoin=True
         )
-        async with aclosing(events):
-            async for event in events:
-                yield _output(event) if isinstance(event, OutputEvent) else b""
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    yield _output(event) if isinstance(event, OutputEvent) else b""
+        except CommandInterruptedError as error:  # within one session, an unknown command was not lost
+            raise error.__cause__ if isinstance(error.__cause__, NotFoundError) else error from None
 
     return _Stream(lines())
 

@@ -10,14 +10,14 @@ from ....errors import ConflictError, InvalidRequestError
 from ....models import Changes, DeadlineRequest, ForkRequest, SandboxInfo, Settings, Text
 from ....service import network, sandboxes, sessions, snapshots, timeline
 from ....service.sessions import SessionView
-from ....service.settings import change, set_deadline_length
+from ....service.settings import edit, set_deadline_length
 from ...middleware.permissions import Rule
 from ...problems import EXPECTED_ERRORS
-from ...translation.options import NEVER_IDLE, RULE_SECRET, first_template, new_name, to_labels
+from ...translation.options import NEVER_IDLE, first_template, new_name, replace_policy, to_labels
 from ..calls import Call, PageQuery, Query, Target, new_router
 from ..replies import describe_sandbox, page_reply, sandbox_reply
 from ..settings import DEFAULT_TIMEOUT, Fork, NewSandbox, Update, is_persistent
-from ..sources import LOGIN_SECRET, Download, SnapshotSource
+from ..sources import Download, SnapshotSource
 from .snapshots import delete_orphans, find_orphans
 
 TEMPLATE = "vercel"
@@ -55,11 +55,9 @@ async def create_sandbox(call: Call) -> Response:
     first = body.source.added_to(lasting) if isinstance(body.source, Download) else lasting
     Settings.model_validate(first)  # before a build is waited for
     settings = Settings.model_validate(first | await _find_base(call, body))
-    info, _ = await sandboxes.get_or_create(
-        caller, name, settings, start=True, only_new=True, extras=body.extras()
-    )
+    await sandboxes.get_or_create(caller, name, settings, start=True, only_new=True, extras=body.extras())
     if any(first.get(key) != lasting.get(key) for key in ("network", "secrets")):
-        await _end_download(call, info, lasting)
+        await _end_download(call, name, lasting)
     return sandbox_reply(await sessions.get_latest(caller, name))
 
 
@@ -83,7 +81,7 @@ async def read_sandbox(call: Call) -> Response:
     if not call.query(_Get).resume:
         return sandbox_reply(before, resumed=False)
     call.caller.refuse_read_only()
-    await _check_resumable(call, before)
+    _check_resumable(before)
     await sandboxes.wake_sandbox(call.caller, call.name)
     view = await sessions.get_latest(call.caller, call.name)
     return sandbox_reply(view, resumed=view.session.id != before.session.id)
@@ -92,14 +90,8 @@ async def read_sandbox(call: Call) -> Response:
 @router.add("PATCH", "/sandboxes/{sandbox}", Target.NO_SESSION, Rule.CHANGES)
 async def update_sandbox(call: Call) -> Response:
     body, caller, name = await call.body(Update), call.caller, call.name
-    info = await sandboxes.get(caller, name)
-    if body.persistent and not info.persistent:
-        raise InvalidRequestError(
-            "invalid_request", f"{name!r} is deleted when it stops. Fork it to keep it."
-        )
     snapshot = await snapshots.get(caller, body.current_snapshot_id) if body.current_snapshot_id else None
-    if changes := body.changes(info):
-        await change(caller, name, Changes.model_validate(changes))
+    await edit(caller, name, lambda info: Changes.model_validate(body.changes(info)))
     if body.ports is not None:
         await network.set_public_ports(caller, name, body.ports)
     if body.timeout:
@@ -134,11 +126,13 @@ async def delete_sandbox(call: Call) -> Response:
 async def _find_base(call: Call, body: NewSandbox) -> dict[str, Any]:
     """Return the setting that names the sandbox's first files. Vercel's own images are our template."""
     image = None if (body.image or "").startswith(VERCELS_IMAGES) else body.image
+    if body.runtime and (image or isinstance(body.source, SnapshotSource)):
+        raise InvalidRequestError(
+            "invalid_request", "Leave out `runtime`. An image or a snapshot has its own."
+        )
     if isinstance(body.source, SnapshotSource):
-        return {
-            "from_snapshot": (await snapshots.get(call.caller, body.source.snapshot_id)).id,
-            "image": image,
-        }
+        snapshot = await snapshots.get(call.caller, body.source.snapshot_id)
+        return {"from_snapshot": snapshot.id, "image": image}
     if image:
         return {"image": image}
     names = [body.runtime] if body.runtime else []
@@ -146,28 +140,27 @@ async def _find_base(call: Call, body: NewSandbox) -> dict[str, Any]:
     return {"template": await first_template(call, [*names, TEMPLATE] if is_vercels else names)}
 
 
-async def _end_download(call: Call, info: SandboxInfo, lasting: dict[str, Any]) -> None:
+async def _end_download(call: Call, name: str, lasting: dict[str, Any]) -> None:
     """Take away the host and the login that only the download needed, or else delete the new sandbox."""
-    others = {key: s for key, s in info.secrets.items() if not key.startswith((RULE_SECRET, LOGIN_SECRET))}
-    changes = {
-        "network": lasting.get("network", info.network),
-        "secrets": others | lasting.get("secrets", {}),
-    }
+
+    def restore(info: SandboxInfo) -> Changes:
+        network = lasting.get("network") or info.network.model_dump()
+        return Changes.model_validate(replace_policy(info, network, lasting.get("secrets", {})))
+
     try:
-        await change(call.caller, info.name, Changes.model_validate(changes))
+        await edit(call.caller, name, restore)
     except EXPECTED_ERRORS:
         with suppress(*EXPECTED_ERRORS):
-            await sandboxes.delete_sandbox(call.caller, info.name, purge=True)
+            await sandboxes.delete_sandbox(call.caller, name, purge=True)
         raise
 
 
-async def _check_resumable(call: Call, view: SessionView) -> None:
-    """Refuse a sandbox without persistence whose session ended as planned, and not with `snapshot()`.
+def _check_resumable(view: SessionView) -> None:
+    """Refuse a sandbox without persistence whose session ended as planned, and that got no snapshot since.
 
     Get-or-create then deletes the sandbox, so no failure may ever lead here.
     """
-    info = view.sandbox
-    if is_persistent(info) or view.session.end_reason not in ("stopped", "deadline"):
-        return
-    if not (info.snapshot and (await snapshots.get(call.caller, info.snapshot)).label):
+    info, session = view.sandbox, view.session
+    is_saved_since = info.saved_at and session.ended_at and info.saved_at > session.ended_at
+    if not is_persistent(info) and session.end_reason in ("stopped", "deadline") and not is_saved_since:
         raise ConflictError("not_resumable", f"{info.name!r} is not persistent, and its session has ended.")

@@ -3,13 +3,13 @@
 from starlette.responses import Response
 
 from ....errors import NotFoundError, SandboxdError
-from ....models import Changes, Name
+from ....models import Name
 from ....service import sandboxes, sessions
 from ....service.sessions import SessionView
-from ....service.settings import change, extend_deadline
+from ....service.settings import extend_deadline
 from ...middleware.permissions import Rule
 from ...translation.calls import Body, json_reply
-from ...translation.options import replace_policy
+from ...translation.options import set_policy
 from ..calls import SESSION, Call, PageQuery, Target, new_router
 from ..policies import Policy
 from ..replies import describe_routes, describe_sandbox, describe_session, page_reply
@@ -43,6 +43,7 @@ async def read_session(call: Call) -> Response:
 @router.add("POST", f"{SESSION}/stop", Target.ANY_SESSION, Rule.CHANGES)
 async def stop_session(call: Call) -> Response:
     """Stop the session, unless it has ended. A later session of its sandbox goes on."""
+    await call.body(Body)
     try:
         await sandboxes.stop_sandbox(call.caller, call.name, and_evict=False)
     except SandboxdError as error:
@@ -65,8 +66,7 @@ async def extend_timeout(call: Call) -> Response:
 @router.add("POST", f"{SESSION}/network-policy", Target.OPEN_SESSION, Rule.CHANGES)
 async def update_network_policy(call: Call) -> Response:
     policy = await call.body(Policy)
-    changes = replace_policy(call.view.sandbox, policy.network(), policy.secrets())
-    await change(call.caller, call.name, Changes.model_validate(changes))
+    await set_policy(call, policy.network(), policy.secrets())
     return _reply(await read_again(call))
 
 

@@ -11,7 +11,7 @@ from ...middleware.permissions import Rule
 from ...translation.calls import Body, json_reply
 from ..calls import SESSION, Call, PageQuery, Target, new_router
 from ..replies import Json, describe_session, describe_snapshot, page_reply
-from ..settings import FOR_EVER, Expiration
+from ..settings import Expiration, snapshot_expiration
 from .sessions import read_again
 
 LABEL = "vercel"
@@ -31,8 +31,8 @@ class _Search(PageQuery):
 @router.add("POST", f"{SESSION}/snapshot", Target.OPEN_SESSION, Rule.CHANGES)
 async def create_snapshot(call: Call) -> Response:
     expiration = (await call.body(_NewSnapshot)).expiration
-    seconds = call.view.sandbox.retention.daily if expiration is None else expiration / 1000
-    request = SnapshotRequest(label=LABEL, expires_after=seconds if 0 < seconds < FOR_EVER else None)
+    seconds = (snapshot_expiration(call.view.sandbox) if expiration is None else expiration) / 1000
+    request = SnapshotRequest(label=LABEL, expires_after=seconds or None)
     snapshot = describe_snapshot(
         await snapshots.take(call.caller, call.name, request, and_stop=True), call.view.session.id
     )
