@@ -26,7 +26,7 @@ export interface BashToolOptions {
 }
 
 /** What the AI SDK passes to a tool. The context has had both of these names. */
-interface ToolCall {
+export interface ToolCall {
   abortSignal?: AbortSignal;
   context?: unknown;
   experimental_context?: unknown;

@@ -1,5 +1,5 @@
 import { InvalidRequestError, UnauthorizedError } from "./errors.js";
-import { checkName } from "./names.js";
+import { camelCase, checkName } from "./names.js";
 import { Sandbox } from "./sandbox.js";
 import { Snapshot } from "./snapshot.js";
 import { type Abortable, type Request, Transport } from "./transport.js";
@@ -41,7 +41,6 @@ type Scripting = api.Settings & Building;
 
 export class Client {
   readonly #transport: Transport;
-  readonly #warn: (message: string) => void;
 
   constructor({ url, token, retries = 3, onWarning = console.warn }: ClientOptions = {}) {
     const env = (globalThis as { process?: { env?: Record<string, string> } }).process?.env ?? {};
@@ -57,8 +56,7 @@ export class Client {
     if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) {
       throw new InvalidRequestError("invalid_url", `${JSON.stringify(url)} is not an http:// or https:// URL.`);
     }
-    this.#transport = new Transport(url, token, retries);
-    this.#warn = onWarning;
+    this.#transport = new Transport(url, token, retries, onWarning);
   }
 
   /**
@@ -70,16 +68,17 @@ export class Client {
     name: string,
     { create = true, wake = true, signal, ...settings }: Opening = {},
   ): Promise<Sandbox> {
-    if (!create && Object.keys(settings).length) {
+    if (!create && Object.values(settings).some((value) => value !== undefined)) {
       throw new InvalidRequestError("invalid_request", "Settings apply at creation. To change them, use update().");
     }
     const path = `/sandboxes/${checkName(name, "sandbox name")}`;
     const request: Request = create ? { method: "PUT", path, query: { wake }, json: settings } : { path };
     const { status, body } = await this.#transport.reply<api.SandboxInfo>({ ...request, signal });
     if (body.ignoredSettings.length) {
-      this.#warn(`Sandbox ${name} already exists, and keeps its own ${body.ignoredSettings.join(", ")}.`);
+      const ignored = body.ignoredSettings.map(camelCase).join(", ");
+      this.#transport.warn(`Sandbox ${name} already exists, and keeps its own ${ignored}.`);
     }
-    for (const notice of body.notices) this.#warn(notice);
+    for (const notice of body.notices) this.#transport.warn(notice);
     return new Sandbox(this.#transport, name, status === 201);
   }
 
@@ -101,7 +100,7 @@ export class Client {
 
   /** Find a snapshot by its id, by NAME:LABEL, or by a sandbox's name for its latest. */
   async findSnapshot(reference: string, { sandbox }: { sandbox?: string } = {}): Promise<api.SnapshotInfo> {
-    const request = { path: "/snapshots", query: { reference, sandbox } };
+    const request = { path: "/snapshots", query: { reference: reference ?? "", sandbox } };
     return (await this.#transport.json<{ items: api.SnapshotInfo[] }>(request)).items[0];
   }
 
@@ -112,7 +111,7 @@ export class Client {
   }
 
   /** Make or replace a template by running a bash script in a temporary sandbox with these settings. */
-  async buildTemplate(name: string, script: string | null, { onOutput, signal, ...settings }: Scripting = {}) {
+  async buildTemplate(name: string, script?: string | null, { onOutput, signal, ...settings }: Scripting = {}) {
     const json = { script, settings };
     return this.#build({ method: "POST", path: `${templatePath(name)}/build`, json, once: true, signal }, onOutput);
   }
@@ -142,7 +141,7 @@ export class Client {
   /** Yield the stored events, and then each new one. None is missed or repeated if the daemon restarts. */
   async *followEvents({ types, signal, ...filter }: EventFilter & Abortable = {}) {
     const query = { ...filter, type: types, follow: true };
-    const request = { path: "/events", query, signal };
+    const request: Request = { path: "/events", query, signal, survivesRestart: "once sent" };
     for await (const event of this.#transport.events<api.SandboxEvent>(request, [], () => request)) {
       query.after = event.id;
       yield event;

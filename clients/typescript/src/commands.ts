@@ -16,6 +16,7 @@ export interface OutputOptions extends Abortable, Pick<ExecRequest, "encoding"> 
   follow?: boolean;
 }
 
+const KILL_WAIT = 1000; // milliseconds for which an aborted call waits, before its kill goes on in the background
 const KNOWN = new Set(["start", "stdout", "stderr", "exit"]); // a newer daemon may send others
 
 /** Build an exec's body. It always has an id, which never runs twice, so a retry is safe. */
@@ -36,24 +37,37 @@ export async function* runCommand(
   const json = execBody(command, options);
   const path = `${sandboxPath}/commands/${json.id}`;
   const reading = new AbortController();
-  const start: Request = { method: "POST", path: `${sandboxPath}/exec`, json, signal: reading.signal };
-  const query = { follow: true, rejoin: true, encoding: options.encoding };
-  // An abort takes effect only after the start, or the command could begin after the attempt to kill it.
-  let killing: Promise<unknown> | undefined;
-  const kill = () => {
-    const request: Request = { method: "POST", path: `${path}/signal`, json: { signal: "SIGKILL" } };
-    killing = transport.json(request).catch(() => {});
+  const start: Request = { method: "POST", path: `${sandboxPath}/exec`, json, survivesRestart: "once sent" };
+  const output = { path: `${path}/output`, query: { follow: true, rejoin: true, encoding: options.encoding } };
+  const events = commandEvents(transport, { ...start, signal: reading.signal }, output);
+  const started = events.next();
+
+  // The kill waits for the start, or the command could begin after it.
+  async function kill() {
+    if (!(await started.catch(() => false))) return;
     reading.abort(signal?.reason);
-  };
+    await transport
+      .json({ method: "POST", path: `${path}/signal`, json: { signal: "SIGKILL" }, survivesRestart: true })
+      .catch((error) => transport.warn(`The command ${json.id} was aborted, but may still run: ${error.message}`));
+  }
+  let killing: Promise<void> | undefined;
+  let onAbort!: () => void;
+  const aborted = new Promise<never>((_, reject) => {
+    onAbort = () => {
+      killing = kill();
+      reject(signal?.reason);
+    };
+  });
+  signal?.addEventListener("abort", onAbort);
   try {
-    for await (const event of commandEvents(transport, start, { path: `${path}/output`, query })) {
-      if (event.type === "start") signal?.aborted ? kill() : signal?.addEventListener("abort", kill);
+    for (let next = await Promise.race([started, aborted]); !next.done; next = await events.next()) {
       signal?.throwIfAborted();
-      yield event;
+      yield next.value;
     }
   } finally {
-    signal?.removeEventListener("abort", kill);
-    await killing;
+    signal?.removeEventListener("abort", onAbort);
+    if (!killing) await events.return();
+    else await Promise.race([killing, new Promise((resolve) => (AbortSignal.timeout(KILL_WAIT).onabort = resolve))]);
   }
 }
 
@@ -65,8 +79,12 @@ export async function* commandEvents(
 ): AsyncGenerator<ExecEvent, void> {
   const offsets: Record<string, number> = {};
   let hasStarted = false;
+  let resends = transport.retries;
   // Once it has started, `first` is never resent: a sandbox that lost its container would run it again.
-  const resume = () => (hasStarted ? { ...output, query: { ...output.query, ...offsets } } : first);
+  const resume = () => {
+    if (hasStarted) return { ...output, query: { ...output.query, ...offsets } };
+    return resends-- > 0 ? first : undefined;
+  };
   for await (const event of transport.events<ExecEvent>(first, ["exit", "end"], resume)) {
     if (event.type === "stdout" || event.type === "stderr") offsets[`${event.type}Offset`] = event.nextOffset;
     const isRepeat = hasStarted && event.type === "start";

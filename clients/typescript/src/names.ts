@@ -13,7 +13,11 @@ export function toApi(value: unknown): unknown {
 }
 
 export function fromApi<T>(value: unknown): T {
-  return rename(value, (key) => key.replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase())) as T;
+  return rename(value, camelCase) as T;
+}
+
+export function camelCase(key: string): string {
+  return key.replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
 }
 
 /** Return a name that is safe in a URL's path, or throw. `fetch` would resolve a name such as `..`. */

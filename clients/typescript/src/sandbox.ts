@@ -8,11 +8,12 @@ import {
   type OutputOptions,
   runCommand,
 } from "./commands.js";
-import { CommandFailedError } from "./errors.js";
+import { CommandFailedError, InvalidRequestError } from "./errors.js";
 import { checkName } from "./names.js";
-import type { Abortable, Data, Request, Transport } from "./transport.js";
+import type { Abortable, Bytes, Data, Request, Transport } from "./transport.js";
 import type * as api from "./types.js";
 
+const CHANGES = new Set(["create", "write", "remove", "rename", "chmod"]); // a newer daemon may send others
 const LONGEST_WAIT = 120; // seconds for one request, since Node's `fetch` gives up after 300
 
 type AsUser = Abortable & { user?: string };
@@ -127,7 +128,7 @@ export class Sandbox {
   /** Yield the events of an earlier command, from the given byte offsets on. */
   output(id: string, { signal, follow = true, ...query }: OutputOptions = {}): AsyncGenerator<ExecEvent, void> {
     const request = this.#own({ path: `${commandPath(id)}/output`, query: { ...query, follow }, signal });
-    return commandEvents(this.#transport, request, request);
+    return commandEvents(this.#transport, { ...request, survivesRestart: follow }, request);
   }
 
   /** Send a signal to a command and all that it started. */
@@ -139,21 +140,22 @@ export class Sandbox {
   /** Send input to a command that has `keepStdinOpen`. With the `offset` of `data`, a retry is safe. */
   async writeStdin(id: string, data: Data, options: { close?: boolean; offset?: number } = {}) {
     const once = options.offset === undefined;
-    return this.#call<void>({ method: "POST", path: `${commandPath(id)}/stdin`, query: options, body: data, once });
+    const path = `${commandPath(id)}/stdin`;
+    return this.#call<void>({ method: "POST", path, query: options, body: data, once, survivesRestart: !once });
   }
 
   /** Return a file's content. A relative path starts at the sandbox's working directory. */
-  readFile(path: string, options: AsUser = {}): Promise<Uint8Array> {
+  readFile(path: string, options: AsUser = {}): Promise<Bytes> {
     return this.#transport.bytes(this.#own(onFile("", path, options)));
   }
 
-  streamFile(path: string, options: AsUser = {}): Promise<ReadableStream<Uint8Array>> {
+  streamFile(path: string, options: AsUser = {}): Promise<ReadableStream<Bytes>> {
     return this.#transport.body(this.#own(onFile("", path, options)));
   }
 
   /** Create or replace a file, and any missing parent directories. `mode` is a number such as 0o755. */
-  writeFile(path: string, data: Data, { mode, ...options }: AsUser & { mode?: number } = {}) {
-    const request = onFile("", path, { ...options, mode: mode?.toString(8) });
+  async writeFile(path: string, data: Data, { mode, ...options }: AsUser & { mode?: number } = {}) {
+    const request = onFile("", path, { ...options, mode: octal(mode) });
     return this.#call<api.WrittenFile>({ ...request, method: "PUT", body: data });
   }
 
@@ -169,8 +171,8 @@ export class Sandbox {
     return this.#call<api.FileInfo>(onFile("/stat", path, options));
   }
 
-  mkdir(path: string, { mode, user }: { mode?: number; user?: string } = {}) {
-    const json = { path, mode: mode?.toString(8), user };
+  async mkdir(path: string, { mode, user }: { mode?: number; user?: string } = {}) {
+    const json = { path, mode: octal(mode), user };
     return this.#call<api.FileInfo>({ method: "POST", path: "/files/mkdir", json });
   }
 
@@ -180,7 +182,7 @@ export class Sandbox {
   }
 
   /** Return a tar of a directory's content. */
-  streamArchive(path: string, options: AsUser = {}): Promise<ReadableStream<Uint8Array>> {
+  streamArchive(path: string, options: AsUser = {}): Promise<ReadableStream<Bytes>> {
     return this.#transport.body(this.#own(onFile("/archive", path, options)));
   }
 
@@ -194,7 +196,7 @@ export class Sandbox {
     const request = this.#own(onFile("/watch", path, options));
     for await (const event of this.#transport.events<api.FileChange | { type: "start" }>(request, [])) {
       if (event.type === "start") onStart?.();
-      else yield event;
+      else if (CHANGES.has(event.type)) yield event;
     }
   }
 
@@ -235,7 +237,7 @@ export class Sandbox {
 
   /** Yield a service's stored output from the byte `offset` on. `follow` waits for more. */
   async *serviceLogs(name: string, { signal, ...query }: LogOptions = {}) {
-    const request = this.#own({ path: `${servicePath(name)}/logs`, query, signal });
+    const request = this.#own({ path: `${servicePath(name)}/logs`, query, signal, survivesRestart: query.follow });
     for await (const event of this.#transport.events<ExecEvent>(request, ["end"], () => request)) {
       if (event.type !== "stdout") continue;
       query.offset = event.nextOffset;
@@ -306,6 +308,14 @@ export class Sandbox {
 
 function onFile<T extends Abortable>(suffix: string, path: string, { signal, ...query }: T): Request {
   return { path: `/files${suffix}`, query: { ...query, path }, signal };
+}
+
+/** Format a mode for the API. Refuse a number such as 755, which was probably meant as 0o755. */
+function octal(mode?: number): string | undefined {
+  if (mode !== undefined && mode > 0o777 && mode <= 777) {
+    throw new InvalidRequestError("invalid_request", `\`mode\` is a number, not its digits: write 0o${mode}.`);
+  }
+  return mode?.toString(8);
 }
 
 const commandPath = (id: string) => `/commands/${checkName(id, "command id")}`;

@@ -1,5 +1,5 @@
 import { checkName } from "./names.js";
-import type { Transport } from "./transport.js";
+import type { Abortable, Bytes, Transport } from "./transport.js";
 import type * as api from "./types.js";
 
 /** A handle on one snapshot. Its files are read from the store, with no container. */
@@ -38,17 +38,17 @@ export class Snapshot {
     return this.#transport.pages<api.TreeEntry>({ path: `${this.#path}/tree`, query: { path } });
   }
 
-  readFile(path: string): Promise<Uint8Array> {
-    return this.#transport.bytes({ path: `${this.#path}/files`, query: { path } });
+  readFile(path: string, { signal }: Abortable = {}): Promise<Bytes> {
+    return this.#transport.bytes({ path: `${this.#path}/files`, query: { path }, signal });
   }
 
-  streamFile(path: string): Promise<ReadableStream<Uint8Array>> {
-    return this.#transport.body({ path: `${this.#path}/files`, query: { path } });
+  streamFile(path: string, { signal }: Abortable = {}): Promise<ReadableStream<Bytes>> {
+    return this.#transport.body({ path: `${this.#path}/files`, query: { path }, signal });
   }
 
   /** Return a tar of a path. */
-  export(path = "/"): Promise<ReadableStream<Uint8Array>> {
-    return this.#transport.body({ path: `${this.#path}/export`, query: { path } });
+  export(path = "/", { signal }: Abortable = {}): Promise<ReadableStream<Bytes>> {
+    return this.#transport.body({ path: `${this.#path}/export`, query: { path }, signal });
   }
 
   /** Iterate over the changes since the snapshot `against`, by default the parent. */

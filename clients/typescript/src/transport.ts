@@ -1,6 +1,6 @@
 // Sends requests, retries them when that is safe, and turns failures into our errors.
 
-import { ConnectionFailedError, fromProblem, SandboxdError, UnavailableError } from "./errors.js";
+import { ConnectionFailedError, fromProblem, InvalidRequestError, SandboxdError, UnavailableError } from "./errors.js";
 import { fromApi, toApi } from "./names.js";
 
 const FIRST_DELAY = 0.25; // seconds before the first retry, doubled for each later one
@@ -9,6 +9,8 @@ const RESTART_RETRIES = 60; // one second apart, for requests that survive a res
 const NOT_CONNECTED = new Set(["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"]);
 
 export type Data = string | Uint8Array | Blob | ReadableStream<Uint8Array>;
+/** A `Uint8Array` over a plain `ArrayBuffer`, written so that TypeScript before 5.7 reads it too. */
+export type Bytes = ReturnType<Uint8Array["slice"]>;
 
 export interface Abortable {
   signal?: AbortSignal;
@@ -23,8 +25,8 @@ export interface Request extends Abortable {
   body?: Data;
   /** True if the request must not be resent when it is unknown whether the daemon acted on it. */
   once?: boolean;
-  /** Whether to retry for about a minute, so that a long wait survives a restart of the daemon. */
-  survivesRestart?: boolean;
+  /** Whether to retry for about a minute, which outlasts a restart: always, or only once a daemon was reached. */
+  survivesRestart?: boolean | "once sent";
 }
 
 export class Transport {
@@ -34,6 +36,7 @@ export class Transport {
     readonly url: string,
     token: string,
     readonly retries: number,
+    readonly warn: (message: string) => void,
   ) {
     this.#token = token;
   }
@@ -49,12 +52,13 @@ export class Transport {
     });
   }
 
-  bytes(request: Request): Promise<Uint8Array> {
+  bytes(request: Request): Promise<Bytes> {
     return this.#send(request, "*/*", async (response) => new Uint8Array(await response.arrayBuffer()));
   }
 
-  body(request: Request): Promise<ReadableStream<Uint8Array>> {
-    return this.#send(request, "*/*", async (response) => response.body!);
+  body(request: Request): Promise<ReadableStream<Bytes>> {
+    // Node empties a body that is not being read when it collects the response, so reading begins here.
+    return this.#send(request, "*/*", async (response) => response.body!.pipeThrough(new TransformStream()));
   }
 
   async *pages<T>(request: Request): AsyncGenerator<T, void> {
@@ -122,14 +126,17 @@ export class Transport {
 
   async #send<T>(request: Request, accept: string, read: (response: Response) => Promise<T>): Promise<T> {
     const url = `${this.url}/v1${request.path}${queryString(request.query)}`;
+    const body = request.json ? JSON.stringify(toApi(request.json), refuseNaN) : checkData(request.body);
     const init = {
       method: request.method ?? "GET",
       headers: { authorization: `Bearer ${this.#token}`, accept },
-      body: (request.json ? JSON.stringify(toApi(request.json)) : request.body) as BodyInit | undefined,
+      body: body as BodyInit | undefined,
       signal: request.signal,
       duplex: "half", // which a streamed body needs
     };
-    const { survivesRestart } = request;
+    const isStream = request.body instanceof ReadableStream;
+    if (isStream) Object.assign(init, { redirect: "error", window: null }); // or Node keeps a copy of it all
+    let survivesRestart = request.survivesRestart === true;
     for (let attempt = 0; ; attempt++) {
       let error: SandboxdError;
       try {
@@ -143,7 +150,9 @@ export class Transport {
       const isUnsent = NOT_CONNECTED.has(systemCode(error.cause));
       const isSafe =
         error instanceof ConnectionFailedError ? isUnsent || !request.once : error.retryAfter !== undefined;
-      if (!isSafe || !this.retries || request.body instanceof ReadableStream) throw error;
+      if (!isSafe || !this.retries || isStream) throw error;
+      const hasLeft = !isUnsent && ["connection_failed", "not_ready"].includes(error.code);
+      survivesRestart ||= request.survivesRestart === "once sent" && hasLeft;
       if (attempt >= (survivesRestart ? RESTART_RETRIES : this.retries)) throw error;
       const delay = Math.min(MAX_DELAY, error.retryAfter || FIRST_DELAY * 2 ** attempt);
       await sleep(survivesRestart ? 1 : delay, request.signal);
@@ -166,8 +175,22 @@ export class Transport {
     const detail = NOT_CONNECTED.has(code)
       ? `Cannot reach sandboxd at ${this.url} (${code}). Start it with \`sandboxd serve\`.`
       : `The connection to sandboxd at ${this.url} failed: ${code || cause}`;
-    return new ConnectionFailedError("connection_failed", detail, { cause });
+    const advice = code === "UND_ERR_HEADERS_TIMEOUT" ? ". `fetch` waits 300 s for a reply. The call may go on." : "";
+    return new ConnectionFailedError("connection_failed", detail + advice, { cause });
   }
+}
+
+/** JSON would turn NaN into null, which means no limit. */
+function refuseNaN(key: string, value: unknown): unknown {
+  if (Number.isNaN(value)) throw new InvalidRequestError("invalid_request", `\`${key}\` is NaN.`);
+  return value;
+}
+
+/** `fetch` would send any other object as "[object Object]". */
+function checkData(data: unknown): unknown {
+  const isBinary = [Blob, ReadableStream, ArrayBuffer].some((kind) => data instanceof kind) || ArrayBuffer.isView(data);
+  if (isBinary || data === undefined || typeof data === "string") return data;
+  throw new InvalidRequestError("invalid_request", "The data must be a string, bytes, a Blob or a ReadableStream.");
 }
 
 /** Node's `fetch` throws a TypeError whose cause has the system's error code. */

@@ -642,7 +642,7 @@ export interface SessionInfo {
   origin: "created" | "restarted" | "restored";
   startedAt: string;
   endedAt: string | null;
-  /** Why the session ended. One of `stopped`, `idle`, `capacity`, `memory`, `ranWhilePaused`, `rollback`, `upgrade`, `drained`, `deadline`, `recovered`, `crashed` or `lost`. */
+  /** Why the session ended. One of `stopped`, `idle`, `capacity`, `memory`, `ranWhilePaused`, `rollback`, `upgrade`, `drained`, `deadline`, `snapshot`, `recovered`, `crashed` or `lost`. */
   endReason: string | null;
   /** For a `lost` session: the changes from this time until `endedAt` are in no snapshot. */
   lostSince: string | null;

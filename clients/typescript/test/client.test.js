@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import http from "node:http";
 import { test } from "node:test";
+import v8 from "node:v8";
+import vm from "node:vm";
 
 import * as sandboxd from "../dist/index.js";
 import { all, client, faultyProxy, newBox, SANDBOXD_URL, TEST_BUSYBOX, TEST_SANDBOX, text } from "./support.js";
@@ -53,6 +55,7 @@ test("an abort kills the command, whether it has started or not", async () => {
     })();
     if (isEarly) control.abort();
     await assert.rejects(running, { name: "AbortError" });
+    while (!(await box.command(id).catch(() => false))); // the call does not wait long for a start
     assert.equal((await box.wait(id)).exitCode, 137);
   }
   await assert.rejects(box.exec("touch /ran", { signal: AbortSignal.abort() }), { name: "AbortError" });
@@ -75,6 +78,42 @@ test("files", async () => {
     break;
   }
   await box.deleteFile("/many", { recursive: true });
+});
+
+test("a download that waits to be read survives garbage collection", async () => {
+  v8.setFlagsFromString("--expose-gc");
+  await box.writeFile("/waits", "content");
+  const stream = await box.streamFile("/waits");
+  for (let round = 0; round < 3; round++) {
+    await box.info();
+    vm.runInNewContext("gc")();
+  }
+  assert.equal(await new Response(stream).text(), "content");
+});
+
+test("input that would silently mean something else is refused", async () => {
+  const calls = [
+    () => box.writeFile("/refused", "", { mode: 755 }),
+    () => box.writeFile("/refused", { a: 1 }),
+    () => box.exec("touch /refused", { timeout: NaN }),
+    () => client.findSnapshot(undefined),
+  ];
+  for (const call of calls) await assert.rejects(call, sandboxd.InvalidRequestError);
+  await assert.rejects(box.stat("/refused"), sandboxd.NotFoundError);
+});
+
+test("an abort that is cut off from the daemon kills the command when that is back", async (t) => {
+  const proxy = await faultyProxy(t);
+  const remote = await new sandboxd.Client({ url: proxy.url }).sandbox(box.name, { create: false });
+  const control = new AbortController();
+  const running = async () => {
+    for await (const _ of remote.stream("sleep 1234", { id: "outage", signal: control.signal })) {
+      proxy.refusals = 5; // more than the usual retries
+      control.abort();
+    }
+  };
+  await assert.rejects(running, { name: "AbortError" });
+  assert.equal((await box.wait("outage", { timeout: 100 })).exitCode, 137);
 });
 
 test("errors are typed", async () => {

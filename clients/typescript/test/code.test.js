@@ -15,5 +15,7 @@ test("code keeps its variables, and an abort interrupts the cell", async () => {
     }
   }, { name: "AbortError" });
   assert.equal((await box.runCode("n / 0")).error.name, "ZeroDivisionError");
+  const flood = await box.runCode("print('x' * 3_000_000)");
+  assert.deepEqual([flood.stdout.length, flood.truncated], [1 << 20, true]);
   assert.equal((await box.restartContext()).id, (await box.contexts())[0].id);
 });

@@ -17,17 +17,17 @@ export async function all(items) {
   return found;
 }
 
-/** A proxy to the daemon. It breaks a connection in place of passing on the first reply that has `cutAt`. */
+/** A proxy to the daemon. It breaks off the first reply that has `cutAt`, and the next `refusals` requests. */
 export async function faultyProxy(t) {
   const target = new URL(SANDBOXD_URL);
-  const proxy = { cutAt: null, cuts: 0 };
+  const proxy = { cutAt: null, cuts: 0, refusals: 0 };
   const sockets = new Set();
   const server = net.createServer((near) => {
     const far = net.connect(target.port, target.hostname);
     for (const socket of [near, far]) {
       sockets.add(socket.on("error", () => {}).on("close", () => [near, far].forEach((each) => each.destroy())));
     }
-    near.pipe(far);
+    near.on("data", (data) => (proxy.refusals-- > 0 ? near.destroy() : far.write(data)));
     far.on("data", (data) => {
       if (!(proxy.cutAt && data.includes(proxy.cutAt))) return near.write(data);
       Object.assign(proxy, { cutAt: null, cuts: proxy.cuts + 1 });
