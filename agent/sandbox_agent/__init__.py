@@ -2,12 +2,14 @@
 
 from . import events
 from .agent import Agent
-from .context import RunContext
+from .attachments import Attachment
+from .context import NO_SANDBOX, RunContext
 from .errors import (
     AgentError,
     ConversationBusyError,
     ConversationNotFoundError,
     NoPriceError,
+    NoTurnError,
     SandboxUsedError,
     StorageError,
     ToolError,
@@ -29,10 +31,12 @@ from .tools.task import Task
 
 __all__ = [
     "DEFAULT_INSTRUCTIONS",
+    "NO_SANDBOX",
     "Agent",
     "AgentError",
     "AnthropicBash",
     "Ask",
+    "Attachment",
     "Bash",
     "CallSettings",
     "ClearResults",
@@ -47,6 +51,7 @@ __all__ = [
     "Limits",
     "Location",
     "NoPriceError",
+    "NoTurnError",
     "Price",
     "RunContext",
     "RunResult",

@@ -5,7 +5,8 @@ import copy
 import os
 import uuid
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import Any, Generic, TypedDict, Unpack
 
 import anthropic
@@ -14,8 +15,10 @@ from typing_extensions import TypeVar
 
 from sandboxd import AsyncClient, AsyncSandbox, Sandbox, calling_as
 
+from . import attachments
+from .attachments import Attachments
 from .blocking import block_on, invoke
-from .context import ContextT, RunContext
+from .context import NO_SANDBOX, ContextT, RunContext
 from .errors import (
     AgentError,
     ConversationNotFoundError,
@@ -24,22 +27,22 @@ from .errors import (
     check_text,
     summarize_errors,
 )
-from .events import Emit, Event
+from .events import Emit, Event, Subagent, UsageUpdate
 from .history import entries
 from .history.log import Log
 from .history.store import Conversations
 from .history.undo import UndoResult, undo
-from .hooks import CallSettings, Deny, Hooks, MaybeAwaited, Step, StepChanges
+from .hooks import CallSettings, Deny, Effort, Hooks, MaybeAwaited, Step, StepChanges, check_effort
 from .limits import Budget, ClearResults, Limits, Summarize
 from .model.clients import ModelClient, default_client, provider_of
 from .model.prices import Price, Prices
 from .model.replies import Model
-from .prompt.instructions import BASE_INSTRUCTIONS, DEFAULT_INSTRUCTIONS
+from .prompt.instructions import BASE_INSTRUCTIONS, DEFAULT_INSTRUCTIONS, INSTRUCTIONS_WITHOUT_SANDBOX
 from .prompt.skills import load_folders
-from .results import OutputT, RunResult
+from .results import OutputT, RunResult, Usage
 from .runner.callbacks import Callbacks
 from .runner.output import OutputParser
-from .runner.state import Definition, Run, Tool
+from .runner.state import Definition, Invocation, Run, Tool, current_invocation, index_tools
 from .runner.turn import begin_turn, run_turn
 from .tools.bash import Bash, bash
 from .tools.skill import LoadSkill
@@ -56,7 +59,9 @@ class RunArguments(TypedDict, Generic[ContextT, OptionsT], total=False):
     """The keyword arguments of `Agent.run`, `run_sync` and `stream`."""
 
     context: ContextT
-    """What tools are handed. Required unless `prepare_call` provides it."""
+    """What tools are handed. Required if a tool needs it, unless `prepare_call` provides it."""
+    attachments: Attachments
+    """Files that go with the prompt, by path or as Attachment objects."""
     options: OptionsT | Mapping[str, Any]
     conversation: str | None
     """The id of a conversation to start or continue. By default a new conversation starts."""
@@ -94,13 +99,14 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         conversations: Conversations | None = None,
         max_tokens: int = 32_000,
         thinking: bool = True,
+        effort: Effort | None = None,
         prices: Mapping[str, Price] | None = None,
         client: ModelClient | None = None,
     ) -> None:
-        if instructions is None:
-            instructions = DEFAULT_INSTRUCTIONS if memory else BASE_INSTRUCTIONS
         check_text(model, "model's name")
-        check_text(instructions, "instructions")
+        if instructions is not None:
+            check_text(instructions, "instructions")
+        check_effort(effort)
         check_count(max_tokens, "max_tokens")
         check_amount(undo_window, "undo_window")
         if client and not isinstance(getattr(client, "messages", None), anthropic.resources.AsyncMessages):
@@ -125,6 +131,7 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
             summarize=summarize,
             max_tokens=max_tokens,
             thinking=thinking,
+            effort=effort,
             memory=memory,
             sequential=sequential,
             undo_window=undo_window,
@@ -138,12 +145,22 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         Without a prompt, the run continues the conversation's last turn.
         """
         id, approvals = arguments.get("conversation"), arguments.get("approvals") or {}
-        definition = self._definition
         _check_arguments(prompt, arguments)
-        model_name, instructions, limits, context = await self._resolve_settings(arguments)
+        files = (
+            await asyncio.to_thread(attachments.load, given)
+            if (given := arguments.get("attachments"))
+            else []
+        )
+        definition, model_name, instructions, limits, context = await self._resolve_settings(arguments)
+        charge_outer_run = _charge_to(current_invocation.get())
+
+        def record(usage: Usage) -> None:
+            log.add(entries.Spent(usage=usage))
+            charge_outer_run(usage)
+
         async with AsyncExitStack() as stack:
             client = self._client or await stack.enter_async_context(default_client())
-            budget = Budget(limits, on_spend=lambda usage: log.add(entries.Spent(usage=usage)))
+            budget = Budget(limits, on_spend=record)
             model = Model(client, Prices(self._prices, provider_of(client)), budget)
             subagent_models = [tool.model for tool in definition.tools.values() if isinstance(tool, Task)]
             for name in filter(None, [model_name, *subagent_models]):
@@ -155,14 +172,17 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
                 message = f"There is no conversation {id!r} to go on with. Give a task."
                 raise ConversationNotFoundError(message)
             stack.enter_context(calling_as(log.conversation.caller_name))
-            daemon = await stack.enter_async_context(AsyncClient.of(context.sandbox))
-            callbacks = Callbacks(arguments.get("on_event"))
+            sandbox = None
+            if context.sandbox is not NO_SANDBOX:
+                daemon = await stack.enter_async_context(AsyncClient.of(context.sandbox))
+                sandbox = await daemon.sandbox(context.sandbox.name, create=False)
+            callbacks = Callbacks(arguments.get("on_event"), stack)
             run = Run(
                 definition=definition,
                 instructions=instructions,
                 model_name=model_name,
                 context=context,
-                sandbox=await daemon.sandbox(context.sandbox.name, create=False),
+                sandbox_if_any=sandbox,
                 log=log,
                 root_log=log,
                 emit=callbacks.emit,
@@ -171,9 +191,9 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
                 model=model,
                 budget=budget,
             )
-            await begin_turn(run, prompt)
-            budget.start_clock()
-            return await run_turn(run, limits.max_time)
+            await begin_turn(run, prompt, files)
+            budget.start(log.conversation.used)
+            return await run_turn(run)
 
     def run_sync(
         self, prompt: str | None = None, **arguments: Unpack[RunArguments[ContextT, OptionsT]]
@@ -202,6 +222,10 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
             if running.cancel():
                 await asyncio.wait([running])
 
+    async def steer(self, conversation: str, text: str) -> None:
+        """Send a message to a turn in progress, as `Conversations.steer` does without blocking."""
+        await asyncio.to_thread(self.conversations.steer, conversation, text)
+
     async def undo(
         self,
         conversation: str,
@@ -228,8 +252,8 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
 
     async def _resolve_settings(
         self, arguments: RunArguments[ContextT, OptionsT]
-    ) -> tuple[str, str, Limits, RunContext]:
-        """Return a run's model, instructions, limits and context, after `prepare_call` has overridden any."""
+    ) -> tuple[Definition, str, str, Limits, RunContext]:
+        """Return a run's definition, model, instructions, limits and context, after `prepare_call`."""
         options: Any = arguments.get("options")
         if self._options:
             try:
@@ -243,25 +267,57 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
             raise AgentError(f"`prepare_call` must return CallSettings, not a {type(chosen).__name__}.")
         overrides = {name: value for name, value in vars(chosen).items() if value is not None}
         settings: dict[str, Any] = vars(self._defaults) | {"context": arguments.get("context")} | overrides
-        check_text(settings["model"], "model's name")
-        check_text(settings["instructions"], "instructions")
-        context = settings["context"]
-        needed: list[type[RunContext]] = [tool._context_type for tool in self._definition.tools.values()]
-        for context_type in (*needed, RunContext):
+        definition = self._choose_definition(chosen)
+        tools = [*definition.tools.values()]
+        tools += [own for tool in tools if isinstance(tool, Task) for own in (tool.tools or {}).values()]
+        needs_sandbox = any(tool._needs_sandbox for tool in tools)
+        if (context := settings["context"]) is None and not needs_sandbox:
+            context = RunContext(NO_SANDBOX)
+        for context_type in (*(tool._context_type for tool in tools), RunContext):
             if not isinstance(context, context_type):
                 actual, expected = type(context).__name__, context_type.__name__
                 raise AgentError(f"`context` is a {actual}. Give a `{expected}(sandbox)`.")
-        return settings["model"], settings["instructions"], settings["limits"], context
+        usual = DEFAULT_INSTRUCTIONS if definition.memory else BASE_INSTRUCTIONS
+        if context.sandbox is NO_SANDBOX:
+            if needs_sandbox:
+                raise AgentError("The tool `bash` needs a sandbox. Give one, or leave it out of `tools`.")
+            usual = INSTRUCTIONS_WITHOUT_SANDBOX
+        instructions = usual if settings["instructions"] is None else settings["instructions"]
+        check_text(settings["model"], "model's name")
+        check_text(instructions, "instructions")
+        return definition, settings["model"], instructions, settings["limits"], context
+
+    def _choose_definition(self, chosen: CallSettings[Any]) -> Definition:
+        check_effort(chosen.effort)
+        definition = replace(self._definition, effort=chosen.effort or self._definition.effort)
+        if chosen.tools is None:
+            return definition
+        if unknown := {tool for tool in chosen.tools if isinstance(tool, str)} - definition.tools.keys():
+            raise AgentError(
+                f"`prepare_call` chose {min(unknown)!r}. The tools are: {', '.join(definition.tools)}."
+            )
+        tools = [definition.tools[tool] if isinstance(tool, str) else tool for tool in chosen.tools]
+        return replace(definition, tools=_index_tools(tools, definition.sequential))
+
+
+def _charge_to(outer: Invocation | None) -> Callable[[Usage], None]:
+    """Return a function that adds a nested run's usage to the run whose custom tool started it, if any."""
+
+    def charge(usage: Usage) -> None:
+        assert outer
+        outer.run.budget.spend(usage)
+        outer.run.emit(Subagent(outer.call, UsageUpdate(usage, outer.run.budget.usage)))
+
+    def from_any_thread(usage: Usage) -> None:
+        with suppress(RuntimeError):  # that run's loop may have closed
+            if outer and not outer.has_ended:
+                outer.loop.call_soon_threadsafe(charge, usage)
+
+    return from_any_thread
 
 
 def _index_tools(tools: Sequence[Tool[Any]], sequential: bool) -> dict[str, Tool[Any]]:
-    """Check the tools, and return them by name."""
-    named = {tool.name: tool for tool in tools if isinstance(tool, Tool) and tool.name != "skill"}
-    if len(named) != len(tools):
-        raise AgentError(
-            "`tools` must hold only Tool objects, such as `bash`, `Task()` or a function with `@tool`, "
-            "and each name once. The name `skill` is taken."
-        )
+    named = index_tools(tools)
     if sequential and isinstance(named.get("bash"), Bash):
         named["bash"] = copy.copy(named["bash"])
         named["bash"].sequential = True  # changes the description that the model gets
@@ -277,6 +333,8 @@ def _check_arguments(prompt: str | None, arguments: Mapping[str, Any]) -> None:
             raise AgentError(f"The task has over {MAX_PROMPT:,} characters. Put it in a file in the sandbox.")
     elif arguments.get("conversation") is None:
         raise AgentError("Give a task, or the conversation to go on with.")
+    if arguments.get("attachments") and prompt is None:
+        raise AgentError("Attachments go with a task. Give one.")
     answers = (arguments.get("approvals") or {}).values()
     if not all(isinstance(answer, bool | Deny) for answer in answers):
         raise AgentError("Each of the `approvals` must be True, False or Deny(reason).")

@@ -1,12 +1,24 @@
 """The context that a run hands to its tools and hooks."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any, NoReturn
 
 from typing_extensions import TypeVar
 
 from sandboxd import AsyncSandbox, Sandbox
 
 from .errors import AgentError, check_name
+
+
+class _NoSandbox:
+    name = ""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"This run has no sandbox, so its context has no `sandbox.{name}`.")
+
+
+NO_SANDBOX: Any = _NoSandbox()
+"""Stands in a context for the sandbox of an agent that has only custom tools, and so needs no daemon."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,7 @@ class RunContext:
     """A named shell to work in, instead of the conversation's own."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.sandbox, Sandbox | AsyncSandbox):
+        if not isinstance(self.sandbox, Sandbox | AsyncSandbox | _NoSandbox):
             raise AgentError(
                 f"`sandbox` is a {type(self.sandbox).__name__}. "
                 "Give what `Client().sandbox(name)` or `await AsyncClient().sandbox(name)` returns."

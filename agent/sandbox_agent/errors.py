@@ -20,6 +20,10 @@ class ConversationBusyError(AgentError):
     """The conversation has a run in progress, in this process or another."""
 
 
+class NoTurnError(AgentError):
+    """The conversation has no turn in progress that a message could steer."""
+
+
 class StorageError(AgentError):
     """The database of conversations cannot be used."""
 

@@ -10,8 +10,10 @@ __all__ = [
     "Event",
     "Finish",
     "Notice",
+    "Preview",
     "Retry",
     "Search",
+    "Steered",
     "Subagent",
     "Text",
     "Thinking",
@@ -66,7 +68,7 @@ class ToolStart:
 
 @dataclass(frozen=True)
 class ToolOutput:
-    """A piece of a running command's output."""
+    """A piece of a running command's output, or of a custom tool's progress."""
 
     call: ToolCall
     delta: str
@@ -105,6 +107,23 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Steered:
+    """A message that the user sent during the turn goes to the model with its next request."""
+
+    text: str
+    type: Literal["steered"] = "steered"
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The model has exposed a port of the sandbox. `link` opens it."""
+
+    port: int
+    link: str
+    type: Literal["preview"] = "preview"
+
+
+@dataclass(frozen=True)
 class Subagent:
     """An event of the subagent that `call` started."""
 
@@ -123,5 +142,5 @@ class Finish:
 
 _ReplyEvent = Text | Thinking | Retry | Search
 _ToolEvent = ToolStart | ToolOutput | ToolEnd
-Event = _ReplyEvent | _ToolEvent | UsageUpdate | Notice | Subagent | Finish
+Event = _ReplyEvent | _ToolEvent | UsageUpdate | Notice | Steered | Preview | Subagent | Finish
 Emit = Callable[[Event], object]

@@ -2,16 +2,18 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 
 from anthropic.types import Message, MessageParam
 
 from .context import ContextT, ContextT_contra
+from .errors import AgentError
 from .limits import Limits
 from .results import ToolCall, Usage
 
 T = TypeVar("T")
 MaybeAwaited: TypeAlias = Awaitable[T] | T
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
 NeedsApproval = bool | Callable[[ToolCall, ContextT_contra], MaybeAwaited[bool]]
 
 
@@ -23,6 +25,9 @@ class CallSettings(Generic[ContextT]):
     model: str | None = None
     instructions: str | None = None
     limits: Limits | None = None
+    tools: Sequence[Any] | None = None
+    """The run's tools: Tool objects, or names of the agent's own."""
+    effort: Effort | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +47,14 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class StepChanges:
-    """What `prepare_step` returns to change one request. The stored history does not change."""
+    """What `prepare_step` returns to change one request. The stored messages do not change."""
 
     model: str | None = None
     tools: Sequence[str] | None = None
     messages: Sequence[MessageParam] | None = None
+    """Cut them anywhere: a call that a remaining result answers is put back."""
+    instructions: str | None = None
+    """These reach the model as a message, and so stay in the history, which keeps the cache."""
 
 
 @dataclass(frozen=True)
@@ -86,3 +94,8 @@ class Hooks(Generic[ContextT_contra]):
         None
     )
     """A ToolResult that this hook returns is stored and sent in place of the tool's own."""
+
+
+def check_effort(effort: str | None) -> None:
+    if effort not in (None, *get_args(Effort)):
+        raise AgentError(f"`effort` must be one of {', '.join(get_args(Effort))}, not {effort!r}.")

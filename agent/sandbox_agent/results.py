@@ -1,7 +1,7 @@
 """The result of a run, and the values in it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -31,9 +31,9 @@ class Usage:
 
     def __add__(self, other: "Usage") -> "Usage":
         sums: dict[str, Any] = {}
-        for field in fields(self):
-            pair = getattr(self, field.name), getattr(other, field.name)
-            sums[field.name] = None if None in pair else sum(pair)
+        for name in (each.name for each in fields(self)):
+            pair = getattr(self, name), getattr(other, name)
+            sums[name] = None if None in pair else sum(pair)
         return Usage(**sums)
 
 
@@ -75,3 +75,7 @@ class RunResult(Generic[OutputT]):
     """The pages that the model cited in this turn."""
     pending: tuple[ToolCall, ...] = ()
     """The calls that wait for approval, if the status is `needs_approval`."""
+    snapshot: str | None = None
+    """The id of a snapshot of the sandbox at the end of the run, if one was taken."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The files that the answer names: each one's path in `snapshot`, by the text that names it."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from sandbox_agent import Agent, Conversations, RunContext
+from sandbox_agent.history.transcript import FOLDER
 from tests.support import images
 from tests.support.launcher import Program
 from tests.support.model import ScriptedModel
@@ -41,7 +42,7 @@ def shared_box(daemon):
 @pytest.fixture
 def idle_box(shared_box):
     """For tests that neither stop nor delete it, since a container each would be slow."""
-    shared_box.exec("rm -rf /tmp/* skills memories.md conversations.jsonl").check()
+    shared_box.exec(f"rm -rf /tmp/* skills conversations.jsonl *.md .agents .claude {FOLDER}/*").check()
     return shared_box
 
 

@@ -1,4 +1,7 @@
+import io
 from itertools import pairwise
+
+from PIL import Image
 
 from tests.support.model import bash
 
@@ -38,3 +41,8 @@ def thoughts(request):
 
 def of_type(events, kind):
     return [event for event in events if event.type == kind]
+
+
+def picture(width, height):
+    Image.new("RGB", (width, height), "teal").save(file := io.BytesIO(), "PNG")
+    return file.getvalue()

@@ -19,9 +19,11 @@ from tests.support.model import Reply, thinking
 
 def test_the_public_names():
     assert " ".join(sorted(sandbox_agent.__all__)) == (
-        "Agent AgentError AnthropicBash Ask Bash CallSettings ClearResults ConversationBusyError "
+        "Agent AgentError AnthropicBash Ask Attachment Bash CallSettings ClearResults "
+        "ConversationBusyError "
         "ConversationInfo ConversationNotFoundError Conversations DEFAULT_INSTRUCTIONS Deny Event Handoff "
-        "Hooks Limits Location NoPriceError Price RunContext RunResult SandboxUsedError Source Step "
+        "Hooks Limits Location NO_SANDBOX NoPriceError NoTurnError Price RunContext RunResult "
+        "SandboxUsedError Source Step "
         "StepChanges StorageError Summarize Task Tool ToolCall ToolError ToolResult UndoResult Usage "
         "WebSearch bash events tool"
     )
@@ -77,7 +79,7 @@ def test_without_a_client_the_environment_gives_one(model, idle_box, monkeypatch
         monkeypatch.setenv(name, value)
     model.script("Hello.")
     agent = Agent(
-        model="claude-opus-5-6",
+        model="local-model",
         instructions="Be brief.",
         tools=[],
         max_tokens=99,
@@ -87,7 +89,7 @@ def test_without_a_client_the_environment_gives_one(model, idle_box, monkeypatch
     assert (result.text, result.output, result.usage.cost) == ("Hello.", "Hello.", None)
     [sent] = model.requests
     assert (sent["model"], sent["max_tokens"], sent["system"][0]["text"]) == (
-        "claude-opus-5-6",
+        "local-model",
         99,
         "Be brief.",
     )

@@ -1,8 +1,11 @@
 """A scripted Messages server on loopback. It streams as the real API does, and refuses what that refuses."""
 
+import base64
 import hashlib
+import io
 import itertools
 import json
+import re
 import threading
 from collections import deque
 from contextlib import suppress
@@ -10,9 +13,11 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
+from PIL import Image
+from pypdf import PdfReader
 
 KEY = "scripted-key"
-MODELS = ("claude-sonnet-5-6", "claude-opus-5-6", "claude-haiku-5-5")
+MODELS = ("claude-sonnet-5-6", "claude-opus-5-6", "claude-haiku-5-5", "local-model")
 USAGE = {"input_tokens": 10, "cache_creation_input_tokens": None, "cache_read_input_tokens": 100}
 OUTPUT_TOKENS = 5
 
@@ -25,6 +30,8 @@ BLOCKS = {  # required and optional fields
     "tool_use": ({"id", "name", "input"}, {"caller", "cache_control"}),
     "server_tool_use": ({"id", "name", "input"}, {"caller", "cache_control"}),
     "web_search_tool_result": ({"tool_use_id", "content"}, {"caller", "cache_control"}),
+    "image": ({"source"}, {"cache_control"}),
+    "document": ({"source"}, {"title", "cache_control"}),
     "tool_result": ({"tool_use_id"}, {"content", "is_error", "cache_control"}),
 }
 
@@ -145,7 +152,12 @@ class ScriptedModel:
     def told(self):
         """All the text in the last message of the latest request."""
         blocks = _blocks(self.requests[-1]["messages"][-1])
-        return "\n".join(block.get("text") or block["content"] for block in blocks)
+        return "\n".join(block["text"] for block in _flat(blocks) if block["type"] == "text")
+
+    @property
+    def media(self):
+        """The images and documents in the latest request."""
+        return _media(self.requests[-1])
 
     @property
     def system(self):
@@ -157,9 +169,12 @@ class ScriptedModel:
                 raise Failure(404, "not_found_error", f"no route {path}")
             if KEY not in (headers["x-api-key"], (headers["authorization"] or "").removeprefix("Bearer ")):
                 raise Failure(401, "authentication_error", "invalid API key")
+            if len(data) > 32_000_000:
+                raise Failure(413, "request_too_large", "the request exceeds the maximum size")
             body = _parse(data)
             _check_options(body)
             _check_messages(body, self._paused)
+            _check_media(body)
             steps = self._threads.get(_blocks(body["messages"][0])[-1].get("text"), self.steps)
             _require(steps, "the script has no more steps")
         except Failure as failure:
@@ -204,8 +219,11 @@ def _check_options(body):
     _require(body.get("thinking", {}).get("type", "adaptive") == "adaptive", "thinking is always adaptive")
     _require(body.get("tool_choice", {}).get("type") not in ("any", "tool"), "forced tool_choice")
     _require(cache_markers(body) <= 4, "at most 4 blocks may have cache_control")
+    effort = body.get("output_config", {}).get("effort", "medium")
+    _require(effort in ("low", "medium", "high", "xhigh", "max"), "unknown effort")
     for tool in body.get("tools", []):
         _check_fields(tool, *TOOLS[tool.get("type")])
+        _require(not re.search(r'"pattern": "[^^]', json.dumps(tool)), "llama.cpp needs anchored patterns")
     names = [tool["name"] for tool in body.get("tools", [])]
     _require(len(set(names)) == len(names), "tool names must be unique")
     for block in _blocks({"content": body.get("system", [])}):
@@ -219,10 +237,11 @@ def _check_messages(body, paused):
     for index, message in enumerate(messages):
         blocks = _blocks(message)
         _require(blocks, "messages must have non-empty content")
-        for block in blocks:
+        for position, block in enumerate(blocks):
             _check_block(block)
             if block["type"] == "thinking":
-                signed = block["signature"] == _signature(body, index, block["thinking"])
+                words = [_text_of(blocks[:position]), block["thinking"]]
+                signed = block["signature"] == _signature(body, index, words)
                 _require(signed, "invalid signature: the thinking block, or what precedes it, has changed")
         over = index + 1 < len(messages) and messages[index + 1]["role"] == "user"
         _require(
@@ -257,6 +276,41 @@ def _check_block(block):
         _require(isinstance(block["input"], dict), "tool_use input must be an object")
     elif block["type"] == "tool_result":
         _require(block.get("content") or not block.get("is_error"), "an error result must be non-empty")
+        for inner in _flat([block]) if isinstance(block.get("content"), list) else ():
+            _check_block(inner)
+            _require(inner["type"] == "text" or not block.get("is_error"), "an error result is text only")
+
+
+def _check_media(body):
+    sources, pages = [block["source"] for block in _media(body)], 0
+    for source in sources:
+        file = io.BytesIO(base64.b64decode(source["data"], validate=True))
+        if source["media_type"] == "application/pdf":
+            pages += len(PdfReader(file).pages)
+            continue
+        image, pages = Image.open(file, formats=("PNG", "JPEG", "GIF", "WEBP")), pages + 1
+        _require(image.get_format_mimetype() == source["media_type"], "the image is not of its media_type")
+        _require(len(source["data"]) <= 5 << 20, "image exceeds 5 MB maximum")
+        _require(
+            max(image.size) <= (2000 if len(sources) > 20 else 8000), "image dimensions exceed the maximum"
+        )
+    _require(pages <= 100, "at most 100 images or pages")
+
+
+def _media(body):
+    blocks = _flat(block for message in body["messages"] for block in _blocks(message))
+    return [block for block in blocks if block["type"] in ("image", "document")]
+
+
+def _flat(blocks):
+    """With each tool result's content in its place."""
+    return [
+        each for block in blocks for each in (_blocks(block) if block["type"] == "tool_result" else [block])
+    ]
+
+
+def _text_of(blocks):
+    return [block["text"] for block in blocks if block["type"] == "text"]
 
 
 def _blocks(message):
@@ -286,7 +340,7 @@ def _events(body, reply):
     yield {"type": "message_start", "message": message | {"usage": reply.usage | {"output_tokens": 1}}}
     yield {"type": "ping"}
     for index, block in enumerate(reply.blocks):
-        start, deltas = _in_parts(body, block)
+        start, deltas = _in_parts(body, block, reply.blocks[:index])
         yield {"type": "content_block_start", "index": index, "content_block": start}
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
@@ -300,7 +354,7 @@ def _events(body, reply):
         yield {"type": "error", "error": {"type": reply.fault, "message": "scripted failure"}}
 
 
-def _in_parts(body, block):
+def _in_parts(body, block, before):
     def halves(kind, key, whole):
         middle = len(whole) // 2
         return [{"type": kind, key: part} for part in (whole[:middle], whole[middle:]) if part]
@@ -316,9 +370,8 @@ def _in_parts(body, block):
     words = block["thinking"] if body.get("thinking", {}).get("display") == "summarized" else ""
     deltas = halves("thinking_delta", "thinking", words)
     if block["signed"]:
-        deltas.append(
-            {"type": "signature_delta", "signature": _signature(body, len(body["messages"]), words)}
-        )
+        signature = _signature(body, len(body["messages"]), [_text_of(before), words])
+        deltas.append({"type": "signature_delta", "signature": signature})
     return {"type": "thinking", "thinking": "", "signature": ""}, deltas
 
 

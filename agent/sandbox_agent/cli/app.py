@@ -9,9 +9,11 @@ from typing import Annotated, Any
 import typer
 from pydantic_core import to_jsonable_python
 
-from sandboxd import Client, NotFoundError, SandboxdError
+from sandboxd import AsyncClient, Client, NotFoundError, SandboxdError
 
+from .. import attachments
 from ..agent import DEFAULT_LIMITS, DEFAULT_MODEL, Agent
+from ..blocking import block_on
 from ..context import RunContext
 from ..errors import AgentError, ConversationNotFoundError, SandboxUsedError, check_name, check_text
 from ..history.store import Conversations
@@ -22,9 +24,10 @@ from .chat import ApprovalPolicy, Chat
 from .display import Display
 from .reports import format_cost, show_conversations, show_history, show_undo
 from .screen import Screen
+from .stdin import read_piped
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-conversations_app = typer.Typer(no_args_is_help=True, help="List, show or delete conversations.")
+conversations_app = typer.Typer(no_args_is_help=True, help="List, show, rename or delete conversations.")
 app.add_typer(conversations_app, name="conversations")
 
 ROUNDS = f"{DEFAULT_LIMITS.max_rounds:g}"
@@ -33,6 +36,9 @@ TIME = f"{DEFAULT_LIMITS.max_time:g}"
 
 Id = Annotated[str, typer.Argument(help="The conversation's id.")]
 Prompt = Annotated[str | None, typer.Argument(help="Without it, finish the conversation's last turn.")]
+Attach = Annotated[
+    list[str] | None, typer.Option(metavar="FILE", help="Attach a file, or - for standard input. Repeatable.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Even if someone else has used the sandbox.")]
 
 
@@ -58,11 +64,14 @@ def run(
     skills: options.Skills = None,
     summarize_after: options.SummarizeAfter = None,
     ask: options.Ask = False,
+    effort: options.EffortLevel = None,
+    agent_name: options.AgentName = None,
     approve: Annotated[list[str] | None, typer.Option(metavar="CALL", help="Run this waiting call.")] = None,
     deny: Annotated[list[str] | None, typer.Option(metavar="CALL", help="Refuse this waiting call.")] = None,
+    attach: Attach = None,
     as_json: options.Json = False,
 ) -> None:
-    """Do one task, showing the work. Exits 0 only if the model completes it."""
+    """Do one task, showing the work. Piped input is attached. Exits 0 only if the model completes it."""
     screen = Screen(text_to_stdout=not as_json)
     display = Display(screen)
     status, detail = "interrupted", "Interrupted before the run began."
@@ -70,17 +79,27 @@ def run(
     try:
         limits = options.parse_limits(max_rounds, max_cost, max_time)
         ask = ask or bool(approvals)
-        agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
+        if agent_name:
+            agent = options.import_agent(cli_context, agent_name)
+        else:
+            agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after, effort)
         conversation = _choose_conversation(agent, name, conversation, latest)
+        files = attachments.load([path for path in attach or () if path != "-"])
         if task is not None:
             check_text(task, "task")
+            files += read_piped(screen, wait="-" in (attach or ()))
         elif conversation is None:
             raise AgentError("Give a task, or --conversation ID to finish its last turn.")
         else:
             agent.conversations.get(conversation)
         context = _run_context(name, shell, screen)
         agent.run_sync(
-            task, context=context, conversation=conversation, approvals=approvals, on_event=display
+            task,
+            context=context,
+            attachments=files,
+            conversation=conversation,
+            approvals=approvals,
+            on_event=display,
         )
     except (AgentError, SandboxdError) as error:
         status, detail = "not_started", str(error)
@@ -120,13 +139,18 @@ def chat(
     skills: options.Skills = None,
     summarize_after: options.SummarizeAfter = None,
     ask: options.Ask = False,
+    effort: options.EffortLevel = None,
+    agent_name: options.AgentName = None,
 ) -> None:
     """Talk with the agent. The limits are for each turn."""
     with _exit_on_error(Screen(markdown=True)) as screen:
         limits = options.parse_limits(max_rounds, max_cost, max_time)
         policy = ApprovalPolicy()
-        needs_approval = policy if ask else False
-        agent = options.make_agent(model, limits, price, needs_approval, tools, skills, summarize_after)
+        asks = policy if ask else False
+        if agent_name:
+            agent = options.import_agent(cli_context, agent_name)
+        else:
+            agent = options.make_agent(model, limits, price, asks, tools, skills, summarize_after, effort)
         conversation = _choose_conversation(agent, name, conversation, latest)
         context = _run_context(name, shell, screen)
         Chat(agent, context, conversation, screen, policy).run_repl(options.resume_command(cli_context))
@@ -134,6 +158,7 @@ def chat(
 
 @app.command()
 def serve(
+    cli_context: typer.Context,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 7451,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     allowed_hosts: Annotated[
@@ -149,14 +174,26 @@ def serve(
     skills: options.Skills = None,
     summarize_after: options.SummarizeAfter = None,
     ask: options.Ask = False,
+    effort: options.EffortLevel = None,
+    agent_name: options.AgentName = None,
 ) -> None:
     """Serve a chat page, and its API. The limits are for each turn."""
     from ..chat import server  # FastAPI is slow to load
 
     with _exit_on_error(Screen()):
         limits = options.parse_limits(max_rounds, max_cost, max_time)
-        agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after)
+        if agent_name:
+            agent = options.import_agent(cli_context, agent_name)
+        else:
+            agent = options.make_agent(model, limits, price, ask, tools, skills, summarize_after, effort)
         server.serve(agent, host, port, allowed_hosts.replace(",", " ").split())
+
+
+@app.command()
+def steer(conversation: Id, message: str) -> None:
+    """Send a message to a turn in progress. The model gets it with its next request."""
+    with _exit_on_error(Screen()):
+        Conversations().steer(conversation, message)
 
 
 @app.command()
@@ -184,10 +221,11 @@ def undo(
 def list_conversations(
     name: Annotated[str | None, typer.Argument(help="Only those of this sandbox.")] = None,
     as_json: options.Json = False,
+    search: Annotated[str, typer.Option(help="Only those with this text in their title or prompts.")] = "",
 ) -> None:
     """List conversations, the most recently used first."""
     with _exit_on_error(Screen()) as screen:
-        infos = Conversations().list(sandbox=name)
+        infos = Conversations().list(sandbox=name, search=search)
         if as_json:
             items = [to_jsonable_python(info) | {"usage": _usage_json(info.usage)} for info in infos]
             print(json.dumps(items))
@@ -204,6 +242,13 @@ def show(conversation: Id, as_json: options.Json = False) -> None:
             print(json.dumps(messages))
         else:
             show_history(screen, messages)
+
+
+@conversations_app.command()
+def rename(conversation: Id, title: str) -> None:
+    """Give a conversation a title."""
+    with _exit_on_error(Screen()):
+        Conversations().rename(conversation, title)
 
 
 @conversations_app.command()
@@ -239,7 +284,7 @@ def _choose_conversation(agent: Agent, name: str, conversation: str | None, late
 def _run_context(name: str, shell: str | None, screen: Screen) -> RunContext:
     if shell is not None:
         check_name(shell, "shell name")
-    sandbox = Client().sandbox(name)
+    sandbox = block_on(AsyncClient().sandbox(name))  # blocking tools are given a blocking handle
     if sandbox.created:
         screen.line(f"Created sandbox {name}.", "dim")
     return RunContext(sandbox, shell=shell)

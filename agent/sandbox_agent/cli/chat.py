@@ -1,10 +1,13 @@
 """`sandbox-agent chat`: a conversation in the terminal."""
 
+import os
 import re
+import shlex
 import sys
 import uuid
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +16,7 @@ from prompt_toolkit.completion import WordCompleter
 
 from sandboxd import SandboxdError
 
+from .. import attachments
 from ..agent import Agent
 from ..context import RunContext
 from ..errors import AgentError, ConversationNotFoundError, SandboxUsedError
@@ -22,8 +26,10 @@ from ..runner.report import describe_call
 from .display import Display
 from .reports import format_usage, show_history, show_undo
 from .screen import Screen
+from .stdin import steering
 
 COMMANDS = {
+    "/attach": "FILE...: send files with your next message",
     "/undo": "take back the last turn and its files; /undo force if others have used the sandbox",
     "/usage": "tokens, cost and cache",
     "/continue": "go on with a turn that was stopped",
@@ -36,11 +42,7 @@ RECAP_MESSAGES = 6
 
 @dataclass
 class ApprovalPolicy:
-    """The `needs_approval` callback for --ask.
-
-    Once the user has answered "always", calls must stop waiting, instead of being approved one by one. Each
-    wait ends the run, and the next run's limits would start afresh.
-    """
+    """The `needs_approval` callback for --ask. Once the user has answered "always", no call waits."""
 
     always: bool = False
     """Whether the user has approved all later calls."""
@@ -66,6 +68,8 @@ class Chat:
         self._screen = screen
         self._last_turn = Usage()
         self._policy = policy
+        self._attached: list[attachments.Attachment] = []
+        self._typed_ahead: deque[str] = deque()
         completer = WordCompleter(list(COMMANDS), sentence=True)
         self._line_editor: PromptSession[str] | None = None
         if sys.stdin.isatty() and sys.stdout.isatty():
@@ -76,11 +80,11 @@ class Chat:
     def run_repl(self, resume_command: str) -> None:
         """Chat until the user leaves. `resume_command` is the command line that resumes this chat."""
         where = f"Conversation {self._id} in {self._context.sandbox.name}."
-        self._screen.line(f"{where} /help lists commands; Ctrl-C stops a turn.", "dim")
+        self._screen.line(f"{where} /help lists commands; type to steer a turn; Ctrl-C stops it.", "dim")
         with suppress(EOFError):
             self._report_errors(self._recap)
             while True:
-                self._report_errors(lambda: self._handle_line(self._read("> ")))
+                self._report_errors(lambda: self._handle_line(self._next_line()))
         with suppress(ConversationNotFoundError):
             self._agent.conversations.get(self._id)
             self._screen.line(f"To go on: {resume_command} --conversation {self._id}", "dim")
@@ -116,6 +120,8 @@ class Chat:
             case ["/new"]:
                 self._id, self._last_turn, self._policy.always = _new_id(), Usage(), False
                 self._screen.line(f"Conversation {self._id}.", "dim")
+            case ["/attach", _, *_]:
+                self._attach(line.strip().split(maxsplit=1)[1])
             case ["/continue"]:
                 self._continue()
             case ["/usage"]:
@@ -127,6 +133,17 @@ class Chat:
             case _:
                 self._run_turn(line.strip())
 
+    def _attach(self, typed: str) -> None:
+        """Take one path as it is typed, or several with a shell's quoting, as a terminal pastes them."""
+        paths = [typed]
+        if not os.path.exists(os.path.expanduser(typed)):
+            with suppress(ValueError):
+                paths = shlex.split(typed)
+        self._attached = attachments.load([*self._attached, *paths])
+        self._screen.line(
+            f"With your next message: {', '.join(each.name for each in self._attached)}.", "dim"
+        )
+
     def _continue(self) -> None:
         with suppress(ConversationNotFoundError):
             if self._agent.conversations.get(self._id).status != "completed":
@@ -137,13 +154,17 @@ class Chat:
         """Run a turn to its end, asking the user whenever calls wait for approval."""
         display = Display(self._screen)
         run = partial(self._agent.run_sync, context=self._context, conversation=self._id, on_event=display)
+        steer = partial(self._agent.conversations.steer, self._id)
         approvals: dict[str, bool | Deny] = {}
         self._last_turn = Usage()
         while True:
             display.result = None
             try:
-                result = run(prompt, approvals=approvals)
+                with steering(steer, self._typed_ahead) if self._line_editor else nullcontext():
+                    result = run(prompt, approvals=approvals, attachments=self._attached if prompt else ())
             finally:
+                if prompt and display.result:
+                    self._attached = []
                 self._last_turn += display.result.usage if display.result else Usage()
             if not result.pending:
                 return
@@ -176,6 +197,9 @@ class Chat:
             self._screen.line("There is no turn to undo.", "red")
         except SandboxUsedError as error:
             self._screen.line(f"{error} To do so, type /undo force.", "red")
+
+    def _next_line(self) -> str:
+        return self._typed_ahead.popleft() if self._typed_ahead else self._read("> ")
 
     def _read(self, question: str) -> str:
         self._screen.end_line()

@@ -42,6 +42,8 @@ class Display:
                 screen.line(f"{reason} Trying again.", "yellow")
             case events.Notice(message):
                 screen.line(message, "yellow")
+            case events.Steered(text):
+                screen.line(f"The agent has your message: {text}", "bold")
             case events.Search(query, sources, error):
                 screen.line(f"Searched for {query!r}: {error or f'{len(sources)} pages'}.", "cyan")
             case events.ToolStart(call):
@@ -72,6 +74,8 @@ class Display:
 
     def _show_finish(self, result: RunResult[Any]) -> None:
         self._screen.end_line()
+        for path in dict.fromkeys(result.files.values()):
+            self._screen.line(f"File: {path}", "dim")
         for source in result.sources:
             self._screen.line(f"Source: {source.title} {source.url}", "dim")
         if result.status not in ("completed", "needs_approval"):

@@ -1,6 +1,9 @@
 """The options that `run`, `chat` and `serve` share, and the agent that they describe."""
 
+import os
+import pkgutil
 import shlex
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +13,7 @@ import typer
 from ..agent import Agent
 from ..context import RunContext
 from ..errors import AgentError, NoPriceError
-from ..hooks import NeedsApproval
+from ..hooks import Effort, NeedsApproval
 from ..limits import Limits, Summarize
 from ..model.clients import default_client
 from ..model.prices import Price, Prices
@@ -51,10 +54,15 @@ Skills = Annotated[
 SummarizeAfter = Annotated[
     int | None, typer.Option(metavar="TOKENS", help="Summarize a thread at this size.")
 ]
+EffortLevel = Annotated[Effort | None, typer.Option(help="How hard the model thinks.")]
+AgentName = Annotated[
+    str | None, typer.Option("--agent", metavar="MODULE:NAME", help="Use an Agent that your code defines.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 AGENT_OPTIONS = {"model", "price", "max_rounds", "max_cost", "max_time", "summarize_after"}
-AGENT_OPTIONS |= {"shell", "tools", "skills", "ask"}
+AGENT_OPTIONS |= {"tools", "skills", "ask", "effort"}
+RESUME_OPTIONS = AGENT_OPTIONS | {"shell", "agent_name"}
 
 
 def parse_limits(rounds: str, cost: str, time: str) -> Limits:
@@ -82,6 +90,7 @@ def make_agent(
     extras: list[ExtraTool] | None,
     skills: list[Path] | None,
     summarize_after: int | None,
+    effort: Effort | None,
 ) -> Agent:
     """Build the agent. The key and the price are checked here, so that a mistake creates no sandbox."""
     client, prices = default_client(), {model: _parse_price(price)} if price else {}
@@ -96,8 +105,27 @@ def make_agent(
         tools=[Bash(needs_approval=ask), *extra_tools],
         skills=skills or (),
         summarize=None if summarize_after is None else Summarize(after_tokens=summarize_after),
+        effort=effort,
         client=client,
     )
+
+
+def import_agent(context: typer.Context, name: str) -> Agent:
+    """Return the Agent that --agent names. The module is looked for in the current directory first."""
+    for option in context.command.params:
+        if option.name in AGENT_OPTIONS and context.params[option.name] not in (None, (), [], option.default):
+            raise AgentError(f"{option.opts[0]} does not go with --agent. Set it where the agent is defined.")
+    module, _, attribute = name.partition(":")
+    if not attribute:
+        raise AgentError(f"--agent takes MODULE:NAME, such as app:agent for `agent` in app.py, not {name!r}.")
+    sys.path.insert(0, os.getcwd())
+    try:
+        agent = pkgutil.resolve_name(f"{module.removesuffix('.py').replace('/', '.')}:{attribute}")
+    except (ImportError, AttributeError, ValueError) as error:
+        raise AgentError(f"Cannot load {name}: {error}.") from error
+    if not isinstance(agent, Agent):
+        raise AgentError(f"{name} is a {type(agent).__name__}, not an Agent.")
+    return agent
 
 
 def resume_command(context: typer.Context) -> str:
@@ -108,7 +136,7 @@ def resume_command(context: typer.Context) -> str:
     words = ["sandbox-agent", str(context.info_name), context.params["name"]]
     for option in context.command.params:
         value = context.params.get(str(option.name))
-        if option.name in AGENT_OPTIONS and value not in (None, option.default):
+        if option.name in RESUME_OPTIONS and value not in (None, option.default):
             for item in value if isinstance(value, list | tuple) else [value]:
                 words += [option.opts[0]] if item is True else [option.opts[0], str(item)]
     return shlex.join(words)

@@ -4,10 +4,13 @@ A live run and a resumed run reach that state in the same way, by passing each e
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
+from ..limits import Used
+from ..model.media import PDF
 from ..model.thinking import signature_of
 from ..results import Source, ToolCall, Usage
 from . import entries
@@ -16,6 +19,9 @@ from .messages import Messages, finalized
 
 FINISHED_REASONS = ("end_turn", "stop_sequence")
 PAUSED_REASONS = ("pause_turn", "compaction")
+WAITING_STATUSES = ("needs_approval", "sandbox_error")  # these leave calls open for the next run
+STEERED = "The user sent this while you were working:"
+SPARED_TOOLS = {"skill"}  # whose results are never cleared
 Compaction = Literal["summary", "clearing"]
 CUT_OFF = "[Not run: your reply reached max_tokens and was cut off. Do the work in smaller calls.]"
 
@@ -28,6 +34,8 @@ class ToolUse:
     tool_use_id: str
     progress: entries.Progress | None = None
     result: entries.Result | None = None
+    has_waited: bool = False
+    """Whether it has waited for approval. If it has started too, the user has approved it."""
 
     @property
     def state(self) -> str | None:
@@ -38,11 +46,16 @@ class ToolUse:
 class Conversation:
     """The state that a list of entries adds up to."""
 
-    def __init__(self, id: str, key: str, stored: list[Entry]) -> None:
+    def __init__(self, id: str, key: str, stored: list[Entry], media: dict[str, str] | None = None) -> None:
         self.id = id
         self.key = key
         """A unique key. The id is not unique over time, because callers choose ids and may reuse them."""
         self.entries: list[Entry] = []
+        self.media = media or {}
+        """The content of images and PDFs by digest. Readers that send no request leave it empty."""
+        self.pages: dict[str, int] = {}
+        """The number of pages in each of those contents."""
+        self.user_messages: list[str] = []
         self.usage = Usage()
         self.status = "unfinished"
         self.facts = entries.Facts()
@@ -54,6 +67,11 @@ class Conversation:
         """The turn's tool calls, by call id."""
         self.sources: dict[str, Source] = {}
         self.last_text = ""
+
+        # Reset by each turn, and by each end of a run after which the user must ask to go on.
+        self.used = Used()
+        self.rounds: list[list[ToolUse]] = []
+        """The calls of each reply whose results are all in."""
 
         # Reset by each thread.
         self.system: list[str] = []
@@ -101,6 +119,8 @@ class Conversation:
             case entries.Turn():
                 self.turns.append(entry)
                 self.status, self.uses, self.sources, self.last_text = "unfinished", {}, {}, ""
+                self.user_messages.append(entry.prompt)
+                self.used, self.rounds = Used(), []
             case entries.Thread():
                 self.system, self.messages, self.thinking_bases = entry.system, Messages(), {}
                 self.reply, self.round, self.handoff, self.prompt_tokens = None, [], None, 0
@@ -108,8 +128,9 @@ class Conversation:
             case entries.Tools():
                 self.tools = entry.definitions
             case entries.Prompt():
-                self.messages.add_prompt([*self._notes, entry.text])
-                self._notes, self.reply, self.round = [], None, []
+                self._add_prompt(entry.text, entry.media)
+            case entries.Steer():
+                self._add_steer(entry.text)
             case entries.Note():
                 self.facts = self.facts.model_copy(update=entry.facts.model_dump())
                 if entry.text:
@@ -118,15 +139,23 @@ class Conversation:
                 self._add_reply(entry)
             case entries.Progress():
                 self.uses[entry.call].progress = entry
+                self.uses[entry.call].has_waited |= entry.state == "waiting"
             case entries.Result():
                 self._add_result(entry)
             case entries.Cleared():
-                self.messages.clear_results(entry.keep, spared_tools={"skill"})
+                self.messages.clear_results(entry.keep, SPARED_TOOLS)
                 self.tokens_after["clearing"] = None
+            case entries.MediaCleared():
+                self.messages.clear_media(entry.keep)
             case entries.Spent():
                 self.usage += entry.usage
+                self.used.rounds += 1
+                self.used.cost += entry.usage.cost or 0
             case entries.End():
                 self.status = entry.status
+                self.used.seconds += entry.seconds
+                if entry.status not in WAITING_STATUSES:
+                    self.used, self.rounds = Used(), []
 
     def request_messages(self) -> list[Json]:
         """Return the messages for the next request, with any notes that have not been sent yet."""
@@ -136,6 +165,35 @@ class Conversation:
         messages.items = list(self.messages.items)
         messages.attach(self._notes)
         return messages.items
+
+    def _add_prompt(self, text: str, media: Sequence[entries.MediaRef] = ()) -> None:
+        self.messages.add_prompt([*self._notes, text], [self._media_block(ref) for ref in media])
+        self._notes, self.reply, self.round = [], None, []
+
+    def _add_steer(self, text: str) -> None:
+        self.user_messages.append(text)
+        self.status, self.rounds = "unfinished", []
+        if self.messages.ends_with_user and self.answer is None:
+            self._notes.append(f"{STEERED}\n{text}")
+        else:
+            self._add_prompt(f"{STEERED}\n{text}")
+
+    def _media_block(self, ref: entries.MediaRef) -> Json:
+        self.pages[data := self.media.get(ref.digest, "")] = ref.pages
+        source = {"type": "base64", "media_type": ref.media_type, "data": data}
+        return {"type": "document" if ref.media_type == PDF else "image", "source": source}
+
+    def _result_block(self, use: ToolUse, result: entries.Result) -> Json:
+        content: str | list[Json] = result.text
+        if result.media:
+            content = [{"type": "text", "text": result.text}, *map(self._media_block, result.media)]
+        is_error = result.is_error and not result.media  # the API takes only text in an error
+        return {
+            "type": "tool_result",
+            "tool_use_id": use.tool_use_id,
+            "content": content,
+            "is_error": is_error,
+        }
 
     def _add_reply(self, reply: entries.Reply) -> None:
         if self.messages.ends_with_user:  # the notes were sent with the request for this reply
@@ -165,7 +223,10 @@ class Conversation:
         self.uses[result.call].result = result
         self.handoff = result.handoff or self.handoff
         if not self.open_calls:
-            self.messages.add("user", [_result_block(use, use.result) for use in self.round if use.result])
+            self.messages.add(
+                "user", [self._result_block(use, use.result) for use in self.round if use.result]
+            )
+            self.rounds.append(self.round)
 
 
 def text_of(content: list[Json]) -> str:
@@ -191,8 +252,3 @@ def _tool_uses(reply: entries.Reply, content: list[Json]) -> list[ToolUse]:
             id = hashlib.sha256(f"{reply.key}/{index}".encode()).hexdigest()[:24]
             uses.append(ToolUse(ToolCall(id, block["name"], block["input"]), block["id"]))
     return uses
-
-
-def _result_block(use: ToolUse, result: entries.Result) -> Json:
-    block = {"type": "tool_result", "tool_use_id": use.tool_use_id}
-    return block | {"content": result.text, "is_error": result.is_error}

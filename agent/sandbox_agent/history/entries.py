@@ -10,6 +10,14 @@ Json = dict[str, Any]
 ThreadReason = Literal["start", "handoff", "summary"]
 
 
+class MediaRef(BaseModel):
+    """An image or a PDF. Its content is stored once, under its digest."""
+
+    digest: str
+    media_type: str
+    pages: int
+
+
 class Turn(BaseModel):
     """The first entry of a turn. Undo removes this entry and all that follow it."""
 
@@ -19,6 +27,8 @@ class Turn(BaseModel):
     snapshot: str | None
     alone_since: AwareDatetime | None
     """The sandbox's `caller_since` when the turn began, if this conversation was its latest caller."""
+    attachments: list[str] = []
+    """The names of the files that came with the prompt."""
 
 
 class Thread(BaseModel):
@@ -41,6 +51,15 @@ class Prompt(BaseModel):
 
     kind: Literal["prompt"] = "prompt"
     text: str
+    media: list[MediaRef] = []
+
+
+class Steer(BaseModel):
+    """A message that the user sent during the turn. Storing it removes the message `id` from the inbox."""
+
+    kind: Literal["steer"] = "steer"
+    id: str
+    text: str
 
 
 class Facts(BaseModel, extra="allow"):
@@ -50,6 +69,10 @@ class Facts(BaseModel, extra="allow"):
     """
 
     instructions: str = ""
+    date: str = ""
+    environment: str = ""
+    project: str = ""
+    """The text of AGENTS.md or CLAUDE.md."""
     skills: str = ""
     memory: str = ""
     problems: str = ""
@@ -117,12 +140,22 @@ class Result(BaseModel):
     path: str | None = None
     """The file in the sandbox that has the whole output, if the output was cut."""
     handoff: str | None = None
+    media: list[MediaRef] = []
+    previews: dict[int, str] = {}
+    """The link of each port that the call exposed."""
 
 
 class Cleared(BaseModel):
     """Leaves all tool results so far, except the last `keep`, out of later requests."""
 
     kind: Literal["cleared"] = "cleared"
+    keep: int
+
+
+class MediaCleared(BaseModel):
+    """Leaves all images and PDFs so far, except the last `keep`, out of later requests."""
+
+    kind: Literal["media_cleared"] = "media_cleared"
     keep: int
 
 
@@ -139,7 +172,28 @@ class End(BaseModel):
     kind: Literal["end"] = "end"
     status: str
     detail: str | None = None
+    seconds: float = 0
+    snapshot: str | None = None
+    """The sandbox's files at this moment."""
+    home: str = "/"
+    """The sandbox's working directory."""
+    files: dict[str, str] = {}
+    """The path of each file that the answer names, by the text that names it."""
 
 
-Entry = Turn | Thread | Tools | Prompt | Note | Reply | Progress | Result | Cleared | Spent | End
+Entry = (
+    Turn
+    | Thread
+    | Tools
+    | Prompt
+    | Steer
+    | Note
+    | Reply
+    | Progress
+    | Result
+    | Cleared
+    | MediaCleared
+    | Spent
+    | End
+)
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import asdict
@@ -13,8 +13,9 @@ from pydantic import ValidationError
 from sqlalchemy import Connection, delete, insert, select, update
 
 from ..errors import AgentError, ConversationNotFoundError, StorageError, check_name
+from ..model.media import Media
 from ..results import Usage
-from . import entries, tables
+from . import entries, inbox, tables
 from .conversation import Conversation
 from .database import Database
 from .entries import ENTRY, Entry
@@ -63,12 +64,24 @@ class Log:
         end, summary = len(conversation.entries), _summary(conversation)
         await self._in_thread(lambda: self._write(conversation, self._stored_count, end, summary))
 
+    def add_media(self, items: Iterable[Media]) -> list[entries.MediaRef]:
+        """Return the references for an entry. The content is stored with the first entry that has it."""
+        refs = []
+        for item in items:
+            self.conversation.media[digest := item.digest] = item.data
+            refs.append(entries.MediaRef(digest=digest, media_type=item.media_type, pages=item.pages))
+        return refs
+
+    async def read_inbox(self) -> list[entries.Steer]:
+        """Return the messages that wait to steer the turn. They leave the inbox when they are saved."""
+        return await self._in_thread(lambda: inbox.waiting(self._database, self.conversation.id))
+
     async def remove_from(self, turn: entries.Turn) -> None:
         """Remove a turn and all entries after it. Their cost stays in the conversation's total."""
         old = self.conversation
         position = next(index for index, entry in enumerate(old.entries) if entry is turn)
         spent = sum((entry.usage for entry in old.entries[position:] if entry.kind == "spent"), Usage())
-        new = Conversation(old.id, old.key, [*old.entries[:position], entries.Spent(usage=spent)])
+        new = Conversation(old.id, old.key, [*old.entries[:position], entries.Spent(usage=spent)], old.media)
         self.conversation = new
         await self._in_thread(lambda: self._write(new, position, position + 1, _summary(new)))
 
@@ -79,7 +92,7 @@ class Log:
     def _load(self, id: str) -> None:
         with self._database.transaction() as db:
             try:
-                sandbox, self.conversation = load(db, id)
+                sandbox, self.conversation = load(db, id, with_media=True)
             except ConversationNotFoundError:
                 sandbox, self.conversation = self._sandbox, Conversation(id, uuid.uuid4().hex, [])
         if sandbox != self._sandbox:
@@ -107,19 +120,40 @@ class Log:
                 deletion = delete(tables.entries).where(tables.entries.c.conversation == id)
                 db.execute(deletion.where(tables.entries.c.position >= start))
             db.execute(insert(tables.entries), rows)
+            self._write_media(db, conversation, start, end)
+            if steered := [entry.id for entry in conversation.entries[start:end] if entry.kind == "steer"]:
+                db.execute(delete(tables.inbox).where(tables.inbox.c.id.in_(steered)))
         self._stored_count = end
 
+    def _write_media(self, db: Connection, conversation: Conversation, start: int, end: int) -> None:
+        """Store the content that the new entries bring, and delete what only removed entries had."""
+        id, columns, new = conversation.id, tables.media.c, _digests(conversation.entries[start:end])
+        if start < self._stored_count:
+            unused = columns.digest.not_in(_digests(conversation.entries[:start]))
+            db.execute(delete(tables.media).where(columns.conversation == id, unused))
+        for digest in new and new - _digests(conversation.entries[:start]):
+            db.execute(
+                insert(tables.media).values(conversation=id, digest=digest, data=conversation.media[digest])
+            )
 
-def load(db: Connection, id: str) -> tuple[str, Conversation]:
+
+def _digests(some: list[Entry]) -> set[str]:
+    return {ref.digest for entry in some if entry.kind in ("prompt", "result") for ref in entry.media}
+
+
+def load(db: Connection, id: str, *, with_media: bool = False) -> tuple[str, Conversation]:
     """Return the name of a conversation's sandbox, and the conversation."""
     if not (row := db.execute(select(tables.conversations).where(tables.conversations.c.id == id)).first()):
         raise ConversationNotFoundError(f"There is no conversation {id!r}.")
     columns = tables.entries.c
     rows = db.scalars(select(columns.data).where(columns.conversation == id).order_by(columns.position))
     try:
-        return row.sandbox, Conversation(id, row.key, [ENTRY.validate_python(data) for data in rows])
+        stored = [ENTRY.validate_python(data) for data in rows]
     except ValidationError as error:
         raise StorageError(f"Conversation {id!r} is damaged, or was written by a newer version.") from error
+    contents = select(tables.media).where(tables.media.c.conversation == id)
+    media = {each.digest: each.data for each in db.execute(contents)} if with_media else {}
+    return row.sandbox, Conversation(id, row.key, stored, media)
 
 
 def _summary(conversation: Conversation) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from anthropic.types import Message
 from ..errors import AgentError
 from ..results import Usage
 
-PRICE_ALIASES = {"claude-sonnet-5-6": "claude-sonnet-5-5"}  # models too new for the price table
+PRICE_ALIASES = {"claude-sonnet-5-6": "claude-sonnet-5-5", "claude-opus-5-6": "claude-opus-5-5"}
+"""Models that are too new for the price table, with those that cost the same."""
 
 
 @dataclass(frozen=True)

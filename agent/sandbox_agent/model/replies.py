@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import time
 from typing import Any, Final
 
@@ -21,11 +22,24 @@ FIRST_DELAY, MAX_DELAY = 0.25, 30
 GIVE_UP_AFTER = 15 * 60
 FIRST_CONTACT_ATTEMPTS = 2  # a server that has never answered is more likely a wrong address than an outage
 TRANSIENT_ERRORS = ("overloaded_error", "api_error", "timeout_error", "rate_limit_error", None)
+BAD_REPLY_ATTEMPTS = 3
+# How Anthropic, Bedrock and llama.cpp say that a request does not fit.
+TOO_LONG = re.compile(
+    "(prompt|input) is too long|request_too_large|exceeds? .*context (size|limit)", re.IGNORECASE
+)
 SEARCH_RESULT: Final = "web_search_tool_result"
 
 
 class _BrokenStreamError(Exception):
     """The stream ended or became unreadable before the reply was complete."""
+
+
+class _BadReplyError(_BrokenStreamError):
+    """The reply is complete, but must be discarded. Each attempt is paid for, so there are only a few."""
+
+
+class InvalidThinking(Stop):
+    """The API has refused a thinking block's signature."""
 
 
 class Model:
@@ -36,6 +50,10 @@ class Model:
         self._prices = prices
         self._budget = budget
         self._answered = False
+
+    @property
+    def provider(self) -> str:
+        return self._prices.provider
 
     def check_price(self, name: str) -> None:
         """Raise NoPriceError if there is a cost limit and the model's price is unknown."""
@@ -60,8 +78,7 @@ class Model:
                 attempts += 1
                 reason = self._describe_error(error)
                 if not self._is_retryable(error, attempts) or time.monotonic() - started_at > GIVE_UP_AFTER:
-                    too_long = "prompt is too long" in reason
-                    raise Stop("context_window" if too_long else "model_error", reason) from error
+                    raise _stop_for(reason) from error
                 self._budget.check_cost()
                 emit(Retry(reason))
                 delay = min(MAX_DELAY, FIRST_DELAY * 2 ** min(attempts - 1, 10)) * random.uniform(0.75, 1)
@@ -85,6 +102,8 @@ class Model:
                 emit(UsageUpdate(usage, self._budget.usage))
         if not reply or reply.stop_reason is None:
             raise _BrokenStreamError("the stream ended early")
+        if str(reply.stop_reason) == "schema_enforcement_failed":
+            raise _BadReplyError("the API could not hold the reply to its schema")
         return reply, usage
 
     def _is_retryable(self, error: Exception, attempts: int) -> bool:
@@ -97,6 +116,8 @@ class Model:
                 return error.type in TRANSIENT_ERRORS
             refused = error.response.headers.get("x-should-retry") == "false"
             return not refused and (error.status_code in (408, 409, 429) or error.status_code >= 500)
+        if isinstance(error, _BadReplyError):
+            return attempts < BAD_REPLY_ATTEMPTS
         return isinstance(error, _BrokenStreamError)
 
     def _describe_error(self, error: Exception) -> str:
@@ -108,6 +129,12 @@ class Model:
             message = str(error.api_message or error.message)[:1000].rstrip(".")
             return f"The model's API answered {error.type or error.status_code}: {message}.{advice}"
         return f"The request to the model failed: {error}."
+
+
+def _stop_for(reason: str) -> Stop:
+    if "signature" in reason and "thinking" in reason:
+        return InvalidThinking("model_error", reason)
+    return Stop("context_window" if TOO_LONG.search(reason) else "model_error", reason)
 
 
 async def _next_event(stream: AsyncMessageStream[Any]) -> "ParsedMessageStreamEvent[Any] | None":

@@ -14,6 +14,9 @@ MAX_SKILL = 256 << 10
 MAX_DESCRIPTION = 1024
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_UNUSED_KEY = re.compile(
+    r"(?im)^(?!(?:name|description)[ \t]*:)[\w-]+[ \t]*:(?:[ \t].*)?\n(?:(?:[ \t-].*)?\n)*"
+)
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,9 @@ def _parse_front_matter(path: PurePath, text: str, lines_before: int) -> dict[st
     """Parse YAML front matter into a dict with lowercase keys.
 
     People write `description: Use when: ...`, which is not valid YAML but is unambiguous. Such a line is
-    first rewritten as a block scalar.
+    first rewritten as a block scalar. The keys that we do not use are blanked, whatever their values are.
     """
+    text = _UNUSED_KEY.sub(lambda match: "\n" * match[0].count("\n"), text)
     text = re.sub(r"(?im)^(description:)[ \t]+(?![\"'|>\[{])(.*(?:: | #).*|[`*@%&!].*)$", r"\1 |-\n \2", text)
     try:
         fields = yaml.load(text, yaml.BaseLoader)  # all values stay text, also `no` and `1.10`

@@ -5,30 +5,53 @@ notes, because a changed system prompt would invalidate the prompt cache and all
 """
 
 import difflib
+from datetime import UTC, datetime
 
 from ..history.entries import Facts, Note, Thread, ThreadReason
 from ..history.log import Log
 from .workspace import MEMORY_FILE, Workspace
 
+FOLLOW_PROJECT = (
+    "Follow the project's instructions, unless the user says otherwise. When you work in another folder that "
+    "has an AGENTS.md or CLAUDE.md, read that first."
+)
 
-def start_thread(log: Log, instructions: str, workspace: Workspace, reason: ThreadReason) -> None:
-    """Start a thread whose system prompt has the instructions, working directory, memory and skills."""
-    facts = Facts(instructions=instructions, skills=_list_skills(workspace))
-    parts = [f"Your working directory is {workspace.home}."]
+
+def start_thread(
+    log: Log, instructions: str, environment: str, workspace: Workspace, reason: ThreadReason
+) -> None:
+    """Start a thread whose system prompt has the instructions, and all that the workspace tells."""
+    facts = Facts(instructions=instructions, date=_today(), environment=environment)
+    facts.project, facts.skills = workspace.project, _list_skills(workspace)
+    parts = [facts.date, environment, facts.project and f"{FOLLOW_PROJECT}\n{facts.project}"]
     if workspace.memory is not None:
         facts.memory = workspace.memory
         parts.append(_memory_section(workspace))
     if facts.skills:
         parts.append(_skills_section(facts.skills))
-    log.add(Thread(system=[instructions, "\n\n".join(parts)], reason=reason), Note(facts=facts))
+    log.add(Thread(system=[instructions, "\n\n".join(filter(None, parts))], reason=reason), Note(facts=facts))
 
 
-def note_changes(log: Log, instructions: str, workspace: Workspace) -> None:
-    """Add a note for each of the instructions, skills and memory that differs from what the model knows."""
+def note_instructions(log: Log, instructions: str) -> str | None:
+    """Add a note if the model has other instructions, and return its text."""
+    if instructions == log.conversation.facts.instructions:
+        return None
+    text = f"Your instructions have changed. These replace the earlier ones:\n\n{instructions}"
+    log.add(Note(text=text, facts=Facts(instructions=instructions)))
+    return text
+
+
+def note_changes(log: Log, environment: str, workspace: Workspace) -> None:
+    """Add a note for each part of the workspace that differs from what the model knows."""
     known, skills, memory = log.conversation.facts, _list_skills(workspace), workspace.memory
-    if instructions != known.instructions:
-        text = f"Your instructions have changed. These replace the earlier ones:\n\n{instructions}"
-        log.add(Note(text=text, facts=Facts(instructions=instructions)))
+    if (date := _today()) != known.date:
+        log.add(Note(text=date, facts=Facts(date=date)))
+    if environment != known.environment:
+        news = [line for line in environment.splitlines() if line not in known.environment.splitlines()]
+        log.add(Note(text="\n".join(news).strip() or None, facts=Facts(environment=environment)))
+    if (project := workspace.project) != known.project:
+        text = f"{FOLLOW_PROJECT}\n{project}" if project else "The project no longer has instructions."
+        log.add(Note(text=text, facts=Facts(project=project)))
     if skills != known.skills:
         text = f"Your skills have changed. {_skills_section(skills)}"
         log.add(Note(text=text if skills else "You no longer have any skills.", facts=Facts(skills=skills)))
@@ -39,6 +62,10 @@ def note_changes(log: Log, instructions: str, workspace: Workspace) -> None:
         log.add(Note(text=f"{MEMORY_FILE} has changed. {shorter}", facts=Facts(memory=memory)))
 
 
+def _today() -> str:
+    return f"Today is {datetime.now(UTC):%A, %Y-%m-%d} (UTC)."
+
+
 def _list_skills(workspace: Workspace) -> str:
     return "\n".join(
         f"- {skill.name}: {skill.description}" + (f" ({skill.folder})" if skill.in_sandbox else "")
@@ -47,7 +74,7 @@ def _list_skills(workspace: Workspace) -> str:
 
 
 def _memory_section(workspace: Workspace) -> str:
-    path, memory = workspace.home / MEMORY_FILE, workspace.memory
+    path, memory = workspace.memory_path, workspace.memory
     return f"{path} holds:\n<memory>\n{memory}\n</memory>" if memory else f"{path} is empty so far."
 
 

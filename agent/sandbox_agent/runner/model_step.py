@@ -2,19 +2,24 @@
 
 import copy
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 from anthropic.types import ContentBlock, Message, MessageParam
 from pydantic_core import to_jsonable_python
 
-from ..errors import AgentError, NoPriceError, Stop
-from ..events import Event, Notice
+from ..errors import AgentError, NoPriceError, Stop, check_text
+from ..events import Emit, Event, Notice
 from ..history import entries
 from ..history.conversation import FINISHED_REASONS, text_of
 from ..history.entries import Json
+from ..history.messages import Messages, whole_rounds
 from ..hooks import Step, StepChanges
+from ..model.replies import InvalidThinking
+from ..model.thinking import Filtered, ThinkingFilter
+from ..prompt.system import note_instructions
+from ..results import Usage
 from .state import Run
 
 CACHE = {"type": "ephemeral"}
@@ -31,22 +36,19 @@ async def request_reply(run: Run) -> Message:
     step = None
     if hooks.before_step or hooks.after_step or run.definition.prepare_step:
         step, changes = await _prepare_step(run, messages)
-        model = step.model
-        if changes.tools is not None:
-            allowed = list(step.tools)
-        if changes.messages is not None:
-            messages = to_jsonable_python(changes.messages, exclude_none=True)
+        model, allowed = step.model, None if changes.tools is None else list(step.tools)
+        messages = _apply_to_messages(run, changes)
     tools = [tool for tool in conversation.tools if not allowed or tool["name"] in allowed]
-    filtered = run.thinking_filter.filter([conversation.system, tools], messages, conversation.thinking_bases)
-    request = _build_request(run, model, tools, filtered.messages, allow_calls=allowed != [])
-    if run.definition.output.format:
-        request["output_config"] = {"format": run.definition.output.format}
+    output_format = run.definition.output.format
 
-    reply, usage = await run.model.reply(request, run.emit)
+    def build(sent: list[Json]) -> dict[str, Any]:
+        return _build_request(run, model, tools, sent, output_format, allow_calls=allowed != [])
+
+    reply, usage, filtered = await _send(run, [conversation.system, tools], messages, build, run.emit)
     run.last_cost = usage.cost or 0
     entry = entries.Reply(
         key=uuid.uuid4().hex,
-        content=_sendable_content(reply.content),
+        content=[] if reply.stop_reason == "refusal" else _sendable_content(reply.content),
         stop_reason=str(reply.stop_reason),
         model=model,
         prompt_tokens=usage.prompt_tokens,
@@ -55,7 +57,7 @@ async def request_reply(run: Run) -> Message:
         dropped=filtered.dropped,
     )
     run.log.add(entry)  # not saved yet: whatever comes next saves first
-    if run.log is not run.root_log:
+    if run.is_subagent:
         await run.log.save()
         await run.root_log.save()  # stores a subagent's cost: its parent may not save for hours
     if step and hooks.after_step:
@@ -71,16 +73,51 @@ async def request_aside(run: Run, question: str) -> str:
     await run.log.save()
     message = {"role": "user", "content": [{"type": "text", "text": question}]}
     prefix, messages = [conversation.system, conversation.tools], [*conversation.messages.items, message]
-    filtered = run.thinking_filter.filter(prefix, messages, conversation.thinking_bases)
-    request = _build_request(run, run.model_name, conversation.tools, filtered.messages, allow_calls=False)
+
+    def build(sent: list[Json]) -> dict[str, Any]:
+        return _build_request(run, run.model_name, conversation.tools, sent, None, allow_calls=False)
 
     def emit_all_but_text(event: Event) -> None:
         if event.type not in ("text", "thinking"):
             run.emit(event)
 
-    reply, _ = await run.model.reply(request, emit_all_but_text)
+    reply, _, _ = await _send(run, prefix, messages, build, emit_all_but_text)
     text = text_of([block.to_dict(mode="json") for block in reply.content])
     return text.strip() if reply.stop_reason in FINISHED_REASONS else ""
+
+
+async def _send(
+    run: Run, prefix: object, messages: list[Json], build: Callable[[list[Json]], dict[str, Any]], emit: Emit
+) -> tuple[Message, Usage, Filtered]:
+    """Send messages without their invalid thinking. If the API still refuses a block, drop all thinking."""
+    bases = run.conversation.thinking_bases
+    filtered = run.thinking_filter.filter(prefix, messages, bases)
+    try:
+        return *await run.model.reply(build(filtered.messages), emit), filtered
+    except InvalidThinking:
+        if not bases:
+            raise
+    run.thinking_filter = ThinkingFilter()
+    filtered = run.thinking_filter.filter(prefix, messages, {})._replace(dropped=list(bases))
+    return *await run.model.reply(build(filtered.messages), emit), filtered
+
+
+def _apply_to_messages(run: Run, changes: StepChanges) -> list[Json]:
+    """Return the messages to send, with the step's instructions and its edits."""
+    instructions = run.instructions if changes.instructions is None else changes.instructions
+    check_text(instructions, "instructions")
+    note, messages = note_instructions(run.log, instructions), run.conversation.request_messages()
+    if changes.messages is None:
+        return messages
+    edited = Messages()
+    edited.items = whole_rounds(to_jsonable_python(changes.messages, exclude_none=True), messages)
+    if edited.items[0]["role"] != "user":
+        edited.items.insert(
+            0, {"role": "user", "content": [{"type": "text", "text": run.conversation.turns[-1].prompt}]}
+        )
+    if note and edited.ends_with_user:
+        edited.attach([note])
+    return edited.items
 
 
 def _warn_of_limits(run: Run) -> None:
@@ -110,7 +147,12 @@ async def _prepare_step(run: Run, messages: list[Json]) -> tuple[Step, StepChang
         raise AgentError(f"`prepare_step` must return StepChanges or None, not a {type(changes).__name__}.")
     if unknown := set(changes.tools or ()) - set(step.tools):
         raise AgentError(f"`prepare_step` allowed {min(unknown)!r}. The tools are: {', '.join(step.tools)}.")
-    step = replace(step, **{name: value for name, value in vars(changes).items() if value is not None})
+    if changes.messages is not None and not changes.messages:
+        raise AgentError("`prepare_step` left no message to send.")
+    changed = {
+        name: value for name, value in vars(changes).items() if value is not None and name in vars(step)
+    }
+    step = replace(step, **changed)
     try:
         run.model.check_price(step.model)
     except NoPriceError as error:
@@ -121,7 +163,13 @@ async def _prepare_step(run: Run, messages: list[Json]) -> tuple[Step, StepChang
 
 
 def _build_request(
-    run: Run, model: str, tools: list[Json], messages: Sequence[Json], *, allow_calls: bool
+    run: Run,
+    model: str,
+    tools: list[Json],
+    messages: list[Json],
+    output_format: Json | None,
+    *,
+    allow_calls: bool,
 ) -> dict[str, Any]:
     system: list[Json] = [{"type": "text", "text": text} for text in run.conversation.system]
     system[-1]["cache_control"] = CACHE
@@ -130,8 +178,18 @@ def _build_request(
         "max_tokens": run.definition.max_tokens,
         "system": system,
         "messages": messages,
-        "cache_control": CACHE,  # this cache breakpoint moves with the end of the messages
     }
+    if run.model.provider != "aws":
+        request["cache_control"] = CACHE  # this cache breakpoint moves with the end of the messages
+    elif messages[-1]["role"] == "user":  # Bedrock refuses that field for older models
+        *blocks, last = messages[-1]["content"]
+        request["messages"] = [
+            *messages[:-1],
+            {"role": "user", "content": [*blocks, last | {"cache_control": CACHE}]},
+        ]
+    config = {"format": output_format, "effort": run.definition.effort}
+    if any(config.values()):
+        request["output_config"] = {key: value for key, value in config.items() if value}
     if run.definition.thinking:
         request["thinking"] = {"type": "adaptive", "display": "summarized"}  # shown between calls
     if tools:
@@ -145,15 +203,21 @@ def _sendable_content(content: Sequence[ContentBlock]) -> list[Json]:
     """Drop the blocks that the API would refuse in a later request: blank text, and unsigned thinking.
 
     Thinking lacks its signature if it was cut off. Blank text between two citations is the space or the
-    paragraph break, so it is moved to the start of the next text block.
+    paragraph break, so it is moved to the start of the next text block. Either change breaks the signature of
+    the thinking that follows it in the reply, so that is dropped too.
     """
     blocks: list[Json] = []
-    blank = ""
+    blank, is_changed = "", False
     for block in content:
         if block.type == "text" and not block.text.strip():
             blank += block.text if blocks and blocks[-1]["type"] == "text" else ""
-        elif block.type != "thinking" or block.signature:
+            is_changed = True
+        elif block.type not in ("thinking", "redacted_thinking") or (_is_signed(block) and not is_changed):
             text = {"text": blank + block.text} if block.type == "text" else {}
             blocks.append(block.to_dict(mode="json") | text)
             blank = ""
     return blocks
+
+
+def _is_signed(block: ContentBlock) -> bool:
+    return block.type != "thinking" or bool(block.signature)

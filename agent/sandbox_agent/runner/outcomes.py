@@ -1,11 +1,12 @@
 """The ways in which a tool call can end, and the conversion of an outcome to the result that is stored."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from sandboxd import AsyncSandbox, SandboxdError
 
 from ..history import entries, transcript
+from ..model.media import Media
 from ..results import ToolCall
 
 MAX_RESULT_BYTES = 16_000
@@ -26,6 +27,8 @@ class Outcome:
     exception: Exception | None = None
     handoff: str | None = None
     """The brief from which a fresh thread is to start."""
+    media: Sequence[Media] = ()
+    previews: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
@@ -51,7 +54,9 @@ class ApprovalPending(Exception):
         self.calls = calls
 
 
-async def to_result(outcome: Outcome, call_id: str, sandbox: AsyncSandbox, root_id: str) -> entries.Result:
+async def to_result(
+    outcome: Outcome, call_id: str, sandbox: AsyncSandbox | None, root_id: str
+) -> entries.Result:
     """Convert an outcome to the entry that is stored and sent to the model.
 
     Long output is written to a file in the sandbox, and the model gets its start, its end and the path.
@@ -62,10 +67,11 @@ async def to_result(outcome: Outcome, call_id: str, sandbox: AsyncSandbox, root_
     if len(data) <= MAX_RESULT_BYTES or outcome.whole:
         shown = data.decode()
     else:
-        path = transcript.output_path(root_id, call_id)
+        where = "Ask for less at a time."
         try:
-            await sandbox.write_file(path, data)
-            where = f"The whole output is in {path}"
+            if sandbox:
+                await sandbox.write_file(path := transcript.output_path(root_id, call_id), data)
+                where = f"The whole output is in {path}"
         except SandboxdError as error:
             path, where = None, f"It could not be saved to a file: {error.detail}"
         half = MAX_RESULT_BYTES // 2
@@ -80,4 +86,5 @@ async def to_result(outcome: Outcome, call_id: str, sandbox: AsyncSandbox, root_
         exit_code=outcome.exit_code,
         path=path,
         handoff=outcome.handoff,
+        previews=dict(outcome.previews),
     )

@@ -3,23 +3,27 @@
 They share a module because they refer to each other: a `Run` has tools, and a `Tool` is handed the run.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from sandboxd import AsyncSandbox
 
 from ..context import ContextT_contra, RunContext
+from ..errors import AgentError
 from ..events import Emit, ToolOutput
 from ..history.conversation import Conversation, ToolUse
 from ..history.database import Database
 from ..history.entries import Json
 from ..history.log import Log
-from ..hooks import Deny, Hooks, MaybeAwaited, NeedsApproval, Step, StepChanges
+from ..hooks import Deny, Effort, Hooks, MaybeAwaited, NeedsApproval, Step, StepChanges
 from ..limits import Budget, ClearResults, Summarize
 from ..model.replies import Model
 from ..model.thinking import ThinkingFilter
+from ..prompt import environment
 from ..prompt.skills import Skill
 from ..prompt.workspace import Workspace
 from ..results import ToolCall
@@ -32,7 +36,7 @@ MAX_STREAMED_CHARS = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class Definition:
-    """The settings that are the same in all runs of an agent."""
+    """An agent's settings. `prepare_call` may choose other tools or another effort for one run."""
 
     tools: Mapping[str, "Tool[Any]"]
     skill_tool: "Tool[Any]"
@@ -47,6 +51,7 @@ class Definition:
     summarize: Summarize | None
     max_tokens: int
     thinking: bool
+    effort: Effort | None
     memory: bool
     sequential: bool
     undo_window: float | None
@@ -60,7 +65,7 @@ class Run:
     instructions: str
     model_name: str
     context: RunContext
-    sandbox: AsyncSandbox
+    sandbox_if_any: AsyncSandbox | None
     """The context's sandbox, reached through a client that belongs to this run."""
     log: Log
     root_log: Log
@@ -80,6 +85,22 @@ class Run:
     """The limits that the model has been warned of."""
     steps: int = field(init=False, default=0)
     last_cost: float = field(init=False, default=0)
+
+    @property
+    def sandbox(self) -> AsyncSandbox:
+        """The sandbox, for code that runs only if there is one."""
+        assert self.sandbox_if_any
+        return self.sandbox_if_any
+
+    @property
+    def is_subagent(self) -> bool:
+        return self.log is not self.root_log
+
+    @property
+    def environment(self) -> str:
+        return environment.describe(
+            self.workspace, self.budget.limits, has_bash="bash" in self.definition.tools
+        )
 
     @property
     def conversation(self) -> Conversation:
@@ -105,13 +126,24 @@ class Invocation:
         self.call = use.call
         self.started = use.progress if use.state == "started" else None
         """When and in which session the call started, if that was before this attempt."""
+        self.is_approved = use.has_waited
+        self.loop = asyncio.get_running_loop()
+        self._use = use
         self._streamed = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self._use.result is not None
 
     def emit_output(self, delta: str) -> None:
         """Emit live output as an event, up to MAX_STREAMED_CHARS in all."""
         if delta and self._streamed < MAX_STREAMED_CHARS:
             self.run.emit(ToolOutput(self.call, delta[: MAX_STREAMED_CHARS - self._streamed]))
         self._streamed += len(delta)
+
+
+current_invocation: ContextVar[Invocation | None] = ContextVar("current_invocation", default=None)
+"""Set while a custom tool runs, so that an agent which the tool runs is charged to the tool's run."""
 
 
 class Tool(ABC, Generic[ContextT_contra]):
@@ -121,6 +153,7 @@ class Tool(ABC, Generic[ContextT_contra]):
     sequential: bool = False
     needs_approval: NeedsApproval[ContextT_contra] = False
     _context_type: type[RunContext] = RunContext
+    _needs_sandbox = False
     _idempotent = False
     """Whether an interrupted call can simply be run again."""
 
@@ -139,3 +172,14 @@ class Tool(ABC, Generic[ContextT_contra]):
     async def _abandon(self, invocation: Invocation) -> Outcome:
         """End a call that has started, and report what is known of it."""
         return INTERRUPTED
+
+
+def index_tools(tools: Sequence[Tool[Any]]) -> dict[str, Tool[Any]]:
+    """Check the tools, and return them by name."""
+    named = {tool.name: tool for tool in tools if isinstance(tool, Tool) and tool.name != "skill"}
+    if len(named) != len(tools):
+        raise AgentError(
+            "`tools` must hold only Tool objects, such as `bash`, `Task()` or a function with `@tool`, "
+            "and each name once. The name `skill` is taken."
+        )
+    return named

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from ..errors import AgentError, Stop
-from ..events import ToolEnd, ToolStart
+from ..events import Preview, ToolEnd, ToolStart
 from ..history import entries
 from ..history.conversation import ToolUse
 from ..hooks import Ask, Deny, ToolResult
@@ -105,15 +105,20 @@ async def _verdict(run: Run, use: ToolUse) -> Deny | Ask | None:
         if isinstance(answer, Deny | Ask):
             return answer
         return None if answer else Deny()
+    return await ask_policy(run, use.call)
+
+
+async def ask_policy(run: Run, call: ToolCall) -> Deny | Ask | None:
+    """Put a call to the `before_tool` hook, and then to its tool's `needs_approval`."""
     if hook := run.definition.hooks.before_tool:
-        verdict = await run.callbacks.call(hook, use.call, run.context)
+        verdict = await run.callbacks.call(hook, call, run.context)
         if not isinstance(verdict, Deny | Ask | None):
             raise AgentError(f"`before_tool` must return Deny(), Ask() or None, not {verdict!r:.100}.")
         if verdict:
             return verdict
-    needs_approval = run.tools[use.call.name].needs_approval
+    needs_approval = run.tools[call.name].needs_approval
     if callable(needs_approval):
-        needs_approval = await run.callbacks.call(needs_approval, use.call, run.context)
+        needs_approval = await run.callbacks.call(needs_approval, call, run.context)
     return Ask() if needs_approval else None
 
 
@@ -134,7 +139,8 @@ async def _execute(invocation: Invocation) -> None:
 async def _finish(run: Run, call: ToolCall, outcome: Outcome) -> None:
     """Pass an outcome through the `after_tool` hook, and store it.
 
-    If the hook fails, the output is not stored, because the hook may be there to redact it.
+    If the hook fails, the output is not stored, because the hook may be there to redact it. For the same
+    reason, a result that the hook changes loses its images.
     """
     if hook := run.definition.hooks.after_tool:
         try:
@@ -146,16 +152,19 @@ async def _finish(run: Run, call: ToolCall, outcome: Outcome) -> None:
             await _store_result(run, call, RESULT_LOST)
             raise
         if changed and changed != result:
-            outcome = replace(outcome, summary="", output=changed.text, is_error=changed.is_error)
+            outcome = replace(outcome, summary="", output=changed.text, is_error=changed.is_error, media=())
     await _store_result(run, call, outcome)
 
 
 async def _store_result(run: Run, call: ToolCall, outcome: Outcome) -> None:
-    result = await to_result(outcome, call.id, run.sandbox, run.root_id)
+    result = await to_result(outcome, call.id, run.sandbox_if_any, run.root_id)
+    result.media = run.log.add_media(outcome.media)
     try:
         await run.log.save(result)
     finally:  # the result is in the conversation even if the wait for the database is cancelled
         run.emit(ToolEnd(call, result.text, result.summary, result.is_error, result.exit_code))
+        for port, link in result.previews.items():
+            run.emit(Preview(port, link))
 
 
 def _progress(run: Run, call: ToolCall, state: Literal["waiting", "started"]) -> entries.Progress:

@@ -1,6 +1,6 @@
-"""Tells the model what has changed around it: its tools, files that did not load, a restored sandbox."""
+"""Tells the model what has changed around it: its tools, the user's wishes, a restored sandbox."""
 
-from ..events import Notice
+from ..events import Notice, Steered
 from ..history.entries import Facts, Note, Tools
 from .state import Run
 
@@ -28,6 +28,16 @@ def update_tools(run: Run) -> None:
     must_remove = any("input_schema" not in stored[name] for name in stored.keys() - wanted.keys())
     if changed or must_remove or not has_messages:
         run.log.add(Tools(definitions=list(wanted.values())))
+
+
+async def take_steering(run: Run) -> bool:
+    """Move the messages that the user has sent meanwhile into the conversation. Returns whether any came."""
+    messages = [] if run.is_subagent else await run.log.read_inbox()
+    if messages:
+        await run.log.save(*messages)
+    for message in messages:
+        run.emit(Steered(message.text))
+    return bool(messages)
 
 
 def note_problems(run: Run) -> None:

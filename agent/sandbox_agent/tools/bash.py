@@ -1,6 +1,7 @@
 """The `bash` tool, with our own definition or with Anthropic's."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from pydantic import Field
@@ -16,6 +17,8 @@ from ..runner.state import Invocation, Run, Tool
 from ..runner.updates import note_session
 from .command import MAX_OUTPUT, UNREACHABLE, Command, CommandResult
 from .inputs import Input, define_tool, parse_input
+from .requests import Requests
+from .terminal_text import plain_text
 
 MAX_TIMEOUT = 24 * 3600
 SIGKILL_EXIT = 137
@@ -48,6 +51,7 @@ class Bash(Tool[ContextT_contra]):
     """Runs commands in the sandbox. `timeout`, in seconds, applies to the calls that give none."""
 
     name = "bash"
+    _needs_sandbox = True
     _input_model = _Input
 
     def __init__(
@@ -93,11 +97,14 @@ class Bash(Tool[ContextT_contra]):
         """Run or rejoin the command. If `join_only`, it is only rejoined, and never started."""
         run, call = invocation.run, invocation.call
         parsed = parse_input(call, self._input_model)
-        command = Command(run.sandbox, call.id, invocation.emit_output, join_only)
+        requests = Requests(invocation)
+        command = Command(run.sandbox, call.id, invocation.emit_output, requests.serve, join_only)
         shell = run.conversation.facts.current_shell(_original_shell(run))
         try:
             result = await command.run(parsed.command, shell, parsed.timeout or self._timeout)
         except SandboxdError as error:
+            if run.callbacks.raised(error):
+                raise
             if isinstance(error, UNREACHABLE) or error.code == "sandbox_not_found":
                 raise Stop("sandbox_error", error.detail) from error  # more rounds would only cost money
             if isinstance(error, NotFoundError):
@@ -107,7 +114,11 @@ class Bash(Tool[ContextT_contra]):
             return INTERRUPTED
         if not join_only and isinstance(result, ExecResult):  # a rejoined command's session may be long over
             await note_session(run, result.session)
-        return _to_outcome(result)
+        outcome, previews = _to_outcome(result), requests.actions.previews
+        summary = " ".join(
+            [outcome.summary, *(f"The link to port {port} is {link}" for port, link in previews.items())]
+        )
+        return replace(outcome, summary=summary, media=requests.actions.media, previews=previews)
 
 
 class AnthropicBash(Bash[ContextT_contra]):
@@ -149,7 +160,7 @@ def _to_outcome(result: CommandResult) -> Outcome:
 
 
 def _output(result: CommandResult) -> str:
-    streams = (result.stdout, f"[stderr]\n{result.stderr}" if result.stderr else "")
+    streams = (plain_text(result.stdout), f"[stderr]\n{plain_text(result.stderr)}" if result.stderr else "")
     return "\n".join(stream.removesuffix("\n") for stream in streams if stream)
 
 

@@ -1,7 +1,7 @@
 """Follows one command to its end, reconnecting if needed, and kills it if the run is cancelled."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 
 from sandboxd import (
@@ -14,6 +14,7 @@ from sandboxd import (
     ExitEvent,
     OutputEvent,
     SandboxdError,
+    StartEvent,
     UnauthorizedError,
     UnavailableError,
 )
@@ -33,28 +34,44 @@ class Command:
     """A command in the sandbox. Its id makes reconnecting safe, because the sandbox runs each id once.
 
     If `join_only` is true, the command is only rejoined, and NotFoundError is raised if the sandbox does not
-    know the id.
+    know the id. `serve` is given the command's pid, and runs beside it.
     """
 
     def __init__(
-        self, sandbox: AsyncSandbox, id: str, on_output: Callable[[str], None], join_only: bool
+        self,
+        sandbox: AsyncSandbox,
+        id: str,
+        on_output: Callable[[str], None],
+        serve: Callable[[int], Awaitable[None]],
+        join_only: bool,
     ) -> None:
         self._sandbox = sandbox
         self._id = id
         self._on_output = on_output
+        self._serve = serve
         self._join_only = join_only
+        self._pid: asyncio.Future[int] = asyncio.get_running_loop().create_future()
 
     async def run(self, text: str, shell: str, timeout: float) -> CommandResult:
         follower = asyncio.create_task(self._follow(text, shell, timeout))
+        server = asyncio.create_task(self._serve_once_started())
         try:
-            return await asyncio.shield(follower)
+            await asyncio.wait([follower, server], return_when=asyncio.FIRST_COMPLETED)
+            if server.done():  # a hook has raised
+                await self._kill(follower)
+                server.result()
+            return await follower
         except asyncio.CancelledError:
             if not is_detaching():
                 await self._kill(follower)  # the daemon does not end a command when its client disconnects
             raise
         finally:
             follower.cancel()
-            await asyncio.gather(follower, return_exceptions=True)
+            server.cancel()
+            await asyncio.gather(follower, server, return_exceptions=True)
+
+    async def _serve_once_started(self) -> None:
+        await self._serve(await self._pid)
 
     async def _follow(self, text: str, shell: str, timeout: float) -> CommandResult:
         for delay in REJOIN_DELAYS:
@@ -81,7 +98,9 @@ class Command:
         async with aclosing(stream) as events:
             async for event in events:
                 self._join_only = True
-                if isinstance(event, OutputEvent):
+                if isinstance(event, StartEvent) and event.pid and not self._pid.done():
+                    self._pid.set_result(event.pid)
+                elif isinstance(event, OutputEvent):
                     self._on_output(event.data)
                 elif isinstance(event, ExitEvent):
                     result = event

@@ -1,25 +1,29 @@
 """Makes a tool from a typed function: the signature is the schema, and the docstring the description."""
 
+import asyncio
 import inspect
-import re
 import typing
-from collections.abc import Callable
-from typing import Annotated, Any, Concatenate, ParamSpec, Protocol, TypedDict, Unpack, overload
+from collections.abc import Callable, Generator
+from typing import Annotated, Any, Concatenate, ParamSpec, Protocol, TypedDict, Unpack, cast, overload
 
 from pydantic import Field, PydanticUserError, create_model
 from pydantic_core import to_json
 
+from ..attachments import Attachment
 from ..blocking import invoke
 from ..context import ContextT, RunContext
 from ..errors import AgentError, ToolError
 from ..history.entries import Json
 from ..hooks import NeedsApproval
+from ..model import media
 from ..results import ToolCall
 from ..runner.outcomes import Outcome
-from ..runner.state import Invocation, Tool
-from .inputs import Input, define_tool, parse_input
+from ..runner.state import Invocation, Tool, current_invocation
+from .inputs import Input, check_tool_name, define_tool, parse_input
 
 P = ParamSpec("P")
+
+_ENDED = object()
 
 
 class ToolOptions(TypedDict, total=False):
@@ -77,9 +81,7 @@ class _FunctionTool(Tool[Any]):
         self._function = function
         self._idempotent = idempotent
         self._injected: dict[str, type] = {}
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
-            message = f"{self.name!r} is not a tool's name. Give a `name` of 1 to 64 of A-Z a-z 0-9 _ -."
-            raise AgentError(message)
+        check_tool_name(self.name)
         if not (description := description or inspect.getdoc(function)):
             raise AgentError(f"The tool {self.name} needs a docstring, which tells the model what it does.")
         try:
@@ -113,11 +115,71 @@ class _FunctionTool(Tool[Any]):
     async def _run(self, invocation: Invocation) -> Outcome:
         parsed = parse_input(invocation.call, self._input_model)
         arguments = {name.removeprefix("field_"): value for name, value in parsed}
+        run = invocation.run
         for name, hint in self._injected.items():
-            arguments[name] = invocation.call if hint is ToolCall else invocation.run.context
+            is_call = hint is ToolCall
+            arguments[name] = (
+                invocation.call if is_call else await run.callbacks.context_for(self._function, run.context)
+            )
+        current_invocation.set(invocation)  # each call has a task, and so a context, of its own
         try:
-            value = await invoke(self._function, **arguments)
-            return Outcome(output=value if isinstance(value, str) else to_json(value, fallback=str).decode())
+            value = await _last_value(await invoke(self._function, **arguments), invocation)
+            if _has_files(value):
+                return await asyncio.to_thread(_to_outcome, value)
+            return Outcome(output=_text(value))
         except Exception as error:
             message = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
             return Outcome(is_error=True, output=message, exception=error)
+
+
+async def _last_value(value: object, invocation: Invocation) -> object:
+    """Run a generator. All that it yields is progress, and its result is what it returns or yields last."""
+    if not (inspect.isgenerator(value) or inspect.isasyncgen(value)):
+        return value
+
+    def advance() -> tuple[bool, object]:
+        try:
+            return False, next(cast(Generator[object, None, object], value))
+        except StopIteration as stop:
+            return True, stop.value
+
+    last: object = None
+    while True:
+        if inspect.isasyncgen(value):
+            item = await anext(value, _ENDED)
+            has_ended, item = (True, None) if item is _ENDED else (False, item)
+        else:
+            has_ended, item = await invoke(advance)
+        if has_ended:
+            return last if item is None else item
+        if not _has_files(last := item):
+            invocation.emit_output(f"{_text(item)}\n")
+
+
+def _is_file(value: object) -> bool:
+    return isinstance(value, Attachment | bytes) or hasattr(value, "_repr_png_")  # as Pillow's images have
+
+
+def _has_files(value: object) -> bool:
+    return any(map(_is_file, value if isinstance(value, list | tuple) else [value]))
+
+
+def _to_outcome(value: Any) -> Outcome:
+    """Show the images and PDFs in a value or a list. Other bytes must be text."""
+    lines, shown = [], []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if not _is_file(item):
+            lines.append(_text(item))
+            continue
+        if not isinstance(item, Attachment):
+            item = Attachment("The result", item if isinstance(item, bytes) else item._repr_png_())
+        try:
+            shown.append(media.prepare(item.name, item.data))
+            lines.append(f"{shown[-1].description} is shown.")
+        except media.NotMediaError:
+            lines.append(_text(item.data))
+    return Outcome(output="\n".join(lines), media=shown)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value, fallback=str).decode()

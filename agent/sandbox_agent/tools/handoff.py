@@ -6,7 +6,7 @@ from ..context import RunContext
 from ..history.entries import Json
 from ..runner.outcomes import Outcome
 from ..runner.state import Invocation, Tool
-from .inputs import Input, define_tool, parse_input
+from .inputs import Input, NotBlank, define_tool, parse_input
 
 DESCRIPTION = """\
 Move the work to a fresh thread, when this one is long or full of what no longer matters. You go on there \
@@ -15,7 +15,7 @@ BRIEF_DESCRIPTION = "The goal, what is done, what you learned, the paths that ma
 
 
 class _Input(Input):
-    brief: str = Field(pattern=r"\S", description=BRIEF_DESCRIPTION)
+    brief: NotBlank = Field(description=BRIEF_DESCRIPTION)
 
 
 class Handoff(Tool[RunContext]):

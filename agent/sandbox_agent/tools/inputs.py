@@ -1,11 +1,12 @@
 """Describes a tool's input to the model, and validates the input that the model sends."""
 
-from typing import TypeVar
+import re
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_json
 
-from ..errors import summarize_errors
+from ..errors import AgentError, summarize_errors
 from ..history.entries import Json
 from ..results import ToolCall
 from ..runner.outcomes import InvalidInput
@@ -13,10 +14,25 @@ from ..runner.outcomes import InvalidInput
 M = TypeVar("M", bound=BaseModel)
 
 
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+NotBlank = Annotated[str, AfterValidator(_not_blank)]
+"""This is no `pattern` in the schema, because llama.cpp's server refuses most of those."""
+
+
 class Input(BaseModel):
     """The base class of tools' inputs. A docstring on a subclass is sent to the model, in the schema."""
 
     model_config = ConfigDict(extra="forbid")
+
+
+def check_tool_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise AgentError(f"{name!r} is not a tool's name. Give a `name` of 1 to 64 of A-Z a-z 0-9 _ -.")
 
 
 def define_tool(name: str, description: str, input_model: type[BaseModel]) -> Json:

@@ -30,12 +30,14 @@ class LoadSkill(Tool[RunContext]):
 
     async def _run(self, invocation: Invocation) -> Outcome:
         parsed = parse_input(invocation.call, _Input)
-        skills, sandbox = invocation.run.workspace.skills, invocation.run.sandbox
+        skills, sandbox = invocation.run.workspace.skills, invocation.run.sandbox_if_any
         if not (skill := skills.get(parsed.name)):
             known = ", ".join(skills)
             return Outcome(f"There is no skill {parsed.name!r}. You have: {known}.", is_error=True)
         try:
-            folder = skill.folder if skill.in_sandbox else await _copy_to_sandbox(Path(skill.folder), sandbox)
+            folder = skill.folder if skill.in_sandbox else None
+            if sandbox and not folder:
+                folder = await _copy_to_sandbox(Path(skill.folder), sandbox)
             where = f" Its files are in {folder}." if folder else ""
         except (OSError, SandboxdError) as error:
             where = f" Its files could not be copied to the sandbox: {error}"

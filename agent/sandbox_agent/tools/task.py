@@ -1,6 +1,6 @@
 """The `task` tool. A subagent is a conversation of its own, so it survives a crash as its parent does."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -10,54 +10,73 @@ from sandboxd import AsyncClient, AsyncSandbox, Client, ConflictError, SandboxdE
 
 from ..blocking import invoke
 from ..context import ContextT_contra
-from ..errors import Stop
+from ..errors import AgentError, Stop, check_text
 from ..events import Subagent
 from ..history import forks
 from ..history.entries import Json
 from ..history.log import Log
-from ..hooks import NeedsApproval
+from ..hooks import Effort, NeedsApproval, check_effort
 from ..prompt.instructions import SUBAGENT_INSTRUCTIONS
 from ..prompt.workspace import read_workspace
 from ..runner.outcomes import INTERRUPTED, ApprovalPending, Outcome
 from ..runner.output import OutputParser
 from ..runner.report import stop_report
-from ..runner.state import Invocation, Run, Tool
+from ..runner.state import Invocation, Run, Tool, index_tools
 from ..runner.tool_calls import abandon_calls
 from ..runner.turn import begin_turn, run_turn
-from .inputs import Input, define_tool, parse_input
+from .inputs import Input, NotBlank, check_tool_name, define_tool, parse_input
 
 DESCRIPTION = """\
-Give a self-contained task to a subagent, which has your tools and none of this conversation. You get only \
+Give a self-contained task to a subagent, which has {tools} and none of this conversation. You get only \
 its final summary, so use it for work that would fill your context. Several calls in one reply run at the \
 same time, and all draw on your limits."""
 FORK_DESCRIPTION = "Experiment in a copy of the sandbox, which is then deleted with all its files."
 
 
 class _Input(Input):
-    prompt: str = Field(pattern=r"\S", description="All that it needs to know, and what to report.")
+    prompt: NotBlank = Field(description="All that it needs to know, and what to report.")
     fork: bool = Field(default=False, description=FORK_DESCRIPTION)
 
 
 class Task(Tool[ContextT_contra]):
-    """Lets the model give work to subagents. They use `model`, or by default the run's own model."""
+    """Lets the model give work to subagents. What is left as None is as in the run that calls them.
 
-    name = "task"
+    For several kinds of subagent, give each Task a `name`, and a `description` from which the model chooses.
+    """
 
     def __init__(
-        self, *, model: str | None = None, needs_approval: NeedsApproval[ContextT_contra] = False
+        self,
+        *,
+        name: str = "task",
+        description: str | None = None,
+        instructions: str | None = None,
+        tools: Sequence[Tool[ContextT_contra]] | None = None,
+        model: str | None = None,
+        effort: Effort | None = None,
+        needs_approval: NeedsApproval[ContextT_contra] = False,
     ) -> None:
-        self.model = model
-        self.needs_approval = needs_approval
+        check_tool_name(name)
+        check_effort(effort)
+        if instructions is not None:
+            check_text(instructions, "instructions")
+        if any(isinstance(tool, Task) for tool in tools or ()):
+            raise AgentError("A subagent cannot have subagents of its own.")
+        self.name, self.model, self.needs_approval = name, model, needs_approval
+        self.tools = None if tools is None else index_tools(tools)
+        self._description, self._instructions, self._effort = description, instructions, effort
 
     def _definition(self) -> Json:
-        return define_tool(self.name, DESCRIPTION, _Input)
+        text = DESCRIPTION.format(tools="your tools" if self.tools is None else "tools of its own")
+        return define_tool(self.name, "\n\n".join(filter(None, [self._description, text])), _Input)
 
     async def _run(self, invocation: Invocation) -> Outcome:
         parsed = parse_input(invocation.call, _Input)
+        if parsed.fork and not invocation.run.sandbox_if_any:
+            return Outcome("Not run: there is no sandbox to fork.", is_error=True)
         try:
             async with self._subagent_run(invocation, parsed.fork) as run:
                 await begin_turn(run, None if run.conversation.turns else parsed.prompt)
-                result = await run_turn(run, None)  # the parent's time limit covers the subagent
+                result = await run_turn(run)
         except SandboxdError as error:
             if invocation.run.callbacks.raised(error):
                 raise
@@ -86,7 +105,9 @@ class Task(Tool[ContextT_contra]):
         with suppress(SandboxdError):
             async with self._subagent_run(invocation, fork=False) as run:
                 if run.conversation.open_calls:
-                    run.workspace = await read_workspace(run.sandbox, run.definition.skills, memory=False)
+                    run.workspace = await read_workspace(
+                        run.sandbox_if_any, run.definition.skills, memory=False
+                    )
                     await abandon_calls(run, "the run ended first.")
                 report = stop_report(run.conversation, "interrupted", "The subagent was cut short.")
                 return replace(INTERRUPTED, output=report)
@@ -97,11 +118,12 @@ class Task(Tool[ContextT_contra]):
         """Open the subagent's conversation and yield its run, which shares the parent's budget and hooks."""
         parent = invocation.run
         tools = {name: tool for name, tool in parent.definition.tools.items() if not isinstance(tool, Task)}
-        definition = replace(parent.definition, tools=tools)
+        definition = replace(parent.definition, tools=tools if self.tools is None else self.tools)
+        definition = replace(definition, effort=self._effort or definition.effort)
         async with AsyncExitStack() as stack:
             log = await stack.enter_async_context(_open_log(invocation))
-            sandbox, context = parent.sandbox, replace(parent.context, shell=None)
-            if fork:
+            sandbox, context = parent.sandbox_if_any, replace(parent.context, shell=None)
+            if fork and sandbox:
                 if not log.conversation.turns:
                     await _create_fork(invocation)
                 client = await stack.enter_async_context(AsyncClient.of(sandbox))
@@ -115,10 +137,10 @@ class Task(Tool[ContextT_contra]):
             yield replace(
                 parent,
                 definition=replace(definition, output=OutputParser(), prepare_step=None, undo_window=None),
-                instructions=f"{parent.instructions}\n\n{SUBAGENT_INSTRUCTIONS}",
+                instructions=f"{self._instructions or parent.instructions}\n\n{SUBAGENT_INSTRUCTIONS}",
                 model_name=self.model or parent.model_name,
                 context=context,
-                sandbox=sandbox,
+                sandbox_if_any=sandbox,
                 log=log,
                 emit=lambda event: parent.emit(Subagent(invocation.call, event)),
             )
@@ -130,7 +152,7 @@ def subagent_conversation_id(call_id: str) -> str:
 
 def _open_log(invocation: Invocation) -> AbstractAsyncContextManager[Log]:
     run, id = invocation.run, subagent_conversation_id(invocation.call.id)
-    return Log.open(run.definition.database, id, run.sandbox.name, parent=run.root_id)
+    return Log.open(run.definition.database, id, run.context.sandbox.name, parent=run.root_id)
 
 
 def _fork_name(invocation: Invocation) -> str:
@@ -147,7 +169,7 @@ async def _create_fork(invocation: Invocation) -> None:
 
 
 async def _delete_fork(invocation: Invocation) -> None:
-    if invocation.call.input.get("fork"):
+    if invocation.call.input.get("fork") and invocation.run.sandbox_if_any:
         with suppress(SandboxdError):
             async with AsyncClient.of(invocation.run.sandbox) as client:
                 await (await client.sandbox(_fork_name(invocation), create=False)).delete()

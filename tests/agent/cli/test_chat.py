@@ -11,7 +11,9 @@ import termios
 
 import pytest
 
-from tests.agent.helpers import exists, sleeping
+from sandbox_agent import Conversations
+from sandbox_agent.history import inbox
+from tests.agent.helpers import exists, sleeping, until
 from tests.support.daemon import wait_for
 from tests.support.model import Reply, bash
 
@@ -58,6 +60,7 @@ def test_a_chat_on_a_terminal(cli, model, daemon, small, terminal):
     terminal.expect("Some bold <words>\\x1b]0;x\\x07")
     terminal.expect("• one")
     terminal.answer("Run it?", "y\r")
+    terminal.expect("$ touch /no")
     terminal.answer("Run it?", "leave it\r")
     terminal.expect("Made.")
     assert b"\x1b[1mbold" in terminal.raw and b"\x1b]0;x" not in terminal.raw
@@ -97,3 +100,22 @@ def test_the_limits_hold_once_all_is_approved(cli, model, daemon, idle_box):
     model.script(*[bash("true") for _ in range(9)])
     _, err = cli(daemon, "chat", idle_box.name, "--ask").communicate("/continue\nGo.\na\n")
     assert "no stopped turn" in err and "Stopped (repetition)" in err and len(model.requests) == 3
+
+
+@pytest.mark.slow
+def test_a_file_is_attached_and_a_line_typed_during_a_turn_steers_it(
+    cli, model, daemon, idle_box, terminal, tmp_path
+):
+    (tmp_path / "my notes.txt").write_text("Buy tea.")
+    cli(
+        daemon, "chat", idle_box.name, "--conversation", "c", stdio=terminal.theirs, PROMPT_TOOLKIT_NO_CPR="1"
+    )
+    model.script(bash(f"echo li$((1))ve; {until('/tmp/go')}"), "Done.")
+    terminal.answer("\n>", f"/attach {tmp_path}/my notes.txt\r")
+    terminal.expect("With your next message")
+    terminal.answer("\n>", "Go.\r")
+    terminal.answer("li1ve", "Green, please.\r")
+    wait_for(lambda: inbox.waiting(Conversations()._database, "c"))
+    idle_box.write_file("/tmp/go", "")
+    terminal.expect("Done.")
+    assert "Buy tea." in str(model.requests[0]["messages"]) and "Green, please." in model.told

@@ -1,8 +1,10 @@
 """`sandbox-agent run`, as a process of its own."""
 
 import json
+import os
 import re
 import signal
+import sys
 
 import pytest
 
@@ -87,7 +89,10 @@ def test_a_signal_ends_the_run_and_its_command(cli, model, daemon, small, number
         ({"ANTHROPIC_API_KEY": None}, [], "Set ANTHROPIC_API_KEY"),
         ({"ANTHROPIC_API_KEY": "pasted\u2026"}, [], "stray characters"),
         ({"SANDBOXD_URL": "http://127.0.0.1:{port}"}, [], "sandboxd serve"),
-        ({}, ["--model", "claude-opus-5-6"], "--price"),
+        ({}, ["--model", "local-model"], "--price"),
+        ({}, ["--agent", "absent:agent"], "Cannot load absent:agent"),
+        ({}, ["--agent", "app:agent", "--ask"], "--ask does not go with --agent"),
+        ({}, ["--attach", "absent.png"], "Cannot attach absent.png"),
         ({}, ["--max-cost", "1,5"], "--max-cost takes a number"),
     ],
 )
@@ -134,3 +139,22 @@ def test_approve_undo_list_and_delete(cli, model, daemon, small):
     code, out = call("undo", "c")
     assert code == 0 and "remove  /made" in out and "outside the sandbox" in out
     assert call("conversations", "rm", "c")[0] == 0 and Conversations().list() == []
+
+
+def test_piped_input_reaches_an_agent_of_your_own(cli, model, daemon, idle_box, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from sandbox_agent import Agent\nagent = Agent(instructions='Be odd.')"
+    )
+    model.script("The disk.")
+    process = cli(
+        daemon,
+        "run",
+        idle_box.name,
+        "Why?",
+        "--agent",
+        "mine:agent",
+        PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]),
+    )
+    out, err = process.communicate("error: disk full\n")
+    assert out == "The disk.\n", err
+    assert "error: disk full" in model.told and "Be odd." in model.system

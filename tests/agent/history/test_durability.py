@@ -19,6 +19,7 @@ from sandbox_agent import (
     StorageError,
 )
 from sandbox_agent.history.tables import metadata
+from sandbox_agent.history.transcript import FOLDER
 from tests.agent.helpers import count, exists, extend_each_other, sleeping, times_run, until
 from tests.support.daemon import wait_for
 from tests.support.launcher import Program
@@ -131,7 +132,8 @@ def test_list_and_delete(run, idle_box):
     assert conversations.get("a").title == "First\0 title" and conversations.list(sandbox="other") == []
     conversations.delete("a", sandbox=idle_box)
     assert [
-        json.loads(line)["conversation"] for line in idle_box.read_file("conversations.jsonl").splitlines()
+        json.loads(line)["conversation"]
+        for line in idle_box.read_file(f"{FOLDER}/conversations.jsonl").splitlines()
     ] == ["b"] * 2
     assert not exists(idle_box, "/tmp/agent-output/a")
     for gone in (conversations.get, conversations.messages, conversations.delete):

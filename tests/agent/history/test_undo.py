@@ -2,6 +2,7 @@ import pytest
 
 from sandbox_agent import AgentError, Conversations, RunContext, SandboxUsedError, tool
 from sandbox_agent import bash as bash_tool
+from sandbox_agent.history.transcript import FOLDER
 from tests.agent.helpers import exists
 from tests.support import images
 from tests.support.model import Reply, bash, thinking, tool_use
@@ -24,13 +25,14 @@ def test_undo_takes_back_turns_in_the_conversation_and_the_computer(run, new_age
     undone = agent.undo_sync("c", sandbox=small)
     changes = {change.path: change.change for change in undone.changes}
     assert changes == {
-        "/conversations.jsonl": "modified",
+        f"{FOLDER}/conversations.jsonl": "modified",
         "/tmp/a": "modified",
         "/tmp/b": "deleted",
         "/tmp/note": "added",
     }
     assert (undone.prompt, undone.changes) == ("Second.", planned.changes) and "outside" in undone.warning
-    assert small.read_file("/tmp/a") == b"1\n" and b"Second." not in small.read_file("conversations.jsonl")
+    assert small.read_file("/tmp/a") == b"1\n"
+    assert b"Second." not in small.read_file(f"{FOLDER}/conversations.jsonl")
 
     run(small, Reply(again()), "Two again.", **options)
     assert "Second." not in str(model.requests[-1]) and small.read_file("/tmp/a") == b"1\n2\n"

@@ -7,6 +7,7 @@ from pathlib import PurePath
 import pytest
 
 from sandbox_agent import AgentError
+from sandbox_agent.history.transcript import FOLDER
 from sandbox_agent.prompt.skills import parse
 from tests.agent.helpers import exists, extend_each_other, of_type
 from tests.support import images
@@ -18,7 +19,7 @@ SKILL = "---\nname: tides\ndescription: Use for tides.\n---\nAsk the moon.\n"
 def test_a_name_told_in_one_conversation_is_known_in_the_next_after_an_evict(run, model, small):
     run(
         small,
-        bash("echo '- The user is Zoé.' >> memories.md"),
+        bash(f"echo '- The user is Zoé.' >> {FOLDER}/memories.md"),
         "Hello, Zoé.",
         prompt="I am Zoé.",
         conversation="a",
@@ -26,7 +27,7 @@ def test_a_name_told_in_one_conversation_is_known_in_the_next_after_an_evict(run
     assert "memories.md is empty" in model.system and "get to know them" in model.system
     small.stop(evict=True)
     recall = lambda body: re.search(r"The user is (\w+)", body["system"][1]["text"])[1]  # noqa: E731
-    result = run(small, bash("grep Hello conversations.jsonl"), recall, prompt="Who am I?")
+    result = run(small, bash(f"grep Hello {FOLDER}/conversations.jsonl"), recall, prompt="Who am I?")
     assert result.text == "Zoé" and small.info().session.origin == "restored"
     found = json.loads(model.results[0]["content"].splitlines()[0])
     assert (found["conversation"], found["role"], found["text"]) == ("a", "assistant", "Hello, Zoé.")
@@ -67,7 +68,7 @@ def test_without_memory_nothing_is_read_or_written(run, model, idle_box):
     idle_box.write_file("memories.md", "Likes tea.")
     run(idle_box, "Hi.", memory=False)
     assert "tea" not in model.system and "memories" not in model.system
-    assert not exists(idle_box, "conversations.jsonl")
+    assert not exists(idle_box, f"{FOLDER}/conversations.jsonl")
 
 
 @pytest.mark.parametrize(

@@ -84,10 +84,10 @@ def test_the_defaults_admit_316_calls(run, idle_box):
 
 
 def test_a_cost_limit_never_passes_silently(run, model, idle_box):
-    with pytest.raises(NoPriceError, match="claude-opus-5-6"):
-        run(idle_box, model="claude-opus-5-6")
-    assert run(idle_box, prepare_step=lambda *_: StepChanges(model="claude-opus-5-6")).status == "no_price"
+    with pytest.raises(NoPriceError, match="local-model"):
+        run(idle_box, model="local-model")
+    assert run(idle_box, prepare_step=lambda *_: StepChanges(model="local-model")).status == "no_price"
     assert model.requests == []
     reply = Reply("Hi.", cache_creation_input_tokens=8, server_tool_use={"web_search_requests": 2})
-    result = run(idle_box, reply, model="claude-opus-5-6", prices={"claude-opus-5-6": Price(1e6, 2e6)})
+    result = run(idle_box, reply, model="local-model", prices={"local-model": Price(1e6, 2e6)})
     assert result.usage.cost == pytest.approx(10 + 5 * 2 + 100 / 10 + 8 * 1.25 + 0.02)

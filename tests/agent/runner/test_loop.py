@@ -62,17 +62,12 @@ def test_retries_after_max_tokens_are_bounded(run, model, box):
 @pytest.mark.parametrize(
     ("last", "stop", "status"),
     [
-        (count(), "end_turn", "completed"),
-        (count(), "stop_sequence", "completed"),
         (count(), "refusal", "refusal"),
-        (count(), "model_context_window_exceeded", "context_window"),
         (count(), "invented_later", "unexpected_stop"),
         ("No call.", "tool_use", "unexpected_stop"),
         ("Half an ans", "max_tokens", "max_tokens"),
         (thinking("Half a thou", signed=False), "max_tokens", "max_tokens"),
         (thinking("A whole thought."), "max_tokens", "max_tokens"),
-        (thinking("Nothing to add."), "end_turn", "completed"),
-        ("", "end_turn", "completed"),
     ],
 )
 def test_other_stops_run_nothing_and_the_conversation_can_go_on(model, box, last, stop, status):
@@ -82,6 +77,20 @@ def test_other_stops_run_nothing_and_the_conversation_can_go_on(model, box, last
     assert (first.status, times_run(box)) == (status, 0)
     assert agent.run_sync("Two.", context=context, conversation=first.conversation).text == "Still here."
     assert model.requests[1]["messages"][:1] == model.requests[0]["messages"]
+
+
+@pytest.mark.parametrize(
+    ("last", "stop"),
+    [
+        (count(), "end_turn"),
+        (count(), "stop_sequence"),
+        (count(), "model_context_window_exceeded"),
+        (thinking("Nothing to add."), "end_turn"),
+        ("", "end_turn"),
+    ],
+)
+def test_a_reply_with_no_answer_runs_nothing_and_the_model_is_asked_again(run, box, last, stop):
+    assert (run(box, Reply(last, stop=stop), "Still here.").text, times_run(box)) == ("Still here.", 0)
 
 
 @pytest.mark.parametrize("stop", ["pause_turn", "compaction"])

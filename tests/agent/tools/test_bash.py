@@ -8,7 +8,7 @@ import pytest
 
 from sandbox_agent import Agent, AnthropicBash, ConversationBusyError, RunContext
 from sandboxd import AsyncClient
-from tests.agent.helpers import exists, of_type, sleeping, until
+from tests.agent.helpers import exists, of_type, picture, sleeping, until
 from tests.support.daemon import wait_for
 from tests.support.model import Reply, bash, tool_use
 
@@ -162,3 +162,16 @@ def test_a_deleted_sandbox_ends_the_run(run, model, small):
     result = run(small, lambda _: small.delete() or bash("true"), "Never.")
     assert (result.status, len(model.requests)) == ("sandbox_error", 1)
     assert small.name in result.detail
+
+
+def test_the_model_gets_plain_text_and_no_binary_output(run, model, idle_box):
+    idle_box.write_file("/tmp/a.png", picture(300, 300))
+    run(idle_box, Reply(bash(r"printf '\033[31mred\033[0m\n10%%\r100%%\n'"), bash("cat /tmp/a.png")), "Done.")
+    colours, binary = (result["content"] for result in model.results)
+    assert colours.startswith("red\n100%\n") and "Binary output" in binary and "IHDR" not in binary
+
+
+def test_a_test_that_fails_again_in_another_time_is_a_repetition_but_polling_is_not(run, model, idle_box):
+    polls = [bash("sleep 0; echo running") for _ in range(4)]
+    failures = [bash("echo 1 failed in 0.$$s; exit 1") for _ in range(3)]
+    assert run(idle_box, *polls, *failures).status == "repetition" and len(model.requests) == 7
