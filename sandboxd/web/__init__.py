@@ -2,4 +2,5 @@
 
 from .auth import BrowserAuth as BrowserAuth
 from .auth import bearer as bearer
+from .pages import Page as Page
 from .pages import add_pages as add_pages

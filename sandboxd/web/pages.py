@@ -27,13 +27,28 @@ HEADERS = {
 }
 
 
-def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path) -> None:
-    """Add the routes of a page to `app`.
+class Page:
+    """A page's files. `folder` holds index.html and the files that are served with the shared ones."""
 
-    `folder` holds index.html and the page's own files, which are served under /static/ with the shared ones.
-    """
-    paths = [*SHARED_STATIC.iterdir(), *folder.iterdir()]
-    files = {path.name: path for path in paths if path.suffix in MEDIA_TYPES}
+    def __init__(self, folder: Path, *, has_frames: bool = False) -> None:
+        paths = [*SHARED_STATIC.iterdir(), *folder.iterdir()]
+        self._files = {path.name: path for path in paths if path.suffix in MEDIA_TYPES}
+        self._index, self._headers = folder / "index.html", dict(HEADERS)
+        if has_frames:
+            self._headers["content-security-policy"] += "; frame-src http: https:"
+
+    async def index(self) -> Response:
+        return HTMLResponse(self._index.read_bytes(), headers=self._headers)
+
+    async def static(self, name: str) -> Response:
+        if not (path := self._files.get(name)):
+            raise NotFoundError("no_route", "There is no such file.")
+        return Response(path.read_bytes(), headers=HEADERS, media_type=MEDIA_TYPES[path.suffix])
+
+
+def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path, *, has_frames: bool = False) -> None:
+    """Add to `app` the routes of the Page in `folder`, and those for signing in."""
+    files = Page(folder, has_frames=has_frames)
 
     async def check_host(request: Request) -> None:
         auth.check_host(request)
@@ -53,13 +68,9 @@ def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path) -> None:
     async def page(request: Request) -> Response:
         if not await auth.is_signed_in(request):
             return RedirectResponse("/sign-in", 303, HEADERS)
-        return HTMLResponse((folder / "index.html").read_bytes(), headers=HEADERS)
+        return await files.index()
 
-    @router.get("/static/{name}")
-    async def static(name: str) -> Response:
-        if name not in files:
-            raise NotFoundError("no_route", "There is no such file.")
-        return Response(files[name].read_bytes(), headers=HEADERS, media_type=MEDIA_TYPES[files[name].suffix])
+    router.get("/static/{name}")(files.static)
 
     @router.get("/sign-in")
     async def follow_link(request: Request, code: str = "") -> Response:

@@ -40,7 +40,7 @@ def printed_link(output):
 
 def look_at(page, name):
     """No markup has become an element, and nothing overflows. With SCREENSHOTS set, pictures go there."""
-    assert page.locator("main img, dialog img, main script, main i, dialog i").count() == 0
+    assert page.locator("main img:not(.shown), dialog img, main script, main i, dialog i").count() == 0
     assert page.evaluate("window.injected") is None
     wide = page.viewport_size
     for size, scheme in (({"width": 390, "height": 780}, "dark"), (wide, "light")):

@@ -3,7 +3,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.agent.conftest import cli, database_url, model, user_env  # noqa: F401
-from tests.support.browser import chromium
+from tests.support.browser import chromium, printed_link
+from tests.support.daemon import free_port
 
 
 @pytest.fixture
@@ -31,3 +32,15 @@ def pytest_runtest_call(item):
     finally:
         for page in item.funcargs["browser"].pages if "browser" in item.funcargs else ():
             page.close()
+
+
+@pytest.fixture
+def serve(cli, daemon):  # noqa: F811
+    port = str(free_port())
+
+    def start(*flags):
+        process = cli(daemon, "serve", "--port", port, *flags)
+        process.link = printed_link(process.stdout.readline() or process.stderr.read())
+        return process
+
+    return start

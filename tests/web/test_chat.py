@@ -1,12 +1,12 @@
 import signal
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.agent.helpers import exists, sleeping, times_run, until
-from tests.support.browser import MARKUP, look_at, press, printed_link
-from tests.support.daemon import free_port, wait_for
+from tests.support.browser import MARKUP, look_at, press
+from tests.support.daemon import wait_for
 from tests.support.model import Reply, bash, cited, found, search, thinking, tool_use
+from tests.web.chat import enter, say
 
 ANSWER = f"""## Plan {MARKUP}
 
@@ -24,37 +24,6 @@ ANSWER = f"""## Plan {MARKUP}
 {MARKUP}
 ```
 """
-
-
-@pytest.fixture
-def serve(cli, daemon):
-    port = str(free_port())
-
-    def start(*flags):
-        process = cli(daemon, "serve", "--port", port, *flags)
-        process.link = printed_link(process.stdout.readline() or process.stderr.read())
-        return process
-
-    return start
-
-
-def say(page, words):
-    expect(page.get_by_role("button", name="Send")).to_be_visible()
-    page.get_by_label("Message", exact=True).fill(words)
-    page.keyboard.press("Enter")
-
-
-def enter(browser, server, box, look=False):
-    page = browser.new_page()
-    page.goto(server.link)
-    if look:
-        look_at(page, "chat-start")
-    page.get_by_label("Sandbox").fill(box.name)
-    page.keyboard.press("Enter")
-    expect(page.get_by_text("What shall we do")).to_be_visible()
-    if look:
-        look_at(page, "chat-empty")
-    return page
 
 
 def test_a_turn_with_all_its_parts_live_and_read_again(browser, serve, model, small):
@@ -140,7 +109,7 @@ def test_the_run_outlasts_a_reload_and_the_server(browser, serve, model, small):
 
 def test_approvals_and_a_limit(browser, serve, model, small):
     calls = bash(f"echo x >> /tmp/ran; {until('/tmp/go')}"), bash("touch /tmp/no #\u202e")
-    model.script(Reply(*calls), Reply(bash("true"), stop="max_tokens"), Reply("Done."))
+    model.script(Reply(*calls), Reply("Done."))
     page = enter(browser, serve("--ask", "--max-rounds", "1"), small)
     say(page, "Go.")
     expect(page.get_by_role("button", name="Approve")).to_have_count(2)
@@ -160,12 +129,13 @@ def test_approvals_and_a_limit(browser, serve, model, small):
     press(page, "Deny")
     expect(page.locator(".ending.notice")).to_contain_text("The limit of 1 round was reached.")
     expect(cards).to_have_text(["exit 0", "denied"])
-    assert MARKUP in model.told and times_run(small) == 1 and not exists(small, "/tmp/no")
+    assert len(model.requests) == 1 and times_run(small) == 1 and not exists(small, "/tmp/no")
     look_at(page, "chat-limit")
     page.reload()
     expect(cards).to_have_text(["exit 0", "denied"])
     press(page, "Continue")
     expect(page.locator(".ending")).to_contain_text("Finished")
+    assert MARKUP in model.told
 
     model.script(bash("touch /tmp/no"), Reply("As you wish."))
     say(page, "More.")

@@ -4,7 +4,7 @@ Clients of that protocol refuse unknown fields.
 """
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import events
@@ -24,6 +24,11 @@ FINISH_REASONS = {
     "sandbox_error": "error",
     "storage_error": "error",
     "error": "error",
+    "empty_reply": "error",
+    "invalid_output": "error",
+    "no_price": "error",
+    "stalled": "error",
+    "unexpected_stop": "error",
 }
 
 
@@ -60,6 +65,11 @@ class ChunkTranslator:
             case events.Notice(message):
                 yield from self._close_part()
                 yield {"type": "data-notice", "data": {"message": message}}
+            case events.Steered(text):
+                yield from self._close_part()
+                yield {"type": "data-steer", "data": {"text": text}}
+            case events.Preview(port, link):
+                yield {"type": "data-preview", "data": {"port": port, "link": link}}
             case events.ToolStart(call):
                 yield from self.announce(call, parent)
             case events.ToolOutput(call, delta):
@@ -87,12 +97,17 @@ class ChunkTranslator:
             self._sources.add(url)
             yield {"type": "source-url", "sourceId": _new_id("source"), "url": url, "title": title}
 
-    def finish(self, status: str, detail: str | None) -> Iterator[Chunk]:
+    def finish(
+        self, status: str, detail: str | None, snapshot: str | None, files: Mapping[str, str]
+    ) -> Iterator[Chunk]:
         yield from self.end_step()
         detail = FAILED if status == "error" else detail  # hide the app's exception from its visitors
-        metadata = {"status": status, "detail": detail, "usage": usage_of(self.usage)}
+        metadata: Chunk = {"status": status, "detail": detail, "usage": usage_of(self.usage)}
+        metadata |= {"snapshot": snapshot, "files": dict(files)}
         reason = FINISH_REASONS.get(status, "other")
         yield {"type": "finish", "finishReason": reason, "messageMetadata": metadata}
+        if reason == "error":  # last, because `useChat` reads no further
+            yield {"type": "error", "errorText": detail or FAILED}
 
     def end_step(self) -> Iterator[Chunk]:
         yield from self._close_part()

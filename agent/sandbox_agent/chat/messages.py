@@ -15,8 +15,9 @@ STATES = {
 }
 
 
-def user_message(turn: int, text: str) -> Message:
-    return {"id": f"user-{turn}", "role": "user", "parts": [{"type": "text", "text": text}]}
+def user_message(turn: int, text: str, attachments: Iterable[str]) -> Message:
+    files = [{"type": "data-attachment", "data": {"name": name}} for name in attachments]
+    return {"id": f"user-{turn}", "role": "user", "parts": [{"type": "text", "text": text}, *files]}
 
 
 def start_chunk(turn: int) -> Chunk:
@@ -38,7 +39,7 @@ def assistant_message(turn: int, chunks: Iterable[Chunk]) -> Message:
                 by_id[chunk["id"]] = parts[-1]
             case "text-delta" | "reasoning-delta":
                 by_id[chunk["id"]]["text"] += chunk["delta"]
-            case "source-url":
+            case "source-url" | "data-steer" | "data-preview":
                 parts.append(chunk)
             case "tool-input-available":
                 parts.append(by_id.setdefault(chunk["toolCallId"], _tool_part(chunk)))

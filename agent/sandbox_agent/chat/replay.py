@@ -20,11 +20,12 @@ class ChatTurn:
     """One turn as the chat shows it."""
 
     prompt: str
+    attachments: list[str]
     translator: ChunkTranslator = field(default_factory=ChunkTranslator)
     chunks: list[Chunk] = field(default_factory=list)
     """The turn's chunks without its ending, since the turn may continue."""
     status: str = "unfinished"
-    detail: str | None = None
+    end: entries.End = field(default_factory=lambda: entries.End(status="unfinished"))
     waiting: dict[str, tuple[ToolCall, str | None]] = field(default_factory=dict)
     """Each call that waits for approval, by id, with the id of its parent `task` call if it has one."""
 
@@ -36,7 +37,7 @@ class ChatTurn:
     def ending(self) -> Iterator[Chunk]:
         if self.status == "needs_approval":
             yield from self.approval_requests()
-        yield from self.translator.finish(self.status, self.detail)
+        yield from self.translator.finish(self.status, self.end.detail, self.end.snapshot, self.end.files)
 
 
 def read_turns(database: Database, id: str) -> list[ChatTurn]:
@@ -45,14 +46,15 @@ def read_turns(database: Database, id: str) -> list[ChatTurn]:
     spent = Usage()
     for entry, conversation in _walk(database, id):
         if entry.kind == "turn":
-            turns.append(ChatTurn(entry.prompt))
+            turns.append(ChatTurn(entry.prompt, entry.attachments))
             spent = Usage()
         elif entry.kind == "spent":
             spent += entry.usage
         elif turns:
             if entry.kind in ("reply", "end"):  # leaves out the cost of a later turn that was undone
                 turns[-1].translator.usage = spent
-                turns[-1].status, turns[-1].detail = conversation.status, getattr(entry, "detail", None)
+                turns[-1].status = conversation.status
+                turns[-1].end = entry if entry.kind == "end" else entries.End(status="unfinished")
             _replay_entry(database, turns[-1], entry, conversation, None)
     return turns
 
@@ -91,13 +93,17 @@ def _replay_entry(
             turn.waiting.pop(entry.call, None)
             call = conversation.uses[entry.call].call
             emit(events.ToolStart(call))
-            if call.name == "task" and not parent:
+            if "prompt" in call.input and not parent:  # a Task can have any name
                 for subentry, subconversation in _walk(database, subagent_conversation_id(call.id)):
                     _replay_entry(database, turn, subentry, subconversation, call.id)
         case entries.Result():
             turn.waiting.pop(entry.call, None)
             call = conversation.uses[entry.call].call
             emit(events.ToolEnd(call, entry.text, entry.summary, entry.is_error, entry.exit_code))
+            for port, link in entry.previews.items():
+                emit(events.Preview(port, link))
+        case entries.Steer():
+            emit(events.Steered(entry.text))
 
 
 def _content_events(content: list[entries.Json]) -> Iterator[events.Event]:

@@ -1,9 +1,13 @@
 """Builds the responses: JSON, server-sent events, and problem documents like the daemon's."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Coroutine
+import mimetypes
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import aclosing
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
@@ -16,9 +20,11 @@ from .. import errors
 from .runs import DONE, LiveRun
 
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+OCTET_STREAM = "application/octet-stream"
 STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
     errors.ConversationNotFoundError: (404, "conversation_not_found"),
     errors.ConversationBusyError: (409, "conversation_busy"),
+    errors.NoTurnError: (409, "no_turn"),
     errors.SandboxUsedError: (409, "sandbox_used"),
     errors.StorageError: (503, "storage_error"),
 }
@@ -38,6 +44,27 @@ def event_stream_response(run: LiveRun, *, whole_turn: bool) -> Response:
 
     headers = HEADERS | {"x-vercel-ai-ui-message-stream": "v1", "x-accel-buffering": "no"}
     return StreamingResponse(lines(), headers=headers, media_type="text/event-stream")
+
+
+async def file_response(name: str, parts: AsyncGenerator[bytes, None]) -> Response:
+    """Send a sandbox's file as a download that an `img` can show, but that no browser runs as our origin."""
+    first = await anext(parts, b"")  # so that an error comes before the headers
+
+    async def body() -> AsyncIterator[bytes]:
+        async with aclosing(parts):
+            yield first
+            async for part in parts:
+                yield part
+
+    name = posixpath.basename(name)
+    guess, encoding = mimetypes.guess_type(f"/{name}")
+    headers = HEADERS | {
+        "content-type": guess if guess and guess.startswith("image/") and not encoding else OCTET_STREAM,
+        "content-disposition": f"attachment; filename*=UTF-8''{quote(name, errors='replace')}",
+        "content-security-policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+        "cross-origin-resource-policy": "same-site",
+    }
+    return StreamingResponse(body(), headers=headers)
 
 
 class NotSignedInError(UnauthorizedError):

@@ -77,7 +77,7 @@ class LiveRun:
                 self._add(translator.cite(source.url, source.title))
             for call in result.pending:
                 self._ending += translator.request_approval(call, self._parents.get(call.id))
-            self._ending += translator.finish(result.status, result.detail)
+            self._ending += translator.finish(result.status, result.detail, result.snapshot, result.files)
         elif event.type == "subagent" and event.event.type == "finish":
             self._parents |= {call.id: event.call.id for call in event.event.result.pending}
         else:

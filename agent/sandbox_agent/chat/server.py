@@ -2,7 +2,6 @@
 
 import socket
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -15,7 +14,7 @@ from sandboxd.web import BrowserAuth, add_pages
 from ..agent import Agent
 from ..errors import AgentError
 from .responses import NotSignedInError, problem
-from .router import routes
+from .router import STATIC, routes
 from .service import ChatService
 from .visitors import Scope
 
@@ -68,5 +67,5 @@ def _app(chats: ChatService, auth: BrowserAuth) -> FastAPI:
         return problem(error)
 
     app.include_router(routes(chats, operator))
-    add_pages(app, auth, Path(__file__).with_name("static"))
+    add_pages(app, auth, STATIC, has_frames=True)
     return app

@@ -1,6 +1,7 @@
 """The chat's operations on conversations, each limited to the scope of the request."""
 
 import asyncio
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -8,20 +9,24 @@ from weakref import WeakValueDictionary
 from sandboxd import AsyncClient, ConflictError, InvalidRequestError, NotFoundError
 
 from ..agent import Agent
+from ..attachments import Attachment
 from ..context import RunContext
-from ..errors import ConversationBusyError, ConversationNotFoundError
+from ..errors import ConversationBusyError, ConversationNotFoundError, NoTurnError
 from ..events import Emit
+from ..history import inbox, transcript
 from ..history.store import ConversationInfo
 from ..history.undo import UndoResult
 from ..hooks import Deny
-from ..prompt.workspace import MAX_MEMORY, MEMORY_FILE, read_start
+from ..prompt.workspace import MAX_TEXT, MEMORY_FILE, read_start
 from .chunks import usage_of
+from .files import TurnFiles
 from .messages import Message, assistant_message, user_message
 from .replay import ChatTurn, read_turns
 from .runs import LiveRun, Runs
 from .visitors import Scope
 
 MAX_LISTED = 200
+LIMITS = ("max_rounds", "max_cost", "max_time", "repetition")
 Approvals = dict[str, bool | Deny]
 
 
@@ -36,9 +41,20 @@ class ChatService:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def send(
-        self, scope: Scope, id: str, sandbox: str | None, prompt: str | None, approvals: Approvals
+        self,
+        scope: Scope,
+        id: str,
+        sandbox: str | None,
+        prompt: str | None,
+        approvals: Approvals,
+        *,
+        attachments: Sequence[Attachment],
+        past_limit: bool,
     ) -> LiveRun:
-        """Start a run: for a new turn if there is a prompt, and otherwise to continue the last turn."""
+        """Start a run: for a new turn if there is a prompt, and otherwise to continue the last turn.
+
+        A turn that has reached a limit is continued only with `past_limit`.
+        """
         async with self._lock(key := scope.stored_id(id)):
             info, requested = await self._find(scope, key), scope.sandbox(sandbox)
             if self.runs.get(key):
@@ -50,7 +66,30 @@ class ChatService:
                 raise ConflictError("other_sandbox", f"This conversation belongs to the sandbox {name!r}.")
             if prompt is None and (not info or info.status in ("completed", "empty")):
                 raise ConflictError("nothing_to_continue", "There is no stopped turn to go on with.")
-            return await self._start(scope, key, name, info.turns if info else 0, prompt, approvals)
+            if prompt is None and info and info.status in LIMITS and not past_limit:
+                detail = f'The turn stopped at its limit ({info.status}). To go on, send "continue": true.'
+                raise ConflictError("limit_reached", detail)
+            turns = info.turns if info else 0
+            return await self._start(scope, key, name, turns, prompt, approvals, attachments)
+
+    async def steer(self, scope: Scope, id: str, text: str) -> None:
+        await self._sandbox_of(scope, id)
+        key = scope.stored_id(id)
+        while True:
+            try:
+                return await self._agent.steer(key, text)
+            except NoTurnError:
+                if not self.runs.get(key):
+                    raise
+            await asyncio.sleep(0.1)  # a run that is starting has not stored its turn yet
+
+    async def rename(self, scope: Scope, id: str, title: str) -> None:
+        await self._sandbox_of(scope, id)
+        await asyncio.to_thread(self._agent.conversations.rename, scope.stored_id(id), title)
+
+    async def files(self, scope: Scope, id: str, turn: int) -> TurnFiles:
+        await self._sandbox_of(scope, id)
+        return await asyncio.to_thread(TurnFiles.load, self._database, scope.stored_id(id), turn)
 
     async def follow(self, scope: Scope, id: str) -> LiveRun | None:
         """Return the run in progress, if any. A turn that an earlier process left unfinished is resumed."""
@@ -73,17 +112,18 @@ class ChatService:
         turns = (await asyncio.to_thread(read_turns, self._database, key))[: run.number if run else None]
         messages: list[Message] = []
         for number, turn in enumerate(turns):
-            messages.append(user_message(number, turn.prompt))
+            messages.append(user_message(number, turn.prompt, turn.attachments))
             if turn.status != "unfinished" or run or turn is not turns[-1]:
                 messages.append(assistant_message(number, [*turn.chunks, *turn.ending()]))
         if run:
-            messages.append(user_message(run.number, run.turn.prompt))
+            messages.append(user_message(run.number, run.turn.prompt, run.turn.attachments))
         summary = self._summary(scope, info) if info else {"id": id, "sandbox": name, "status": "running"}
-        return summary | {"messages": messages}
+        queued = await asyncio.to_thread(inbox.waiting, self._database, key)
+        return summary | {"messages": messages, "queued": [message.text for message in queued]}
 
-    async def list(self, scope: Scope, sandbox: str | None) -> list[dict[str, Any]]:
+    async def list(self, scope: Scope, sandbox: str | None, search: str) -> list[dict[str, Any]]:
         conversations, name = self._agent.conversations, scope.sandbox(sandbox)
-        infos = await asyncio.to_thread(conversations._list, name, MAX_LISTED, scope.prefix)
+        infos = await asyncio.to_thread(conversations._list, name, MAX_LISTED, scope.prefix, search)
         return [self._summary(scope, info) for info in infos]
 
     async def undo(self, scope: Scope, id: str, *, force: bool, dry_run: bool) -> UndoResult:
@@ -102,22 +142,32 @@ class ChatService:
             raise InvalidRequestError("invalid_request", "Name the `sandbox`.")
         with suppress(NotFoundError):
             sandbox = await self.client.sandbox(name, create=False)
+            stream_file: Callable[[str], AsyncGenerator[bytes, None]]
             if (info := await sandbox.info()).state == "running" and not info.paused:
-                parts = sandbox.stream_file(MEMORY_FILE)
+                stream_file = sandbox.stream_file
             elif info.snapshot:
-                parts = self.client.snapshot(info.snapshot).stream_file(MEMORY_FILE)
+                stream_file = self.client.snapshot(info.snapshot).stream_file
             else:
                 return None
-            return (await read_start(parts, MAX_MEMORY)).decode("utf-8-sig", "replace")
+            for path in (f"{transcript.FOLDER}/{MEMORY_FILE}", MEMORY_FILE, MEMORY_FILE.capitalize()):
+                with suppress(NotFoundError):
+                    return (await read_start(stream_file(path), MAX_TEXT)).decode("utf-8-sig", "replace")
         return None
 
     async def _start(
-        self, scope: Scope, key: str, name: str, turns: int, prompt: str | None, approvals: Approvals
+        self,
+        scope: Scope,
+        key: str,
+        name: str,
+        turns: int,
+        prompt: str | None,
+        approvals: Approvals,
+        attachments: Sequence[Attachment] = (),
     ) -> LiveRun:
         def prepare() -> tuple[int, ChatTurn]:
             with self._database.lock(key):  # a run in another process gives an HTTP error, not a chunk
                 if prompt:
-                    return turns, ChatTurn(prompt)
+                    return turns, ChatTurn(prompt, [attachment.name for attachment in attachments])
                 return turns - 1, read_turns(self._database, key)[-1]
 
         async def work(emit: Emit) -> None:
@@ -126,6 +176,7 @@ class ChatService:
                 prompt,
                 context=visitor.context(sandbox) if visitor else RunContext(sandbox),
                 options=visitor.options if visitor else None,
+                attachments=attachments,
                 conversation=key,
                 approvals={} if prompt else approvals,
                 on_event=emit,

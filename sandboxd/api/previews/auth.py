@@ -124,6 +124,10 @@ class Visit:
         response = RedirectResponse(place, 303, {"cache-control": "no-store"})
         secure = self._previews.scheme == "https"
         response.set_cookie(KEY_NAME, key, COOKIE_SECONDS, secure=secure, httponly=True)
+        if self._received.get("sec-fetch-dest") == "iframe":
+            # A frame in another site, such as the agent's chat, can have only a partitioned cookie.
+            cookie = f"{KEY_NAME}={key}; Max-Age={COOKIE_SECONDS}; Path=/; HttpOnly"
+            response.headers.append("set-cookie", f"{cookie}; Secure; SameSite=None; Partitioned")
         return response
 
     def _allow_preflight(self) -> Response:

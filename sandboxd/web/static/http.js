@@ -1,5 +1,8 @@
 // Sends requests to the server.
 
+/** Where a 401 sends the browser. A page in someone else's app, which has a sign-in of its own, clears it. */
+export const signIn = { path: "/sign-in" };
+
 /** Sends a request, and resolves to the response. An error has a `message` for people and the server's `code`. */
 export async function request(path, { method = "GET", query = {}, body, ...options } = {}) {
   const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((item) => [key, item]));
@@ -14,7 +17,7 @@ export async function request(path, { method = "GET", query = {}, body, ...optio
   }
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  if (response.status === 401) location.assign(`/sign-in${location.hash}`);
+  if (response.status === 401 && signIn.path) location.assign(signIn.path + location.hash);
   throw Object.assign(new Error(problem.detail ?? `The server answered ${response.status}.`), { code: problem.code });
 }
 

@@ -11,12 +11,18 @@ import uvicorn
 from fastapi import FastAPI, Header, HTTPException
 from pydantic import TypeAdapter
 
-from sandbox_agent import Bash, Task, WebSearch
+from sandbox_agent import Bash, RunContext, Task, WebSearch, tool
 from sandbox_agent.chat import Visitor, chat_router
 from sandboxd import AsyncClient
 from tests.agent.helpers import count, sleeping, times_run
 from tests.support.daemon import wait_for
 from tests.support.model import Reply, bash, cited, found, search, thinking, tool_use
+
+
+@tool
+def note(context: RunContext, words: str) -> None:
+    """Write a note, as a tool that was written for a blocking handle does."""
+    context.sandbox.write_file("/tmp/note", words)
 
 
 @pytest.fixture
@@ -32,7 +38,7 @@ def http(daemon, new_agent, idle_box):
         return "ask" in call.input["command"]
 
     asking = Bash(needs_approval=needs_approval)
-    agent, app = new_agent(tools=[asking, Task(), WebSearch()], undo_window=None), FastAPI()
+    agent, app = new_agent(tools=[asking, note, Task(), WebSearch()], undo_window=None), FastAPI()
     app.include_router(router := chat_router(agent, visitor, client=AsyncClient(daemon.url, daemon.token)))
     server, listener = (
         uvicorn.Server(uvicorn.Config(app, log_level="error")),
@@ -127,9 +133,11 @@ def test_each_owner_has_their_own_on_every_route(http, model, idle_box):
     assert http.post("/api/chat", json=user("More.")).json()["code"] == "conversation_busy"
     for method, path in http.routes:
         body = user("Mine.", sandbox=idle_box.name) if path == "/api/chat" else {}
-        where = path.format(id="c") + f"?sandbox={idle_box.name}"
+        body = {"title": "Mine."} if method == "PATCH" else {"text": "Mine."} if "steer" in path else body
+        where = path.format(id="c", turn=0) + f"?sandbox={idle_box.name}&name=a&path=/a"
         assert http.request(method, where, json=body, headers={"user": "nobody"}).status_code == 401
-        assert http.request(method, where, json=body, headers={"box": "moved"}).status_code == 403
+        if path not in ("/api/visitor", "/api/highlight"):  # these concern no sandbox
+            assert http.request(method, where, json=body, headers={"box": "moved"}).status_code == 403
         if "{id}" in path:
             status = http.request(method, where, json=body, headers={"user": "bob"}).status_code
             assert status == (204 if path.endswith("stream") else 404)
@@ -154,7 +162,8 @@ def test_what_cannot_be_done_is_named(http, model):
         (user("x", trigger="regenerate-message"), "Undo it"),
         ({"id": "c"}, "Give the user's `message`"),
         ({"message": {}}, "`id`"),
-        ({"id": "c", "message": {"role": "user", "parts": [{"type": "file"}]}}, "text only"),
+        ({"id": "c", "message": {"role": "user", "parts": [{"type": "video"}]}}, "text and files only"),
+        ({"id": "c", "message": {"role": "user", "parts": [{"type": "file", "url": "/a"}]}}, "a data URL"),
         ({"id": "c", "message": {"role": "assistant", "parts": []}}, "no stopped turn"),
     ]:
         assert words in http.post("/api/chat", json=body).json()["detail"]
@@ -162,5 +171,36 @@ def test_what_cannot_be_done_is_named(http, model):
 
     model.script(bash("boom"))
     live = http.post("/api/chat", json=user("Go."))
-    assert chunks_of(live)[-1]["finishReason"] == "error"
+    *_, finish, error = chunks_of(live)
+    assert finish["finishReason"] == error["type"] == "error"
     assert "password" not in live.text + http.get("/api/chat/c").text
+
+
+def test_a_limit_holds_against_a_client_that_resends_by_itself(http, model, idle_box):
+    model.script(*(tool_use("note", {"words": "again"}) for _ in range(3)), "Done.")
+    assert (
+        chunks_of(http.post("/api/chat", json=user("Go.")))[-1]["messageMetadata"]["status"] == "repetition"
+    )
+    assert idle_box.read_file("/tmp/note") == b"again"
+    resent = {"id": "c", "messages": messages(http)}
+    assert http.post("/api/chat", json=resent).json()["code"] == "limit_reached"
+    assert chunks_of(http.post("/api/chat", json=resent | {"continue": True}))[-1]["finishReason"] == "stop"
+    assert http.post("/api/chat/c/steer", json={"text": "Late."}).json()["code"] == "no_turn"
+
+
+def test_only_files_that_the_answer_names_are_served_and_never_as_a_page(http, model):
+    model.script(
+        bash("cd /tmp; echo '<script>' | tee a.html b.js c.svg"), "`/tmp/a.html` `/tmp/b.js` `/tmp/c.svg`"
+    )
+    chunks_of(http.post("/api/chat", json=user("Go.")))
+    for name, kind in (
+        ("a.html", "application/octet"),
+        ("b.js", "application/octet"),
+        ("c.svg", "image/svg"),
+    ):
+        reply = http.get("/api/chat/c/turns/0/file", params={"name": f"/tmp/{name}"})
+        assert reply.text == "<script>\n" and reply.headers["content-type"].startswith(kind)
+        assert reply.headers["content-disposition"] == f"attachment; filename*=UTF-8''{name}"
+        assert reply.headers["content-security-policy"].startswith("sandbox;")
+    for path in ("0/file?name=/etc/passwd", "1/file?name=/tmp/a.html", "0/diff?path=/etc/passwd"):
+        assert http.get(f"/api/chat/c/turns/{path}").status_code == 404

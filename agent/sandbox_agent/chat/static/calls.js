@@ -1,4 +1,5 @@
 // Draws a tool call as a card: a command, a search, a subagent, or any other tool.
+import { copyButton } from "./code.js";
 import { badge, button, fill, h, externalLink } from "./dom.js";
 import { count, keepScrolledToEnd, stripEscapes } from "./format.js";
 import { markdown } from "./markdown.js";
@@ -39,7 +40,9 @@ export function callCard(part, answer) {
   const box = h("pre.terminal", { tabindex: 0, hidden: true });
   const [inside, result] = [h(".stack.parts.inside"), h(".inside.markdown", { hidden: true })];
   const folded = ["tool-task", "tool-web_search"].includes(part.type);
-  const details = h("details", { open: !folded }, h("summary", title(part), status), inside, box, result);
+  const copy = part.type === "tool-bash" && h(".row.tools", copyButton("Copy command", () => part.input.command), copyButton("Copy output", () => box.textContent));
+  let chosen = folded; // once the user has opened or closed the card, it stays so
+  const details = h("details", h("summary", { onclick: () => (chosen = true) }, title(part), status), inside, box, result, copy);
   const element = h(".card.call", details);
   let asking;
 
@@ -56,6 +59,7 @@ export function callCard(part, answer) {
       box.hidden = !text;
       keepScrolledToEnd(box, () => fill(box, stripEscapes(text)));
     }
+    if (!chosen) details.open = !output || Boolean(output.exitCode); // a call that went well is folded
     const waits = part.state === "approval-requested";
     if (waits !== Boolean(asking)) asking = waits ? element.appendChild(approval(part, answer)) : asking.remove();
     element.classList.toggle("asking", waits);

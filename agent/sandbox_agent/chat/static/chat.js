@@ -2,12 +2,14 @@
 import { conversationView } from "./conversation.js";
 import { badge, empty, fill, h, problem, toast } from "./dom.js";
 import { ago } from "./format.js";
-import { call, poll } from "./http.js";
+import { call, poll, signIn } from "./http.js";
+import { closePreview } from "./preview.js";
 
 const NAME = /^[\w@][\w.@-]{0,127}$/;
 const MARKS = { running: ["running", "good"], needs_approval: ["waiting", "warn"], completed: null, empty: null };
-const [main, list, chooser, back, how] = ["main", "#conversations", "#sandbox", "#back", "#how"].map((selector) => document.querySelector(selector));
+const [main, list, chooser, back, how, search] = ["main", "#conversations", "#sandbox", "#back", "#how", "#search"].map((selector) => document.querySelector(selector));
 let controller;
+let ownSandbox; // in someone else's app, the only sandbox that the visitor may use
 
 const newId = () => [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
@@ -24,7 +26,9 @@ function entry(item, current, withSandbox) {
 async function show() {
   controller?.abort();
   const { signal } = (controller = new AbortController());
-  const [sandbox, id] = location.hash.slice(2).split("/").map((part) => (NAME.test(part) ? part : undefined));
+  const [named, id] = location.hash.slice(2).split("/").map((part) => (NAME.test(part) ? part : undefined));
+  const sandbox = ownSandbox ?? named;
+  closePreview();
   chooser.value = sandbox ?? "";
   document.body.classList.toggle("choosing", !sandbox);
   [back.hidden, how.hidden] = [!sandbox, Boolean(sandbox)];
@@ -32,20 +36,22 @@ async function show() {
   let view;
 
   async function refresh() {
-    const fresh = h("nav");
+    const [fresh, words] = [h("nav"), search.value];
     try {
-      const { items } = await call("/api/chat", { query: { sandbox } });
+      const { items } = await call("api/chat", { query: { sandbox, search: words } });
+      if (words !== search.value) return; // a newer request is on its way
       const thread = view?.thread;
       const begin = sandbox && h("a.new", { href: `#/${sandbox}` }, "New conversation");
-      fill(fresh, begin, items.map((item) => entry(item, thread?.id, !sandbox)));
+      fill(fresh, begin, items.map((item) => entry(item, thread?.id, !sandbox)), words && !items.length && h("p.hint", "No conversation matches."));
       return items.find((item) => item.id === thread?.id);
     } catch (error) {
       fill(fresh, problem(error));
     } finally {
-      if (!signal.aborted && fresh.innerHTML !== list.innerHTML) fill(list, [...fresh.children]);
+      if (!signal.aborted && words === search.value && fresh.innerHTML !== list.innerHTML) fill(list, [...fresh.children]);
     }
   }
 
+  search.addEventListener("input", refresh, { signal });
   if (sandbox) {
     view = conversationView(sandbox, id ?? newId(), signal, refresh);
     fill(main, view.elements);
@@ -70,7 +76,7 @@ function open(hash) {
 }
 
 async function suggest() {
-  const { items } = await call("/api/sandboxes", { query: { search: chooser.value.trim() } }).catch(() => ({ items: [] }));
+  const { items } = await call("api/sandboxes", { query: { search: chooser.value.trim() } }).catch(() => ({ items: [] }));
   fill(document.querySelector("#names"), items.map(({ name, state }) => h("option", { value: name }, state)));
 }
 
@@ -83,4 +89,10 @@ chooser.form.addEventListener("submit", (event) => {
 });
 for (const element of [list, back]) element.addEventListener("click", () => back.hidden || document.body.classList.remove("choosing"));
 addEventListener("hashchange", show);
+ownSandbox = (await call("api/visitor")).sandbox;
+if (ownSandbox) {
+  signIn.path = null;
+  chooser.form.remove();
+  document.querySelector("#sign-out").remove();
+}
 show();

@@ -1,5 +1,6 @@
 // The controls around a thread: its header, the message box, and their dialogs.
-import { openDialog, button, fill, h, toast } from "./dom.js";
+import { Attachments } from "./attachments.js";
+import { openDialog, button, field, fill, h, toast } from "./dom.js";
 import { count } from "./format.js";
 import { call } from "./http.js";
 import { markdown } from "./markdown.js";
@@ -7,7 +8,7 @@ import { spending } from "./reply.js";
 import { Thread } from "./thread.js";
 
 async function showMemory(sandbox) {
-  const { text } = await call("/api/memory", { query: { sandbox } });
+  const { text } = await call("api/memory", { query: { sandbox } });
   const body = text?.trim() ? h(".markdown", markdown(text)) : h("p.muted", "Nothing yet. Ask the agent to remember something.");
   const close = h("form.row", { method: "dialog" }, h("h2.grow", "memories.md"), h("button.small", "Close"));
   const dialog = h("dialog.card", { "aria-label": "Memory", onclose: () => dialog.remove() }, h(".stack", close, body));
@@ -57,19 +58,36 @@ function offerDelete(thread) {
   });
 }
 
+function offerRename(thread, changed) {
+  openDialog({
+    title: "Rename this conversation",
+    body: field("Title", { name: "title", value: thread.summary.title, required: true, maxlength: 200 }),
+    verb: "Rename",
+    async submit({ title }) {
+      await call(thread.path, { method: "PATCH", body: { title } });
+      thread.summary.title = title;
+      changed();
+    },
+  });
+}
+
 export function conversationView(sandbox, id, signal, changed) {
-  const input = h("textarea", { rows: 1, placeholder: "Give the agent a task", "aria-label": "Message", onkeydown });
+  const input = h("textarea", { rows: 1, "aria-label": "Message", onkeydown });
   const [spent, errorLine] = [h("span.hint.clip.spent"), h("p.problem", { role: "alert" })];
   const send = h("button.primary", "Send");
   const stop = button("", "Stop", () => call(`${thread.path}/stop`, { method: "POST" }));
   const undo = button(".quiet.small", "Undo", () => offerUndo(thread, input));
   const remove = button(".quiet.small", "Delete", () => offerDelete(thread));
-  const form = h("form.composer", { onsubmit }, errorLine, h(".card", input, send, stop));
+  const rename = button(".quiet.small", "Rename", () => offerRename(thread, changed));
+  const attachments = new Attachments(signal);
+  const form = h("form.composer", { onsubmit }, errorLine, attachments.element, h(".card", attachments.control, input, send, stop));
 
   function update(problem) {
-    [send.hidden, stop.hidden] = [thread.busy, !thread.busy];
+    [stop.hidden, attachments.control.hidden] = [!thread.busy, thread.busy];
+    fill(send, thread.busy ? "Steer" : "Send");
+    input.placeholder = thread.busy ? "Add or correct" : "Give the agent a task";
     undo.hidden = thread.busy || !thread.summary?.turns;
-    remove.hidden = thread.busy || !thread.summary;
+    remove.hidden = rename.hidden = thread.busy || !thread.summary;
     fill(spent, spending(thread.summary?.usage));
     fill(errorLine, problem);
     changed();
@@ -83,10 +101,25 @@ export function conversationView(sandbox, id, signal, changed) {
 
   async function onsubmit(event) {
     event.preventDefault();
-    const text = input.value;
-    if (thread.busy || !text.trim()) return;
+    const [text, files] = [input.value, thread.busy ? [] : attachments.items];
+    if (!text.trim() && !files.length) return;
     input.value = "";
-    if (!(await thread.send(text))) input.value = [text, input.value].filter(Boolean).join("\n");
+    if (files.length) attachments.items = [];
+    if (thread.busy ? await steer(text) : await thread.send(text, files.map((file) => file.part))) return;
+    input.value = [text, input.value].filter(Boolean).join("\n");
+    attachments.items = [...files, ...attachments.items];
+  }
+
+  /** Resolves to whether the server has stored the message. If the turn has just ended, the message starts the next. */
+  async function steer(text) {
+    try {
+      await thread.steer(text);
+      return true;
+    } catch (error) {
+      if (error.code === "no_turn" && !thread.busy) return thread.send(text, []);
+      toast(error.message, "bad");
+      return false;
+    }
   }
 
   const thread = new Thread(sandbox, id, signal, update);
@@ -96,5 +129,5 @@ export function conversationView(sandbox, id, signal, changed) {
   });
   const memory = button(".quiet.small", "Memory", () => showMemory(sandbox));
   update();
-  return { thread, input, elements: [h("header.row", menu, h("h1.clip.grow", sandbox), spent, memory, undo, remove), thread.element, form] };
+  return { thread, input, elements: [h("header.row", menu, h("h1.clip.grow", sandbox), spent, memory, undo, rename, remove), thread.element, form] };
 }

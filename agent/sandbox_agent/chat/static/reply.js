@@ -1,7 +1,10 @@
 // Draws the assistant's message of one turn, from its stored parts and from the chunks of a stream.
 import { callCard, SHOWN } from "./calls.js";
+import { changedFiles } from "./changes.js";
+import { copyButton } from "./code.js";
 import { button, fill, h, externalLink } from "./dom.js";
 import { markdown } from "./markdown.js";
+import { previewCard } from "./preview.js";
 
 // The statuses that are shown as a stop and not as a failure. The run's `detail` names the limit.
 const STOPS = ["max_rounds", "max_cost", "max_time", "max_tokens", "repetition", "interrupted", "unfinished"];
@@ -28,10 +31,15 @@ export class Reply {
   #stale = new Set();
   #step = [];
   #onContinue;
+  #path;
   element = h("article.stack.assistant", this.#parts, this.#sources, this.#ending);
 
-  /** `onContinue` is called to continue the turn, with the parts to send: answers to approval requests, or none. */
-  constructor(onContinue, { parts = [], metadata = {} } = {}) {
+  /**
+   * `path` is the turn's place in the API.
+   * `onContinue` is called to continue the turn, with the parts to send: answers to approval requests, or none.
+   */
+  constructor(path, onContinue, { parts = [], metadata = {} } = {}) {
+    this.#path = path;
     this.#onContinue = onContinue;
     this.metadata = metadata;
     for (const part of parts) this.#add(part, part.toolCallId ?? {});
@@ -53,7 +61,7 @@ export class Reply {
     } else if (type === "data-output") {
       const part = this.#change(chunk.data.toolCallId);
       part.live = ((part.live ?? "") + chunk.data.delta).slice(-SHOWN);
-    } else if (type === "source-url") this.#add(chunk);
+    } else if (["source-url", "data-steer", "data-preview"].includes(type)) this.#add(chunk);
     else if (type === "data-notice") this.#parts.append(h("p.hint", chunk.data.message));
     else if (type === "data-retry") {
       if (chunk.data.void) for (const element of this.#step.splice(0)) element.remove();
@@ -69,7 +77,7 @@ export class Reply {
 
   setStatus(status) {
     this.metadata.status = status;
-    for (const view of this.#views.values()) if (view.part.toolCallId) this.#stale.add(view);
+    for (const view of this.#views.values()) this.#stale.add(view);
   }
 
   /** Redraws what has changed. Only the last turn can be continued, and not while the thread is `busy`. */
@@ -90,20 +98,28 @@ export class Reply {
   }
 
   #drawEnding(isLast) {
-    const { status, detail, usage } = this.metadata;
+    const { status, detail, usage, snapshot } = this.metadata;
     const endingKey = JSON.stringify([status, usage, isLast]);
     if (endingKey === this.endingKey) return;
     this.endingKey = endingKey;
     const spent = spending(usage);
     let ending = h("p.hint.ending", ["Finished", spent].filter(Boolean).join(" · "));
-    if (status === "running") ending = h("p.hint.working", { role: "status" }, ["Working", spent].filter(Boolean).join(" · "));
+    const answer = () => [...this.#views.values()].findLast(({ part }) => part.type === "text")?.part.text ?? "";
+    if (status === "completed") ending = h(".row", ending, copyButton("Copy answer", answer));
+    else if (status === "running") ending = h("p.hint.working", { role: "status" }, ["Working", spent].filter(Boolean).join(" · "));
     else if (status === "needs_approval") ending = h("p.hint", { role: "status" }, isLast ? "Waiting for you." : "Left unanswered.");
-    else if (status !== "completed") {
+    else {
       const failed = !STOPS.includes(status);
       const words = h(".grow", h("strong", failed ? "Failed before it finished" : "Stopped before it finished"), h("p", DETAILS[status] ?? detail));
       ending = h(`.row.ending.notice.${failed ? "problem" : ""}`, { role: "status" }, words, isLast && button(".small", "Continue", () => this.#onContinue([])));
     }
-    fill(this.#ending, ending);
+    fill(this.#ending, snapshot && status !== "running" && changedFiles(this.#path), ending);
+  }
+
+  #fileUrl(target) {
+    const files = this.metadata.files ?? {};
+    const name = Object.keys(files).find((each) => [each, encodeURI(each), each.replaceAll(" ", "%20")].includes(target));
+    return name && `${this.#path}/file?${new URLSearchParams({ name })}`;
   }
 
   #change(id) {
@@ -115,8 +131,10 @@ export class Reply {
   #add(part, id) {
     let view;
     if (part.type === "source-url") return this.#sources.append(h("span.badge.clip", externalLink(part.url, part.title || part.url)));
+    if (part.type === "data-steer") return this.#parts.append(h(".user", part.data.text));
+    if (part.type === "data-preview") return this.#parts.append(previewCard(part.data));
     if (part.type === "text") {
-      view = { element: h(".markdown"), update: () => fill(view.element, markdown(part.text)) };
+      view = { element: h(".markdown"), update: () => fill(view.element, markdown(part.text, (name) => this.#fileUrl(name))) };
     } else if (part.type === "reasoning") {
       const text = h("p");
       view = { element: h("details.thought", h("summary", "Thinking"), text), update: () => fill(text, part.text) };

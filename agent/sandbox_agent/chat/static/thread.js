@@ -1,21 +1,26 @@
 // Shows one conversation. The server owns the run, so after any doubt we reload the conversation and follow its stream.
-import { empty, fill, h } from "./dom.js";
-import { keepScrolledToEnd } from "./format.js";
+import { badge, empty, fill, h } from "./dom.js";
 import { call, lines, pause, request } from "./http.js";
 import { Reply } from "./reply.js";
+
+const userMessage = (text, names) => h(".user", text, names.length > 0 && h(".row", names.map((name) => badge(name))));
 
 export class Thread {
   busy = false;
   /** The conversation's item in the list of conversations, or null before its first message. */
   summary = null;
   #messages = h(".stack");
+  #queued = h(".stack.queued"); // messages that the model has not got yet
   #replies = [];
   #drawing = 0;
-  element = h(".thread", { role: "log", "aria-live": "off", "aria-label": "Messages", tabindex: 0 }, this.#messages);
+  #follows = true;
+  #accepted; // resolves once the server knows of the latest message
+  element = h(".thread", { role: "log", "aria-live": "off", "aria-label": "Messages", tabindex: 0 }, this.#messages, this.#queued);
 
   /** `changed` is called when `busy` or `summary` changes, with an error message if there is one. */
   constructor(sandbox, id, signal, changed) {
-    Object.assign(this, { sandbox, id, signal, changed, path: `/api/chat/${id}` });
+    Object.assign(this, { sandbox, id, signal, changed, path: `api/chat/${id}` });
+    this.#followTheEnd();
     this.#show([]);
   }
 
@@ -26,13 +31,43 @@ export class Thread {
   }
 
   /** Sends a message. Resolves to whether the server has stored it. */
-  async send(text) {
+  async send(text, files) {
     if (!this.#replies.length) fill(this.#messages);
-    this.#messages.append(h(".user", text));
+    this.#messages.append(userMessage(text, files.map((file) => file.filename)));
     const [turns, reply] = [this.summary?.turns ?? 0, this.#reply()];
-    this.element.scrollTop = this.element.scrollHeight;
-    await this.#post({ role: "user", parts: [{ type: "text", text }] }, reply);
+    this.#follows = true;
+    await this.#post({ role: "user", parts: [{ type: "text", text }, ...files] }, reply);
     return this.signal.aborted || this.summary?.turns > turns;
+  }
+
+  /** Sends a message to the turn in progress. Rejects with the code `no_turn` if that has just ended. */
+  async steer(text) {
+    const bubble = this.#queued.appendChild(h(".user", text));
+    this.#follows = true;
+    try {
+      await this.#accepted;
+      await call(`${this.path}/steer`, { method: "POST", body: { text } });
+    } catch (error) {
+      bubble.remove();
+      throw error;
+    }
+  }
+
+  /** Keeps the end in view as the thread grows, until the user scrolls up or opens something. */
+  #followTheEnd() {
+    const box = this.element;
+    let top = 0;
+    box.addEventListener("scroll", () => {
+      const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 30;
+      if (isAtEnd || box.scrollTop < top) this.#follows = isAtEnd;
+      top = box.scrollTop;
+    });
+    box.addEventListener("click", ({ target }) => target.closest("summary") && !this.busy && (this.#follows = false));
+    const observer = new ResizeObserver(() => {
+      if (this.#follows) box.scrollTop = box.scrollHeight;
+      top = box.scrollTop;
+    });
+    for (const element of [box, this.#messages, this.#queued]) observer.observe(element);
   }
 
   async #post(message, reply) {
@@ -42,7 +77,9 @@ export class Thread {
     let errorText;
     try {
       const body = { id: this.id, sandbox: this.sandbox, message };
-      const response = await request("/api/chat", { method: "POST", body, signal: this.signal });
+      const sending = request("api/chat", { method: "POST", body, signal: this.signal });
+      this.#accepted = sending.catch(() => {});
+      const response = await sending;
       history.replaceState(null, "", `#/${this.sandbox}/${this.id}`); // so that a reload finds it
       if (await this.#follow(response, reply)) return await this.#becomeIdle();
     } catch (error) {
@@ -76,9 +113,10 @@ export class Thread {
 
   async #read() {
     const absent = (error) => (error.code === "conversation_not_found" ? { messages: [] } : Promise.reject(error));
-    const { messages, ...summary } = await call(this.path).catch(absent);
+    const { messages, queued = [], ...summary } = await call(this.path).catch(absent);
     this.summary = summary.id ? summary : null;
     this.#show(messages);
+    fill(this.#queued, queued.map((text) => h(".user", text)));
     return messages;
   }
 
@@ -91,29 +129,30 @@ export class Thread {
         const chunk = line.startsWith("data: ") ? JSON.parse(line.slice(6)) : {};
         if (chunk.type === "error" || chunk.type === "abort") failure = chunk.errorText ?? "Stopped before it began.";
         else if (chunk.type) reply.take(chunk);
+        if (chunk.type === "data-steer") [...this.#queued.children].find((bubble) => bubble.textContent === chunk.data.text)?.remove();
         this.#draw();
       }
     } catch (error) {
       if (!(error instanceof TypeError || error.name === "AbortError")) throw error;
     }
-    if (failure) throw new Error(failure);
+    if (failure && reply.metadata.status === "running") throw new Error(failure); // otherwise the ending shows it
     return reply.metadata.status !== "running";
   }
 
   async #becomeIdle(errorText) {
-    const { items } = await call("/api/chat", { query: { sandbox: this.sandbox } });
+    const { items } = await call("api/chat", { query: { sandbox: this.sandbox } });
     this.summary = items.find((item) => item.id === this.id) ?? this.summary;
     this.#setBusy(false, errorText);
   }
 
   #setBusy(busy, errorText) {
     this.busy = busy;
-    keepScrolledToEnd(this.element, () => this.#drawNow());
+    this.#drawNow();
     this.changed(errorText);
   }
 
   #reply(message) {
-    const reply = new Reply((parts) => {
+    const reply = new Reply(`${this.path}/turns/${this.#replies.length}`, (parts) => {
       if (this.busy) return;
       reply.answered(parts);
       this.element.focus({ preventScroll: true }); // the focused button is about to be removed
@@ -129,15 +168,16 @@ export class Thread {
     const hint = h("p", "The agent works there through bash. Its files, and what it remembers, will still be there tomorrow.");
     fill(this.#messages, !messages.length && empty(`What shall we do in ${this.sandbox}?`, hint));
     for (const message of messages) {
-      if (message.role === "user") this.#messages.append(h(".user", message.parts[0].text));
+      const [first, ...files] = message.parts;
+      if (message.role === "user") this.#messages.append(userMessage(first.text, files.map((file) => file.data.name)));
       else this.#reply(message);
     }
     this.#drawNow();
-    this.element.scrollTop = this.element.scrollHeight;
+    this.#follows = true;
   }
 
   #draw() {
-    this.#drawing ||= requestAnimationFrame(() => keepScrolledToEnd(this.element, () => this.#drawNow()));
+    this.#drawing ||= requestAnimationFrame(() => this.#drawNow());
   }
 
   #drawNow() {
