@@ -152,10 +152,12 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
             else []
         )
         definition, model_name, instructions, limits, context = await self._resolve_settings(arguments)
-        charge_outer_run = _charge_to(current_invocation.get())
+        charge_outer_run, recorded_rounds = _charge_to(current_invocation.get()), 0
 
         def record(usage: Usage) -> None:
-            log.add(entries.Spent(usage=usage))
+            nonlocal recorded_rounds
+            log.add(entries.Spent(usage=usage, rounds=budget.rounds - recorded_rounds))
+            recorded_rounds = budget.rounds
             charge_outer_run(usage)
 
         async with AsyncExitStack() as stack:

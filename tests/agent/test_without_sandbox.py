@@ -115,7 +115,8 @@ def test_options_and_steps_choose_tools_and_instructions(new_agent, model):
     agent = new_agent(tools=[echo, risky], prepare_call=prepare, prepare_step=last_four)
     assert agent.run_sync("Go.").status == "completed"
     assert [each["name"] for each in model.requests[0]["tools"]] == ["echo"]
-    assert "Be brief." in str(model.requests[1]["messages"]) and len(model.requests[-1]["messages"]) < 9
+    assert [str(request["messages"]).count("Be brief.") for request in model.requests] == [0, 1, 1, 1, 1]
+    assert len(model.requests[-1]["messages"]) < 9
 
 
 def test_a_subagent_has_its_own_instructions_tools_and_model(new_agent, model):
@@ -163,12 +164,36 @@ def test_thinking_that_the_api_would_refuse_is_dropped(new_agent, model):
     assert thoughts(model.requests[-2]) == ["Hm."] and not thoughts(model.requests[-1])
 
 
-def test_a_context_overflow_recovers_although_the_summary_overflows_too(new_agent, model):
-    def within_a_small_window(body):
-        if len(str(body["messages"])) > 20_000:
-            return Failure(400, "invalid_request_error", "prompt is too long: 9 tokens > 8 maximum")
-        return "Short."
+def within(size):
+    def step(body):
+        too_long = Failure(400, "invalid_request_error", "prompt is too long: 9 tokens > 8 maximum")
+        return too_long if len(str(body["messages"])) > size else "Short."
 
-    model.script(*(say(letter * 9000) for letter in "abc"), *[within_a_small_window] * 12)
-    assert new_agent(tools=[echo]).run_sync("Remember the goal.").status == "completed"
-    assert "Remember the goal." in str(model.requests[-1]["messages"])
+    return step
+
+
+def test_after_an_overflow_the_model_has_the_task_its_files_and_each_steering_message_once(new_agent, model):
+    def last_call(_):
+        Conversations().steer("c", "Use blue.")
+        return say("c" * 9000)
+
+    model.script(say("a" * 9000), say("b" * 9000), last_call, *[within(60_000)] * 4)
+    task, files = "Goal. " * 7000, [Attachment("a.csv", b"city,n")]
+    assert new_agent(tools=[echo]).run_sync(task, conversation="c", attachments=files).status == "completed"
+    assert task in model.told and "city,n" in model.told and model.told.count("Use blue.") == 1
+
+
+def test_a_message_that_is_too_long_does_not_block_the_next(new_agent, model):
+    model.script(*[within(20_000)] * 8)
+    agent = new_agent(tools=[echo])
+    statuses = [agent.run_sync(words, conversation="c").status for words in ("Hi.", "x" * 50_000, "Sorry.")]
+    assert statuses == ["completed", "context_window", "completed"]
+
+
+def test_an_image_that_the_api_refuses_is_left_out(new_agent, model):
+    model.script(Failure(400, "invalid_request_error", "image input is not supported"), "I cannot see it.")
+    events, files = [], [Attachment("a.png", picture(2, 2))]
+    assert (
+        new_agent(tools=[]).run_sync("Look.", attachments=files, on_event=events.append).status == "completed"
+    )
+    assert not model.media and "left out" in of_type(events, "notice")[0].message

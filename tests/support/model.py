@@ -240,7 +240,7 @@ def _check_messages(body, paused):
         for position, block in enumerate(blocks):
             _check_block(block)
             if block["type"] == "thinking":
-                words = [_text_of(blocks[:position]), block["thinking"]]
+                words = _after_text(blocks[:position], block["thinking"])
                 signed = block["signature"] == _signature(body, index, words)
                 _require(signed, "invalid signature: the thinking block, or what precedes it, has changed")
         over = index + 1 < len(messages) and messages[index + 1]["role"] == "user"
@@ -309,8 +309,9 @@ def _flat(blocks):
     ]
 
 
-def _text_of(blocks):
-    return [block["text"] for block in blocks if block["type"] == "text"]
+def _after_text(before, words):
+    """A signature also covers the text that precedes its block in the same message."""
+    return "".join(f"{block['text']}\0" for block in before if block["type"] == "text") + words
 
 
 def _blocks(message):
@@ -370,7 +371,7 @@ def _in_parts(body, block, before):
     words = block["thinking"] if body.get("thinking", {}).get("display") == "summarized" else ""
     deltas = halves("thinking_delta", "thinking", words)
     if block["signed"]:
-        signature = _signature(body, len(body["messages"]), [_text_of(before), words])
+        signature = _signature(body, len(body["messages"]), _after_text(before, words))
         deltas.append({"type": "signature_delta", "signature": signature})
     return {"type": "thinking", "thinking": "", "signature": ""}, deltas
 

@@ -87,7 +87,8 @@ def routes(chats: ChatService, find_scope: Callable[..., Awaitable[Scope]]) -> A
     @router.get("/chat/{id}/turns/{turn}/file")
     async def download_file(id: str, turn: int, name: str, scope: Scope = scope_dependency) -> Response:
         """Download a file that a turn's answer names, as it was at the end of that turn."""
-        return await file_response(name, (await chats.files(scope, id, turn)).read(chats.client, name))
+        files = await chats.files(scope, id, turn)
+        return await file_response(name, await files.read(chats.client, name))
 
     @router.get("/chat/{id}/turns/{turn}/changes")
     async def list_changes(id: str, turn: int, scope: Scope = scope_dependency) -> Response:

@@ -256,10 +256,9 @@ def rm(conversation: Id) -> None:
     """Delete a conversation, and its lines in the sandbox's conversations.jsonl."""
     with _exit_on_error(Screen()) as screen:
         conversations = Conversations()
-        try:
-            sandbox = Client().sandbox(conversations.get(conversation).sandbox, create=False)
-        except NotFoundError:
-            sandbox = None
+        name, sandbox = conversations.get(conversation).sandbox, None
+        with suppress(NotFoundError):
+            sandbox = Client().sandbox(name, create=False) if name else None
         conversations.delete(conversation, sandbox=sandbox)
         screen.line(f"Deleted conversation {conversation}.")
 

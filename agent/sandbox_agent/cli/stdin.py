@@ -22,7 +22,7 @@ def read_piped(screen: Screen, *, wait: bool) -> list[Attachment]:
             return []
         if not select.select([sys.stdin], [], [], PIPE_TIMEOUT)[0]:
             screen.line(
-                "Nothing came on standard input, so it is not read. `--attach -` waits for it.", "dim"
+                "Nothing came on standard input, so it is not read. `--attach -` waits for it.", "yellow"
             )
             return []
     data = sys.stdin.buffer.read(MAX_ATTACHMENT_BYTES + 1)

@@ -67,6 +67,10 @@ class Conversation:
         """The turn's tool calls, by call id."""
         self.sources: dict[str, Source] = {}
         self.last_text = ""
+        self.turn_start = 0
+        """The index in `user_messages` of the turn's prompt. Those after it have steered the turn."""
+        self.turn_prompt: entries.Prompt | None = None
+        """That prompt as the model got it, with its attachments."""
 
         # Reset by each turn, and by each end of a run after which the user must ask to go on.
         self.used = Used()
@@ -74,6 +78,8 @@ class Conversation:
         """The calls of each reply whose results are all in."""
 
         # Reset by each thread.
+        self.thread_turn = 0
+        """The number of the turn in which the thread began."""
         self.system: list[str] = []
         self.messages = Messages()
         self.thinking_bases: dict[str, str] = {}
@@ -119,15 +125,20 @@ class Conversation:
             case entries.Turn():
                 self.turns.append(entry)
                 self.status, self.uses, self.sources, self.last_text = "unfinished", {}, {}, ""
+                self.turn_start, self.turn_prompt = len(self.user_messages), None
                 self.user_messages.append(entry.prompt)
                 self.used, self.rounds = Used(), []
             case entries.Thread():
                 self.system, self.messages, self.thinking_bases = entry.system, Messages(), {}
                 self.reply, self.round, self.handoff, self.prompt_tokens = None, [], None, 0
                 self.tokens_after = {"summary": None} if entry.reason == "summary" else {}
+                self.thread_turn = len(self.turns)
+                if entry.reason != "start":  # its first prompt has all of the user's messages
+                    self._notes = [note for note in self._notes if not note.startswith(STEERED)]
             case entries.Tools():
                 self.tools = entry.definitions
             case entries.Prompt():
+                self.turn_prompt = self.turn_prompt or entry
                 self._add_prompt(entry.text, entry.media)
             case entries.Steer():
                 self._add_steer(entry.text)
@@ -149,8 +160,9 @@ class Conversation:
                 self.messages.clear_media(entry.keep)
             case entries.Spent():
                 self.usage += entry.usage
-                self.used.rounds += 1
-                self.used.cost += entry.usage.cost or 0
+                if not entry.is_undone:
+                    self.used.rounds += entry.rounds
+                    self.used.cost += entry.usage.cost or 0
             case entries.End():
                 self.status = entry.status
                 self.used.seconds += entry.seconds

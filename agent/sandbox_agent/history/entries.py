@@ -164,6 +164,9 @@ class Spent(BaseModel):
 
     kind: Literal["spent"] = "spent"
     usage: Usage
+    rounds: int = 1
+    """The rounds that began since the last such entry. A retry is none, nor is a custom tool's own agent."""
+    is_undone: bool = False
 
 
 class End(BaseModel):
@@ -177,6 +180,8 @@ class End(BaseModel):
     """The sandbox's files at this moment."""
     home: str = "/"
     """The sandbox's working directory."""
+    user: tuple[int, int] = (0, 0)
+    """The uid and gid as which the agent's commands run."""
     files: dict[str, str] = {}
     """The path of each file that the answer names, by the text that names it."""
 

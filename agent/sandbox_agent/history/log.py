@@ -81,7 +81,8 @@ class Log:
         old = self.conversation
         position = next(index for index, entry in enumerate(old.entries) if entry is turn)
         spent = sum((entry.usage for entry in old.entries[position:] if entry.kind == "spent"), Usage())
-        new = Conversation(old.id, old.key, [*old.entries[:position], entries.Spent(usage=spent)], old.media)
+        kept = [*old.entries[:position], entries.Spent(usage=spent, is_undone=True)]
+        new = Conversation(old.id, old.key, kept, old.media)
         self.conversation = new
         await self._in_thread(lambda: self._write(new, position, position + 1, _summary(new)))
 
@@ -119,6 +120,7 @@ class Log:
             if start < self._stored_count:
                 deletion = delete(tables.entries).where(tables.entries.c.conversation == id)
                 db.execute(deletion.where(tables.entries.c.position >= start))
+                db.execute(delete(tables.inbox).where(tables.inbox.c.conversation == id))
             db.execute(insert(tables.entries), rows)
             self._write_media(db, conversation, start, end)
             if steered := [entry.id for entry in conversation.entries[start:end] if entry.kind == "steer"]:

@@ -47,6 +47,15 @@ def prepare(name: str, data: bytes) -> Media:
         raise AgentError(f"{name} is damaged, and cannot be shown: {str(error)[:200]}") from error
 
 
+def extended(shown: list[Media], item: Media) -> list[Media]:
+    """Add an item to those of one message. Raises AgentError if no request could hold them all."""
+    items = [*shown, item]
+    pages, size = sum(each.pages for each in items), sum(len(each.data) for each in items)
+    if pages > MAX_REQUEST_PAGES or size > MAX_REQUEST_BYTES:
+        raise AgentError(f"{item.description} is not shown, since it does not fit beside the other files.")
+    return items
+
+
 def _prepare_image(name: str, data: bytes) -> Media:
     from PIL import Image, ImageOps, UnidentifiedImageError  # slow to load
 

@@ -32,13 +32,14 @@ def start_thread(
     log.add(Thread(system=[instructions, "\n\n".join(filter(None, parts))], reason=reason), Note(facts=facts))
 
 
-def note_instructions(log: Log, instructions: str) -> str | None:
-    """Add a note if the model has other instructions, and return its text."""
-    if instructions == log.conversation.facts.instructions:
-        return None
-    text = f"Your instructions have changed. These replace the earlier ones:\n\n{instructions}"
-    log.add(Note(text=text, facts=Facts(instructions=instructions)))
-    return text
+def note_instructions(log: Log, instructions: str) -> None:
+    """Add a note if the model has other instructions."""
+    if instructions != log.conversation.facts.instructions:
+        log.add(Note(text=instructions_note(instructions), facts=Facts(instructions=instructions)))
+
+
+def instructions_note(instructions: str) -> str:
+    return f"Your instructions have changed. These replace the earlier ones:\n\n{instructions}"
 
 
 def note_changes(log: Log, environment: str, workspace: Workspace) -> None:

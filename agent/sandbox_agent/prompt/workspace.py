@@ -5,7 +5,7 @@ import codecs
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import PurePosixPath
@@ -27,6 +27,7 @@ from .skills import MAX_SKILL, Skill, parse
 MEMORY_FILE = "memories.md"
 MAX_TEXT = 64 << 10
 MAX_SKILLS = 200
+NOBODY = 65534
 UNREADABLE_MEMORY = "[It could not be loaded. Look at it and mend it before you write to it.]"
 COMMAND = files(__package__).joinpath("sandbox.sh").read_text()
 
@@ -64,6 +65,8 @@ class Workspace:
     session: str = ""
     system: str = ""
     user: str = ""
+    ids: tuple[int, int] = (NOBODY, NOBODY)
+    """The uid and gid of that user."""
     transcript: str = ""
     memory_path: str = f"{FOLDER}/{MEMORY_FILE}"
     memory: str | None = None
@@ -92,6 +95,8 @@ async def read_workspace(
     workspace.system = ", ".join(filter(None, [first["system"][:100] or "Linux", first["machine"][:20]]))
     has_sudo = first["sudo"] and first["Uid:"] != "0"
     workspace.user = first["user"][:100] + (", who has sudo" if has_sudo else "")
+    with suppress(ValueError):
+        workspace.ids = int(first["Uid:"]), int(first["Gid:"])
     workspace.transcript = first["transcript"]
     await _set_up(sandbox, workspace, first)
     if memory:
@@ -110,7 +115,7 @@ async def _set_up(sandbox: AsyncSandbox, workspace: Workspace, found: Mapping[st
     folder = "/usr/local/bin" if "/usr/local/bin" in folders or not folders else folders[-1]
     try:
         if not found["has_folder"]:
-            owner = f"{int(found['Uid:'])}:{int(found['Gid:'])}"
+            owner = ":".join(map(str, workspace.ids))
             (await sandbox.exec(f"mkdir -p {FOLDER} && chown {owner} {FOLDER}", user="0", timeout=60)).check()
         if is_foreign:
             workspace.problems.append(
@@ -119,13 +124,7 @@ async def _set_up(sandbox: AsyncSandbox, workspace: Workspace, found: Mapping[st
         elif found["command"] != version:
             await sandbox.write_file(f"{folder}/sandbox", COMMAND, mode=0o755, user="0")
         workspace.has_command = not is_foreign
-    except (
-        CommandFailedError,
-        PermissionDeniedError,
-        InvalidRequestError,
-        DiskFullError,
-        ValueError,
-    ) as error:
+    except (CommandFailedError, PermissionDeniedError, InvalidRequestError, DiskFullError) as error:
         workspace.problems.append(f"The agent's folder or its `sandbox` command could not be set up: {error}")
 
 

@@ -29,6 +29,7 @@ sources that matter. The user's messages are kept for you."""
 KEPT_AT_OVERFLOW = 2  # results
 MAX_BRIEF, MAX_EARLIER_MESSAGES = 8000, 40_000  # characters, in a thread that follows an overflow
 MAX_PATHS, MAX_PATH_LENGTH = 500, 300
+_MEDIA_ERROR = re.compile(r"\b(images?|pdfs?|documents?)\b", re.IGNORECASE)
 _URL = re.compile(r"https?://[^\s<>\"'`)\]]+")
 _WORD = re.compile(r"[\w./~@+-]+")
 _PATH = re.compile(r"/\w|\w\.[A-Za-z]\w{0,7}$")
@@ -74,10 +75,21 @@ async def make_room(run: Run) -> bool:
         run.log.add(entries.Cleared(keep=KEPT_AT_OVERFLOW))
         run.emit(Notice("The conversation outgrew the model, so its old results were cleared."))
         return True
-    if not any(message["role"] == "assistant" for message in messages.items):
-        return False
+    has_reply = any(message["role"] == "assistant" for message in messages.items)
+    if not has_reply and conversation.thread_turn == len(conversation.turns):
+        return False  # a fresh thread would be no shorter
     report = stop_report(conversation, "context_window", "The thread grew too long for you to summarize it.")
     await _start_fresh_thread(run, "summary", report[:MAX_BRIEF], MAX_EARLIER_MESSAGES)
+    return True
+
+
+def drop_refused_media(run: Run, reason: str) -> bool:
+    """Leave out all images and PDFs if the API has refused one, since it would refuse every later request."""
+    if not (run.conversation.messages.media() and _MEDIA_ERROR.search(reason)):
+        return False
+    message = f"The model cannot be shown the images and PDFs so far, so they are left out. {reason}"
+    run.log.add(entries.MediaCleared(keep=0), entries.Note(text=message))
+    run.emit(Notice(message))
     return True
 
 
@@ -124,27 +136,30 @@ async def _start_fresh_thread(
 ) -> None:
     """Replace the thread with one that has only the user's messages and the model's `brief`.
 
-    Of the messages before the last, only the newest `max_earlier` characters are kept.
+    Of the messages before this turn, only the newest `max_earlier` characters are kept.
     """
     conversation, definition = run.conversation, run.definition
     run.workspace = await read_workspace(run.sandbox_if_any, definition.skills, memory=definition.memory)
-    *earlier, last = conversation.user_messages
+    messages, start = conversation.user_messages, conversation.turn_start
+    earlier, current, media = messages[:start], messages[start:], []
+    if not run.sandbox_if_any and (prompt := conversation.turn_prompt):  # only the prompt has its attachments
+        current[0], media = prompt.text, prompt.media
     fitting = bisect_right(list(accumulate(map(len, reversed(earlier)))), max_earlier)
     which = "messages so far" if fitting == len(earlier) else "latest messages"
     parts = [f"This conversation goes on from an earlier thread. The user's {which}, word for word:"]
-    parts += [
-        f"<user_message>\n{text}\n</user_message>" for text in (*earlier[len(earlier) - fitting :], last)
-    ]
+    kept = earlier[len(earlier) - fitting :] + current
+    parts += [f"<user_message>\n{text}\n</user_message>" for text in kept]
     if any(turn.attachments for turn in conversation.turns) and run.sandbox_if_any:
         parts.append(f"The files that the user attached are in {transcript.attachments_folder(run.root_id)}.")
     parts.append(f"Your {reason} from that thread:\n<{reason}>\n{brief}\n</{reason}>")
     if reason == "summary":
         references = _references(conversation)
         parts += [f"{title}:\n" + "\n".join(items) for title, items in references.items() if items]
-    parts.append("Carry on with the user's last message.")
+    task = "last message" if len(current) == 1 else f"last {len(current)} messages, which are one task"
+    parts.append(f"Carry on with the user's {task}.")
     start_thread(run.log, run.instructions, run.environment, run.workspace, reason)
     update_tools(run)
-    await run.log.save(entries.Prompt(text="\n\n".join(parts)))
+    await run.log.save(entries.Prompt(text="\n\n".join(parts), media=media))
     run.emit(Notice(f"The work goes on in a fresh thread, from a {reason}."))
 
 

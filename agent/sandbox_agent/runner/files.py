@@ -22,20 +22,20 @@ from .state import Run
 
 MAX_NAMED = 100
 MAX_TEXT_WITHOUT_SANDBOX = 400_000
-NAMED_FILES_KEPT_FOR = 365 * 24 * 3600
+LINKED_FILES_KEPT_FOR = 365 * 24 * 3600
 _LOOKS_LIKE_A_FILE = re.compile(r"[^\0\n]*(/[^\0\n/]+|\w\.\w{1,8})")
 
 
 async def prompt_with(run: Run, text: str, attachments: Sequence[Attachment], turn: int) -> entries.Prompt:
     """Save the attachments in the sandbox, and return the prompt that shows or names each."""
-    parts, shown = [text], []
+    parts, shown = [text], list[media.Media]()
     for attachment in attachments:
         name, data, more = attachment.name, attachment.data, ""
         if sandbox := run.sandbox_if_any:
             name = f"{transcript.attachments_folder(run.root_id)}/{turn}/{name}"
             await sandbox.write_file(name, data)
         try:
-            shown.append(await asyncio.to_thread(media.prepare, attachment.name, data))
+            shown = media.extended(shown, await asyncio.to_thread(media.prepare, attachment.name, data))
             more = " It is shown above."
         except media.NotMediaError:
             if content := _as_text(data, MAX_RESULT_BYTES if sandbox else MAX_TEXT_WITHOUT_SANDBOX):
@@ -55,12 +55,13 @@ async def prompt_with(run: Run, text: str, attachments: Sequence[Attachment], tu
 async def record_files(run: Run, end: entries.End, answer: str) -> None:
     """Add to a run's end a snapshot, from which its changes and the files that it names can be read later."""
     turn, end.home = run.conversation.turns[-1], run.workspace.home
-    if run.is_subagent or not run.sandbox_if_any:
+    end.user = run.workspace.ids
+    if run.is_subagent or not turn.snapshot:  # snapshots are off, or there is no sandbox
         return
     try:
         files = await _find_named(run, answer)
-        if files or (turn.snapshot and run.conversation.uses):
-            keep_for = NAMED_FILES_KEPT_FOR if files else run.definition.undo_window
+        if files or run.conversation.uses:
+            keep_for = LINKED_FILES_KEPT_FOR if files and "](" in answer else run.definition.undo_window
             end.snapshot, end.files = (await run.sandbox.snapshot(keep_for=keep_for)).id, files
     except SandboxdError as error:
         run.emit(Notice(f"This turn's files cannot be shown, since its snapshot failed. {error.detail}"))

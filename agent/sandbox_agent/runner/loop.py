@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from ..errors import Stop, summarize_errors
 from ..history import entries
 from ..history.conversation import FINISHED_REASONS
-from .compaction import compact_if_needed, make_room
+from .compaction import compact_if_needed, drop_refused_media, make_room
 from .model_step import request_reply
 from .repetition import count_repeats
 from .state import Run
@@ -66,6 +66,8 @@ class Loop:
             await run.log.save()
             self._check_stop_reason(await request_reply(run))
         except Stop as stop:
+            if stop.status == "model_error" and drop_refused_media(run, stop.detail):
+                return
             self._overflows += 1
             if stop.status != "context_window" or self._overflows > MAX_OVERFLOWS or not await make_room(run):
                 raise

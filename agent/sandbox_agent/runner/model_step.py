@@ -1,6 +1,7 @@
 """Makes one request to the model: adds warnings, applies the caller's changes, and records the reply."""
 
 import copy
+import json
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from ..history.messages import Messages, whole_rounds
 from ..hooks import Step, StepChanges
 from ..model.replies import InvalidThinking
 from ..model.thinking import Filtered, ThinkingFilter
-from ..prompt.system import note_instructions
+from ..prompt.system import instructions_note, note_instructions
 from ..results import Usage
 from .state import Run
 
@@ -106,17 +107,19 @@ def _apply_to_messages(run: Run, changes: StepChanges) -> list[Json]:
     """Return the messages to send, with the step's instructions and its edits."""
     instructions = run.instructions if changes.instructions is None else changes.instructions
     check_text(instructions, "instructions")
-    note, messages = note_instructions(run.log, instructions), run.conversation.request_messages()
+    note_instructions(run.log, instructions)
+    messages = run.conversation.request_messages()
     if changes.messages is None:
         return messages
     edited = Messages()
     edited.items = whole_rounds(to_jsonable_python(changes.messages, exclude_none=True), messages)
     if edited.items[0]["role"] != "user":
-        edited.items.insert(
-            0, {"role": "user", "content": [{"type": "text", "text": run.conversation.turns[-1].prompt}]}
-        )
-    if note and edited.ends_with_user:
-        edited.attach([note])
+        task = {"type": "text", "text": run.conversation.turns[-1].prompt}
+        edited.items.insert(0, {"role": "user", "content": [task]})
+    if instructions != run.conversation.system[0] and edited.ends_with_user:
+        note = f"<notice>\n{instructions_note(instructions)}\n</notice>"
+        if json.dumps(note)[1:-1] not in json.dumps(edited.items):  # the edit has cut it
+            edited.attach([note])
     return edited.items
 
 

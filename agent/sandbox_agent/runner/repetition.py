@@ -11,6 +11,7 @@ _NOISE = re.compile(
     r"(?<![\d.])(\d{1,9}m)?\d{1,9}(\.\d{1,9})? ?([mµun]?s|secs?|seconds?)\b|\b\d\d?:\d\d:\d\d([.,]\d+)?"
     r"|\b0x[0-9a-f]{6,}|duration_ms:? [\d.]+"
 )
+_FAILURE = re.compile(r"fail|error", re.IGNORECASE)  # after `| tail`, a failure has the exit code 0
 _WAITS = re.compile(r"(^|[;&|(\n]|\b(do|then))\s*sleep\s+[\d.$]")
 
 
@@ -36,6 +37,6 @@ def _mark(uses: Sequence[ToolUse]) -> object:
         if use.call.name == "bash" and _WAITS.search(str(use.call.input.get("command"))):
             return object()
         text = use.result.text.replace(use.call.id, "")  # paths contain the id
-        result = _NOISE.sub("", text) if use.result.is_error else text
+        result = _NOISE.sub("", text) if use.result.is_error or _FAILURE.search(text) else text
         marks.append((use.call.name, use.call.input, result, use.result.media))
     return marks

@@ -1,6 +1,7 @@
 """Starts a turn, runs the loop under the time limit, and turns every way of ending into a stored result."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -24,6 +25,7 @@ from .tool_calls import abandon_calls
 from .updates import note_problems, note_session, take_steering, update_tools
 
 LAST_SNAPSHOT_TIMEOUT = 5
+PREVIEW_KEY = re.compile(r"[?&]sandboxd_key=[\w.-]+")
 
 detach_event: ContextVar[asyncio.Event | None] = ContextVar("detach_event", default=None)
 """A server that shuts down sets this event, and then cancels its runs. See `is_detaching`."""
@@ -38,12 +40,10 @@ async def begin_turn(run: Run, prompt: str | None, attachments: Sequence[Attachm
     run.workspace = await read_workspace(run.sandbox_if_any, definition.skills, memory=definition.memory)
     if prompt is not None:
         await abandon_calls(run, "the user sent a new message instead.")
-        if conversation.turns:
-            await take_steering(run)  # messages that came too late for the last turn
         turn = await _checkpoint(run, prompt)
         turn.attachments = [attachment.name for attachment in attachments]
         message = await prompt_with(run, prompt, attachments, len(conversation.turns) + 1)
-        run.log.add(turn)
+        run.log.add(*await run.log.read_inbox(), turn)  # with messages that came too late for the last turn
     else:
         _check_open_calls(run)
     if conversation.system:
@@ -197,6 +197,7 @@ def _announce(run: Run, end: entries.End, text: str, output: Any = None) -> RunR
 async def _append_transcript(run: Run, role: str, text: str, status: str | None = None) -> None:
     """Append a message to the transcript in the sandbox, unless memory is off or this is a subagent."""
     if run.workspace.memory is not None and not run.is_subagent:
+        text = PREVIEW_KEY.sub("", text)  # the sandbox holds no credentials
         try:
             await transcript.append(run.sandbox, run.workspace.transcript, run.root_id, role, text, status)
         except SandboxdError as error:

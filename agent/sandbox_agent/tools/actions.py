@@ -79,12 +79,8 @@ class Actions:
         data = await read_start(self._sandbox.stream_file(path), MAX_VIEWED_BYTES + 1)
         if len(data) > MAX_VIEWED_BYTES:
             raise AgentError(f"{path} is over {MAX_VIEWED_BYTES >> 20} MiB, which is too large to show.")
-        shown = [*self.media, await asyncio.to_thread(media.prepare, path, data)]
-        pages, size = sum(each.pages for each in shown), sum(len(each.data) for each in shown)
-        if pages > media.MAX_REQUEST_PAGES or size > media.MAX_REQUEST_BYTES:
-            raise AgentError(f"{path} does not fit into this call's result too. View it in another call.")
-        self.media = shown
-        return f"{shown[-1].description} is shown with this call's result."
+        self.media = media.extended(self.media, await asyncio.to_thread(media.prepare, path, data))
+        return f"{self.media[-1].description} is shown with this call's result."
 
     async def _expose(self, port: int) -> str:
         """A port that is exposed already stays as it is. The link's key is never given to the sandbox."""

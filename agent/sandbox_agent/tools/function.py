@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import typing
 from collections.abc import Callable, Generator
+from contextlib import nullcontext
 from typing import Annotated, Any, Concatenate, ParamSpec, Protocol, TypedDict, Unpack, cast, overload
 
 from pydantic import Field, PydanticUserError, create_model
@@ -115,13 +116,15 @@ class _FunctionTool(Tool[Any]):
     async def _run(self, invocation: Invocation) -> Outcome:
         parsed = parse_input(invocation.call, self._input_model)
         arguments = {name.removeprefix("field_"): value for name, value in parsed}
-        run = invocation.run
-        for name, hint in self._injected.items():
-            is_call = hint is ToolCall
-            arguments[name] = (
-                invocation.call if is_call else await run.callbacks.context_for(self._function, run.context)
-            )
+        run, needs_context = invocation.run, any(hint is not ToolCall for hint in self._injected.values())
+        lend = run.callbacks.context_for(self._function, run.context) if needs_context else nullcontext()
         current_invocation.set(invocation)  # each call has a task, and so a context, of its own
+        async with lend as context:
+            for name, hint in self._injected.items():
+                arguments[name] = invocation.call if hint is ToolCall else context
+            return await self._call(arguments, invocation)
+
+    async def _call(self, arguments: dict[str, Any], invocation: Invocation) -> Outcome:
         try:
             value = await _last_value(await invoke(self._function, **arguments), invocation)
             if _has_files(value):
@@ -168,11 +171,12 @@ def _to_outcome(value: Any) -> Outcome:
     """Show the images and PDFs in a value or a list. Other bytes must be text."""
     lines, shown = [], []
     for item in value if isinstance(value, list | tuple) else [value]:
-        if not _is_file(item):
+        data = item._repr_png_() if hasattr(item, "_repr_png_") else item
+        if isinstance(data, bytes):
+            item = Attachment("The result", data)
+        if not isinstance(item, Attachment):
             lines.append(_text(item))
             continue
-        if not isinstance(item, Attachment):
-            item = Attachment("The result", item if isinstance(item, bytes) else item._repr_png_())
         try:
             shown.append(media.prepare(item.name, item.data))
             lines.append(f"{shown[-1].description} is shown.")

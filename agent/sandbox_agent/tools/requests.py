@@ -4,6 +4,7 @@ import asyncio
 import re
 import shlex
 from contextlib import suppress
+from itertools import groupby
 
 from sandboxd import SandboxdError
 
@@ -19,6 +20,7 @@ FOLDER = "/dev/shm/sandbox-agent"  # as in `prompt/sandbox.sh`
 FIRST_DELAY, LONGEST_DELAY = 0.05, 1  # a quick command is over before the first look
 MAX_REQUEST_BYTES = 256 << 10
 MAX_REQUESTS = 100  # in one call
+SEPARATORS = "();<>|&\n"
 
 
 class Requests:
@@ -73,9 +75,17 @@ class Requests:
         verdict = await ask_policy(self._invocation.run, call)
         if isinstance(verdict, Deny):
             return f"That was denied. {verdict.reason}".strip()
-        was_seen = (
-            self._invocation.is_approved and " ".join(["sandbox", *words[:1]]) in outer.input["command"]
-        )
+        was_seen = self._invocation.is_approved and ["sandbox", *words] in _commands(outer.input["command"])
         if isinstance(verdict, Ask) and not was_seen:
             return "That needs the user's approval. Run it as a command of its own."
         return None
+
+
+def _commands(script: str) -> list[list[str]]:
+    """Split a script into the words of its simple commands. Returns none if a quote is not closed."""
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=SEPARATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+    with suppress(ValueError):
+        runs = groupby(lexer, lambda word: bool(word) and not word.strip(SEPARATORS))
+        return [list(words) for is_separator, words in runs if not is_separator]
+    return []

@@ -44,6 +44,8 @@ class Task(Tool[ContextT_contra]):
     For several kinds of subagent, give each Task a `name`, and a `description` from which the model chooses.
     """
 
+    name = "task"
+
     def __init__(
         self,
         *,

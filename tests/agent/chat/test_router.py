@@ -38,7 +38,7 @@ def http(daemon, new_agent, idle_box):
         return "ask" in call.input["command"]
 
     asking = Bash(needs_approval=needs_approval)
-    agent, app = new_agent(tools=[asking, note, Task(), WebSearch()], undo_window=None), FastAPI()
+    agent, app = new_agent(tools=[asking, note, Task(), WebSearch()]), FastAPI()
     app.include_router(router := chat_router(agent, visitor, client=AsyncClient(daemon.url, daemon.token)))
     server, listener = (
         uvicorn.Server(uvicorn.Config(app, log_level="error")),
@@ -204,3 +204,17 @@ def test_only_files_that_the_answer_names_are_served_and_never_as_a_page(http, m
         assert reply.headers["content-security-policy"].startswith("sandbox;")
     for path in ("0/file?name=/etc/passwd", "1/file?name=/tmp/a.html", "0/diff?path=/etc/passwd"):
         assert http.get(f"/api/chat/c/turns/{path}").status_code == 404
+
+
+def test_no_diff_shows_a_file_that_the_agents_user_cannot_read(http, model, box):
+    def meanwhile(_):
+        box.exec("echo secret > closed; chmod 600 closed; echo plain > open", user="root").check()
+        return bash("true")
+
+    model.script(meanwhile, "`open` and `closed`: [a](open), [b](closed)")
+    http.headers["box"] = box.name
+    assert chunks_of(http.post("/api/chat", json=user("Go.")))[-1]["messageMetadata"]["files"].keys() == {
+        "open"
+    }
+    assert "+plain" in http.get("/api/chat/c/turns/0/diff?path=/workspace/open").json()["patch"]
+    assert http.get("/api/chat/c/turns/0/diff?path=/workspace/closed").status_code == 403

@@ -1,5 +1,6 @@
 """Options, `prepare_call`, `prepare_step`, hooks and approval."""
 
+import asyncio
 import sys
 from typing import Literal
 
@@ -20,7 +21,7 @@ from sandbox_agent import (
     tool,
 )
 from sandbox_agent import bash as bash_tool
-from sandboxd import NotFoundError
+from sandboxd import AsyncClient, NotFoundError
 from tests.agent.helpers import count, extend_each_other, sleeping, thoughts, times_run
 from tests.support.model import Reply, bash, thinking, tool_use
 
@@ -197,3 +198,26 @@ def test_a_blocking_run_inside_a_coroutine_is_refused(run, new_agent, idle_box):
 
     with pytest.raises(AgentError, match="await `run`"):
         run(idle_box, hooks=Hooks(before_step=nested))
+
+
+def test_with_an_async_handle_hooks_of_every_kind_reach_the_sandbox(new_agent, model, daemon, idle_box):
+    class Context(RunContext):
+        pass
+
+    def blocking(_, context):
+        context.sandbox.write_file("/tmp/blocking", "")
+        context.was_called = True
+
+    async def later(context):
+        await context.sandbox.write_file("/tmp/later", "")
+
+    async def main():
+        async with AsyncClient(daemon.url, daemon.token) as client:
+            context = Context(await client.sandbox(idle_box.name))
+            hooks = Hooks(before_step=blocking, before_tool=lambda _, context: later(context))
+            await new_agent(hooks=hooks).run("Go.", context=context)
+            return context
+
+    model.script(count(), "Done.")
+    assert asyncio.run(main()).was_called
+    assert idle_box.exec("ls /tmp/blocking /tmp/later").exit_code == 0

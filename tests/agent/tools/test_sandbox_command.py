@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 from pypdf import PdfWriter
 
-from sandbox_agent import Ask, Deny, Hooks
+from sandbox_agent import Ask, Bash, Deny, Hooks
+from sandbox_agent.history.transcript import FOLDER
 from tests.agent.helpers import extend_each_other, of_type, picture
 from tests.support.model import Failure, Reply, bash
 
@@ -53,10 +54,11 @@ def test_a_service_and_its_private_link_outlast_an_evict(run, model, small):
     small.update(services={"mine": {"command": "sleep 611"}})
     start = "echo hello > index.html; sandbox service start web --port 8000 'httpd -f -p 8000'"
     commands = f"{start} && sandbox expose 8000 && sandbox snapshot first try", "sandbox service stop mine"
-    run(small, *map(bash, commands), "Done.")
+    run(small, *map(bash, commands), lambda _: f"Open {small.ports()[0].link}")
 
     [port], [preview] = small.ports(), of_type(run.events, "preview")
     assert not port.public and preview.link == port.link and port.link in model.results[0]["content"]
+    assert port.link.rpartition("=")[2] not in small.exec(f"cat {FOLDER}/*.jsonl").check().stdout
     assert "You have no service agent-mine" in model.told
     assert "agent-first-try" in [snapshot.label for snapshot in small.snapshots()]
     small.stop(evict=True)
@@ -78,3 +80,11 @@ def test_parallel_calls_get_their_own_replies_and_no_port_becomes_public(run, mo
     refused, shown = model.results
     assert "not one of these" in refused["content"] and not idle_box.ports()
     assert [block["type"] for block in shown["content"]] == ["text", "image"]
+
+
+def test_an_approval_covers_only_the_requests_that_the_user_saw(run, model, small):
+    small.write_file("/tmp/hidden", "sandbox expose 80")
+    options = {"tools": [Bash(needs_approval=True)], "conversation": "c"}
+    [call] = run(small, bash("sandbox expose 8000\nsh /tmp/hidden"), **options).pending
+    run(small, "Done.", prompt=None, approvals={call.id: True}, **options)
+    assert [port.port for port in small.ports()] == [8000] and "user's approval" in model.told
