@@ -237,6 +237,8 @@ class Agent(Generic[ContextT, OutputT, OptionsT]):
         dry_run: bool = False,
     ) -> UndoResult:
         """Take back the last turn: its messages, and all changes to the sandbox's files since it began."""
+        if sandbox is NO_SANDBOX:
+            raise AgentError("Only a turn in a sandbox can be undone.")
         log = Log.open(self.conversations._database, conversation, RunContext(sandbox).sandbox.name)
         async with log as opened, AsyncClient.of(sandbox) as client:
             return await undo(opened, client, sandbox.name, force=force, dry_run=dry_run)

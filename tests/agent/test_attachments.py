@@ -9,7 +9,7 @@ from tests.support.model import bash
 
 
 def test_attachments_are_saved_shown_and_deleted_with_the_conversation(new_agent, model, idle_box, tmp_path):
-    (tmp_path / "sales 1.csv").write_bytes(csv := "\ufeffcity,n\r\nZürich,1\r\n".encode())
+    (tmp_path / "sales 1.csv").write_bytes(csv := "BMI,city,n\r\nZürich,1\r\n".encode())
     files = [tmp_path / "sales 1.csv", Attachment("../../a.png", picture(4, 4)), Attachment("a.png", b"\0\1")]
     model.script("Seen.")
     agent = new_agent()

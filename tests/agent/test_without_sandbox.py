@@ -83,12 +83,12 @@ def test_conversations_are_found_by_title_and_by_prompt(new_agent, model):
     model.script(say("a\0b"), "A.", "B.", "C.")
     for id, prompt in (("a", "Hello."), ("a", 'Zürich "100%"'), ("b", "Zurich 100")):
         agent.run_sync(prompt, conversation=id)
-    agent.conversations.rename("b", " Tax\nreturn ")
+    agent.conversations.rename("b", " Tax\nRésumé ")
     for words, ids in (
         ("zürich", ["a"]),
         ('0%"', ["a"]),
         ("100", ["b", "a"]),
-        ("tax r", ["b"]),
+        ("tax rÉ", ["b"]),
         ("kind", []),
     ):
         assert [info.id for info in agent.conversations.list(search=words)] == ids

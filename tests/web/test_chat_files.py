@@ -133,8 +133,10 @@ def own_app(daemon, model, small):
 
 
 def test_the_page_in_another_app_follows_parallel_calls_to_the_answer(browser, own_app, model, small):
-    small.write_file("/tmp/a.png", picture(600, 500))
-    model.script(Reply(*(bash(f"seq {n}0; exit 1") for n in range(2, 8))), "![A](/tmp/a.png)\n\nThe end.")
+    small.write_file("/tmp/a+b #1.png", picture(600, 500))
+    model.script(
+        Reply(*(bash(f"seq {n}0; exit 1") for n in range(2, 8))), "![A](/tmp/a+b%20%231.png)\n\nThe end."
+    )
     (page := browser.new_page()).goto(own_app)
     say(page, "Go.")
     expect(page.get_by_alt_text("A")).to_have_js_property("naturalWidth", 600)

@@ -124,7 +124,7 @@ class ChatService:
     async def list(self, scope: Scope, sandbox: str | None, search: str) -> list[dict[str, Any]]:
         conversations, name = self._agent.conversations, scope.sandbox(sandbox)
         infos = await asyncio.to_thread(conversations._list, name, MAX_LISTED, scope.prefix, search)
-        return [self._summary(scope, info) for info in infos]
+        return [self._summary(scope, info) for info in infos if info.sandbox]
 
     async def undo(self, scope: Scope, id: str, *, force: bool, dry_run: bool) -> UndoResult:
         sandbox = await self.client.sandbox(await self._sandbox_of(scope, id), create=False)

@@ -120,11 +120,13 @@ def import_agent(context: typer.Context, name: str) -> Agent:
         raise AgentError(f"--agent takes MODULE:NAME, such as app:agent for `agent` in app.py, not {name!r}.")
     sys.path.insert(0, os.getcwd())
     try:
-        agent = pkgutil.resolve_name(f"{module.removesuffix('.py').replace('/', '.')}:{attribute}")
+        agent = pkgutil.resolve_name(
+            f"{os.path.normpath(module).removesuffix('.py').replace('/', '.')}:{attribute}"
+        )
     except (ImportError, AttributeError, ValueError) as error:
         raise AgentError(f"Cannot load {name}: {error}.") from error
     if not isinstance(agent, Agent):
-        raise AgentError(f"{name} is a {type(agent).__name__}, not an Agent.")
+        raise AgentError(f"{name} is not an Agent. Its type is {type(agent).__name__}.")
     return agent
 
 

@@ -123,3 +123,4 @@ class Database:
 def _tune_sqlite(connection: Any, _: object) -> None:
     for pragma in ("busy_timeout=60000", "journal_mode=WAL", "synchronous=FULL"):
         connection.execute(f"PRAGMA {pragma}")
+    connection.create_function("lower", 1, lambda text: text and text.lower())  # SQLite's knows only ASCII

@@ -97,8 +97,8 @@ class Log:
             except ConversationNotFoundError:
                 sandbox, self.conversation = self._sandbox, Conversation(id, uuid.uuid4().hex, [])
         if sandbox != self._sandbox:
-            message = f"Conversation {id!r} belongs to the sandbox {sandbox!r}, not {self._sandbox!r}."
-            raise AgentError(message)
+            owner = f"the sandbox {sandbox!r}" if sandbox else "an agent without a sandbox"
+            raise AgentError(f"Conversation {id!r} belongs to {owner}, not {self._sandbox!r}.")
         self._stored_count = len(self.conversation.entries)
 
     def _write(self, conversation: Conversation, start: int, end: int, summary: dict[str, Any]) -> None:

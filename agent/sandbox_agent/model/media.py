@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import logging
 from dataclasses import dataclass, field
 
 from ..errors import AgentError
@@ -15,7 +16,10 @@ MAX_PDF_BYTES = 10 << 20
 # For one request, of which the API takes 32 MB, and 100 images or pages.
 MAX_REQUEST_BYTES = 20 << 20  # in base64
 MAX_REQUEST_PAGES = 100
-FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
+FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+
+
+logging.getLogger("pypdf").addHandler(logging.NullHandler())  # or it prints each fault that we report
 
 
 class NotMediaError(AgentError):
@@ -62,7 +66,7 @@ def _prepare_image(name: str, data: bytes) -> Media:
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
-        raise NotMediaError(f"{name} is not a PDF, or a PNG, JPEG, GIF, WebP or BMP image.") from None
+        raise NotMediaError(f"{name} is not a PDF, or a PNG, JPEG, GIF or WebP image.") from None
     size, kind = f"{image.width}x{image.height}", "JPEG" if image.format in ("JPEG", "MPO") else "PNG"
     if image.width * image.height > MAX_PIXELS:
         raise AgentError(f"{name} has {size} pixels, which is too many to show. Scale it down.")

@@ -35,6 +35,7 @@ sandbox view FILE...   Look at images or PDFs, such as a chart that you made. Th
 sandbox expose PORT    Get a private link at which the user can open a server that listens on that port.
 sandbox service start NAME [--port PORT] COMMAND
                        Keep a server running, also after the computer has stopped. With --port, wait for it.
+                       It gets your directory and PATH. Set other variables in COMMAND.
 sandbox service stop|restart|logs NAME, sandbox service list
 sandbox snapshot [LABEL]
                        Mark the present files, so that the user can go back to them."""

@@ -21,9 +21,10 @@ from .outcomes import MAX_RESULT_BYTES
 from .state import Run
 
 MAX_NAMED = 100
+IN_NO_SNAPSHOT = ("/dev/", "/proc/", "/sys/")
 MAX_TEXT_WITHOUT_SANDBOX = 400_000
 LINKED_FILES_KEPT_FOR = 365 * 24 * 3600
-_LOOKS_LIKE_A_FILE = re.compile(r"[^\0\n]*(/[^\0\n/]+|\w\.\w{1,8})")
+_LOOKS_LIKE_A_FILE = re.compile(r"[^\0\n]*(/[^\0\n/]+|\S\.\w{1,8})")
 
 
 async def prompt_with(run: Run, text: str, attachments: Sequence[Attachment], turn: int) -> entries.Prompt:
@@ -76,7 +77,8 @@ async def _find_named(run: Run, answer: str) -> dict[str, str]:
     check = 'do if [ -f "$path" ] && [ -r "$path" ]; then readlink -f "$path"; fi; printf "\\0"; done'
     result = await run.sandbox.exec(f"for path in {shlex.join(paths)}; {check}", timeout=60)
     found = result.stdout.split("\0")
-    return {name: path.removesuffix("\n") for name, path in zip(names, found, strict=False) if path}
+    files = {name: path.removesuffix("\n") for name, path in zip(names, found, strict=False) if path}
+    return {name: path for name, path in files.items() if not path.startswith(IN_NO_SNAPSHOT)}
 
 
 def _candidates(answer: str) -> Iterator[str]:

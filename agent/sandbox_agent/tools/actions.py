@@ -136,6 +136,8 @@ class Actions:
 
 
 def _own(name: str) -> str:
+    if name.startswith("-"):
+        raise AgentError(f"A service's name comes first, before {name[:100]}.")
     return OWN + name.removeprefix(OWN)
 
 

@@ -4,7 +4,8 @@ import { button, fill, h, toast } from "./dom.js";
 const MAX_FILES = 20;
 const MAX_BYTES = 22 << 20; // in base64 they must fit into the server's 32 MiB
 
-function toPart(file) {
+/** Resolves to a message's part for a file. */
+export function toPart(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve({ type: "file", filename: file.name, mediaType: file.type, url: reader.result });
@@ -37,8 +38,8 @@ export class Attachments {
 
   set items(items) {
     this.#items = items;
-    const remove = (item) => button(".small", `${item.part.filename} ×`, () => (this.items = this.#items.filter((other) => other !== item)));
-    fill(this.element, items.map((item) => Object.assign(remove(item), { ariaLabel: `Remove ${item.part.filename}` })));
+    const remove = (item) => button(".small", `${item.name} ×`, () => (this.items = this.#items.filter((other) => other !== item)));
+    fill(this.element, items.map((item) => Object.assign(remove(item), { ariaLabel: `Remove ${item.name}` })));
   }
 
   #pick() {
@@ -46,17 +47,12 @@ export class Attachments {
     this.#picker.value = "";
   }
 
-  async #add(files) {
+  #add(files) {
     for (const file of files) {
-      try {
-        if (this.#items.length === MAX_FILES) return toast(`A message may have ${MAX_FILES} files. Put more in an archive.`, "bad");
-        const total = this.#items.reduce((sum, item) => sum + item.size, file.size);
-        if (total > MAX_BYTES) throw new Error(`${file.name} is not attached: a message's files may have ${MAX_BYTES >> 20} MiB together.`);
-        const part = await toPart(file);
-        this.items = [...this.#items, { part, size: file.size }];
-      } catch (error) {
-        toast(error.message, "bad");
-      }
+      if (this.#items.length === MAX_FILES) return toast(`A message may have ${MAX_FILES} files. Put more in an archive.`, "bad");
+      const total = this.#items.reduce((sum, item) => sum + item.size, file.size);
+      if (total > MAX_BYTES) toast(`${file.name} is not attached: a message's files may have ${MAX_BYTES >> 20} MiB together.`, "bad");
+      else this.items = [...this.#items, file];
     }
   }
 }

@@ -12,7 +12,7 @@ function changedFile(turnPath, { path, change }) {
     if (body.hasChildNodes()) return;
     try {
       const { patch } = await call(`${turnPath}/diff`, { query: { path } });
-      fill(body, patch ? codeBlock(patch.trimEnd(), "diff") : h("p.hint", "There is no diff: the file is empty, binary or over 1 MiB."));
+      fill(body, patch ? codeBlock(patch.trimEnd(), "diff") : h("p.hint", "There is no diff: the file is empty, not UTF-8 text, or over 1 MiB."));
     } catch (error) {
       fill(body, problem(error));
     }

@@ -1,5 +1,5 @@
 // The controls around a thread: its header, the message box, and their dialogs.
-import { Attachments } from "./attachments.js";
+import { Attachments, toPart } from "./attachments.js";
 import { openDialog, button, field, fill, h, toast } from "./dom.js";
 import { count } from "./format.js";
 import { call } from "./http.js";
@@ -105,20 +105,25 @@ export function conversationView(sandbox, id, signal, changed) {
     if (!text.trim() && !files.length) return;
     input.value = "";
     if (files.length) attachments.items = [];
-    if (thread.busy ? await steer(text) : await thread.send(text, files.map((file) => file.part))) return;
+    try {
+      if (await deliver(text, await Promise.all(files.map(toPart)))) return;
+    } catch (error) {
+      toast(error.message, "bad");
+    }
     input.value = [text, input.value].filter(Boolean).join("\n");
     attachments.items = [...files, ...attachments.items];
   }
 
   /** Resolves to whether the server has stored the message. If the turn has just ended, the message starts the next. */
-  async function steer(text) {
+  async function deliver(text, files) {
+    if (!thread.busy) return thread.send(text, files);
+    if (files.length) throw new Error("Files cannot be sent during a turn.");
     try {
       await thread.steer(text);
       return true;
     } catch (error) {
       if (error.code === "no_turn" && !thread.busy) return thread.send(text, []);
-      toast(error.message, "bad");
-      return false;
+      throw error;
     }
   }
 

@@ -118,7 +118,8 @@ export class Reply {
 
   #fileUrl(target) {
     const files = this.metadata.files ?? {};
-    const name = Object.keys(files).find((each) => [each, encodeURI(each), each.replaceAll(" ", "%20")].includes(target));
+    const decoded = new URLSearchParams(`name=${target.replace(/[+&]/g, encodeURIComponent)}`).get("name"); // a stray % stays
+    const name = [target, decoded].find((each) => Object.hasOwn(files, each));
     return name && `${this.#path}/file?${new URLSearchParams({ name })}`;
   }
 

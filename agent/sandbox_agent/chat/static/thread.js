@@ -33,6 +33,7 @@ export class Thread {
   /** Sends a message. Resolves to whether the server has stored it. */
   async send(text, files) {
     if (!this.#replies.length) fill(this.#messages);
+    this.#messages.append(...this.#queued.children); // they go to the model with this message
     this.#messages.append(userMessage(text, files.map((file) => file.filename)));
     const [turns, reply] = [this.summary?.turns ?? 0, this.#reply()];
     this.#follows = true;
