@@ -1,5 +1,5 @@
 # The daemon, with PostgreSQL and Garage for S3. `make up` writes the secrets to .env and starts it all.
-# See docs/deployment.md.
+# See docs/reference/deployment.md.
 name: sandboxd
 
 services:

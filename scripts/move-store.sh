@@ -12,4 +12,4 @@ compose stop daemon s3 # under version 0.1, s3 is the MinIO that has the volume 
 compose up --wait s3 minio
 compose run --rm --no-deps -T daemon /opt/sandboxd/bin/python - < deploy/compose/copy_store.py
 compose rm --stop --force minio
-say "Done. The old snapshots are still in the volume whose name ends in _s3. See docs/deployment.md."
+say "Done. The old snapshots are still in the volume whose name ends in _s3. See docs/reference/deployment.md."

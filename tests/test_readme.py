@@ -78,7 +78,7 @@ def test_the_examples_work(daemon, sites, model, user_env, request):  # noqa: F8
 
 
 def test_every_link_of_the_manual_leads_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         text = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text())
         for target, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"#]*)#?([^)"]*)', text):
             path = page.parent / target if target else page

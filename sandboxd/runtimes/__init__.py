@@ -13,7 +13,7 @@ from ..guest.protocol.redirect import Outcome
 POOL_PREFIX = "sandboxd-pool-"
 INSTALLATION = "sandboxd.installation"  # a label
 HOSTNAME = "sandbox"
-# docs/security.md says what needs each of these, and why others are left out.
+# docs/reference/security.md says what needs each of these, and why others are left out.
 CAPABILITIES = [
     "AUDIT_WRITE",
     "CHOWN",

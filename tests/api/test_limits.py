@@ -1,4 +1,4 @@
-"""The limits in docs/limits.md are those in the code, and past one comes a refusal that loses nothing."""
+"""The documented limits are those in the code, and past one comes a refusal that loses nothing."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def most(model, field):
 
 
 def test_the_table_is_true():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     rows = re.findall(r"^\| ([^|]+) \| ([\d,]+) ?(\w*) \|", page, re.MULTILINE)
     assert {what: int(number.replace(",", "")) * UNITS.get(unit, 1) for what, number, unit in rows} == {
         "A request's line and headers": streams.MAX_HEAD,

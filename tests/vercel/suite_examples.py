@@ -63,7 +63,7 @@ def test_theirs(state, text):
 
 
 def test_ours(capsys):
-    [text] = EXAMPLE.findall((Path(__file__).parents[2] / "docs/vercel.md").read_text())
+    [text] = EXAMPLE.findall((Path(__file__).parents[2] / "docs/guides/vercel.md").read_text())
     assert "http://127.0.0.1:7450/vercel" in text
     exec(text.replace("http://127.0.0.1:7450/vercel", BASE_URL), {})
     assert capsys.readouterr().out == "still here\n"

@@ -1,4 +1,4 @@
-"""E2B's API, as a translation onto the service layer. docs/e2b.md says what differs.
+"""E2B's API, as a translation onto the service layer. docs/guides/e2b.md says what differs.
 
 E2B has three servers: its API, `envd` in each sandbox for commands and files, and one for code. Their paths
 do not collide, so one table of routes serves all three.

@@ -1,4 +1,4 @@
-"""Vercel Sandbox's API, as a translation onto the service layer. docs/vercel.md says what differs."""
+"""Vercel Sandbox's API, as a translation onto the service layer. docs/guides/vercel.md says what differs."""
 
 import re
 

@@ -12,7 +12,7 @@ from ..transport import Call, Request, Stream
 
 
 class CodeOptions(TypedDict, total=False):
-    """The options of `run_code` and `stream_code`. docs/code.md describes each."""
+    """The options of `run_code` and `stream_code`. docs/reference/code.md describes each."""
 
     context: str | None
     env: dict[str, str]

@@ -30,7 +30,7 @@ MAX_INLINE_STDIN = 1 << 20  # fits in a JSON body even if every character is esc
 
 
 class ExecOptions(TypedDict, total=False):
-    """The options of `exec`, `stream` and `spawn`. docs/commands.md describes each."""
+    """The options of `exec`, `stream` and `spawn`. docs/reference/commands.md describes each."""
 
     cwd: str | None
     env: dict[str, str]

@@ -1,7 +1,7 @@
 """Lays a sandbox's changes over another image. This works on trees in the store, and needs no container.
 
 It is a three-way merge. The `base` is the old image, the `user` side is the sandbox's head, and the `image`
-side is the new image. docs/upgrades.md has the rules.
+side is the new image. docs/reference/upgrades.md has the rules.
 """
 
 from typing import NamedTuple
