@@ -1,24 +1,34 @@
 // The view of one sandbox. Showing it neither wakes the sandbox nor resets its idle timer.
 import { sandboxActions } from "./actions.js";
+import { sandboxChangesTab } from "./changes.js";
 import { commandsTab } from "./commands.js";
 import { badge, h, toast } from "./dom.js";
 import { ago, bytes, count } from "./format.js";
+import { historyTab } from "./history.js";
 import { networkTab, previewsTab } from "./network.js";
 import { action, api, facts, go, heading, live, stateBadge, tabs } from "./parts.js";
 import { cpu, problemBadges } from "./sandboxes.js";
 import { servicesTab } from "./services.js";
 import { timelineTab } from "./timeline.js";
 
-const TABS = { timeline: timelineTab, commands: commandsTab, services: servicesTab, previews: previewsTab, network: networkTab };
+const TABS = {
+  timeline: timelineTab,
+  changes: sandboxChangesTab,
+  history: historyTab,
+  commands: commandsTab,
+  services: servicesTab,
+  previews: previewsTab,
+  network: networkTab,
+};
 
 // Cached across views, so that the stats do not go blank when the tab changes.
 let sampled = {};
 
 const limit = (mib) => (mib % 1024 ? `${mib.toLocaleString()} MiB` : `${mib / 1024} GiB`);
 
-export async function sandboxView({ id: name, tab, signal }) {
+export async function sandboxView({ id: name, tab, query, signal }) {
   const path = `sandboxes/${name}`;
-  const context = { name, path, signal, sandbox: await api(path) };
+  const context = { name, path, query, signal, sandbox: await api(path) };
   let sampledAt = 0;
 
   async function snapshot() {
@@ -64,5 +74,6 @@ export async function sandboxView({ id: name, tab, signal }) {
   tab = Object.hasOwn(TABS, tab) ? tab : "timeline";
   const summaryReady = live(signal, 1500, render);
   const [summary, content] = await Promise.all([summaryReady, TABS[tab](context)]);
-  return [summary, tabs(path, Object.keys(TABS), tab), content];
+  const listed = Object.keys(TABS).filter((key) => key !== "history"); // a path's history belongs to the Files tab
+  return [summary, tabs(path, listed, tab === "history" ? "files" : tab), content];
 }
