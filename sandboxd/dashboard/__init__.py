@@ -8,4 +8,4 @@ from ..web import BrowserAuth, add_pages
 
 
 def add_console(app: FastAPI, auth: BrowserAuth) -> None:
-    add_pages(app, auth, Path(__file__).with_name("static"))
+    add_pages(app, auth, Path(__file__).with_name("static"), widgets=["screen.html"])

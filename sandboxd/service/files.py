@@ -1,21 +1,27 @@
-"""Reading and writing a sandbox's files. Every call wakes the sandbox and resets its idle timer."""
+"""Reading and writing a sandbox's files.
+
+A call wakes the sandbox and resets its idle timer. A read with `wake=False` does neither, and so works only
+while the sandbox is running or paused.
+"""
 
 import posixpath
 import stat
 from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import aclosing
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from ..errors import InvalidRequestError
+from ..errors import ConflictError, InvalidRequestError
 from ..guest.protocol.layout import MAX_METADATA
+from ..guest.protocol.wire import Json
 from ..lifecycle import Context
 from ..link import Link, parse
 from ..models import FileInfo, FileType, MkdirRequest, MoveRequest, Page, Text, WrittenFile
 from .caller import Caller
-from .dispatch import call_and_read, call_guest, no_retry, stream_with_retry, upload
+from .dispatch import call_and_read, call_guest, no_retry, running_session, stream_with_retry, upload
 from .paging import Cursor, from_cursor, to_cursor
 
 TYPES: dict[int, FileType] = {
@@ -49,12 +55,18 @@ class _DirectoryPage(BaseModel):
     last: Any
 
 
-def read(caller: Caller, name: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
-    return _download(caller.authorize_use(name), name, "read_file", path, user)
+def read(
+    caller: Caller, name: str, path: str, user: str | None, *, wake: bool = True
+) -> AsyncGenerator[bytes, None]:
+    ctx = caller.authorize_use(name)
+    if not wake:
+        return _peek_file(ctx, name, path, user)
+    return stream_with_retry(ctx, name, partial(_download, op="read_file", path=path, user=user))
 
 
 def read_archive(caller: Caller, name: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
-    return _download(caller.authorize_use(name), name, "read_archive", path, user)
+    work = partial(_download, op="read_archive", path=path, user=user)
+    return stream_with_retry(caller.authorize_use(name), name, work)
 
 
 async def write(
@@ -95,17 +107,21 @@ async def write_archive(
 
 
 async def list_directory(
-    caller: Caller, name: str, path: str, cursor: Cursor, limit: int, user: str | None
+    caller: Caller, name: str, path: str, cursor: Cursor, limit: int, user: str | None, *, wake: bool = True
 ) -> Page[FileInfo]:
     ctx, after = caller.authorize_use(name), from_cursor(cursor)
-    reply = await call_guest(ctx, name, "list_files", path=path, after=after, limit=limit, user=user)
+    call = call_guest if wake else _peek
+    reply = await call(ctx, name, "list_files", path=path, after=after, limit=limit, user=user)
     page = parse(_DirectoryPage, reply)
     next_cursor = to_cursor(str(page.last)) if page.last else None
     return Page(items=[_describe(status) for status in page.items], next_cursor=next_cursor)
 
 
-async def get(caller: Caller, name: str, path: str, user: str | None, *, follow: bool) -> FileInfo:
-    reply = await call_guest(caller.authorize_use(name), name, "stat", path=path, follow=follow, user=user)
+async def get(
+    caller: Caller, name: str, path: str, user: str | None, *, follow: bool, wake: bool = True
+) -> FileInfo:
+    call = call_guest if wake else _peek
+    reply = await call(caller.authorize_use(name), name, "stat", path=path, follow=follow, user=user)
     return _describe(parse(_Status, reply))
 
 
@@ -128,18 +144,32 @@ async def delete(caller: Caller, name: str, path: str, user: str | None, *, recu
     await call_guest(ctx, name, "delete_file", path=path, recursive=recursive, user=user)
 
 
-def _download(ctx: Context, name: str, op: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
+async def _download(link: Link, op: str, **arguments: object) -> AsyncGenerator[bytes, None]:
     """Stream a file or an archive. The first part comes only once the guest knows that it can be read."""
+    with link.channel(op, **arguments) as channel:
+        data = await channel.receive()
+        with no_retry():
+            while data is not None:
+                yield data
+                data = await channel.receive()
 
-    async def work(link: Link) -> AsyncGenerator[bytes, None]:
-        with link.channel(op, path=path, user=user) as channel:
-            data = await channel.receive()
-            with no_retry():
-                while data is not None:
-                    yield data
-                    data = await channel.receive()
 
-    return stream_with_retry(ctx, name, work)
+async def _peek(ctx: Context, name: str, op: str, /, **arguments: object) -> Json:
+    return await (await _link_without_waking(ctx, name)).call(op, looking=True, **arguments)
+
+
+async def _peek_file(ctx: Context, name: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
+    link = await _link_without_waking(ctx, name)
+    async with aclosing(_download(link, "read_file", path=path, user=user, looking=True)) as parts:
+        async for part in parts:
+            yield part
+
+
+async def _link_without_waking(ctx: Context, name: str) -> Link:
+    if not (session := await running_session(ctx, name)):
+        detail = f"{name!r} is not running. Read the files of its latest snapshot, or let the call wake it."
+        raise ConflictError("not_running", detail)
+    return session.link
 
 
 def _octal(mode: str | None) -> int | None:

@@ -1,5 +1,6 @@
 """Serves a single-page app: its index page, its static files, and the sign-in form."""
 
+from collections.abc import Collection
 from html import escape
 from pathlib import Path
 from string import Template
@@ -25,30 +26,47 @@ HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
+# A widget may use inline styles. In exchange it can load no image or font, and make no request.
+WIDGET_HEADERS = HEADERS | {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "form-action 'none'; base-uri 'none'; frame-ancestors 'self'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'",
+}
 
 
 class Page:
-    """A page's files. `folder` holds index.html and the files that are served with the shared ones."""
+    """A page's files. `folder` holds index.html and the files that are served with the shared ones.
 
-    def __init__(self, folder: Path, *, has_frames: bool = False) -> None:
-        paths = [*SHARED_STATIC.iterdir(), *folder.iterdir()]
+    The files in its subfolder `vendor` are served beside the others. With `has_frames` the page may frame any
+    site. `widgets` names HTML files in `folder` that the page frames because their code needs inline styles.
+    """
+
+    def __init__(self, folder: Path, *, has_frames: bool = False, widgets: Collection[str] = ()) -> None:
+        paths = [*SHARED_STATIC.iterdir(), *folder.iterdir(), *folder.glob("vendor/*")]
         self._files = {path.name: path for path in paths if path.suffix in MEDIA_TYPES}
+        self._widgets = {name: folder / name for name in widgets}
         self._index, self._headers = folder / "index.html", dict(HEADERS)
         if has_frames:
             self._headers["content-security-policy"] += "; frame-src http: https:"
+        elif widgets:
+            self._headers["content-security-policy"] += "; frame-src 'self'"
 
     async def index(self) -> Response:
         return HTMLResponse(self._index.read_bytes(), headers=self._headers)
 
     async def static(self, name: str) -> Response:
+        if widget := self._widgets.get(name):
+            return HTMLResponse(widget.read_bytes(), headers=WIDGET_HEADERS)
         if not (path := self._files.get(name)):
             raise NotFoundError("no_route", "There is no such file.")
         return Response(path.read_bytes(), headers=HEADERS, media_type=MEDIA_TYPES[path.suffix])
 
 
-def add_pages(app: FastAPI, auth: BrowserAuth, folder: Path, *, has_frames: bool = False) -> None:
+def add_pages(
+    app: FastAPI, auth: BrowserAuth, folder: Path, *, has_frames: bool = False, widgets: Collection[str] = ()
+) -> None:
     """Add to `app` the routes of the Page in `folder`, and those for signing in."""
-    files = Page(folder, has_frames=has_frames)
+    files = Page(folder, has_frames=has_frames, widgets=widgets)
 
     async def check_host(request: Request) -> None:
         auth.check_host(request)

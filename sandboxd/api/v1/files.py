@@ -26,13 +26,17 @@ from .strict_route import StrictRoute
 router = APIRouter(prefix="/sandboxes/{name}/files", tags=["files"], route_class=StrictRoute)
 
 Mode = Annotated[str | None, Query(pattern=OCTAL, description="The permissions in octal, such as 755.")]
+WAKE = "If false, do not wake the sandbox or reset its idle timer. A stopped sandbox gets 409 `not_running`."
+Wake = Annotated[bool, Query(description=WAKE)]
 
 
 @router.get("", response_class=Response, responses={200: BYTES})
 @uses
-async def read_file(caller: ApiCaller, name: SandboxName, path: Path, user: User | None = None) -> Response:
+async def read_file(
+    caller: ApiCaller, name: SandboxName, path: Path, user: User | None = None, wake: Wake = True
+) -> Response:
     """Download a file. A relative path starts at the sandbox's working directory."""
-    return Streamed(files.read(caller, name, path, user), "application/octet-stream")
+    return Streamed(files.read(caller, name, path, user, wake=wake), "application/octet-stream")
 
 
 @router.put("", openapi_extra={"requestBody": BYTES})
@@ -67,9 +71,10 @@ async def list_files(
     user: User | None = None,
     cursor: Cursor = None,
     limit: Limit = 1000,
+    wake: Wake = True,
 ) -> Page[FileInfo]:
     """List a directory's entries in order of name."""
-    return await files.list_directory(caller, name, path, cursor, limit, user)
+    return await files.list_directory(caller, name, path, cursor, limit, user, wake=wake)
 
 
 @router.get("/stat")
@@ -80,9 +85,10 @@ async def stat_file(
     path: Path,
     follow: Annotated[bool, Query(description="Describe what a symbolic link points to.")] = False,
     user: User | None = None,
+    wake: Wake = True,
 ) -> FileInfo:
     """Show the type, size, owner and permissions of a path."""
-    return await files.get(caller, name, path, user, follow=follow)
+    return await files.get(caller, name, path, user, follow=follow, wake=wake)
 
 
 @router.get("/watch", response_class=Response, responses=streams(WatchStarted, FileChange))

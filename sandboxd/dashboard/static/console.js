@@ -1,12 +1,23 @@
 // The console's router. The URL's fragment chooses the view, so every view has a link and the back button works.
 import { badge, empty, fill, h, problem } from "./dom.js";
-import { api, grant } from "./parts.js";
+import { eventsView } from "./events.js";
+import { api, grant, link } from "./parts.js";
 import { sandboxView } from "./sandbox.js";
 import { sandboxesView } from "./sandboxes.js";
 import { snapshotView } from "./snapshot.js";
 import { snapshotsView } from "./snapshots.js";
+import { templatesView, templateView } from "./templates.js";
+import { tokensView } from "./tokens.js";
 
-const VIEWS = { sandboxes: [sandboxesView, sandboxView], snapshots: [snapshotsView, snapshotView] };
+// Each section has a view of its list, and may have a view of one item. `allowed` hides it from tokens that cannot use it.
+const SECTIONS = {
+  sandboxes: { title: "Sandboxes", list: sandboxesView, item: sandboxView },
+  snapshots: { title: "Snapshots", list: snapshotsView, item: snapshotView },
+  templates: { title: "Templates", list: templatesView, item: templateView, allowed: () => grant.operator || grant.templates.length > 0 },
+  events: { title: "Events", list: eventsView },
+  tokens: { title: "Tokens", list: tokensView, allowed: () => grant.operator },
+};
+const usableSections = () => Object.keys(SECTIONS).filter((section) => SECTIONS[section].allowed?.() ?? true);
 const main = document.querySelector("main");
 let viewController;
 
@@ -15,6 +26,7 @@ async function loadGrant() {
   const label = badge(grant.read_only ? `${grant.name}, read only` : grant.name);
   label.title = `This token is for ${grant.sandboxes.join(", ")}`;
   fill(document.querySelector(".token"), label).hidden = grant.operator;
+  fill(document.querySelector(".top nav"), usableSections().map((section) => link(section, {}, SECTIONS[section].title)));
 }
 
 async function show() {
@@ -25,15 +37,15 @@ async function show() {
   main.ariaBusy = "true";
   document.querySelector("dialog")?.close(); // it belongs to the previous view
   const back = h("a", { href: "#/" }, "Back to the sandboxes");
-  for (const link of document.querySelectorAll(".top nav a")) {
-    link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
-  }
   let content = empty("There is no such page", back);
   try {
     if (!grant.id) await loadGrant();
-    if (Object.hasOwn(VIEWS, section) && /^([\w@][\w.@-]*)?$/.test(id ?? "")) {
+    if (signal.aborted) return;
+    for (const item of document.querySelectorAll(".top nav a")) item.ariaCurrent = item.hash === `#/${section}` ? "page" : null;
+    const view = usableSections().includes(section) && SECTIONS[section][id ? "item" : "list"];
+    if (view && /^([\w@][\w.@-]*)?$/.test(id ?? "")) {
       const query = Object.fromEntries(new URLSearchParams(search));
-      content = await VIEWS[section][id ? 1 : 0]({ id, tab, query, signal });
+      content = await view({ id, tab, query, signal });
     }
   } catch (error) {
     content = empty("This cannot be shown", problem(error), back);

@@ -126,3 +126,19 @@ export function action(spec, verb, subject, work) {
   element.ariaLabel = `${verb} ${subject}`;
   return ifWriting(element);
 }
+
+/** Tells whether `text` can be the name of a sandbox, a template or a token. */
+export const isName = (text) => /^[\w@][\w.@-]{0,127}$/.test(text);
+
+/** Returns a name that was typed, trimmed, or throws. Check a name before it becomes part of a URL's path. */
+export function checkName(name) {
+  if (isName((name = name.trim()))) return name;
+  throw new Error("A name is 1 to 128 of A-Z a-z 0-9 . _ - @, and does not start with a dot or a dash.");
+}
+
+/** Creates a drop-down list from an object of values and their texts. */
+export const select = (attributes, options, chosen) =>
+  h("select", attributes, Object.entries(options).map(([value, text]) => Object.assign(h("option", { selected: value === chosen }, text), { value })));
+
+/** Resolves to null if `pending` fails with the server's error `code`. */
+export const nullIf = (code, pending) => pending.catch((error) => (error.code === code ? null : Promise.reject(error)));

@@ -1,25 +1,13 @@
 // Shows an image from a sandbox. Only its pixels reach the page: the browser decodes the bytes, and a canvas shows the result.
 import { h } from "./dom.js";
 import { bytes } from "./format.js";
+import { readAtMost, request } from "./http.js";
 
-const MAX_BYTES = 20 << 20;
+const MAX_BYTES = 20e6;
 const MAX_SIDE = 4096; // pixels of the canvas; a larger image is scaled down
 
 /** Tells from its name whether a file is a PNG, JPEG, GIF or WebP image. SVG is left out, because it can hold scripts. */
 export const isPicture = (path) => /\.(png|jpe?g|gif|webp)$/i.test(path);
-
-/** Downloads at most MAX_BYTES. A file's size is not always known in advance, and a live file can grow. */
-async function download(url) {
-  const response = await fetch(url);
-  if (!response.ok) throw new Error((await response.json().catch(() => ({}))).detail ?? `The server answered ${response.status}.`);
-  const [reader, parts] = [response.body.getReader(), []];
-  for (let part, size = 0; !(part = await reader.read()).done; parts.push(part.value)) {
-    if ((size += part.value.length) <= MAX_BYTES) continue;
-    reader.cancel();
-    throw new Error(`It is larger than ${bytes(MAX_BYTES)}.`);
-  }
-  return new Blob(parts);
-}
 
 async function decode(blob) {
   try {
@@ -32,7 +20,9 @@ async function decode(blob) {
 /** Resolves to an element that shows the image at `url`, or to a hint that says why it cannot be shown. It never rejects. */
 export async function picture(url, alt) {
   try {
-    const bitmap = await decode(await download(url));
+    const blob = await readAtMost(await request(url), MAX_BYTES);
+    if (!blob) throw new Error(`It is larger than ${bytes(MAX_BYTES)}.`);
+    const bitmap = await decode(blob);
     const scale = Math.min(1, MAX_SIDE / Math.max(bitmap.width, bitmap.height));
     const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.ceil(side * scale));
     const canvas = h("canvas.picture", { width, height, role: "img", "aria-label": alt, title: `${bitmap.width} × ${bitmap.height} pixels` });

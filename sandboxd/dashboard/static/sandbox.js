@@ -3,22 +3,30 @@ import { sandboxActions } from "./actions.js";
 import { sandboxChangesTab } from "./changes.js";
 import { commandsTab } from "./commands.js";
 import { badge, h, toast } from "./dom.js";
+import { sandboxFilesTab } from "./files.js";
 import { ago, bytes, count } from "./format.js";
 import { historyTab } from "./history.js";
 import { networkTab, previewsTab } from "./network.js";
-import { action, api, facts, go, heading, live, stateBadge, tabs } from "./parts.js";
+import { action, api, facts, go, grant, heading, live, stateBadge, tabs } from "./parts.js";
 import { cpu, problemBadges } from "./sandboxes.js";
 import { servicesTab } from "./services.js";
+import { settingsTab } from "./settings.js";
+import { terminalTab } from "./terminal.js";
 import { timelineTab } from "./timeline.js";
+import { recordSample, usageTab } from "./usage.js";
 
 const TABS = {
   timeline: timelineTab,
   changes: sandboxChangesTab,
+  files: sandboxFilesTab,
   history: historyTab,
   commands: commandsTab,
+  terminal: terminalTab,
   services: servicesTab,
   previews: previewsTab,
   network: networkTab,
+  usage: usageTab,
+  settings: settingsTab,
 };
 
 // Cached across views, so that the stats do not go blank when the tab changes.
@@ -48,6 +56,7 @@ export async function sandboxView({ id: name, tab, query, signal }) {
     const stats = await api("stats", { query: { sandbox: name } }).catch(() => ({}));
     if (signal.aborted) return;
     [sampled, sampledAt] = [{ ...stats[name], id }, Date.now()];
+    recordSample(sampled);
     if (first) (await summaryReady).refresh();
   }
 
@@ -71,9 +80,10 @@ export async function sandboxView({ id: name, tab, query, signal }) {
     ];
   }
 
-  tab = Object.hasOwn(TABS, tab) ? tab : "timeline";
+  const usable = Object.keys(TABS).filter((key) => key !== "terminal" || !grant.read_only);
+  tab = usable.includes(tab) ? tab : "timeline";
   const summaryReady = live(signal, 1500, render);
   const [summary, content] = await Promise.all([summaryReady, TABS[tab](context)]);
-  const listed = Object.keys(TABS).filter((key) => key !== "history"); // a path's history belongs to the Files tab
+  const listed = usable.filter((key) => key !== "history"); // a path's history belongs to the Files tab
   return [summary, tabs(path, listed, tab === "history" ? "files" : tab), content];
 }

@@ -3,14 +3,18 @@
 /** Where a 401 sends the browser. A page in someone else's app, which has a sign-in of its own, clears it. */
 export const signIn = { path: "/sign-in" };
 
-/** Sends a request, and resolves to the response. An error has a `message` for people and the server's `code`. */
+/**
+ * Sends a request, and resolves to the response. A body is sent as JSON, unless it is a file or another Blob.
+ * An error has a `message` for people and the server's `code`.
+ */
 export async function request(path, { method = "GET", query = {}, body, ...options } = {}) {
   const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((item) => [key, item]));
   const search = new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
-  const headers = { ...(body && { "content-type": "application/json" }), ...options.headers };
+  const isJson = body && !(body instanceof Blob);
+  const headers = { ...(isJson && { "content-type": "application/json" }), ...options.headers };
   let response;
   try {
-    response = await fetch(`${path}?${search}`, { ...options, method, headers, body: body && JSON.stringify(body) });
+    response = await fetch(`${path}${path.includes("?") ? "&" : "?"}${search}`, { ...options, method, headers, body: isJson ? JSON.stringify(body) : body });
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw Object.assign(new Error("The server does not answer. Is it running?"), { code: "unreachable" });
@@ -25,6 +29,17 @@ export async function request(path, { method = "GET", query = {}, body, ...optio
 export async function call(path, options) {
   const response = await request(path, options);
   return response.status === 204 ? null : response.json();
+}
+
+/** Resolves to a response's body as a Blob. If the body has more than `limit` bytes, stops reading and resolves to null. */
+export async function readAtMost(response, limit) {
+  const [reader, parts] = [response.body.getReader(), []];
+  for (let part, size = 0; !(part = await reader.read()).done; parts.push(part.value)) {
+    if ((size += part.value.length) <= limit) continue;
+    await reader.cancel();
+    return null;
+  }
+  return new Blob(parts);
 }
 
 /** Yields the non-empty lines of a response as they arrive. */
