@@ -18,7 +18,7 @@ ROOTS = """
     CommandSummary ContextInfo ContextRequest DeadlineRequest Event ExecRequest ExecResult ExitEvent
     ExposeRequest FileChange FileInfo ForkRequest OutputEvent PathVersion Preview RestoreResult
     RollbackResult SandboxInfo ServiceInfo SessionInfo Settings SignalRequest SnapshotInfo StartEvent
-    Stats TemplateInfo TreeEntry WrittenFile
+    Stats TemplateInfo TimelineItem TreeEntry WrittenFile
 """
 RENAMED = {"Event": "SandboxEvent", "Secret-Input": "Secret", "Secret-Output": "SecretInfo"}
 SOMETIMES_ABSENT = {("StartEvent", "pid")}

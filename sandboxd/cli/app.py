@@ -24,6 +24,7 @@ COMMANDS = {
     "ssh-proxy": "ssh.proxy",
     "cp": "file.copy",
     "ls": "sandboxes.list_sandboxes",
+    "list": "sandboxes.list_sandboxes",
     "show": "sandboxes.show_sandbox",
     "stats": "sandboxes.show_stats",
     "update": "settings.update",
@@ -34,6 +35,7 @@ COMMANDS = {
     "fork": "sandboxes.fork",
     "rollback": "snapshot.rollback",
     "upgrade": "upgrade.upgrade",
+    "timeline": "timeline.show_timeline",
     "events": "events.show_events",
     "forward": "forward.forward",
     "expose": "network.expose",
@@ -61,6 +63,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "exec": {"cls": ExecCommand},
     "ssh": {"cls": ExecCommand},
     "ssh-proxy": {"hidden": True},
+    "list": {"hidden": True},
 }
 
 

@@ -1,13 +1,15 @@
 """Arguments and options that several commands share, and their parsers."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
 import typer
 from typer.core import TyperGroup
 
+from .. import units
 from .completion import sandbox_names
 
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+T = TypeVar("T")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The sandbox.", autocompletion=sandbox_names)]
 Names = Annotated[
@@ -23,6 +25,10 @@ User = Annotated[
 Cwd = Annotated[str | None, typer.Option(metavar="DIR", help="Run in this directory.")]
 Env = Annotated[
     list[str] | None, typer.Option("--env", "-e", metavar="KEY=VALUE", help="Set a variable. Repeatable.")
+]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Go back this far, such as 12h, or to a local date and time."),
 ]
 DataDir = Annotated[str | None, typer.Option(metavar="DIR", help="The data folder. [SANDBOXD_DATA_DIR]")]
 DatabaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The database. [SANDBOXD_DATABASE_URL]")]
@@ -50,11 +56,14 @@ def parse_pairs(items: list[str] | None, flag: str) -> dict[str, str]:
     return dict(item.split("=", 1) for item in items or [])
 
 
-def parse_seconds(text: str, flag: str) -> float | None:
-    """Parse seconds, a duration such as 30m, or `never` as None. `flag` is named in the usage error."""
-    unit = UNITS.get(text[-1:].lower())
+def parse_with(parse: Callable[[str], T], text: str | None, flag: str) -> T | None:
+    """Parse an option with a function from `units`, if it was given. `flag` is named in the usage error."""
     try:
-        return None if text == "never" else float(text[:-1] if unit else text) * (unit or 1)
-    except ValueError:
-        problem = f"{text!r} is neither seconds nor `never`, nor a duration such as 30m, 12h or 7d."
-        raise typer.BadParameter(problem, param_hint=flag) from None
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def parse_seconds(text: str, flag: str) -> float | None:
+    """Parse seconds or a duration such as 30m. `never` and `none` give None."""
+    return None if units.means_no_limit(text) else parse_with(units.parse_duration, text, flag)

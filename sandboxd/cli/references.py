@@ -7,7 +7,7 @@ import typer
 from ..client import Client, Snapshot
 from .completion import sandbox_names
 
-REFERENCE_FORMS = "an id, a sandbox's name for its head, or NAME:LABEL"
+REFERENCE_FORMS = "an id or its start, a sandbox's name for its head, or NAME:LABEL"
 
 _HELP = f"The snapshot: {REFERENCE_FORMS}."
 Reference = Annotated[str, typer.Argument(metavar="SNAPSHOT", help=_HELP, autocompletion=sandbox_names)]

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from .. import models
+from .. import models, units
 from .completion import sandbox_names
-from .options import parse_seconds
+from .options import parse_with
 from .output.format import format_time
 from .output.stdio import print_line, print_message, sanitize
 
@@ -86,9 +85,7 @@ def exit_after(outcomes: list[models.FleetOutcome]) -> None:
 
 
 def _duration(text: str, flag: str) -> float:
-    with suppress(typer.BadParameter):
-        if (seconds := parse_seconds(text, flag)) is not None and seconds >= 0:
-            return seconds
-    raise typer.BadParameter(
-        f"{text!r} is neither seconds nor a duration such as 12h or 7d.", param_hint=flag
-    )
+    seconds = parse_with(units.parse_duration, text, flag)
+    if seconds is None or not seconds >= 0:
+        raise typer.BadParameter(f"{text!r} is neither seconds nor a duration such as 7d.", param_hint=flag)
+    return seconds

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from .. import models
 from ..names import check_name
 from .methods import (
@@ -70,14 +72,42 @@ class _SnapshotMethods:
 
     @paged
     def diff(
-        self, against: str | None = None, *, path: str = "/", patch: bool = False, internal: bool = False
+        self,
+        against: str | None = None,
+        *,
+        since: datetime | None = None,
+        path: str = "/",
+        patch: bool = False,
+        internal: bool = False,
+        order: models.DiffOrder | None = None,
     ) -> Call[models.Page[models.Change]]:
-        """Iterate over the changes since the snapshot `against`, by default the parent.
+        """Iterate over the changes since the snapshot `against`, by default the parent, or since a time.
 
         `patch` adds unified diffs. `internal` includes sandboxd's own shells and command history.
+        The changes come in order of path. With `order="relevance"`, a person's own files come first.
         """
-        params = {"against": against, "path": path, "patch": patch, "internal": internal}
+        start = since and since.astimezone().isoformat()
+        params = {
+            "against": against,
+            "since": start,
+            "path": path,
+            "patch": patch,
+            "internal": internal,
+            "order": order,
+        }
         return Call(Request("GET", f"{self._path}/diff", params), parse_as(models.Page[models.Change]))
+
+    @call
+    def summary(
+        self, against: str | None = None, *, since: datetime | None = None, path: str = "/", limit: int = 200
+    ) -> Call[models.DiffSummary]:
+        """Summarise the changes since the snapshot `against` or a time, with generated folders folded.
+
+        A `since` without a time zone is local time.
+        """
+        start = since and since.astimezone().isoformat()
+        params = {"against": against, "since": start, "path": path, "limit": limit}
+        return Call(Request("GET", f"{self._path}/summary", params), parse_as(models.DiffSummary))
 
     @streamed
     def export(self, path: str = "/") -> Stream[bytes]:

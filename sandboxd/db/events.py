@@ -33,6 +33,7 @@ class Filter(NamedTuple):
     sandbox: str | None = None
     patterns: NamePatterns = EVERY_NAME
     token_id: str | None = None
+    sandbox_id: str | None = None
 
 
 def add(db: Transaction, sandbox: SandboxRow, type: EventType, /, **data: object) -> None:
@@ -102,6 +103,8 @@ def _matching(wanted: Filter) -> Select[EventRow]:
         rows = rows.where(EventRow.type.in_(wanted.types))
     if wanted.sandbox:
         rows = rows.where(EventRow.sandbox == wanted.sandbox)
+    if wanted.sandbox_id:
+        rows = rows.where(EventRow.sandbox_id == wanted.sandbox_id)
     if "*" in wanted.patterns:
         return rows
     live = select(SandboxRow.id).where(SandboxRow.id == EventRow.sandbox_id, SandboxRow.state != "deleted")

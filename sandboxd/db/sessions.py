@@ -60,3 +60,7 @@ def _last_session(
 ) -> ScalarSelect[str]:
     own = select(SessionRow.id).where(SessionRow.sandbox_id == sandbox_id, *conditions)
     return own.order_by(SessionRow.started_at.desc()).limit(1).scalar_subquery()
+
+
+def of_sandbox(db: Transaction, sandbox_id: str) -> list[SessionRow]:
+    return list(db.scalars(select(SessionRow).filter_by(sandbox_id=sandbox_id)))

@@ -1,6 +1,7 @@
 """Queries on snapshots."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from sqlalchemy import Select, delete, literal, or_, select, update
 
@@ -33,6 +34,29 @@ def _within(patterns: NamePatterns) -> Select[SnapshotRow]:
 
 def find(db: Transaction, snapshot_id: str, patterns: NamePatterns = EVERY_NAME) -> SnapshotRow | None:
     return db.scalar(_within(patterns).where(SnapshotRow.id == snapshot_id))
+
+
+def starting_with(db: Transaction, prefix: str, patterns: NamePatterns, limit: int) -> list[SnapshotRow]:
+    """Return snapshots whose id begins with `prefix`, which must be hexadecimal."""
+    return list(db.scalars(_within(patterns).where(SnapshotRow.id.startswith(prefix)).limit(limit)))
+
+
+def head_at(db: Transaction, later: SnapshotRow, moment: datetime) -> SnapshotRow | None:
+    """Return the snapshot that was the head of `later`'s sandbox at a time, as far as snapshots remain.
+
+    If none is that old, return the snapshot that the sandbox began as, or None if it began as its image.
+    """
+    own = select(SnapshotRow).filter_by(sandbox_id=later.sandbox_id).limit(1)
+    earlier = own.where(SnapshotRow.created_at <= min(moment, later.created_at))
+    if found := db.scalar(earlier.order_by(SnapshotRow.created_at.desc())):
+        return found
+    first = db.scalar(own.order_by(SnapshotRow.created_at))
+    return first if first and is_origin(first) else None
+
+
+def is_origin(snapshot: SnapshotRow) -> bool:
+    """Whether a snapshot holds the files that its sandbox was created with, from a template or a copy."""
+    return snapshot.reason == "template" or (snapshot.reason == "fork" and bool(snapshot.source))
 
 
 def visible(db: Transaction, ids: set[str], patterns: NamePatterns) -> set[str]:

@@ -194,6 +194,7 @@ class SnapshotRow(Base):
     expires_at: Mapped[datetime | None]
     keep_until: Mapped[datetime | None]
     reason: Mapped[str]
+    note: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(index=True)
     size_bytes: Mapped[int]
     stored_bytes: Mapped[int]

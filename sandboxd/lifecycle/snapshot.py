@@ -56,6 +56,7 @@ async def save(
     full: bool = False,
     label: str | None = None,
     keep_until: datetime | None = None,
+    note: str | None = None,
 ) -> SandboxRow:
     """Capture a live session's files and make them the head. Returns once the snapshot is durable.
 
@@ -89,7 +90,9 @@ async def save(
         required = when == "always" or (when == "if_changed" and not head)
         if required or await _differs(ctx, previous, captured.tree, when):
             base = head.base if head else previous or captured.tree
-            manifest = await write_manifest(ctx, row, captured, base, reason, began, keep_until=keep_until)
+            manifest = await write_manifest(
+                ctx, row, captured, base, reason, began, keep_until=keep_until, note=note
+            )
             row = await ctx.db(sandboxes.commit, row, manifest.row(label), **saved)
         else:
             row = await ctx.db(sandboxes.update_row, row, **saved)
@@ -132,6 +135,7 @@ async def write_manifest(
     source: str | None = None,
     keep_until: datetime | None = None,
     image: Image | None = None,
+    note: str | None = None,
 ) -> Manifest:
     """Store a new snapshot's manifest. `source` is the snapshot that it is a copy of, if any.
 
@@ -146,6 +150,7 @@ async def write_manifest(
         parent=row.head or source,
         source=source,
         reason=reason,
+        note=note,
         keep_until=keep_until,
         created_at=created_at,
         image=image or Image.model_validate(row.image),

@@ -107,7 +107,8 @@ def render_text(output: Output) -> str:
 class Execution:
     """One exec request. It can be retried on a new link, and then resumes where it was."""
 
-    def __init__(self, request: ExecRequest, follow: bool) -> None:
+    def __init__(self, request: ExecRequest, follow: bool, who: Json | None = None) -> None:
+        """`who` has the `token` and `caller` that the guest records with the command."""
         self.id = request.id or uuid.uuid4().hex
         self.sent = self.accepted = False
         self._follow = follow
@@ -119,7 +120,8 @@ class Execution:
             key: getattr(request, key) for key in ("timeout", "max_output", "background", "keep_stdin_open")
         }
         digest = hashlib.sha256(encode(identity)).hexdigest()[:16]
-        self._arguments = identity | options | {"id": self.id, "digest": digest}
+        origin = (who or {}) | {"internal": request.internal}
+        self._arguments = identity | options | {"id": self.id, "digest": digest, "origin": origin}
 
     async def run(self, link: Link) -> AsyncGenerator[StartEvent | OutputEvent | CommandInfo, None]:
         """Send the request, and yield a start event, any followed output, and finally the result.

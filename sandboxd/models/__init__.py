@@ -111,8 +111,11 @@ if TYPE_CHECKING:
     from .sandboxes import StopRequest as StopRequest
     from .snapshots import Change as Change
     from .snapshots import ChangeKind as ChangeKind
+    from .snapshots import DiffOrder as DiffOrder
+    from .snapshots import DiffSummary as DiffSummary
     from .snapshots import EntryType as EntryType
     from .snapshots import PathVersion as PathVersion
+    from .snapshots import RequestedReason as RequestedReason
     from .snapshots import RestoreRequest as RestoreRequest
     from .snapshots import RestoreResult as RestoreResult
     from .snapshots import RollbackRequest as RollbackRequest
@@ -121,6 +124,7 @@ if TYPE_CHECKING:
     from .snapshots import SnapshotLabel as SnapshotLabel
     from .snapshots import SnapshotRequest as SnapshotRequest
     from .snapshots import SnapshotStats as SnapshotStats
+    from .snapshots import SummaryItem as SummaryItem
     from .snapshots import TreeEntry as TreeEntry
     from .store import CollectionReport as CollectionReport
     from .store import CollectionRequest as CollectionRequest
@@ -137,6 +141,7 @@ if TYPE_CHECKING:
     from .templates import BuiltTemplate as BuiltTemplate
     from .templates import TemplateInfo as TemplateInfo
     from .templates import TemplateRequest as TemplateRequest
+    from .timeline import TimelineItem as TimelineItem
 else:
 
     def __getattr__(name: str) -> object:
@@ -161,4 +166,4 @@ _MODULES: tuple[str, ...] = (
     "access",
     "store",
 )
-_MODULES += ("templates", "events", "fleet", "code")
+_MODULES += ("templates", "events", "fleet", "code", "timeline")

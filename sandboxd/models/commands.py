@@ -46,6 +46,8 @@ class ExecRequest(Request):
     """If true, the reply comes at once, and the command goes on running."""
     id: Name | None = None
     """An id that makes retries safe: a repeat joins the running command, or gets its result again."""
+    internal: bool = False
+    """Marks a program's own housekeeping. The timeline leaves it out, and the console folds it away."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -121,6 +123,11 @@ class CommandSummary(Reply):
     session: Name | None = None
     """The id of the session in which the command ran."""
     background: bool = False
+    internal: bool = False
+    caller: Text | None = None
+    """The name that the client gave itself, such as an agent's conversation."""
+    token: Text | None = None
+    """The name of the token that ran the command."""
     pid: int | None = None
     """The id of the command's first process, as programs in the sandbox see it."""
     state: Open[CommandState]

@@ -11,6 +11,8 @@ from .sandboxes import SnapshotReference
 SnapshotLabel = Annotated[Text, Field(min_length=1, max_length=256)]
 EntryType = Literal["file", "directory", "symlink", "fifo"]
 ChangeKind = Literal["added", "modified", "deleted"]
+RequestedReason = Literal["manual", "turn", "turn_end"]
+DiffOrder = Literal["path", "relevance"]
 
 
 class SnapshotStats(Reply):
@@ -47,6 +49,8 @@ class SnapshotInfo(Reply):
     """The snapshot does not expire before this time."""
     reason: str
     """Why the snapshot was taken, such as `auto`, `manual` or `stopped`."""
+    note: str | None = None
+    """Free text from whoever took the snapshot. For an agent's turn, the start of its prompt."""
     created_at: datetime
     image: str
     architecture: str
@@ -67,6 +71,10 @@ class SnapshotRequest(Request):
     """Seconds after which a labelled snapshot is deleted. They begin again when a sandbox is made from it."""
     keep_for: Seconds | None = None
     """Seconds for which the snapshot does not expire. Unlike a label, this ends with the sandbox."""
+    note: Annotated[Text, Field(max_length=2000)] | None = None
+    """Free text that says why the snapshot was taken. The timeline shows it."""
+    reason: RequestedReason = "manual"
+    """An agent gives `turn` before a turn and `turn_end` after it, and the timeline shows both as one row."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -92,9 +100,16 @@ class RollbackRequest(Request):
 class RestoreRequest(Request):
     """Copies one file or directory from a snapshot back into a sandbox."""
 
-    snapshot: SnapshotReference
-    """The snapshot to copy from: an id, a label of this sandbox, a sandbox's name, or NAME:LABEL."""
+    snapshot: SnapshotReference | None = None
+    """The snapshot to copy from: an id, a label of this sandbox, a sandbox's name, or NAME:LABEL.
+
+    By default, the newest snapshot whose version of the path differs from the present one.
+    """
     path: Path
+    exact: bool = False
+    """If true, also delete what the snapshot lacks: newer files in the directory, or the path itself."""
+    dry_run: bool = False
+    """If true, only report what would change. This takes a snapshot, but does not wake the sandbox."""
 
 
 class TreeEntry(Reply):
@@ -114,16 +129,6 @@ class TreeEntry(Reply):
     """For a symbolic link, the path that it points to."""
 
 
-class RestoreResult(Reply):
-    """The result of restoring a path from a snapshot."""
-
-    entry: TreeEntry
-    snapshot: str
-    """The id of the snapshot that the path was copied from."""
-    replaced_snapshot: str
-    """The id of a snapshot of the sandbox's files from just before the restore."""
-
-
 class Change(Reply):
     """A path that differs between two snapshots."""
 
@@ -132,6 +137,47 @@ class Change(Reply):
     type: Open[EntryType]
     patch: str | None = None
     """A unified diff, if patches were requested and the path is a text file of at most 1 MiB."""
+
+
+class SummaryItem(Change):
+    """One line of a summary: a changed path, or a folder that stands for all the changes in it."""
+
+    folded: Open[Literal["generated", "large"]] | None = None
+    """Why a folder's changes are not listed: it holds dependencies or caches, or it has over 100 changes."""
+    files: int | None = None
+    """For a `large` folder, how many files in it changed."""
+    size_change: int = 0
+    """By how many bytes the file or folder grew. Negative if it shrank."""
+
+
+class DiffSummary(Reply):
+    """What changed between two snapshots, with a person's own files first and generated folders last."""
+
+    snapshot: str
+    against: str | None
+    """The id of the snapshot that it is compared with. Null means the sandbox's image."""
+    added: int = 0
+    """How many files were added. The three totals leave out directories, and `generated` folders."""
+    modified: int = 0
+    deleted: int = 0
+    items: list[SummaryItem] = []
+    more: int = 0
+    """How many further items were left out, because of `limit`."""
+
+
+class RestoreResult(Reply):
+    """The result of restoring a path from a snapshot."""
+
+    entry: TreeEntry
+    """The path's entry in the snapshot. If `exact` deleted the path, the entry that was deleted."""
+    snapshot: str
+    """The id of the snapshot that the path was copied from."""
+    replaced_snapshot: str
+    """The id of a snapshot from just before the restore. To undo, restore the path from it with `exact`."""
+    changes: DiffSummary | None = None
+    """What the restore changed. It has no items if the path already was as in the snapshot."""
+    damaged: list[str] = []
+    """The ids of damaged snapshots that were skipped in the search for the last different version."""
 
 
 class PathVersion(Reply):

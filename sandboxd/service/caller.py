@@ -19,7 +19,7 @@ class Caller:
     """
 
     def __init__(self, ctx: Context, grant: Grant, name: str = "", *, keeps_snapshots: bool = False) -> None:
-        self._ctx, self.grant, self._name = ctx, grant, name
+        self._ctx, self.grant, self.name = ctx, grant, name
         self._patterns = CreatorsPatterns(grant.sandboxes, grant.name) if keeps_snapshots else grant.sandboxes
         self.audit_details: dict[str, str] = {}
         self.audit_sandbox: str | None = None
@@ -55,7 +55,7 @@ class Caller:
     async def authorize_file_change(self, sandbox: str) -> Context:
         """Like `authorize_use`, and record this caller as the latest who may have changed the files."""
         ctx = self.authorize_use(sandbox)
-        await ctx.sessions.note_caller(sandbox, check_name(self._name, "caller's name") if self._name else "")
+        await ctx.sessions.note_caller(sandbox, check_name(self.name, "caller's name") if self.name else "")
         return ctx
 
     async def authorize_snapshot(self, snapshot_id: str) -> Context:

@@ -52,7 +52,7 @@ class _Stdin(BaseModel):
 async def execute(caller: Caller, name: str, request: ExecRequest, *, follow: bool) -> Events:
     """Run a command. Yields its start, then its output if `follow`, and last its CommandInfo."""
     ctx = await caller.authorize_file_change(name)
-    execution = Execution(request, follow)
+    execution = Execution(request, follow, {"token": caller.grant.name, "caller": caller.name or None})
     try:
         async with aclosing(stream_with_retry(ctx, name, execution.run)) as events:
             async for event in events:

@@ -1,5 +1,7 @@
 """Finding the snapshot that a reference names: an id, NAME for a sandbox's latest snapshot, or NAME:LABEL."""
 
+import re
+
 from ..db import sandboxes, snapshots
 from ..db.database import Transaction
 from ..db.names import NamePatterns
@@ -9,10 +11,11 @@ from ..names import matches_any
 from .caller import Caller
 
 MAX_CHOICES = 5
+ID_PREFIX = re.compile("[0-9a-f]{4,15}")  # as in git; a shorter one would too easily match by mistake
 
 
 async def resolve(caller: Caller, reference: str, sandbox: str | None = None) -> SnapshotRow:
-    """Try an id, a label of `sandbox`, NAME:LABEL and NAME, in this order.
+    """Try an id, a label of `sandbox`, NAME:LABEL, NAME and the start of an id, in this order.
 
     The id comes first, so that a printed command always means the same snapshot.
     """
@@ -29,11 +32,11 @@ def _resolve(db: Transaction, reference: str, sandbox: str | None, patterns: Nam
     if row := snapshots.find(db, reference, patterns):
         return row
     if sandbox and matches_any(sandbox, patterns) and (rows := labelled(sandbox, reference, live_only=True)):
-        return _only(rows, reference)
+        return _only(rows, reference, "have that label")
     name, _, label = reference.partition(":")
     if name and label:
         if rows := labelled(name, label):
-            return _only(rows, reference)
+            return _only(rows, reference, "have that label")
         detail = f"No snapshot of {name!r} has the label {label!r}. See `sandboxd snapshot list {name}`."
     elif matches_any(reference, patterns) and (found := sandboxes.find(db, reference)):
         if found.head:
@@ -41,6 +44,10 @@ def _resolve(db: Transaction, reference: str, sandbox: str | None, patterns: Nam
         detail = f"{name!r} has no snapshot yet. `sandboxd snapshot create {name}` takes one."
     elif labelled(reference, None):
         detail = f"{name!r} is deleted, and has no head. Give {name}:LABEL, from `sandboxd snapshot list`."
+    elif ID_PREFIX.fullmatch(reference) and (
+        rows := snapshots.starting_with(db, reference, patterns, MAX_CHOICES + 1)
+    ):
+        return _only(rows, reference, "have an id that begins so")
     else:
         forms = (
             f"a label of {sandbox!r}, " * bool(sandbox)
@@ -50,10 +57,10 @@ def _resolve(db: Transaction, reference: str, sandbox: str | None, patterns: Nam
     raise NotFoundError("snapshot_not_found", detail)
 
 
-def _only(rows: list[SnapshotRow], reference: str) -> SnapshotRow:
+def _only(rows: list[SnapshotRow], reference: str, cause: str) -> SnapshotRow:
     if len(rows) == 1:
         return rows[0]
     choices = [f"{row.id} of {row.created_at:%F %T} UTC" for row in rows[:MAX_CHOICES]]
     choices += ["and older ones"] * (len(rows) > MAX_CHOICES)
-    detail = f"{reference!r} is ambiguous, since several snapshots have that label. Give an id: "
+    detail = f"{reference!r} is ambiguous, since several snapshots {cause}. Give an id: "
     raise ConflictError("ambiguous_label", f"{detail}{', '.join(choices)}.")

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 from functools import partial
+from typing import get_args
 
 from ..db import sandboxes, snapshots
 from ..db.paging import invalid_cursor
@@ -16,7 +17,7 @@ from ..lifecycle.settings import settings_of
 from ..lifecycle.snapshot import When, record_save_error, save, write_manifest
 from ..lifecycle.stop import repair_head, stop
 from ..lifecycle.wake import wake
-from ..models import Page, SnapshotInfo, SnapshotRequest
+from ..models import Page, RequestedReason, SnapshotInfo, SnapshotRequest
 from ..snapshots.capture import Captured
 from . import references
 from .caller import Caller
@@ -37,7 +38,9 @@ async def take(
         persistent = settings_of(row).persistent
         if and_stop and persistent:
             row = await stop(ctx, row, "snapshot")
-        snapshot = await ensure_snapshot(ctx, row, "manual", "always", request.label, keep_until)
+        snapshot = await ensure_snapshot(
+            ctx, row, request.reason, "always", request.label, keep_until, note=request.note
+        )
         row = await ctx.db(sandboxes.get, name)
         if seconds := request.expires_after:
             row = await publish(ctx, await ctx.db(snapshots.set_expiry, row, snapshot.id, seconds))
@@ -145,6 +148,7 @@ async def ensure_snapshot(
     keep_until: datetime | None = None,
     *,
     full: bool = False,
+    note: str | None = None,
 ) -> SnapshotRow:
     """Take a snapshot if `when` asks for one, whether the sandbox runs or not, and return the head.
 
@@ -156,11 +160,20 @@ async def ensure_snapshot(
         row = await wake(ctx, row)  # it never ran and its image is gone; a wake takes the one with that name
     when = when if row.head else "always"
     # No later snapshot makes up for what a fork or a labelled snapshot lacks, or a restore overwrites.
-    full = full or reason != "manual" or bool(label)
+    full = full or reason not in get_args(RequestedReason) or bool(label)
     if session := ctx.sessions.get(row.name):
         try:
             row = await save(
-                ctx, row, session, reason, when, sealed=False, full=full, label=label, keep_until=keep_until
+                ctx,
+                row,
+                session,
+                reason,
+                when,
+                sealed=False,
+                full=full,
+                label=label,
+                keep_until=keep_until,
+                note=note,
             )
         except (LinkLost, SandboxdError) as error:
             await record_save_error(ctx, session, error)
@@ -173,7 +186,7 @@ async def ensure_snapshot(
             else:
                 image = await ctx.images.get(row.image["id"])
                 files, base = Captured(image.tree, image.size_bytes, 0), image.tree
-            new = await write_manifest(ctx, row, files, base, reason, now(), keep_until=keep_until)
+            new = await write_manifest(ctx, row, files, base, reason, now(), keep_until=keep_until, note=note)
             still_clean = {"clean_snapshot": new.id} if row.head and row.clean_snapshot == row.head else {}
             row = await ctx.db(sandboxes.commit, row, new.row(label), saved_at=new.created_at, **still_clean)
     row = await publish(ctx, row)

@@ -10,7 +10,7 @@ from ..db.tables import SnapshotRow
 from ..errors import InvalidRequestError, NotFoundError
 from ..guest.protocol.layout import HOME
 from ..models import Change, ChangeKind, EntryType, PathVersion, TreeEntry
-from .difference import differences
+from .difference import Difference, differences
 from .repository import DamageError
 from .trees import Entry, Trees
 
@@ -76,11 +76,17 @@ def changes(
 
     A new modification time alone is not a change. The path `hide` is left out with everything below it.
     """
+    found = differences(trees, old, new, path, into_removed=True, hide=hide, first=after)
+    return as_changes(found, after)
+
+
+def as_changes(
+    found: Iterable[Difference], after: str = ""
+) -> Iterator[tuple[Change, str, Entry | None, Entry | None]]:
+    """Yield the differences that count as changes, from the one after the path `after`, as `changes` does."""
     start = after.split("/")
-    for full_path, before, now in differences(
-        trees, old, new, path, into_removed=True, hide=hide, first=after
-    ):
-        if (kind := _change(before, now)) and full_path.split("/") > start:
+    for full_path, before, now in found:
+        if (kind := change_kind(before, now)) and full_path.split("/") > start:
             entry = now or before
             assert entry
             change = Change(path=display_name(full_path), change=kind, type=KINDS[stat.S_IFMT(entry.mode)])
@@ -113,7 +119,7 @@ def _version(
 ) -> Iterator[PathVersion]:
     """Yield the version that a snapshot has of a path, if it differs from `old`."""
     try:
-        kind = _change(old, new) or ("modified" if any(changes(trees, old, new, path)) else None)
+        kind = change_kind(old, new) or ("modified" if any(changes(trees, old, new, path)) else None)
     except DamageError:
         kind = "modified"  # the damage is in a directory that differs, since only those are read
     if kind:
@@ -142,7 +148,7 @@ def display_name(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def _change(old: Entry | None, new: Entry | None) -> ChangeKind | None:
+def change_kind(old: Entry | None, new: Entry | None) -> ChangeKind | None:
     """Compare two entries, ignoring times and the content of directories. None means unchanged."""
     if not old:
         return "added" if new else None

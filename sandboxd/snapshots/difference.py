@@ -1,6 +1,6 @@
 """Compares two trees, reading only the directories that differ."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,12 +27,14 @@ def differences(
     hide: str | None = None,
     first: str = "",
     eager: bool = False,
+    enter: Callable[[Difference], bool] | None = None,
 ) -> Iterator[Difference]:
     """Yield every difference at or below `path`: parents before their children, in order of name.
 
     The path `hide` is left out with everything below it. So are the paths before `first`, except for its
     parents. The content of a removed directory is listed only with `into_removed`. With `eager`, for a caller
-    that will read to the end, added directories are read far ahead.
+    that will read to the end, added directories are read far ahead. If `enter` is false for a directory that
+    was just yielded, its content is skipped.
     """
 
     def children(parent: Difference) -> Iterator[Difference]:
@@ -53,7 +55,10 @@ def differences(
             stack.pop()
             continue
         yield difference
-        if _node(difference.old) != _node(difference.new) and (_node(difference.new) or into_removed):
+        has_changes = _node(difference.old) != _node(difference.new) and (
+            _node(difference.new) or into_removed
+        )
+        if has_changes and (not enter or enter(difference)):
             stack.append(children(difference))
 
 

@@ -92,6 +92,7 @@ class Manifest(StoreRecord):
     parent: str | None
     source: str | None
     reason: str
+    note: str | None = None
     keep_until: datetime | None = None
     created_at: datetime
     image: Image

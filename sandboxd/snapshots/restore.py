@@ -13,7 +13,7 @@ from .contents import raise_if_known_damage, records
 from .difference import Difference, differences
 from .repository import Repository
 from .slots import LARGE_TRANSFER, ExpiringSlot
-from .trees import Entry, Trees
+from .trees import Trees
 
 
 async def restore(link: Link, repository: Repository, base: str, tree: str, *, again: bool = False) -> None:
@@ -34,30 +34,34 @@ async def restore(link: Link, repository: Repository, base: str, tree: str, *, a
 
 
 async def put_back(
-    link: Link, repository: Repository, present: str, tree: str, path: str, entry: Entry
+    link: Link, repository: Repository, present: str, tree: str, top: Difference, *, exact: bool
 ) -> None:
     """Restore one path of `tree` into a running sandbox, whose files are now the tree `present`.
 
-    `entry` is the path's entry in `tree`. Missing parent directories are restored too, and only what is in
-    the way is deleted.
+    `top` has the path with its entries in both trees. Missing parent directories are restored too. Only what
+    is in the way is deleted, or with `exact` everything there that `tree` lacks.
 
     A single file is written through its hard links, as `write_file` does. The files of a directory are not,
     because they may be linked to a package manager's cache, which would then hold another version.
     """
 
+    path, old, entry = top
+
     def changes(trees: Trees) -> Iterator[Difference]:
         for parent in parents(path):
             _, existing = find(trees, present, "/", parent, follow=False)
-            if not existing:
+            if not existing and entry:
                 yield Difference(parent, None, find(trees, tree, "/", parent, follow=False)[1])
-            elif not existing.is_dir:
+            elif existing and not existing.is_dir:
                 detail = f"{display_name(parent)} is no longer a directory. Move it away."
                 raise InvalidRequestError("invalid_path", detail, errno="ENOTDIR")
         yield from differences(trees, None, entry, path, eager=True)
+        if exact:
+            yield from (found for found in differences(trees, old, entry, path) if not found.new)
 
     trees = Trees(repository)
     await repository.threads(raise_if_known_damage, trees, changes(trees))
-    with link.channel("put_back", through_links=entry.is_file) as channel:
+    with link.channel("put_back", through_links=bool(entry and entry.is_file)) as channel:
         await _send(channel, repository, changes)
 
 

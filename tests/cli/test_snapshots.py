@@ -34,16 +34,49 @@ def test_a_deleted_file_comes_back_in_two_commands(cli, box):
     assert "\x1b" not in found and f"Restored /work/{SPELLED} from" in cli.paste(found)
     assert box.read_file(path) == b"final" and run(box, "stat -c %a /work/*") == "640\n"
 
-    # Without --from: the last version before a deletion, or else the head's.
+    # Without --from: the last version that differs from the present one.
     box.delete_file(path)
     box.snapshot()
     cli("snapshot", "restore", box.name, path)
     assert box.read_file(path) == b"final"
-    head = box.snapshot().id
-    assert cli.json("snapshot", "restore", box.name, path)["snapshot"] == head
+    assert "Nothing to restore" in cli.text("snapshot", "restore", box.name, path, "--from", "final")
+    undo = cli.text("snapshot", "restore", box.name, path)
+    assert box.read_file(path) == b"draft"
+    cli.paste(undo)
+    assert box.read_file(path) == b"final"
     cli("snapshot", "restore", box.name, "work", "--from", "draft")
     assert box.read_file(path) == b"draft"
     assert b"has /never" in cli("snapshot", "restore", box.name, "/never", code=1).stderr
+
+
+def test_what_changed_last_night(cli, box):
+    run(box, "mkdir -p /w/.git; echo 1 > /w/rate")
+    first = cli.text("snapshot", "create", box.name, "--note", HOSTILE)
+    run(box, "cd /w; echo 2 > rate; touch .git/a .git/b")
+    box.stop()
+    told = cli.text("timeline", box.name, "--since", "12 hours")
+    assert "\x1b" not in told and "it's [red]" in told and "$ cd /w; echo 2 > rate" in told
+    diff = ("snapshot", "diff", box.name, "--against", first[:8])
+    assert cli.text(*diff).splitlines() == ["modified  /w/rate", "added     /w/.git/a", "added     /w/.git/b"]
+    assert cli.on_terminal(*diff).splitlines()[1:3] == [
+        "modified  /w/rate",
+        "modified  /w/.git/  (generated, +0 B)",
+    ]
+    assert "Files: 1 added, 0 modified" in cli.text("snapshot", "diff", box.name, "--since", "12h")
+
+
+def test_units_and_words_as_people_type_them(cli, box):
+    options = ("--memory", "1G", "--disk-mb", "Never", "--pause-for", "2 hours", "--delete-after", "none")
+    info = cli.json("update", box.name, *options, "--retention-daily", "7d")
+    assert [info[key] for key in ("memory_mb", "disk_mb", "pause_for", "delete_after")] == [
+        1024,
+        None,
+        7200,
+        None,
+    ]
+    assert info["retention"]["daily"] == 7 * 86400
+    assert box.name in cli.text("list", "--state", "Running")
+    assert "get_or_create_sandbox" in cli.text("audit", "--since", "12h", "--sandbox", box.name)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from sandboxd import Grant, SandboxdError, service
 from sandboxd.db import Database, sandboxes
 from sandboxd.db.tables import SandboxRow, SnapshotRow, now
 from sandboxd.lifecycle.tags import Tags
+from sandboxd.models import RestoreRequest
 from sandboxd.service import Caller
 
 # These take no Caller. They serve other service functions, or requests that need no token.
@@ -25,6 +26,8 @@ HELPERS |= {
     "sandboxes.names_of",
     "peers.connect",
     "files.printable",
+    "diffs.compare",
+    "snapshot_files.lineage",
 }
 SEARCHES = {"sandboxes.search", "snapshots.search", "stats.get_many", "templates.search", "events.search"}
 SEARCHES |= {"admin.get_defaults", "snapshots.find_by_label"}
@@ -35,6 +38,7 @@ READS = {"commands.get", "commands.search", "network.list_connections", "network
 READS |= {"sandboxes.get", "sandboxes.list_sessions", "services.list_all", "services.read_log"}
 READS |= {"snapshots.get", "snapshots.lineage", "snapshots.list_of_sandbox", "terminals.list_all"}
 READS |= {"snapshots.find", "references.resolve", "templates.get", "sandboxes.name_of"}
+READS |= {"diffs.diff", "diffs.summary", "timeline.read"}
 READS |= {"sessions.get", "sessions.get_latest", "sessions.search"}
 
 
@@ -71,6 +75,7 @@ def call(function, ctx, *patterns, read_only=False):
         "limit": 9,
         "peers": {"db": "theirs"},
         "before": None,
+        "since": None,
         "reference": "head",
         "sandbox": None,
         "types": [],
@@ -82,6 +87,7 @@ def call(function, ctx, *patterns, read_only=False):
         "row": SandboxRow(name="theirs"),
     }
     known |= {"reference": "theirs"} if function.__name__ == "name_of" else {}
+    known |= {"request": RestoreRequest(snapshot="head", path="a")} if "restore" in function.__name__ else {}
     parameters = inspect.signature(function).parameters.values()
     arguments = {p.name: known.get(p.name, mock.Mock()) for p in parameters if p.kind is not p.VAR_KEYWORD}
 

@@ -37,7 +37,10 @@ WEIGHTS = {
     "pause": 8,
     "snapshot": 6,
     "rollback": 5,
+    "restore": 4,
     "fork": 4,
+    "template": 3,
+    "upgrade": 4,
     "delete": 4,
     "idle": 2,
 }
@@ -184,6 +187,37 @@ class Caller:
         with target.becoming(model.state):
             self._box(model).fork(target.name)
         return True
+
+    def restore(self, model):
+        """Put one file back as a snapshot has it, or delete it if the snapshot lacks it."""
+        if not model.snapshots:
+            return False
+        snapshot, file = self._random.choice(list(model.snapshots)), self._random.choice(FILES)
+        saved = {file: content} if (content := model.snapshots[snapshot].get(file)) is not None else {}
+        if not saved and file not in model.state:
+            return False
+        with model.becoming({key: value for key, value in model.state.items() if key != file} | saved):
+            self._box(model).restore(snapshot, f"{FOLDER}/{file}", exact=True)
+        return True
+
+    def template(self, model):
+        """Replace this caller's template with a sandbox's files, and create a sandbox from it."""
+        template = self.models[0].name
+        self._client.put_template(template, sandbox=model.name)
+        if not (free := [other for other in self.models if other.possible == [None]]):
+            return False
+        target = self._random.choice(free)
+        self._calls[target.name].append(f"{time.strftime('%H:%M:%S')} made from a template of {model.name}")
+        with target.becoming(model.state):
+            self._client.sandbox(target.name, template=template, **SETTINGS)
+        return True
+
+    def upgrade(self, model):
+        """Move to the latest build of the changing image. The files must stay as they are."""
+        box = self._box(model)
+        before = box.info().image_id
+        box.upgrade(self._images[-1], force=True)
+        return box.info().image_id != before
 
     def delete(self, model):
         with model.becoming(None):

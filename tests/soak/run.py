@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 from contextlib import suppress
 
-from sandboxd import Client
+from sandboxd import Client, NotFoundError
 from tests.support import images
 from tests.support.daemon import wait_for
 
@@ -98,6 +98,9 @@ class Soak:
     def _delete_everything(self):
         self._rig.containers()
         self._for_each("delete")
+        for template in list(self._client.templates()):
+            with suppress(NotFoundError):  # a built-in one
+                self._client.delete_template(template.name)
         with suppress(AssertionError):
             wait_for(lambda: not leaks.strays(self._rig), timeout=20)
         left = leaks.strays(self._rig) + [f"snapshot {info.id}" for info in self._client.snapshots()]

@@ -156,6 +156,7 @@ def test_snapshots(page, daemon, small, name):
     expect(page.locator("rect.stored")).to_have_count(2)
     look_at(page, "snapshots")
     visit(page, second.id[:8])
+    expect(page.locator("summary", has_text="many/")).to_contain_text("300 files")
     expect(page.locator(".patch .bad")).to_have_text("---old")
     expect(page.locator(".patch .good")).to_have_text(f"+{MARKUP}")
     look_at(page, "changes")

@@ -26,7 +26,12 @@ from .reports import format_cost, show_conversations, show_history, show_undo
 from .screen import Screen
 from .stdin import read_piped
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 conversations_app = typer.Typer(no_args_is_help=True, help="List, show, rename or delete conversations.")
 app.add_typer(conversations_app, name="conversations")
 

@@ -4,11 +4,14 @@ import os
 import pkgutil
 import shlex
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from sandboxd import units
 
 from ..agent import Agent
 from ..context import RunContext
@@ -38,7 +41,7 @@ Continue = Annotated[
 ModelName = Annotated[str, typer.Option(help="The model's name.")]
 MaxRounds = Annotated[str, typer.Option(metavar="N|none", help="Stop after this many replies of the model.")]
 MaxCost = Annotated[str, typer.Option(metavar="USD|none", help="Stop once this much is spent.")]
-MaxTime = Annotated[str, typer.Option(metavar="SECONDS|none", help="Stop after this long.")]
+MaxTime = Annotated[str, typer.Option(metavar="DURATION|none", help="Stop after this long.")]
 PriceText = Annotated[
     str | None,
     typer.Option("--price", metavar="IN,OUT[,READ[,WRITE]]", help="The price, in USD per million tokens."),
@@ -66,19 +69,16 @@ RESUME_OPTIONS = AGENT_OPTIONS | {"shell", "agent_name"}
 
 
 def parse_limits(rounds: str, cost: str, time: str) -> Limits:
-    def number(text: str, flag: str, kind: type) -> Any:
-        if text.lower() == "none":
-            return None
+    def number(text: str, flag: str, parse: Callable[[str], Any], what: str) -> Any:
         try:
-            return kind(text.removeprefix("$") if flag == "--max-cost" else text)
+            return None if units.means_no_limit(text) else parse(text)
         except ValueError:
-            what = "a whole number" if kind is int else "a number"
             raise AgentError(f"{flag} takes {what} or `none`, not {text!r}.") from None
 
     return Limits(
-        max_rounds=number(rounds, "--max-rounds", int),
-        max_cost=number(cost, "--max-cost", float),
-        max_time=number(time, "--max-time", float),
+        max_rounds=number(rounds, "--max-rounds", int, "a whole number"),
+        max_cost=number(cost, "--max-cost", lambda text: float(text.removeprefix("$")), "a number"),
+        max_time=number(time, "--max-time", units.parse_duration, "seconds, a duration such as 30m,"),
     )
 
 

@@ -27,7 +27,7 @@ async def append(
     if status:
         line["status"] = status
     data = json.dumps(line, ensure_ascii=False) + "\n"
-    (await sandbox.exec(f"cat >> {quote(path)}", stdin=data, timeout=30)).check()
+    (await sandbox.exec(f"cat >> {quote(path)}", stdin=data, timeout=30, internal=True)).check()
 
 
 def output_path(conversation: str, call: str) -> str:
@@ -52,4 +52,4 @@ def erase(sandbox: Sandbox | AsyncSandbox, conversation: str) -> None:
         [ $? -lt 2 ] && mv "$transcript.new" "$transcript"
     """
     with Client.of(sandbox) as client:
-        client.sandbox(sandbox.name, create=False).exec(script).check()
+        client.sandbox(sandbox.name, create=False).exec(script, internal=True).check()

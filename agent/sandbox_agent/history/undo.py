@@ -21,7 +21,7 @@ class UndoResult:
     prompt: str
     """The user's message that began the turn."""
     changes: tuple[Change, ...]
-    """The changes to files since the turn began."""
+    """The changes to files since the turn began, with the user's own files first."""
     replaced_snapshot: str
     """The id of a snapshot that holds the files as they were before the undo."""
     warning: str = UNDO_WARNING
@@ -57,5 +57,5 @@ async def undo(log: Log, client: AsyncClient, name: str, *, force: bool, dry_run
             replaced = (await sandbox.rollback(turn.snapshot)).replaced_snapshot or turn.snapshot
         await invoke(forks.delete_all, sandbox, conversation.id)
         await log.remove_from(turn)  # last, so that an interrupted undo can be repeated
-    changes = [change async for change in client.snapshot(replaced).diff(turn.snapshot)]
+    changes = [change async for change in client.snapshot(replaced).diff(turn.snapshot, order="relevance")]
     return UndoResult(prompt=turn.prompt, changes=tuple(changes), replaced_snapshot=replaced)

@@ -86,7 +86,7 @@ async def read_workspace(
     """Read a sandbox, and add its skills to the agent's own `skills`. This wakes it, and sets it up once."""
     if not sandbox:
         return Workspace(skills=dict(skills))
-    survey, found = await sandbox.exec(SURVEY, timeout=60), defaultdict(list)
+    survey, found = await sandbox.exec(SURVEY, timeout=60, internal=True), defaultdict(list)
     words = survey.stdout.split("\0")
     for key, value in zip(words[::2], words[1::2], strict=False):
         found[key].append(value)
@@ -116,7 +116,8 @@ async def _set_up(sandbox: AsyncSandbox, workspace: Workspace, found: Mapping[st
     try:
         if not found["has_folder"]:
             owner = ":".join(map(str, workspace.ids))
-            (await sandbox.exec(f"mkdir -p {FOLDER} && chown {owner} {FOLDER}", user="0", timeout=60)).check()
+            script = f"mkdir -p {FOLDER} && chown {owner} {FOLDER}"
+            (await sandbox.exec(script, user="0", timeout=60, internal=True)).check()
         if is_foreign:
             workspace.problems.append(
                 "Another program is named `sandbox`, so the agent's own is not installed."

@@ -63,7 +63,10 @@ async def record_files(run: Run, end: entries.End, answer: str) -> None:
         files = await _find_named(run, answer)
         if files or run.conversation.uses:
             keep_for = LINKED_FILES_KEPT_FOR if files and "](" in answer else run.definition.undo_window
-            end.snapshot, end.files = (await run.sandbox.snapshot(keep_for=keep_for)).id, files
+            end.snapshot, end.files = (
+                (await run.sandbox.snapshot(keep_for=keep_for, reason="turn_end")).id,
+                files,
+            )
     except SandboxdError as error:
         run.emit(Notice(f"This turn's files cannot be shown, since its snapshot failed. {error.detail}"))
 
@@ -75,7 +78,7 @@ async def _find_named(run: Run, answer: str) -> dict[str, str]:
         return {}
     paths = [posixpath.join(run.workspace.home, re.sub("^(sandbox:|file://)", "", name)) for name in names]
     check = 'do if [ -f "$path" ] && [ -r "$path" ]; then readlink -f "$path"; fi; printf "\\0"; done'
-    result = await run.sandbox.exec(f"for path in {shlex.join(paths)}; {check}", timeout=60)
+    result = await run.sandbox.exec(f"for path in {shlex.join(paths)}; {check}", timeout=60, internal=True)
     found = result.stdout.split("\0")
     files = {name: path.removesuffix("\n") for name, path in zip(names, found, strict=False) if path}
     return {name: path for name, path in files.items() if not path.startswith(IN_NO_SNAPSHOT)}

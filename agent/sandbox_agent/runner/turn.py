@@ -25,6 +25,7 @@ from .tool_calls import abandon_calls
 from .updates import note_problems, note_session, take_steering, update_tools
 
 LAST_SNAPSHOT_TIMEOUT = 5
+MAX_NOTE = 500  # characters of the prompt, for the sandbox's timeline
 PREVIEW_KEY = re.compile(r"[?&]sandboxd_key=[\w.-]+")
 
 detach_event: ContextVar[asyncio.Event | None] = ContextVar("detach_event", default=None)
@@ -67,7 +68,10 @@ async def _checkpoint(run: Run, prompt: str) -> entries.Turn:
     info, snapshot = await run.sandbox.info(), None
     if run.definition.undo_window and info.persistent:
         try:
-            snapshot = (await run.sandbox.snapshot(keep_for=run.definition.undo_window)).id
+            note = prompt[:MAX_NOTE].replace("\0", " ")
+            snapshot = (
+                await run.sandbox.snapshot(keep_for=run.definition.undo_window, note=note, reason="turn")
+            ).id
         except SandboxdError as error:
             run.emit(Notice(f"This turn cannot be undone, since its snapshot failed. {error.detail}"))
     alone_since = info.caller_since if info.caller == run.conversation.caller_name else None

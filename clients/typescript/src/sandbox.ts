@@ -259,7 +259,7 @@ export class Sandbox {
   }
 
   /** Take a snapshot. A labelled one outlives the sandbox, and expires only with `expiresAfter`. */
-  snapshot(label?: string, options: { keepFor?: number; expiresAfter?: number } = {}) {
+  snapshot(label?: string, options: { keepFor?: number; expiresAfter?: number; note?: string } = {}) {
     const json = { ...options, label };
     return this.#call<api.SnapshotInfo>({ method: "POST", path: "/snapshots", json, once: true });
   }
@@ -279,8 +279,14 @@ export class Sandbox {
   }
 
   /** Put one path back as it is in a snapshot. */
-  restore(snapshot: string, path: string) {
-    return this.#call<api.RestoreResult>({ method: "POST", path: "/restore", json: { snapshot, path }, once: true });
+  restore(snapshot: string | null, path: string, options: { exact?: boolean; dryRun?: boolean } = {}) {
+    const json = { ...options, snapshot, path };
+    return this.#call<api.RestoreResult>({ method: "POST", path: "/restore", json, once: true });
+  }
+
+  /** Iterate over turns, snapshots, commands, sessions and failures, newest first. */
+  timeline() {
+    return this.#pages<api.TimelineItem>({ path: "/timeline" });
   }
 
   /** Create a sandbox with this one's current files and settings. */

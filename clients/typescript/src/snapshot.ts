@@ -52,7 +52,13 @@ export class Snapshot {
   }
 
   /** Iterate over the changes since the snapshot `against`, by default the parent. */
-  diff(against?: string, options: { path?: string; patch?: boolean; internal?: boolean } = {}) {
+  diff(against?: string, options: { path?: string; patch?: boolean; internal?: boolean; order?: "path" | "relevance" } = {}) {
     return this.#transport.pages<api.Change>({ path: `${this.#path}/diff`, query: { ...options, against } });
+  }
+
+  /** Summarise the changes since the snapshot `against` or a time, with generated folders folded. */
+  summary(against?: string, options: { since?: Date; path?: string; limit?: number } = {}) {
+    const query = { ...options, against, since: options.since?.toISOString() };
+    return this.#transport.json<api.DiffSummary>({ path: `${this.#path}/summary`, query });
   }
 }

@@ -131,6 +131,11 @@ export interface CommandInfo {
   /** The id of the session in which the command ran. If it has changed, all earlier processes are gone. */
   session: string | null;
   background: boolean;
+  internal: boolean;
+  /** The name that the client gave itself, such as an agent's conversation. */
+  caller: string | null;
+  /** The name of the token that ran the command. */
+  token: string | null;
   /** The id of the command's first process, as programs in the sandbox see it. */
   pid: number | null;
   /** `interrupted` means that the sandbox's session ended before the command did. */
@@ -161,6 +166,11 @@ export interface CommandSummary {
   /** The id of the session in which the command ran. */
   session: string | null;
   background: boolean;
+  internal: boolean;
+  /** The name that the client gave itself, such as an agent's conversation. */
+  caller: string | null;
+  /** The name of the token that ran the command. */
+  token: string | null;
   /** The id of the command's first process, as programs in the sandbox see it. */
   pid: number | null;
   /** `interrupted` means that the sandbox's session ended before the command did. */
@@ -214,6 +224,20 @@ export interface DeadlineRequest {
   action?: "pause" | "stop" | "delete";
 }
 
+/** What changed between two snapshots, with a person's own files first and generated folders last. */
+export interface DiffSummary {
+  snapshot: string;
+  /** The id of the snapshot that it is compared with. Null means the sandbox's image. */
+  against: string | null;
+  /** How many files were added. The three totals leave out directories, and `generated` folders. */
+  added: number;
+  modified: number;
+  deleted: number;
+  items: Array<SummaryItem>;
+  /** How many further items were left out, because of `limit`. */
+  more: number;
+}
+
 /** Something that happened to a sandbox. */
 export interface SandboxEvent {
   /** Later events have greater ids. */
@@ -254,6 +278,8 @@ export interface ExecRequest {
   background?: boolean;
   /** An id that makes retries safe: a repeat joins the running command, or gets its result again. */
   id?: string | null;
+  /** Marks a program's own housekeeping. The timeline leaves it out, and the console folds it away. */
+  internal?: boolean;
 }
 
 /** The result of a command that has ended. */
@@ -427,11 +453,16 @@ export interface Readiness {
 
 /** The result of restoring a path from a snapshot. */
 export interface RestoreResult {
+  /** The path's entry in the snapshot. If `exact` deleted the path, the entry that was deleted. */
   entry: TreeEntry;
   /** The id of the snapshot that the path was copied from. */
   snapshot: string;
-  /** The id of a snapshot of the sandbox's files from just before the restore. */
+  /** The id of a snapshot from just before the restore. To undo, restore the path from it with `exact`. */
   replacedSnapshot: string;
+  /** What the restore changed. It has no items if the path already was as in the snapshot. */
+  changes: DiffSummary | null;
+  /** The ids of damaged snapshots that were skipped in the search for the last different version. */
+  damaged: Array<string>;
 }
 
 /** How long snapshots are retained. The latest snapshot and labelled snapshots never expire. */
@@ -713,6 +744,8 @@ export interface SnapshotInfo {
   keepUntil: string | null;
   /** Why the snapshot was taken, such as `auto`, `manual` or `stopped`. */
   reason: string;
+  /** Free text from whoever took the snapshot. For an agent's turn, the start of its prompt. */
+  note: string | null;
   createdAt: string;
   image: string;
   architecture: string;
@@ -775,6 +808,21 @@ export interface Stats {
   processes: number | null;
 }
 
+/** One line of a summary: a changed path, or a folder that stands for all the changes in it. */
+export interface SummaryItem {
+  path: string;
+  change: "added" | "modified" | "deleted";
+  type: "file" | "directory" | "symlink" | "fifo";
+  /** A unified diff, if patches were requested and the path is a text file of at most 1 MiB. */
+  patch: string | null;
+  /** Why a folder's changes are not listed: it holds dependencies or caches, or it has over 100 changes. */
+  folded: "generated" | "large" | null;
+  /** For a `large` folder, how many files in it changed. */
+  files: number | null;
+  /** By how many bytes the file or folder grew. Negative if it shrank. */
+  sizeChange: number;
+}
+
 /** A template: files and settings that new sandboxes can begin with. */
 export interface TemplateInfo {
   /** This changes when the template is replaced. */
@@ -791,6 +839,22 @@ export interface TemplateInfo {
   sizeBytes: number;
   /** Whether the engine has the template as an image layer, so that its sandboxes start quickly. */
   cached: boolean;
+}
+
+/** Something that happened in a sandbox, or to it. */
+export interface TimelineItem {
+  id: string;
+  kind: "turn" | "snapshot" | "command" | "session" | "failure";
+  at: string;
+  /** A turn's prompt, a command, or else a sentence that says what happened. */
+  text: string;
+  /** A snapshot's note, who ran a command, or the cause of a failure. */
+  detail: string | null;
+  /** A snapshot's label. */
+  label: string | null;
+  command: CommandSummary | null;
+  /** For a turn or a snapshot: the first few paths that changed, and the snapshots before and after. */
+  changes: DiffSummary | null;
 }
 
 /** A file, directory or other entry in a snapshot. */

@@ -25,7 +25,7 @@ from ...models import (
     UpgradeRequest,
     UpgradeResult,
 )
-from ...service import sandboxes, timeline, upgrades
+from ...service import forks, restores, sandboxes, upgrades
 from ...service.settings import change as change_settings
 from ...service.settings import set_deadline as change_deadline
 from ..middleware.permissions import changes, filters, reads
@@ -133,14 +133,14 @@ async def stop_sandbox(
 @changes
 async def fork_sandbox(caller: ApiCaller, name: SandboxName, body: ForkRequest) -> SandboxInfo:
     """Create a sandbox with this sandbox's current files and settings. The fork starts at its first use."""
-    return await timeline.fork(caller, name, body)
+    return await forks.fork(caller, name, body)
 
 
 @router.post("/{name}/rollback")
 @changes
 async def roll_back(caller: ApiCaller, name: SandboxName, body: RollbackRequest) -> RollbackResult:
     """Return all files to a snapshot. The sandbox is stopped first, which saves the files that it had."""
-    return await timeline.roll_back(caller, name, body.snapshot)
+    return await restores.roll_back(caller, name, body.snapshot)
 
 
 @router.post("/{name}/upgrade")
@@ -156,7 +156,7 @@ async def upgrade_sandbox(
 @changes
 async def restore_path(caller: ApiCaller, name: SandboxName, body: RestoreRequest) -> RestoreResult:
     """Restore one file or directory from a snapshot. This wakes the sandbox, and takes a snapshot first."""
-    return await timeline.restore_path(caller, name, body.snapshot, body.path)
+    return await restores.restore_path(caller, name, body)
 
 
 @router.get("/{name}/sessions")

@@ -3,9 +3,12 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from pydantic import AwareDatetime
 
 from ...models import (
     Change,
+    DiffOrder,
+    DiffSummary,
     Name,
     Page,
     Path,
@@ -15,9 +18,10 @@ from ...models import (
     SnapshotLabel,
     SnapshotReference,
     SnapshotRequest,
+    TimelineItem,
     TreeEntry,
 )
-from ...service import snapshot_files, snapshots
+from ...service import diffs, snapshot_files, snapshots, timeline
 from ..middleware.permissions import changes, filters, reads
 from ..streaming import StoreDownload
 from .parameters import BYTES, TAR, ApiCaller, Cursor, Limit, SandboxName
@@ -25,6 +29,10 @@ from .strict_route import StrictRoute
 
 router = APIRouter(tags=["snapshots"], route_class=StrictRoute)
 
+Against = Annotated[Name | None, Query(description="By default its parent, or else its image.")]
+ORDER = "`relevance` lists the working directory first, and folders of dependencies and caches last."
+SINCE = "Compare with the files as they were saved at this time, instead of with `against`."
+Since = Annotated[AwareDatetime | None, Query(description=SINCE)]
 REFERENCE = (
     "List only the snapshot that this names: an id, a label of `sandbox`, a sandbox's name, or NAME:LABEL."
 )
@@ -62,6 +70,15 @@ async def path_history(
 ) -> Page[PathVersion]:
     """List every version and deletion of one path, newest first. A fork's history includes its original's."""
     return await snapshot_files.history(caller, name, path, cursor, limit)
+
+
+@router.get("/sandboxes/{name}/timeline")
+@reads
+async def sandbox_timeline(
+    caller: ApiCaller, name: SandboxName, cursor: Cursor = None, limit: Limit = 50
+) -> Page[TimelineItem]:
+    """List a sandbox's turns, snapshots, commands, sessions and failures, newest first. Wakes nothing."""
+    return await timeline.read(caller, name, cursor, limit)
 
 
 @router.get("/snapshots")
@@ -139,12 +156,30 @@ async def export_snapshot(caller: ApiCaller, id: Name, path: Path = "/") -> Resp
 async def snapshot_diff(
     caller: ApiCaller,
     id: Name,
-    against: Annotated[Name | None, Query(description="By default its parent, or else its image.")] = None,
+    against: Against = None,
+    since: Since = None,
     path: Path = "/",
     patch: Annotated[bool, Query(description="Add a unified diff for each text file.")] = False,
     internal: Annotated[bool, Query(description="Include saved shells and the command journal.")] = False,
+    order: Annotated[DiffOrder, Query(description=ORDER)] = "path",
     cursor: Cursor = None,
     limit: Limit = 1000,
 ) -> Page[Change]:
-    """List what changed between the snapshot `against` and this snapshot, in order of path."""
-    return await snapshot_files.diff(caller, id, against, path, cursor, limit, patch=patch, internal=internal)
+    """List every path that changed between the snapshot `against` and this snapshot."""
+    return await diffs.diff(
+        caller, id, against, since, path, cursor, limit, patch=patch, internal=internal, order=order
+    )
+
+
+@router.get("/snapshots/{id}/summary")
+@reads
+async def snapshot_summary(
+    caller: ApiCaller,
+    id: Name,
+    against: Against = None,
+    since: Since = None,
+    path: Path = "/",
+    limit: Limit = 200,
+) -> DiffSummary:
+    """Summarise what changed, with totals. Generated folders and large ones are folded into one item each."""
+    return await diffs.summary(caller, id, against, since, path, limit)

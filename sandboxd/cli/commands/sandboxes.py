@@ -61,9 +61,10 @@ def list_sandboxes(
     as_json: Json = False,
 ) -> None:
     """List sandboxes, newest first."""
+    state = state and state.strip().lower()
     if state not in (None, *STATES):  # checked here, because Typer's own message is pydantic jargon
         raise typer.BadParameter(f"{state!r} is not one of {', '.join(STATES)}.", param_hint="--state")
-    if (order := sort.replace("-", "_")) not in ("created", "last_used"):
+    if (order := sort.lower().replace("-", "_")) not in ("created", "last_used"):
         raise typer.BadParameter(f"{sort!r} is neither created nor last-used.", param_hint="--sort")
     filters: dict[str, Any] = {"state": "running", "paused": True} if state == "paused" else {"state": state}
     filters |= {"sort": order, **parse_selector(label, prefix, older_than, unused_for, image)}

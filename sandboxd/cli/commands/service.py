@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
+from ... import units
 from ...client import Client, Sandbox
 from ...errors import NotFoundError
-from ..options import Cwd, Env, Json, Name, User, command_group, parse_pairs
+from ..options import Cwd, Env, Json, Name, User, command_group, parse_pairs, parse_with
 from ..output.format import print_json, print_table, write_event
 from ..output.stdio import print_line
 
@@ -24,8 +25,8 @@ def set_service(
     env: Env = None,
     user: User = None,
     stop_timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Wait this long after SIGTERM before SIGKILL.")
-    ] = 10,
+        str, typer.Option(metavar="DURATION", help="Wait this long after SIGTERM before SIGKILL.")
+    ] = "10s",
     ready_port: Annotated[
         int | None, typer.Option(metavar="PORT", help="It is ready once this port accepts connections.")
     ] = None,
@@ -45,7 +46,8 @@ def set_service(
     services = _service_settings(box)
     has_check = ready_port is not None or ready_command is not None
     ready = {"port": ready_port, "command": ready_command} if has_check else None
-    services[key] = service | {"stop_timeout": stop_timeout, "ready": ready, "after": after or []}
+    seconds = parse_with(units.parse_duration, stop_timeout, "--stop-timeout")
+    services[key] = service | {"stop_timeout": seconds, "ready": ready, "after": after or []}
     box.update(services=services)
     print_line(f"Set {key} of {name}.")
 

@@ -10,40 +10,46 @@ from typing import Annotated, Any
 
 import typer
 
-from ... import models
+from ... import models, units
 from ...client import Client
 from ...errors import NotFoundError, PermissionDeniedError
-from ..options import Env, Json, Name, parse_pairs, parse_seconds
+from ..options import Env, Json, Name, parse_pairs, parse_seconds, parse_with
 from ..output.format import print_json
 from ..output.stdio import print_build_output, print_line, print_message
 from ..references import REFERENCE_FORMS
 from .secret import secrets_from_environment
 
 Cpus = Annotated[float | None, typer.Option(metavar="N", help="Limit it to this many CPU cores.")]
-Memory = Annotated[int | None, typer.Option(metavar="MB", help="Limit its memory.")]
+Memory = Annotated[
+    str | None,
+    typer.Option("--memory-mb", "--memory", metavar="SIZE", help="Limit its memory, in MB or such as 4G."),
+]
 IdleTimeout = Annotated[
-    str | None, typer.Option(metavar="SECONDS|never", help="Count it as idle after this long without use.")
+    str | None, typer.Option(metavar="DURATION|never", help="Count it as idle after this long without use.")
 ]
 PauseFor = Annotated[
-    float | None,
-    typer.Option(metavar="SECONDS", help="Stop after this long paused. --idle-timeout alone sets it to 0."),
+    str | None,
+    typer.Option(metavar="DURATION", help="Stop after this long paused. --idle-timeout alone sets it to 0."),
 ]
 MaxUnattended = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Limit how long background work keeps it awake.")
+    str | None, typer.Option(metavar="DURATION", help="Limit how long background work keeps it awake.")
 ]
 SnapshotInterval = Annotated[
-    str | None, typer.Option(metavar="SECONDS|never", help="While it runs, save changes within this long.")
+    str | None, typer.Option(metavar="DURATION|never", help="While it runs, save changes within this long.")
 ]
 RetentionAll = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Keep every snapshot up to this age.")
+    str | None, typer.Option(metavar="DURATION", help="Keep every snapshot up to this age.")
 ]
 RetentionHourly = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Keep one snapshot an hour up to this age.")
+    str | None, typer.Option(metavar="DURATION", help="Keep one snapshot an hour up to this age.")
 ]
 RetentionDaily = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Keep one snapshot a day up to this age.")
+    str | None, typer.Option(metavar="DURATION", help="Keep one snapshot a day up to this age.")
 ]
-Disk = Annotated[str | None, typer.Option(metavar="MB|none", help="Limit the size of its files.")]
+Disk = Annotated[
+    str | None,
+    typer.Option("--disk-mb", "--disk", metavar="SIZE|none", help="Limit its files, in MB or such as 10G."),
+]
 NetworkMode = Annotated[
     str | None,
     typer.Option("--network", metavar="public|allowlist|none|direct", help="Set where it may connect."),
@@ -104,10 +110,10 @@ def _parse_settings(
         env=parse_pairs(env, "--env") or None,
         labels=parse_pairs(label, "--label") or None,
         cpus=cpus,
-        memory_mb=memory_mb,
-        pause_for=pause_for,
-        max_unattended=max_unattended,
-        retention=_drop_none(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
+        memory_mb=parse_with(_megabytes, memory_mb, "--memory-mb"),
+        pause_for=parse_with(units.parse_duration, pause_for, "--pause-for"),
+        max_unattended=parse_with(units.parse_duration, max_unattended, "--max-unattended"),
+        retention=_retention_ages(all=retention_all, hourly=retention_hourly, daily=retention_daily) or None,
     )
 
 
@@ -209,7 +215,7 @@ def update(
     """
     box = Client().sandbox(name, create=False)
     before = box.info()
-    ages = _drop_none(all=retention_all, hourly=retention_hourly, daily=retention_daily)
+    ages = _retention_ages(all=retention_all, hourly=retention_hourly, daily=retention_daily)
     peers = _edit_mapping(before.network.peers, parse_pairs(peer, "--peer"), unset_peer or [])
     changes = _build_settings(
         idle_timeout,
@@ -220,9 +226,9 @@ def update(
         env=_edit_mapping(before.env, parse_pairs(env, "--env"), unset_env or []),
         labels=_edit_mapping(before.labels, parse_pairs(label, "--label"), unset_label or []),
         cpus=cpus,
-        memory_mb=memory_mb,
-        pause_for=pause_for,
-        max_unattended=max_unattended,
+        memory_mb=parse_with(_megabytes, memory_mb, "--memory-mb"),
+        pause_for=parse_with(units.parse_duration, pause_for, "--pause-for"),
+        max_unattended=parse_with(units.parse_duration, max_unattended, "--max-unattended"),
         retention=before.retention.model_dump() | ages if ages else None,
     )
     if not changes:
@@ -253,8 +259,20 @@ def _build_settings(
     if delete_after is not None:
         settings["delete_after"] = parse_seconds(delete_after, "--delete-after")
     if disk_mb is not None:
-        settings["disk_mb"] = None if disk_mb == "none" else disk_mb
+        settings["disk_mb"] = (
+            None if units.means_no_limit(disk_mb) else parse_with(_megabytes, disk_mb, "--disk-mb")
+        )
     return settings
+
+
+def _megabytes(text: str) -> int:
+    return units.parse_size(text, 1 << 20)
+
+
+def _retention_ages(**ages: str | None) -> dict[str, Any]:
+    return _drop_none(
+        **{key: parse_with(units.parse_duration, age, f"--retention-{key}") for key, age in ages.items()}
+    )
 
 
 def _edit_network(

@@ -6,23 +6,23 @@ Looking inside a snapshot never starts a container.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from ... import models
-from ...client import Client, Sandbox
-from ...errors import NotFoundError, ServerError
+from ... import models, units
+from ...client import Client
 from ...names import check_name
 from ..completion import sandbox_names
 from ..errors import run_for_each
-from ..options import Json, Name, SandboxPath, command_group
+from ..options import Json, Name, SandboxPath, Since, command_group, parse_with
+from ..output.changes import format_change, format_totals, patches, summary_lines
 from ..output.format import (
     file_columns,
     format_savings,
     format_size,
+    format_time,
     print_files,
     print_json,
     print_table,
@@ -33,6 +33,7 @@ from ..references import REFERENCE_FORMS, Reference, open_snapshot
 
 app = command_group("Take snapshots, look inside them, and restore files.")
 
+MAX_SUMMARY = 1000
 OWN_FORMS = f"a label of this sandbox, {REFERENCE_FORMS}"
 
 NewLabel = Annotated[
@@ -52,7 +53,9 @@ References = Annotated[
 RestoreSource = Annotated[
     str | None,
     typer.Option(
-        "--from", metavar="SNAPSHOT", help=f"Restore from {OWN_FORMS}. Default: the newest version."
+        "--from",
+        metavar="SNAPSHOT",
+        help=f"Restore from {OWN_FORMS}. Default: the last version that differs.",
     ),
 ]
 OutputFile = Annotated[
@@ -61,9 +64,16 @@ OutputFile = Annotated[
 
 
 @app.command("create")
-def create(name: Name, label: NewLabel = None, as_json: Json = False) -> None:
+def create(
+    name: Name,
+    label: NewLabel = None,
+    note: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Say why. The timeline shows this.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Take a snapshot without stopping, and print its id."""
-    info = Client().sandbox(name, create=False).snapshot(label)
+    info = Client().sandbox(name, create=False).snapshot(label, note=note)
     return print_json(info) if as_json else print_line(info.id)
 
 
@@ -148,26 +158,47 @@ def diff(
     against: Annotated[
         str | None, typer.Option(metavar="SNAPSHOT", help="Compare with this snapshot. Default: the parent.")
     ] = None,
+    since: Since = None,
     path: Annotated[str, typer.Option("--path", metavar="PATH", help="Compare only this path.")] = "/",
     patch: Annotated[bool, typer.Option("--patch", help="Print a unified diff of text files.")] = False,
     internal: Annotated[
         bool, typer.Option("--internal", help="Include sandboxd's own shells and command journal.")
     ] = False,
+    fold: Annotated[
+        bool | None,
+        typer.Option(
+            help="Show totals, and one line for each folder of dependencies or caches. "
+            "Default: on with --since, and on a terminal."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show what changed in a snapshot."""
-    client = Client()
-    new = client.snapshot(client.find_snapshot(reference).id)
-    old = None if against is None else client.find_snapshot(against).id
-    changes = new.diff(old, path=path, patch=patch, internal=internal)
+    """Show what changed in a snapshot, or since a time. Your own files come first."""
+    if against is not None and since is not None:
+        raise typer.BadParameter("give either --against or --since.")
+    if fold and (patch or internal):
+        raise typer.BadParameter("--fold does not go with --patch or --internal.")
+    if fold is None:
+        fold = not (patch or internal or as_json) and (since is not None or os.isatty(STDOUT))
+    start, client = parse_with(units.parse_past_time, since, "--since"), Client()
+    info = client.find_snapshot(reference)
+    new, old = client.snapshot(info.id), None if against is None else client.find_snapshot(against).id
+    if fold:
+        summary = new.summary(old, since=start, path=path, limit=MAX_SUMMARY)
+        if as_json:
+            return print_json(summary)
+        sides = (
+            f"From {summary.against or 'the image'} to {info.id}, saved at {format_time(info.created_at)}."
+        )
+        return print_line("\n".join([sides, *summary_lines(summary), format_totals(summary)]))
+    changes = new.diff(old, since=start, path=path, patch=patch, internal=internal, order="relevance")
     if as_json:
-        print_json(list(changes))
-    elif patch:
-        print_content(_patches(changes))
-    else:
-        for change in changes:
-            slash = "/" if change.type == "directory" and change.path != "/" else ""
-            print_line(f"{change.change:10}{sanitize(change.path)}{slash}")
+        return print_json(list(changes))
+    if patch:
+        return print_content(patches(changes))
+    for change in changes:
+        print_line(format_change(change))
+    return None
 
 
 @app.command("history")
@@ -177,33 +208,58 @@ def history(name: Name, path: SandboxPath, as_json: Json = False) -> None:
     if as_json:
         return print_json(versions)
     if not versions:
-        return print_message(_never_saved_message(name, path))
+        return print_message(
+            f"No snapshot of {name!r} has {path}. A relative path starts at its working directory."
+        )
     rows = [
         (v.snapshot, v.created_at, v.change, *(file_columns(v.entry) if v.entry else ())) for v in versions
     ]
     print_table(("SNAPSHOT", "CREATED", "CHANGE", "MODE", "OWNER", "SIZE"), rows)
     newest = next((version for version in versions if version.entry), None)
     if newest and newest.entry and newest.entry.path not in ("", "/"):  # the root needs a rollback instead
-        words = ("snapshot", "restore", name, newest.entry.path, "--from", newest.snapshot)
-        suggest_command("\nTo put back the newest saved version:", *words)
+        words = ("snapshot", "restore", name, newest.entry.path)
+        suggest_command(
+            "\nTo put back the last version that differs (--from SNAPSHOT picks another):", *words
+        )
     return None
 
 
 @app.command("restore")
-def restore(name: Name, path: SandboxPath, source: RestoreSource = None, as_json: Json = False) -> None:
-    """Restore one file or directory. Processes keep running."""
-    client = Client()
-    box = client.sandbox(name, create=False)
-    snapshot = (
-        _find_newest(client, box, path)
-        if source is None
-        else client.find_snapshot(source, sandbox=box.name).id
-    )
-    result = box.restore(snapshot, path)
+def restore(
+    name: Name,
+    path: SandboxPath,
+    source: RestoreSource = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Also delete what the snapshot lacks there.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Restore one file or directory. Processes keep running, and this can be undone."""
+    result = Client().sandbox(name, create=False).restore(source, path, exact=exact, dry_run=dry_run)
+    for snapshot in result.damaged:
+        print_message(f"Passing over snapshot {snapshot}, which is damaged. Run `sandboxd store verify`.")
     if as_json:
         return print_json(result)
-    print_line(f"Restored {sanitize(result.entry.path)} from {result.snapshot}.")
-    return print_line(f"The files as they were just before are in {result.replaced_snapshot}.")
+    shown = sanitize(result.entry.path)
+    if not (result.changes and result.changes.items):
+        cause = f"already is as in {result.snapshot}" if source else "has no saved version that differs"
+        return print_line(f"Nothing to restore: {shown} {cause}.")
+    print_line(f"{'Would restore' if dry_run else 'Restored'} {shown} from {result.snapshot}.")
+    print_line("\n".join(f"  {line}" for line in summary_lines(result.changes)))
+    if not dry_run:
+        words = (
+            "snapshot",
+            "restore",
+            name,
+            result.entry.path,
+            "--from",
+            result.replaced_snapshot,
+            "--exact",
+        )
+        intro = f"The files as they were just before are in {result.replaced_snapshot}. To undo the restore:"
+        suggest_command(intro, *words)
+    return None
 
 
 @app.command("export")
@@ -240,39 +296,6 @@ def _print_snapshots(snapshots: list[models.SnapshotInfo], sources: bool = False
         size, added = format_size(info.size_bytes), format_size(info.stored_bytes)
         rows.append((info.id, info.sandbox, info.created_at, reason, size, added, info.label))
     print_table(("ID", "SANDBOX", "CREATED", "REASON", "SIZE", "ADDED", "LABEL"), rows)
-
-
-def _patches(changes: Iterable[models.Change]) -> Iterator[bytes]:
-    """Yield the changes' patches. Changes without one are noted on stderr, so stdout stays a valid patch."""
-    for change in changes:
-        if change.patch:
-            yield change.patch.encode()
-        elif change.type != "directory":
-            reason = "is not a text file of at most 1 MiB" if change.patch is None else "no line differs"
-            print_message(f"Not in the patch: {change.path} was {change.change}, but {reason}.")
-
-
-def _find_newest(client: Client, box: Sandbox, path: str) -> str:
-    """Return the id of the newest undamaged snapshot that contains `path`."""
-    # Try the head first: history names the oldest snapshot of each version, whose timestamps may differ.
-    if head := box.info().snapshot:
-        try:
-            next(client.snapshot(head).tree(path), None)
-            return head
-        except (NotFoundError, ServerError) as error:
-            if isinstance(error, ServerError) and error.code != "snapshot_damaged":
-                raise
-    for version in box.history(path):
-        if version.entry:
-            return version.snapshot
-        if version.change == "damaged":
-            advice = "Run `sandboxd store verify`."
-            print_message(f"Passing over snapshot {version.snapshot}, which is damaged. {advice}")
-    raise NotFoundError("file_not_found", _never_saved_message(box.name, path))
-
-
-def _never_saved_message(name: str, path: str) -> str:
-    return f"No snapshot of {name!r} has {path}. A relative path starts at its working directory."
 
 
 def _describe_cost(stats: models.SnapshotStats) -> str:

@@ -87,7 +87,7 @@ def build_template(
 
 @app.command("prepare")
 def prepare_template(name: TemplateName) -> None:
-    """Build the built-in template `base` or `python` now, and not at its first use."""
+    """Build the built-in template `base`, `python` or `vercel` now, and not at its first use."""
     Client().prepare_template(name, on_output=print_build_output)
     print_line(f"The template {name} is ready.")
 

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from ... import models
+from ... import models, units
 from ...client import Client
 from ..errors import run_for_each
-from ..options import Json, command_group, parse_seconds
+from ..options import Json, Since, command_group, parse_seconds, parse_with
 from ..output.format import format_time, print_json, print_table
 from ..output.stdio import print_line, print_message
 
@@ -125,14 +125,13 @@ def audit(
     action: Annotated[
         str | None, typer.Option(metavar="NAME", help="Filter by action, such as delete_sandbox.")
     ] = None,
-    since: Annotated[
-        datetime | None, typer.Option(metavar="TIME", help="Start at this local time, such as 2026-01-31.")
-    ] = None,
+    since: Since = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="Show this many.")] = 100,
     as_json: Json = False,
 ) -> None:
     """List who changed what, newest first."""
-    all_entries = Client().audit(sandbox=sandbox, token=token, action=action, since=since)
+    start = parse_with(units.parse_past_time, since, "--since")
+    all_entries = Client().audit(sandbox=sandbox, token=token, action=action, since=start)
     entries = list(islice(all_entries, limit))
     if as_json:
         print_json(entries)
@@ -152,7 +151,7 @@ def _allowance(
     templates: list[str] | None, max_sandboxes: str | None, max_running: str | None
 ) -> dict[str, Any]:
     caps = {"max_sandboxes": max_sandboxes, "max_running": max_running}
-    given = {key: None if cap == "none" else cap for key, cap in caps.items() if cap is not None}
+    given = {key: None if units.means_no_limit(cap) else cap for key, cap in caps.items() if cap is not None}
     return {**given, **({"templates": templates} if templates else {})}
 
 

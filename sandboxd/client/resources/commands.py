@@ -42,6 +42,7 @@ class ExecOptions(TypedDict, total=False):
     encoding: models.Encoding
     max_output: int
     id: str | None
+    internal: bool
 
 
 class CommandMethods:

@@ -57,16 +57,24 @@ class LifecycleMethods:
 
     @call
     def snapshot(
-        self, label: str | None = None, *, keep_for: float | None = None, expires_after: float | None = None
+        self,
+        label: str | None = None,
+        *,
+        keep_for: float | None = None,
+        expires_after: float | None = None,
+        note: str | None = None,
+        reason: models.RequestedReason | None = None,
     ) -> Call[models.SnapshotInfo]:
         """Take a snapshot, and return once it is durable. This neither stops nor wakes the sandbox.
 
         Retention spares a snapshot that has a `label`, and one with `keep_for` for that many seconds.
         With `expires_after`, a labelled snapshot is deleted after that many seconds without use.
+        The timeline shows the `note`, and shows the reasons `turn` and `turn_end` as an agent's turn.
         """
-        body = {"label": label, "keep_for": keep_for} | (
-            {"expires_after": expires_after} if expires_after else {}
-        )
+        options = {"expires_after": expires_after, "note": note, "reason": reason}
+        body = {"label": label, "keep_for": keep_for} | {
+            key: value for key, value in options.items() if value
+        }
         request = json_request("POST", f"{self._path}/snapshots", body, idempotent=False)
         return Call(request, parse_as(models.SnapshotInfo))
 
@@ -107,11 +115,22 @@ class LifecycleMethods:
         )
 
     @call
-    def restore(self, snapshot: str, path: str) -> Call[models.RestoreResult]:
-        """Restore one file or directory from a snapshot, named as for `rollback`. Processes keep running."""
-        body = {"snapshot": snapshot, "path": path}
+    def restore(
+        self, snapshot: str | None, path: str, *, exact: bool = False, dry_run: bool = False
+    ) -> Call[models.RestoreResult]:
+        """Restore one file or directory from a snapshot, named as for `rollback`. Processes keep running.
+
+        None stands for the last version that differs. `exact` also deletes what the snapshot lacks there.
+        To undo a restore, restore the path from the result's `replaced_snapshot` with `exact`.
+        """
+        body = {"snapshot": snapshot, "path": path, "exact": exact, "dry_run": dry_run}
         request = json_request("POST", f"{self._path}/restore", body, idempotent=False)
         return Call(request, parse_as(models.RestoreResult))
+
+    @paged
+    def timeline(self) -> Call[models.Page[models.TimelineItem]]:
+        """Iterate over turns, snapshots, commands, sessions and failures, newest first. Wakes nothing."""
+        return Call(Request("GET", f"{self._path}/timeline"), parse_as(models.Page[models.TimelineItem]))
 
     @paged
     def sessions(self) -> Call[models.Page[models.SessionInfo]]:

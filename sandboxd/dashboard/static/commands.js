@@ -1,13 +1,13 @@
 // The Commands tab: a form that runs a command, and the commands of the last day.
 import { badge, button, empty, fill, h, problem } from "./dom.js";
-import { ago, duration, keepScrolledToEnd, stripEscapes } from "./format.js";
+import { ago, count, duration, keepScrolledToEnd, stripEscapes } from "./format.js";
 import { lines, poll, request } from "./http.js";
 import { action, api, grant, ifWriting } from "./parts.js";
 
 const SHOWN = 200_000; // characters of output
 const INITIAL_LIMIT = 50;
 
-function outcome({ state, exit_code: code, timed_out: timedOut }) {
+export function outcome({ state, exit_code: code, timed_out: timedOut }) {
   if (code == null) return badge(state, "warn");
   return badge(timedOut ? "timed out" : `exit ${code}`, code ? "bad" : "good");
 }
@@ -81,7 +81,8 @@ function commandRow(path, id) {
   }
   row.update = (command) => {
     const elapsed = command.duration != null && h("span.hint.optional", duration(command.duration));
-    const fresh = h("summary", h("code.grow.clip", command.command), elapsed, h("span.hint", ago(command.started_at)), outcome(command));
+    const who = h("span.hint.optional", [command.caller?.slice(0, 14), command.token].filter(Boolean).join(", "));
+    const fresh = h("summary", h("code.grow.clip", command.command), who, elapsed, h("span.hint", ago(command.started_at)), outcome(command));
     if (fresh.textContent !== summary.textContent) fill(summary, [...fresh.children]);
     if (state === "running") load();
     state = command.state;
@@ -94,12 +95,17 @@ export async function commandsTab(context) {
   const { path, signal } = context;
   const [rows, list, failure] = [new Map(), h(".card.list"), h("p.problem", { role: "alert", hidden: true })];
   const older = Object.assign(button(".small", "Show older", () => ((limit = Math.min(1000, limit * 4)), refresh())), { hidden: true });
+  const [internal, internalCount] = [h("input", { type: "checkbox", onchange: () => tryRefresh() }), h("span")];
+  const internalOption = h("label.hint", { hidden: true }, internal, internalCount);
   let limit = INITIAL_LIMIT;
   let lastHead;
 
   async function refresh() {
     const page = await api(`${path}/commands`, { query: { wake: false, limit } });
-    const current = page.items.map((command) => {
+    const folded = page.items.filter((command) => command.internal).length;
+    fill(internalCount, `Show ${count(folded, "internal command")}, such as an agent's own checks`);
+    internalOption.hidden = !folded;
+    const current = page.items.filter((command) => internal.checked || !command.internal).map((command) => {
       if (!rows.has(command.id)) rows.set(command.id, commandRow(path, command.id));
       rows.get(command.id).update(command);
       return rows.get(command.id);
@@ -122,5 +128,5 @@ export async function commandsTab(context) {
     if (head !== lastHead || !failure.hidden) await tryRefresh();
     lastHead = head;
   });
-  return [ifWriting(runner(path, signal, tryRefresh)), failure, list, h(".row", older)];
+  return [ifWriting(runner(path, signal, tryRefresh)), failure, list, h(".row", older, internalOption)];
 }

@@ -5,9 +5,15 @@ import { openDialog, badge, button, field, h, toast } from "./dom.js";
 import { filesTab } from "./files.js";
 import { bytes, moment } from "./format.js";
 import { api, facts, go, heading, ifWriting, link, paged, snapshotLink, tabs } from "./parts.js";
-import { describe, entry } from "./timeline.js";
+import { entry } from "./timeline.js";
 
 const TABS = { changes: changesTab, files: filesTab, lineage: lineageTab };
+
+const describe = (snapshot) => [
+  " ",
+  snapshot.label && [badge(snapshot.label, "good"), " "],
+  h("span.hint", `${snapshot.reason}, added ${bytes(snapshot.stored_bytes)}`),
+];
 
 async function lineageTab({ snapshot, path, signal }) {
   const line = (items) => h("ol.timeline.card", items.map(step));
@@ -64,11 +70,12 @@ export async function snapshotView({ id, tab, query, signal }) {
       Sandbox: alive ? link(`sandboxes/${snapshot.sandbox}`, {}, snapshot.sandbox) : `${snapshot.sandbox} (deleted)`,
       Taken: moment(snapshot.created_at),
       Reason: snapshot.reason,
+      ...(snapshot.note && { Note: snapshot.note }),
       "Logical size": bytes(snapshot.size_bytes),
       "Added to the store": bytes(snapshot.stored_bytes),
       Id: h("code", id),
     }),
     tabs(path, Object.keys(TABS), tab),
-    await TABS[tab]({ snapshot, path, query, signal }).catch((error) => h("p.problem", { role: "alert" }, error.message)),
+    await TABS[tab]({ snapshot, path, alive, query, signal }).catch((error) => h("p.problem", { role: "alert" }, error.message)),
   ];
 }

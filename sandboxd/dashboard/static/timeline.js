@@ -1,58 +1,68 @@
-// The Timeline tab: a sandbox's sessions and snapshots, newest first.
-import { badge, button, empty, h } from "./dom.js";
-import { ago, bytes, duration, moment } from "./format.js";
-import { api, link, live, snapshotLink } from "./parts.js";
+// The Timeline tab: a sandbox's turns, commands, snapshots and stops, newest first, with the paths that changed.
+import { changesLink } from "./changes.js";
+import { outcome } from "./commands.js";
+import { pathList } from "./diff.js";
+import { badge, empty, h } from "./dom.js";
+import { ago, count } from "./format.js";
+import { api, go, link, paged } from "./parts.js";
 
-const ORIGINS = { created: "Started in a new container", restarted: "Woke in its kept container", restored: "Woke from its snapshot" };
-const ENDINGS = {
-  stopped: "Stopped",
-  idle: "Went idle",
-  capacity: "Stopped to make room",
-  memory: "Stopped while paused, to free memory",
-  ran_while_paused: "Stopped, since it used CPU while paused",
-  rollback: "Stopped for a rollback",
-  drained: "Stopped, since its pod was being deleted",
-  recovered: "Stopped after a recovery",
-  crashed: "Its container died, and kept its files",
-  lost: "Its container was lost",
-};
+const COMMANDS_SHOWN = 3; // a longer run of commands is folded
 
 export function entry(kind, when, ...content) {
   return h(`li.${kind}`, h(".grow", content), ago(when));
 }
 
-export const describe = (snapshot) => [
-  " ",
-  snapshot.label && [badge(snapshot.label, "good"), " "],
-  h("span.hint", `${snapshot.reason}, added ${bytes(snapshot.stored_bytes)}`),
-];
-
-function* sessionEvents(session) {
-  yield [session.started_at, "session", ORIGINS[session.origin] ?? session.origin];
-  if (!session.ended_at) return;
-  const used = [`after ${duration((new Date(session.ended_at) - new Date(session.started_at)) / 1000)}`];
-  if (session.cpu_seconds != null) used.push(`${duration(session.cpu_seconds)} of CPU`);
-  if (session.peak_memory_bytes) used.push(`at most ${bytes(session.peak_memory_bytes)} of memory`);
-  const loss = session.lost_since && h("p.bad", `What happened after ${moment(session.lost_since)} is in no snapshot.`);
-  const content = [ENDINGS[session.end_reason] ?? session.end_reason, " ", h("span.hint", used.join(", ")), loss];
-  yield [session.ended_at, loss ? "lost" : "session", content];
+/** Splits items into runs of commands, and single other items. */
+function runs(items) {
+  const found = [];
+  for (const item of items) {
+    if (item.kind === "command" && found.at(-1)?.[0].kind === "command") found.at(-1).push(item);
+    else found.push([item]);
+  }
+  return found;
 }
 
+const commandLine = ({ text, detail, command }) =>
+  h(".row.command", h("code.clip", { title: text }, `$ ${text}`), command.exit_code !== 0 && outcome(command), h("span.hint.clip", detail));
+
 export async function timelineTab({ name, path, signal }) {
-  let limit = 30;
-  const more = () => ((limit = Math.min(1000, limit * 4)), element.refresh());
-  const element = await live(signal, 2000, async () => {
-    const [sessions, snapshots] = await Promise.all(["sessions", "snapshots"].map((kind) => api(`${path}/${kind}`, { query: { limit } })));
-    const events = [
-      ...sessions.items.flatMap((session) => [...sessionEvents(session)]),
-      ...snapshots.items.map((item) => [item.created_at, "snapshot", ["Snapshot ", snapshotLink(item.id), describe(item)]]),
-    ].sort((a, b) => new Date(b[0]) - new Date(a[0]));
-    if (!events.length) return h(".card", empty("It has never run", h("p", "Its first command starts it.")));
-    const older = limit < 1000 && events.length > limit && button(".small", "Show older", more);
-    return [
-      h("ol.timeline.card", events.slice(0, limit).map(([when, kind, content]) => entry(kind, when, content))),
-      h(".row", older, link("snapshots", { sandbox: name }, "All its snapshots, and their sizes")),
-    ];
-  });
-  return element;
+  // What the user has opened and chosen outlives each refresh. `chosen` has the time of each snapshot.
+  const [opened, chosen] = [new Set(), new Map()];
+
+  function commands(run) {
+    if (run.length <= COMMANDS_SHOWN) return run.map(commandLine);
+    const [{ id }, failed] = [run.at(-1), run.filter((item) => item.command.exit_code).length];
+    const who = [...new Set(run.map((item) => item.detail))].filter(Boolean).join(", ");
+    const ontoggle = ({ target }) => (target.open ? opened.add(id) : opened.delete(id));
+    const summary = h("summary", count(run.length, "command"), failed > 0 && `, of which ${failed} failed`, " ", h("span.hint", who));
+    return h("details", { "data-id": id, open: opened.has(id), ontoggle }, summary, run.map(commandLine));
+  }
+
+  function point({ at, changes: { snapshot } }) {
+    const box = h("input", { type: "checkbox", value: snapshot, "data-at": at, "aria-label": `Compare snapshot ${snapshot.slice(0, 8)}` });
+    return h("label.hint", { title: "Tick two rows to compare the files as they were after each" }, Object.assign(box, { checked: chosen.has(snapshot) }), "Compare");
+  }
+
+  function row(run) {
+    const [item] = run;
+    if (item.kind === "command") return entry("commands", item.at, commands(run));
+    const { kind, text, label, detail, changes } = item;
+    const title = kind === "turn" ? [badge("turn", "good"), " ", h("strong.prompt", text)] : text;
+    const links = changes && h(".row", changes.items.length > 0 && changesLink(name, changes, "Show changes"), link(`snapshots/${changes.snapshot}/files`, {}, "Browse files"), point(item));
+    return entry(kind, item.at, h("p", title, " ", label && badge(label, "good")), detail && h("p.hint", detail), changes && pathList(changes), links);
+  }
+
+  function onchange({ target: { checked, value, dataset } }) {
+    if (checked) chosen.set(value, new Date(dataset.at));
+    else chosen.delete(value);
+    if (chosen.size < 2) return;
+    const [against, to] = [...chosen.keys()].sort((a, b) => chosen.get(a) - chosen.get(b));
+    go(`${path}/changes`, { against, to });
+  }
+
+  const render = (items) =>
+    items.length ? h("ol.timeline.card", runs(items).map(row)) : h(".card", empty("It has never run", h("p", "Its first command starts it.")));
+  const list = await paged(signal, 3000, (cursor) => api(`${path}/timeline`, { query: { cursor, limit: 50 } }), render);
+  const links = h(".row.periods", link(`${path}/changes`, {}, "What changed in the last 12 hours?"), link("snapshots", { sandbox: name }, "All its snapshots, and their sizes"));
+  return Object.assign(h(".stack", { onchange }, links, list), { refresh: list.refresh });
 }

@@ -192,6 +192,7 @@ class Commands:
             "background": request["background"],
             "started_at": time.time(),
             "notices": notices,
+            **request.get("origin", {}),
         }
         self._journal.write(request["id"], summary)
         memory_share = cgroup.memory_share(64)  # output is kept in the sandbox's memory

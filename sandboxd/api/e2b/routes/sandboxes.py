@@ -20,7 +20,7 @@ from ....models import (
     Text,
 )
 from ....names import is_name
-from ....service import network, sandboxes, stats, timeline
+from ....service import forks, network, sandboxes, stats
 from ....service.network import EVERY_PORT
 from ....service.new_sandboxes import Extras
 from ....service.settings import change, set_deadline
@@ -238,7 +238,7 @@ async def _fork_and_start(call: Call, name: str, env: dict[str, str], extras: Ex
         name=name, env=env | settings.own_variables(name), inherit_secrets=True, **NEVER_IDLE
     )
     try:
-        await timeline.fork(call.caller, call.name, request, extras, start=True)
+        await forks.fork(call.caller, call.name, request, extras, start=True)
     except ConflictError as error:
         if error.code != "name_taken":
             raise

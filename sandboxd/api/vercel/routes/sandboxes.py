@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from ....errors import ConflictError, InvalidRequestError
 from ....models import Changes, DeadlineRequest, ForkRequest, SandboxInfo, Settings, Text
-from ....service import network, sandboxes, sessions, snapshots, timeline
+from ....service import forks, network, restores, sandboxes, sessions, snapshots
 from ....service.sessions import SessionView
 from ....service.settings import edit, set_deadline_length
 from ...middleware.permissions import Rule
@@ -97,7 +97,7 @@ async def update_sandbox(call: Call) -> Response:
     if body.timeout:
         await set_deadline_length(caller, name, DeadlineRequest(seconds=body.timeout / 1000, action="stop"))
     if snapshot:
-        await timeline.roll_back(caller, name, snapshot.id)
+        await restores.roll_back(caller, name, snapshot.id)
     return sandbox_reply(await sessions.get_latest(caller, name))
 
 
@@ -110,7 +110,7 @@ async def fork_sandbox(call: Call) -> Response:
     )
     seconds = info.deadline.seconds if info.deadline else DEFAULT_TIMEOUT
     extras = body.extras(seconds, [preview.port for preview in original.public_ports])
-    await timeline.fork(call.caller, call.name, request, extras, start=True)
+    await forks.fork(call.caller, call.name, request, extras, start=True)
     return sandbox_reply(await sessions.get_latest(call.caller, name))
 
 
