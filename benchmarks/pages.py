@@ -26,8 +26,20 @@ def run(bench: Bench) -> bool:
                 "tbody tr",
                 200,
             ),
-            f"a diff of {ENTRIES:,} added": (f"snapshots/{snapshots[0]}", ".list details", 100),
-            f"a diff of {ENTRIES:,} modified": (f"snapshots/{snapshots[1]}", ".list details", 100),
+            "the same in the running sandbox": (
+                "sandboxes/pages/files?path=/workspace/many",
+                "tbody tr",
+                200,
+            ),
+            f"a diff of {ENTRIES:,} added": (f"snapshots/{snapshots[0]}", ".list details", 1),
+            f"a diff of {ENTRIES:,} modified": (f"snapshots/{snapshots[1]}", ".list details", 1),
+            "the same, within that folder": (
+                f"snapshots/{snapshots[1]}/changes?path=many",
+                ".nested > *",
+                200,
+            ),
+            "the timeline of both": ("sandboxes/pages", ".paths li", 2),
+            "that folder's history": ("sandboxes/pages/history?path=many", ".changes > details", 2),
         },
     )
     box.delete()
