@@ -67,6 +67,9 @@ def read_all(client, conversations):
         "keys": {box.name: [preview.key for preview in box.ports()] for box in boxes},
         "snapshots": dumped(client.snapshots()),
         "files": {info.id: read_snapshot(client, info.id) for info in client.snapshots()},
+        "timelines": {box.name: dumped(item for item in box.timeline() if item.changes) for box in boxes},
+        "templates": [template.name for template in client.templates()],
+        "defaults": client.defaults(),
         "conversations": {info.id: conversations.messages(info.id) for info in conversations.list()},
     }
 
@@ -76,14 +79,16 @@ def _fill(client):
     box = client.sandbox("kept", env={"A": "1"}, labels={"team": "a"}, memory_mb=300, secrets={"api": secret})
     python(box, FILL)
     box.write_file("/work/note", "first\n")
-    box.snapshot("labelled")
+    box.snapshot("labelled", note="A note.", reason="turn")
     box.write_file("/work/note", "second\n")
     box.expose(3000)
     box.stop(evict=True)
-    box.fork("fork")
+    client.put_template("prepared", sandbox="kept")
+    box.fork("fork").set_deadline(3600)
     (gone := box.fork("gone")).snapshot("template")
     gone.delete()
     client.sandbox("unused", wake=False)
+    client.set_defaults(labels={"site": "a"})
 
 
 def _converse(client, conversations):

@@ -22,7 +22,7 @@ def like(found, expected):
     return found
 
 
-@pytest.mark.parametrize("name", ["0.1", "0.1-postgres", "0.2", "0.2-postgres"])
+@pytest.mark.parametrize("name", ["0.1", "0.1-postgres", "0.2", "0.2-postgres", "0.2.0", "0.2.0-postgres"])
 def test_what_an_earlier_version_stored_opens_whole(name, new_daemon, daemon, request):
     old = new_daemon(image=stored.image(), **stored.KEYS)
     with tarfile.open(stored.FOLDER / f"{name}.tar.xz") as archive:
