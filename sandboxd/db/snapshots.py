@@ -9,7 +9,7 @@ from ..errors import NotFoundError
 from . import sandboxes
 from .database import Transaction
 from .names import EVERY_NAME, CreatorsPatterns, NamePatterns, name_matches
-from .paging import page
+from .paging import EPOCH, page
 from .sandboxes import LIVE
 from .tables import SandboxRow, SnapshotRow, now
 
@@ -47,7 +47,7 @@ def head_at(db: Transaction, later: SnapshotRow, moment: datetime) -> SnapshotRo
     If none is that old, return the snapshot that the sandbox began as, or None if it began as its image.
     """
     own = select(SnapshotRow).filter_by(sandbox_id=later.sandbox_id).limit(1)
-    earlier = own.where(SnapshotRow.created_at <= min(moment, later.created_at))
+    earlier = own.where(SnapshotRow.created_at <= min(max(moment, EPOCH), later.created_at))
     if found := db.scalar(earlier.order_by(SnapshotRow.created_at.desc())):
         return found
     first = db.scalar(own.order_by(SnapshotRow.created_at))

@@ -74,7 +74,7 @@ class SnapshotRequest(Request):
     note: Annotated[Text, Field(max_length=2000)] | None = None
     """Free text that says why the snapshot was taken. The timeline shows it."""
     reason: RequestedReason = "manual"
-    """An agent gives `turn` before a turn and `turn_end` after it, and the timeline shows both as one row."""
+    """An agent gives `turn` before a turn and `turn_end` after it, with the same `note`, for the timeline."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

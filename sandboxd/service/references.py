@@ -29,6 +29,12 @@ def _resolve(db: Transaction, reference: str, sandbox: str | None, patterns: Nam
             db, name, label, None, MAX_CHOICES + 1, live_only=live_only, patterns=patterns
         )[0]
 
+    def with_prefix() -> list[SnapshotRow]:
+        """A mistyped label of `sandbox`, such as 2026, must not find another sandbox's snapshot."""
+        names = [sandbox] if sandbox and len(reference) < 8 else patterns
+        is_covered = names is patterns or matches_any(names[0], patterns)
+        return snapshots.starting_with(db, reference, names, MAX_CHOICES + 1) if is_covered else []
+
     if row := snapshots.find(db, reference, patterns):
         return row
     if sandbox and matches_any(sandbox, patterns) and (rows := labelled(sandbox, reference, live_only=True)):
@@ -44,9 +50,7 @@ def _resolve(db: Transaction, reference: str, sandbox: str | None, patterns: Nam
         detail = f"{name!r} has no snapshot yet. `sandboxd snapshot create {name}` takes one."
     elif labelled(reference, None):
         detail = f"{name!r} is deleted, and has no head. Give {name}:LABEL, from `sandboxd snapshot list`."
-    elif ID_PREFIX.fullmatch(reference) and (
-        rows := snapshots.starting_with(db, reference, patterns, MAX_CHOICES + 1)
-    ):
+    elif ID_PREFIX.fullmatch(reference) and (rows := with_prefix()):
         return _only(rows, reference, "have an id that begins so")
     else:
         forms = (

@@ -19,7 +19,7 @@ from ..models import RestoreRequest, RestoreResult, RollbackResult
 from ..snapshots import browse
 from ..snapshots.comparison import Comparison
 from ..snapshots.repository import DamageError
-from ..snapshots.restore import put_back
+from ..snapshots.restore import missing_parents, put_back
 from ..snapshots.trees import Trees
 from . import references
 from .caller import Caller
@@ -81,6 +81,11 @@ async def restore_path(caller: Caller, name: str, request: RestoreRequest) -> Re
         source = source or _last_different(trees, present, ancestors, request, damaged)
         comparison = _compare(trees, present, source, request)
         path, old, new = comparison.top
+        missing_parents(trees, present.tree, path)  # so that a dry run is refused as the restore would be
+        present_path, _ = browse.find(trees, present.tree, source.image["cwd"], request.path, follow=False)
+        if request.exact and present_path != path:
+            detail = f"{request.path} led to {browse.display_name(path)} in that snapshot. Give that path."
+            raise InvalidRequestError("invalid_path", detail)
         entry = new or old or browse.get(trees, source, request.path, follow=False)[1]  # the last one raises
         result = RestoreResult(
             entry=browse.describe(path, entry),
@@ -100,7 +105,7 @@ async def restore_path(caller: Caller, name: str, request: RestoreRequest) -> Re
             row = row if request.dry_run else await wake(ctx, row)
             before = await ensure_snapshot(ctx, row, "restore", "if_files_changed")
             source, comparison, result = await repository.threads(plan, before, source)
-            if request.dry_run:
+            if request.dry_run or not (result.changes and result.changes.items):
                 return result
             caller.audit(snapshot=source.id)
             undo = f"The files as they were just before are in snapshot {before.id}."

@@ -6,7 +6,7 @@ folders in either.
 
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -93,7 +93,9 @@ class Comparison:
             if folder.lines.count > FOLD_ABOVE and self._may_fold(difference):
                 return lines.add(_Line(difference, "large", folder.files))
             is_empty = not (folder.lines.count or folder.files)
-            if change_kind(difference.old, difference.new) and (folders or is_empty):
+            if change_kind(difference.old, difference.new) and (
+                folders or is_empty or _changes_type(difference)
+            ):
                 lines.add(_Line(difference))
             return lines.extend(folder.lines)
 
@@ -105,6 +107,7 @@ class Comparison:
                 if self.has_changes(difference):
                     generated.add(_Line(difference, "generated"))
             elif (old and old.is_dir) or (new and new.is_dir):
+                totals["modified"] += _changes_type(difference)
                 stack.append(_Folder(difference, _Lines(limit)))
             elif kind := change_kind(old, new):
                 totals[kind] += 1
@@ -121,25 +124,33 @@ class Comparison:
     def _outline(self, first: str = "") -> Iterator[tuple[Difference, bool]]:
         """Yield each difference and whether it is a generated folder, whose content is then skipped."""
         generated = False
+        found = self._walk(self.top, first, lambda: not generated)
+        for difference in found:
+            generated = is_generated(self.trees, difference) and self._may_fold(difference)
+            yield difference, generated
+
+    def _walk(
+        self, top: Difference, first: str = "", enter: Callable[[], bool] = lambda: True
+    ) -> Iterator[Difference]:
+        """Yield differences. If a file replaces a folder, its content counts even without `deletions`."""
+        is_wanted, last_file = True, None
         found = differences(
-            self.trees, self.top.old, self.top.new, self.top.path,
-            into_removed=self.deletions, hide=self.hide, first=first, enter=lambda _: not generated,
+            self.trees, top.old, top.new, top.path,
+            into_removed=True, hide=self.hide, first=first, enter=lambda _: is_wanted and enter(),
         )  # fmt: skip
         for difference in found:
-            path, old, new = difference
-            generated = is_generated(self.trees, path, new or old) and self._may_fold(difference)
-            if new or self.deletions:
-                yield difference, generated
-
-    def _walk(self, top: Difference, first: str = "") -> Iterator[Difference]:
-        found = differences(
-            self.trees, top.old, top.new, top.path, into_removed=self.deletions, hide=self.hide, first=first
-        )
-        return (difference for difference in found if difference.new or self.deletions)
+            path, _, new = difference
+            last_file = path if new and not new.is_dir else last_file
+            if is_wanted := bool(new or self.deletions or (last_file and _is_within(path, last_file))):
+                yield difference
 
     def _may_fold(self, folder: Difference) -> bool:
         """Never fold the folder that was asked for, nor the working directory or a folder above it."""
         return folder.path != self.top.path and not _is_within(self.cwd, folder.path)
+
+
+def _changes_type(difference: Difference) -> bool:
+    return bool(difference.old and difference.new and difference.old.is_dir != difference.new.is_dir)
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -8,7 +8,7 @@ from ..errors import InvalidRequestError, ServerError
 from ..guest.protocol.changes import Record, pack
 from ..guest.protocol.wire import Channel
 from ..link import Link
-from .browse import display_name, find, parents
+from .browse import change_kind, display_name, find, parents
 from .contents import raise_if_known_damage, records
 from .difference import Difference, differences
 from .repository import Repository
@@ -40,6 +40,7 @@ async def put_back(
 
     `top` has the path with its entries in both trees. Missing parent directories are restored too. Only what
     is in the way is deleted, or with `exact` everything there that `tree` lacks.
+    An unchanged file is left alone, since a running program may have it open.
 
     A single file is written through its hard links, as `write_file` does. The files of a directory are not,
     because they may be linked to a package manager's cache, which would then hold another version.
@@ -48,14 +49,9 @@ async def put_back(
     path, old, entry = top
 
     def changes(trees: Trees) -> Iterator[Difference]:
-        for parent in parents(path):
-            _, existing = find(trees, present, "/", parent, follow=False)
-            if not existing and entry:
-                yield Difference(parent, None, find(trees, tree, "/", parent, follow=False)[1])
-            elif existing and not existing.is_dir:
-                detail = f"{display_name(parent)} is no longer a directory. Move it away."
-                raise InvalidRequestError("invalid_path", detail, errno="ENOTDIR")
-        yield from differences(trees, None, entry, path, eager=True)
+        for parent in missing_parents(trees, present, path) if entry else ():
+            yield Difference(parent, None, find(trees, tree, "/", parent, follow=False)[1])
+        yield from _to_rewrite(trees, top)
         if exact:
             yield from (found for found in differences(trees, old, entry, path) if not found.new)
 
@@ -63,6 +59,30 @@ async def put_back(
     await repository.threads(raise_if_known_damage, trees, changes(trees))
     with link.channel("put_back", through_links=bool(entry and entry.is_file)) as channel:
         await _send(channel, repository, changes)
+
+
+def missing_parents(trees: Trees, present: str, path: str) -> list[str]:
+    """Return the directories above a path that a tree lacks. Raises if something else is in their place."""
+    found = {parent: find(trees, present, "/", parent, follow=False)[1] for parent in parents(path)}
+    for parent, existing in found.items():
+        if existing and not existing.is_dir:
+            detail = f"{display_name(parent)} is no longer a directory. Move it away."
+            raise InvalidRequestError("invalid_path", detail, errno="ENOTDIR")
+    return [parent for parent, existing in found.items() if not existing]
+
+
+def _to_rewrite(trees: Trees, top: Difference) -> Iterator[Difference]:
+    """Yield the entries that changed, the directories above them, and their hard links' other names."""
+    changed = {
+        path: new.link
+        for path, old, new in differences(trees, top.old, top.new, top.path)
+        if new and (new.is_dir or change_kind(old, new))
+    }
+    links = set(filter(None, changed.values()))
+    everything = differences(
+        trees, None, top.new, top.path, eager=True, enter=lambda folder: bool(links) or folder.path in changed
+    )
+    return (found for found in everything if found.path in changed or (found.new and found.new.link in links))
 
 
 async def _send(

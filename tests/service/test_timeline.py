@@ -33,7 +33,7 @@ def test_the_timeline_tells_the_story_and_wakes_nothing(daemon, box):
     with calling_as("agent-1"):
         box.exec("echo 2 > /w/rate; mkdir /w/.git; touch /w/.git/HEAD; exit 3")
         box.exec("true", internal=True)
-    after = box.snapshot(reason="turn_end")
+    after = box.snapshot(note=before.note, reason="turn_end")
     box.update(snapshot_interval=1)
     for file in ("/w/a", "/w/b"):
         box.write_file(file, "")
@@ -77,6 +77,9 @@ def test_since_compares_with_the_head_of_that_time(daemon, box, name):
     last = daemon.client.snapshot(box.snapshot().id)
     assert paths(last.summary(since=first.created_at)) == {"/b": "added"}
     assert [change.path for change in last.diff(since=start)] == ["/a", "/b"]
+    assert daemon.http.get(
+        f"snapshots/{last.id}/summary", params={"since": "0001-01-01T00:00:00+01:00"}
+    ).is_success
     assert last.summary(since=start).against is None and not last.summary(since=datetime.now(UTC)).items
 
     fork = box.fork(f"{name}-fork")  # what it inherited is no change of its own
@@ -127,20 +130,40 @@ def test_a_restore_has_a_preview_and_an_undo(daemon, box, name, request):
     assert run(box, listing) == was
 
 
+def test_a_restore_leaves_unchanged_files_in_place(box):
+    run(box, "mkdir /d; cd /d; echo 1 | tee open edited linked; ln linked twin")
+    old, inode = box.snapshot().id, run(box, "stat -c %i /d/open")
+    run(box, "cd /d; touch -d 2001-01-01 open; echo 2 > edited; rm twin")
+    box.restore(old, "/d")
+    assert run(box, "cd /d; stat -c %i open; cat edited; stat -c %h twin") == f"{inode}1\n2\n"
+
+
 def test_an_exact_restore_deletes_nothing_through_a_link(box):
-    run(box, "mkdir /d /other; echo 1 > /other/file")
+    run(box, "mkdir /d /other; ln -s /other /e")
     old = box.snapshot().id
-    run(box, "rmdir /d; ln -s /other /d")
-    with pytest.raises(InvalidRequestError, match="no longer a directory"):
-        box.restore(old, "/d/file", exact=True)
+    run(box, "echo 1 > /other/file; rmdir /d; ln -s /other /d; rm /e; mkdir /e; touch /e/file")
+    for path, cause in (("/d/file", "no longer a directory"), ("/e/file", "led to /other/file")):
+        for dry_run in (True, False):
+            with pytest.raises(InvalidRequestError, match=cause):
+                box.restore(old, path, exact=True, dry_run=dry_run)
     assert box.read_file("/other/file") == b"1\n"
 
 
+def test_a_turn_does_not_take_the_end_of_a_later_turn(box):
+    for note, reason in (("A", "turn"), ("A", "turn_end"), ("B", "turn_end")):
+        box.write_file(f"/{note}-{reason}", "")
+        box.snapshot(note=note, reason=reason)
+    later, turn, *_ = box.timeline()
+    assert (later.detail, turn.text, paths(turn.changes)) == ("B", "A", {"/A-turn_end": "added"})
+
+
 def test_the_start_of_an_id_names_a_snapshot_if_it_is_unique(daemon, box):
+    other = daemon.client.sandbox(f"{box.name}-other", wake=False)
     first, second = box.snapshot().id, box.snapshot().id
     assert daemon.client.find_snapshot(first[:8]).id == first
-    with pytest.raises(NotFoundError):
-        daemon.client.find_snapshot(first[:3])
+    for reference, sandbox in ((first[:3], None), (first[:7], other.name)):
+        with pytest.raises(NotFoundError):
+            daemon.client.find_snapshot(reference, sandbox=sandbox)
     box.snapshot()
     twin = first[:8] + "0" * 8
     daemon.sql(f"UPDATE snapshots SET id = '{twin}' WHERE id = '{second}'")

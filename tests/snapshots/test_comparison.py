@@ -81,6 +81,20 @@ def test_without_deletions_only_what_the_new_side_has_counts(repository):  # noq
     assert lines(comparison) == [] and not comparison.has_changes()
 
 
+def test_a_change_of_type_shows_what_it_destroys(repository):  # noqa: F811
+    folder, file = {"/work/x/a": 1}, {"/work/x": 1}
+    assert lines(compare(repository, folder, file, deletions=False), folders=False) == [
+        "modified /work/x",
+        "deleted /work/x/a",
+    ]
+    assert lines(compare(repository, file, folder), folders=False) == ["modified /work/x", "added /work/x/a"]
+
+
+def test_a_project_that_is_its_own_venv_is_not_folded(repository):  # noqa: F811
+    old = {"/work/p/pyvenv.cfg": 1, "/work/p/rate.py": 1}
+    assert lines(compare(repository, old, old | {"/work/p/rate.py": 2})) == ["modified /work/p/rate.py"]
+
+
 PATHS = st.lists(st.sampled_from(["work", ".git", "a", "a.b", "pyvenv.cfg"]), min_size=1, max_size=4)
 FILES = st.dictionaries(PATHS.map(lambda names: "/" + "/".join(names)), st.integers(0, 1), max_size=10)
 

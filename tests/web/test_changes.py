@@ -42,6 +42,8 @@ def test_an_agents_changes_are_found_and_put_back_in_five_clicks(page, daemon, n
     assert {path: box.read_file(path) for path in old} == old
 
     press(page, "Undo the restore of /workspace/shop/prices.csv")
+    expect(page.get_by_role("dialog")).to_contain_text("1 deleted")
+    press(page, "Undo")
     expect(page.get_by_text("Undid the restore")).to_be_visible()
     assert box.exec("ls shop").stdout == "rates.py\n"
     page.locator("summary", has_text="/workspace/env/").locator("code").click()

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Literal
 from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
@@ -20,6 +21,7 @@ from ..model import media
 from .outcomes import MAX_RESULT_BYTES
 from .state import Run
 
+MAX_NOTE = 500
 MAX_NAMED = 100
 IN_NO_SNAPSHOT = ("/dev/", "/proc/", "/sys/")
 MAX_TEXT_WITHOUT_SANDBOX = 400_000
@@ -53,6 +55,14 @@ async def prompt_with(run: Run, text: str, attachments: Sequence[Attachment], tu
     return entries.Prompt(text="\n\n".join(parts), media=run.log.add_media(shown))
 
 
+async def take_snapshot(
+    run: Run, prompt: str, reason: Literal["turn", "turn_end"], keep_for: float | None
+) -> str:
+    """Take a snapshot that the sandbox's timeline shows with the start of the prompt, and return its id."""
+    note = prompt[:MAX_NOTE].replace("\0", " ")
+    return (await run.sandbox.snapshot(keep_for=keep_for, note=note, reason=reason)).id
+
+
 async def record_files(run: Run, end: entries.End, answer: str) -> None:
     """Add to a run's end a snapshot, from which its changes and the files that it names can be read later."""
     turn, end.home = run.conversation.turns[-1], run.workspace.home
@@ -63,10 +73,7 @@ async def record_files(run: Run, end: entries.End, answer: str) -> None:
         files = await _find_named(run, answer)
         if files or run.conversation.uses:
             keep_for = LINKED_FILES_KEPT_FOR if files and "](" in answer else run.definition.undo_window
-            end.snapshot, end.files = (
-                (await run.sandbox.snapshot(keep_for=keep_for, reason="turn_end")).id,
-                files,
-            )
+            end.snapshot, end.files = await take_snapshot(run, turn.prompt, "turn_end", keep_for), files
     except SandboxdError as error:
         run.emit(Notice(f"This turn's files cannot be shown, since its snapshot failed. {error.detail}"))
 

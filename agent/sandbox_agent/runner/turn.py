@@ -17,7 +17,7 @@ from ..history.conversation import WAITING_STATUSES
 from ..prompt.system import note_changes, note_instructions, start_thread
 from ..prompt.workspace import read_workspace
 from ..results import RunResult
-from .files import prompt_with, record_files
+from .files import prompt_with, record_files, take_snapshot
 from .loop import Loop
 from .report import stop_report
 from .state import Run
@@ -25,7 +25,6 @@ from .tool_calls import abandon_calls
 from .updates import note_problems, note_session, take_steering, update_tools
 
 LAST_SNAPSHOT_TIMEOUT = 5
-MAX_NOTE = 500  # characters of the prompt, for the sandbox's timeline
 PREVIEW_KEY = re.compile(r"[?&]sandboxd_key=[\w.-]+")
 
 detach_event: ContextVar[asyncio.Event | None] = ContextVar("detach_event", default=None)
@@ -68,10 +67,7 @@ async def _checkpoint(run: Run, prompt: str) -> entries.Turn:
     info, snapshot = await run.sandbox.info(), None
     if run.definition.undo_window and info.persistent:
         try:
-            note = prompt[:MAX_NOTE].replace("\0", " ")
-            snapshot = (
-                await run.sandbox.snapshot(keep_for=run.definition.undo_window, note=note, reason="turn")
-            ).id
+            snapshot = await take_snapshot(run, prompt, "turn", run.definition.undo_window)
         except SandboxdError as error:
             run.emit(Notice(f"This turn cannot be undone, since its snapshot failed. {error.detail}"))
     alone_since = info.caller_since if info.caller == run.conversation.caller_name else None

@@ -191,7 +191,8 @@ def diff(
             f"From {summary.against or 'the image'} to {info.id}, saved at {format_time(info.created_at)}."
         )
         return print_line("\n".join([sides, *summary_lines(summary), format_totals(summary)]))
-    changes = new.diff(old, since=start, path=path, patch=patch, internal=internal, order="relevance")
+    order: models.DiffOrder = "path" if as_json else "relevance"
+    changes = new.diff(old, since=start, path=path, patch=patch, internal=internal, order=order)
     if as_json:
         return print_json(list(changes))
     if patch:
@@ -247,6 +248,8 @@ def restore(
         return print_line(f"Nothing to restore: {shown} {cause}.")
     print_line(f"{'Would restore' if dry_run else 'Restored'} {shown} from {result.snapshot}.")
     print_line("\n".join(f"  {line}" for line in summary_lines(result.changes)))
+    if result.changes.deleted or len(result.changes.items) > 1:
+        print_line(format_totals(result.changes))
     if not dry_run:
         words = (
             "snapshot",

@@ -1,5 +1,5 @@
 // The Changes tabs of a sandbox and of a snapshot: what differs between two snapshots, as a tree.
-import { BEGINNING, changeBadge, fileDiff, foldedHint, lazyDetails, olderSide, pathText } from "./diff.js";
+import { BEGINNING, changeBadge, fileDiff, foldedHint, lazyDetails, olderSide, pathText, totals } from "./diff.js";
 import { badge, button, empty, h } from "./dom.js";
 import { moment } from "./format.js";
 import { api, go, link, paged, prose, snapshotLink } from "./parts.js";
@@ -72,11 +72,10 @@ const find = async (reference, sandbox) => (await api("snapshots", { query: { re
 async function comparison(name, alive, { to, against, since, path }) {
   const [snapshot, older] = await Promise.all([find(to, alive ? name : null), against && find(against, alive ? name : null)]);
   const summary = await api(`snapshots/${snapshot}/summary`, { query: { against: older, since, path } });
-  const totals = ["added", "modified", "deleted"].map((change) => summary[change] > 0 && Object.assign(changeBadge(change), { textContent: `${summary[change].toLocaleString()} ${change}` }));
   const generated = summary.items.filter((item) => item.folded === "generated").length;
   const sides = h("p.hint.title", "From ", summary.against ? snapshotLink(summary.against) : "its image", " to ", snapshotLink(snapshot));
   return [
-    h(".row.totals", sides, totals, generated > 0 && badge(`${generated} generated ${generated > 1 ? "folders" : "folder"}`)),
+    h(".row.totals", sides, totals(summary), generated > 0 && badge(`${generated} generated ${generated > 1 ? "folders" : "folder"}`)),
     h(
       ".card.changes",
       summary.items.length

@@ -22,6 +22,9 @@ export function foldedHint({ folded, files, size_change: growth }) {
   return folded && h("span.hint", `${files == null ? "generated" : count(files, "file")}, ${growth < 0 ? "−" : "+"}${bytes(Math.abs(growth))}`);
 }
 
+export const totals = (summary) =>
+  ["added", "modified", "deleted"].map((change) => summary[change] > 0 && badge(`${summary[change].toLocaleString()} ${change}`, TONES[change]));
+
 /** Lists a summary's items, without their content. */
 export const pathList = ({ items, more }) =>
   h(

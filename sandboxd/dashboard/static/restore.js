@@ -1,50 +1,54 @@
 // The button that puts a file or folder back as it was in a snapshot, with a preview before and an undo after.
-import { fileDiff, pathList } from "./diff.js";
+import { fileDiff, pathList, totals } from "./diff.js";
 import { badge, fill, h, openDialog, problem, toast } from "./dom.js";
 import { action, api, snapshotLink } from "./parts.js";
 
 async function preview({ changes }) {
   const [first, ...others] = changes.items;
   if (!first) return h("p", "Nothing would change: it already is as in that snapshot.");
-  return [h("p", "This would change:"), h(".card.preview", pathList(changes), !others.length && first.type === "file" && (await fileDiff(changes, first).catch(problem)))];
+  return [h(".row", "This would change:", totals(changes)), h(".card.preview", pathList(changes), !others.length && first.type === "file" && (await fileDiff(changes, first).catch(problem)))];
+}
+
+/** Opens the dialog for a restore of `path` from `snapshot`, which calls `done` with the result. */
+async function confirm(sandbox, { snapshot, path, exact }, verb, title, done) {
+  const restore = (options) => api(`sandboxes/${sandbox}/restore`, { method: "POST", body: { snapshot, path, exact, ...options } });
+  const planned = await restore({ dry_run: true });
+  const shown = h(".stack", await preview(planned));
+  async function onchange({ target }) {
+    const { checked } = target;
+    const content = await restore({ exact: checked, dry_run: true }).then(preview, problem);
+    if (checked === target.checked) fill(shown, content);
+  }
+  const option = h("label", h("input", { type: "checkbox", name: "exact", onchange }), "Also delete the files that the snapshot does not have");
+  openDialog({
+    title,
+    body: [
+      h("p.muted", "It becomes as in snapshot ", snapshotLink(snapshot), ". This wakes the sandbox, and saves its present files first."),
+      shown,
+      !exact && planned.entry.type === "directory" && option,
+    ],
+    verb,
+    submit: async (form) => done(await restore({ exact: exact || "exact" in form })),
+  });
 }
 
 /** Creates the button. With `exact`, what the snapshot lacks is deleted, which is how an added path is taken back. */
 export function restoreButton(sandbox, snapshot, path, { exact = false, verb = "Put back" } = {}) {
-  const restore = (body) => api(`sandboxes/${sandbox}/restore`, { method: "POST", body: { path, ...body } });
-  const offer = () => fill(element, action(".small", verb, path, ask));
   const element = h("span.row.restore");
+  const offer = () => fill(element, action(".small", verb, path, () => confirm(sandbox, { snapshot, path, exact }, verb, `${verb} ${path}?`, restored)));
+  const focus = () => setTimeout(() => element.querySelector("button").focus()); // once the dialog has closed
 
-  async function ask() {
-    const planned = await restore({ snapshot, exact, dry_run: true });
-    const shown = h(".stack", await preview(planned));
-    async function onchange({ target }) {
-      const { checked } = target;
-      const content = await restore({ snapshot, exact: checked, dry_run: true }).then(preview, problem);
-      if (checked === target.checked) fill(shown, content);
-    }
-    const option = h("label", h("input", { type: "checkbox", name: "exact", onchange }), "Also delete the files that the snapshot does not have");
-    openDialog({
-      title: `${verb} ${path}?`,
-      body: [
-        h("p.muted", "It becomes as in snapshot ", snapshotLink(snapshot), ". This wakes the sandbox, and you can undo it."),
-        shown,
-        !exact && planned.entry.type === "directory" && option,
-      ],
-      verb,
-      submit: async (form) => done(await restore({ snapshot, exact: exact || "exact" in form })),
-    });
+  function restored({ changes, entry, replaced_snapshot: before }) {
+    if (!changes.items.length) return toast("Nothing changed.");
+    const undo = () => confirm(sandbox, { snapshot: before, path: entry.path, exact: true }, "Undo", `Undo the restore of ${path}?`, undone);
+    fill(element, badge("done", "good"), action(".small", "Undo", `the restore of ${path}`, undo));
+    focus();
   }
 
-  function done({ changes, replaced_snapshot: before }) {
-    if (!changes.items.length) return toast("Nothing changed.");
-    async function undo() {
-      await restore({ snapshot: before, exact: true });
-      toast(`Undid the restore of ${path}.`);
-      offer().querySelector("button").focus();
-    }
-    fill(element, badge("done", "good"), action(".small", "Undo", `the restore of ${path}`, undo));
-    setTimeout(() => element.querySelector("button").focus()); // once the dialog has closed
+  function undone({ replaced_snapshot: before }) {
+    toast(["Undid the restore. What it replaced is in ", snapshotLink(before), "."]);
+    offer();
+    focus();
   }
 
   return offer();

@@ -25,9 +25,10 @@ function runs(items) {
 const commandLine = ({ text, detail, command }) =>
   h(".row.command", h("code.clip", { title: text }, `$ ${text}`), command.exit_code !== 0 && outcome(command), h("span.hint.clip", detail));
 
-export async function timelineTab({ name, path, signal }) {
-  // What the user has opened and chosen outlives each refresh. `chosen` has the time of each snapshot.
-  const [opened, chosen] = [new Set(), new Map()];
+export async function timelineTab(context) {
+  const { name, path, signal } = context;
+  // What the user has opened and chosen outlives each refresh.
+  const [opened, chosen] = [new Set(), new Set()];
 
   function commands(run) {
     if (run.length <= COMMANDS_SHOWN) return run.map(commandLine);
@@ -38,8 +39,8 @@ export async function timelineTab({ name, path, signal }) {
     return h("details", { "data-id": id, open: opened.has(id), ontoggle }, summary, run.map(commandLine));
   }
 
-  function point({ at, changes: { snapshot } }) {
-    const box = h("input", { type: "checkbox", value: snapshot, "data-at": at, "aria-label": `Compare snapshot ${snapshot.slice(0, 8)}` });
+  function point({ changes: { snapshot } }) {
+    const box = h("input", { type: "checkbox", value: snapshot, "aria-label": `Compare snapshot ${snapshot.slice(0, 8)}` });
     return h("label.hint", { title: "Tick two rows to compare the files as they were after each" }, Object.assign(box, { checked: chosen.has(snapshot) }), "Compare");
   }
 
@@ -52,17 +53,27 @@ export async function timelineTab({ name, path, signal }) {
     return entry(kind, item.at, h("p", title, " ", label && badge(label, "good")), detail && h("p.hint", detail), changes && pathList(changes), links);
   }
 
-  function onchange({ target: { checked, value, dataset } }) {
-    if (checked) chosen.set(value, new Date(dataset.at));
+  async function onchange({ target: { checked, value } }) {
+    if (checked) chosen.add(value);
     else chosen.delete(value);
     if (chosen.size < 2) return;
-    const [against, to] = [...chosen.keys()].sort((a, b) => chosen.get(a) - chosen.get(b));
-    go(`${path}/changes`, { against, to });
+    const snapshots = await Promise.all([...chosen].map((id) => api(`snapshots/${id}`)));
+    const [against, to] = snapshots.sort((a, b) => new Date(a.created_at) - new Date(b.created_at));
+    go(`${path}/changes`, { against: against.id, to: to.id });
+  }
+
+  // Asking a paused sandbox for its commands costs it CPU, for which it would be stopped. So ask again only after a change.
+  let last = {};
+  async function load(cursor) {
+    const { state, paused, snapshot, last_used_at: used } = context.sandbox;
+    const key = JSON.stringify([cursor, state, paused, snapshot, used]);
+    if (key !== last.key || (state !== "stopped" && !paused)) last = { key, page: await api(`${path}/timeline`, { query: { cursor, limit: 50 } }) };
+    return last.page;
   }
 
   const render = (items) =>
     items.length ? h("ol.timeline.card", runs(items).map(row)) : h(".card", empty("It has never run", h("p", "Its first command starts it.")));
-  const list = await paged(signal, 3000, (cursor) => api(`${path}/timeline`, { query: { cursor, limit: 50 } }), render);
+  const list = await paged(signal, 3000, load, render);
   const links = h(".row.periods", link(`${path}/changes`, {}, "What changed in the last 12 hours?"), link("snapshots", { sandbox: name }, "All its snapshots, and their sizes"));
   return Object.assign(h(".stack", { onchange }, links, list), { refresh: list.refresh });
 }

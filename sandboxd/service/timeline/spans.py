@@ -17,8 +17,9 @@ TEXTS = {
     "auto": "Automatic snapshot",
     "manual": "Snapshot",
     "turn": "Saved before a turn",
+    "turn_end": "Saved after a turn",
     "setup": "Set up",
-    "restore": "Saved before a restore",
+    "restore": "Saved for a restore or its preview",
     "fork": "Saved for a fork",
 }
 
@@ -63,7 +64,7 @@ class Span:
         if is_origin(self.new):
             return "Created from a snapshot" if self.new.source else "Created from a template"
         if self.new.reason == "rollback" and self.new.source:
-            return f"Rolled back to {self.new.source[:8]}"
+            return "Rolled back"
         if self.old and self.old.image["id"] != self.new.image["id"]:
             return f"Upgraded to {self.new.image['name']}"
         if self.count > 1:
@@ -90,7 +91,11 @@ def spans(snapshots: list[SnapshotRow]) -> list[Span]:
     for start, following in pairwise([*starts, len(line)]):
         end = _end_of_turn(line, start, following)
         found.append(Span(line[start], line[end], is_turn=True))
-        found += [Span(line[n - 1], line[n]) for n in range(start + 1, end + 1) if line[n].label]
+        found += [
+            Span(line[n - 1], line[n])
+            for n in range(start + 1, end + 1)
+            if line[n].label or line[n].reason == "manual"
+        ]
         found += _outside_turns(line[end], line[end + 1 : following + 1])
     return sorted(found, key=lambda span: (span.at, span.id), reverse=True)
 
@@ -98,11 +103,16 @@ def spans(snapshots: list[SnapshotRow]) -> list[Span]:
 def _end_of_turn(line: list[SnapshotRow], start: int, following: int) -> int:
     """Find a turn's last `turn_end` before the following turn, or before a rollback that took it back.
 
+    Both have the same note, so the end of a turn whose start has expired is not mistaken for this turn's.
     A turn without one is still running or was cut off, and has the automatic snapshots that came next.
     """
     within = range(start + 1, next((n for n in range(start, following) if line[n].source), following))
-    ends = [n for n in within if line[n].reason == "turn_end"]
-    return ends[-1] if ends else next((n for n in within if line[n].reason != "auto"), within.stop) - 1
+    ends = [n for n in within if (line[n].reason, line[n].note) == ("turn_end", line[start].note)]
+    return (
+        ends[-1]
+        if ends
+        else next((n for n in within if line[n].reason not in ("auto", "restore")), within.stop) - 1
+    )
 
 
 def _outside_turns(old: SnapshotRow | None, line: list[SnapshotRow]) -> list[Span]:
