@@ -52,6 +52,7 @@ def test_reading_files_without_waking(daemon, small):
     assert small.info().state == "stopped"
 
 
+@pytest.mark.slow
 def test_viewing_and_downloading(browser, daemon, small):
     odd = f"{MARKUP} #1?50%+é.html"
     small.write_file(f"/w/{odd}", MARKUP)
@@ -90,7 +91,7 @@ def test_viewing_and_downloading(browser, daemon, small):
     expect(page.locator("tbody tr")).to_have_count(1)
 
     page.goto(f"{daemon.url}/#/snapshots/{small.snapshot().id}/files?path=/w/red.png")
-    expect(page.get_by_role("button", name="Restore")).to_be_visible()
+    expect(page.get_by_role("button", name="Put back")).to_be_visible()
     assert page.get_by_role("img", name="red.png").evaluate(FIRST_PIXEL) == [255, 0, 0, 255]
     expect(page.get_by_role("link", name="History", exact=True)).to_be_visible()
     look_at(page, "snapshot-picture")
@@ -159,3 +160,12 @@ def test_a_missing_path_and_a_sandbox_that_never_ran(browser, daemon, small, nam
     assert new.info().state == "stopped"
     pick(page, {"first": b"1"})
     expect(page.get_by_role("link", name="first", exact=True)).to_be_visible()
+    assert run(new, "stat -c %U /first") == "sandbox\n"
+
+    run(new, "mkdir -m 700 /closed; echo hidden > /closed/file", user="root")
+    follow(page, "closed/")
+    with page.expect_download() as got:
+        follow(page, "Download as tar")
+    assert b"hidden" in got.value.path().read_bytes()
+    follow(page, "file")
+    expect(page.locator("pre.file")).to_have_text("hidden")

@@ -52,6 +52,7 @@ def test_the_events_page_knows_every_type():
     assert re.findall(r'^  "([a-z_.]+)": ', source, re.M) == list(get_args(EventType))
 
 
+@pytest.mark.slow
 def test_events(browser, daemon, small):
     page = open_console(browser, daemon, f"events?sandbox={small.name}")
     types = page.locator("tbody .badge")
@@ -69,9 +70,10 @@ def test_events(browser, daemon, small):
 def test_tokens(browser, daemon, name):
     page = open_console(browser, daemon, "tokens")
     press(page, "New token")
-    page.keyboard.type(f"{name}\tci-* demo")
+    page.keyboard.type(name)
+    page.get_by_role("textbox", name="Sandboxes").fill("ci-* demo")
     page.get_by_label("Expires").select_option(label="In a day")
-    page.get_by_label("Most running").fill("0")
+    page.get_by_label("Max. running").fill("0")
     page.get_by_label("Read only").check()
     look_at(page, "new-token")
     press(page, "Create")

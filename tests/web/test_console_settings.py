@@ -16,6 +16,12 @@ def save(page):
     return sent.value.post_data_json
 
 
+def type_across(page, *texts):
+    for text in texts:
+        page.keyboard.type(text)
+        page.keyboard.press("Tab")
+
+
 def test_only_changed_settings_are_sent(browser, daemon, name):
     env = {"A": MARKUP, "LINES": "\none\r\ntwo"}
     box = daemon.client.sandbox(name, wake=False, env=env, labels={"a": "1"}, secrets={"api": SECRET})
@@ -32,11 +38,11 @@ def test_only_changed_settings_are_sent(browser, daemon, name):
     expect(page.get_by_text("Saved disk_mb, idle_timeout")).to_be_visible()
 
     press(page, "Add a variable")
-    page.keyboard.type("B\tnew")
+    type_across(page, "B", "new")
     press(page, "Add a secret")
-    page.keyboard.type("other\texample.com\t\tvalue")
+    type_across(page, "other", "example.com", "", "value")
     page.get_by_label("May connect to").select_option("allowlist")
-    page.get_by_label("Allowed destinations").fill("example.com\n*.example.com\n")
+    page.get_by_role("textbox", name="Allowed destinations").fill("example.com\n*.example.com\n")
     assert save(page).keys() == {"env", "network", "secrets"}
     expect(page.get_by_text("Saved env, network, secrets")).to_be_visible()
     info = box.info()

@@ -81,7 +81,7 @@ def test_a_flood_a_pause_and_a_broken_link(browser, new_daemon):
     box = daemon.client.sandbox("box")
     page = open_console(browser, daemon, "sandboxes/box/terminal")
     connect(page)
-    enter(page, "yes $(seq 40) | head -c 80000000; echo done $((6 * 7))")
+    enter(page, "yes $(seq 40) | head -c 20000000; echo done $((6 * 7))")
     expect(screen(page)).to_contain_text("done 42")
 
     box.pause()

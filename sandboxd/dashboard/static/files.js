@@ -5,7 +5,7 @@ import { poll, readAtMost, request } from "./http.js";
 import { address, api, download, grant, ifWriting, link, paged, snapshotLink, table } from "./parts.js";
 import { isPicture, picture } from "./picture.js";
 import { restoreButton } from "./restore.js";
-import { uploader } from "./upload.js";
+import { ROOT_RIGHTS, uploader } from "./upload.js";
 
 const MAX_SHOWN = 1 << 20;
 const PAGE = 200;
@@ -30,17 +30,18 @@ function snapshotSource(id) {
   };
 }
 
-/** The present files of a running or paused sandbox. Only `archive` wakes the sandbox. */
+/** The present files of a running or paused sandbox. Like a snapshot's, all of them can be read. Only `archive` wakes the sandbox. */
 function liveSource(name) {
   const base = `sandboxes/${name}/files`;
+  const peek = { user: ROOT_RIGHTS, wake: false };
   return {
     async open(path) {
-      const entry = await api(`${base}/stat`, { query: { path, wake: false } });
+      const entry = await api(`${base}/stat`, { query: { path, ...peek } });
       if (![entry.type, entry.target_type].includes("directory")) return { entry };
-      return { load: (cursor) => api(`${base}/list`, { query: { path, cursor, limit: PAGE, wake: false } }) };
+      return { load: (cursor) => api(`${base}/list`, { query: { path, cursor, limit: PAGE, ...peek } }) };
     },
-    file: (path) => [base, { path, wake: false }],
-    archive: (path) => path !== "/" && [`${base}/archive`, { path }],
+    file: (path) => [base, { path, ...peek }],
+    archive: (path) => path !== "/" && [`${base}/archive`, { path, user: ROOT_RIGHTS }],
   };
 }
 
@@ -75,7 +76,7 @@ async function browse({ source, base, path, sandbox, hasHistory, actions, signal
     to("/", "All files"),
     names.map((name, n) => [" / ", n + 1 < names.length ? to(`/${names.slice(0, n + 1).join("/")}`, name) : name]),
   );
-  const top = (...controls) => h(".row", crumbs, h(".row", path !== "/" && history("a.button", path), controls));
+  const top = (...controls) => h(".row", crumbs, h(".row.controls", path !== "/" && history("a.button", path), controls));
   const row = (entry) => [
     [to(entry.path, entry.name + (entry.type === "directory" ? "/" : "")), entry.target && h("span.muted", ` → ${entry.target}`)],
     entry.type === "file" && bytes(entry.size),
@@ -110,11 +111,11 @@ export async function filesTab({ snapshot, path: base, alive, query, signal }) {
 /** Says which files the tab shows, and why. */
 function origin({ state, paused, snapshot }, isLive) {
   if (isLive) {
-    const shown = paused ? "The sandbox is paused, and these are its present files." : "These are the sandbox's present files.";
-    return h("p.hint", `${shown} Looking does not wake it or keep it awake. An upload or a folder's download does.`);
+    const shown = paused ? "The sandbox is paused, and these are its live files." : "These are the live files.";
+    return h("p.hint", `${shown} Only uploading, or downloading a folder, wakes the sandbox or keeps it awake.`);
   }
   const reason = grant.read_only ? "A read-only token sees saved files" : `The sandbox is ${state}`;
-  return h("p.notice", `${reason}, so these are the files of its latest snapshot, `, snapshotLink(snapshot), ".", ifWriting(" An upload wakes it."));
+  return h("p.notice", `${reason}, so these are the files of its latest snapshot, `, snapshotLink(snapshot), ".", ifWriting(" Uploading wakes the sandbox."));
 }
 
 export async function sandboxFilesTab(context) {

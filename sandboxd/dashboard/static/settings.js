@@ -14,8 +14,8 @@ const elementsOf = (editors) => Object.values(editors).map((editor) => editor.el
 function retentionEditor(retention) {
   const parts = {
     all: numberEditor("Keep all for (s)", retention.all),
-    hourly: numberEditor("Keep one an hour for (s)", retention.hourly),
-    daily: numberEditor("Keep one a day for (s)", retention.daily),
+    hourly: numberEditor("Keep hourly for (s)", retention.hourly),
+    daily: numberEditor("Keep daily for (s)", retention.daily),
     count: numberEditor("Keep at most", retention.count, { ifEmpty: "No limit", step: 1 }),
   };
   return { element: elementsOf(parts), read: () => readAll(parts) };
@@ -58,19 +58,19 @@ function sectionsOf(sandbox) {
   };
   const idle = {
     ...number("idle_timeout", "Pause after (s)", { ifEmpty: "Never", hint: "Counted from the last use." }),
-    ...number("pause_for", "Stay paused for (s)", { hint: "Then it stops. With 0 it stops instead of pausing." }),
-    ...number("max_unattended", "Background work (s)", { hint: "How long that may keep it running." }),
+    ...number("pause_for", "Stay paused for (s)", { hint: "The sandbox is then stopped. With 0 it is stopped instead of paused." }),
+    ...number("max_unattended", "Background work (s)", { hint: "How long background work may keep the sandbox running." }),
     ...number("delete_after", "Delete after (s)", { ifEmpty: "Never", hint: "Deletes the sandbox and its files when it is unused for this long." }),
   };
   const snapshots = {
-    ...number("snapshot_interval", "Save changes within (s)", { ifEmpty: "Only at a stop" }),
+    ...number("snapshot_interval", "Save within (s)", { ifEmpty: "Only at a stop" }),
     retention: retentionEditor(sandbox.retention),
   };
   const secretsHint = ["Headers that are added to HTTPS requests to a domain. Values are never shown.", ifWriting(" Leave a value empty to keep it.")];
   const services = jsonEditor("Services as JSON", sandbox.services, 'For example {"web": {"command": "npm start"}}');
   return [
     { title: "Limits", hint: unenforced, editors: limits, layout: ".fields" },
-    { title: "When it is not used", editors: idle, layout: ".fields" },
+    { title: "When the sandbox is idle", editors: idle, layout: ".fields" },
     { title: "Snapshots", hint: "The latest snapshot and labelled snapshots are always kept.", editors: snapshots, layout: ".fields" },
     { title: "Environment", editors: { env: mapEditor("variable", NAME_AND_VALUE, sandbox.env) } },
     { title: "Labels", editors: { labels: mapEditor("label", NAME_AND_VALUE, sandbox.labels) } },

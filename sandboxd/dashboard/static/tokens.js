@@ -17,7 +17,7 @@ function create(created) {
       field("Name", { name: "name", required: true }),
       field("Sandboxes", { name: "sandboxes", value: "*", required: true }, "Names, or patterns such as ci-*, separated by spaces."),
       field("Templates", { name: "templates", placeholder: "None" }),
-      h(".fields", cap("Most sandboxes", "max_sandboxes"), cap("Most running", "max_running")),
+      h(".fields", cap("Max. sandboxes", "max_sandboxes"), cap("Max. running at once", "max_running")),
       h("label", "Expires", select({ name: "expires_in" }, LIFETIMES, "")),
       h("label", h("input", { type: "checkbox", name: "read_only" }), "Read only: it cannot change or wake anything"),
     ],

@@ -3,6 +3,9 @@ import { button, fill, h, openDialog, toast } from "./dom.js";
 import { bytes, count } from "./format.js";
 import { api, nullIf, prose } from "./parts.js";
 
+/** As the `user` of a call on files: root's rights, with new files owned by the image's user. */
+export const ROOT_RIGHTS = "+";
+
 const LISTED = 10; // names in the dialog that asks before replacing
 
 /**
@@ -11,7 +14,7 @@ const LISTED = 10; // names in the dialog that asks before replacing
  */
 export function uploader(sandbox, folder, signal, done) {
   const route = `sandboxes/${sandbox}/files`;
-  const pathOf = (file) => `${folder === "/" ? "" : folder}/${file.name}`;
+  const queryFor = (file) => ({ path: `${folder === "/" ? "" : folder}/${file.name}`, user: ROOT_RIGHTS });
   const [progress, failures] = [h("p.hint", { role: "status" }), h(".stack")];
   const status = h(".stack", { hidden: true }, progress, failures);
 
@@ -30,7 +33,7 @@ export function uploader(sandbox, folder, signal, done) {
     for (const [n, file] of files.entries()) {
       report(`Uploading ${file.name} (${bytes(file.size)}), ${n + 1} of ${files.length}…`);
       try {
-        await api(route, { method: "PUT", query: { path: pathOf(file) }, body: file });
+        await api(route, { method: "PUT", query: queryFor(file), body: file });
         sent++;
       } catch (error) {
         fail(file.name, error.code === "unreachable" ? "The connection broke, or the browser could not read the file." : error.message);
@@ -60,7 +63,7 @@ export function uploader(sandbox, folder, signal, done) {
     for (const file of files) {
       report(`Checking ${file.name}…`);
       try {
-        const found = await nullIf("file_not_found", api(`${route}/stat`, { query: { path: pathOf(file) } }));
+        const found = await nullIf("file_not_found", api(`${route}/stat`, { query: queryFor(file) }));
         if ([found?.type, found?.target_type].includes("directory")) throw new Error("A folder has that name.");
         if (found) existing.push(file);
         usable.push(file);

@@ -14,12 +14,19 @@ export function duration(seconds) {
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-export const moment = (when) => new Date(when).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+// Creating a formatter is slow, and a list formats hundreds of times.
+const DATE = new Intl.DateTimeFormat([], { dateStyle: "medium" });
+const DATE_AND_TIME = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium" });
+
+/** A file can have a time that Date cannot parse, for which a formatter would throw. */
+const formatWith = (formatter, when) => (isNaN(new Date(when)) ? String(when) : formatter.format(new Date(when)));
+
+export const moment = (when) => formatWith(DATE_AND_TIME, when);
 
 export function ago(when) {
   if (!when) return "never";
   const minutes = Math.floor((Date.now() - new Date(when)) / 60000);
-  let text = new Date(when).toLocaleDateString([], { dateStyle: "medium" });
+  let text = formatWith(DATE, when);
   if (minutes < 60) text = minutes < 1 ? "just now" : `${minutes} min ago`;
   else if (minutes < 48 * 60) text = `${Math.floor(minutes / 60)} h ago`;
   return h("time", { datetime: when, title: moment(when) }, text);
