@@ -14,7 +14,8 @@ unexport PYTHONDONTWRITEBYTECODE # .venv is compiled as it is used
 
 .PHONY: run up down test test-all test-cluster test-engines lint bench soak fuzz environment
 
-run: environment
+run:
+	@bash scripts/environment.sh --no-dev
 	@bash scripts/system.sh
 	@exec $(BIN)/sandboxd serve $(ARGS)
 

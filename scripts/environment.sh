@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Makes .venv and installs this checkout into it. Does nothing when that is up to date.
+# With --no-dev it leaves out the tools for testing and linting, which running the daemon does not need.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . scripts/common.sh
@@ -43,12 +44,18 @@ usable() {
 usable || make_venv
 [ -f $FOLDER ] || pwd -P > $FOLDER # never rewritten: another make may be reading it
 
-wanted=$(cat pyproject.toml requirements.lock | cksum)
-if [ -f $STAMP ] && [ "$(cat $STAMP)" = "$wanted" ]; then exit 0; fi
-say "Installing sandboxd and its dependencies into .venv."
+complete=$(cat pyproject.toml requirements.lock | cksum)
+if [ "${1:-}" = --no-dev ]; then
+    wanted="$complete no-dev" target=. what="its dependencies"
+else
+    wanted=$complete target='.[dev]' what="its development tools"
+fi
+installed=$(cat $STAMP 2> /dev/null || true)
+if [ "$installed" = "$wanted" ] || [ "$installed" = "$complete" ]; then exit 0; fi
+say "Installing sandboxd and $what into .venv."
 # uv takes seconds where pip takes minutes, but knows nothing of pip's configuration.
-{ have uv && uv pip install --quiet --python .venv/bin/python -c requirements.lock -e '.[dev]'; } ||
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c requirements.lock -e '.[dev]' ||
+{ have uv && uv pip install --quiet --python .venv/bin/python -c requirements.lock -e "$target"; } ||
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c requirements.lock -e "$target" ||
     fail "Could not install the dependencies. pip says why, above."
 # Compiling all of it would take minutes, so this compiles what our two programs load.
 PYTHONDONTWRITEBYTECODE='' .venv/bin/python -c 'import sandboxd.cli.app, sandboxd.daemon, sandbox_agent.cli.app'

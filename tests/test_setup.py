@@ -183,6 +183,23 @@ def test_a_change_installs_again_until_that_succeeds(machine, changed):
     assert "-c requirements.lock -e .[dev]" in machine.calls and "-m venv" not in machine.calls
 
 
+def test_run_installs_no_development_tools_and_removes_none(machine):
+    def installed_by(target):
+        machine.make(target)
+        return re.findall(r"(?m)-m pip install .* -e (.*)$", machine.calls)
+
+    machine.has("docker", "engine", *SERVICES)
+    assert installed_by("run") == ["."]
+    assert installed_by("run") == []
+    assert installed_by("test") == [".[dev]"]
+    assert installed_by("run") == installed_by("test") == installed_by("environment") == []
+
+    with (machine.checkout / "requirements.lock").open("a") as file:
+        file.write("# changed\n")
+    assert installed_by("run") == ["."]
+    assert installed_by("environment") == [".[dev]"]
+
+
 def test_a_moved_checkout_gets_a_new_environment(machine):
     machine.make("environment")
     machine.checkout = machine.checkout.rename(machine.state / "moved")
@@ -201,9 +218,12 @@ def test_the_lock_pins_every_dependency_by_version():
     assert names(project["dependencies"] + project["optional-dependencies"]["dev"]) <= names(lines)
 
 
-def test_an_environment_that_is_up_to_date_is_not_written_to(machine):
+@pytest.mark.parametrize(
+    ("first", "second"), [("environment", "environment"), ("environment", "run"), ("run", "run")]
+)
+def test_an_environment_that_is_up_to_date_is_not_written_to(machine, first, second):
     """Another make may be reading it."""
-    machine.make("environment")
+    machine.has("docker", "engine").make(first)
     before = {path: path.stat().st_mtime_ns for path in (machine.checkout / ".venv").iterdir()}
-    machine.make("environment")
+    machine.make(second)
     assert {path: path.stat().st_mtime_ns for path in (machine.checkout / ".venv").iterdir()} == before
