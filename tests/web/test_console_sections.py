@@ -67,6 +67,7 @@ def test_events(browser, daemon, small):
     expect(page.get_by_text("No event matches")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_tokens(browser, daemon, name):
     page = open_console(browser, daemon, "tokens")
     press(page, "New token")
