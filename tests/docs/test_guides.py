@@ -65,6 +65,8 @@ def test_custom_image(offline_daemon, read):
     daemon = offline_daemon(images.default())
     debian = images.build(f"FROM {images.default()}\nUSER root")  # since there may be no registry
     reader = read("docs/guides/custom-image.md", daemon.env, replace={"debian:13-slim": debian})
+    reader.follow(until=">> image/Dockerfile")
+    first_build = daemon.client.template("sqlite").image_id
     reader.follow(until="sandboxd rm")
     box = daemon.client.sandbox("task-2", create=False)
     assert box.info().memory_mb == 1024
@@ -74,6 +76,8 @@ def test_custom_image(offline_daemon, read):
     assert daemon.client.sandbox("task-4", create=False).info().image == debian
     reader.follow()
     assert not list(daemon.client.sandboxes()) and not list(daemon.client.templates())
+    daemon.close()
+    images.engine().api.remove_image(first_build)  # `close` goes by tags, and the second build took its tag
 
 
 @pytest.mark.timeout(1500)  # it builds images
