@@ -89,7 +89,7 @@ ensure_optional() {
 
 ensure_test_programs() {
     local program
-    for program in git openssl tmux chromium rsync ssh:openssh-client; do # PROGRAM, or PROGRAM:PACKAGE
+    for program in curl git openssl tmux chromium rsync ssh:openssh-client; do # PROGRAM, or PROGRAM:PACKAGE
         if ! have "${program%:*}"; then
             can_install || fail "The tests need ${program%:*}. $(how_to_install "${program#*:}")"
             apt_install "${program#*:}"

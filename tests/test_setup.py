@@ -49,6 +49,7 @@ FAKES = {
     "tsc": "",
     "rsync": "",
     "ssh": "",
+    "curl": "",
     **dict.fromkeys(
         ("git", "openssl", "tmux", "chromium", "ldd", "busybox", "mmdebstrap", "initdb", "minio"), ""
     ),
@@ -70,7 +71,8 @@ class Machine:
             fake = folder / "fakes" / name
             fake.write_text(f'#!/bin/sh\necho "${{0##*/}} $*" >> "$STATE/calls"\n{body}\n')
             fake.chmod(0o755)
-        self.has("uname", "id", "git", "openssl", "tmux", "chromium", "rsync", "ssh", "python3", "pgbouncer")
+        self.has("uname", "id", "curl", "git", "openssl", "tmux", "chromium", "rsync", "ssh")
+        self.has("python3", "pgbouncer")
 
     def has(self, *things):
         """Programs, or states that the fakes look for."""

@@ -19,6 +19,7 @@ TEXTS = {
     "turn": "Saved before a turn",
     "turn_end": "Saved after a turn",
     "setup": "Set up",
+    "pause": "Saved at a pause",
     "restore": "Saved for a restore or its preview",
     "fork": "Saved for a fork",
 }
@@ -69,7 +70,7 @@ class Span:
             return f"Upgraded to {self.new.image['name']}"
         if self.count > 1:
             return f"{self.count} automatic snapshots"
-        return TEXTS.get(self.new.reason, "Saved at a pause or stop")
+        return TEXTS.get(self.new.reason, "Saved at a stop")
 
     def _summary(self, trees: Trees) -> DiffSummary:
         old = self.new if is_origin(self.new) and not self.is_turn else self.old  # nobody changed these files
