@@ -1,13 +1,8 @@
 // The buttons and dialogs that create, pause, stop, fork and delete a sandbox. `done` is called after a change.
 import { openDialog, field, h, toast } from "./dom.js";
-import { action, api, go } from "./parts.js";
+import { action, api, checkName, go } from "./parts.js";
 
 const NAME_RULE = "Letters, digits and . _ - @";
-
-function checkName(name) {
-  if (/^[\w@][\w.@-]{0,127}$/.test((name = name.trim()))) return name;
-  throw new Error("A name is 1 to 128 of A-Z a-z 0-9 . _ - @, and does not start with a dot or a dash.");
-}
 
 export function create(snapshot) {
   const image = field("Image", { name: "image", placeholder: "The default image" });

@@ -1,21 +1,17 @@
 // The console's router. The URL's fragment chooses the view, so every view has a link and the back button works.
 import { badge, empty, fill, h, problem } from "./dom.js";
-import { eventsView } from "./events.js";
-import { api, grant, link } from "./parts.js";
-import { sandboxView } from "./sandbox.js";
+import { api, grant, lazy, link } from "./parts.js";
 import { sandboxesView } from "./sandboxes.js";
-import { snapshotView } from "./snapshot.js";
-import { snapshotsView } from "./snapshots.js";
-import { templatesView, templateView } from "./templates.js";
-import { tokensView } from "./tokens.js";
+
+const hasTemplates = () => grant.operator || grant.templates.length > 0;
 
 // Each section has a view of its list, and may have a view of one item. `allowed` hides it from tokens that cannot use it.
 const SECTIONS = {
-  sandboxes: { title: "Sandboxes", list: sandboxesView, item: sandboxView },
-  snapshots: { title: "Snapshots", list: snapshotsView, item: snapshotView },
-  templates: { title: "Templates", list: templatesView, item: templateView, allowed: () => grant.operator || grant.templates.length > 0 },
-  events: { title: "Events", list: eventsView },
-  tokens: { title: "Tokens", list: tokensView, allowed: () => grant.operator },
+  sandboxes: { title: "Sandboxes", list: sandboxesView, item: lazy("sandbox", "sandboxView") },
+  snapshots: { title: "Snapshots", list: lazy("snapshots", "snapshotsView"), item: lazy("snapshot", "snapshotView") },
+  templates: { title: "Templates", list: lazy("templates", "templatesView"), item: lazy("templates", "templateView"), allowed: hasTemplates },
+  events: { title: "Events", list: lazy("events", "eventsView") },
+  tokens: { title: "Tokens", list: lazy("tokens", "tokensView"), allowed: () => grant.operator },
 };
 const usableSections = () => Object.keys(SECTIONS).filter((section) => SECTIONS[section].allowed?.() ?? true);
 const main = document.querySelector("main");

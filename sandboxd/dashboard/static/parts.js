@@ -1,5 +1,6 @@
 // Helpers and components that several views share.
 import { badge, button, fill, h } from "./dom.js";
+import { ago } from "./format.js";
 import { call, poll } from "./http.js";
 
 export const api = (path, options) => call(`/v1/${path}`, options);
@@ -142,3 +143,9 @@ export const select = (attributes, options, chosen) =>
 
 /** Resolves to null if `pending` fails with the server's error `code`. */
 export const nullIf = (code, pending) => pending.catch((error) => (error.code === code ? null : Promise.reject(error)));
+
+/** Stands for a view that is loaded at its first use. Each module costs a request, so loading them all would slow every page. */
+export const lazy = (module, name) => async (context) => (await import(`./${module}.js`))[name](context);
+
+/** Creates a row of a timeline. */
+export const entry = (kind, when, ...content) => h(`li.${kind}`, h(".grow", content), ago(when));

@@ -1,32 +1,23 @@
 // The view of one sandbox. Showing it neither wakes the sandbox nor resets its idle timer.
 import { sandboxActions } from "./actions.js";
-import { sandboxChangesTab } from "./changes.js";
-import { commandsTab } from "./commands.js";
 import { badge, h, toast } from "./dom.js";
-import { sandboxFilesTab } from "./files.js";
 import { ago, bytes, count } from "./format.js";
-import { historyTab } from "./history.js";
-import { networkTab, previewsTab } from "./network.js";
-import { action, api, facts, go, grant, heading, live, stateBadge, tabs } from "./parts.js";
+import { action, api, facts, go, grant, heading, lazy, live, stateBadge, tabs } from "./parts.js";
 import { cpu, problemBadges } from "./sandboxes.js";
-import { servicesTab } from "./services.js";
-import { settingsTab } from "./settings.js";
-import { terminalTab } from "./terminal.js";
-import { timelineTab } from "./timeline.js";
 import { recordSample, usageTab } from "./usage.js";
 
 const TABS = {
-  timeline: timelineTab,
-  changes: sandboxChangesTab,
-  files: sandboxFilesTab,
-  history: historyTab,
-  commands: commandsTab,
-  terminal: terminalTab,
-  services: servicesTab,
-  previews: previewsTab,
-  network: networkTab,
+  timeline: lazy("timeline", "timelineTab"),
+  changes: lazy("changes", "sandboxChangesTab"),
+  files: lazy("files", "sandboxFilesTab"),
+  history: lazy("history", "historyTab"),
+  commands: lazy("commands", "commandsTab"),
+  terminal: lazy("terminal", "terminalTab"),
+  services: lazy("services", "servicesTab"),
+  previews: lazy("network", "previewsTab"),
+  network: lazy("network", "networkTab"),
   usage: usageTab,
-  settings: settingsTab,
+  settings: lazy("settings", "settingsTab"),
 };
 
 // Cached across views, so that the stats do not go blank when the tab changes.

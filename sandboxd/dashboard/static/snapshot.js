@@ -1,13 +1,10 @@
 // The view of one snapshot. Showing it needs no container.
 import { create } from "./actions.js";
-import { changesTab } from "./changes.js";
 import { openDialog, badge, button, field, h, toast } from "./dom.js";
-import { filesTab } from "./files.js";
 import { bytes, moment } from "./format.js";
-import { api, facts, go, heading, ifWriting, link, paged, snapshotLink, tabs } from "./parts.js";
-import { entry } from "./timeline.js";
+import { api, entry, facts, go, heading, ifWriting, lazy, link, paged, snapshotLink, tabs } from "./parts.js";
 
-const TABS = { changes: changesTab, files: filesTab, lineage: lineageTab };
+const TABS = { changes: lazy("changes", "changesTab"), files: lazy("files", "filesTab"), lineage: lineageTab };
 
 const describe = (snapshot) => [
   " ",

@@ -3,14 +3,10 @@ import { changesLink } from "./changes.js";
 import { outcome } from "./commands.js";
 import { pathList } from "./diff.js";
 import { badge, empty, h } from "./dom.js";
-import { ago, count } from "./format.js";
-import { api, go, link, paged } from "./parts.js";
+import { count } from "./format.js";
+import { api, entry, go, link, paged } from "./parts.js";
 
 const COMMANDS_SHOWN = 3; // a longer run of commands is folded
-
-export function entry(kind, when, ...content) {
-  return h(`li.${kind}`, h(".grow", content), ago(when));
-}
 
 /** Splits items into runs of commands, and single other items. */
 function runs(items) {
