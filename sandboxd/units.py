@@ -53,14 +53,13 @@ def parse_size(text: str, unit: int = 1) -> int:
 
 def parse_past_time(text: str) -> datetime:
     """Return the time that a date such as `2026-01-31 18:00`, or a duration before now, stands for."""
+    typed = text.strip()
     try:
-        try:
-            return datetime.fromisoformat(text.strip()).astimezone()
-        except ValueError:
-            seconds = parse_duration(text.strip().removesuffix(" ago"))
-            return datetime.now().astimezone() - timedelta(seconds=abs(seconds))
-    except (OverflowError, ValueError):
-        problem = (
-            f"{text[:MAX_TEXT]!r} is neither a duration such as 12h nor a time such as '2026-01-31 18:00'."
+        if re.match(r"\d{4}-", typed):
+            return datetime.fromisoformat(typed).astimezone()
+        return datetime.now().astimezone() - timedelta(
+            seconds=abs(parse_duration(typed.removesuffix(" ago")))
         )
-        raise ValueError(problem) from None
+    except (OverflowError, ValueError):
+        problem = "is neither a duration such as 12h nor a time such as '2026-01-31 18:00'"
+        raise ValueError(f"{text[:MAX_TEXT]!r} {problem}.") from None

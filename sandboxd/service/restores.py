@@ -1,6 +1,7 @@
 """Going back to a snapshot's files: rolling a sandbox back, and restoring one path."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ..db import sandboxes, snapshots
 from ..db.tables import SnapshotRow
@@ -29,7 +30,7 @@ from .sandboxes import describe
 from .snapshot_files import lineage
 from .snapshots import ensure_snapshot
 
-MAX_REPORTED = 200
+MAX_REPORTED, MAX_NOTE = 200, 500
 
 
 @not_repeatable
@@ -66,9 +67,9 @@ async def roll_back(caller: Caller, name: str, reference: str) -> RollbackResult
 
 @not_repeatable
 async def restore_path(caller: Caller, name: str, request: RestoreRequest) -> RestoreResult:
-    """Wake the sandbox, take a snapshot for undoing, and write one path of a snapshot into it."""
+    """Write one path of a snapshot into a sandbox, between a snapshot for undo and one for the timeline."""
     named = await references.resolve(caller, request.snapshot, name) if request.snapshot else None
-    caller.audit(snapshot=named.id if named else None, path=request.path)
+    caller.audit(snapshot=named.id if named else None, path=request.path, dry_run="true" * request.dry_run)
     caller.audit_as_routine = request.dry_run
     ctx = caller.authorize_use(name) if request.dry_run else await caller.authorize_file_change(name)
     repository = ctx.repository
@@ -120,6 +121,11 @@ async def restore_path(caller: Caller, name: str, request: RestoreRequest) -> Re
             except LinkLost as error:  # no `retry_after`: an automatic retry would hide that snapshot
                 detail = f"The link to the sandbox broke: {error}. {undo}"
                 raise UnavailableError("link_lost", detail) from error
+        note = f"Restored {result.entry.path}"[:MAX_NOTE]
+        with suppress(SandboxdError, LinkLost):  # the restore is done, and a failed save is retried as usual
+            await ensure_snapshot(
+                ctx, await ctx.db(sandboxes.get, name), "restored", "if_files_changed", note=note
+            )
         return result
 
     return await ctx.sessions.with_lock(name, work)

@@ -121,6 +121,7 @@ def test_a_restore_has_a_preview_and_an_undo(daemon, box, name, request):
         Client(daemon.url, token).sandbox(name, create=False).restore(old, "/d", dry_run=True)
 
     done = box.restore(old, "/d")
+    assert (row := next(box.timeline())).text == "Restored /d" and paths(row.changes) == expected
     assert run(box, listing) == "./edited:1\n./new:2\n./sub/gone:1\n"
     box.restore(done.replaced_snapshot, "/d", exact=True)
     assert run(box, listing) == edited

@@ -13,6 +13,7 @@ import typer
 
 from ... import models, units
 from ...client import Client
+from ...errors import NotFoundError
 from ...names import check_name
 from ..completion import sandbox_names
 from ..errors import run_for_each
@@ -182,11 +183,22 @@ def diff(
         fold = not (patch or internal or as_json) and (since is not None or os.isatty(STDOUT))
     start, client = parse_with(units.parse_past_time, since, "--since"), Client()
     info = client.find_snapshot(reference)
-    new, old = client.snapshot(info.id), None if against is None else client.find_snapshot(against).id
+    new, old = client.snapshot(info.id), None if against is None else _find_other(client, against, info)
+    if (
+        start
+        and reference == info.sandbox
+        and client.sandbox(reference, create=False).info().state == "running"
+    ):
+        saved = format_time(info.created_at)
+        print_message(f"Changes after {saved} are not shown. `sandboxd snapshot create` saves them.")
     if fold:
         summary = new.summary(old, since=start, path=path, limit=MAX_SUMMARY)
         if as_json:
             return print_json(summary)
+        if start and not summary.against:
+            print_message(
+                "No snapshot is that old, so this compares with the image. See also `sandboxd timeline`."
+            )
         sides = (
             f"From {summary.against or 'the image'} to {info.id}, saved at {format_time(info.created_at)}."
         )
@@ -299,6 +311,14 @@ def _print_snapshots(snapshots: list[models.SnapshotInfo], sources: bool = False
         size, added = format_size(info.size_bytes), format_size(info.stored_bytes)
         rows.append((info.id, info.sandbox, info.created_at, reason, size, added, info.label))
     print_table(("ID", "SANDBOX", "CREATED", "REASON", "SIZE", "ADDED", "LABEL"), rows)
+
+
+def _find_other(client: Client, reference: str, snapshot: models.SnapshotInfo) -> str:
+    """Find the other side of a diff, which may also be a bare label of the same sandbox."""
+    try:
+        return client.find_snapshot(reference).id
+    except NotFoundError:
+        return client.find_snapshot(reference, sandbox=snapshot.sandbox).id
 
 
 def _describe_cost(stats: models.SnapshotStats) -> str:

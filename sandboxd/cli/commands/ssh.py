@@ -43,7 +43,8 @@ def ssh(
     with exit_on_error(SSH_FAILED):
         options = [f"-o{option} {value}" for option, value in _options().items()]
         box = Client().sandbox(name, create=False)
-        account = box.exec(["id", "-un"], user=user, shell="sandboxd-ssh")  # takes no other shell's notices
+        # In a shell of its own, so that it takes no notices from another.
+        account = box.exec(["id", "-un"], user=user, shell="sandboxd-ssh", internal=True)
         for notice in account.notices:
             print_message(notice)
         if account.exit_code:

@@ -2,7 +2,7 @@
 import { BEGINNING, changeBadge, fileDiff, foldedHint, lazyDetails, olderSide, pathText, totals } from "./diff.js";
 import { badge, button, empty, h } from "./dom.js";
 import { moment } from "./format.js";
-import { api, go, link, paged, prose, snapshotLink } from "./parts.js";
+import { action, api, go, link, paged, prose, snapshotLink } from "./parts.js";
 import { restoreButton } from "./restore.js";
 
 const INITIALLY_OPEN = 8;
@@ -111,8 +111,25 @@ export const changesTab = ({ snapshot, path: base, alive, query }) =>
 /** Links to the changes between two snapshots of a sandbox. */
 export const changesLink = (name, sides, text) => link(`sandboxes/${name}/changes`, { ...olderSide(sides), to: sides.snapshot }, text);
 
-export async function sandboxChangesTab({ name, path: base, sandbox, query }) {
-  if (!sandbox.snapshot) return h(".card", empty("No snapshot yet", h("p", "Changes appear here once they are saved, which is within a minute by default.")));
+/** In a period that begins before the sandbox did, a file that was edited counts as added. So offer a later start. */
+async function youngNotice(name, base) {
+  const { items } = await api(`${base}/snapshots`, { query: { limit: 1000 } });
+  if (items.length < 2) return null;
+  const later = link(`${base}/changes`, { against: items.at(-1).id }, "compare with its first snapshot");
+  return h("p.notice", `${name} is younger than this period, so its new files count as added. To see edits and deletions, `, later, ".");
+}
+
+/** Warns that a running sandbox may have changes that no snapshot has yet. */
+export function unsavedNotice({ name, path, sandbox }) {
+  if (sandbox.state !== "running" || sandbox.paused) return null;
+  const save = () => api(`${path}/snapshots`, { method: "POST" }).then(() => dispatchEvent(new Event("hashchange")));
+  const text = sandbox.saved_at ? `Changes after ${moment(sandbox.saved_at)} are not saved yet, so they are not shown.` : "Nothing is saved yet.";
+  return h(".row", h("span.hint", text), action(".small", "Save now", name, save));
+}
+
+export async function sandboxChangesTab(context) {
+  const { name, path: base, sandbox, query } = context;
+  if (!sandbox.snapshot) return h(".card", empty("No snapshot yet", h("p", "Changes appear here once they are saved."), unsavedNotice(context)));
   const hours = query.against || query.since ? null : query.hours || DEFAULT_HOURS;
   const start = new Date(Date.now() - hours * 3600e3);
   const since = query.against ? null : hours ? (start > 0 ? start.toISOString() : BEGINNING) : query.since;
@@ -120,6 +137,8 @@ export async function sandboxChangesTab({ name, path: base, sandbox, query }) {
   return Promise.all([
     h("nav.row.periods", { "aria-label": "Period" }, h("span.muted", "The last"), Object.entries(PERIODS).map(period), h("span.muted", "or choose two snapshots:")),
     chooser(base, name, query, { against: ["From", "From a snapshot or label"], to: ["To", "To the latest snapshot"] }),
+    !query.to && unsavedNotice(context),
+    hours && start < new Date(sandbox.created_at) && youngNotice(name, base),
     comparison(name, true, { to: query.to || sandbox.snapshot, against: query.against, since, path: query.path }).catch(failure),
   ]);
 }

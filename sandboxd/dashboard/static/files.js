@@ -112,17 +112,24 @@ export async function filesTab({ snapshot, path: base, alive, query, signal }) {
 function origin({ state, paused, snapshot }, isLive) {
   if (isLive) {
     const shown = paused ? "The sandbox is paused, and these are its live files." : "These are the live files.";
-    return h("p.hint", `${shown} Only uploading, or downloading a folder, wakes the sandbox or keeps it awake.`);
+    return h("p.hint", `${shown} Browsing does not wake the sandbox or keep it awake.`);
   }
   const reason = grant.read_only ? "A read-only token sees saved files" : `The sandbox is ${state}`;
   return h("p.notice", `${reason}, so these are the files of its latest snapshot, `, snapshotLink(snapshot), ".", ifWriting(" Uploading wakes the sandbox."));
 }
 
+/** Resolves to the folder at which relative paths start. A snapshot tells it only through an entry in that folder. */
+async function workingDirectory({ name, snapshot }, isLive) {
+  if (isLive) return (await api(`sandboxes/${name}/files/stat`, { query: { path: ".", wake: false } })).path.replace(/\/\.$/, "");
+  const { items } = snapshot ? await api(`snapshots/${snapshot}/tree`, { query: { path: ".", limit: 1 } }) : { items: [] };
+  return items[0]?.path.replace(/[^/]*$/, "");
+}
+
 export async function sandboxFilesTab(context) {
   const { name, path: base, signal } = context;
-  const path = absolute(context.query.path);
   const [note, body] = [h("div"), h(".stack")];
   const isLive = () => context.sandbox.state === "running" && !grant.read_only;
+  const path = absolute(context.query.path ?? (await workingDirectory(context.sandbox, isLive()).catch(() => "/")));
   const sourceKey = () => (isLive() ? "live" : context.sandbox.snapshot);
   let shown = {}; // the `key` of the source on the page, and the `list` if the path is a folder
   let latestDraw;

@@ -23,7 +23,7 @@ async function confirm(sandbox, { snapshot, path, exact }, verb, title, done) {
   openDialog({
     title,
     body: [
-      h("p.muted", "It becomes as in snapshot ", snapshotLink(snapshot), ". This wakes the sandbox, and saves its present files first."),
+      h("p.muted", "This restores the version in snapshot ", snapshotLink(snapshot), ". The present files are saved first. A sandbox that is asleep is woken."),
       shown,
       !exact && planned.entry.type === "directory" && option,
     ],
@@ -41,7 +41,7 @@ export function restoreButton(sandbox, snapshot, path, { exact = false, verb = "
   function restored({ changes, entry, replaced_snapshot: before }) {
     if (!changes.items.length) return toast("Nothing changed.");
     const undo = () => confirm(sandbox, { snapshot: before, path: entry.path, exact: true }, "Undo", `Undo the restore of ${path}?`, undone);
-    fill(element, badge("done", "good"), action(".small", "Undo", `the restore of ${path}`, undo));
+    fill(element, badge(exact ? "now removed" : "now restored", "good"), action(".small", "Undo", `the restore of ${path}`, undo));
     focus();
   }
 

@@ -13,9 +13,9 @@ const elementsOf = (editors) => Object.values(editors).map((editor) => editor.el
 
 function retentionEditor(retention) {
   const parts = {
-    all: numberEditor("Keep all for (s)", retention.all),
-    hourly: numberEditor("Keep hourly for (s)", retention.hourly),
-    daily: numberEditor("Keep daily for (s)", retention.daily),
+    all: numberEditor("Keep all for (seconds)", retention.all),
+    hourly: numberEditor("Keep hourly for (seconds)", retention.hourly),
+    daily: numberEditor("Keep daily for (seconds)", retention.daily),
     count: numberEditor("Keep at most", retention.count, { ifEmpty: "No limit", step: 1 }),
   };
   return { element: elementsOf(parts), read: () => readAll(parts) };
@@ -57,13 +57,13 @@ function sectionsOf(sandbox) {
     ...number("disk_mb", "Disk (MiB)", { ifEmpty: "No limit", step: 1 }),
   };
   const idle = {
-    ...number("idle_timeout", "Pause after (s)", { ifEmpty: "Never", hint: "Counted from the last use." }),
-    ...number("pause_for", "Stay paused for (s)", { hint: "The sandbox is then stopped. With 0 it is stopped instead of paused." }),
-    ...number("max_unattended", "Background work (s)", { hint: "How long background work may keep the sandbox running." }),
-    ...number("delete_after", "Delete after (s)", { ifEmpty: "Never", hint: "Deletes the sandbox and its files when it is unused for this long." }),
+    ...number("idle_timeout", "Pause after (seconds)", { ifEmpty: "Never", hint: "Counted from the last use." }),
+    ...number("pause_for", "Stay paused for (seconds)", { hint: "The sandbox is then stopped. With 0 it is stopped instead of paused." }),
+    ...number("max_unattended", "Background work (seconds)", { hint: "How long background work may keep the sandbox running." }),
+    ...number("delete_after", "Delete after (seconds)", { ifEmpty: "Never", hint: "Deletes the sandbox and its files when it is unused for this long." }),
   };
   const snapshots = {
-    ...number("snapshot_interval", "Save within (s)", { ifEmpty: "Only at a stop" }),
+    ...number("snapshot_interval", "Save within (seconds)", { ifEmpty: "Only at a stop" }),
     retention: retentionEditor(sandbox.retention),
   };
   const secretsHint = ["Headers that are added to HTTPS requests to a domain. Values are never shown.", ifWriting(" Leave a value empty to keep it.")];

@@ -51,7 +51,7 @@ class Span:
         if self.is_turn:
             item.kind = "turn"
         else:
-            item.label, item.detail = new.label, None if new.reason == "turn" else new.note
+            item.label, item.detail = new.label, None if new.reason in ("turn", "restored") else new.note
         try:
             item.changes = self._summary(trees)
         except DamageError as error:
@@ -68,6 +68,8 @@ class Span:
             return "Rolled back"
         if self.old and self.old.image["id"] != self.new.image["id"]:
             return f"Upgraded to {self.new.image['name']}"
+        if self.new.reason == "restored" and self.new.note:
+            return self.new.note
         if self.count > 1:
             return f"{self.count} automatic snapshots"
         return TEXTS.get(self.new.reason, "Saved at a stop")
@@ -95,7 +97,7 @@ def spans(snapshots: list[SnapshotRow]) -> list[Span]:
         found += [
             Span(line[n - 1], line[n])
             for n in range(start + 1, end + 1)
-            if line[n].label or line[n].reason == "manual"
+            if line[n].label or line[n].reason in ("manual", "restored")
         ]
         found += _outside_turns(line[end], line[end + 1 : following + 1])
     return sorted(found, key=lambda span: (span.at, span.id), reverse=True)
