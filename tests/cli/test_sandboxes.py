@@ -85,5 +85,5 @@ def test_client_commands_load_nothing_of_the_daemon(cli):
     lines = cli("ls", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.decode().splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     packages = {module.split(".")[1] for module in loaded if module.startswith("sandboxd.")}
-    assert packages == {"cli", "client", "errors", "models", "names"}
+    assert packages == {"cli", "client", "errors", "models", "names", "units"}
     assert not loaded & {"docker", "fastapi", "sqlalchemy", "uvicorn", "pydantic_settings"}

@@ -67,7 +67,6 @@ def read_all(client, conversations):
         "keys": {box.name: [preview.key for preview in box.ports()] for box in boxes},
         "snapshots": dumped(client.snapshots()),
         "files": {info.id: read_snapshot(client, info.id) for info in client.snapshots()},
-        "timelines": {box.name: dumped(item for item in box.timeline() if item.changes) for box in boxes},
         "templates": [template.name for template in client.templates()],
         "defaults": client.defaults(),
         "conversations": {info.id: conversations.messages(info.id) for info in conversations.list()},
