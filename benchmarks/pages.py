@@ -31,8 +31,8 @@ def run(bench: Bench) -> bool:
                 "tbody tr",
                 200,
             ),
-            f"a diff of {ENTRIES:,} added": (f"snapshots/{snapshots[0]}", ".list details", 1),
-            f"a diff of {ENTRIES:,} modified": (f"snapshots/{snapshots[1]}", ".list details", 1),
+            f"a diff of {ENTRIES:,} added": (f"snapshots/{snapshots[0]}", ".list .badge", 1),
+            f"a diff of {ENTRIES:,} modified": (f"snapshots/{snapshots[1]}", ".list .badge", 1),
             "the same, within that folder": (
                 f"snapshots/{snapshots[1]}/changes?path=many",
                 ".nested > *",
