@@ -101,7 +101,7 @@ class Comparison:
 
         for difference, is_folded in self._outline():
             path, old, new = difference
-            while len(stack) > 1 and not _is_within(path, stack[-1].difference.path):
+            while len(stack) > 1 and not path.startswith(f"{stack[-1].difference.path}/"):
                 close_folder()
             if is_folded:
                 if self.has_changes(difference):
@@ -126,7 +126,9 @@ class Comparison:
         generated = False
         found = self._walk(self.top, first, lambda: not generated)
         for difference in found:
-            generated = is_generated(self.trees, difference) and self._may_fold(difference)
+            entry = difference.new or difference.old
+            assert entry
+            generated = entry.is_dir and is_generated(self.trees, difference) and self._may_fold(difference)
             yield difference, generated
 
     def _walk(
@@ -140,7 +142,7 @@ class Comparison:
         )  # fmt: skip
         for difference in found:
             path, _, new = difference
-            last_file = path if new and not new.is_dir else last_file
+            last_file = path if new and not self.deletions and not new.is_dir else last_file
             if is_wanted := bool(new or self.deletions or (last_file and _is_within(path, last_file))):
                 yield difference
 

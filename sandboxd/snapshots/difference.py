@@ -66,6 +66,10 @@ def _paired(olds: Iterator[Entry], news: Iterator[Entry]) -> Iterator[tuple[str,
     """Merge two sorted directories. Yields each name with its old and its new entry, or None for either."""
     old, new = next(olds, None), next(news, None)
     while old or new:
+        if old and new and old.name == new.name:  # by far the most common case
+            yield new.name, old, new
+            old, new = next(olds, None), next(news, None)
+            continue
         name = min(entry.name for entry in (old, new) if entry)
         before, after = (entry if entry and entry.name == name else None for entry in (old, new))
         yield name, before, after
