@@ -36,7 +36,7 @@ def run(bench: Bench) -> bool:
             "the same, within that folder": (
                 f"snapshots/{snapshots[1]}/changes?path=many",
                 ".nested > *",
-                200,
+                100,
             ),
             "the timeline of both": ("sandboxes/pages", ".paths li", 2),
             "that folder's history": ("sandboxes/pages/history?path=many", ".changes > details", 2),

@@ -6,6 +6,7 @@ import { action, api, go, link, paged, prose, snapshotLink } from "./parts.js";
 import { restoreButton } from "./restore.js";
 
 const INITIALLY_OPEN = 8;
+const ROWS = 100;
 const PERIODS = { 1: "hour", 12: "12 hours", 24: "day", 168: "week" }; // by their hours
 const DEFAULT_HOURS = "12";
 
@@ -46,7 +47,7 @@ function tree(view, { items, more }, path) {
     return h("details", { open: true }, h("summary", title), h(".list.nested", branches(node)));
   }
   const root = nest(items.filter((item) => item.folded !== "generated"));
-  const load = (cursor) => api(`snapshots/${view.snapshot}/diff`, { query: { ...olderSide(view), path, order: "relevance", cursor, limit: 200 } });
+  const load = (cursor) => api(`snapshots/${view.snapshot}/diff`, { query: { ...olderSide(view), path, order: "relevance", cursor, limit: ROWS } });
   const flat = (changes) => h(".list", { "data-from": changes[0]?.path }, changes.map((item) => row(view, item, "")));
   const showAll = async () => element.replaceWith(await paged(null, 0, load, flat));
   const element = h(
@@ -61,17 +62,18 @@ function tree(view, { items, more }, path) {
 
 /** Resolves to the tree of changes in one folder. */
 export async function folderChanges(view, path) {
-  const summary = await api(`snapshots/${view.snapshot}/summary`, { query: { ...olderSide(view), path } });
+  const summary = await api(`snapshots/${view.snapshot}/summary`, { query: { ...olderSide(view), path, limit: ROWS } });
   return h(".nested", tree(view, summary, path));
 }
 
 /** Resolves what the user typed for a snapshot: an id or its start, or a label. */
-const find = async (reference, sandbox) => (await api("snapshots", { query: { reference, sandbox } })).items[0].id;
+const find = async (reference, sandbox) =>
+  /^[0-9a-f]{16}$/.test(reference) ? reference : (await api("snapshots", { query: { reference, sandbox } })).items[0].id;
 
 /** Resolves to the totals and the tree. `name` is the snapshots' sandbox, which is `alive` unless it was deleted. */
 async function comparison(name, alive, { to, against, since, path }) {
   const [snapshot, older] = await Promise.all([find(to, alive ? name : null), against && find(against, alive ? name : null)]);
-  const summary = await api(`snapshots/${snapshot}/summary`, { query: { against: older, since, path } });
+  const summary = await api(`snapshots/${snapshot}/summary`, { query: { against: older, since, path, limit: ROWS } });
   const generated = summary.items.filter((item) => item.folded === "generated").length;
   const sides = h("p.hint.title", "From ", summary.against ? snapshotLink(summary.against) : "its image", " to ", snapshotLink(snapshot));
   return [
