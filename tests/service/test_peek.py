@@ -1,7 +1,10 @@
 """Reading commands without waking."""
 
+from datetime import UTC, datetime, timedelta
+
 from sandboxd import NotFoundError
 from tests.support.boxes import fails, run
+from tests.support.daemon import wait_for
 
 
 def test_a_stopped_sandbox_has_the_same_commands(daemon, small):
@@ -13,9 +16,10 @@ def test_a_stopped_sandbox_has_the_same_commands(daemon, small):
         "printf 'junk\\nodd\\t{\"state\": 1}\\n' > /.sandboxd/commands/0; mkdir /.sandboxd/commands/1",
         id="x",
     )
-    used = small.info().last_used_at
+    later = small.info().last_used_at + timedelta(seconds=1)  # more than a reply from the guest takes
+    wait_for(lambda: datetime.now(UTC) > later)
     live, one = list(small.commands(wake=False)), small.command("c1", wake=False)
-    assert abs((small.stop().last_used_at - used).total_seconds()) < 0.01
+    assert small.stop().last_used_at < later
 
     assert [each.id for each in small.commands(wake=False)] == [each.id for each in live]
     assert small.command("c1", wake=False) == one and one.stdout == "1\n"
