@@ -21,7 +21,7 @@ from ..lifecycle import Context
 from ..link import Link, parse
 from ..models import FileInfo, FileType, MkdirRequest, MoveRequest, Page, Text, WrittenFile
 from .caller import Caller
-from .dispatch import call_and_read, call_guest, no_retry, running_session, stream_with_retry, upload
+from .dispatch import call_and_read, call_guest, no_retry, peek, running_session, stream_with_retry, upload
 from .paging import Cursor, from_cursor, to_cursor
 
 TYPES: dict[int, FileType] = {
@@ -155,21 +155,22 @@ async def _download(link: Link, op: str, **arguments: object) -> AsyncGenerator[
 
 
 async def _peek(ctx: Context, name: str, op: str, /, **arguments: object) -> Json:
-    return await (await _link_without_waking(ctx, name)).call(op, looking=True, **arguments)
+    if (reply := await peek(ctx, name, op, **arguments)) is None:
+        raise _not_running(name)
+    return reply
 
 
 async def _peek_file(ctx: Context, name: str, path: str, user: str | None) -> AsyncGenerator[bytes, None]:
-    link = await _link_without_waking(ctx, name)
-    async with aclosing(_download(link, "read_file", path=path, user=user, looking=True)) as parts:
+    if not (session := await running_session(ctx, name)):
+        raise _not_running(name)
+    async with aclosing(_download(session.link, "read_file", path=path, user=user, looking=True)) as parts:
         async for part in parts:
             yield part
 
 
-async def _link_without_waking(ctx: Context, name: str) -> Link:
-    if not (session := await running_session(ctx, name)):
-        detail = f"{name!r} is not running. Read the files of its latest snapshot, or let the call wake it."
-        raise ConflictError("not_running", detail)
-    return session.link
+def _not_running(name: str) -> ConflictError:
+    detail = f"{name!r} is not running. Read the files of its latest snapshot, or let the call wake it."
+    return ConflictError("not_running", detail)
 
 
 def _octal(mode: str | None) -> int | None:

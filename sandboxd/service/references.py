@@ -31,9 +31,11 @@ def _resolve(db: Transaction, reference: str, sandbox: str | None, patterns: Nam
 
     def with_prefix() -> list[SnapshotRow]:
         """A mistyped label of `sandbox`, such as 2026, must not find another sandbox's snapshot."""
-        names = [sandbox] if sandbox and len(reference) < 8 else patterns
-        is_covered = names is patterns or matches_any(names[0], patterns)
-        return snapshots.starting_with(db, reference, names, MAX_CHOICES + 1) if is_covered else []
+        if not sandbox or len(reference) >= 8:
+            return snapshots.starting_with(db, reference, patterns, MAX_CHOICES + 1)
+        if matches_any(sandbox, patterns):
+            return snapshots.starting_with(db, reference, [sandbox], MAX_CHOICES + 1)
+        return []
 
     if row := snapshots.find(db, reference, patterns):
         return row

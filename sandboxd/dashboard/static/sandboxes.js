@@ -2,7 +2,7 @@
 import { create, sandboxActions } from "./actions.js";
 import { badge, button, empty, h } from "./dom.js";
 import { ago, bytes } from "./format.js";
-import { address, api, example, heading, ifWriting, link, paged, stateBadge, table } from "./parts.js";
+import { address, api, example, heading, ifWriting, link, paged, select, stateBadge, table } from "./parts.js";
 
 const COLUMNS = ["Name.wide", "State", "Last use", "CPU.figure.optional", "Memory.figure.optional", "Disk.figure.optional", ".optional"];
 
@@ -16,11 +16,7 @@ export const problemBadges = (sandbox) => [
 export async function sandboxesView({ query, signal }) {
   const search = h("input.grow", { type: "search", placeholder: "Search by name", "aria-label": "Search by name", value: query.search });
   const states = { "": "Any state", running: "Running", paused: "Paused", stopped: "Stopped" };
-  const state = h(
-    "select",
-    { "aria-label": "State" },
-    Object.entries(states).map(([value, text]) => Object.assign(h("option", { selected: value === query.state }, text), { value })),
-  );
+  const state = select({ "aria-label": "State" }, states, query.state);
   const filters = () => ({ search: search.value.trim(), state: state.value });
   const apiFilters = () => (state.value === "paused" ? { ...filters(), state: "running", paused: true } : filters());
 

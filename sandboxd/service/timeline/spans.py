@@ -111,11 +111,9 @@ def _end_of_turn(line: list[SnapshotRow], start: int, following: int) -> int:
     """
     within = range(start + 1, next((n for n in range(start, following) if line[n].source), following))
     ends = [n for n in within if (line[n].reason, line[n].note) == ("turn_end", line[start].note)]
-    return (
-        ends[-1]
-        if ends
-        else next((n for n in within if line[n].reason not in ("auto", "restore")), within.stop) - 1
-    )
+    if ends:
+        return ends[-1]
+    return next((n for n in within if line[n].reason not in ("auto", "restore")), within.stop) - 1
 
 
 def _outside_turns(old: SnapshotRow | None, line: list[SnapshotRow]) -> list[Span]:
