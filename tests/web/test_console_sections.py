@@ -103,9 +103,9 @@ def test_a_read_only_token_sees_no_action(browser, daemon, small, issue):  # noq
         (f"snapshots/{snapshot.id}/files?path=/w", "Added to the store"),
         (f"sandboxes/{small.name}/terminal", "Started in a new container"),
         (f"sandboxes/{small.name}/usage", "Past sessions"),
-        ("tokens", "There is no such page"),
+        ("tokens", "Your token has no access to tokens"),
         ("events", small.name),
-        ("templates", "There is no such page"),
+        ("templates", "Your token has no access to templates"),
         (f"sandboxes/{small.name}/settings", "No secrets"),
     ):
         page.goto(f"{daemon.url}/#/{view}")

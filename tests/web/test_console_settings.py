@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import MARKUP, look_at, press
-from tests.web.console import open_console
+from tests.web.console import follow, open_console
 
 SECRET = {"domain": "api.example.com", "value": "Bearer hidden-value"}
 
@@ -28,14 +28,18 @@ def test_only_changed_settings_are_sent(browser, daemon, name):
     page = open_console(browser, daemon, f"sandboxes/{name}/settings")
     expect(page.get_by_label("Domain of the secret")).to_have_value("api.example.com")
     expect(page.get_by_label("New value of the secret")).to_have_value("")
+    expect(page.get_by_label("Unit of Delete after").locator(":checked")).to_have_text("days")
     look_at(page, "settings")
     press(page, "Save changes")
     expect(page.get_by_text("Nothing has changed")).to_be_visible()
 
     page.get_by_label("Disk (MiB)").fill("")
-    page.get_by_label("Pause after").fill("60")
-    assert save(page) == {"disk_mb": None, "idle_timeout": 60, "pause_for": 24 * 3600}
+    page.get_by_role("spinbutton", name="Pause after").fill("1.1")
+    page.get_by_label("Unit of Pause after").select_option("hours")
+    assert save(page) == {"disk_mb": None, "idle_timeout": 3960, "pause_for": 24 * 3600}
     expect(page.get_by_text("Saved disk_mb, idle_timeout")).to_be_visible()
+    expect(page.get_by_role("spinbutton", name="Pause after")).to_have_value("66")
+    expect(page.get_by_label("Unit of Pause after").locator(":checked")).to_have_text("minutes")
 
     press(page, "Add a variable")
     type_across(page, "B", "new")
@@ -61,6 +65,30 @@ def test_only_changed_settings_are_sent(browser, daemon, name):
     page.get_by_label("Services as JSON").fill("{")
     press(page, "Save changes")
     expect(page.get_by_role("alert")).to_contain_text("Services as JSON")
+
+
+def test_unsaved_edits_stay_until_they_are_saved_or_discarded(browser, daemon, name):
+    box = daemon.client.sandbox(name, wake=False, labels={"a": "1"})
+    page = open_console(browser, daemon, f"sandboxes/{name}/settings")
+    memory = page.get_by_label("Memory (MiB)")
+    memory.fill("777")
+    follow(page, "Usage")
+    expect(memory).to_have_count(0)
+    follow(page, "Settings")
+    expect(memory).to_have_value("777")
+    look_at(page, "settings-unsaved")
+    box.update(memory_mb=999)
+    press(page, "Discard changes")
+    expect(memory).to_have_value("999")
+    expect(page.get_by_text("You have unsaved changes")).to_have_count(0)
+
+    press(page, "Remove the label a")
+    page.on("dialog", lambda dialog: dialog.dismiss())
+    with page.expect_event("dialog") as warning:
+        page.close(run_before_unload=True)
+    assert warning.value.type == "beforeunload"
+    assert save(page) == {"labels": {}}
+    expect(page.get_by_role("button", name="Discard changes")).to_be_hidden()
 
 
 @pytest.mark.slow

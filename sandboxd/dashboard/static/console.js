@@ -38,6 +38,7 @@ async function show() {
     if (!grant.id) await loadGrant();
     if (signal.aborted) return;
     for (const item of document.querySelectorAll(".top nav a")) item.ariaCurrent = item.hash === `#/${section}` ? "page" : null;
+    if (Object.hasOwn(SECTIONS, section) && !usableSections().includes(section)) content = empty(`Your token has no access to ${section}`, back);
     const view = usableSections().includes(section) && SECTIONS[section][id ? "item" : "list"];
     if (view && /^([\w@][\w.@-]*)?$/.test(id ?? "")) {
       const query = Object.fromEntries(new URLSearchParams(search));

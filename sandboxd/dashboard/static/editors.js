@@ -1,7 +1,9 @@
 // The controls of the Settings tab. An editor has an `element`, and a `read()` that returns its value or throws.
 // For a read-only token, an editor only shows its value.
 import { button, field, h } from "./dom.js";
-import { grant, ifWriting } from "./parts.js";
+import { grant, ifWriting, select } from "./parts.js";
+
+const UNITS = { 1: "seconds", 60: "minutes", 3600: "hours", 86400: "days" };
 
 const textarea = (attributes, text) => h("textarea.mono", { rows: 1, spellcheck: "false", readonly: grant.read_only, ...attributes }, text);
 
@@ -10,6 +12,18 @@ export function numberEditor(label, value, { hint, ifEmpty, step = "any" } = {})
   const element = field(label, { type: "number", min: 0, step, value, required: !ifEmpty, placeholder: ifEmpty, readonly: grant.read_only }, hint);
   const input = element.querySelector("input");
   return { element, read: () => (input.value === "" ? null : input.valueAsNumber) };
+}
+
+/** Edits seconds as a number and a unit. It starts with the largest unit that makes a whole number, or for no duration with `usualUnit`. */
+export function durationEditor(label, seconds, { usualUnit = "minutes", ...options } = {}) {
+  const fits = (length) => (seconds ? seconds % length === 0 : UNITS[length] === usualUnit);
+  const length = Object.keys(UNITS).findLast(fits) ?? "1";
+  const { element, read } = numberEditor(label, seconds && seconds / length, options);
+  const input = Object.assign(element.querySelector("input"), { ariaLabel: label });
+  const [row, unit] = [h("span.duration"), select({ "aria-label": `Unit of ${label}`, disabled: grant.read_only }, UNITS, length)];
+  input.replaceWith(row);
+  row.append(input, unit);
+  return { element, read: () => read() && Number((read() * unit.value).toPrecision(12)) }; // 1.1 * 3600 is not exactly 3960
 }
 
 /** Edits a list of words, one on each line. */

@@ -1,11 +1,15 @@
 // The Settings tab: shows a sandbox's settings, and saves those that the user has changed. Saving does not wake the sandbox.
-import { fill, h, toast } from "./dom.js";
-import { jsonEditor, linesEditor, mapEditor, numberEditor, rowsEditor } from "./editors.js";
+import { button, fill, h, toast } from "./dom.js";
+import { durationEditor, jsonEditor, linesEditor, mapEditor, numberEditor, rowsEditor } from "./editors.js";
 import { moment } from "./format.js";
 import { api, facts, grant, ifWriting, prose, select } from "./parts.js";
 
 const NAME_AND_VALUE = [{ title: "Name" }, { title: "Value", multiline: true }];
 const MODES = { public: "Any public address", allowlist: "Only the allowed destinations", none: "Nothing" };
+
+// The forms with unsaved edits, by their sandbox's id. The user finds them again after visiting another view.
+const drafts = new Map();
+addEventListener("beforeunload", (event) => drafts.size && event.preventDefault());
 
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 const readAll = (editors) => Object.fromEntries(Object.entries(editors).map(([key, editor]) => [key, editor.read()]));
@@ -13,9 +17,9 @@ const elementsOf = (editors) => Object.values(editors).map((editor) => editor.el
 
 function retentionEditor(retention) {
   const parts = {
-    all: numberEditor("Keep all for (seconds)", retention.all),
-    hourly: numberEditor("Keep hourly for (seconds)", retention.hourly),
-    daily: numberEditor("Keep daily for (seconds)", retention.daily),
+    all: durationEditor("Keep all for", retention.all),
+    hourly: durationEditor("Keep hourly for", retention.hourly),
+    daily: durationEditor("Keep daily for", retention.daily),
     count: numberEditor("Keep at most", retention.count, { ifEmpty: "No limit", step: 1 }),
   };
   return { element: elementsOf(parts), read: () => readAll(parts) };
@@ -50,6 +54,7 @@ function secretsEditor(secrets) {
 /** Returns the form's sections: a title, a hint, and the editors by the name of their setting. */
 function sectionsOf(sandbox) {
   const number = (key, label, options) => ({ [key]: numberEditor(label, sandbox[key], options) });
+  const duration = (key, label, options) => ({ [key]: durationEditor(label, sandbox[key], options) });
   const unenforced = sandbox.unenforced_limits.length > 0 && `The container engine cannot enforce ${sandbox.unenforced_limits.join(", ")}.`;
   const limits = {
     ...number("cpus", "CPU (cores)"),
@@ -57,13 +62,13 @@ function sectionsOf(sandbox) {
     ...number("disk_mb", "Disk (MiB)", { ifEmpty: "No limit", step: 1 }),
   };
   const idle = {
-    ...number("idle_timeout", "Pause after (seconds)", { ifEmpty: "Never", hint: "Counted from the last use." }),
-    ...number("pause_for", "Stay paused for (seconds)", { hint: "The sandbox is then stopped. With 0 it is stopped instead of paused." }),
-    ...number("max_unattended", "Background work (seconds)", { hint: "How long background work may keep the sandbox running." }),
-    ...number("delete_after", "Delete after (seconds)", { ifEmpty: "Never", hint: "Deletes the sandbox and its files when it is unused for this long." }),
+    ...duration("idle_timeout", "Pause after", { ifEmpty: "Never", hint: "Counted from the last use." }),
+    ...duration("pause_for", "Stay paused for", { hint: "The sandbox is then stopped. With 0 it is stopped instead of paused." }),
+    ...duration("max_unattended", "Background work", { hint: "How long background work may keep the sandbox running." }),
+    ...duration("delete_after", "Delete after", { ifEmpty: "Never", usualUnit: "days", hint: "Deletes the sandbox and its files when it is unused for this long." }),
   };
   const snapshots = {
-    ...number("snapshot_interval", "Save within (seconds)", { ifEmpty: "Only at a stop" }),
+    ...duration("snapshot_interval", "Save within", { ifEmpty: "At a stop" }),
     retention: retentionEditor(sandbox.retention),
   };
   const secretsHint = ["Headers that are added to HTTPS requests to a domain. Values are never shown.", ifWriting(" Leave a value empty to keep it.")];
@@ -102,25 +107,49 @@ async function save(path, loaded, changes) {
   const current = await api(path);
   if (current.id !== loaded.id) throw new Error("This sandbox was deleted, and a new one has its name. Reload the page.");
   const stale = Object.keys(changes).find((key) => !same(current[key], loaded[key]));
-  if (stale) throw new Error(`\`${stale}\` was changed elsewhere after this page was loaded. Reload the page, and make your change again.`);
+  if (stale) throw new Error(`\`${stale}\` was changed elsewhere after this page was loaded. Discard your changes, and make them again.`);
   // The API sets `pause_for` to 0 when it gets `idle_timeout` alone.
   const kept = "idle_timeout" in changes && current.pause_for > 0 && { pause_for: current.pause_for };
   return api(path, { method: "PATCH", body: { ...kept, ...changes } });
 }
 
-export function settingsTab({ path, sandbox }) {
-  const [fields, failure] = [h(".stack"), h("p.problem", { role: "alert" })];
+function settingsForm(path, sandbox) {
+  const [fields, failure, status] = [h(".stack"), h("p.problem", { role: "alert" }), h("p.hint.title")];
   const submit = h("button.primary", "Save changes");
-  const footer = h(".stack.card.save", failure, h(".row", h("p.hint.title", "Changes take effect at once. Saving does not wake the sandbox."), submit));
+  const discard = button("", "Discard changes", async () => show(await api(path)));
+  const footer = h(".stack.card.save", failure, h(".row", status, discard, submit));
+  const form = h("form.stack.settings", { onsubmit, oninput: trackEdits, onclick: trackEdits }, fields, ifWriting(footer));
   let editors, initial;
 
-  function draw() {
+  const changes = () => Object.entries(readAll(editors)).filter(([key, value]) => !same(value, initial[key]));
+
+  function isEdited() {
+    try {
+      return changes().length > 0;
+    } catch {
+      return true; // only an edit can make a field unreadable
+    }
+  }
+
+  function trackEdits() {
+    discard.hidden = !isEdited();
+    if (discard.hidden) drafts.delete(sandbox.id);
+    else drafts.set(sandbox.id, form);
+    fill(status, discard.hidden ? "Saved changes take effect at once, and do not wake the sandbox." : "You have unsaved changes.");
+  }
+
+  function show(current) {
+    drafts.delete(sandbox.id);
+    sandbox = current;
     const sections = sectionsOf(sandbox);
     editors = Object.assign({}, ...sections.map((section) => section.editors));
     initial = readAll(editors);
     const card = ({ title, hint, editors, layout = ".stack" }) =>
       h("section.stack.card.padded", { "aria-label": title }, h("div", h("h2", title), hint && h("p.hint", hint)), h(layout, elementsOf(editors)));
     fill(fields, sections.map(card));
+    fill(failure);
+    trackEdits();
+    submit.focus({ preventScroll: true });
   }
 
   async function onsubmit(event) {
@@ -129,12 +158,8 @@ export function settingsTab({ path, sandbox }) {
     submit.ariaBusy = "true";
     fill(failure);
     try {
-      const changed = Object.entries(readAll(editors)).filter(([key, value]) => !same(value, initial[key]));
-      if (changed.length) {
-        sandbox = await save(path, sandbox, Object.fromEntries(changed));
-        draw();
-        submit.focus({ preventScroll: true });
-      }
+      const changed = changes();
+      if (changed.length) show(await save(path, sandbox, Object.fromEntries(changed)));
       toast(changed.length ? `Saved ${changed.map(([key]) => key).join(", ")}.` : "Nothing has changed.");
     } catch (error) {
       fill(failure, prose(error.message));
@@ -142,6 +167,8 @@ export function settingsTab({ path, sandbox }) {
     submit.ariaBusy = null;
   }
 
-  draw();
-  return [fixedSettings(sandbox), h("form.stack.settings", { onsubmit }, fields, ifWriting(footer))];
+  show(sandbox);
+  return form;
 }
+
+export const settingsTab = ({ path, sandbox }) => [fixedSettings(sandbox), drafts.get(sandbox.id) ?? settingsForm(path, sandbox)];
