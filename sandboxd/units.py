@@ -4,7 +4,7 @@ Each function raises ValueError, with a message for the user.
 """
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 
 SECONDS = {
     name: length
@@ -19,6 +19,7 @@ SECONDS = {
 }
 DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+) ?([a-z]+) ?"
 SIZE = re.compile(r"(\d+(?:\.\d*)?) ?([kmgt])(?:i?b)?")
+DAYS_AGO = {"today": 0, "yesterday": 1}
 MAX_TEXT = 100
 
 
@@ -52,14 +53,14 @@ def parse_size(text: str, unit: int = 1) -> int:
 
 
 def parse_past_time(text: str) -> datetime:
-    """Return the time that a date such as `2026-01-31 18:00`, or a duration before now, stands for."""
-    typed = text.strip()
+    """Return the time that `2026-01-31 18:00`, `yesterday` or a duration before now stands for."""
+    typed, now = text.strip().lower(), datetime.now().astimezone()
     try:
+        if typed in DAYS_AGO:
+            return datetime.combine(now - timedelta(days=DAYS_AGO[typed]), time.min).astimezone()
         if re.match(r"\d{4}-", typed):
-            return datetime.fromisoformat(typed).astimezone()
-        return datetime.now().astimezone() - timedelta(
-            seconds=abs(parse_duration(typed.removesuffix(" ago")))
-        )
+            return datetime.fromisoformat(typed.upper()).astimezone()
+        return now - timedelta(seconds=abs(parse_duration(typed.removesuffix(" ago"))))
     except (OverflowError, ValueError):
-        problem = "is neither a duration such as 12h nor a time such as '2026-01-31 18:00'"
+        problem = "is neither a duration such as 12h nor a time such as yesterday or '2026-01-31 18:00'"
         raise ValueError(f"{text[:MAX_TEXT]!r} {problem}.") from None

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 
 import pytest
 
@@ -31,6 +31,13 @@ def test_a_past_time_is_a_date_or_a_duration():
     before = datetime.now(UTC)
     found = units.parse_past_time("12 hours ago") + timedelta(hours=12)
     assert before <= found <= datetime.now(UTC)
+
+
+@pytest.mark.parametrize(("word", "days"), [("today", 0), (" Yesterday", 1)])
+def test_a_day_begins_at_local_midnight(word, days):
+    before, found, after = date.today(), units.parse_past_time(word), date.today()
+    assert found.date() + timedelta(days=days) in (before, after)
+    assert (found.time(), found.utcoffset()) == (time.min, found.astimezone().utcoffset())
 
 
 @pytest.mark.parametrize("parse", [units.parse_duration, units.parse_size, units.parse_past_time])

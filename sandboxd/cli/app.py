@@ -65,6 +65,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "ssh-proxy": {"hidden": True},
     "list": {"hidden": True},
 }
+SNAPSHOT_VERBS = ("diff", "export", "history", "log", "restore")
+"""Commands of `snapshot` that people try without that word."""
 
 
 class _LazyCommands(UserDict[str, Any]):
@@ -92,6 +94,11 @@ class _Root(TyperGroup):
         for flag in self.get_params(ctx):  # Typer would load pydantic to check a default of None
             flag.default = False
         return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in SNAPSHOT_VERBS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean 'snapshot {args[0]}'?")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
         with exit_on_error():  # inside Typer's own handler, which would make exit code 1 of a closed pipe

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from sandboxd.cli.app import SNAPSHOT_VERBS
 from tests.support import images
 from tests.support.boxes import run
 
@@ -176,3 +177,9 @@ def test_a_closed_stdout_ends_a_download_quietly(cli, box):
     assert process.stdout.read(1)
     process.stdout.close()
     assert process.wait(60) == 141 and process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("verb", SNAPSHOT_VERBS)
+def test_a_verb_without_the_word_snapshot_gets_a_hint(cli, verb):
+    assert f"Did you mean 'snapshot {verb}'?" in cli(verb, "shop", code=2).stderr.decode()
+    cli("snapshot", verb, "--help")
