@@ -162,7 +162,7 @@ def build(
         for event in api.build(fileobj=context, dockerfile=dockerfile, tag=tag, **options):  # type: ignore[arg-type]
             if "error" in event:
                 raise InvalidRequestError("build_failed", f"The Dockerfile failed: {event['error'].strip()}")
-            on_output(event.get("stream", ""))
+            on_output(COLOUR.sub("", event.get("stream", "")))
     except APIError as error:
         cause = str(error.explanation).replace(f" ({dockerfile})", "")
         hint = " The context must be a tar archive." if "EOF" in cause or "tar header" in cause else ""

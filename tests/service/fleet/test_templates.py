@@ -166,7 +166,7 @@ def test_building(client, tmp_path):
     for name, text in {"kept": "kept", "secret": "x", ".dockerignore": "\ufeffsecret\r\n"}.items():
         (tmp_path / name).write_text(text)
     (tmp_path / "Dockerfile").write_text(
-        f"\ufeffFROM {images.busybox()}\r\nCOPY . /app\r\nENV FROM_IMAGE=yes\r\n"
+        f"\ufeffFROM {images.busybox()}\r\nCOPY . /app\r\nENV FROM_IMAGE=yes\r\nRUN pwd >&2\r\n"
     )
     output = []
     image = client.build_template_image("App@1", tmp_path / "Dockerfile", on_output=output.append)
@@ -176,6 +176,7 @@ def test_building(client, tmp_path):
         "App@1", script, image=image, env={"X": "!"}, services=services, on_output=output.append
     )
     assert "COPY . /app" in "".join(output) and "yes!\n" in output
+    assert "/\n" in output and "\x1b" not in "".join(output)  # the engine makes a step's stderr red
     assert built.settings.keys() == {"env", "services"} and not list(client.sandboxes())
     box = client.sandbox("a", template="App@1")
     assert run(box, "cat /built; ls /app") == "keptDockerfile\nkept\n"
