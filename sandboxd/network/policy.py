@@ -65,7 +65,7 @@ class Policy:
                 return f"{rule}, and SANDBOXD_EGRESS_ALLOW_PRIVATE has {exception.text}"
         article = "the" if kind == "daemon's own" else "a"
         problem = f"{address} is {article} {kind} address"
-        raise Refused(f"{problem}, and SANDBOXD_EGRESS_ALLOW_PRIVATE does not list it")
+        raise Refused(f"{problem}, and the daemon's setting SANDBOXD_EGRESS_ALLOW_PRIVATE does not list it")
 
     def _sandbox_rule(self, destination: Destination, target: Target | None) -> str:
         """Check the sandbox's own setting: describe the rule that allows the connection, or raise Refused."""

@@ -59,7 +59,7 @@ def set_secret(
         value = "Basic " + base64.b64encode(os.fsencode(f"{basic}:{value}")).decode()
     header = header or (old.header if old else "Authorization")
     box.set_secret(key, domain=domain, header=header, value=f"Bearer {value}" if bearer else value)
-    print_line(f"Set {key} of {name}.")
+    print_line(f"Set the secret {key} in {name}.")
 
 
 @app.command("list")

@@ -49,7 +49,7 @@ def set_service(
     seconds = parse_with(units.parse_duration, stop_timeout, "--stop-timeout")
     services[key] = service | {"stop_timeout": seconds, "ready": ready, "after": after or []}
     box.update(services=services)
-    print_line(f"Set {key} of {name}.")
+    print_line(f"Set the service {key} in {name}.")
 
 
 @app.command("list")

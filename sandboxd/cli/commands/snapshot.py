@@ -190,7 +190,9 @@ def diff(
         and client.sandbox(reference, create=False).info().state == "running"
     ):
         saved = format_time(info.created_at)
-        print_message(f"Changes after {saved} are not shown. `sandboxd snapshot create` saves them.")
+        print_message(
+            f"This shows the files as of {saved}. `sandboxd snapshot create` saves any later changes."
+        )
     if fold:
         summary = new.summary(old, since=start, path=path, limit=MAX_SUMMARY)
         if as_json:

@@ -129,7 +129,6 @@ def remove_templates(
 def _report(info: models.TemplateInfo, as_json: bool) -> None:
     if as_json:
         return print_json(info)
-    intro = (
-        f"Saved the template {info.name}, with {format_size(info.size_bytes)} on top of its image. To use it:"
-    )
+    files = f", with {format_size(info.size_bytes)} of files besides its image" if info.size_bytes else ""
+    intro = f"Saved the template {info.name}{files}. To use it:"
     return suggest_command(intro, "create", "NAME", "--template", info.name)

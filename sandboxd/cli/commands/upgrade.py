@@ -69,8 +69,10 @@ def _print_result(result: models.UpgradeResult) -> None:
     if result.image_id == result.previous_image_id:
         return print_line(f"{result.name} already has the current {result.image}.")
     verb = "Would upgrade" if result.dry_run else "Upgraded"
-    paths = f"{plural(result.conflict_count, 'path')}:" if result.conflicts else "no path."
-    print_line(f"{verb} {result.name} to {result.image}. Both sides changed {paths}")
+    both = f"The sandbox and the new image both changed {plural(result.conflict_count, 'path')}:"
+    print_line(
+        f"{verb} {result.name} to {result.image}. {both if result.conflicts else 'No files conflict.'}"
+    )
     in_order = sorted(result.conflicts, key=lambda conflict: conflict.resolution != "user")
     for conflict in (shown := in_order if result.dry_run else in_order[:MAX_SHOWN]):
         print_line(

@@ -125,7 +125,7 @@ async function youngNotice(name, base) {
 export function unsavedNotice({ name, path, sandbox }) {
   if (sandbox.state !== "running" || sandbox.paused) return null;
   const save = () => api(`${path}/snapshots`, { method: "POST" }).then(() => dispatchEvent(new Event("hashchange")));
-  const text = sandbox.saved_at ? `Changes after ${moment(sandbox.saved_at)} are not saved yet, so they are not shown.` : "Nothing is saved yet.";
+  const text = sandbox.saved_at ? `This shows the files as of ${moment(sandbox.saved_at)}. Any later changes are not saved yet.` : "Nothing is saved yet.";
   return h(".row", h("span.hint", text), action(".small", "Save now", name, save));
 }
 
