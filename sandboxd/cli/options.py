@@ -28,7 +28,7 @@ Env = Annotated[
 ]
 Since = Annotated[
     str | None,
-    typer.Option(metavar="TIME", help="Go back this far, such as 12h, or to a local date and time."),
+    typer.Option(metavar="TIME", help="Go back this far, such as 12h, or to `yesterday` or a local time."),
 ]
 DataDir = Annotated[str | None, typer.Option(metavar="DIR", help="The data folder. [SANDBOXD_DATA_DIR]")]
 DatabaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The database. [SANDBOXD_DATABASE_URL]")]

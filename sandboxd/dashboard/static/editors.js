@@ -19,7 +19,7 @@ export function durationEditor(label, seconds, { usualUnit = "minutes", ...optio
   const fits = (length) => (seconds ? seconds % length === 0 : UNITS[length] === usualUnit);
   const length = Object.keys(UNITS).findLast(fits) ?? "1";
   const { element, read } = numberEditor(label, seconds && seconds / length, options);
-  const input = Object.assign(element.querySelector("input"), { ariaLabel: label });
+  const input = Object.assign(element.querySelector("input"), { ariaLabel: label, ariaDescription: options.hint });
   const [row, unit] = [h("span.duration"), select({ "aria-label": `Unit of ${label}`, disabled: grant.read_only }, UNITS, length)];
   input.replaceWith(row);
   row.append(input, unit);

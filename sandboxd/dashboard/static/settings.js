@@ -9,7 +9,7 @@ const MODES = { public: "Any public address", allowlist: "Only the allowed desti
 
 // The forms with unsaved edits, by their sandbox's id. The user finds them again after visiting another view.
 const drafts = new Map();
-addEventListener("beforeunload", (event) => drafts.size && event.preventDefault());
+addEventListener("beforeunload", (event) => [...drafts.values()].some((form) => form.isConnected) && event.preventDefault());
 
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 const readAll = (editors) => Object.fromEntries(Object.entries(editors).map(([key, editor]) => [key, editor.read()]));
@@ -29,13 +29,13 @@ function networkEditor(network) {
   if (network.mode === "direct") {
     return { element: h("p.muted", "The mode is direct, with no proxy. That cannot be changed after creation."), read: () => network };
   }
-  const mode = select({ disabled: grant.read_only, onchange }, MODES, network.mode);
+  const mode = select({ disabled: grant.read_only, oninput }, MODES, network.mode);
   const allow = linesEditor("Allowed destinations", network.allow, "One on each line: example.com, *.example.com or a CIDR, with an optional port.");
   const peers = mapEditor("peer", [{ title: "Host name" }, { title: "Sandbox" }], network.peers);
-  function onchange() {
+  function oninput() {
     allow.element.hidden = mode.value !== "allowlist";
   }
-  onchange();
+  oninput();
   return {
     element: [h("label", "May connect to", mode), allow.element, peers.element],
     read: () => ({ mode: mode.value, allow: allow.element.hidden ? [] : allow.read(), peers: peers.read() }),
@@ -116,7 +116,7 @@ async function save(path, loaded, changes) {
 function settingsForm(path, sandbox) {
   const [fields, failure, status] = [h(".stack"), h("p.problem", { role: "alert" }), h("p.hint.title")];
   const submit = h("button.primary", "Save changes");
-  const discard = button("", "Discard changes", async () => show(await api(path)));
+  const discard = button("", "Discard changes", async () => show(await api(path).catch(() => sandbox)));
   const footer = h(".stack.card.save", failure, h(".row", status, discard, submit));
   const form = h("form.stack.settings", { onsubmit, oninput: trackEdits, onclick: trackEdits }, fields, ifWriting(footer));
   let editors, initial;

@@ -21,7 +21,10 @@ export async function request(path, { method = "GET", query = {}, body, ...optio
   }
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  if (response.status === 401 && signIn.path) location.assign(signIn.path + location.hash);
+  if (response.status === 401 && signIn.path) {
+    location.assign(signIn.path + location.hash);
+    signIn.path = null; // a user who chooses to stay with unsaved edits is not asked again at every poll
+  }
   throw Object.assign(new Error(problem.detail ?? `The server answered ${response.status}.`), { code: problem.code });
 }
 
