@@ -16,7 +16,7 @@ from typing import Literal
 from .. import metrics
 from ..db import index, sandboxes, snapshots
 from ..db.tables import SandboxRow, SnapshotRow, now
-from ..errors import ConflictError, SandboxdError
+from ..errors import ConflictError, SandboxdError, UnavailableError
 from ..guest.protocol.layout import COMMANDS, HOME
 from ..runtimes import Image
 from ..snapshots.browse import changes, find
@@ -236,7 +236,7 @@ async def _capture_sealed(
     try:
         return await _capture(ctx, session, bases, previous, "gone")
     finally:
-        with suppress(ConflictError):
+        with suppress(ConflictError, UnavailableError):  # the next start lowers the limit instead
             await ctx.runtime.set_limits(row.container, limits)
 
 

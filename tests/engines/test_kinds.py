@@ -1,16 +1,19 @@
 """What is particular to each kind of engine."""
 
+import asyncio
 import json
 import sys
 
 import pytest
 
-from sandboxd import ServerError
+from sandboxd import ConflictError, ServerError
 from sandboxd.guest.protocol.layout import ENGINE_MOUNTS
+from sandboxd.runtimes import Limits
+from sandboxd.runtimes.docker.runtime import DockerRuntime
 from tests.support import images, launcher
 from tests.support.boxes import cycle, fails, run, wait_until_stopped
 from tests.support.daemon import wait_for
-from tests.support.engines import CURRENT, OTHER, UNENFORCED
+from tests.support.engines import CURRENT, OTHER, UNENFORCED, needs_limit
 
 NAMES = {
     "overlay2": ("Docker 26", "overlay2 storage driver"),
@@ -36,6 +39,20 @@ def test_limits_can_be_set_and_changed(daemon, name):
     box = daemon.client.sandbox(name, image=images.busybox(), cpus=0.5, memory_mb=300)
     assert box.update(cpus=1, memory_mb=100).memory_mb == 100
     assert run(box, "echo runs") == "runs\n"
+
+
+@needs_limit("memory_mb")
+def test_the_engines_refusal_of_a_memory_limit_is_a_conflict(daemon, small):
+    async def lower(container):
+        runtime = DockerRuntime("unused", 64, None)
+        await runtime.identify()
+        await runtime.set_limits(container, Limits(cpus=1, memory_mb=64))
+
+    if images.engine().info()["CgroupVersion"] != "1":
+        pytest.skip("cgroup v2 kills processes instead of refusing")
+    run(small, "head -c 100000000 /dev/zero > /dev/shm/held")
+    with fails(ConflictError, "memory_in_use"):
+        asyncio.run(lower(daemon.containers(small)[0].name))
 
 
 def test_figures_and_idleness_are_the_sandboxs_own(daemon, name, small):

@@ -222,11 +222,15 @@ class DockerRuntime:
         await self._helpers.redirect(name, self._installation, self._guest_volume, ask)
 
     async def set_limits(self, name: str, limits: Limits) -> None:
+        def exceeds_limit(api: docker.APIClient) -> bool:  # Podman does not say why an update failed
+            memory = api.stats(name, stream=False, one_shot=True).get("memory_stats") or {}
+            return bool(memory.get("usage", 0) > limits.memory_mb << 20)
+
         def update(api: docker.APIClient) -> None:
             try:
                 api.update_container(name, **resources)
             except APIError as error:
-                if "memory" not in str(error.explanation):
+                if "memory" not in str(error.explanation) and not exceeds_limit(api):
                     raise
                 detail = f"The sandbox uses more than {limits.memory_mb} MB now. Stop it first."
                 raise ConflictError("memory_in_use", detail) from error
