@@ -59,6 +59,7 @@ bench: environment
 	@bash scripts/system.sh --bench
 	@$(if $(ENGINE),bash scripts/system.sh --engines)
 	@$(BIN)/pip install --quiet -c requirements.lock -e '.[bench]'
+	@$(BIN)/python -c 'from tests.support import sdks; sdks.install("e2b")' # now, since ENGINE has no network
 	$(call ON_ENGINE,$(BENCH_IMAGE)) $(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: environment
