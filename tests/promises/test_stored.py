@@ -28,6 +28,10 @@ def test_what_an_earlier_version_stored_opens_whole(name, new_daemon, daemon, re
     with tarfile.open(stored.FOLDER / f"{name}.tar.xz") as archive:
         archive.extractall(old.data_dir, filter="data")
     expected = json.loads((old.data_dir / "expected.json").read_text())
+    for sandbox in expected["read"]["sandboxes"]:
+        sandbox.pop(
+            "image_outdated", None
+        )  # it is not stored, but depends on this engine's build of the image
     postgres = request.getfixturevalue("postgres") if name.endswith("-postgres") else None
     urls = stored.database_urls(old.data_dir, postgres)
     for database, url in urls.items() if postgres else ():
