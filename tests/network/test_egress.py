@@ -101,7 +101,8 @@ for place in sys.argv[1:]:
     places = [f"{host}:{port}" for host in hosts.split()] + [f"127.0.0.1:{daemon.settings['port']}"]
     answers = run(online, ["python3", "-c", program, "unlisted.test:80", *places]).splitlines()
     assert len(answers) == 2 * len(places) + 2 and sites.unlisted.connections == 0
-    assert all(" 403 " in line and "loopback address, and the daemon's" in line for line in answers), answers
+    cause = "loopback address, and the daemon's setting SANDBOXD_EGRESS_ALLOW_PRIVATE"
+    assert all(" 403 " in line and cause in line for line in answers), answers
 
 
 @pytest.mark.slow
